@@ -1,0 +1,1 @@
+"""The library that Ninefold's services are built from. Its modules are internal: see docs/compatibility.md."""

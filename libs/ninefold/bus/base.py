@@ -1,0 +1,66 @@
+"""What every bus promises. tests/bus/test_contract.py holds both implementations to it.
+
+Records of one partition are read in the order in which one client published them, at least once. So every reader
+must cope with repeats. A call that cannot reach the bus raises `Unavailable` within seconds; none hangs.
+"""
+
+from collections.abc import Awaitable
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from typing import Protocol
+
+MAX_RECORD_BYTES = 900_000
+"""The largest value, leaving room under Kafka's default limit of 1 MiB. Both buses refuse more with ValueError."""
+
+
+@dataclass(frozen=True)
+class Topic:
+    """A topic, which the bus makes on first use."""
+
+    name: str
+    partitions: int = 1
+    durable: bool = True
+    """False for job traffic, which recovery can replay: a restart may lose it, and it is kept only briefly."""
+
+
+@dataclass(frozen=True)
+class Record:
+    key: bytes | None
+    value: bytes
+    partition: int
+    offset: int
+
+
+class Reader(Protocol):
+    async def read(self) -> list[Record]:
+        """Waits for at least one record. Cancelling the wait loses nothing."""
+
+    async def commit(self, record: Record) -> None:
+        """Marks this record, and all before it in its partition, as dealt with by the reader's group."""
+
+
+class Bus(Protocol):
+    async def publish(
+        self, topic: Topic, value: bytes, *, key: bytes | None = None, partition: int = 0
+    ) -> Awaitable[None]:
+        """Puts a record in line and returns its receipt, so that many can be on their way at once.
+
+        The receipt completes when the record is safely on the bus, or raises `Unavailable`. It may be ignored.
+        """
+
+    def resume(self, topic: Topic, group: str) -> AbstractAsyncContextManager[Reader]:
+        """Reads all partitions, from the group's last commit or else the start.
+
+        For a group with one reader at a time, which a lease ensures: a successor starts at once, with no rebalance.
+        """
+
+    def share(self, topic: Topic, group: str) -> AbstractAsyncContextManager[Reader]:
+        """Joins a consumer group, whose members divide the partitions. What a member leaves uncommitted is re-read."""
+
+    def tail(self, topic: Topic, partition: int) -> AbstractAsyncContextManager[Reader]:
+        """Reads every record published to one partition after the context is entered. Commits do nothing.
+
+        Any number of readers may tail a partition, and each sees all of it.
+        """
+
+    async def close(self) -> None: ...

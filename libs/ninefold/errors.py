@@ -1,0 +1,44 @@
+"""The failures that Ninefold expects. The class decides what happens next: stop and tell, or try again.
+
+A message says what is wrong, where, and what to do. It may name a file, a column or a line, but never quotes an ID,
+a feature, a label or a key, since it reaches logs.
+"""
+
+
+class NinefoldError(Exception):
+    """A permanent failure. The message stays at this party; partners are told only `public`."""
+
+    public = "it met an error"
+
+    def __init__(self, message: str, *, public: str | None = None) -> None:
+        super().__init__(message)
+        if public is not None:
+            self.public = public
+
+
+class InputError(NinefoldError):
+    """The user's command, job file or data is wrong."""
+
+    public = "its data or settings cannot be used"
+
+
+class ProtocolError(NinefoldError):
+    """A partner sent what the protocol does not allow."""
+
+    public = "it received a message that the protocol does not allow"
+
+
+class StorageFull(NinefoldError):
+    """There is no room for a file. Files written earlier are unharmed."""
+
+    public = "it could not store its files"
+
+
+class TemporaryError(NinefoldError):
+    """Trying again may work."""
+
+    public = "it was interrupted"
+
+
+class Unavailable(TemporaryError):
+    """The bus, the store or the coordinator cannot be reached. What was asked of it may or may not have happened."""

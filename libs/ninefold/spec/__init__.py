@@ -1,0 +1,1 @@
+"""The files that users write, validated: the job file, a data set's registration and a party's settings."""

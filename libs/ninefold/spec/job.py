@@ -1,0 +1,141 @@
+"""The job file, and its public terms: the part that every party sees and approves."""
+
+import hashlib
+from typing import Annotated, Literal, Self
+
+import orjson
+from pydantic import Field, model_validator
+
+from ninefold.spec.section import PartyName, Section, Title
+from ninefold.spec.table import TableOptions
+
+Width = Annotated[int, Field(ge=1, le=4096)]
+
+
+class Match(Section):
+    unbuilt = frozenset({"keys", "window"})
+
+    protocol: Literal["auto", "ecdh"] = "auto"
+    count_only: Literal[False] = False
+
+
+class Train(Section):
+    """Where a key is None, the lead chooses its value from the number of rows."""
+
+    unbuilt = frozenset({"epsilon"})
+
+    task: Literal["binary"] = "binary"
+    model: Literal["mlp"] = "mlp"
+    embedding: Annotated[int, Field(ge=1, le=256)] = 16
+    bottom: Annotated[list[Width], Field(min_length=1, max_length=8)] = [256, 64]
+    top: Annotated[list[Width], Field(max_length=8)] = [64]
+    epochs: Annotated[int, Field(ge=1, le=100_000)] | None = None
+    batch_size: Annotated[int, Field(ge=2, le=65_536)] | None = None
+    learning_rate: Annotated[float, Field(gt=0)] | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    holdout: Annotated[float, Field(ge=0, lt=1)] = 0.2
+    workers: Literal[1] = 1
+    pipeline: Annotated[int, Field(ge=0, le=128)] | None = None
+    wire: Literal["bfloat16", "float32"] = "bfloat16"
+    protection: Literal["plain"] = "plain"
+
+
+class Predict(Section):
+    unbuilt = frozenset({"top"})
+
+    model: Title | None = None
+    data: dict[PartyName, str] = {}
+
+
+class Steps(Section):
+    """What a job file and its terms have in common."""
+
+    unbuilt = frozenset({"online", "graph", "policy"})
+
+    name: Title
+    priority: Annotated[int, Field(ge=-100, le=100)] = 0
+    match: Match | None = None
+    train: Train | None = None
+    predict: Predict | None = None
+
+    def _check(self, parties: list[str]) -> None:
+        if not 1 <= len(parties) <= 2:
+            raise ValueError(f"this release runs jobs of one or two parties, and this job has {len(parties)}")
+        if not (self.match or self.train or self.predict):
+            raise ValueError("the job has no step. Add [match], [train] or [predict]")
+        if self.match and len(parties) == 1:
+            raise ValueError("[match] needs two parties. Add a partner, or remove [match] to train alone")
+        if self.predict is None:
+            return
+        if self.train and self.predict.model:
+            raise ValueError("with [train], [predict] uses the new model. Remove `model` from [predict]")
+        if not self.train and not self.predict.model:
+            raise ValueError("[predict] needs [train], or the name of a stored `model`")
+        for party in self.predict.data:
+            if party not in parties:
+                raise ValueError(f"`data` under [predict] names {party}, which is not one of the job's parties")
+
+
+class Member(Section):
+    party: PartyName
+    data: Title
+
+
+class Terms(Steps):
+    """Parties, data set names and steps, with defaults filled in. It holds no column name and no path."""
+
+    members: list[Member]
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        self._check(self.parties)
+        if len(set(self.parties)) < len(self.parties):
+            raise ValueError("a party is listed twice")
+        if len(self.parties) > 1 and self.match is None:
+            raise ValueError("a job of several parties needs [match]")
+        for name in self.predict.data.values() if self.predict else ():
+            Member(party=self.lead, data=name)
+        return self
+
+    @property
+    def parties(self) -> list[str]:
+        return [member.party for member in self.members]
+
+    @property
+    def lead(self) -> str:
+        return self.parties[0]
+
+    @property
+    def partners(self) -> list[str]:
+        return self.parties[1:]
+
+    def data(self, party: str, *, to_score: bool = False) -> str:
+        """The name of a party's data set: the job's own, or the one that [predict] scores."""
+        own = self.members[self.parties.index(party)].data
+        return self.predict.data.get(party, own) if to_score and self.predict else own
+
+    def canonical(self) -> bytes:
+        return orjson.dumps(self.model_dump(), option=orjson.OPT_SORT_KEYS)
+
+    def digest(self) -> str:
+        return hashlib.sha256(self.canonical()).hexdigest()
+
+
+class PartySection(TableOptions):
+    data: str
+
+
+class JobFile(Steps):
+    parties: dict[PartyName, PartySection]
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        self._check(list(self.parties))
+        return self
+
+    def terms(self) -> Terms:
+        values = self.model_dump(exclude={"parties"})
+        values["members"] = [{"party": party, "data": section.data} for party, section in self.parties.items()]
+        if len(self.parties) > 1 and self.match is None:
+            values["match"] = {}
+        return Terms.parse(values, "the job")

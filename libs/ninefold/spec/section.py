@@ -1,0 +1,84 @@
+"""Turns a TOML file or a JSON object into a checked model, or into an error that a person can act on."""
+
+import difflib
+import re
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic_core import ErrorDetails
+
+from ninefold.errors import InputError
+
+
+def _party_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}", name):
+        raise ValueError("a party's name is 1 to 63 letters, digits, - or _, and starts with a letter or a digit")
+    return name
+
+
+def _title(name: str) -> str:
+    if not (0 < len(name) <= 200 and name.isprintable() and name == name.strip()):
+        raise ValueError("a name is 1 to 200 printable characters, with no space at either end")
+    return name
+
+
+PartyName = Annotated[str, AfterValidator(_party_name)]
+"""Safe as part of a topic, a certificate's subject or a folder's name."""
+
+Title = Annotated[str, AfterValidator(_title)]
+"""The name of a job, a model or a data set. Free text, so never part of a path or a topic."""
+
+
+class Section(BaseModel):
+    """A table of a user's file. Values are not coerced, and an unknown key is an error that suggests the nearest."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+
+    unbuilt: ClassVar[frozenset[str]] = frozenset()
+    """Keys reserved for features that this release lacks, so that the error can say so."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keys_are_known(cls, values: Any) -> Any:
+        for key in values if isinstance(values, dict) else ():
+            if key in cls.unbuilt:
+                raise ValueError(f"`{key}` is not supported by this release")
+            if key not in cls.model_fields:
+                nearest = difflib.get_close_matches(str(key).lower(), cls.model_fields, n=1)
+                advice = f"Did you mean `{nearest[0]}`?" if nearest else f"The keys are: {', '.join(cls.model_fields)}"
+                raise ValueError(f"unknown key `{key}`. {advice}")
+        return values
+
+    @classmethod
+    def parse(cls, values: object, source: str) -> Self:
+        """Validates `values`; `source` says where they came from."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            raise InputError(f"{source}: {_explain(error.errors()[0])}") from None
+
+
+def _explain(error: ErrorDetails) -> str:
+    where = ".".join(str(part) for part in error["loc"] if part != "[key]")
+    if error["type"] == "missing":
+        return f"`{where}` is missing."
+    if error["type"] in ("model_type", "dict_type"):
+        what = "this should be a table of keys and values"
+    else:
+        what = error["msg"].removeprefix("Value error, ").replace("Input should", "this should")
+    if error["type"] == "literal_error":
+        what += f", not {error['input']!r}"
+    return (f"in `{where}`, " if where else "") + what + ("" if what.endswith("?") else ".")
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from None

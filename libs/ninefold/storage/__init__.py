@@ -1,0 +1,1 @@
+"""Storage: where a party's working files, results and models are kept. Every one of them passes through here."""

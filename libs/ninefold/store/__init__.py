@@ -1,0 +1,1 @@
+"""The store: a party's small, shared state. Redis in a cluster, or a SQLite file in the party's home."""

@@ -1,0 +1,68 @@
+"""A party's rows as the matcher leaves them for the trainer.
+
+Later stages read only this copy, so a file that changes under a job is never mixed in. Its order does not depend on
+the order of the user's file.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import orjson
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from ninefold.errors import NinefoldError
+from ninefold.storage.base import Storage
+
+FORMAT = 1
+TRAIN, VALIDATION, TEST = 0, 1, 2
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The matched rows, in the order that all parties share; then, at the lead only, its other rows.
+
+    In a job of one party, every row counts as matched.
+    """
+
+    matched: int
+    id_column: str
+    ids: pa.ChunkedArray
+    """Text, null where the row has no ID."""
+    features: pa.Table
+    """A number is a float64 column and a category a string column, null where the value is missing."""
+    people: NDArray[np.uint64]
+    """A uniform hash of the row's ID, or of its content where it has none: the same for all rows of one person."""
+    positions: NDArray[np.int64]
+    """Where the row stands among the rows of the user's file."""
+    labels: NDArray[np.float32] | None = None
+    """0, 1, or NaN for a row that is not trained on."""
+    splits: NDArray[np.int8] | None = None
+    """TRAIN, VALIDATION or TEST, if the user's table says which."""
+
+    def save(self, storage: Storage, path: str) -> None:
+        own = {"ids": self.ids, "people": self.people, "positions": self.positions}
+        own |= {name: values for name in ("labels", "splits") if (values := getattr(self, name)) is not None}
+        columns = own | {f"feature:{name}": self.features[name] for name in self.features.column_names}
+        about = {"format": FORMAT, "matched": self.matched, "id_column": self.id_column}
+        with storage.create(path) as file:
+            pq.write_table(pa.table(columns, metadata={"ninefold": orjson.dumps(about)}), file)
+
+    @classmethod
+    def load(cls, storage: Storage, path: str) -> Self:
+        with storage.open(path) as file:
+            table = pq.ParquetFile(file).read()
+        about = orjson.loads(table.schema.metadata[b"ninefold"])
+        if about["format"] != FORMAT:
+            raise NinefoldError(f"{path} has format {about['format']}, which needs a later release of Ninefold.")
+        stored = [name for name in table.column_names if name.startswith("feature:")]
+        arrays = {"people", "positions", "labels", "splits"}.intersection(table.column_names)
+        return cls(
+            matched=about["matched"],
+            id_column=about["id_column"],
+            ids=table["ids"],
+            features=table.select(stored).rename_columns([name.removeprefix("feature:") for name in stored]),
+            **{name: table[name].to_numpy() for name in arrays},
+        )

@@ -1,0 +1,1 @@
+"""Messages, generated from protos/ninefold/v1 by `make protos`."""

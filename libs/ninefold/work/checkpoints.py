@@ -1,0 +1,113 @@
+"""Checkpoints that all parties commit together.
+
+Each partner writes and syncs its file, and says so. Then the lead writes its own, and that write is the commit: the
+lead holds a checkpoint only if every partner does. No party removes a file before it knows of a later commit. So
+whoever dies, and whenever, the lead's newest file names a checkpoint that all can load.
+
+A file is named by its step and by the attempt that wrote it, so halves of different attempts never combine, and a
+frozen worker that wakes can only add a checkpoint that is whole at every party.
+"""
+
+import hashlib
+import time
+from collections.abc import Callable
+
+from ninefold.errors import NinefoldError, ProtocolError
+from ninefold.storage.base import Storage
+from ninefold.v1.checkpoint_pb2 import Committed, Resume, Saved
+from ninefold.work.channel import Channel, Peer
+
+_MAGIC = b"ninefold checkpoint 1\n"
+_DIGEST_BYTES = 32
+
+
+class Checkpoints:
+    """Every party calls `restore` once, and then `save` at the same points of the protocol."""
+
+    def __init__(
+        self,
+        storage: Storage,
+        folder: str,
+        attempt: int,
+        channel: Channel,
+        *,
+        lead: Peer | None,
+        partners: list[Peer],
+        interval: float,
+        on_commit: Callable[[int], None] = lambda step: None,
+    ) -> None:
+        """At the lead, `lead` is None."""
+        self._storage = storage
+        self._folder = folder
+        self._attempt = attempt
+        self._channel = channel
+        self._lead = lead
+        self._partners = partners
+        self._interval = interval
+        self._on_commit = on_commit
+        self._saved_at = time.monotonic()
+
+    def due(self) -> bool:
+        """Whether it is time to save. Only the lead asks, and tells its partners the answer."""
+        return time.monotonic() - self._saved_at >= self._interval
+
+    async def restore(self) -> bytes | None:
+        """This party's state at the last commit, or None if there was none."""
+        if self._lead is None:
+            step, attempt = max(self._held(), default=(0, 0))
+            for partner in self._partners:
+                await self._channel.send(partner, Resume(step=step, attempt=attempt))
+        else:
+            resume = await self._channel.receive(self._lead, Resume)
+            step, attempt = resume.step, resume.attempt
+        self._saved_at = time.monotonic()
+        return self._read(step, attempt) if step else None
+
+    async def save(self, step: int, state: bytes) -> None:
+        """Returns once the checkpoint is committed. Steps start at 1 and grow."""
+        if self._lead is None:
+            for partner in self._partners:
+                _expect(step, (await self._channel.receive(partner, Saved)).step)
+            self._write(step, state)
+            for partner in self._partners:
+                await self._channel.send(partner, Committed(step=step))
+        else:
+            self._write(step, state)
+            await self._channel.send(self._lead, Saved(step=step))
+            _expect(step, (await self._channel.receive(self._lead, Committed)).step)
+        for held in self._held():
+            if held[0] < step:
+                self._storage.delete(self._path(*held))
+        self._saved_at = time.monotonic()
+        self._on_commit(step)
+
+    def _path(self, step: int, attempt: int) -> str:
+        return f"{self._folder}/{step}-{attempt}"
+
+    def _held(self) -> list[tuple[int, int]]:
+        names = (path.rpartition("/")[2].partition("-") for path in self._storage.files(self._folder))
+        return [(int(step), int(attempt)) for step, _, attempt in names if step.isdigit() and attempt.isdigit()]
+
+    def _write(self, step: int, state: bytes) -> None:
+        with self._storage.create(self._path(step, self._attempt)) as file:
+            file.write(_MAGIC + hashlib.sha256(state).digest())
+            file.write(state)
+
+    def _read(self, step: int, attempt: int) -> bytes:
+        path = self._path(step, attempt)
+        try:
+            with self._storage.open(path) as file:
+                header, state = file.read(len(_MAGIC) + _DIGEST_BYTES), file.read()
+        except FileNotFoundError:
+            header = state = b""
+        if header != _MAGIC + hashlib.sha256(state).digest():
+            raise NinefoldError(
+                f"The checkpoint {path} is missing or damaged. Restore it and resume the job, or submit it again.",
+                public="it could not load its checkpoint",
+            )
+        return state
+
+
+def _expect(step: int, theirs: int) -> None:
+    if theirs != step:
+        raise ProtocolError(f"A checkpoint of step {step} was answered with one of step {theirs}.")

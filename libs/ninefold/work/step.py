@@ -1,0 +1,53 @@
+"""What a worker hands to job code. A stage is one function from a `Step` to an `Outcome`.
+
+The function has a thread and an event loop to itself, so it may compute for as long as it likes between awaits. It
+can be killed at any moment and run again, and must then give the same outcome.
+"""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from ninefold.spec.job import Terms
+from ninefold.spec.plan import Stage
+from ninefold.spec.table import Source
+from ninefold.storage.base import Storage
+from ninefold.work.channel import Channel, Peer
+from ninefold.work.checkpoints import Checkpoints
+from ninefold.work.folders import JobFolders
+from ninefold.work.outcome import ModelHalf, Outcome
+
+
+@dataclass(frozen=True)
+class Step:
+    party: str
+    terms: Terms
+    stage: Stage
+    source: Source
+    earlier: dict[str, Outcome]
+    """This party's outcomes of the stages before, by their names."""
+    stored_model: ModelHalf | None
+    """The model to predict with, in a job that does not train."""
+    threads: int
+    channel: Channel
+    storage: Storage
+    folders: JobFolders
+    checkpoints: Checkpoints
+    progress: Callable[[float], None]
+    """Takes the share of the stage that is done. Cheap enough for every batch."""
+    log: Callable[[str], None]
+    """Adds a line to `ninefold logs`."""
+
+    @property
+    def leads(self) -> bool:
+        return self.party == self.terms.lead
+
+    @property
+    def lead(self) -> Peer:
+        return Peer(self.terms.lead)
+
+    @property
+    def partners(self) -> list[Peer]:
+        return [Peer(party) for party in self.terms.partners]
+
+
+StageFunction = Callable[[Step], Awaitable[Outcome]]

@@ -1,0 +1,1 @@
+"""The coordinator owns each job's life and serves the API. It never reads a data set."""

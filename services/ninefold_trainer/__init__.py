@@ -1,0 +1,1 @@
+"""The trainer fits, checkpoints and predicts. It never knows how bytes travel."""
