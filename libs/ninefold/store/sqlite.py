@@ -1,0 +1,111 @@
+"""The embedded store: one SQLite file, which any number of processes on one machine may share."""
+
+import asyncio
+import contextlib
+import sqlite3
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+from ninefold.errors import Unavailable
+from ninefold.store.base import ANY, Write
+
+T = TypeVar("T")
+
+_LOCK_SECONDS = 5
+_CALL_SECONDS = 10
+_SCHEMA = """
+    CREATE TABLE IF NOT EXISTS entries (
+        tbl TEXT NOT NULL, key TEXT NOT NULL, value BLOB NOT NULL, PRIMARY KEY (tbl, key)
+    )
+"""
+
+# Closing any handle on a file drops every POSIX lock that the process holds on it, SQLite's included. So the file is
+# opened here only to make it, and no other thread may connect in that moment.
+_creating = threading.Lock()
+
+
+class SqliteStore:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="sqlite")
+        self._database: sqlite3.Connection | None = None  # touched only by that thread
+        self._closed = False
+
+    async def get(self, table: str, key: str) -> bytes | None:
+        return await self._call(lambda database: _get(database, table, key))
+
+    async def scan(self, table: str) -> dict[str, bytes]:
+        query = "SELECT key, value FROM entries WHERE tbl = ?"
+        return await self._call(lambda database: dict(database.execute(query, (table,))))
+
+    async def commit(self, *writes: Write) -> bool:
+        return await self._call(lambda database: _commit(database, writes))
+
+    async def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            closing = asyncio.wrap_future(self._thread.submit(self._disconnect))
+            self._thread.shutdown(wait=False)
+            await asyncio.wait([closing], timeout=_CALL_SECONDS)
+
+    async def _call(self, action: Callable[[sqlite3.Connection], T]) -> T:
+        if self._closed:
+            raise Unavailable(f"{self._path} has been closed.")
+        try:
+            async with asyncio.timeout(_CALL_SECONDS):
+                return await asyncio.wrap_future(self._thread.submit(lambda: action(self._connected())))
+        except (sqlite3.DatabaseError, OSError) as error:
+            reason = str(error) or f"no answer in {_CALL_SECONDS} seconds"
+            raise Unavailable(f"{self._path} cannot be used ({reason}). Check its disk and who has it open.") from None
+
+    def _connected(self) -> sqlite3.Connection:
+        if self._database is None:
+            self._database = _connect(self._path)
+        return self._database
+
+    def _disconnect(self) -> None:
+        if self._database is not None:
+            self._database.close()
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with _creating, contextlib.suppress(FileExistsError):
+        path.touch(mode=0o600, exist_ok=False)  # SQLite gives its side files the same mode
+    deadline = time.monotonic() + _LOCK_SECONDS
+    while True:
+        database = sqlite3.connect(path, timeout=_LOCK_SECONDS, isolation_level=None)
+        try:
+            database.execute("PRAGMA journal_mode = WAL")
+            database.execute("PRAGMA synchronous = FULL")
+            database.execute("PRAGMA journal_size_limit = 16777216")
+            database.execute(_SCHEMA)
+            return database
+        except sqlite3.Error as error:
+            database.close()
+            # When two processes switch a new file to WAL at once, SQLite refuses one instead of making it wait.
+            if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+
+
+def _get(database: sqlite3.Connection, table: str, key: str) -> bytes | None:
+    row = database.execute("SELECT value FROM entries WHERE tbl = ? AND key = ?", (table, key)).fetchone()
+    return None if row is None else row[0]
+
+
+def _commit(database: sqlite3.Connection, writes: tuple[Write, ...]) -> bool:
+    database.execute("BEGIN IMMEDIATE")  # takes the write lock before the expectations are read
+    with database:
+        if any(write.expect is not ANY and _get(database, write.table, write.key) != write.expect for write in writes):
+            return False
+        for write in writes:
+            if write.value is None:
+                database.execute("DELETE FROM entries WHERE tbl = ? AND key = ?", (write.table, write.key))
+            else:
+                database.execute("REPLACE INTO entries VALUES (?, ?, ?)", (write.table, write.key, write.value))
+    return True
