@@ -1,0 +1,200 @@
+"""One topic of the embedded broker: what it keeps, and who gets what. No I/O, and nothing here waits.
+
+A record is kept until every group that has ever read the topic has committed it. A topic with no group keeps its
+records for the first one, unless it is not durable and has been tailed. Past its cap, a topic drops its oldest.
+"""
+
+import logging
+from collections import defaultdict, deque
+from collections.abc import Callable
+
+from ninefold.bus.base import Record
+from ninefold.errors import Unavailable
+
+logger = logging.getLogger(__name__)
+
+BATCH_BYTES = 1 << 20
+"""One read takes records until it has this much."""
+
+_OVERHEAD_BYTES = 200  # about what Python spends on a record, so that a cap also bounds empty ones
+
+
+def weight(record: Record) -> int:
+    return len(record.value) + len(record.key or b"") + _OVERHEAD_BYTES
+
+
+class Backlog:
+    """Records in order, and their weight."""
+
+    def __init__(self) -> None:
+        self.records: deque[Record] = deque()
+        self.bytes = 0
+
+    def push(self, record: Record) -> None:
+        self.records.append(record)
+        self.bytes += weight(record)
+
+    def pop(self) -> Record:
+        record = self.records.popleft()
+        self.bytes -= weight(record)
+        return record
+
+
+class Subscription:
+    """What one reader has yet to take. The records themselves are shared with the log and with other readers."""
+
+    def __init__(self, group: str | None, shared: bool) -> None:
+        self.group = group
+        self.shared = shared
+        self.partitions: set[int] = set()
+        self.backlog = Backlog()
+        self.wake: Callable[[], None] = lambda: None  # set by the reader; called when `take` has news
+        self._ended: str | None = None
+
+    def take(self) -> list[Record]:
+        """The next batch, which may be empty. Raises `Unavailable` once the subscription has ended."""
+        if self._ended is not None:
+            raise Unavailable(self._ended)
+        floor = max(0, self.backlog.bytes - BATCH_BYTES)
+        batch = []
+        while self.backlog.bytes > floor:
+            batch.append(self.backlog.pop())
+        return batch
+
+    def end(self, reason: str) -> None:
+        self._ended = self._ended or reason
+        self.partitions = set()
+        self.backlog = Backlog()
+        self.wake()
+
+
+class Log:
+    """Methods that can free records return them, for the journal to forget."""
+
+    def __init__(self, name: str, durable: bool, cap: int) -> None:
+        self.name = name
+        self.durable = durable
+        self.groups: dict[str, dict[int, int]] = {}  # for each partition, the first offset not yet committed
+        self._cap = cap
+        self._partitions: list[Backlog] = []
+        self._ends: defaultdict[int, int] = defaultdict(int)
+        self._bytes = 0
+        self._subscriptions: list[Subscription] = []
+        self._tailed = False
+        self._overflowing = False
+
+    def widen(self, partitions: int) -> None:
+        if partitions > len(self._partitions):
+            self._partitions += [Backlog() for _ in range(partitions - len(self._partitions))]
+            self._assign()
+
+    def restore(self, groups: dict[str, dict[int, int]], records: list[Record]) -> list[Record]:
+        self.groups = groups
+        for positions in groups.values():
+            for partition, offset in positions.items():
+                self._ends[partition] = max(self._ends[partition], offset)
+        freed = []
+        for record in records:
+            self._ends[record.partition] = max(self._ends[record.partition], record.offset + 1)
+            self.widen(record.partition + 1)
+            freed += self.append(record)
+        return freed
+
+    def number(self, key: bytes | None, value: bytes, partition: int) -> Record:
+        """Gives a record its offset. One that is never appended leaves a gap, which does no harm."""
+        self._ends[partition] += 1
+        return Record(key, value, partition, self._ends[partition] - 1)
+
+    def append(self, record: Record) -> list[Record]:
+        for subscription in self._subscriptions:
+            if record.partition in subscription.partitions:
+                self._deliver(subscription, record)
+        self._partitions[record.partition].push(record)
+        self._bytes += weight(record)
+        return self._trim(record.partition) + self._shed()
+
+    def commit(self, group: str, partition: int, offset: int) -> list[Record]:
+        if offset >= self._ends[partition]:  # read before a restart that lost it
+            return []
+        positions = self.groups.setdefault(group, {})
+        positions[partition] = max(positions.get(partition, 0), offset + 1)
+        return self._trim(partition)
+
+    def join(self, group: str, *, shared: bool) -> Subscription:
+        self.groups.setdefault(group, {})
+        subscription = Subscription(group, shared)
+        self._subscriptions.append(subscription)
+        self._assign()
+        return subscription
+
+    def tail(self, partition: int) -> Subscription:
+        subscription = Subscription(None, shared=False)
+        subscription.partitions = {partition}
+        self._subscriptions.append(subscription)
+        self._tailed = True
+        if not self.durable:
+            for each in range(len(self._partitions)):
+                self._trim(each)
+        return subscription
+
+    def leave(self, subscription: Subscription) -> None:
+        self._subscriptions.remove(subscription)
+        subscription.end(f"This reader of {self.name} has been closed.")
+        self._assign()
+
+    def close(self, reason: str) -> None:
+        for subscription in self._subscriptions:
+            subscription.end(reason)
+
+    def _deliver(self, subscription: Subscription, record: Record) -> None:
+        subscription.backlog.push(record)
+        if subscription.backlog.bytes > self._cap and subscription.group is None:
+            subscription.end(f"A reader fell {self._cap >> 20} MiB behind on {self.name}, and was cut off.")
+        while subscription.backlog.bytes > self._cap:
+            subscription.backlog.pop()
+        subscription.wake()
+
+    def _assign(self) -> None:
+        """Deals each group's partitions out among its members. A partition that moves is re-read from its commit."""
+        everything = range(len(self._partitions))
+        for group, positions in self.groups.items():
+            readers = [each for each in self._subscriptions if each.group == group]
+            members = [each for each in readers if each.shared]
+            for reader in readers:
+                dealt = set(everything[members.index(reader) :: len(members)] if reader.shared else everything)
+                if dealt != reader.partitions:
+                    self._reassign(reader, dealt, positions)
+
+    def _reassign(self, reader: Subscription, dealt: set[int], positions: dict[int, int]) -> None:
+        due = [record for record in reader.backlog.records if record.partition in dealt]
+        for partition in sorted(dealt - reader.partitions):
+            start = positions.get(partition, 0)
+            due += [record for record in self._partitions[partition].records if record.offset >= start]
+        reader.partitions, reader.backlog = dealt, Backlog()
+        for record in due:
+            reader.backlog.push(record)
+        reader.wake()
+
+    def _trim(self, partition: int) -> list[Record]:
+        """Frees what nobody will ask for again."""
+        unwanted = self._ends[partition] if self._tailed and not self.durable else 0
+        floor = min((positions.get(partition, 0) for positions in self.groups.values()), default=unwanted)
+        backlog, freed = self._partitions[partition], []
+        while backlog.records and backlog.records[0].offset < floor:
+            freed.append(self._free(backlog))
+        return freed
+
+    def _shed(self) -> list[Record]:
+        """Frees the oldest records of the fullest partitions, until the topic is under its cap."""
+        freed = []
+        while self._bytes > self._cap:
+            freed.append(self._free(max(self._partitions, key=lambda backlog: backlog.bytes)))
+        if freed and self.groups and not self._overflowing:
+            logger.warning("%s holds %d MiB that is not dealt with: dropping the oldest", self.name, self._cap >> 20)
+        self._overflowing = bool(freed) or (self._overflowing and self._bytes > self._cap // 2)
+        return freed
+
+    def _free(self, backlog: Backlog) -> Record:
+        record = backlog.pop()
+        self._bytes -= weight(record)
+        return record
