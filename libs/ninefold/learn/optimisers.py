@@ -1,0 +1,94 @@
+"""Adam for dense layers and row-wise Adagrad for embeddings, as modules, so that `state_dict` holds their state.
+
+torch.optim is not used: its first use imports torch._dynamo, which adds seconds to the start of every worker.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from ninefold.learn.features import Inputs
+from ninefold.learn.network import Bottom
+
+_MEAN_DECAY, _SQUARE_DECAY = 0.9, 0.999
+_EPSILON = 1e-8
+_EMBEDDING_RATE_FACTOR = 25
+
+
+class Adam(nn.Module):
+    steps: Tensor
+    mean: Tensor
+    square: Tensor
+
+    def __init__(self, weights: Iterable[Tensor], rate: float) -> None:
+        super().__init__()
+        self._weights = list(weights)
+        self._sizes = [weight.numel() for weight in self._weights]
+        self._rate = rate
+        self.register_buffer("steps", torch.zeros((), dtype=torch.int64))
+        self.register_buffer("mean", torch.zeros(sum(self._sizes)))
+        self.register_buffer("square", torch.zeros(sum(self._sizes)))
+
+    @torch.no_grad()
+    def step(self, gradients: Sequence[Tensor]) -> None:
+        steps = int(self.steps.add_(1))
+        gradient = torch.cat([gradient.flatten() for gradient in gradients])
+        self.mean.lerp_(gradient, 1 - _MEAN_DECAY)
+        self.square.lerp_(gradient.square_(), 1 - _SQUARE_DECAY)
+        direction = self.mean / (self.square / (1 - _SQUARE_DECAY**steps)).sqrt_().add_(_EPSILON)
+        for weight, part in zip(self._weights, direction.split_with_sizes(self._sizes), strict=True):
+            weight.sub_(part.view_as(weight), alpha=self._rate / (1 - _MEAN_DECAY**steps))
+
+
+class RowAdagrad(nn.Module):
+    """Keeps one number for each row of a table, and touches only the rows of a batch."""
+
+    square: Tensor
+
+    def __init__(self, table: Tensor, rate: float) -> None:
+        super().__init__()
+        self._table = table
+        self._rate = rate
+        self.register_buffer("square", torch.zeros(len(table)))
+
+    @torch.no_grad()
+    def step(self, codes: Tensor, gradients: Tensor) -> None:
+        rows, places = torch.unique(codes.flatten(), return_inverse=True)
+        rows = rows.long()
+        gradient = torch.zeros(len(rows), self._table.shape[1]).index_add_(0, places, gradients.flatten(0, 1))
+        self.square.index_add_(0, rows, gradient.square().mean(1))
+        scale = -self._rate / self.square[rows].sqrt_().add_(_EPSILON)
+        self._table.index_add_(0, rows, gradient.mul_(scale[:, None]))
+
+
+class ForwardPass(NamedTuple):
+    """One batch on its way through a bottom, with the weights that it met, kept until its gradient comes."""
+
+    cut: Tensor
+    codes: Tensor
+    embedded: Tensor
+    weights: list[Tensor]
+
+
+class BottomOptimiser(nn.Module):
+    """Trains a bottom whose gradients come `depth` batches late."""
+
+    def __init__(self, bottom: Bottom, rate: float, depth: int) -> None:
+        super().__init__()
+        # Each dense weight takes depth + 1 steps before it sees the effect of one. Most embedding rows do not.
+        self.dense = Adam(bottom.parameters(), rate / (depth + 1))
+        self.sparse = RowAdagrad(bottom.table, rate * _EMBEDDING_RATE_FACTOR)
+
+    def step(self, forward: ForwardPass, gradient: Tensor) -> None:
+        # The same as passing `grad_outputs`, which would import sympy.
+        embedded, *dense = torch.autograd.grad((forward.cut * gradient).sum(), [forward.embedded, *forward.weights])
+        self.dense.step(dense)
+        self.sparse.step(forward.codes, embedded)
+
+
+def forward_pass(bottom: Bottom, inputs: Inputs) -> ForwardPass:
+    embedded = bottom.look_up(inputs).requires_grad_()
+    weights = [weight.detach().clone().requires_grad_() for weight in bottom.parameters()]
+    return ForwardPass(bottom.forward(inputs, embedded, weights), inputs.codes, embedded, weights)

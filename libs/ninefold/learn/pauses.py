@@ -1,0 +1,75 @@
+"""When parties save. At points that all know, the lead looks at its clock and says whether to.
+
+The answer follows the lead's last message without a wait, so a pause with no checkpoint costs no round trip.
+"""
+
+from collections.abc import Callable, Mapping
+
+import safetensors.torch
+from torch import Tensor
+
+from ninefold.errors import ProtocolError
+from ninefold.v1.learn_pb2 import Pause
+from ninefold.work.step import Step
+
+State = Callable[[], Mapping[str, Tensor]]
+
+
+async def restore(step: Step) -> dict[str, Tensor] | None:
+    saved = await step.checkpoints.restore()
+    return None if saved is None else safetensors.torch.load(saved)
+
+
+class LeadPauses:
+    def __init__(self, step: Step, state: State, work_done: Callable[[], int]) -> None:
+        """`work_done` grows between any two pauses, and numbers the checkpoint."""
+        self._step = step
+        self._state = state
+        self._work_done = work_done
+
+    async def together(self) -> None:
+        """A pause that partners expect, in `PartnerPauses.together`."""
+        if self._step.checkpoints.due():
+            await self._save()
+        else:
+            await self._tell(0)
+
+    async def alone(self) -> None:
+        """A pause in work that needs no partner. They `stand_by`, since a checkpoint is of all parties or none."""
+        if self._step.checkpoints.due():
+            await self._save()
+
+    async def release(self) -> None:
+        """Ends the partners' `stand_by`."""
+        await self._tell(0)
+
+    async def _save(self) -> None:
+        await self._tell(self._work_done())
+        await self._step.checkpoints.save(self._work_done(), safetensors.torch.save(dict(self._state())))
+
+    async def _tell(self, checkpoint: int) -> None:
+        for partner in self._step.partners:
+            await self._step.channel.send(partner, Pause(checkpoint=checkpoint))
+
+
+class PartnerPauses:
+    def __init__(self, step: Step, state: State) -> None:
+        self._step = step
+        self._state = state
+        self._latest = 0
+
+    async def together(self) -> bool:
+        """Saves if the lead says so, and tells whether it did."""
+        checkpoint = (await self._step.channel.receive(self._step.lead, Pause)).checkpoint
+        if not checkpoint:
+            return False
+        if checkpoint <= self._latest:
+            raise ProtocolError(f"{self._step.lead.party} asked for checkpoint {checkpoint} after {self._latest}.")
+        self._latest = checkpoint
+        await self._step.checkpoints.save(checkpoint, safetensors.torch.save(dict(self._state())))
+        return True
+
+    async def stand_by(self) -> None:
+        """Joins in the lead's checkpoints while it works alone."""
+        while await self.together():
+            pass

@@ -1,0 +1,136 @@
+"""Which rows each step trains on, and where the pipeline drains. It follows the job and its rows, never a clock."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from pydantic import ValidationError
+
+from ninefold.errors import InputError, ProtocolError
+from ninefold.learn.sampling import UNUSED, Roles, Rows, epoch_order
+from ninefold.spec.job import Train
+from ninefold.tables.snapshot import TEST, TRAIN, VALIDATION
+from ninefold.v1.learn_pb2 import TrainingPlan
+
+_LEARNING_RATE = 0.002
+_HIGHEST_LEARNING_RATE = 100.0
+_DEEPEST_DEFAULT = 16
+_MOST_EPOCHS = 200
+_EPOCHS_WITHOUT_VALIDATION = 30
+_WINDOWS_BETWEEN_DRAINS = 32
+
+
+@dataclass
+class Schedule:
+    """Steps count from 0, over all epochs."""
+
+    settings: Train
+    roles: Roles
+    batch_size: int
+    learning_rate: float
+    pipeline: int
+    epochs: int
+    """Exactly so many, or at most so many if training `stops_early`."""
+
+    def __post_init__(self) -> None:
+        self.training, self.validation, self.holdout = (
+            np.flatnonzero(self.roles == role) for role in (TRAIN, VALIDATION, TEST)
+        )
+        self._order: tuple[int, Rows] | None = None
+
+    @classmethod
+    def choose(cls, settings: Train, roles: Roles, *, alone: bool) -> Self:
+        """The lead's choice of whatever the terms leave open."""
+        learning_rate = settings.learning_rate or _LEARNING_RATE
+        if learning_rate > _HIGHEST_LEARNING_RATE:
+            raise InputError(f"Training would diverge. Lower `learning_rate` under [train]: try {_LEARNING_RATE}.")
+        rows = int((roles == TRAIN).sum())
+        batch_size = settings.batch_size or _default_batch_size(rows)
+        pipeline = _default_pipeline(_steps(rows, batch_size)) if settings.pipeline is None else settings.pipeline
+        epochs = settings.epochs or (_MOST_EPOCHS if (roles == VALIDATION).any() else _EPOCHS_WITHOUT_VALIDATION)
+        return cls(settings, roles, batch_size, learning_rate, 0 if alone else pipeline, epochs)
+
+    def plan(self) -> TrainingPlan:
+        return TrainingPlan(
+            roles=self.roles.tobytes(),
+            batch_size=self.batch_size,
+            learning_rate=self.learning_rate,
+            pipeline=self.pipeline,
+            epochs=self.epochs,
+        )
+
+    @classmethod
+    def accept(cls, plan: TrainingPlan, settings: Train, matched: int) -> Self:
+        """A partner's reading of the lead's plan, which must keep to the terms that the partner approved."""
+        chosen = {key: getattr(plan, key) for key in ("batch_size", "learning_rate", "pipeline", "epochs")}
+        try:
+            Train.model_validate(chosen)
+        except ValidationError:
+            raise ProtocolError("The lead's plan has a setting that no job may have.") from None
+        for key, value in chosen.items():
+            if getattr(settings, key) not in (None, value):
+                raise ProtocolError(f"The lead's plan has another `{key}` than the approved terms.")
+        if plan.learning_rate > _HIGHEST_LEARNING_RATE or plan.epochs > (settings.epochs or _MOST_EPOCHS):
+            raise ProtocolError("The lead's plan has a higher learning rate or more epochs than a lead may choose.")
+        roles = np.frombuffer(plan.roles, np.int8)
+        if len(roles) != matched or ((roles < 0) | (roles > UNUSED)).any() or (roles == TRAIN).sum() < 2:
+            raise ProtocolError(f"The lead's plan does not divide the {matched:,} matched rows as a plan must.")
+        return cls(settings, roles, **chosen)
+
+    @cached_property
+    def steps_per_epoch(self) -> int:
+        return _steps(len(self.training), self.batch_size)
+
+    @property
+    def depth(self) -> int:
+        """How many batches a partner runs ahead. It cannot run past the end of an epoch."""
+        return min(self.pipeline, self.steps_per_epoch - 1)
+
+    @property
+    def stops_early(self) -> bool:
+        return self.settings.epochs is None and len(self.validation) > 0
+
+    @property
+    def patience(self) -> int:
+        """The epochs without improvement after which training stops: more where an epoch is only a few steps."""
+        return min(max(3, math.ceil(80 / self.steps_per_epoch)), 20)
+
+    def epochs_done(self, step: int) -> int:
+        return step // self.steps_per_epoch
+
+    def follows_epoch(self, step: int) -> bool:
+        return step > 0 and step % self.steps_per_epoch == 0
+
+    def span(self, step: int) -> range:
+        """The steps from this drain of the pipeline to the next. Empty after the last epoch."""
+        epoch_end = min(self.epochs_done(step) + 1, self.epochs) * self.steps_per_epoch
+        return range(step, min(step + _WINDOWS_BETWEEN_DRAINS * (self.depth + 1), epoch_end))
+
+    def batch(self, step: int) -> Rows:
+        """An epoch's batches differ in size by one row at most, so that no batch norm sees a stub."""
+        epoch, index = divmod(step, self.steps_per_epoch)
+        count = len(self.training)
+        if self._order is None or self._order[0] != epoch:
+            self._order = epoch, self.training[epoch_order(count, self.settings.seed, epoch)]
+        return self._order[1][index * count // self.steps_per_epoch : (index + 1) * count // self.steps_per_epoch]
+
+    def share_done(self, step: int) -> float:
+        """Where the number of epochs is open, an estimate that only grows."""
+        epochs = step / self.steps_per_epoch
+        return epochs / (epochs + self.patience if self.stops_early else self.epochs)
+
+
+def _steps(rows: int, batch_size: int) -> int:
+    return min(math.ceil(rows / batch_size), rows // 2)
+
+
+def _default_batch_size(rows: int) -> int:
+    """The power of two that gives 64 to 128 steps an epoch, from 32 to 1024."""
+    return min(max(1 << (rows // 128).bit_length(), 32), 1024)
+
+
+def _default_pipeline(steps_per_epoch: int) -> int:
+    """Deep enough for an epoch to take three round trips, where that is not too deep to learn well."""
+    return min(math.ceil(steps_per_epoch / 3) - 1, _DEEPEST_DEFAULT)

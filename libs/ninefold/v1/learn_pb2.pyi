@@ -1,0 +1,73 @@
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Optional as _Optional
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class TrainingPlan(_message.Message):
+    __slots__ = ("roles", "batch_size", "learning_rate", "pipeline", "epochs")
+    ROLES_FIELD_NUMBER: _ClassVar[int]
+    BATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
+    LEARNING_RATE_FIELD_NUMBER: _ClassVar[int]
+    PIPELINE_FIELD_NUMBER: _ClassVar[int]
+    EPOCHS_FIELD_NUMBER: _ClassVar[int]
+    roles: bytes
+    batch_size: int
+    learning_rate: float
+    pipeline: int
+    epochs: int
+    def __init__(self, roles: _Optional[bytes] = ..., batch_size: _Optional[int] = ..., learning_rate: _Optional[float] = ..., pipeline: _Optional[int] = ..., epochs: _Optional[int] = ...) -> None: ...
+
+class Activations(_message.Message):
+    __slots__ = ("step", "values")
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    step: int
+    values: bytes
+    def __init__(self, step: _Optional[int] = ..., values: _Optional[bytes] = ...) -> None: ...
+
+class Gradients(_message.Message):
+    __slots__ = ("step", "values")
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    step: int
+    values: bytes
+    def __init__(self, step: _Optional[int] = ..., values: _Optional[bytes] = ...) -> None: ...
+
+class Pause(_message.Message):
+    __slots__ = ("checkpoint",)
+    CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
+    checkpoint: int
+    def __init__(self, checkpoint: _Optional[int] = ...) -> None: ...
+
+class Moments(_message.Message):
+    __slots__ = ("values",)
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    values: bytes
+    def __init__(self, values: _Optional[bytes] = ...) -> None: ...
+
+class RowsToScore(_message.Message):
+    __slots__ = ("first", "values")
+    FIRST_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    first: int
+    values: bytes
+    def __init__(self, first: _Optional[int] = ..., values: _Optional[bytes] = ...) -> None: ...
+
+class Verdict(_message.Message):
+    __slots__ = ("epoch", "keep", "stop")
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    KEEP_FIELD_NUMBER: _ClassVar[int]
+    STOP_FIELD_NUMBER: _ClassVar[int]
+    epoch: int
+    keep: bool
+    stop: bool
+    def __init__(self, epoch: _Optional[int] = ..., keep: _Optional[bool] = ..., stop: _Optional[bool] = ...) -> None: ...
+
+class ScoringPlan(_message.Message):
+    __slots__ = ("origin", "matched")
+    ORIGIN_FIELD_NUMBER: _ClassVar[int]
+    MATCHED_FIELD_NUMBER: _ClassVar[int]
+    origin: str
+    matched: int
+    def __init__(self, origin: _Optional[str] = ..., matched: _Optional[int] = ...) -> None: ...

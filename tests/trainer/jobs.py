@@ -1,0 +1,83 @@
+"""Small jobs for the trainer's stages, on generated snapshots that stand in for the matcher's."""
+
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ninefold.tables.snapshot import Snapshot
+from ninefold.work.outcome import Outcome
+from ninefold_trainer.stages import predict, train
+from tests.support.steps import Rehearsal
+
+SMALL = {"embedding": 4, "bottom": [16, 8], "top": [8]}
+
+
+def snapshots(matched=600, unmatched=100, seed=0):
+    """A shop's rows and a bank's. The label depends a little on the shop's columns, and much on the bank's."""
+    random = np.random.default_rng(seed)
+    rows = matched + unmatched
+    age, income = random.normal(size=(2, rows))
+    town, trade = random.integers(0, 4, (2, rows))
+    labels = random.logistic(size=rows) < age + 0.3 * town + 3 * income + 2 * (trade == 1) - 1
+    shop = Snapshot(
+        matched=matched,
+        id_column="customer",
+        ids=pa.chunked_array([[f"person-{row}" for row in range(rows)]], pa.string()),
+        features=pa.table({"customer_age": age, "home_town": pa.array([f"town-{x}" for x in town], pa.string())}),
+        people=random.integers(0, 2**64, rows, np.uint64),
+        positions=random.permutation(rows),
+        labels=labels.astype(np.float32),
+    )
+    bank = Snapshot(
+        matched=matched,
+        id_column="client",
+        ids=shop.ids[:matched],
+        features=pa.table({"yearly_income": income, "line_of_trade": [f"trade-{x}" for x in trade]})[:matched],
+        people=shop.people[:matched],
+        positions=np.arange(matched),
+    )
+    return {"shop": shop, "bank": bank}
+
+
+def alone(rows):
+    """The shop's rows as a job of one party has them."""
+    return {"shop": replace(rows["shop"], matched=len(rows["shop"].people))}
+
+
+def changed(rows, party, **fields):
+    return rows | {party: replace(rows[party], **fields)}
+
+
+class Job(Rehearsal):
+    """Trains and predicts on given snapshots; or, with `stored_models`, only predicts."""
+
+    def __init__(self, folder, rows, *, stored_models=None, checkpoint_seconds=3600, **settings):
+        steps = {"predict": {"model": "buyers"}} if stored_models else {"train": SMALL | settings, "predict": {}}
+        job = {"name": "buyers", "parties": {party: {"data": f"{party}-rows"} for party in rows}, **steps}
+        super().__init__(folder, job, stored_models=stored_models, checkpoint_seconds=checkpoint_seconds)
+        self.matched(rows)
+
+    def matched(self, rows, stage="match"):
+        for party, snapshot in rows.items():
+            snapshot.save(self.storage[party], f"{stage}.parquet")
+            self.outcomes[party][stage] = Outcome(rows=f"{stage}.parquet")
+
+    async def train(self, wires=None):
+        """Returns the lead's report."""
+        return (await self.run("train", train, wires))[self.terms.lead].report["train"]
+
+    async def predict(self, wires=None):
+        """Returns the lead's scores."""
+        outcome = (await self.run("predict", predict, wires))[self.terms.lead]
+        with self.storage[self.terms.lead].open(outcome.results["scores.parquet"]) as file:
+            return pq.ParquetFile(file).read()
+
+    @property
+    def models(self):
+        return {party: outcomes["train"].model for party, outcomes in self.outcomes.items()}
+
+    @property
+    def hashes(self):
+        return {party: model.weights_sha256 for party, model in self.models.items()}
