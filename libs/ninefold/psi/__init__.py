@@ -1,0 +1,1 @@
+"""Private set intersection: two parties find the IDs that they share, and see no other."""

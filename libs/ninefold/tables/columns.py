@@ -1,0 +1,54 @@
+"""Which column plays which part, as far as the header and the options can tell."""
+
+from collections.abc import Iterable
+
+from ninefold.errors import InputError
+from ninefold.spec.table import TableOptions
+from ninefold.tables.origin import Origin
+
+_MOST_LISTED = 40
+
+
+def check_options(columns: list[str], options: TableOptions, origin: Origin) -> None:
+    """Every column that the options name exists, and none has two parts."""
+    parts = _parts(options)
+    for key, name in parts.items():
+        require(columns, [name], origin, f"Set {origin.key(key)}.")
+    for key, names in ("features", options.features), ("ignore", options.ignore), ("types", options.types):
+        require(columns, names or (), origin, f"Correct {origin.key(key)}.")
+
+    taken: dict[str, str] = {}
+    for key, name in [*parts.items(), *(("features", name) for name in dict.fromkeys(options.features or ()))]:
+        if name in taken:
+            raise InputError(
+                f"{origin.column(name)} is named by both `{taken[name]}` and `{key}`, and can be only one of them. "
+                f"Change {origin.key(key)}."
+            )
+        taken[name] = key
+
+
+def require(columns: list[str], names: Iterable[str], origin: Origin, advice: str) -> None:
+    present = set(columns)
+    for name in names:
+        if name not in present:
+            raise InputError(f'{origin.file} has no column "{name}". {listing(columns)} {advice}')
+
+
+def listing(columns: list[str]) -> str:
+    more = f" and {len(columns) - _MOST_LISTED:,} more" if len(columns) > _MOST_LISTED else ""
+    text = f"Its columns are: {', '.join(columns[:_MOST_LISTED])}{more}."
+    if len(columns) == 1 and any(separator in columns[0] for separator in ";\t|"):
+        text += " Only commas separate columns."
+    return text
+
+
+def feature_columns(columns: list[str], options: TableOptions) -> list[str]:
+    """Sorted, so that the order of the file's columns shapes no model."""
+    if options.features is not None:
+        return sorted(set(options.features))
+    return sorted(set(columns).difference(_parts(options).values(), options.ignore or ()))
+
+
+def _parts(options: TableOptions) -> dict[str, str]:
+    parts = {"id": options.id, "label": options.label, "split": options.split}
+    return {key: name for key, name in parts.items() if name is not None}

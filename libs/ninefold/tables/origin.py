@@ -1,0 +1,37 @@
+"""The words with which an error says where a table's fault lies, and where to put it right."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ninefold.spec.table import Source
+
+
+@dataclass(frozen=True)
+class Origin:
+    file: str
+    party: str | None = None
+    """None outside a job, where the options are a registration's."""
+
+    @classmethod
+    def of(cls, source: Source, party: str | None = None) -> Self:
+        return cls(Path(source.path).name, party)
+
+    def column(self, name: str) -> str:
+        return f'Column "{name}" of {self.file}'
+
+    def key(self, key: str) -> str:
+        return f"`{key}` under [parties.{self.party}]" if self.party else f"`{key}`"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def on_rows(faulty: NDArray[np.bool_]) -> str:
+    """Points at rows without quoting them. Row 1 is the first below the header."""
+    count, first = int(faulty.sum()), int(faulty.argmax()) + 1
+    return f"on row {first}" if count == 1 else f"on {count:,} rows, first on row {first}"

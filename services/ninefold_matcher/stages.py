@@ -1,0 +1,132 @@
+"""The matcher's stages: each reads this party's table, matches it, and leaves a snapshot for the trainer."""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from ninefold.psi import protocols
+from ninefold.spec.job import Match
+from ninefold.tables.origin import counted
+from ninefold.tables.reader import Reader
+from ninefold.work.outcome import Outcome
+from ninefold.work.step import Step
+from ninefold_matcher import alignment
+from ninefold_matcher.demands import Demands
+from ninefold_matcher.order import IdGroups, Order
+from ninefold_matcher.rows import Rows
+
+MATCHED = "matched.parquet"
+
+_READ, _ALIGNED = 0.05, 0.95
+"""The share of the stage that is done at those two points."""
+
+
+async def check(step: Step) -> Outcome:
+    """Whether the header suits this party's role in the job. Sends nothing and writes nothing."""
+    Demands.of(step).check(Reader(step.source.path).columns)
+    return Outcome()
+
+
+async def match(step: Step) -> Outcome:
+    """Prepares the job's first table. With partners, its matched rows are also a result."""
+    prepared = await _prepare(step)
+    outcome = prepared.outcome
+    if prepared.figures is not None:
+        path = step.folders.result(MATCHED)
+        with step.storage.create(path) as file:
+            pq.write_table(prepared.rows.as_result(prepared.matched), file)
+        outcome.results = {MATCHED: path}
+        outcome.report = {"match": prepared.figures}
+    step.progress(1)
+    return outcome
+
+
+async def match_to_score(step: Step) -> Outcome:
+    """Prepares the table that [predict] names, in a job that trains on another."""
+    prepared = await _prepare(step)
+    outcome = prepared.outcome
+    if prepared.figures is not None:
+        outcome.report = {"predict": {"match": prepared.figures}}
+    step.progress(1)
+    return outcome
+
+
+@dataclass(frozen=True)
+class _Prepared:
+    rows: Rows
+    matched: NDArray[np.int64]
+    figures: dict[str, Any] | None
+    """For the report. None in a job of one party."""
+    outcome: Outcome
+
+
+async def _prepare(step: Step) -> _Prepared:
+    started, demands = time.monotonic(), Demands.of(step)
+    rows = Rows.read(step.source.path, demands)
+    order = Order.of(rows)
+    _log_reading(step, rows, demands)
+    step.progress(_READ)
+
+    matched, figures, warnings = order.positions, None, list(rows.warnings)
+    if step.terms.match is not None:
+        matched, figures = await _align(step, step.terms.match, rows, order, demands)
+        figures["seconds"] = round(time.monotonic() - started, 3)
+        if not len(matched):
+            warnings.append(_no_match_warning(rows, demands))
+
+    positions = matched
+    if step.leads:
+        positions = np.concatenate([matched, order.positions[~np.isin(order.positions, matched)]])
+    path = step.folders.work(f"{step.stage.name}.parquet")
+    rows.snapshot(positions, len(matched), order.people).save(step.storage, path)
+    return _Prepared(rows, matched, figures, Outcome(rows=path, features=rows.kinds, warnings=warnings))
+
+
+async def _align(
+    step: Step, section: Match, rows: Rows, order: Order, demands: Demands
+) -> tuple[NDArray[np.int64], dict[str, Any]]:
+    def progress(share: float) -> None:
+        step.progress(_READ + share * (_ALIGNED - _READ))
+
+    protocol, groups, sent_before = protocols.choose(section), IdGroups.of(rows, order), step.channel.bytes_sent
+    skipped = {"missing_id": rows.ids.null_count}
+    if step.leads:
+        (peer,) = step.partners
+        step.log(f"Matching {counted(len(groups.ids), 'ID')} with {peer.party}, by {protocol.name}.")
+        matched = await alignment.lead(step.channel, peer, protocol, groups, progress)
+    else:
+        kept = groups.one_row_each(order, demands)
+        skipped["duplicate"] = len(groups.positions) - len(kept)
+        step.log(f"Matching {counted(len(groups.ids), 'ID')} with {step.lead.party}, by {protocol.name}.")
+        columns = rows.table.num_columns
+        matched = await alignment.partner(step.channel, step.lead, protocol, groups.ids, kept, columns, progress)
+    step.log(f"Matched {counted(len(matched), 'row')}.")
+    return matched, {
+        "rows": len(rows),
+        "skipped": skipped,
+        "matched": len(matched),
+        "protocol": protocol.name,
+        "bytes_sent": step.channel.bytes_sent - sent_before,
+    }
+
+
+def _log_reading(step: Step, rows: Rows, demands: Demands) -> None:
+    missing = f", {rows.ids.null_count:,} without an ID" if rows.id_column and rows.ids.null_count else ""
+    step.log(f"Read {counted(len(rows), 'row')} of {demands.origin.file}{missing}.")
+    if rows.kinds:
+        numbers = sum(kind == "number" for kind in rows.kinds.values())
+        step.log(f"Features: {numbers:,} numeric, {len(rows.kinds) - numbers:,} categorical.")
+
+
+def _no_match_warning(rows: Rows, demands: Demands) -> str:
+    origin = demands.origin
+    if rows.ids.null_count == len(rows):
+        return f"No rows matched: {origin.file} has no row with an ID. Check the file, and {origin.key('id')}."
+    return (
+        f"No rows of {origin.file} matched. Check that {origin.key('id')} names the kind of ID that the other party "
+        "uses, and that both write it alike: case and leading zeros count."
+    )
