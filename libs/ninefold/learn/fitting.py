@@ -93,7 +93,7 @@ class LeadFit(Fit[LeadNetwork]):
     def __init__(self, snapshot: Snapshot, labels: NDArray[np.float32], schedule: Schedule, partners: int) -> None:
         encoder = Encoder.fit(snapshot.features, snapshot.people, schedule.training)
         network = LeadNetwork(encoder, schedule.settings, partners)
-        network.top.start_from(float(labels[schedule.training].mean(dtype=np.float64)))
+        network.top.start_from(labels[schedule.training])
         super().__init__(network, encoder, snapshot, schedule)
         self.labels = labels
         self.bottom_optimiser = BottomOptimiser(network.bottom, schedule.learning_rate, depth=0)

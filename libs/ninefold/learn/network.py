@@ -5,7 +5,9 @@ import math
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -23,8 +25,9 @@ class Perceptron(nn.Module):
         self.weights = nn.ParameterList()
         for inputs, outputs in pairwise(widths):
             bound = 1 / math.sqrt(max(inputs, 1))
-            self.weights.append(torch.empty(outputs, inputs).uniform_(-bound, bound, generator=generator))
-            self.weights.append(torch.zeros(outputs))
+            # Embeddings start from zero, and so with a bias of zero no gradient would pass the first ReLU.
+            for shape in (outputs, inputs), (outputs,):
+                self.weights.append(torch.empty(shape).uniform_(-bound, bound, generator=generator))
 
     def forward(self, values: Tensor, weights: Iterable[Tensor] | None = None) -> Tensor:
         first, first_bias, *rest = self.parameters() if weights is None else weights
@@ -70,7 +73,9 @@ class Top(nn.Module):
         self.register_buffer("moments", torch.zeros(partners, 2, cut))
         self.layers = Perceptron([cut * (1 + partners), *settings.top, 1], _generator(settings.seed, "top"))
 
-    def start_from(self, base_rate: float) -> None:
+    def start_from(self, labels: NDArray[np.float32]) -> None:
+        """Makes the untrained network predict the share of positive labels."""
+        base_rate = float(labels.mean(dtype=np.float64))
         nn.init.constant_(self.layers.weights[-1], math.log(base_rate / (1 - base_rate)))
 
     def forward(self, own: Tensor, received: Sequence[Tensor], *, training: bool) -> Tensor:

@@ -14,7 +14,7 @@ from ninefold.learn.network import Bottom
 
 _MEAN_DECAY, _SQUARE_DECAY = 0.9, 0.999
 _EPSILON = 1e-8
-_EMBEDDING_RATE_FACTOR = 25
+EMBEDDING_RATE_FACTOR = 25
 
 
 class Adam(nn.Module):
@@ -79,7 +79,7 @@ class BottomOptimiser(nn.Module):
         super().__init__()
         # Each dense weight takes depth + 1 steps before it sees the effect of one. Most embedding rows do not.
         self.dense = Adam(bottom.parameters(), rate / (depth + 1))
-        self.sparse = RowAdagrad(bottom.table, rate * _EMBEDDING_RATE_FACTOR)
+        self.sparse = RowAdagrad(bottom.table, rate * EMBEDDING_RATE_FACTOR)
 
     def step(self, forward: ForwardPass, gradient: Tensor) -> None:
         # The same as passing `grad_outputs`, which would import sympy.
