@@ -1,0 +1,59 @@
+"""The bus of a cluster: Apache Kafka, through aiokafka.
+
+aiokafka retries without end, and says nothing to a reader whose broker has gone. So every call here has a deadline,
+and a client that has failed is thrown away; the next call makes another.
+"""
+
+import contextlib
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import AbstractAsyncContextManager
+
+from ninefold.bus.base import Reader, Topic
+from ninefold.bus.kafka.cluster import Cluster
+from ninefold.bus.kafka.readers import KafkaReader, Member, Resumer, Tailer
+from ninefold.bus.kafka.writer import Writer
+from ninefold.bus.limits import check_record, check_topic
+from ninefold.spec.settings import KafkaSettings
+
+
+class KafkaBus:
+    def __init__(self, settings: KafkaSettings) -> None:
+        self._cluster = Cluster(settings)
+        self._writer = Writer(self._cluster)
+        self._readers: set[KafkaReader] = set()
+
+    async def publish(
+        self, topic: Topic, value: bytes, *, key: bytes | None = None, partition: int = 0
+    ) -> Awaitable[None]:
+        check_record(topic, value, key, partition)
+        return await self._writer.publish(topic, value, key, partition)
+
+    def resume(self, topic: Topic, group: str) -> AbstractAsyncContextManager[Reader]:
+        check_topic(topic)
+        return self._reading(Resumer(self._cluster, topic, group))
+
+    def share(self, topic: Topic, group: str) -> AbstractAsyncContextManager[Reader]:
+        check_topic(topic)
+        return self._reading(Member(self._cluster, topic, group))
+
+    def tail(self, topic: Topic, partition: int) -> AbstractAsyncContextManager[Reader]:
+        check_topic(topic, partition)
+        return self._reading(Tailer(self._cluster, topic, partition))
+
+    async def close(self) -> None:
+        for reader in self._readers:
+            reader.close()
+        try:
+            await self._writer.close()
+        finally:
+            await self._cluster.close()
+
+    @contextlib.asynccontextmanager
+    async def _reading(self, reader: KafkaReader) -> AsyncIterator[Reader]:
+        self._readers.add(reader)
+        try:
+            await reader.open()
+            yield reader
+        finally:
+            self._readers.remove(reader)
+            reader.close()

@@ -1,0 +1,145 @@
+"""What the writer and the readers share: how to connect, which topics exist, deadlines, and the disposal of clients."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator
+from typing import Any
+
+from aiokafka import errors
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+
+from ninefold.bus.base import Topic
+from ninefold.errors import Unavailable
+from ninefold.spec.settings import KafkaSettings
+
+logger = logging.getLogger(__name__)
+
+CALL_SECONDS = 9
+CLOSED = "The connection to Kafka has been closed."
+
+_REQUEST_SECONDS = 7
+_RETRY_SECONDS = 0.05
+_STOP_SECONDS = 60
+_CLOSE_SECONDS = 2
+
+# Kafka deletes only whole segments, and never the one being written.
+_TRANSIENT = {
+    "retention.ms": str(3600 * 1000),
+    "retention.bytes": str(1 << 30),
+    "segment.ms": str(600 * 1000),
+    "segment.bytes": str(64 << 20),
+}
+
+
+class Cluster:
+    def __init__(self, settings: KafkaSettings) -> None:
+        self._servers = list(settings.servers)
+        self._partitions: dict[str, int] = {}
+        self._stopping: set[asyncio.Task[None]] = set()
+        self._closed = False
+        _quieten()
+
+    def options(self) -> dict[str, Any]:
+        """The arguments that every client is made with."""
+        if self._closed:
+            raise Unavailable(CLOSED)
+        return {
+            "bootstrap_servers": self._servers,
+            "client_id": "ninefold",
+            "request_timeout_ms": _REQUEST_SECONDS * 1000,
+            "retry_backoff_ms": int(_RETRY_SECONDS * 1000),
+        }
+
+    @contextlib.asynccontextmanager
+    async def calling(self) -> AsyncIterator[None]:
+        """Gives a call its deadline, and turns its failure into `Unavailable`."""
+        try:
+            async with asyncio.timeout(CALL_SECONDS):
+                yield
+        except (errors.KafkaError, errors.ConsumerStoppedError, OSError) as error:
+            raise Unavailable(self.failed(error)) from None
+
+    def failed(self, error: BaseException) -> str:
+        """Notes a failure, and returns what to tell the user."""
+        self._partitions.clear()  # Kafka may come back without its topics
+        reason = "it did not answer in time" if isinstance(error, TimeoutError) else str(error) or type(error).__name__
+        servers = ", ".join(self._servers)
+        return f"Kafka at {servers} cannot be used ({reason}). Check that it is running, and `servers` under [kafka]."
+
+    async def partitions(self, topic: Topic) -> int:
+        """Makes the topic if need be. One that was there already may have more or fewer partitions than asked."""
+        if topic.name not in self._partitions:
+            admin = AIOKafkaAdminClient(**self.options())
+            try:
+                await admin.start()
+                self._partitions[topic.name] = await _ensure(admin, topic)
+            finally:
+                self.dispose(admin)
+        return self._partitions[topic.name]
+
+    def dispose(self, client: Any) -> None:
+        """Stops a client in the background, since that takes many seconds when its broker is frozen."""
+        task = asyncio.create_task(_stop(client), name="stopping a Kafka client")
+        self._stopping.add(task)
+        task.add_done_callback(self._stopped)
+
+    async def close(self) -> None:
+        self._closed = True
+        await asyncio.sleep(0)  # a call that has just been cancelled hands its client in
+        if self._stopping:
+            _, slow = await asyncio.wait(self._stopping, timeout=_CLOSE_SECONDS)
+            for task in slow:
+                task.cancel()
+            if slow:
+                await asyncio.wait(slow, timeout=_CLOSE_SECONDS)
+
+    def _stopped(self, task: asyncio.Task[None]) -> None:
+        self._stopping.discard(task)
+        if not task.cancelled() and task.exception() is not None:
+            logger.debug("A Kafka client did not stop cleanly: %r", task.exception())
+
+
+async def _ensure(admin: AIOKafkaAdminClient, topic: Topic) -> int:
+    """Creating comes before describing, which would make a broker that auto-creates use its own defaults."""
+    wanted = NewTopic(
+        topic.name,
+        topic.partitions,
+        replication_factor=-1,  # the broker's default; aiokafka accepts that only beside an empty assignment
+        replica_assignments={},
+        topic_configs={} if topic.durable else _TRANSIENT,
+    )
+    ((_, code, *detail),) = (await admin.create_topics([wanted])).topic_errors
+    refusal = errors.for_code(code)
+    # A user who may not create topics may still use one that was made for it.
+    if refusal not in (errors.NoError, errors.TopicAlreadyExistsError, errors.TopicAuthorizationFailedError):
+        raise refusal(topic.name, *detail)
+    while True:
+        (found,) = await admin.describe_topics([topic.name])
+        if found["partitions"]:
+            return len(found["partitions"])
+        if refusal is errors.TopicAuthorizationFailedError:
+            raise refusal(topic.name)
+        await asyncio.sleep(_RETRY_SECONDS)
+
+
+async def _stop(client: Any) -> None:
+    try:
+        async with asyncio.timeout(_STOP_SECONDS):
+            await (client.close() if isinstance(client, AIOKafkaAdminClient) else client.stop())
+    finally:  # a stop that is cut short, as aiokafka's own cancellations can do, leaves the connections open
+        connections = client.client if hasattr(client, "client") else client._client
+        await asyncio.wait_for(connections.close(), 1)
+
+
+def _quieten() -> None:
+    """aiokafka logs every retry, and leaves failed futures of its own for asyncio to log. Callers get `Unavailable`."""
+    library = logging.getLogger("aiokafka")
+    if library.level == logging.NOTSET:
+        library.setLevel(logging.CRITICAL)
+    logging.getLogger("asyncio").addFilter(_is_news)
+
+
+def _is_news(entry: logging.LogRecord) -> bool:
+    error = entry.exc_info[1] if entry.exc_info else None
+    return not (isinstance(error, errors.KafkaError) and "never retrieved" in entry.getMessage())

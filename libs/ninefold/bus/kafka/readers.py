@@ -1,0 +1,158 @@
+"""The three ways to read Kafka. They differ in how a new consumer finds its partitions and its place in them."""
+
+import abc
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from typing import Any, ClassVar
+
+from aiokafka import AIOKafkaConsumer, TopicPartition, errors
+
+from ninefold.bus.base import Record, Topic
+from ninefold.bus.kafka.cluster import CLOSED, Cluster
+from ninefold.errors import Unavailable
+
+_QUIET_SECONDS = 2  # after this long without a record, a reader asks whether Kafka is still there
+
+_OPTIONS = {
+    "enable_auto_commit": False,
+    "auto_offset_reset": "earliest",
+    "fetch_max_wait_ms": 100,  # a partition that was left out of a fetch waits until that fetch returns
+    "max_partition_fetch_bytes": 4 << 20,
+    "fetch_max_bytes": 16 << 20,
+}
+
+
+class KafkaReader(abc.ABC):
+    options: ClassVar[dict[str, Any]] = {}
+
+    def __init__(self, cluster: Cluster, topic: Topic, group: str | None) -> None:
+        self._cluster = cluster
+        self._topic = topic
+        self._group = group
+        self._partitions: list[TopicPartition] = []
+        self._positions: dict[int, int] = {}  # the next offset to read, which outlives a consumer
+        self._committed: dict[int, int] = {}
+        self._consumer: AIOKafkaConsumer | None = None
+        self._connecting = asyncio.Lock()
+        self._fetching: asyncio.Task[list[Record]] | None = None  # outlives a cancelled read
+        self._closed = False
+
+    @abc.abstractmethod
+    async def _place(self, consumer: AIOKafkaConsumer) -> None:
+        """Tells a new consumer what to read. `_partitions` holds all of the topic's."""
+
+    async def open(self) -> None:
+        async with self._using():
+            pass
+
+    async def read(self) -> list[Record]:
+        if self._fetching is None:
+            self._fetching = asyncio.create_task(self._fetch(), name=f"reading {self._topic.name}")
+            # The next read raises its failure. If none comes, nobody needs to know.
+            self._fetching.add_done_callback(lambda task: task.cancelled() or task.exception())
+        await asyncio.wait([self._fetching])
+        fetched, self._fetching = self._fetching, None
+        if fetched.cancelled():
+            raise Unavailable(CLOSED)
+        return fetched.result()
+
+    async def commit(self, record: Record) -> None:
+        if self._group is not None and record.offset > self._committed.get(record.partition, -1):
+            async with self._using() as consumer:
+                await self._commit(consumer, record)
+
+    def close(self) -> None:
+        self._closed = True
+        if self._fetching is not None:
+            self._fetching.cancel()
+        self._discard(self._consumer)
+
+    async def _commit(self, consumer: AIOKafkaConsumer, record: Record) -> None:
+        await consumer.commit({TopicPartition(self._topic.name, record.partition): record.offset + 1})
+        self._committed[record.partition] = record.offset
+
+    async def _fetch(self) -> list[Record]:
+        while True:
+            async with self._using() as consumer:
+                batches = await consumer.getmany(timeout_ms=_QUIET_SECONDS * 1000)
+                if records := [_record(each) for batch in batches.values() for each in batch]:
+                    self._positions.update((record.partition, record.offset + 1) for record in records)
+                    return records
+                await consumer.end_offsets(self._partitions)
+
+    @contextlib.asynccontextmanager
+    async def _using(self) -> AsyncIterator[AIOKafkaConsumer]:
+        consumer = None
+        try:
+            async with self._cluster.calling():
+                async with self._connecting:
+                    consumer = self._consumer = self._consumer or await self._connect()
+                yield consumer
+        except Unavailable:
+            self._discard(consumer)
+            raise
+
+    async def _connect(self) -> AIOKafkaConsumer:
+        count = await self._cluster.partitions(self._topic)
+        self._partitions = [TopicPartition(self._topic.name, partition) for partition in range(count)]
+        consumer = AIOKafkaConsumer(**self._cluster.options() | _OPTIONS | self.options, group_id=self._group)
+        try:
+            await consumer.start()
+            await self._place(consumer)
+            if self._closed:
+                raise Unavailable(CLOSED)
+        except BaseException:
+            self._cluster.dispose(consumer)
+            raise
+        return consumer
+
+    def _discard(self, consumer: AIOKafkaConsumer | None) -> None:
+        if consumer is not None and consumer is self._consumer:
+            self._consumer = None
+            self._cluster.dispose(consumer)
+
+
+class Resumer(KafkaReader):
+    """Commits under a group's name without joining it, so that there is no rebalance to wait for."""
+
+    async def _place(self, consumer: AIOKafkaConsumer) -> None:
+        consumer.assign(self._partitions)
+        for partition in self._partitions:
+            if partition.partition in self._positions:
+                consumer.seek(partition, self._positions[partition.partition])
+
+
+class Member(KafkaReader):
+    options: ClassVar[dict[str, Any]] = {
+        "session_timeout_ms": 6000,  # the least that a broker allows by default
+        "heartbeat_interval_ms": 500,  # also how soon a member hears that another has come or gone
+        "request_timeout_ms": 15_000,  # joining may wait out a dead member's session
+        "max_poll_interval_ms": 7 * 24 * 3600 * 1000,  # a member that is busy for long is still a member
+    }
+
+    async def _place(self, consumer: AIOKafkaConsumer) -> None:
+        consumer.subscribe([self._topic.name])
+
+    async def _commit(self, consumer: AIOKafkaConsumer, record: Record) -> None:
+        # The partition has moved, or is about to. Whoever gets it reads this record again.
+        with contextlib.suppress(errors.CommitFailedError, errors.IllegalStateError):
+            await super()._commit(consumer, record)
+
+
+class Tailer(KafkaReader):
+    def __init__(self, cluster: Cluster, topic: Topic, partition: int) -> None:
+        super().__init__(cluster, topic, group=None)
+        self._wanted = partition
+
+    async def _place(self, consumer: AIOKafkaConsumer) -> None:
+        tailed = self._partitions[self._wanted % len(self._partitions)]  # as the writer folds it
+        self._partitions = [tailed]
+        if tailed.partition not in self._positions:
+            self._positions[tailed.partition] = (await consumer.end_offsets([tailed]))[tailed]
+        consumer.assign([tailed])
+        consumer.seek(tailed, self._positions[tailed.partition])
+
+
+def _record(message: Any) -> Record:
+    return Record(message.key, message.value or b"", message.partition, message.offset)  # others may send no value
