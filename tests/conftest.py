@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.servers import Kafka, Missing, Redis
+
 
 def go_without(reason):
     if os.environ.get("CI") == "true":
@@ -21,3 +23,23 @@ def real_data():
     if not Path(folder).is_dir():
         go_without(f"No real data: NINEFOLD_TEST_DATA names {folder}, which is not a folder.")
     return Path(folder).resolve()
+
+
+def serving(kind):
+    try:
+        with kind() as server:
+            yield server
+    except Missing as missing:
+        go_without(str(missing))
+
+
+@pytest.fixture(scope="session")
+def kafka():
+    """One broker for the whole run. A test uses topics of its own, and starts the broker again if it stops it."""
+    yield from serving(Kafka)
+
+
+@pytest.fixture(scope="session")
+def redis():
+    """One server for the whole run. A test uses party names of its own, and starts the server again if it stops it."""
+    yield from serving(Redis)

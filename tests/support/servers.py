@@ -1,0 +1,206 @@
+"""A real Kafka and a real Redis on loopback, for tests and load tests. `make test` installs them.
+
+    with Kafka() as kafka:
+        kafka.kill()
+        kafka.start()  # the same port and data
+
+A server does not outlive the process that started it, however that ends.
+"""
+
+import atexit
+import base64
+import contextlib
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from pathlib import Path
+
+TOOLS = Path(__file__).resolve().parents[2] / ".tools"
+START_SECONDS = 120
+
+# Waits for the end of its input, which comes when the starting process dies. Then it kills its process group, which
+# holds the server and itself.
+GUARD = "import os, signal, sys; sys.stdin.read(); os.killpg(0, signal.SIGKILL)"
+
+
+class Missing(Exception):
+    """The server is not installed. The message says what to install."""
+
+
+def free_ports(count):
+    with contextlib.ExitStack() as stack:
+        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
+def find(program, *folders):
+    return shutil.which(program, path=os.pathsep.join(map(str, folders)))
+
+
+class Server:
+    """A subclass gives `scheme`, `command()` and `answers()`."""
+
+    def __init__(self, port):
+        self.port = port
+        self.address = f"127.0.0.1:{port}"
+        self.url = f"{self.scheme}://{self.address}"
+        self.folder = Path(tempfile.mkdtemp(prefix=f"ninefold-{self.scheme}-"))
+        self.log = self.folder / "server.log"
+        self._process = self._guard = None
+        atexit.register(self.close)
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+    @property
+    def pid(self):
+        return self._process.pid
+
+    def start(self):
+        """Returns when the server answers. Does nothing more if it is running."""
+        if self._process is None or self._process.poll() is not None:
+            self.kill()
+            command = self.command()
+            # In a group of their own, Ctrl-C reaches neither: the tests that use the server end first.
+            self._guard = subprocess.Popen([sys.executable, "-ISc", GUARD], stdin=subprocess.PIPE, process_group=0)
+            with self.log.open("ab") as log:
+                self._process = subprocess.Popen(
+                    command,
+                    cwd=self.folder,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    process_group=self._guard.pid,
+                )
+        deadline = time.monotonic() + START_SECONDS
+        while not self._answering():
+            if self._process.poll() is not None or time.monotonic() > deadline:
+                self.kill()
+                raise RuntimeError(f"{type(self).__name__} did not start:\n{self.log.read_text()[-3000:]}")
+            time.sleep(0.05)
+
+    def stop(self):
+        """Shuts the server down cleanly, and keeps its data."""
+        if self._process is not None:
+            self._process.terminate()
+            self._process.send_signal(signal.SIGCONT)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(30)
+        self.kill()
+
+    def kill(self):
+        """`kill -9`, which keeps the server's data too."""
+        for process in (self._process, self._guard):
+            if process is not None:
+                process.kill()
+                process.communicate()
+        self._process = self._guard = None
+
+    @contextlib.contextmanager
+    def frozen(self):
+        """The server keeps its connections open, and answers none."""
+        self._process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._process.send_signal(signal.SIGCONT)
+
+    def close(self):
+        """Ends the server, and deletes its data."""
+        self.kill()
+        shutil.rmtree(self.folder, ignore_errors=True)
+        atexit.unregister(self.close)
+
+    def _answering(self):
+        try:
+            with socket.create_connection(("127.0.0.1", self.port), timeout=2) as connection:
+                return self.answers(connection)
+        except OSError:
+            return False
+
+
+class Redis(Server):
+    scheme = "redis"
+
+    def __init__(self, *options):
+        """`options` are further arguments of redis-server."""
+        self._program = find("redis-server", os.environ["PATH"], TOOLS / "redis/bin")
+        if self._program is None:
+            raise Missing("No Redis: redis-server is not on the PATH. Install it or micromamba, then run `make test`.")
+        self._options = options
+        super().__init__(*free_ports(1))
+
+    def command(self):
+        fixed = ["--bind", "127.0.0.1", "--port", str(self.port), "--appendonly", "yes", "--save", ""]
+        return [self._program, *fixed, *self._options]
+
+    def answers(self, connection):
+        connection.sendall(b"PING\r\n")
+        return connection.recv(64).startswith((b"+PONG", b"-NOAUTH"))
+
+
+class Kafka(Server):
+    scheme = "kafka"
+
+    def __init__(self, properties=None):
+        """`properties` are added to those of the broker."""
+        java = find("java", TOOLS / "java/bin", os.environ["PATH"])
+        if java is None or not (TOOLS / "kafka/pom.xml").exists():
+            raise Missing(
+                f"No Kafka: {'.tools/kafka has no jars' if java else 'there is no Java'}. "
+                "Install Java 17 and Maven, or micromamba, then run `make test`."
+            )
+        port, controller = free_ports(2)
+        super().__init__(port)
+        self._java = [java, "-Xms128m", "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"]
+        self._java += ["-Djava.net.preferIPv4Stack=true", f"-Djava.io.tmpdir={self.folder}"]
+        self._java += ["-Dlog4j2.level=WARN", "-cp", f"{TOOLS}/kafka/lib/*"]
+        settings = {
+            "process.roles": "broker,controller",
+            "node.id": 1,
+            "listeners": f"PLAINTEXT://{self.address},CONTROLLER://127.0.0.1:{controller}",
+            "advertised.listeners": f"PLAINTEXT://{self.address}",
+            "controller.listener.names": "CONTROLLER",
+            "controller.quorum.voters": f"1@127.0.0.1:{controller}",
+            "log.dirs": self.folder / "data",
+            "auto.create.topics.enable": "false",
+            "offsets.topic.replication.factor": 1,
+            "offsets.topic.num.partitions": 1,
+            "group.initial.rebalance.delay.ms": 0,
+            # After kill -9, the broker cannot register again until its old session has run out.
+            "broker.session.timeout.ms": 4000,
+            "broker.heartbeat.interval.ms": 500,
+            "log.cleaner.dedupe.buffer.size": 2 << 20,
+            "log.index.size.max.bytes": 1 << 20,
+            "num.network.threads": 2,
+            "num.io.threads": 4,
+        } | (properties or {})
+        (self.folder / "server.properties").write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+
+    def command(self):
+        if not (self.folder / "data").exists():
+            self._format()
+        return [*self._java, "kafka.Kafka", "server.properties"]
+
+    def answers(self, connection):
+        """A broker serves requests only once it has joined the cluster. This one is ApiVersions, version 0."""
+        connection.sendall(bytes.fromhex("0000000a 0012 0000 00000001 0000"))
+        return bool(connection.recv(4))
+
+    def _format(self):
+        cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+        tool = ["kafka.tools.StorageTool", "format", f"--cluster-id={cluster}", "--config", "server.properties"]
+        done = subprocess.run([*self._java, *tool], cwd=self.folder, capture_output=True, text=True, check=False)
+        if "UnsupportedClassVersionError" in done.stderr:
+            raise Missing(f"No Kafka: {self._java[0]} is too old. Install Java 17 or micromamba, then run `make test`.")
+        if done.returncode != 0:
+            raise RuntimeError(f"Kafka could not format its folder:\n{done.stdout}{done.stderr}")

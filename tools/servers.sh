@@ -1,0 +1,47 @@
+#!/usr/bin/env bash
+# Gets the servers that tests start: Kafka, with a Java to run it, and Redis. What is not on the PATH goes in .tools/.
+# A server that cannot be had is not an error here: the tests that need it skip, and say so.
+set -uo pipefail
+cd "$(dirname "$0")/.." || exit
+mkdir -p .tools
+PATH=$PWD/.tools/java/bin:$PATH:$PWD/.tools/redis/bin # as tests/support/servers.py searches
+
+has() { command -v "$1" >/dev/null; }
+
+from_conda() { # FOLDER PACKAGE...
+    has micromamba || return
+    micromamba create --yes --quiet --prefix "$PWD/.tools/$1" --channel conda-forge "${@:2}" && hash -r
+}
+
+from_apt() { # PACKAGE...
+    [ "$(id -u)" = 0 ] && has apt-get && apt-get update -qq &&
+        DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@"
+}
+
+has_java_17() {
+    local version
+    version=$(java -version 2>&1 | sed -n 's/.* version "\([0-9]*\).*/\1/p')
+    [ "${version:-0}" -ge 17 ]
+}
+
+get_kafka() {
+    has_java_17 || from_conda java openjdk=17 maven || return
+    cmp -s tools/kafka-pom.xml .tools/kafka/pom.xml && return
+    has mvn || from_conda java openjdk=17 maven || return
+    echo "Getting Kafka into .tools/kafka"
+    [ -x .tools/java/bin/java ] && export JAVA_HOME=$PWD/.tools/java/lib/jvm
+    rm -rf .tools/kafka
+    mvn --batch-mode --quiet --file tools/kafka-pom.xml \
+        org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies \
+        -DincludeScope=runtime -DoutputDirectory="$PWD/.tools/kafka/lib" &&
+        cp tools/kafka-pom.xml .tools/kafka/pom.xml # last, since it marks the jars as complete
+}
+
+get_redis() {
+    has redis-server && return
+    echo "Getting Redis"
+    from_conda redis redis-server || from_apt redis-server
+}
+
+get_kafka || echo "Going on without Kafka. It needs Java 17 or later and Maven, or else micromamba." >&2
+get_redis || echo "Going on without Redis. It needs redis-server on the PATH, or else micromamba." >&2
