@@ -1,0 +1,46 @@
+# Each target sets up what it needs, in .venv and .tools. docs/development.md says more.
+
+.DEFAULT_GOAL := help
+.PHONY: help setup demo test quick lint protos clean runtime dev servers
+.NOTPARALLEL:
+
+# Without cached bytecode, every process that a test or a job starts compiles torch again.
+unexport PYTHONDONTWRITEBYTECODE
+
+BIN := .venv/bin
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-8s %s\n", $$1, $$2 }' Makefile
+
+setup: dev servers ## Install Ninefold, the developer's tools, Kafka and Redis
+
+demo: runtime ## Match, train and predict between two parties on this machine
+	$(BIN)/ninefold demo
+
+test: setup ## Run all tests, on a real Kafka and Redis too; ARGS go to pytest
+	$(BIN)/python -m pytest $(ARGS)
+
+quick: dev ## Run the tests that start no server and no whole party
+	$(BIN)/python -m pytest -m "not slow" $(ARGS)
+
+lint: dev ## Check style, formatting, types and the layers of imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+protos: dev ## Write libs/ninefold/v1 again from protos/
+	tools/protos.sh
+
+clean: ## Delete .venv, .tools, builds and caches
+	rm -rf .venv .tools dist .mypy_cache .ruff_cache .pytest_cache .hypothesis .import_linter_cache .grimp_cache
+	find . -name __pycache__ -type d -prune -exec rm -rf {} +
+
+runtime:
+	@tools/venv.sh run
+
+dev:
+	@tools/venv.sh dev
+
+servers:
+	@tools/servers.sh
