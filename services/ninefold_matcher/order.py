@@ -75,7 +75,7 @@ class IdGroups:
 
     def one_row_each(self, order: Order, demands: Demands) -> NDArray[np.int64]:
         """The position of the row that stands for each ID at a partner."""
-        starts = np.cumsum(self.sizes) - self.sizes
+        starts: NDArray[np.int64] = np.cumsum(self.sizes) - self.sizes
         if demands.options.duplicates is not None:
             choose = np.minimum if demands.options.duplicates == "first" else np.maximum
             return choose.reduceat(self.positions, starts)

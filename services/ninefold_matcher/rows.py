@@ -16,6 +16,7 @@ from ninefold.tables.labels import read_labels, read_splits
 from ninefold.tables.numbers import typed_exactly
 from ninefold.tables.reader import Reader
 from ninefold.tables.snapshot import Snapshot
+from ninefold.tables.text import as_written
 from ninefold_matcher.demands import Demands
 
 ROW_NUMBER = "row"
@@ -83,14 +84,18 @@ class Rows:
             splits=None if self.splits is None else self.splits[positions],
         )
 
-    def as_result(self, positions: NDArray[np.int64]) -> pa.Table:
+    def as_result(self, positions: NDArray[np.int64], given: dict[str, Kind]) -> pa.Table:
         """All columns, for the user. Types come from the whole file, so they do not depend on who was matched."""
         columns = {}
         for name in self.table.column_names:
             if name == self.id_column:
                 column = self.ids
+            elif self.typed:
+                column = self.table[name]
+            elif given.get(name) == "category":
+                column = as_written(self.table[name])
             else:
-                column = self.table[name] if self.typed else typed_exactly(self.table[name])
+                column = typed_exactly(self.table[name])
             columns[name] = column.take(positions)
         return pa.table(columns)
 

@@ -38,7 +38,7 @@ async def match(step: Step) -> Outcome:
     if prepared.figures is not None:
         path = step.folders.result(MATCHED)
         with step.storage.create(path) as file:
-            pq.write_table(prepared.rows.as_result(prepared.matched), file)
+            pq.write_table(prepared.rows.as_result(prepared.matched, step.source.options.types or {}), file)
         outcome.results = {MATCHED: path}
         outcome.report = {"match": prepared.figures}
     step.progress(1)

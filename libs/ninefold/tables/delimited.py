@@ -1,27 +1,30 @@
 """CSV, plain or compressed. Every cell is read as text, so that nothing is lost before its column's type is known.
 
-pyarrow does the parsing, but it counts no lines, its messages quote cells, and it lets a stray quotation mark swallow
-the rows after it. So a file that it refuses, or in which a cell spans lines, is also walked by the slower parser of
-the standard library, which finds the fault.
+pyarrow parses fast, but it counts no lines, its messages quote cells, and it lets a stray quotation mark swallow the
+rows after it. So once it refuses a file, or finds a cell that spans lines, the slower and stricter parser of the
+standard library takes over: that one either reads the rest or says on which line the fault is.
 """
 
 import csv
 import io
 import re
 from collections.abc import Generator, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from ninefold.errors import InputError
 from ninefold.tables.origin import counted
 
 BLOCK_BYTES = 4 << 20
-"""How much is parsed at once, and so the longest row that is sure to be read."""
+LONGEST_CELL = 16_000_000
 
+_CELLS_A_BATCH = 100_000
 _UNDECODED = re.compile("[\0\udc80-\udcff]")
 
 
@@ -32,71 +35,67 @@ class DelimitedFile:
         self._path = path
         self._compression = compression
         with closing(self._records()) as records:
-            self._header_line, header = next(records, (0, []))
+            _, header = next(records, (0, []))
         if not header:
             raise InputError(f"{path.name} is empty. It needs a line of column names, and the rows below it.")
         self.schema = pa.schema([(name, pa.string()) for name in header])
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        verified = False
-        try:
-            for batch in self._parse():
-                if not verified and any(_spans_lines(column) for column in batch.columns):
-                    self._verify()
-                    verified = True
+        # Both parsers start at the top and give the header as a row. Each skips the rows that are already dealt with.
+        done = 1
+        with suppress(pa.ArrowException, OSError):
+            for batch in _skipping(done, self._parse_fast()):
+                if any(_spans_lines(column) for column in batch.columns):
+                    break
+                done += len(batch)
                 yield batch
-        except (pa.ArrowException, OSError):
-            if self._verify():
-                raise InputError(
-                    f"{self._path.name} cannot be read as CSV. Check that no row is over {BLOCK_BYTES >> 20} MiB long."
-                ) from None
+            else:
+                return
+        yield from _skipping(done, self._parse_strictly())
 
     def _open(self) -> pa.NativeFile:
         return pa.input_stream(str(self._path), compression=self._compression)
 
-    def _parse(self) -> Iterator[pa.RecordBatch]:
-        # The header is parsed as a row and then dropped, since pyarrow's own skipping takes no account of quotes.
+    def _parse_fast(self) -> Iterator[pa.RecordBatch]:
         names = [str(number) for number in range(len(self.schema))]
-        reader = pyarrow.csv.open_csv(
+        with pyarrow.csv.open_csv(
             self._open(),
-            pyarrow.csv.ReadOptions(
-                column_names=names, skip_rows=self._header_line - 1, block_size=BLOCK_BYTES, use_threads=False
-            ),
-            pyarrow.csv.ParseOptions(newlines_in_values=True, invalid_row_handler=_skip_if_blank),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=BLOCK_BYTES, use_threads=False),
+            pyarrow.csv.ParseOptions(newlines_in_values=True),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-        )
-        with reader:
-            for number, batch in enumerate(reader):
-                yield pa.RecordBatch.from_arrays(batch.slice(0 if number else 1).columns, schema=self.schema)
+        ) as reader:
+            for batch in reader:
+                yield pa.RecordBatch.from_arrays(batch.columns, schema=self.schema)
 
-    def _verify(self) -> int:
-        """Raises the file's first fault, or returns its number of rows."""
-        rows = -1
-        for line, cells in self._records():
-            if len(cells) != len(self.schema):
-                advice = "Give every row all its cells" if len(cells) < len(self.schema) else "Quote cells with commas"
-                raise InputError(
-                    f"{self._path.name}, line {line}, has {counted(len(cells), 'cell')} where the header has "
-                    f"{len(self.schema):,}. {advice}."
-                )
-            rows += 1
-        return rows
+    def _parse_strictly(self) -> Iterator[pa.RecordBatch]:
+        rows = (self._whole(line, cells) for line, cells in self._records())
+        while some := list(islice(rows, 1 + _CELLS_A_BATCH // len(self.schema))):
+            yield pa.RecordBatch.from_arrays(list(zip(*some, strict=True)), schema=self.schema)
+
+    def _whole(self, line: int, cells: list[str]) -> list[str]:
+        if len(cells) != len(self.schema):
+            advice = "Give every row all its cells" if len(cells) < len(self.schema) else "Quote cells that hold commas"
+            raise InputError(
+                f"{self._path.name}, line {line}, has {counted(len(cells), 'cell')} where the header has "
+                f"{len(self.schema):,}. {advice}."
+            )
+        return cells
 
     def _records(self) -> Generator[tuple[int, list[str]], None, None]:
         """Each record that is not blank, with the line on which it starts."""
-        csv.field_size_limit(max(csv.field_size_limit(), BLOCK_BYTES))
+        csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
         line = 1
         try:
             with io.TextIOWrapper(self._open(), "utf-8-sig", "surrogateescape", newline="") as text:
                 reader = csv.reader(self._decoded(text), strict=True)
                 for cells in reader:
-                    if len(cells) > 1 or "".join(cells).strip():
+                    if any(map(str.strip, cells)):
                         yield line, cells
                     line = reader.line_num + 1
         except csv.Error:
             raise InputError(
                 f"{self._path.name}, line {line}, has a quoted cell that does not end properly, or a cell of over "
-                f'{BLOCK_BYTES >> 20} MiB. Close the quotes, and write a " inside them as "".'
+                f'{LONGEST_CELL:,} characters. Close the quotes, and write a " inside them as "".'
             ) from None
         except (pa.ArrowException, OSError):
             raise InputError(f"{self._path.name} is damaged or cut short. Copy or export it again.") from None
@@ -110,8 +109,22 @@ class DelimitedFile:
             yield line
 
 
-def _skip_if_blank(row: pyarrow.csv.InvalidRow) -> str:
-    return "error" if row.text.strip() else "skip"
+def _skipping(count: int, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """The rows that are not blank, but for the first `count` of them."""
+    for batch in map(_without_blank_rows, batches):
+        if count < len(batch):
+            yield batch.slice(count)
+        count = max(0, count - len(batch))
+
+
+def _without_blank_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """A spreadsheet saves a blank row as separators alone."""
+    blank = pa.scalar(True)
+    for column in batch.columns:
+        blank = pc.and_(blank, pc.equal(pc.utf8_trim_whitespace(column), ""))
+        if not pc.any(blank).as_py():
+            return batch
+    return batch.filter(pc.invert(blank))
 
 
 def _spans_lines(column: pa.StringArray) -> bool:

@@ -10,13 +10,14 @@ from ninefold.tables.origin import Origin, on_rows
 from ninefold.tables.text import cleaned, decoded, has_text, null_where
 
 _MOSTLY = 0.95
+_TICKS_A_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
 def infer_kind(column: pa.ChunkedArray) -> Kind:
     """Booleans, dates and dictionaries are categories. So is text with no value, since any later value fits that."""
     if pa.types.is_string(column.type):
         return "number" if are_numbers(numerals(column)) else "category"
-    return "number" if is_numeric(column.type) else "category"
+    return "number" if is_numeric(column.type) or pa.types.is_duration(column.type) else "category"
 
 
 def read_feature(table: pa.Table, name: str, kind: Kind, origin: Origin, *, trained: bool = False) -> pa.ChunkedArray:
@@ -27,6 +28,8 @@ def read_feature(table: pa.Table, name: str, kind: Kind, origin: Origin, *, trai
         raise InputError(f"{origin.column(name)} holds {column.type}, which cannot be a feature. {advice}.")
     if kind == "category":
         return cleaned(column)
+    if pa.types.is_duration(column.type):
+        return pc.divide(floats(column.cast(pa.int64())), _TICKS_A_SECOND[column.type.unit])
     if not (is_numeric(column.type) or pa.types.is_boolean(column.type)):
         column = numerals(column)
         if (stray := not_numbers(column).to_numpy()).any():

@@ -16,4 +16,4 @@ class TableFile(Protocol):
     """False if the format knows only text, so that every column is a string and its type is left to infer."""
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        """All rows, in the file's order."""
+        """All rows, in the file's order. A blank line is no row."""

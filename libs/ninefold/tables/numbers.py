@@ -5,7 +5,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ninefold.tables.text import cleaned, decoded, null_where
+from ninefold.tables.text import as_written, cleaned, decoded, null_where
 
 PLAIN_NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 
@@ -58,7 +58,7 @@ def typed_exactly(column: pa.ChunkedArray) -> pa.ChunkedArray:
                 return text.cast(pa.int64())
             except pa.ArrowInvalid:
                 pass  # Too long for 64 bits.
-    return null_where(pc.equal(column, ""), column)
+    return as_written(column)
 
 
 def _fit_floats(text: pa.ChunkedArray) -> bool:

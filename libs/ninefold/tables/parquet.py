@@ -18,7 +18,7 @@ class ParquetFile:
     def __init__(self, path: Path) -> None:
         self._path = path
         with self._open() as file:
-            self.schema = pa.schema([_plain(field) for field in file.schema_arrow])
+            self.schema = pa.schema([_column(field) for field in file.schema_arrow])
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         with self._open() as file:
@@ -35,8 +35,20 @@ class ParquetFile:
             raise InputError(f"{self._path.name} is damaged or cut short. Copy or export it again.") from None
 
 
-def _plain(field: pa.Field) -> pa.Field:
-    """One layout for each of text and bytes; and pandas' unnamed index is unnamed, as it is in CSV."""
-    layouts = {pa.large_string(): pa.string(), pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}
-    plain = next((layout for other, layout in layouts.items() if field.type == other), field.type)
-    return pa.field("" if field.name == _PANDAS_INDEX else field.name, plain)
+def _column(field: pa.Field) -> pa.Field:
+    """A data frame's unnamed index has no name here either, as in CSV."""
+    return pa.field("" if field.name == _PANDAS_INDEX else field.name, _plain(field.type))
+
+
+def _plain(kind: pa.DataType) -> pa.DataType:
+    """One layout for text. Views go, inside lists and structures too, since pyarrow cannot reorder them."""
+    if pa.types.is_large_string(kind) or pa.types.is_string_view(kind):
+        return pa.string()
+    if pa.types.is_binary_view(kind):
+        return pa.binary()
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        layout = pa.list_ if pa.types.is_list(kind) else pa.large_list
+        return layout(kind.value_field.with_type(_plain(kind.value_type)))
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_plain(field.type)) for field in kind])
+    return kind

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ninefold.errors import InputError
 from ninefold.spec.table import Source
@@ -30,7 +29,7 @@ class Reader:
         self.columns: list[str] = self.schema.names
         self.typed = self._file.typed
         if not self.columns:
-            raise InputError(f"{Path(path).name} names no column. Its first line must hold the column names.")
+            raise InputError(f"{Path(path).name} names no column. Give its columns names.")
         for name, count in Counter(self.columns).items():
             if count > 1:
                 raise InputError(f'{Path(path).name} has {count} columns named "{name}". Give each its own name.')
@@ -39,7 +38,7 @@ class Reader:
         """All rows, in the file's order. Ends with an InputError if the file has changed since it was opened."""
         with unchanged(self._path, self._opened_as):
             for batch in self._file.batches():
-                yield (batch if self.typed else _without_blank_rows(batch)).select(self._named)
+                yield batch.select(self._named)
 
     def read(self) -> pa.Table:
         return pa.Table.from_batches(self.batches(), self.schema)
@@ -64,13 +63,3 @@ def _open(path: Path) -> TableFile:
     if start.startswith(b"PAR1") and not start[4:].decode("latin-1").isprintable():
         return ParquetFile(path)
     return DelimitedFile(path, "gzip" if start.startswith(b"\x1f\x8b") else None)
-
-
-def _without_blank_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """A spreadsheet saves a blank row as separators alone."""
-    blank = pa.scalar(True)
-    for column in batch.columns:
-        blank = pc.and_(blank, pc.equal(pc.utf8_trim_whitespace(column), ""))
-        if not pc.any(blank).as_py():
-            return batch
-    return batch.filter(pc.invert(blank))

@@ -63,6 +63,11 @@ def cleaned(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return null_where(pc.is_in(pc.ascii_lower(text), _MISSING), text)
 
 
+def as_written(text: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Untouched, but null where the cell is empty."""
+    return null_where(pc.equal(text, ""), text)
+
+
 def null_where(condition: pa.ChunkedArray, column: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.if_else(condition, pa.scalar(None, column.type), column)
 
