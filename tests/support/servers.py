@@ -106,6 +106,15 @@ class Server:
         self._process = self._guard = None
 
     @contextlib.contextmanager
+    def killed(self):
+        """The server is gone, and starts again when the context ends."""
+        self.kill()
+        try:
+            yield
+        finally:
+            self.start()
+
+    @contextlib.contextmanager
     def frozen(self):
         """The server keeps its connections open, and answers none."""
         self._process.send_signal(signal.SIGSTOP)

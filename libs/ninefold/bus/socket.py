@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import socket
-from collections.abc import AsyncIterator, Awaitable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,8 @@ from ninefold.bus.receipts import MAX_UNCONFIRMED_BYTES, fulfil, refuse
 from ninefold.errors import Unavailable
 from ninefold.v1.bus_pb2 import BusReply, BusRequest, BusTopic
 
-_SILENT_SECONDS = 8
+_TICK_SECONDS = 1
+_SILENT_TICKS = 8
 _FLUSH_SECONDS = 2
 _CLOSED = "The connection to the embedded bus has been closed."
 
@@ -33,7 +34,7 @@ class SocketBus:
         self, topic: Topic, value: bytes, *, key: bytes | None = None, partition: int = 0
     ) -> Awaitable[None]:
         check_record(topic, value, key, partition)
-        connection = await self.connect()
+        connection = await self._connect()
         request = BusRequest(verb=BusRequest.PUBLISH, topic=_message(topic), key=key, partition=partition)
         receipt = connection.ask(request, [value])
         if connection.unconfirmed_bytes > MAX_UNCONFIRMED_BYTES:
@@ -58,7 +59,7 @@ class SocketBus:
             if self._connection is not None:
                 await self._connection.close()
 
-    async def connect(self) -> "_Connection":
+    async def _connect(self) -> "_Connection":
         async with self._connecting:
             if self._closed:
                 raise Unavailable(_CLOSED)
@@ -70,7 +71,7 @@ class SocketBus:
     @contextlib.asynccontextmanager
     async def _reading(self, opening: BusRequest) -> AsyncIterator[Reader]:
         opening.reader = next(self._readers)
-        reader = _Reader(self, opening)
+        reader = _Reader(self._connect, opening)
         try:
             await reader.enter()
             yield reader
@@ -110,7 +111,7 @@ class _Connection(FrameProtocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
-        self._timer = self._loop.call_later(1, self._tick)
+        self._timer = self._loop.call_later(_TICK_SECONDS, self._tick)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._drop("The embedded bus went away. Check that `ninefold up` is running.")
@@ -131,13 +132,13 @@ class _Connection(FrameProtocol):
 
     def _tick(self) -> None:
         """Notices a frozen broker. It counts ticks, not time, so that a stall of this process is not taken for one."""
-        self._timer = self._loop.call_later(1, self._tick)
+        self._timer = self._loop.call_later(_TICK_SECONDS, self._tick)
         if self._asked:
             self._silent_ticks += 1
             if self._silent_ticks == 2:
                 self.ask(BusRequest(verb=BusRequest.PING))
-            elif self._silent_ticks > _SILENT_SECONDS:
-                self._drop(f"The embedded bus has not answered for {_SILENT_SECONDS} seconds.")
+            elif self._silent_ticks > _SILENT_TICKS:
+                self._drop(f"The embedded bus has not answered for {_SILENT_TICKS * _TICK_SECONDS} seconds.")
 
     def _drop(self, reason: str) -> None:
         if not self.lost:
@@ -152,15 +153,15 @@ class _Connection(FrameProtocol):
 class _Reader:
     """After a lost connection, a group's reader starts again from its commit. A tail cannot, and goes on failing."""
 
-    def __init__(self, bus: SocketBus, opening: BusRequest) -> None:
-        self._bus = bus
+    def __init__(self, connect: Callable[[], Awaitable[_Connection]], opening: BusRequest) -> None:
+        self._connect = connect
         self._opening = opening
         self._connection: _Connection | None = None
         self._batch: asyncio.Future[list[Record]] | None = None  # outlives a cancelled read
 
     async def enter(self) -> _Connection:
         if self._connection is None or (self._connection.lost and self._opening.verb != BusRequest.TAIL):
-            self._connection = await self._bus.connect()
+            self._connection = await self._connect()
             await self._connection.ask(self._opening)
         return self._connection
 
@@ -181,7 +182,7 @@ class _Reader:
         if self._opening.verb != BusRequest.TAIL:
             request = BusRequest(verb=BusRequest.COMMIT, topic=self._opening.topic, group=self._opening.group)
             request.partition, request.offset = record.partition, record.offset
-            await (await self._bus.connect()).ask(request)
+            await (await self._connect()).ask(request)
 
 
 def _dial(folder: Path) -> socket.socket:
