@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from ninefold.spec.section import PartyName, Section
 
@@ -51,6 +51,13 @@ class Settings(Section):
     kafka: KafkaSettings | None = None
     redis: RedisSettings | None = None
     jobs: JobSettings = JobSettings()
+
+    @field_validator("storage")
+    @classmethod
+    def _a_folder(cls, storage: str | None) -> str | None:
+        if storage is not None and "://" in storage and not storage.startswith("file:///"):
+            raise ValueError("this release stores files in a folder: give its path, or file:///PATH")
+        return storage
 
     @model_validator(mode="after")
     def _both_or_neither(self) -> Self:

@@ -54,8 +54,8 @@ class TableOptions(Section):
             if registered.label is not None and self.features is None and "features" not in defaults:
                 # The registered label is an outcome: it must not slip in as a feature of another.
                 ignored = [*(self.ignore or defaults.get("ignore", [])), registered.label]
-                return TableOptions(**defaults | self.given() | {"ignore": ignored})
-        return TableOptions(**defaults | self.given())
+                return TableOptions.model_validate(defaults | self.given() | {"ignore": ignored})
+        return TableOptions.model_validate(defaults | self.given())
 
 
 class Source(Section):

@@ -35,7 +35,7 @@ class FolderStorage:
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
                 raise StorageFull(
-                    f"The disk that holds {self._root} is full ({error.strerror}). Free some space, then resume the job."
+                    f"The disk of {self._root} is full ({error.strerror}). Free some space, then resume the job."
                 ) from None
             raise
 

@@ -1,0 +1,99 @@
+"""A party's identity. There is no certificate authority: partners exchange cards, and each pins the other's."""
+
+import base64
+import datetime
+import hashlib
+from typing import Literal, NamedTuple, Self
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec, x25519
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+from pydantic import model_validator
+
+from ninefold.spec.section import PartyName, Section
+from ninefold.spec.settings import Address
+
+TLS_NAME = "gateway.ninefold.invalid"
+"""The host name in every certificate. The pinned certificate identifies a party, so its address is free to change."""
+VALID_DAYS = 3650
+
+
+class Keys(NamedTuple):
+    """In PEM."""
+
+    certificate: bytes
+    gateway_key: bytes
+    sealing_key: bytes
+
+
+class Card(Section):
+    format: Literal[1] = 1
+    name: PartyName
+    address: Address
+    certificate: str
+    sealing_key: str
+    """An X25519 public key in base64. Its private half is for workers: no gateway loads it."""
+
+    @model_validator(mode="after")
+    def _keys_are_sound(self) -> Self:
+        try:
+            (certificate,) = x509.load_pem_x509_certificates(self.certificate.encode())
+            x25519.X25519PublicKey.from_public_bytes(base64.b64decode(self.sealing_key, validate=True))
+        except ValueError:
+            raise ValueError("its certificate or sealing key is damaged. Ask for the card again") from None
+        if certificate.subject != _subject(self.name):
+            raise ValueError(f"its certificate was not made for {self.name}")
+        return self
+
+    @property
+    def expires(self) -> datetime.datetime:
+        return x509.load_pem_x509_certificate(self.certificate.encode()).not_valid_after_utc
+
+    @property
+    def fingerprint(self) -> str:
+        """Covers both keys. Two people compare it by a route that they trust."""
+        digest = hashlib.sha256(certificate_bytes(self.certificate.encode()) + base64.b64decode(self.sealing_key))
+        return digest.digest().hex(":", 2)
+
+
+def certificate_bytes(pem: bytes) -> bytes:
+    """A certificate in the one form in which two can be compared."""
+    return x509.load_pem_x509_certificate(pem).public_bytes(serialization.Encoding.DER)
+
+
+def generate_keys(name: str) -> Keys:
+    key = ec.generate_private_key(ec.SECP256R1())
+    now = datetime.datetime.now(datetime.UTC)
+    uses = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
+    certificate = (
+        x509.CertificateBuilder()
+        .subject_name(_subject(name))
+        .issuer_name(_subject(name))
+        .public_key(key.public_key())
+        .serial_number(x509.random_serial_number())
+        .not_valid_before(now - datetime.timedelta(days=1))  # a partner's clock may be behind
+        .not_valid_after(now + datetime.timedelta(days=VALID_DAYS))
+        .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
+        .add_extension(x509.SubjectAlternativeName([x509.DNSName(TLS_NAME)]), critical=False)
+        .add_extension(x509.ExtendedKeyUsage(uses), critical=False)
+        .sign(key, hashes.SHA256())
+    )
+    return Keys(
+        certificate.public_bytes(serialization.Encoding.PEM), _pem(key), _pem(x25519.X25519PrivateKey.generate())
+    )
+
+
+def public_sealing_key(private_pem: bytes) -> str:
+    public = serialization.load_pem_private_key(private_pem, password=None).public_key()
+    return base64.b64encode(public.public_bytes(serialization.Encoding.Raw, serialization.PublicFormat.Raw)).decode()
+
+
+def _subject(name: str) -> x509.Name:
+    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)])
+
+
+def _pem(key: ec.EllipticCurvePrivateKey | x25519.X25519PrivateKey) -> bytes:
+    return key.private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )

@@ -1,0 +1,188 @@
+"""One end of one stream between gateways. Frames and the time go in; frames, envelopes and a deadline come out."""
+
+from collections import deque
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ninefold.bus.base import MAX_RECORD_BYTES
+from ninefold.errors import ProtocolError
+from ninefold.link.congestion import MAX_WINDOW, Congestion, Departure
+from ninefold.link.queue import FairQueue, Parcel
+from ninefold.v1.link_pb2 import Frame
+
+MAX_FRAME_BYTES = 1024 * 1024
+MAX_HEADER_BYTES = 1024
+MAX_UNFINISHED = 256
+"""Envelopes that a peer may have begun and not ended."""
+ACK_DELAY = 0.01
+"""How long an ack waits for data to ride on."""
+KEEPALIVE = 1.0
+SILENCE = 10.0
+URGENT_ALLOWANCE = 256 * 1024
+"""How far urgent envelopes may exceed the window."""
+
+
+class Arrival(NamedTuple):
+    """The envelopes that a frame completed. Pass `number` to `stored` once they are on the bus."""
+
+    number: int
+    envelopes: list[tuple[bytes, bytes]]
+
+
+@dataclass(slots=True)
+class _Unacknowledged:
+    frame: Frame
+    size: int
+    parcels: list[Parcel]
+    departure: Departure
+    resent: bool = False
+
+
+@dataclass(slots=True)
+class _Unfinished:
+    header: bytes
+    data: bytearray = field(default_factory=bytearray)
+
+
+class Link:
+    def __init__(self, now: float) -> None:
+        self.congestion = Congestion()
+        self.resends = 0
+        self._queue = FairQueue()
+        self._numbered = 0
+        self._unacknowledged: deque[_Unacknowledged] = deque()
+        self._resend_at = 0.0
+        self._backoff = 1
+        self._spoke_at = self._heard_at = now
+
+        self._received = 0
+        self._early: dict[int, Frame] = {}
+        self._early_bytes = 0
+        self._unfinished: dict[int, _Unfinished] = {}
+        self._stored = 0
+        self._urged = 0
+        self._ack_at: float | None = None
+
+    def offer(self, parcel: Parcel, flow: str | None) -> None:
+        """Queues an envelope, as urgent if it has no flow. `parcel.delivered` is set once the peer has stored it."""
+        self._queue.add(parcel, flow)
+
+    def next_frame(self, now: float) -> Frame | None:
+        """The frame to send now, if any. Ask again after every other call, and at the deadline."""
+        if self._unacknowledged and now >= self._resend_at:
+            frame = self._resend(now)
+        elif self._may_send():
+            frame = self._new_frame(now)
+        elif now >= self._spoke_at + KEEPALIVE or (self._ack_at is not None and now >= self._ack_at):
+            frame = Frame()
+        else:
+            return None
+        frame.ack, self._ack_at, self._spoke_at = self._stored, None, now
+        return frame
+
+    def deadline(self) -> float:
+        times = [self._spoke_at + KEEPALIVE, self._ack_at, self._resend_at if self._unacknowledged else None]
+        return min(time for time in times if time is not None)
+
+    def silent(self, now: float) -> bool:
+        """Whether the stream must be given up, since not even a keepalive has come."""
+        return now - self._heard_at >= SILENCE
+
+    def receive(self, frame: Frame, now: float) -> list[Arrival]:
+        """Raises ProtocolError if the frame is malformed, after which the link is of no more use."""
+        self._heard_at = now
+        self._acknowledge(frame.ack, now)
+        if not frame.number:
+            if frame.pieces:
+                raise ProtocolError("a frame has pieces but no number")
+            return []
+        if frame.number <= self._received or frame.number in self._early:
+            self._ack_at = now  # our ack may be what was lost
+            return []
+        if frame.number > self._received + 1:
+            self._hold(frame)
+            return []
+        arrivals = [self._assemble(frame)]
+        while (held := self._early.pop(self._received + 1, None)) is not None:
+            self._early_bytes -= _weight(held)
+            arrivals.append(self._assemble(held))
+        return arrivals
+
+    def stored(self, number: int, now: float) -> None:
+        """Every arrival up to this one is on the bus."""
+        due = now if self._stored < self._urged else now + ACK_DELAY
+        self._stored = number
+        self._ack_at = due if self._ack_at is None else min(due, self._ack_at)
+
+    def _may_send(self) -> bool:
+        room = self.congestion.window - self.congestion.in_flight
+        return (self._queue.has_bulk and room > 0) or (self._queue.has_urgent and room + URGENT_ALLOWANCE > 0)
+
+    def _new_frame(self, now: float) -> Frame:
+        self._numbered += 1
+        frame, congestion = Frame(number=self._numbered), self.congestion
+        size, parcels = self._queue.fill(frame, congestion.frame_bytes, bulk=congestion.in_flight < congestion.window)
+        departure = congestion.sent(size, now, drained=not self._queue.has_bulk)
+        frame.urge = 2 * congestion.in_flight > congestion.window
+        if not self._unacknowledged:
+            self._resend_at = now + congestion.timeout
+        self._unacknowledged.append(_Unacknowledged(frame, size, parcels, departure))
+        return frame
+
+    def _resend(self, now: float) -> Frame:
+        """Only the oldest frame goes again: the peer holds those after a gap, and its next ack jumps over them."""
+        oldest = self._unacknowledged[0]
+        oldest.resent = True
+        self.resends += 1
+        self._backoff = min(2 * self._backoff, 8)
+        self._resend_at = now + self._backoff * self.congestion.timeout
+        return oldest.frame
+
+    def _acknowledge(self, number: int, now: float) -> None:
+        if number > self._numbered:
+            raise ProtocolError("a frame acknowledges one that was never sent")
+        covered = []
+        while self._unacknowledged and self._unacknowledged[0].frame.number <= number:
+            covered.append(self._unacknowledged.popleft())
+            for parcel in covered[-1].parcels:
+                parcel.delivered = True
+        if covered:
+            timed = None if any(sent.resent for sent in covered) else covered[-1].departure
+            self.congestion.acknowledged(sum(sent.size for sent in covered), timed, now)
+            self._backoff = 1
+            self._resend_at = now + self.congestion.timeout
+
+    def _hold(self, frame: Frame) -> None:
+        """Past the limit a frame is dropped, which is safe: it is not acknowledged."""
+        if self._early_bytes + _weight(frame) <= 2 * MAX_WINDOW:
+            self._early[frame.number] = frame
+            self._early_bytes += _weight(frame)
+
+    def _assemble(self, frame: Frame) -> Arrival:
+        self._received = frame.number
+        if frame.urge:
+            self._urged = frame.number
+        envelopes = []
+        for piece in frame.pieces:
+            header, data, flow = piece.header, piece.data, piece.flow
+            begun = self._unfinished.get(flow)
+            if bool(header) == (begun is not None):
+                raise ProtocolError("a piece neither starts an envelope nor continues one")
+            if len(header) > MAX_HEADER_BYTES or len(data) + (len(begun.data) if begun else 0) > MAX_RECORD_BYTES:
+                raise ProtocolError("an envelope is too large")
+            if begun is None and not piece.more:
+                envelopes.append((header, data))
+                continue
+            if begun is None:
+                if len(self._unfinished) >= MAX_UNFINISHED:
+                    raise ProtocolError("too many envelopes are unfinished")
+                begun = self._unfinished[flow] = _Unfinished(header)
+            begun.data += data
+            if not piece.more:
+                envelopes.append((begun.header, bytes(self._unfinished.pop(flow).data)))
+        return Arrival(frame.number, envelopes)
+
+
+def _weight(frame: Frame) -> int:
+    size: int = frame.ByteSize()
+    return size + 1024

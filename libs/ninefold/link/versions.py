@@ -1,0 +1,19 @@
+"""Partners upgrade at different times, so each gateway speaks a range of protocol versions."""
+
+from ninefold.errors import ProtocolError
+from ninefold.v1.link_pb2 import Hello
+
+OLDEST = 1
+NEWEST = 1
+
+
+def agree(ours: Hello, theirs: Hello) -> int:
+    """The highest version that both speak. Each side works it out, and so each can say why there is none."""
+    version: int = min(ours.newest, theirs.newest)
+    if version < max(ours.oldest, theirs.oldest):
+        behind = "this party" if ours.newest < theirs.newest else "the partner"
+        raise ProtocolError(
+            f"it speaks protocol versions {theirs.oldest} to {theirs.newest}, and this party {ours.oldest} to "
+            f"{ours.newest}: {behind} must upgrade Ninefold"
+        )
+    return version

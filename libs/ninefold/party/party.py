@@ -1,0 +1,99 @@
+"""A party as one process sees it. This is the only place that chooses between embedded and cluster parts."""
+
+import contextlib
+import time
+from collections.abc import AsyncIterator, Awaitable
+from functools import cached_property
+
+from ninefold.bus.base import Bus
+from ninefold.crypto.identity import Card
+from ninefold.link.versions import NEWEST
+from ninefold.party.home import Home
+from ninefold.party.records import DataSet, Heartbeat, JobLog, Lease, LinkReport, LogLine
+from ninefold.party.topics import Topics
+from ninefold.storage.base import Storage
+from ninefold.storage.folder import FolderStorage
+from ninefold.store.base import Store
+from ninefold.store.table import Table
+from ninefold.v1.control_pb2 import Control, Nudge
+from ninefold.v1.envelope_pb2 import Header
+from ninefold.work.task import Task
+
+MAX_LOG_LINES = 500
+
+
+class Party:
+    def __init__(self, home: Home, store: Store, bus: Bus) -> None:
+        self.home = home
+        self.settings = home.settings
+        self.name = home.settings.name
+        self.store = store
+        self.bus = bus
+        self.topics = Topics(self.name)
+        self.partners = Table(store, "partners", Card)
+        self.data_sets = Table(store, "data_sets", DataSet)
+        self.heartbeats = Table(store, "heartbeats", Heartbeat)
+        self.leases = Table(store, "leases", Lease)
+        self.links = Table(store, "links", LinkReport)
+        self.tasks = Table(store, "tasks", Task)
+        self.logs = Table(store, "logs", JobLog)
+
+    @cached_property
+    def storage(self) -> Storage:
+        return FolderStorage(self.home.storage_folder)
+
+    async def nudge(self, job: str) -> Awaitable[None]:
+        """Has the coordinator look at a job now. If this is lost, it looks within a second anyway."""
+        header, control = Header(version=NEWEST, job=job), Control(nudge=Nudge())
+        return await self.bus.publish(self.topics.control, control.SerializeToString(), key=header.SerializeToString())
+
+    async def note(self, job: str, service: str, *messages: str) -> None:
+        """Adds to `ninefold logs`."""
+        lines = [LogLine(time=time.time(), service=service, message=message) for message in messages]
+        await self.logs.update(job, lambda log: JobLog(lines=[*(log.lines if log else []), *lines][-MAX_LOG_LINES:]))
+
+
+@contextlib.asynccontextmanager
+async def join(home: Home) -> AsyncIterator[Party]:
+    """For a worker, a command or a single service. Nothing is connected until it is used."""
+    async with contextlib.AsyncExitStack() as stack:
+        store = _store(home)
+        stack.push_async_callback(store.close)
+        bus = _bus(home)
+        stack.push_async_callback(bus.close)
+        yield Party(home, store, bus)
+
+
+@contextlib.asynccontextmanager
+async def host(home: Home) -> AsyncIterator[Party]:
+    """For the process that runs all four services. In embedded mode it holds the broker, and has no replicas."""
+    async with contextlib.AsyncExitStack() as stack:
+        party = await stack.enter_async_context(join(home))
+        if home.settings.kafka is None:
+            from ninefold.bus.broker import Broker
+
+            stack.enter_context(home.exclusively())
+            party = Party(home, party.store, await stack.enter_async_context(Broker(home.bus_folder)))
+            for instance in await party.heartbeats.all():  # these are dead, so nobody need wait for their leases
+                await party.heartbeats.put(instance, None)
+        yield party
+
+
+def _store(home: Home) -> Store:
+    if home.settings.redis is None:
+        from ninefold.store.sqlite import SqliteStore
+
+        return SqliteStore(home.store_file)
+    from ninefold.store.redis import RedisStore
+
+    return RedisStore(home.settings.redis, home.settings.name)
+
+
+def _bus(home: Home) -> Bus:
+    if home.settings.kafka is None:
+        from ninefold.bus.socket import SocketBus
+
+        return SocketBus(home.bus_folder)
+    from ninefold.bus.kafka import KafkaBus
+
+    return KafkaBus(home.settings.kafka)

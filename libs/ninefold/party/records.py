@@ -1,0 +1,53 @@
+"""The rows of a party's store that more than one service reads."""
+
+from pydantic import BaseModel
+
+from ninefold.spec.table import TableOptions
+
+
+class Share(BaseModel):
+    """A partner may ask to use a data set."""
+
+    auto_approve: bool = False
+
+
+class DataSet(BaseModel):
+    path: str
+    options: TableOptions
+    shared_with: dict[str, Share] = {}
+
+
+class Heartbeat(BaseModel):
+    """A running service's sign of life."""
+
+    service: str
+    beat: int
+    time: float
+    """By the service's own clock, so only for people to read. Liveness is judged by whether `beat` moves."""
+    api: str | None = None
+
+
+class Lease(BaseModel):
+    holder: str
+
+
+class LinkReport(BaseModel):
+    """What the gateway knows of its link to a partner."""
+
+    connected: bool
+    problem: str | None = None
+    version: int | None = None
+    round_trip_seconds: float | None = None
+    bytes_per_second: float = 0
+    window_bytes: int = 0
+    resends: int = 0
+
+
+class LogLine(BaseModel):
+    time: float
+    service: str
+    message: str
+
+
+class JobLog(BaseModel):
+    lines: list[LogLine] = []

@@ -1,0 +1,37 @@
+"""A party's topics. They are fixed: a job adds none, and a peer's words never name one."""
+
+import re
+import zlib
+
+from ninefold.bus.base import Topic
+
+INBOX_PARTITIONS = 16
+TASK_PARTITIONS = 8
+JOB_ID = re.compile(r"[0-9a-f]{16}")
+
+
+class Topics:
+    def __init__(self, party: str) -> None:
+        self._prefix = f"ninefold.{party}"
+        self.submissions = Topic(f"{self._prefix}.jobs.submit")
+        self.events = Topic(f"{self._prefix}.jobs.events")
+        self.control = Topic(f"{self._prefix}.control")
+        """To the coordinator."""
+        self.inbox = Topic(f"{self._prefix}.inbox", INBOX_PARTITIONS, durable=False)
+        """From partners' workers. A worker tails its partition, and skips what is for others."""
+
+    def tasks(self, service: str) -> Topic:
+        return Topic(f"{self._prefix}.tasks.{service}", TASK_PARTITIONS)
+
+    def control_to(self, partner: str) -> Topic:
+        return Topic(f"{self._prefix}.to.{partner}.control")
+
+    def work_to(self, partner: str) -> Topic:
+        return Topic(f"{self._prefix}.to.{partner}.work", durable=False)
+
+    def group(self, service: str) -> str:
+        return f"{self._prefix}.{service}"
+
+
+def inbox_partition(job: str, rank: int) -> int:
+    return (zlib.crc32(job.encode()) + rank) % INBOX_PARTITIONS

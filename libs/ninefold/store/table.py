@@ -1,0 +1,70 @@
+"""A table of the store whose values are models, kept as JSON with a format version."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import orjson
+from pydantic import BaseModel
+
+from ninefold.errors import NinefoldError
+from ninefold.store.base import Store, Write
+
+FORMAT = 1
+Row = TypeVar("Row", bound=BaseModel)
+
+
+@dataclass
+class Draft(Generic[Row]):
+    """A row that was read in order to be changed. Its `write` succeeds only if nobody else has changed it since."""
+
+    table: str
+    key: str
+    row: Row | None
+    stored: bytes | None
+
+    def write(self) -> Write:
+        return Write(self.table, self.key, None if self.row is None else _encode(self.row), self.stored)
+
+
+class Table(Generic[Row]):
+    def __init__(self, store: Store, name: str, model: type[Row]) -> None:
+        self._store = store
+        self._name = name
+        self._model = model
+
+    async def get(self, key: str) -> Row | None:
+        return (await self.draft(key)).row
+
+    async def all(self) -> dict[str, Row]:
+        return {key: self._decode(value) for key, value in (await self._store.scan(self._name)).items()}
+
+    async def draft(self, key: str) -> Draft[Row]:
+        stored = await self._store.get(self._name, key)
+        return Draft(self._name, key, None if stored is None else self._decode(stored), stored)
+
+    def write(self, key: str, row: Row | None) -> Write:
+        """Sets or removes a row, whatever it holds."""
+        return Write(self._name, key, None if row is None else _encode(row))
+
+    async def put(self, key: str, row: Row | None) -> None:
+        await self._store.commit(self.write(key, row))
+
+    async def update(self, key: str, change: Callable[[Row | None], Row | None]) -> Row | None:
+        """Applies `change` atomically, calling it again if another writer comes between. Returns the new row."""
+        while True:
+            draft = await self.draft(key)
+            draft.row = change(draft.row)
+            write = draft.write()
+            if write.value == write.expect or await self._store.commit(write):
+                return draft.row
+
+    def _decode(self, value: bytes) -> Row:
+        stored = orjson.loads(value)
+        if stored["format"] != FORMAT:
+            raise NinefoldError(f"This party's {self._name} were stored by a later release of Ninefold. Upgrade.")
+        return self._model.model_validate(stored["row"])
+
+
+def _encode(row: BaseModel) -> bytes:
+    return b'{"format":%d,"row":%b}' % (FORMAT, row.model_dump_json().encode())

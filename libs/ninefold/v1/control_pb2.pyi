@@ -1,0 +1,70 @@
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Control(_message.Message):
+    __slots__ = ("standing", "promotion", "nudge")
+    STANDING_FIELD_NUMBER: _ClassVar[int]
+    PROMOTION_FIELD_NUMBER: _ClassVar[int]
+    NUDGE_FIELD_NUMBER: _ClassVar[int]
+    standing: Standing
+    promotion: Promotion
+    nudge: Nudge
+    def __init__(self, standing: _Optional[_Union[Standing, _Mapping]] = ..., promotion: _Optional[_Union[Promotion, _Mapping]] = ..., nudge: _Optional[_Union[Nudge, _Mapping]] = ...) -> None: ...
+
+class Standing(_message.Message):
+    __slots__ = ("terms", "state", "run", "attempt", "stage", "turn", "approved", "slot", "done", "interrupted", "reason", "model_version", "model_job", "recoveries", "reply")
+    TERMS_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    STAGE_FIELD_NUMBER: _ClassVar[int]
+    TURN_FIELD_NUMBER: _ClassVar[int]
+    APPROVED_FIELD_NUMBER: _ClassVar[int]
+    SLOT_FIELD_NUMBER: _ClassVar[int]
+    DONE_FIELD_NUMBER: _ClassVar[int]
+    INTERRUPTED_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    MODEL_VERSION_FIELD_NUMBER: _ClassVar[int]
+    MODEL_JOB_FIELD_NUMBER: _ClassVar[int]
+    RECOVERIES_FIELD_NUMBER: _ClassVar[int]
+    REPLY_FIELD_NUMBER: _ClassVar[int]
+    terms: bytes
+    state: str
+    run: int
+    attempt: int
+    stage: int
+    turn: int
+    approved: bool
+    slot: bool
+    done: int
+    interrupted: bool
+    reason: str
+    model_version: int
+    model_job: str
+    recoveries: int
+    reply: bool
+    def __init__(self, terms: _Optional[bytes] = ..., state: _Optional[str] = ..., run: _Optional[int] = ..., attempt: _Optional[int] = ..., stage: _Optional[int] = ..., turn: _Optional[int] = ..., approved: _Optional[bool] = ..., slot: _Optional[bool] = ..., done: _Optional[int] = ..., interrupted: _Optional[bool] = ..., reason: _Optional[str] = ..., model_version: _Optional[int] = ..., model_job: _Optional[str] = ..., recoveries: _Optional[int] = ..., reply: _Optional[bool] = ...) -> None: ...
+
+class Promotion(_message.Message):
+    __slots__ = ("model", "version", "revision")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    version: int
+    revision: int
+    def __init__(self, model: _Optional[str] = ..., version: _Optional[int] = ..., revision: _Optional[int] = ...) -> None: ...
+
+class Nudge(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class TaskOffer(_message.Message):
+    __slots__ = ("key",)
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    key: str
+    def __init__(self, key: _Optional[str] = ...) -> None: ...

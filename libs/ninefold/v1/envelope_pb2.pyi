@@ -1,0 +1,40 @@
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Header(_message.Message):
+    __slots__ = ("version", "sender", "job", "route")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    SENDER_FIELD_NUMBER: _ClassVar[int]
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    ROUTE_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    sender: str
+    job: str
+    route: Route
+    def __init__(self, version: _Optional[int] = ..., sender: _Optional[str] = ..., job: _Optional[str] = ..., route: _Optional[_Union[Route, _Mapping]] = ...) -> None: ...
+
+class Route(_message.Message):
+    __slots__ = ("attempt", "stage", "from_rank", "to_rank", "origin", "index", "more", "pulse", "consumed")
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    STAGE_FIELD_NUMBER: _ClassVar[int]
+    FROM_RANK_FIELD_NUMBER: _ClassVar[int]
+    TO_RANK_FIELD_NUMBER: _ClassVar[int]
+    ORIGIN_FIELD_NUMBER: _ClassVar[int]
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    MORE_FIELD_NUMBER: _ClassVar[int]
+    PULSE_FIELD_NUMBER: _ClassVar[int]
+    CONSUMED_FIELD_NUMBER: _ClassVar[int]
+    attempt: int
+    stage: int
+    from_rank: int
+    to_rank: int
+    origin: int
+    index: int
+    more: bool
+    pulse: bool
+    consumed: int
+    def __init__(self, attempt: _Optional[int] = ..., stage: _Optional[int] = ..., from_rank: _Optional[int] = ..., to_rank: _Optional[int] = ..., origin: _Optional[int] = ..., index: _Optional[int] = ..., more: _Optional[bool] = ..., pulse: _Optional[bool] = ..., consumed: _Optional[int] = ...) -> None: ...

@@ -1,0 +1,61 @@
+"""Starts workers. Heavy work runs apart from its service, so that it never delays a heartbeat or takes one down."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import sys
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+
+class Assignment(NamedTuple):
+    task: str
+    worker: str
+    module: str
+    """Holds the service's stage functions. It is named by the service, never by a task."""
+
+
+class Worker(Protocol):
+    async def ended(self) -> str:
+        """Waits for the worker's end, and says in a few words how it came."""
+
+
+class Launcher(Protocol):
+    def start(self, assignment: Assignment) -> contextlib.AbstractAsyncContextManager[Worker]:
+        """The worker is gone when the context ends."""
+
+
+class ProcessLauncher:
+    """Runs each worker as a child process, which leaves by itself if this process dies."""
+
+    def __init__(self, home: Path, threads: int) -> None:
+        self._home = home
+        self._threads = threads
+
+    @contextlib.asynccontextmanager
+    async def start(self, assignment: Assignment) -> AsyncIterator[Worker]:
+        threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), str(self._threads))
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", "ninefold.work", str(self._home), *assignment),
+            stdin=asyncio.subprocess.PIPE,
+            env=os.environ | threads,
+        )
+        try:
+            yield _Process(process)
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                process.kill()
+            await process.wait()
+
+
+class _Process:
+    def __init__(self, process: asyncio.subprocess.Process) -> None:
+        self._process = process
+
+    async def ended(self) -> str:
+        status = await self._process.wait()
+        if status == -signal.SIGKILL:
+            return "was killed, perhaps for want of memory"
+        return f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"

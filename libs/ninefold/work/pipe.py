@@ -1,0 +1,90 @@
+"""A worker's pipe to its peers: the shell that puts conversations on the bus."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Awaitable
+from typing import NoReturn
+
+from ninefold.bus.base import Reader
+from ninefold.link.conversation import Conversation
+from ninefold.link.versions import NEWEST
+from ninefold.party.party import Party
+from ninefold.tasks import Alarm, race
+from ninefold.v1.envelope_pb2 import Header, Route
+from ninefold.work.channel import Peer
+
+
+class BusPipe:
+    def __init__(self, party: Party, job: str, attempt: int, stage: int, peers: list[Peer], rank: int = 0) -> None:
+        self._party = party
+        self._job = job
+        self._here = (job, attempt, stage, rank)
+        origin = secrets.randbits(64)
+        self._conversations = {
+            peer: Conversation(
+                peer.party, Route(attempt=attempt, stage=stage, from_rank=rank, to_rank=peer.rank, origin=origin)
+            )
+            for peer in peers
+        }
+        self._to_send = Alarm()
+        self._changed = asyncio.Event()
+        self._receipts: asyncio.Queue[Awaitable[None]] = asyncio.Queue()
+        self._publishing = asyncio.Lock()
+
+    async def run(self, inbox: Reader) -> NoReturn:
+        """Carries messages until one is lost, which only a new attempt can repair. `inbox` tails this job's part."""
+        await race(self._read(inbox), self._write(), self._confirm())
+
+    async def send(self, peer: Peer, payload: bytes) -> None:
+        conversation = self._conversations[peer]
+        conversation.put(payload)
+        self._to_send.ring()
+        while conversation.backlogged:
+            await self._change()
+
+    async def receive(self, peer: Peer) -> bytes:
+        while True:
+            message = self._conversations[peer].take()
+            self._to_send.ring()
+            if message is not None:
+                return message
+            await self._change()
+
+    async def flush(self) -> None:
+        """Waits until all that was sent is on the bus, and so outlives this worker."""
+        async with self._publishing:
+            await self._receipts.join()
+
+    async def _change(self) -> None:
+        self._changed.clear()
+        await self._changed.wait()
+
+    async def _read(self, inbox: Reader) -> NoReturn:
+        while True:
+            for record in await inbox.read():
+                header = Header.FromString(record.key or b"")
+                route = header.route
+                conversation = self._conversations.get(Peer(header.sender, route.from_rank))
+                if conversation and (header.job, route.attempt, route.stage, route.to_rank) == self._here:
+                    conversation.receive(route, record.value, time.monotonic())
+                    self._to_send.ring()
+                    self._changed.set()
+
+    async def _write(self) -> NoReturn:
+        while True:
+            async with self._publishing:
+                for peer, conversation in self._conversations.items():
+                    topic = self._party.topics.work_to(peer.party)
+                    while chunk := conversation.next_chunk(time.monotonic()):
+                        key = Header(version=NEWEST, job=self._job, route=chunk[0]).SerializeToString()
+                        self._receipts.put_nowait(await self._party.bus.publish(topic, chunk[1], key=key))
+                        if not chunk[0].pulse:
+                            self._changed.set()
+            deadline = min(conversation.deadline() for conversation in self._conversations.values())
+            await self._to_send.sleep(deadline - time.monotonic())
+
+    async def _confirm(self) -> NoReturn:
+        while True:
+            await (await self._receipts.get())
+            self._receipts.task_done()

@@ -1,0 +1,90 @@
+"""What the matcher and the trainer have in common: take a task from the bus, claim it, and see its worker through."""
+
+import asyncio
+import contextlib
+import logging
+import secrets
+from collections.abc import Callable
+from typing import NoReturn
+
+from ninefold.errors import TemporaryError, Unavailable
+from ninefold.party.liveness import Instance
+from ninefold.party.party import Party
+from ninefold.tasks import keep_trying, race
+from ninefold.v1.control_pb2 import TaskOffer
+from ninefold.work.launcher import Assignment, Launcher, ProcessLauncher
+from ninefold.work.task import Failure, Task
+
+log = logging.getLogger(__name__)
+
+
+class TaskService:
+    def __init__(self, party: Party, service: str, module: str) -> None:
+        self._party = party
+        self._service = service
+        self._module = module
+        self._instance = Instance(party, service)
+        self._launcher: Launcher = ProcessLauncher(party.home.path, party.settings.jobs.threads)
+
+    async def run(self, ready: Callable[[], None]) -> NoReturn:
+        async def serve() -> NoReturn:
+            async with asyncio.TaskGroup() as workers:
+                await keep_trying("take tasks", lambda: self._take(workers, ready))
+
+        await self._instance.run(serve)
+
+    async def _take(self, workers: asyncio.TaskGroup, ready: Callable[[], None]) -> NoReturn:
+        topics = self._party.topics
+        async with self._party.bus.share(topics.tasks(self._service), topics.group(self._service)) as offers:
+            ready()
+            while True:
+                for record in await offers.read():
+                    worker = f"{self._instance.id}/{secrets.token_hex(4)}"
+                    assignment = Assignment(TaskOffer.FromString(record.value).key, worker, self._module)
+                    if await self._claim(assignment):
+                        workers.create_task(self._supervise(assignment))
+                    await offers.commit(record)
+
+    async def _claim(self, assignment: Assignment) -> bool:
+        """An offer may come twice, or to two replicas. Only one claim succeeds."""
+
+        def claim(task: Task | None) -> Task | None:
+            if task and task.worker is None:
+                task.worker = assignment.worker
+            return task
+
+        task = await keep_trying("claim a task", lambda: self._party.tasks.update(assignment.task, claim))
+        return task is not None and task.worker == assignment.worker
+
+    async def _supervise(self, assignment: Assignment) -> None:
+        how = "was stopped with its service"
+        try:
+            async with self._launcher.start(assignment) as worker:
+                how = await race(worker.ended(), self._until_withdrawn(assignment))
+        except OSError as error:
+            how = f"could not start ({error.strerror})"
+        finally:
+            with contextlib.suppress(Unavailable, TimeoutError):  # then its missing heartbeat tells the coordinator
+                async with asyncio.timeout(2):
+                    await self._report_loss(assignment, how)
+
+    async def _until_withdrawn(self, assignment: Assignment) -> str:
+        """A worker leaves by itself when its task is withdrawn, unless it is frozen."""
+        while True:
+            await asyncio.sleep(1)
+            task = await keep_trying("check a task", lambda: self._party.tasks.get(assignment.task))
+            if task is None or task.worker != assignment.worker:
+                return "was withdrawn"
+
+    async def _report_loss(self, assignment: Assignment, how: str) -> None:
+        failure = Failure(kind="temporary", message=f"the {self._service}'s worker {how}", public=TemporaryError.public)
+
+        def lose(task: Task | None) -> Task | None:
+            if task and task.worker == assignment.worker and not task.ended:
+                task.failure = failure
+            return task
+
+        task = await self._party.tasks.update(assignment.task, lose)
+        if task and task.failure == failure:
+            log.warning("Job %s: %s", task.job, failure.message)
+            await self._party.nudge(task.job)

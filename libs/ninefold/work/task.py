@@ -1,0 +1,59 @@
+"""A task: one party's side of one stage, in one attempt. Its row in the store is also its worker's lease.
+
+The coordinator writes the row, a service claims it, and the worker beats on it and ends it, each by compare-and-set.
+The coordinator stops a worker by removing the row, after which nothing that the worker says counts.
+"""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from ninefold.spec.job import Terms
+from ninefold.spec.plan import Stage, stages
+from ninefold.spec.table import Source
+from ninefold.work.outcome import ModelHalf, Outcome
+
+CHECK = -1
+"""The number of the stage that looks at a table's header while the job waits, so that a mistake shows at once."""
+
+
+def task_key(job: str, attempt: int, stage: int) -> str:
+    return f"{job}/{attempt}/{stage}"
+
+
+class Failure(BaseModel):
+    kind: Literal["input", "permanent", "temporary"]
+    message: str
+    public: str
+
+
+class Task(BaseModel):
+    job: str
+    attempt: int
+    stage: int
+    terms: Terms
+    source: Source
+    earlier: dict[str, Outcome] = {}
+    stored_model: ModelHalf | None = None
+    fingerprint: str | None = None
+    """Of the source, when the job first read it. The first worker to read it fills this in."""
+
+    worker: str | None = None
+    beat: int = 0
+    progress: float = 0
+    checkpoint: int = 0
+    """The last step that this worker committed."""
+    outcome: Outcome | None = None
+    failure: Failure | None = None
+
+    @property
+    def key(self) -> str:
+        return task_key(self.job, self.attempt, self.stage)
+
+    @property
+    def ended(self) -> bool:
+        return self.outcome is not None or self.failure is not None
+
+    def planned(self) -> Stage:
+        plan = stages(self.terms)
+        return plan[0]._replace(name="check") if self.stage == CHECK else plan[self.stage]

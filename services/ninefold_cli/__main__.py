@@ -1,0 +1,3 @@
+from ninefold_cli.main import main
+
+main()

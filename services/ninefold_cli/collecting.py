@@ -1,0 +1,29 @@
+"""Copies a party's results into a folder."""
+
+import json
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from ninefold_cli.client import Client
+from ninefold_cli.options import Format
+
+
+def collect(client: Client, job: str, folder: Path, table_format: Format) -> tuple[dict[str, Any], list[Path]]:
+    """Returns the report and the files written. Each file appears whole or not at all."""
+    report = client.get("jobs", job, "report")
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".ninefold-", dir=folder) as scratch:
+        drafts = []
+        for name in client.get("jobs", job, "results"):
+            draft = Path(scratch, Path(name).name)
+            client.download(draft, "jobs", job, "results", name)
+            if table_format is Format.csv and draft.suffix == ".parquet":
+                from ninefold.tables.export import parquet_to_csv
+
+                parquet_to_csv(draft, draft.with_suffix(".csv"))
+                draft = draft.with_suffix(".csv")
+            drafts.append(draft)
+        drafts.append(Path(scratch, "report.json"))
+        drafts[-1].write_text(json.dumps(report, indent=2) + "\n")
+        return report, [draft.replace(folder / draft.name) for draft in drafts]

@@ -1,0 +1,166 @@
+"""Submitting, following and deciding on jobs. Each command is a call or two to the coordinator's API."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ninefold.errors import NinefoldError
+from ninefold_cli.options import (
+    Format,
+    FormatOption,
+    HomeOption,
+    JobArgument,
+    JobFileArgument,
+    JsonOption,
+    OutOption,
+    find_home,
+)
+from ninefold_cli.output import clock, notice, say, say_json, say_table
+from ninefold_cli.summary import describe_terms, summarise
+
+if TYPE_CHECKING:
+    from ninefold_cli.client import Client
+
+DECISIONS = {
+    "approve": "Agree to a partner's job. `status` shows its terms.",
+    "reject": "Refuse a partner's job.",
+    "cancel": "Stop a job at every party, for good.",
+    "resume": "Continue a failed job from its last checkpoint.",
+}
+
+
+def connect(home: Path | None) -> "Client":
+    from ninefold_cli.client import Client
+
+    return Client(find_home(home))
+
+
+def submit(
+    job_file: JobFileArgument,
+    until_done: Annotated[bool, typer.Option("--wait", help="Follow the job to its end.")] = False,
+    home: HomeOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Submit a job, which is this party's approval of it, and print its ID."""
+    from ninefold.spec.job import JobFile
+    from ninefold.spec.section import read_toml
+
+    job = JobFile.parse(read_toml(job_file), str(job_file))
+    client = connect(home)
+    submitted = client.submit(job.model_dump(exclude_none=True))
+    if not json:
+        say(submitted["job"])
+    elif not until_done:
+        say_json(submitted)
+    if until_done:
+        _wait(client, submitted["job"], json)
+
+
+def jobs(home: HomeOption = None, json: JsonOption = False) -> None:
+    """List the jobs, oldest first."""
+    statuses = connect(home).get("jobs")
+    if json:
+        say_json(statuses)
+    else:
+        rows = [(row["job"], row["name"], row["state"], _detail(row)) for row in statuses]
+        say_table(("job", "name", "state", "detail"), rows, empty="No jobs. Submit one with `ninefold submit`.")
+
+
+def status(job: JobArgument, home: HomeOption = None, json: JsonOption = False) -> None:
+    """Show a job's state and its terms."""
+    client = connect(home)
+    found = client.get("jobs", job)
+    if json:
+        say_json(found)
+        return
+    about = client.get("jobs", job, "terms")
+    say(f'job      {job} ("{found["name"]}"), submitted by {about["submitter"]}')
+    say(f"state    {_state(found)}")
+    say("\n".join(describe_terms(about["terms"], client.name)))
+    say(f"terms    {about['sha256']}")
+
+
+def wait(job: JobArgument, home: HomeOption = None, json: JsonOption = False) -> None:
+    """Follow a job to its end. Exits with 0 only if it succeeded."""
+    client = connect(home)
+    client.expect(job)
+    _wait(client, job, json)
+
+
+def logs(job: JobArgument, home: HomeOption = None, json: JsonOption = False) -> None:
+    """Show what has happened to a job at this party."""
+    lines = connect(home).get("jobs", job, "logs")
+    if json:
+        say_json(lines)
+    else:
+        for line in lines:
+            say(f"{clock(line['time'])}  {line['service']:<11}  {line['message']}")
+
+
+def results(
+    job: JobArgument,
+    out: OutOption,
+    table_format: FormatOption = Format.parquet,
+    home: HomeOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Copy this party's results into a folder."""
+    from ninefold_cli.collecting import collect
+    from ninefold_cli.following import ENDED
+
+    client = connect(home)
+    found = client.get("jobs", job)
+    if found["state"] not in ENDED:
+        raise NinefoldError(f"Job {job} has no results yet: it is {_state(found)}.")
+    report, files = collect(client, job, out, table_format)
+    if json:
+        say_json({"job": job, "state": report["state"], "files": [str(file) for file in files]})
+    else:
+        say("\n".join(str(file) for file in files))
+    _require_success(report)
+
+
+def deciding(decision: str) -> Callable[..., None]:
+    def decide(job: JobArgument, home: HomeOption = None, json: JsonOption = False) -> None:
+        client = connect(home)
+        client.expect(job)
+        decided = client.call("POST", "jobs", job, decision)
+        if json:
+            say_json(decided)
+        else:
+            done = {"approve": "Approved", "reject": "Rejected", "cancel": "Cancelled", "resume": "Resumed"}[decision]
+            say(f'{done} job {job} ("{decided["name"]}").')
+
+    return decide
+
+
+def _wait(client: "Client", job: str, json: bool) -> None:
+    from ninefold_cli.following import follow
+
+    try:
+        last = follow(client, job)
+    except KeyboardInterrupt:
+        notice(f"The job goes on. `ninefold cancel {job}` stops it.")
+        raise
+    if json:
+        say_json(last)
+    _require_success(last)
+    if not json:
+        say(summarise(client.get("jobs", job, "report")))
+        notice(f"`ninefold results {job} --out DIR` copies the results.")
+
+
+def _require_success(status: dict[str, Any]) -> None:
+    if status["state"] != "succeeded":
+        raise NinefoldError(f"Job {status['job']} ended as {status['state']}. {status['error']}")
+
+
+def _state(status: dict[str, Any]) -> str:
+    return str(status["state"]) + (f": {detail}" if (detail := _detail(status)) else "")
+
+
+def _detail(status: dict[str, Any]) -> str:
+    step = status["step"] and f"{status['step']} {status['progress']:.0%}"
+    return "; ".join(part for part in (step, status["waiting"], status["error"]) if part)

@@ -1,0 +1,88 @@
+"""Making a party, and running it."""
+
+import enum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ninefold.errors import InputError
+from ninefold_cli.options import HomeOption, JsonOption, find_home
+from ninefold_cli.output import say, say_json
+
+
+class Service(enum.StrEnum):
+    gateway = "gateway"
+    coordinator = "coordinator"
+    matcher = "matcher"
+    trainer = "trainer"
+
+
+def init(
+    name: Annotated[str, typer.Argument(help="What partners call this party.")],
+    listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="Where the gateway accepts partners.")],
+    address: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="What partners dial, if not that.")] = None,
+    api: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Default: a free loopback port.")] = None,
+    kafka: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Use Kafka. Commas part brokers.")] = None,
+    redis: Annotated[str | None, typer.Option(metavar="URL", help="Use Redis, with --kafka.")] = None,
+    storage: Annotated[str | None, typer.Option(metavar="URL", help="A folder for models and working files.")] = None,
+    home: HomeOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Make a party: its settings, its keys and its API token."""
+    from ninefold.spec.settings import Settings, host_and_port
+    from ninefold_cli.output import notice
+
+    values = {
+        "name": name,
+        "listen": listen,
+        "address": address,
+        "api": api,
+        "kafka": kafka and {"servers": kafka.split(",")},
+        "redis": redis and {"url": redis},
+        "storage": storage if storage is None or "://" in storage else str(Path(storage).expanduser().absolute()),
+    }
+    settings = Settings.parse(values, "init")
+    made = find_home(home)
+    made.create(settings)
+    if json:
+        say_json({"name": name, "home": str(made.path), "fingerprint": made.card().fingerprint})
+        return
+    say(f"Made the party {name} in {made.path}.\nIts fingerprint is {made.card().fingerprint}")
+    notice("Next, send partners the output of `ninefold card`, and add theirs with `ninefold partner add`.")
+    if host_and_port(address or listen)[0] in ("0.0.0.0", "::"):
+        notice(f"Partners cannot dial {listen}. If they are to, set `address` in {made.settings_file}.")
+
+
+def card(home: HomeOption = None, json: JsonOption = False) -> None:
+    """Print the party's public card, for its partners. It is JSON."""
+    say_json(find_home(home).card().model_dump())
+
+
+def token(home: HomeOption = None, json: JsonOption = False) -> None:
+    """Print a token for the API."""
+    secret = find_home(home).token()
+    if json:
+        say_json({"token": secret})
+    else:
+        say(secret)
+
+
+def up(home: HomeOption = None, tied: Annotated[bool, typer.Option("--tied", hidden=True)] = False) -> None:
+    """Run all four services in the foreground."""
+    from ninefold_cli import running
+
+    running.run(find_home(home), running.SERVICES, tied=tied)
+
+
+def serve(service: Service, home: HomeOption = None) -> None:
+    """Run one service, on Kafka and Redis."""
+    from ninefold_cli import running
+
+    found = find_home(home)
+    if found.settings.kafka is None:
+        raise InputError(
+            f"{found.settings.name} has no Kafka and Redis, which separate services need. Use `ninefold up`, or set "
+            f"[kafka] and [redis] in {found.settings_file}."
+        )
+    running.run(found, [service.value])

@@ -1,0 +1,156 @@
+"""Runs all of a job's parties on this machine, by the same steps that real companies take."""
+
+import contextlib
+import random
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ninefold.crypto.identity import Card
+from ninefold.errors import InputError, NinefoldError
+from ninefold.party.home import Home
+from ninefold.party.party import Party
+from ninefold.party.records import Share
+from ninefold.spec.job import JobFile
+from ninefold.spec.section import read_toml
+from ninefold.spec.settings import Settings
+from ninefold.spec.table import TableOptions
+from ninefold_cli import registering
+from ninefold_cli.client import Client
+from ninefold_cli.collecting import collect
+from ninefold_cli.following import ENDED, follow
+from ninefold_cli.options import Format, with_party
+
+DATA, DATA_TO_SCORE = "data", "data to score"
+
+
+def run_local(job_file: Path, out: Path, homes: Path | None, table_format: Format) -> dict[str, dict[str, Any]]:
+    """Returns each party's report, the lead's first. With no `homes`, the parties are thrown away afterwards."""
+    job = JobFile.parse(read_toml(job_file), str(job_file))
+    out.mkdir(parents=True, exist_ok=True)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with contextlib.ExitStack() as stack:
+        root = homes or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ninefold-")))
+        parties = _set_up(job, job_file.parent, root)
+        processes = [stack.enter_context(_up(home)) for home in parties]
+        for process in processes:
+            process.wait_until_ready()
+
+        def check() -> None:
+            for process in processes:
+                process.check()
+
+        clients = [Client(home) for home in parties]
+        for client in clients:
+            _cancel_leftovers(client)
+        job_id = clients[0].submit(_by_name(job))["job"]
+        follow(clients[0], job_id, check)
+        for client in clients[1:]:
+            client.expect(job_id)
+            while client.get("jobs", job_id)["state"] not in ENDED:
+                time.sleep(0.05)
+        return {client.name: collect(client, job_id, out / client.name, table_format)[0] for client in clients}
+
+
+def _set_up(job: JobFile, folder: Path, root: Path) -> list[Home]:
+    homes = [Home(root / name) for name in job.parties]
+    for name, home, port in zip(job.parties, homes, free_ports(len(homes)), strict=True):
+        settings = Settings(name=name, listen=f"127.0.0.1:{port}")
+        if not home.settings_file.exists():
+            home.create(settings)
+            (home.path / "local").touch()
+        elif not (home.path / "local").exists():
+            raise InputError(f"{home.path} holds a party that `local` did not make. Choose another --home.")
+        else:
+            with home.exclusively():
+                home.save(home.settings.model_copy(update={"listen": settings.listen}))
+    cards = [home.card() for home in homes]
+    for home in homes:
+        with_party(home, lambda party: _register(party, job, folder, cards))
+    return homes
+
+
+async def _register(party: Party, job: JobFile, folder: Path, cards: list[Card]) -> None:
+    others = [card for card in cards if card.name != party.name]
+    for card in others:
+        await registering.trust(party, card)
+    shares = {card.name: Share(auto_approve=True) for card in others}
+    options = TableOptions(**job.parties[party.name].given())
+    paths = {DATA: job.parties[party.name].data, DATA_TO_SCORE: _to_score(job).get(party.name)}
+    for name, path in paths.items():
+        if path is not None:
+            await registering.register(party, name, folder / Path(path).expanduser(), options, shares)
+
+
+def _by_name(job: JobFile) -> dict[str, Any]:
+    """The job as a company would submit it: its paths have become registered names."""
+    values = job.model_dump(exclude_none=True) | {"parties": {party: {"data": DATA} for party in job.parties}}
+    if job.predict:
+        values["predict"]["data"] = dict.fromkeys(_to_score(job), DATA_TO_SCORE)
+    return values
+
+
+def _to_score(job: JobFile) -> dict[str, str]:
+    named = job.predict.data if job.predict else {}
+    return {party: path for party, path in named.items() if path != job.parties[party].data}
+
+
+def _cancel_leftovers(client: Client) -> None:
+    """A kept party would otherwise take up again the job of a run that was stopped."""
+    for status in client.get("jobs"):
+        if status["state"] not in ENDED:
+            with contextlib.suppress(InputError):
+                client.call("POST", "jobs", status["job"], "cancel")
+
+
+def free_ports(count: int) -> list[int]:
+    """From below the range of outgoing connections, one of which could take a port before its party listens."""
+    ports: list[int] = []
+    for port in random.sample(range(15_000, 32_000), 1000):
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            ports.append(port)
+        if len(ports) == count:
+            return ports
+    raise NinefoldError("No port on 127.0.0.1 is free.")
+
+
+class _Up:
+    def __init__(self, home: Home, process: subprocess.Popen[bytes], log: Path) -> None:
+        self._home = home
+        self._process = process
+        self._log = log
+
+    def wait_until_ready(self) -> None:
+        assert self._process.stdout is not None
+        if not self._process.stdout.readline():
+            self._process.wait()
+        self.check()
+
+    def check(self) -> None:
+        if self._process.poll() is not None:
+            last = "\n".join(self._log.read_text(errors="replace").splitlines()[-10:])
+            raise NinefoldError(f"The process of {self._home.settings.name} has ended. The end of its log:\n{last}")
+
+
+@contextlib.contextmanager
+def _up(home: Home) -> Iterator[_Up]:
+    log = home.path / "up.log"
+    command = [sys.executable, "-P", "-m", "ninefold_cli", "up", "--tied", "--home", str(home.path)]
+    with log.open("wb") as errors:
+        process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors)
+    with process:
+        try:
+            yield _Up(home, process, log)
+        finally:
+            process.terminate()
+            try:
+                process.wait(10)
+            except (subprocess.TimeoutExpired, KeyboardInterrupt):
+                process.kill()  # its workers leave when it does
+                process.wait()

@@ -1,0 +1,57 @@
+"""Gathers the commands, and turns a failure into a message and an exit status."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from ninefold.errors import InputError, NinefoldError
+from ninefold_cli.commands import data, jobs, models, partners, party, trials
+from ninefold_cli.output import notice
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+for panel, commands in {
+    "Try it on one machine": [trials.demo, trials.local],
+    "Set up and run a party": [party.init, party.card, party.up, party.serve, party.token],
+    "Jobs": [jobs.submit, jobs.jobs, jobs.status, jobs.wait, jobs.logs, jobs.results],
+}.items():
+    for command in commands:
+        app.command(rich_help_panel=panel)(command)  # type: ignore[type-var]
+for decision, purpose in jobs.DECISIONS.items():
+    app.command(decision, help=purpose, rich_help_panel="Jobs")(jobs.deciding(decision))
+app.add_typer(partners.app, name="partner", rich_help_panel="Set up and run a party")
+app.add_typer(data.app, name="data", rich_help_panel="Set up and run a party")
+app.add_typer(models.app, name="models", rich_help_panel="Jobs")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(version("ninefold"))
+        raise typer.Exit
+
+
+@app.callback()
+def ninefold(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Match, train and predict with another organisation, without handing over the data."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="ninefold")
+    except NinefoldError as error:
+        notice(f"Error: {error}")
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again as it exits
+        sys.exit(1)
+    except OSError as error:
+        if error.filename is None:
+            raise
+        notice(f"Error: {error.filename} cannot be used: {error.strerror}.")
+        sys.exit(2)

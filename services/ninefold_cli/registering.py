@@ -1,0 +1,50 @@
+"""Adds to and removes from what a party trusts and holds. The commands and `local` both go through here."""
+
+from pathlib import Path
+
+from ninefold.crypto.identity import Card
+from ninefold.errors import InputError
+from ninefold.party.party import Party
+from ninefold.party.records import DataSet, Share
+from ninefold.spec.job import Member
+from ninefold.spec.table import Source, TableOptions
+
+
+async def trust(party: Party, card: Card) -> None:
+    """A known partner may change its address this way, but not its keys."""
+    if card.name == party.name:
+        raise InputError(f"This card is named {card.name}, as this party is. A partner needs a name of its own.")
+    known = await party.partners.get(card.name)
+    if known is not None and known.fingerprint != card.fingerprint:
+        raise InputError(
+            f"{card.name} is a partner with other keys ({known.fingerprint}). If the new card is really theirs, "
+            f"first run `ninefold partner remove {card.name}`."
+        )
+    await party.partners.put(card.name, card)
+
+
+async def distrust(party: Party, name: str) -> None:
+    """What was shared with it is withdrawn too, so that a later partner of the same name inherits nothing."""
+    if await party.partners.get(name) is None:
+        raise InputError(f"{name} is not a partner of {party.name}. `ninefold partner list` shows who is.")
+
+    def withdraw(data_set: DataSet | None) -> DataSet | None:
+        if data_set is not None:
+            data_set.shared_with.pop(name, None)
+        return data_set
+
+    for data_set in await party.data_sets.all():
+        await party.data_sets.update(data_set, withdraw)
+    await party.partners.put(name, None)
+
+
+async def register(party: Party, name: str, path: Path, options: TableOptions, shares: dict[str, Share]) -> None:
+    Member.parse({"party": party.name, "data": name}, "the data set's name")
+    await party.data_sets.put(name, DataSet(path=str(path.absolute()), options=options, shared_with=shares))
+
+
+def columns(name: str, path: Path, options: TableOptions) -> list[str]:
+    """Raises InputError unless the file opens and has every column that the options name."""
+    from ninefold.tables.reader import check
+
+    return check(Source(name=name, path=str(path), options=options))

@@ -1,0 +1,83 @@
+"""Runs services in the foreground until a signal stops them."""
+
+import asyncio
+import importlib
+import logging
+import signal
+import time
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+import uvloop
+
+from ninefold.errors import Unavailable
+from ninefold.lifeline import when_orphaned
+from ninefold.party.home import Home
+from ninefold.party.party import Party, host, join
+from ninefold.tasks import race
+from ninefold_cli.output import say
+
+SERVICES = ("gateway", "coordinator", "matcher", "trainer")
+PATIENCE_AT_START = 20.0
+log = logging.getLogger(__name__)
+
+
+def run(home: Home, services: Sequence[str], *, tied: bool = False) -> None:
+    """With `tied`, it also stops when its standard input closes."""
+    logging.basicConfig(format=f"%(asctime)s {home.settings.name} %(levelname)s %(message)s", level=logging.WARNING)
+    for package in ("ninefold", "ninefold_cli", *(f"ninefold_{service}" for service in SERVICES)):
+        logging.getLogger(package).setLevel(logging.INFO)
+    uvloop.run(_until_stopped(home, services, tied))
+
+
+async def _until_stopped(home: Home, services: Sequence[str], tied: bool) -> None:
+    stop, loop = asyncio.Event(), asyncio.get_running_loop()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, stop.set)
+    if tied:
+        when_orphaned(lambda: loop.call_soon_threadsafe(stop.set))
+    await race(_serve(home, services), stop.wait())
+
+
+async def _serve(home: Home, services: Sequence[str]) -> NoReturn:
+    waiting, all_ready = set(services), asyncio.Event()
+
+    def readiness(service: str) -> Callable[[], None]:
+        def ready() -> None:
+            waiting.discard(service)
+            if not waiting:
+                all_ready.set()
+
+        return ready
+
+    async with (host if len(services) > 1 else join)(home) as party:
+        await _reach_servers(party)
+        running = [importlib.import_module(f"ninefold_{name}.service").run(party, readiness(name)) for name in services]
+        await race(*running, _announce(party, services, all_ready))
+    raise AssertionError("a service returned")
+
+
+async def _reach_servers(party: Party) -> None:
+    """Servers that start at the same time as we do get a while to come up. A wrong address then ends the command."""
+    give_up = time.monotonic() + PATIENCE_AT_START
+    while True:
+        try:
+            await party.heartbeats.all()
+            async with party.bus.tail(party.topics.inbox, 0):
+                return
+        except Unavailable as error:
+            if time.monotonic() >= give_up:
+                raise
+            log.warning("%s", error)
+            await asyncio.sleep(2)
+
+
+async def _announce(party: Party, services: Sequence[str], all_ready: asyncio.Event) -> None:
+    await all_ready.wait()
+    places = [f"partners reach it at {party.settings.address or party.settings.listen}"] * ("gateway" in services)
+    if "coordinator" in services:
+        heartbeats = (await party.heartbeats.all()).values()
+        places += [f"API on {url}" for url in sorted({heartbeat.api for heartbeat in heartbeats if heartbeat.api})]
+    who = party.name if len(services) > 1 else f"The {services[0]} of {party.name}"
+    say(f"{who} is ready" + (f": {'; '.join(places)}" if places else ""))
+    await asyncio.Event().wait()

@@ -1,0 +1,97 @@
+"""A job's terms and its report, in words."""
+
+from typing import Any
+
+SKIPPED = {"missing_id": "had no ID", "duplicate": "repeated an ID"}
+
+
+def summarise(report: dict[str, Any]) -> str:
+    lines = [f'Job {report["job"]} ("{report["name"]}") {_state(report["state"])}.']
+    sections = {"match": _match, "train": _train, "predict": _predict}
+    for name, describe in sections.items():
+        for number, line in enumerate(describe(report) if name in report else ()):
+            lines.append(f"  {name.capitalize() if number == 0 else '':<9}{line}")
+    return "\n".join(lines + [f"  {'Warning':<9}{warning}" for warning in report["warnings"]])
+
+
+def describe_terms(terms: dict[str, Any], party: str) -> list[str]:
+    """What a person should know before approving."""
+    lead, *partners = (member["party"] for member in terms["members"])
+    data = ", ".join(f'"{member["data"]}" at {member["party"]}' for member in terms["members"])
+    lines = [f"data     {data}; {lead} leads"]
+    if partners:
+        lines.append("match    each party learns which of its IDs the other has too, and how many the other has")
+    if train := terms["train"]:
+        lines.append(f"train    {train['model']}, {train['task']}, protection {train['protection']}")
+        if partners:
+            lines.append(
+                f"         {lead} receives {train['bottom'][-1]} learned numbers for each matched row, and no column; "
+                f"{' and '.join(partners)} receives gradients, from which the labels can be inferred"
+            )
+    if predict := terms["predict"]:
+        model = f'the model "{predict["model"]}"' if predict["model"] else "the new model"
+        own = f', on "{predict["data"][party]}"' if party in predict["data"] else ""
+        lines.append(f"predict  with {model}{own}; only {lead} gets the scores")
+    return lines
+
+
+def _state(state: str) -> str:
+    return {"succeeded": "succeeded", "failed": "failed"}.get(state) or (
+        f"was {state}" if state in ("rejected", "cancelled") else f"is {state.replace('_', ' ')}"
+    )
+
+
+def _match(report: dict[str, Any]) -> list[str]:
+    match = report["match"]
+    share = f" ({match['matched'] / match['rows']:.1%})" if 0 < match["matched"] <= match["rows"] else ""
+    line = f"{match['matched']:,} rows matched, of {report['party']}'s {match['rows']:,}{share}"
+    skipped = [
+        f"{count:,} {SKIPPED.get(why, why.replace('_', ' '))}" for why, count in match["skipped"].items() if count
+    ]
+    return [line + (f"; {', '.join(skipped)}" if skipped else "")]
+
+
+def _train(report: dict[str, Any]) -> list[str]:
+    train, (lead, *partners) = report["train"], report["parties"]
+    epochs = f"{train['epochs']} epoch{'' if train['epochs'] == 1 else 's'}"
+    lines = [f"{train['rows']:,} rows, {epochs}, {train['rows_per_second']:,.0f} rows a second"]
+    joint, alone = train.get("metrics") or {}, train.get("alone") or {}
+    if joint.get("log_loss") is not None:
+        holdout = f"On {train['holdout_rows']:,} held-out rows:"
+        if partners:
+            labels = [f"{lead} alone", f"with {' and '.join(partners)}"]
+            width = max(map(len, labels))
+            lines += [
+                holdout,
+                f"  {labels[0]:<{width}}  {_metrics(alone)}",
+                f"  {labels[1]:<{width}}  {_metrics(joint)}",
+            ]
+            if joint["auc"] is not None:
+                lines[-1] += f"  ({joint['auc'] - alone['auc']:+.3f} AUC)"
+        else:
+            lines.append(f"{holdout} {_metrics(joint)}")
+    if partners and train["protection"] == "plain":
+        lines.append("Protection is plain: no column was sent, but labels can be inferred from the gradients")
+    if model := report.get("model"):
+        half = "; each party holds only its own half" if partners else ""
+        lines.append(f'Stored as "{model["name"]}", version {model["version"]}{half}')
+    return lines
+
+
+def _metrics(metrics: dict[str, Any]) -> str:
+    auc = "none" if metrics["auc"] is None else f"{metrics['auc']:.3f}"
+    return f"AUC {auc}, log loss {metrics['log_loss']:.3f}"
+
+
+def _predict(report: dict[str, Any]) -> list[str]:
+    predict, (lead, *partners) = report["predict"], report["parties"]
+    if "joint" not in predict:
+        return []
+    if report["party"] != lead:
+        return [f"took part in scoring {predict['joint']:,} rows for {lead}"]
+    line = f"{predict['rows']:,} rows scored"
+    if partners:
+        line += f": {predict['joint']:,} jointly, {predict['rows'] - predict['joint']:,} by {lead}'s own model"
+    if "train" not in report and (model := report.get("model")):
+        return [line, f'With "{model["name"]}", version {model["version"]}']
+    return [line]

@@ -1,0 +1,112 @@
+"""The party's jobs in the store. Any coordinator replica may write here, since every change is compare-and-set."""
+
+import contextlib
+import hashlib
+import secrets
+import time
+from collections.abc import Callable
+
+from pydantic import BaseModel
+
+from ninefold.errors import InputError, Unavailable
+from ninefold.party.party import Party
+from ninefold.spec.job import JobFile
+from ninefold.spec.table import TableOptions
+from ninefold.store.table import Table
+from ninefold.work.task import task_key
+from ninefold_coordinator import consent, life
+from ninefold_coordinator.job import Job, Status
+
+
+class UnknownJob(InputError):
+    pass
+
+
+class Due(BaseModel):
+    """A row for each job that still needs the coordinator, so that finished jobs cost nothing."""
+
+    at: float = 0
+
+
+class JobBook:
+    def __init__(self, party: Party) -> None:
+        self._party = party
+        self.jobs = Table(party.store, "jobs", Job)
+        self.due = Table(party.store, "due", Due)
+
+    def new_id(self, key: bytes | None) -> str:
+        """A submission with a key always gets the same ID, which no other party can foresee."""
+        secret = self._party.home.token().encode()
+        return hashlib.blake2b(key, key=secret[:64], digest_size=8).hexdigest() if key else secrets.token_hex(8)
+
+    async def submit(self, values: object, job_id: str, event_key: bytes | None = None) -> Job:
+        """Raises InputError, and stores nothing, if the job cannot be run from here."""
+        if existing := await self.jobs.get(job_id):
+            return existing
+        name, file = self._party.name, JobFile.parse(values, "the job")
+        if name not in file.parties:
+            raise InputError(f"This party is {name}, but the job has no [parties.{name}].")
+        for other, section in file.parties.items():
+            if other != name and section.given():
+                raise InputError(
+                    f"[parties.{other}] may hold only `data`. {other} sets `{next(iter(section.given()))}` itself, "
+                    "when it registers the data set."
+                )
+        job = Job(
+            id=job_id,
+            party=name,
+            terms=file.terms(),
+            submitter=name,
+            created=time.time(),
+            options=TableOptions(**file.parties[name].given()),
+            event_key=None if event_key is None else event_key.hex(),
+        )
+        await consent.admit(self._party, job)
+        job = await self.add(job)
+        await self._nudge(job_id)
+        return job
+
+    async def add(self, job: Job) -> Job:
+        """Stores a new job. If its ID is taken, returns the job that has it."""
+        if not job.own.ended:
+            job.events.append(job.status())
+        job.lines.insert(0, f"Submitted by {job.submitter}.")
+        return await self._change(job.id, lambda existing: existing or job)
+
+    async def get(self, job_id: str) -> Job:
+        return self._known(await self.jobs.get(job_id), job_id)
+
+    async def amend(self, job_id: str, change: Callable[[Job], None]) -> Job:
+        def apply(stored: Job | None) -> Job:
+            job = self._known(stored, job_id)
+            change(job)
+            return job
+
+        return await self._change(job_id, apply)
+
+    async def decide(self, job_id: str, decision: Callable[[Job, float], None]) -> Job:
+        job = await self.amend(job_id, lambda job: decision(job, time.time()))
+        await self._nudge(job_id)
+        return job
+
+    async def status(self, job: Job) -> Status:
+        wanted = life.wanted_task(job, time.time()) if job.own.state == "running" else None
+        task = await self._party.tasks.get(task_key(job.id, *wanted)) if wanted else None
+        return job.status(round(task.progress, 4) if task else 0)
+
+    async def _change(self, job_id: str, change: Callable[[Job | None], Job]) -> Job:
+        while True:
+            draft = await self.jobs.draft(job_id)
+            job = draft.row = change(draft.row)
+            write = draft.write()
+            if write.value == write.expect or await self._party.store.commit(write, self.due.write(job_id, Due())):
+                return job
+
+    async def _nudge(self, job_id: str) -> None:
+        with contextlib.suppress(Unavailable):
+            await self._party.nudge(job_id)
+
+    def _known(self, job: Job | None, job_id: str) -> Job:
+        if job is None:
+            raise UnknownJob(f"{self._party.name} has no job {job_id!r}. `ninefold jobs` lists those that it has.")
+        return job

@@ -1,0 +1,66 @@
+"""What follows a stored change: its events and log lines go out, and an ended job's working files are removed."""
+
+import asyncio
+import logging
+import time
+
+from ninefold.party.party import Party
+from ninefold.work.folders import JobFolders
+from ninefold_coordinator.book import Due, JobBook
+from ninefold_coordinator.job import Job
+
+SWEEP_AGAIN_AFTER = 3.0
+"""A stopped worker may write a file in the moment before it notices."""
+log = logging.getLogger(__name__)
+
+
+async def announce(party: Party, book: JobBook, job: Job) -> None:
+    """A crash in here repeats an event, and never loses one."""
+    if not job.events and not job.lines:
+        return
+    key = bytes.fromhex(job.event_key) if job.event_key else job.id.encode()
+    for event in job.events:
+        await (await party.bus.publish(party.topics.events, event.model_dump_json().encode(), key=key))
+    for line in job.lines:
+        log.info("Job %s: %s", job.id, line)
+    await party.note(job.id, "coordinator", *job.lines)
+
+    def announced(stored: Job | None) -> Job | None:
+        if stored and stored.events[: len(job.events)] == job.events and stored.lines[: len(job.lines)] == job.lines:
+            del stored.events[: len(job.events)], stored.lines[: len(job.lines)]
+        return stored
+
+    await book.jobs.update(job.id, announced)
+
+
+async def close(party: Party, book: JobBook, job_id: str) -> None:
+    """Keeps a successful job's results and model, and for a while all that a failed one needs to be resumed."""
+    draft = await book.jobs.draft(job_id)
+    job, now = draft.row, time.time()
+    if job is None or job.ended_at is None or job.events or job.lines or job.task:
+        return  # it has changed, and is due again
+    again_at = job.ended_at + SWEEP_AGAIN_AFTER
+    if job.own.state == "failed":
+        again_at = job.ended_at + party.settings.jobs.keep_failed_seconds
+    expired = now >= again_at
+    if job.own.state == "failed" and expired:
+        # First forget the stages, so that a resume from now on starts again and needs none of their files.
+        job.outcomes, job.own.done = [], 0
+        write = draft.write()
+        if not await party.store.commit(write):
+            return
+        draft.stored = write.value
+    if job.own.state != "failed" or expired:
+        await asyncio.to_thread(_sweep, party, job)
+    await party.store.commit(draft.write(), book.due.write(job_id, None if expired else Due(at=again_at)))
+
+
+def _sweep(party: Party, job: Job) -> None:
+    keep = set(job.results().values())
+    if job.own.state == "succeeded":
+        keep.update(outcome.model.path for outcome in job.outcomes if outcome.model)
+    try:
+        for root in JobFolders(job.id).roots:
+            party.storage.clear(root, frozenset(keep))
+    except OSError as error:
+        log.warning("Job %s: its working files could not be removed: %s", job.id, error.strerror)

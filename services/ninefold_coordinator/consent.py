@@ -1,0 +1,56 @@
+"""Decides what a job may touch. Mutual TLS says who a peer is; only a registration says what it may ask for."""
+
+from ninefold.errors import InputError
+from ninefold.party.party import Party
+from ninefold.party.records import DataSet
+from ninefold.spec.table import Source
+from ninefold_coordinator.job import Job
+from ninefold_coordinator.models import Models
+
+
+async def admit(party: Party, job: Job) -> None:
+    """Checks a new job, gives this party's approval where that needs no person, and pins a stored model's version."""
+    terms = job.terms
+    for other in terms.parties:
+        if other != party.name and await party.partners.get(other) is None:
+            raise InputError(
+                f"{other} is not a partner of {party.name}. Add its card with `ninefold partner add`.",
+                public="it is not a partner of every party",
+            )
+    names = {terms.data(party.name, to_score=stage.to_score) for stage in job.plan}
+    data_sets = [await _data_set(party, job, name) for name in sorted(names)]
+    if job.submitter == party.name:
+        job.own.approved = True
+    elif all(data_set.shared_with[job.submitter].auto_approve for data_set in data_sets):
+        job.own.approved = True
+        job.lines.append(f"Approved by a standing rule, on the terms {terms.digest()}.")
+    if job.leads and terms.predict and terms.predict.model:
+        version = await Models(party).promoted(terms.predict.model)
+        if version.parties != terms.parties:
+            raise InputError(
+                f'Version {version.version} of "{terms.predict.model}" was trained by {" and ".join(version.parties)}. '
+                "A job that predicts with it must have the same parties."
+            )
+        job.own.model_version, job.own.model_job = version.version, version.job
+
+
+async def source(party: Party, job: Job, *, to_score: bool) -> Source:
+    """Asked again for each stage, so that a data set that is withdrawn is used no further."""
+    name = job.terms.data(party.name, to_score=to_score)
+    data_set = await _data_set(party, job, name)
+    return Source(name=name, path=data_set.path, options=job.options.over(data_set.options))
+
+
+async def _data_set(party: Party, job: Job, name: str) -> DataSet:
+    data_set = await party.data_sets.get(name)
+    # The same words either way, so that a partner cannot find out which names exist.
+    public = f'no data set named "{name}" is shared with {job.submitter}'
+    if data_set is None:
+        raise InputError(f'{party.name} has no data set "{name}". Register it with `ninefold data add`.', public=public)
+    if job.submitter != party.name and job.submitter not in data_set.shared_with:
+        raise InputError(
+            f'The data set "{name}" is not shared with {job.submitter}. To allow it, register it again with '
+            f"--share-with {job.submitter}.",
+            public=public,
+        )
+    return data_set

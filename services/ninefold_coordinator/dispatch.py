@@ -1,0 +1,67 @@
+"""Gives a job's stages to the services as tasks, and notices when a worker is lost."""
+
+import secrets
+import time
+
+from ninefold.errors import TemporaryError
+from ninefold.party.liveness import Watch
+from ninefold.party.party import Party
+from ninefold.v1.control_pb2 import TaskOffer
+from ninefold.work.task import CHECK, Failure, Task
+from ninefold_coordinator import consent
+from ninefold_coordinator.job import Job
+from ninefold_coordinator.models import Models
+
+WORKER_DEAD_AFTER = 11.0
+"""Longer than for a service, since a worker has to start, and loading torch holds up its heartbeat."""
+OFFER_AGAIN_AFTER = 2.0
+
+
+class Dispatch:
+    def __init__(self, party: Party) -> None:
+        self._party = party
+        self._beats = Watch()
+        self._offered_at: dict[str, float] = {}
+
+    async def draw_up(self, job: Job, attempt: int, stage: int) -> Task:
+        """Raises InputError if the job may no longer use its data set, or its model is not here."""
+        terms, stored_model = job.terms, None
+        if terms.predict and terms.predict.model and job.own.model_job:
+            stored_model = await Models(self._party).half(terms.lead, terms.predict.model, job.own.model_job)
+        source = await consent.source(self._party, job, to_score=job.plan[0 if stage == CHECK else stage].to_score)
+        return Task(
+            job=job.id,
+            attempt=attempt,
+            stage=stage,
+            terms=terms,
+            source=source,
+            earlier=job.earlier,
+            stored_model=stored_model,
+            fingerprint=job.fingerprints.get(source.name),
+        )
+
+    async def look(self, key: str) -> Task | None:
+        """The task's row, as failed if its worker has stopped beating."""
+        task = await self._party.tasks.get(key)
+        if task and task.worker and not task.ended:
+            still = self._beats.still_for(key, (task.worker, task.beat), time.monotonic())
+            if still >= WORKER_DEAD_AFTER:
+                message = f"the {task.planned().service}'s worker sent no heartbeat for {WORKER_DEAD_AFTER:.0f} seconds"
+                task.failure = Failure(kind="temporary", message=message, public=TemporaryError.public)
+        return task
+
+    async def offer(self, task: Task, services: set[str]) -> None:
+        """Repeated until the task is claimed, on any partition, since the one before may belong to a dead replica."""
+        service, last = task.planned().service, self._offered_at.get(task.key)
+        if task.worker or (
+            last is not None and (service not in services or time.monotonic() < last + OFFER_AGAIN_AFTER)
+        ):
+            return
+        topic = self._party.topics.tasks(service)
+        offer = TaskOffer(key=task.key).SerializeToString()
+        await self._party.bus.publish(topic, offer, partition=secrets.randbelow(topic.partitions))
+        self._offered_at[task.key] = time.monotonic()
+
+    def forget(self, key: str) -> None:
+        self._beats.forget(key)
+        self._offered_at.pop(key, None)

@@ -1,0 +1,196 @@
+"""The active coordinator's loop: gather the facts about a job, let its life advance, store that, then tell others.
+
+It keeps nothing that matters in memory. Every job that is due is looked at each second, whatever was missed.
+"""
+
+import asyncio
+import time
+from collections import Counter
+from dataclasses import dataclass
+from typing import NoReturn
+
+from ninefold.errors import InputError
+from ninefold.party.liveness import Watch
+from ninefold.party.party import Party
+from ninefold.party.records import LinkReport
+from ninefold.store.base import Write
+from ninefold.tasks import Alarm, keep_trying
+from ninefold.work.task import CHECK, Task, task_key
+from ninefold_coordinator import life
+from ninefold_coordinator.book import JobBook
+from ninefold_coordinator.closing import announce, close
+from ninefold_coordinator.dispatch import Dispatch
+from ninefold_coordinator.job import Job
+from ninefold_coordinator.models import Models
+from ninefold_coordinator.post import post
+from ninefold_coordinator.roster import Roster
+from ninefold_coordinator.standing import Standing
+from ninefold_coordinator.waiting import waiting_for
+
+ROUND_EVERY = 1.0
+REPEAT_EVERY = 2.0
+MAX_REPEAT_EVERY = 60.0
+
+
+@dataclass
+class _Told:
+    standing: Standing
+    at: float
+
+
+class Driver:
+    def __init__(self, party: Party, book: JobBook, fence: Write) -> None:
+        """`fence` fails any commit once another coordinator has taken over."""
+        self._party = party
+        self._book = book
+        self._fence = fence
+        self._models = Models(party)
+        self._roster = Roster(party)
+        self._dispatch = Dispatch(party)
+        self._links: dict[str, LinkReport] = {}
+        self._open: dict[str, Job] = {}
+        self._stale: set[str] = set()
+        self._alarm = Alarm()
+        self._heard: Counter[str] = Counter()
+        self._silence = Watch()
+        self._told: dict[tuple[str, str], _Told] = {}
+        self._owed: set[tuple[str, str]] = set()
+
+    def look_at(self, job_id: str) -> None:
+        self._stale.add(job_id)
+        self._alarm.ring()
+
+    def heard(self, party: str, job_id: str, *, answer: bool) -> None:
+        self._heard[party] += 1
+        if answer:
+            self._owed.add((job_id, party))
+        self.look_at(job_id)
+
+    def open_jobs(self, submitter: str) -> int:
+        return sum(job.submitter == submitter for job in self._open.values())
+
+    async def run(self) -> NoReturn:
+        await keep_trying("move jobs on", self._loop)
+
+    async def _loop(self) -> NoReturn:
+        next_round = 0.0
+        while True:
+            if time.monotonic() >= next_round:
+                await self._begin_round()
+                next_round = time.monotonic() + ROUND_EVERY
+            stale, self._stale = self._stale, set()
+            for job_id in sorted(stale, key=self._rank):
+                await self._drive(job_id)
+            await self._alarm.sleep(next_round - time.monotonic())
+
+    async def _begin_round(self) -> None:
+        await self._roster.call()
+        self._links = await self._party.links.all()
+        due = [job_id for job_id, row in (await self._book.due.all()).items() if row.at <= time.time()]
+        for job_id in due:  # all slots must be known before any is given
+            if job_id not in self._open and (job := await self._book.jobs.get(job_id)):
+                self._open[job_id] = job
+        self._stale.update(due, self._open)
+
+    async def _drive(self, job_id: str) -> None:
+        draft = await self._book.jobs.draft(job_id)
+        if (job := draft.row) is None:
+            self._open.pop(job_id, None)
+            return
+        facts = await self._facts(job)
+        had_succeeded = job.own.state == "succeeded"
+        life.advance(job, facts)
+        task, writes = await self._settle_task(job, facts)
+        if job.own.state == "succeeded" and not had_succeeded:
+            halves = [outcome.model for outcome in job.outcomes if outcome.model]
+            writes += [await self._models.register(job, half, facts.now) for half in halves]
+        job.waiting = waiting_for(job, facts, self._links, self._roster.services)
+
+        write = draft.write()
+        if (writes or write.value != write.expect) and not await self._party.store.commit(self._fence, write, *writes):
+            await asyncio.sleep(0.01)
+            self.look_at(job_id)
+            return
+        self._remember(job)
+        if task is not None:
+            await self._dispatch.offer(task, self._roster.services)
+        await self._tell_peers(job, facts)
+        await announce(self._party, self._book, job)
+        if job.own.ended:
+            await close(self._party, self._book, job_id)
+            self._forget(job)
+
+    async def _facts(self, job: Job) -> life.Facts:
+        settings = self._party.settings.jobs
+        others = [other for other in self._open.values() if other.id != job.id]
+        ahead = [other for other in others if other.own.slot or (life.wants_slot(other) and _rank(other) < _rank(job))]
+        clock = time.monotonic()
+        return life.Facts(
+            now=time.time(),
+            settings=settings,
+            slot_free=len(ahead) < settings.concurrent,
+            task=await self._dispatch.look(job.task) if job.task else None,
+            silence={peer: self._silence.still_for(f"{job.id}/{peer}", self._heard[peer], clock) for peer in job.peers},
+        )
+
+    async def _settle_task(self, job: Job, facts: life.Facts) -> tuple[Task | None, list[Write]]:
+        """The task that the job should have, and the writes that make it so. Removing a row stops its worker."""
+        task = facts.task
+        writes: list[Write] = []
+        wanted = life.wanted_task(job, facts.now)
+        if task is not None and wanted is not None and task.key == task_key(job.id, *wanted):
+            return task, writes
+        if job.task is not None:
+            writes.append(self._party.tasks.write(job.task, None))
+            self._dispatch.forget(job.task)
+        job.task = task = None
+        if wanted is not None and not (wanted[1] == CHECK and self._checking()):
+            try:
+                task = await self._dispatch.draw_up(job, *wanted)
+            except InputError as error:
+                life.fail(job, error, facts.now)
+            else:
+                job.task = task.key
+                writes = [
+                    *(write for write in writes if write.key != task.key),
+                    self._party.tasks.write(task.key, task),
+                ]
+        return task, writes
+
+    def _checking(self) -> bool:
+        """Checks need no slot, so they go one at a time."""
+        return any(job.task == task_key(job.id, 0, CHECK) for job in self._open.values())
+
+    async def _tell_peers(self, job: Job, facts: life.Facts) -> None:
+        """An open job's standing is repeated, ever less often to a peer that is away. An ended job's is told once,
+        and again whenever a peer asks."""
+        for peer in job.peers:
+            told, asked = self._told.get((job.id, peer)), (job.id, peer) in self._owed
+            pause = min(max(REPEAT_EVERY, facts.silence[peer] / 4), MAX_REPEAT_EVERY)
+            if asked or told is None or told.standing != job.own or time.monotonic() >= told.at + pause:
+                self._owed.discard((job.id, peer))
+                message = job.own.to_message(job.terms.canonical(), reply=asked or job.own.ended)
+                receipt = await post(self._party, peer, job.id, message)
+                if job.own.ended:
+                    await receipt
+                self._told[job.id, peer] = _Told(job.own, time.monotonic())
+
+    def _remember(self, job: Job) -> None:
+        before, self._open[job.id] = self._open.get(job.id), job
+        if before is not None and before.own.slot and not job.own.slot:
+            for other in self._open.values():
+                if life.wants_slot(other):
+                    self.look_at(other.id)
+
+    def _forget(self, job: Job) -> None:
+        del self._open[job.id]
+        for peer in job.peers:
+            self._told.pop((job.id, peer), None)
+            self._silence.forget(f"{job.id}/{peer}")
+
+    def _rank(self, job_id: str) -> tuple[int, float, str]:
+        return _rank(self._open[job_id]) if job_id in self._open else (0, time.time(), job_id)
+
+
+def _rank(job: Job) -> tuple[int, float, str]:
+    return -job.terms.priority, job.created, job.id

@@ -1,0 +1,117 @@
+"""Reads the coordinator's topics: submissions, and what partners say. Handling a record twice changes nothing."""
+
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from typing import NoReturn
+
+import orjson
+from google.protobuf.message import DecodeError
+
+from ninefold.bus.base import Record, Topic
+from ninefold.errors import InputError, ProtocolError
+from ninefold.party.party import Party
+from ninefold.spec.job import Terms
+from ninefold.tasks import keep_trying, race
+from ninefold.v1 import control_pb2
+from ninefold.v1.envelope_pb2 import Header
+from ninefold_coordinator import consent, life
+from ninefold_coordinator.book import JobBook
+from ninefold_coordinator.driver import Driver
+from ninefold_coordinator.job import Job, Status
+from ninefold_coordinator.models import Models
+from ninefold_coordinator.post import post
+from ninefold_coordinator.standing import Standing
+
+MAX_OPEN_JOBS = 500
+"""That one partner may have submitted here."""
+MAX_TERMS_BYTES = 16 * 1024
+log = logging.getLogger(__name__)
+
+
+class Inbox:
+    def __init__(self, party: Party, book: JobBook, driver: Driver) -> None:
+        self._party = party
+        self._book = book
+        self._driver = driver
+
+    async def run(self) -> NoReturn:
+        topics = self._party.topics
+        await race(
+            keep_trying("read submissions", lambda: self._read(topics.submissions, self.submission)),
+            keep_trying("read from partners", lambda: self._read(topics.control, self.control)),
+        )
+
+    async def _read(self, topic: Topic, handle: Callable[[Record], Awaitable[None]]) -> NoReturn:
+        async with self._party.bus.resume(topic, self._party.topics.group("coordinator")) as reader:
+            while True:
+                records = await reader.read()
+                for record in records:
+                    await handle(record)
+                for last in {record.partition: record for record in records}.values():
+                    await reader.commit(last)
+
+    async def submission(self, record: Record) -> None:
+        job_id = self._book.new_id(record.key or b"%d/%d/%b" % (record.partition, record.offset, record.value))
+        try:
+            try:
+                values = orjson.loads(record.value)
+            except orjson.JSONDecodeError as error:
+                raise InputError(f"The job is not valid JSON: {error}.") from None
+            await self._book.submit(values, job_id, record.key or None)
+        except InputError as error:
+            log.warning("Refused a submission: %s", error)
+            refusal = Status(job=job_id, state="failed", error=str(error)[:2000]).model_dump_json().encode()
+            await (await self._party.bus.publish(self._party.topics.events, refusal, key=record.key or job_id.encode()))
+
+    async def control(self, record: Record) -> None:
+        header = Header.FromString(record.key or b"")
+        try:
+            message = control_pb2.Control.FromString(record.value)
+            if not header.sender:
+                self._driver.look_at(header.job)
+            elif await self._party.partners.get(header.sender) is None:
+                raise ProtocolError("it is no longer a partner")
+            elif message.HasField("standing"):
+                await self._standing(header.sender, header.job, message.standing)
+            elif message.HasField("promotion"):
+                await Models(self._party).hear(header.sender, message.promotion)
+        except (DecodeError, ProtocolError) as error:
+            log.warning("Refused a message from %s: %s", header.sender, error)
+
+    async def _standing(self, sender: str, job_id: str, message: control_pb2.Standing) -> None:
+        theirs = Standing.from_message(message)
+        try:
+            terms = _read_terms(message.terms)
+            job = await self._book.jobs.get(job_id) or await self._proposal(sender, job_id, terms)
+            if sender not in job.peers or terms != job.terms:
+                raise InputError("the job's ID is in use with other terms")
+        except InputError as error:
+            if not theirs.ended:  # or two parties could refuse each other's refusals for ever
+                refusal = Standing(state="rejected", reason=str(error).rstrip("."))
+                await post(self._party, sender, job_id, refusal.to_message(message.terms, reply=True))
+            return
+        await self._book.amend(job_id, lambda job: life.hear(job, sender, theirs))
+        self._driver.heard(sender, job_id, answer=not message.reply)
+
+    async def _proposal(self, sender: str, job_id: str, terms: Terms) -> Job:
+        """A job that this party has not heard of. One that it refuses is stored too, for its own people to see."""
+        name = self._party.name
+        if name not in terms.parties or sender not in terms.parties or terms.lead not in (name, sender):
+            raise InputError("the job is not between these two parties")
+        if self._driver.open_jobs(sender) >= MAX_OPEN_JOBS:
+            raise InputError(f"{sender} has too many unfinished jobs there")
+        job = Job(id=job_id, party=name, terms=terms, submitter=sender, created=time.time())
+        try:
+            await consent.admit(self._party, job)
+        except InputError as error:
+            life.end(job, "rejected", time.time(), str(error), error.public)
+        return await self._book.add(job)
+
+
+def _read_terms(raw: bytes) -> Terms:
+    try:
+        values = orjson.loads(raw) if len(raw) <= MAX_TERMS_BYTES else None
+    except orjson.JSONDecodeError:
+        values = None
+    return Terms.parse(values, "its release cannot run these terms")

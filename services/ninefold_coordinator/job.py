@@ -1,0 +1,116 @@
+"""A job as one party stores it, and as its users see it."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from ninefold.spec.job import Terms
+from ninefold.spec.plan import Stage, stages
+from ninefold.spec.table import TableOptions
+from ninefold.work.outcome import Outcome
+from ninefold_coordinator.standing import Standing, State
+
+
+class Status(BaseModel):
+    job: str
+    state: State
+    step: str | None = None
+    progress: float = 0
+    error: str | None = None
+    name: str | None = None
+    waiting: str | None = None
+    """What holds the job up, if anything does."""
+
+
+class Job(BaseModel):
+    id: str
+    party: str
+    terms: Terms
+    submitter: str
+    created: float
+    options: TableOptions = TableOptions()
+    """What this party's own section of the job file said. It never leaves."""
+    event_key: str | None = None
+    """The key of its submission on the bus, in hex. Its events carry the same one."""
+
+    own: Standing = Standing()
+    heard: dict[str, Standing] = {}
+    outcomes: list[Outcome] = []
+    """Of the first `own.done` stages."""
+    fingerprints: dict[str, str] = {}
+    """Of each data set, from when the job first read it."""
+    task: str | None = None
+    """The key of its row in the table of tasks."""
+    checked: bool = False
+    failures: int = 0
+    """Attempts lost since the job last made progress."""
+    not_before: float = 0
+
+    error: str | None = None
+    bad_input: bool = False
+    ended_at: float | None = None
+    waiting: str | None = None
+    events: list[Status] = []
+    """Changes not yet published. They are stored with the change itself, so that none is lost."""
+    lines: list[str] = []
+    """Likewise, lines not yet in the job's log."""
+
+    @property
+    def leads(self) -> bool:
+        return self.party == self.terms.lead
+
+    @property
+    def peers(self) -> list[str]:
+        """The lead talks to every partner, and a partner to the lead alone."""
+        return self.terms.partners if self.leads else [self.terms.lead]
+
+    @property
+    def plan(self) -> list[Stage]:
+        return stages(self.terms)
+
+    @property
+    def earlier(self) -> dict[str, Outcome]:
+        return {stage.name: outcome for stage, outcome in zip(self.plan, self.outcomes, strict=False)}
+
+    def status(self, progress: float = 0) -> Status:
+        """`progress` is that of this party's running task."""
+        own, running = self.own, self.own.state == "running"
+        finished = own.state == "succeeded" or (running and own.done > own.stage)
+        return Status(
+            job=self.id,
+            state=own.state,
+            step=self.plan[own.stage].section if running else None,
+            progress=1 if finished else progress if running else 0,
+            error=self.error,
+            name=self.terms.name,
+            waiting=self.waiting,
+        )
+
+    def report(self) -> dict[str, Any]:
+        """report.json: what this party may know of the job."""
+        sections: dict[str, dict[str, Any]] = {}
+        for outcome in self.outcomes:
+            for name, figures in outcome.report.items():
+                sections.setdefault(name, {}).update(figures)
+        if "train" in sections:
+            sections["train"]["recoveries"] = self.own.recoveries
+        if self.own.model_version:
+            name = self.terms.predict.model if self.terms.predict and self.terms.predict.model else self.terms.name
+            sections["model"] = {"name": name, "version": self.own.model_version}
+        return {
+            "format": 1,
+            "job": self.id,
+            "name": self.terms.name,
+            "state": self.own.state,
+            "error": self.error,
+            "bad_input": self.bad_input,
+            "party": self.party,
+            "parties": self.terms.parties,
+            "warnings": list(dict.fromkeys(warning for outcome in self.outcomes for warning in outcome.warnings)),
+            **sections,
+        }
+
+    def results(self) -> dict[str, str]:
+        """The user's files, by name, with their paths in storage."""
+        outcomes = self.outcomes if self.own.state == "succeeded" else []
+        return {name: path for outcome in outcomes for name, path in outcome.results.items()}

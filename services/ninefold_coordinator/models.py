@@ -1,0 +1,121 @@
+"""The register of trained models. Each party lists its own halves; the lead numbers the versions and chooses one."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from ninefold.errors import InputError
+from ninefold.party.party import Party
+from ninefold.store.base import Write
+from ninefold.store.table import Table
+from ninefold.v1.control_pb2 import Control, Promotion
+from ninefold.work.outcome import ModelHalf
+from ninefold_coordinator.job import Job
+from ninefold_coordinator.post import post
+
+
+class Version(BaseModel):
+    version: int
+    job: str
+    """The job that trained it. Halves are paired by this, so those of different versions never combine."""
+    created: float
+    parties: list[str]
+    half: ModelHalf
+
+
+class Model(BaseModel):
+    name: str
+    lead: str
+    versions: list[Version] = []
+    promotions: list[int] = []
+    """The last is the version in use, and the one before it is what a rollback returns to."""
+    revision: int = 0
+
+
+class Models:
+    def __init__(self, party: Party) -> None:
+        self._party = party
+        self._table = Table(party.store, "models", Model)
+
+    async def listing(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "name": model.name,
+                "version": version.version,
+                "promoted": model.promotions[-1:] == [version.version],
+                "job": version.job,
+                "created": version.created,
+                "parties": version.parties,
+                "weights_sha256": version.half.weights_sha256,
+                "metrics": version.half.metrics,
+            }
+            for _, model in sorted((await self._table.all()).items())
+            for version in model.versions
+        ]
+
+    async def promoted(self, name: str) -> Version:
+        model = _known(await self._table.get(f"{self._party.name}/{name}"), name)
+        return next(version for version in model.versions if version.version == model.promotions[-1])
+
+    async def half(self, lead: str, name: str, trained_by: str) -> ModelHalf:
+        model = await self._table.get(f"{lead}/{name}")
+        for version in model.versions if model else ():
+            if version.job == trained_by:
+                return version.half
+        raise InputError(
+            f'This party does not hold its half of that version of the model "{name}". Train it again.',
+            public="it does not hold its half of the model",
+        )
+
+    async def register(self, job: Job, half: ModelHalf, now: float) -> Write:
+        """The write that adds a job's model, to be committed together with the job's success."""
+        draft = await self._table.draft(f"{job.terms.lead}/{job.terms.name}")
+        model = draft.row = draft.row or Model(name=job.terms.name, lead=job.terms.lead)
+        if job.leads:
+            job.own.model_version = max((version.version for version in model.versions), default=0) + 1
+        job.own.model_job = job.id
+        number = job.own.model_version
+        model.versions.append(Version(version=number, job=job.id, created=now, parties=job.terms.parties, half=half))
+        if number == 1 and not model.promotions:
+            model.promotions = [1]
+        return draft.write()
+
+    async def promote(self, name: str, version: int | None) -> int:
+        """With no version, rolls back to the one that was in use before. Returns the version now in use."""
+
+        def change(row: Model | None) -> Model:
+            model = _known(row, name)
+            numbers = [known.version for known in model.versions]
+            if version is None:
+                if len(model.promotions) < 2:
+                    raise InputError(f'No other version of "{name}" was in use before this one.')
+                model.promotions.pop()
+            elif version not in numbers:
+                raise InputError(f'"{name}" has no version {version}. It has: {", ".join(map(str, numbers))}.')
+            elif version != model.promotions[-1]:
+                model.promotions.append(version)
+            model.revision += 1
+            return model
+
+        model = _known(await self._table.update(f"{self._party.name}/{name}", change), name)
+        notice = Control(promotion=Promotion(model=name, version=model.promotions[-1], revision=model.revision))
+        last_shared = {party: known.job for known in model.versions for party in known.parties[1:]}
+        for partner, job in last_shared.items():
+            await (await post(self._party, partner, job, notice))
+        return model.promotions[-1]
+
+    async def hear(self, lead: str, notice: Promotion) -> None:
+        """This only keeps a partner's listing true: each job names the version that it uses."""
+
+        def change(model: Model | None) -> Model | None:
+            if model and notice.revision > model.revision:
+                model.promotions, model.revision = [notice.version], notice.revision
+            return model
+
+        await self._table.update(f"{lead}/{notice.model}", change)
+
+
+def _known(model: Model | None, name: str) -> Model:
+    if model is None:
+        raise InputError(f'This party leads no model named "{name}". `ninefold models` lists those that it holds.')
+    return model

@@ -1,0 +1,28 @@
+"""Which of the party's services are alive, by their heartbeats."""
+
+import logging
+import time
+
+from ninefold.party.liveness import DEAD_AFTER, Watch
+from ninefold.party.party import Party
+
+log = logging.getLogger(__name__)
+
+
+class Roster:
+    def __init__(self, party: Party) -> None:
+        self.services: set[str] = set()
+        self._party = party
+        self._watch = Watch()
+
+    async def call(self) -> None:
+        """Strikes off the dead. One that was only frozen writes its heartbeat again when it wakes."""
+        services = set()
+        for instance, heartbeat in (await self._party.heartbeats.all()).items():
+            if self._watch.still_for(instance, heartbeat.beat, time.monotonic()) < DEAD_AFTER:
+                services.add(heartbeat.service)
+            else:
+                log.warning("%s has sent no heartbeat for %.0f seconds, and is taken for dead", instance, DEAD_AFTER)
+                await self._party.heartbeats.put(instance, None)
+                self._watch.forget(instance)
+        self.services = services

@@ -1,0 +1,75 @@
+"""The coordinator service. Every replica serves the API; the one that holds the lease also moves jobs on."""
+
+import asyncio
+import contextlib
+import socket
+from collections.abc import Callable, Iterator
+from typing import NoReturn
+
+import uvicorn
+
+from ninefold.errors import InputError, NinefoldError
+from ninefold.party.liveness import Instance
+from ninefold.party.party import Party
+from ninefold.spec.settings import host_and_port
+from ninefold.tasks import race
+from ninefold_coordinator import api
+from ninefold_coordinator.book import JobBook
+from ninefold_coordinator.driver import Driver
+from ninefold_coordinator.inbox import Inbox
+
+
+async def run(party: Party, ready: Callable[[], None]) -> NoReturn:
+    instance = Instance(party, "coordinator")
+
+    async def coordinate() -> NoReturn:
+        book = JobBook(party)
+        driver = Driver(party, book, instance.fence())
+        await race(driver.run(), Inbox(party, book, driver).run())
+
+    async def work() -> NoReturn:
+        ready()
+        await race(_serve(party, listener), instance.lead(coordinate))
+
+    with _listen(party) as listener:
+        instance.api = _url(listener)
+        await instance.run(work)
+
+
+class _Server(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # they belong to the command that started this service
+
+
+async def _serve(party: Party, listener: socket.socket) -> NoReturn:
+    config = uvicorn.Config(
+        api.build(party), lifespan="off", log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=1
+    )
+    server = _Server(config)
+    serving = asyncio.create_task(server.serve([listener]))
+    try:
+        await asyncio.shield(serving)
+    finally:
+        server.should_exit = True
+        await serving
+    raise NinefoldError("The API has stopped.")
+
+
+def _listen(party: Party) -> socket.socket:
+    host, port = host_and_port(party.settings.api or "127.0.0.1:0")
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        # In a cluster a chosen port is shared, so that replicas on one machine can all serve it.
+        return socket.create_server((host, port), family=family, reuse_port=bool(port and party.settings.kafka))
+    except OSError as error:
+        raise InputError(
+            f"The API cannot listen on {party.settings.api}: {error.strerror}. "
+            f"Change `api` in {party.home.settings_file}."
+        ) from None
+
+
+def _url(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

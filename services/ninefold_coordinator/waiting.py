@@ -1,0 +1,36 @@
+"""Says what holds a job up, for `status`."""
+
+from ninefold.party.records import LinkReport
+from ninefold_coordinator.job import Job
+from ninefold_coordinator.life import Facts
+
+
+def waiting_for(job: Job, facts: Facts, links: dict[str, LinkReport], services: set[str]) -> str | None:
+    """`services` are those of this party that have a live instance."""
+    own = job.own
+    if own.ended:
+        return None
+    if job.peers and "gateway" not in services:
+        return "waiting for a gateway: none is running at this party"
+    for party in job.peers:
+        link = links.get(party)
+        if link and link.problem and (party in facts.away or party not in job.heard or own.state == "running"):
+            return f"waiting for {party}, which is unreachable: {link.problem}"
+        if party in facts.away:
+            return f"waiting for {party}, which is unreachable: its coordinator does not answer"
+    if own.state == "awaiting_approval":
+        others = [party for party in job.peers if party not in job.heard or not job.heard[party].approved]
+        return (
+            f"waiting for {' and '.join(others) or 'a partner'} to approve"
+            if own.approved
+            else "waiting for your approval"
+        )
+    if own.state == "queued" or not own.slot:
+        order = sorted(job.terms.parties)
+        return f"waiting for a free slot at {order[min(max(own.turn, 1), len(order)) - 1]}"
+    service = job.plan[own.stage].service
+    if own.done == own.stage and service not in services:
+        return f"waiting for a {service}: none is running at this party"
+    if own.interrupted or facts.now < job.not_before:
+        return "recovering from an interruption"
+    return None

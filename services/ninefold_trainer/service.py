@@ -1,0 +1,11 @@
+"""The trainer service. Its workers run the functions in `stages`, which this process never imports."""
+
+from collections.abc import Callable
+from typing import NoReturn
+
+from ninefold.party.party import Party
+from ninefold.work.service import TaskService
+
+
+async def run(party: Party, ready: Callable[[], None]) -> NoReturn:
+    await TaskService(party, "trainer", "ninefold_trainer.stages").run(ready)
