@@ -23,7 +23,7 @@ from ninefold.learn.features import Encoder
 from ninefold.learn.lead import choose_schedule
 from ninefold.learn.metrics import measure
 from ninefold.learn.network import Bottom, Top
-from ninefold.learn.optimisers import EMBEDDING_RATE_FACTOR, Adam, RowAdagrad
+from ninefold.learn.optimisers import EMBEDDING_RATE_FACTOR, Adam, RowAdagrad, update_average
 from ninefold.learn.sampling import hold_out
 from ninefold.learn.scoring import cut_moments
 from ninefold.tables.snapshot import Snapshot
@@ -77,7 +77,7 @@ class Pooled(nn.Module):
 
 def train_pooled(snapshots, settings):
     network = Pooled(snapshots, settings)
-    schedule = network.schedule
+    schedule, average = network.schedule, copy.deepcopy(network)
     dense = Adam(network.parameters(), schedule.learning_rate)
     sparse = [RowAdagrad(bottom.table, schedule.learning_rate * EMBEDDING_RATE_FACTOR) for bottom in network.bottoms]
     best_loss, best_epoch, best_weights = float("inf"), 0, None
@@ -86,9 +86,10 @@ def train_pooled(snapshots, settings):
             for optimiser, (codes, embedded) in zip(sparse, network.backward(step), strict=True):
                 optimiser.step(codes, embedded.grad)
             dense.step([weight.grad for weight in network.parameters()])
-        loss = network.measure(schedule.validation)["log_loss"]
+            update_average(average, network, step + 1, schedule.steps_per_epoch)
+        loss = average.measure(schedule.validation)["log_loss"]
         if loss < best_loss:
-            best_loss, best_epoch, best_weights = loss, epoch, copy.deepcopy(network.state_dict())
+            best_loss, best_epoch, best_weights = loss, epoch, copy.deepcopy(average.state_dict())
         if epoch - best_epoch >= schedule.patience:
             break
     network.load_state_dict(best_weights)

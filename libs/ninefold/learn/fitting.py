@@ -16,7 +16,7 @@ from torch.nn import functional
 
 from ninefold.learn.features import Encoder
 from ninefold.learn.network import Bottom, LeadNetwork
-from ninefold.learn.optimisers import Adam, BottomOptimiser, ForwardPass, forward_pass
+from ninefold.learn.optimisers import Adam, BottomOptimiser, ForwardPass, forward_pass, update_average
 from ninefold.learn.schedule import Schedule
 from ninefold.learn.wire import Diverged
 from ninefold.tables.snapshot import Snapshot
@@ -39,11 +39,12 @@ class Cursor:
 
 
 class Fit(nn.Module, Generic[Network]):
-    """`network` is being trained, and `kept` is the model so far."""
+    """`network` is being trained, `average` follows it and is evaluated, and `kept` is the best average so far."""
 
     def __init__(self, network: Network, encoder: Encoder, snapshot: Snapshot, schedule: Schedule) -> None:
         super().__init__()
         self.network = network
+        self.average = copy.deepcopy(network)
         self.kept = copy.deepcopy(network)
         self.encoder = encoder
         self.inputs = encoder.encode(snapshot.features, len(schedule.roles))
@@ -56,7 +57,7 @@ class Fit(nn.Module, Generic[Network]):
         return self.schedule.epochs_done(self.cursor.step)
 
     def keep(self) -> None:
-        self.kept.load_state_dict(self.network.state_dict())
+        self.kept.load_state_dict(self.average.state_dict())
 
     def report(self) -> dict[str, int | float | str]:
         rows = len(self.schedule.training)
@@ -86,6 +87,7 @@ class Fit(nn.Module, Generic[Network]):
 
     def _advance(self) -> None:
         self.cursor.step += 1
+        update_average(self.average, self.network, self.cursor.step, self.schedule.steps_per_epoch)
         self._clock()
 
 

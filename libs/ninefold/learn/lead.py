@@ -109,8 +109,8 @@ async def _end_epoch(step: Step, fit: LeadFit, partners: Sequence[Peer]) -> bool
     line = f"{'Epoch' if partners else 'Alone, epoch'} {epoch}: training log loss {fit.cursor.epoch_loss:.4f}"
     keep = stop = epoch == schedule.epochs
     if schedule.stops_early:
-        await scoring.receive_moments(step.channel, partners, fit.network)
-        logits = await scoring.score(step.channel, partners, fit.network, fit.inputs, schedule.validation)
+        await scoring.receive_moments(step.channel, partners, fit.average)
+        logits = await scoring.score(step.channel, partners, fit.average, fit.inputs, schedule.validation)
         loss = log_loss(fit.labels[schedule.validation], logits)
         keep, stalled = fit.judge(loss)
         stop = stop or stalled

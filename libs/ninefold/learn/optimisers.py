@@ -14,7 +14,9 @@ from ninefold.learn.network import Bottom
 
 _MEAN_DECAY, _SQUARE_DECAY = 0.9, 0.999
 _EPSILON = 1e-8
-EMBEDDING_RATE_FACTOR = 25
+EMBEDDING_RATE_FACTOR = 15
+_AVERAGINGS_PER_EPOCH = 16
+_AVERAGE_SHARE = 1 / 8
 
 
 class Adam(nn.Module):
@@ -61,6 +63,20 @@ class RowAdagrad(nn.Module):
         self.square.index_add_(0, rows, gradient.square().mean(1))
         scale = -self._rate / self.square[rows].sqrt_().add_(_EPSILON)
         self._table.index_add_(0, rows, gradient.mul_(scale[:, None]))
+
+
+@torch.no_grad()
+def update_average(average: nn.Module, network: nn.Module, steps_done: int, steps_per_epoch: int) -> None:
+    """Keeps `average` a moving average of the network over about half an epoch, which scores better than any one step.
+
+    Call it after each step. It acts a few times an epoch, the last step included, since it reads whole tables.
+    """
+    per_epoch = min(_AVERAGINGS_PER_EPOCH, steps_per_epoch)
+    count = steps_done * per_epoch // steps_per_epoch
+    if count > (steps_done - 1) * per_epoch // steps_per_epoch:
+        share = max(_AVERAGE_SHARE, 4 / (count + 3))  # larger at first, to forget the untrained weights
+        for averaged, current in zip(average.state_dict().values(), network.state_dict().values(), strict=True):
+            averaged.lerp_(current, share)
 
 
 class ForwardPass(NamedTuple):

@@ -55,7 +55,7 @@ async def _fit(step: Step, fit: PartnerFit, pauses: PartnerPauses) -> None:
         span = schedule.span(fit.cursor.step)
         epoch_ended = schedule.follows_epoch(span.start)
         if epoch_ended and schedule.stops_early:
-            await _offer(step, fit, fit.network, schedule.validation)
+            await _offer(step, fit, fit.average, schedule.validation)
         for number in span[:window]:  # before the verdict comes, which saves a round trip an epoch
             await run_ahead(number)
         if epoch_ended and await _end_epoch(step, fit):
