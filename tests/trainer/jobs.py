@@ -24,8 +24,8 @@ def snapshots(matched=600, unmatched=100, seed=0):
     shop = Snapshot(
         matched=matched,
         id_column="customer",
-        ids=pa.chunked_array([[f"person-{row}" for row in range(rows)]], pa.string()),
-        features=pa.table({"customer_age": age, "home_town": pa.array([f"town-{x}" for x in town], pa.string())}),
+        ids=pa.chunked_array([_named("person", range(rows))]),
+        features=pa.table({"customer_age": age, "home_town": _named("town", town)}),
         people=random.integers(0, 2**64, rows, np.uint64),
         positions=random.permutation(rows),
         labels=labels.astype(np.float32),
@@ -34,11 +34,15 @@ def snapshots(matched=600, unmatched=100, seed=0):
         matched=matched,
         id_column="client",
         ids=shop.ids[:matched],
-        features=pa.table({"yearly_income": income, "line_of_trade": [f"trade-{x}" for x in trade]})[:matched],
+        features=pa.table({"yearly_income": income, "line_of_trade": _named("trade", trade)})[:matched],
         people=shop.people[:matched],
         positions=np.arange(matched),
     )
     return {"shop": shop, "bank": bank}
+
+
+def _named(kind, numbers):
+    return pa.array([f"{kind}-{number}" for number in numbers], pa.string())
 
 
 def alone(rows):
@@ -50,6 +54,16 @@ def changed(rows, party, **fields):
     return rows | {party: replace(rows[party], **fields)}
 
 
+def kind_of(payload):
+    return payload[1 : 1 + payload[0]].decode()
+
+
+def messages(wires, kind):
+    """All messages of one kind that crossed."""
+    payloads = (payload for _, _, payload in wires.transcript if kind_of(payload) == kind.__name__)
+    return [kind.FromString(payload[1 + payload[0] :]) for payload in payloads]
+
+
 class Job(Rehearsal):
     """Trains and predicts on given snapshots; or, with `stored_models`, only predicts."""
 
@@ -58,6 +72,10 @@ class Job(Rehearsal):
         job = {"name": "buyers", "parties": {party: {"data": f"{party}-rows"} for party in rows}, **steps}
         super().__init__(folder, job, stored_models=stored_models, checkpoint_seconds=checkpoint_seconds)
         self.matched(rows)
+        self.on_progress = lambda party, share: None
+
+    def _step(self, party, stage):
+        return replace(super()._step(party, stage), progress=lambda share: self.on_progress(party, share))
 
     def matched(self, rows, stage="match"):
         for party, snapshot in rows.items():

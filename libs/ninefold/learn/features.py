@@ -14,6 +14,7 @@ from ninefold.learn.sampling import Rows
 from ninefold.spec.table import Kind
 
 _QUANTILES = 16
+_FEWEST_ROWS_IN_A_BIN = 64
 _LARGEST = 1e150  # so that the difference of two numbers is finite
 _MOST_CATEGORIES = 100_000
 _MISSING, _RARE, _FIRST_CATEGORY = range(3)
@@ -80,11 +81,14 @@ def _as_numbers(column: pa.ChunkedArray) -> NDArray[np.float64]:
 
 
 def _quantiles(values: NDArray[np.float64]) -> list[float]:
-    present = np.sort(values[~np.isnan(values)])
-    if not len(present):
-        return []
-    knots = present[np.arange(_QUANTILES + 1) * (len(present) - 1) // _QUANTILES]
-    return [float(knot) + 0.0 for knot in np.unique(knots)]
+    """A value that many rows have is one knot, and the others get quantiles of their own, however few they are."""
+    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    common = counts * _QUANTILES > counts.sum()
+    knots, others = distinct[common], np.repeat(distinct[~common], counts[~common])
+    if len(others):
+        bins = min(max(len(others) // _FEWEST_ROWS_IN_A_BIN, 1), _QUANTILES)
+        knots = np.union1d(knots, others[np.arange(bins + 1) * (len(others) - 1) // bins])
+    return [float(knot) for knot in knots]
 
 
 def _bin_and_rank(values: NDArray[np.float64], knots: NDArray[np.float64]) -> tuple[NDArray[Any], NDArray[Any]]:
