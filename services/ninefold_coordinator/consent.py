@@ -26,10 +26,10 @@ async def admit(party: Party, job: Job) -> None:
         job.lines.append(f"Approved by a standing rule, on the terms {terms.digest()}.")
     if job.leads and terms.predict and terms.predict.model:
         version = await Models(party).promoted(terms.predict.model)
-        if version.parties != terms.parties:
+        if terms.partners and version.parties != terms.parties:
             raise InputError(
                 f'Version {version.version} of "{terms.predict.model}" was trained by {" and ".join(version.parties)}. '
-                "A job that predicts with it must have the same parties."
+                "A job that predicts with it must have the same parties, or its lead alone."
             )
         job.own.model_version, job.own.model_job = version.version, version.job
 

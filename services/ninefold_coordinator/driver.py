@@ -64,7 +64,6 @@ class Driver:
         self._heard[party] += 1
         if answer:
             self._owed.add((job_id, party))
-        self.look_at(job_id)
 
     def open_jobs(self, submitter: str) -> int:
         return sum(job.submitter == submitter for job in self._open.values())

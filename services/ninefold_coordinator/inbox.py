@@ -91,8 +91,10 @@ class Inbox:
                 refusal = Standing(state="rejected", reason=str(error).rstrip("."))
                 await post(self._party, sender, job_id, refusal.to_message(message.terms, reply=True))
             return
-        await self._book.amend(job_id, lambda job: life.hear(job, sender, theirs))
+        amended = await self._book.amend(job_id, lambda job: life.hear(job, sender, theirs))
         self._driver.heard(sender, job_id, answer=not message.reply)
+        if amended.heard != job.heard or not message.reply:  # or two ended jobs would answer each other for ever
+            self._driver.look_at(job_id)
 
     async def _proposal(self, sender: str, job_id: str, terms: Terms) -> Job:
         """A job that this party has not heard of. One that it refuses is stored too, for its own people to see."""

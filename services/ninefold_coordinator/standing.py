@@ -44,7 +44,7 @@ class Standing(BaseModel):
     @property
     def order(self) -> tuple[int, ...]:
         """Grows with every change that a party makes, so that a late or repeated standing is known for what it is."""
-        progress = (get_args(State).index(self.state), self.approved, self.slot, self.done, self.interrupted)
+        progress = (self.interrupted, get_args(State).index(self.state), self.approved, self.slot, self.done)
         return self.state in FINAL, self.run, self.ended, *self.position, *progress
 
     def to_message(self, terms: bytes, *, reply: bool) -> control_pb2.Control:

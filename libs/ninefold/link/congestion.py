@@ -79,7 +79,7 @@ class Congestion:
         return Departure(now, self._delivered, self._delivered_at, self._delivered < self._underused_until, probe)
 
     def acknowledged(self, size: int, last: Departure | None, now: float) -> None:
-        """One ack covered `size` bytes. `last` is its newest frame's departure, or None if any frame was resent."""
+        """One ack covered `size` bytes. `last` is its newest frame's departure, or None if it cannot be timed."""
         self.in_flight -= size
         self._delivered += size
         self._delivered_at = now

@@ -35,7 +35,6 @@ class _Unacknowledged:
     size: int
     parcels: list[Parcel]
     departure: Departure
-    resent: bool = False
 
 
 @dataclass(slots=True)
@@ -53,6 +52,8 @@ class Link:
         self._unacknowledged: deque[_Unacknowledged] = deque()
         self._resend_at = 0.0
         self._backoff = 1
+        self._repairing_until = 0
+        """The last frame that had left before the latest resend."""
         self._spoke_at = self._heard_at = now
 
         self._received = 0
@@ -131,12 +132,11 @@ class Link:
 
     def _resend(self, now: float) -> Frame:
         """Only the oldest frame goes again: the peer holds those after a gap, and its next ack jumps over them."""
-        oldest = self._unacknowledged[0]
-        oldest.resent = True
+        self._repairing_until = self._numbered
         self.resends += 1
         self._backoff = min(2 * self._backoff, 8)
         self._resend_at = now + self._backoff * self.congestion.timeout
-        return oldest.frame
+        return self._unacknowledged[0].frame
 
     def _acknowledge(self, number: int, now: float) -> None:
         if number > self._numbered:
@@ -147,10 +147,13 @@ class Link:
             for parcel in covered[-1].parcels:
                 parcel.delivered = True
         if covered:
-            timed = None if any(sent.resent for sent in covered) else covered[-1].departure
+            # A frame that waited behind a gap says nothing about the path.
+            timed = covered[-1].departure if number > self._repairing_until else None
             self.congestion.acknowledged(sum(sent.size for sent in covered), timed, now)
             self._backoff = 1
-            self._resend_at = now + self.congestion.timeout
+            # An ack that stops short of what was sent before the repair points at the next gap.
+            short = number < self._repairing_until
+            self._resend_at = now + self.congestion.timeout / (4 if short else 1)
 
     def _hold(self, frame: Frame) -> None:
         """Past the limit a frame is dropped, which is safe: it is not acknowledged."""

@@ -10,11 +10,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
-from ninefold.errors import Unavailable
+from ninefold.errors import NinefoldError, Unavailable
 from ninefold.store.base import ANY, Write
 
 T = TypeVar("T")
 
+_FORMAT = 1
 _LOCK_SECONDS = 5
 _CALL_SECONDS = 10
 _SCHEMA = """
@@ -83,7 +84,13 @@ def _connect(path: Path) -> sqlite3.Connection:
             database.execute("PRAGMA journal_mode = WAL")
             database.execute("PRAGMA synchronous = FULL")
             database.execute("PRAGMA journal_size_limit = 16777216")
-            database.execute(_SCHEMA)
+            (version,) = database.execute("PRAGMA user_version").fetchone()
+            if version > _FORMAT:
+                database.close()
+                raise NinefoldError(f"{path} was written by a later release of Ninefold. Upgrade.")
+            if version == 0:
+                database.execute(_SCHEMA)
+                database.execute(f"PRAGMA user_version = {_FORMAT}")
             return database
         except sqlite3.Error as error:
             database.close()

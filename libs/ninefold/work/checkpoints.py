@@ -12,7 +12,7 @@ import hashlib
 import time
 from collections.abc import Callable
 
-from ninefold.errors import NinefoldError, ProtocolError
+from ninefold.errors import NinefoldError, ProtocolError, TemporaryError
 from ninefold.storage.base import Storage
 from ninefold.v1.checkpoint_pb2 import Committed, Resume, Saved
 from ninefold.work.channel import Channel, Peer
@@ -99,6 +99,8 @@ class Checkpoints:
             with self._storage.open(path) as file:
                 header, state = file.read(len(_MAGIC) + _DIGEST_BYTES), file.read()
         except FileNotFoundError:
+            if any(later > step for later, _ in self._held()):
+                raise TemporaryError("an earlier attempt committed a later checkpoint meanwhile") from None
             header = state = b""
         if header != _MAGIC + hashlib.sha256(state).digest():
             raise NinefoldError(

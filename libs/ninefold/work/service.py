@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import secrets
+import time
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -15,6 +16,7 @@ from ninefold.v1.control_pb2 import TaskOffer
 from ninefold.work.launcher import Assignment, Launcher, ProcessLauncher
 from ninefold.work.task import Failure, Task
 
+UNSEEN_FOR = 30.0
 log = logging.getLogger(__name__)
 
 
@@ -69,12 +71,21 @@ class TaskService:
                     await self._report_loss(assignment, how)
 
     async def _until_withdrawn(self, assignment: Assignment) -> str:
-        """A worker leaves by itself when its task is withdrawn, unless it is frozen."""
+        """A worker leaves by itself when its task is withdrawn, unless it is frozen.
+
+        One that freezes while it writes to the embedded store locks that for all, and then nobody can withdraw it.
+        """
+        beat, moved_at = 0, time.monotonic()
         while True:
             await asyncio.sleep(1)
-            task = await keep_trying("check a task", lambda: self._party.tasks.get(assignment.task))
-            if task is None or task.worker != assignment.worker:
-                return "was withdrawn"
+            with contextlib.suppress(Unavailable):
+                task = await self._party.tasks.get(assignment.task)
+                if task is None or task.worker != assignment.worker:
+                    return "was withdrawn"
+                if task.beat != beat:
+                    beat, moved_at = task.beat, time.monotonic()
+            if time.monotonic() - moved_at > UNSEEN_FOR:
+                return f"was ended after {UNSEEN_FOR:.0f} seconds without a sign of life"
 
     async def _report_loss(self, assignment: Assignment, how: str) -> None:
         failure = Failure(kind="temporary", message=f"the {self._service}'s worker {how}", public=TemporaryError.public)

@@ -1,0 +1,283 @@
+"""A job's life, told as scripts. Nothing is heard until the script says so, so each race can be played exactly."""
+
+import contextlib
+import random
+
+import pytest
+
+from ninefold.spec.job import JobFile
+from ninefold.spec.settings import JobSettings
+from ninefold.spec.table import Source, TableOptions
+from ninefold.work.outcome import Outcome
+from ninefold.work.task import Failure, Task
+from ninefold_coordinator import decisions, life
+from ninefold_coordinator.job import Job
+from ninefold_coordinator.standing import Standing
+
+LOST = Failure(kind="temporary", message="the worker was killed", public="it was interrupted")
+BAD_FILE = Failure(kind="input", message="secret.csv has no column", public="its data cannot be used")
+
+
+class Side:
+    def __init__(self, party, terms, **settings):
+        self.job = Job(id="0" * 16, party=party, terms=terms, submitter=terms.lead, created=0, checked=True)
+        self.settings = JobSettings(**settings)
+        self.slot_free, self.silence, self.now = True, {}, 0
+
+    @property
+    def state(self):
+        return self.job.own.state
+
+    @property
+    def task(self):
+        return life.wanted_task(self.job, self.now)
+
+    def advance(self, task=None):
+        life.advance(self.job, life.Facts(self.now, self.settings, self.slot_free, task, self.silence))
+
+    def says(self):
+        return Standing.from_message(self.job.own.to_message(b"", reply=False).standing)
+
+    def hears(self, other, standing=None):
+        life.hear(self.job, other.job.party, standing or other.says())
+        self.advance()
+
+    def worker(self, wanted=None, **ending):
+        attempt, stage = wanted or self.task
+        source = Source(name="people", path="people.csv", options=TableOptions())
+        ending = ending or {"outcome": Outcome(rows=f"attempt {attempt}")}
+        self.advance(Task(job=self.job.id, attempt=attempt, stage=stage, terms=self.job.terms, source=source, **ending))
+
+    def decides(self, decision):
+        decision(self.job, self.now)
+        self.advance()
+
+
+def sides(lead="shop", partner="paper", **settings):
+    parties = {lead: {"data": "people"}, partner: {"data": "people"}}
+    terms = JobFile.parse({"name": "offer", "parties": parties, "train": {}}, "job").terms()
+    return Side(lead, terms, **settings), Side(partner, terms, **settings)
+
+
+def talk(lead, partner):
+    for _ in range(6):
+        partner.hears(lead)
+        lead.hears(partner)
+
+
+def running(stage=0, **settings):
+    lead, partner = sides(**settings)
+    for side in (lead, partner):
+        side.decides(decisions.approve)
+    talk(lead, partner)
+    for _ in range(stage):
+        finish_stage(lead, partner)
+    return lead, partner
+
+
+def finish_stage(lead, partner):
+    lead.now = partner.now = lead.now + life.MAX_BACKOFF
+    lead.worker()
+    partner.worker()
+    talk(lead, partner)
+
+
+def test_a_job_passes_through_its_stages_with_an_event_for_each_change():
+    for side in running(stage=2):
+        changes = [(event.state, event.step) for event in side.job.events]
+        assert changes == [("queued", None), ("running", "match"), ("running", "train"), ("succeeded", None)]
+        assert not side.job.own.slot
+
+
+def test_a_lead_cannot_start_a_partner_that_has_not_approved():
+    lead, partner = sides()
+    partner.hears(lead, Standing(state="running", turn=2, approved=True, slot=True))
+    assert (partner.state, partner.task, partner.job.own.slot) == ("awaiting_approval", None, False)
+
+
+def test_a_lead_cannot_start_a_partner_that_has_no_free_slot():
+    lead, partner = sides()
+    partner.slot_free = False
+    partner.decides(decisions.approve)
+    partner.hears(lead, Standing(state="running", turn=2, approved=True, slot=True))
+    assert partner.task is None
+
+
+@pytest.mark.parametrize("names", [("a", "b"), ("b", "a")])
+def test_slots_are_taken_in_the_order_of_names_whoever_leads(names):
+    lead, partner = sides(*names)
+    first, second = sorted((lead, partner), key=lambda side: side.job.party)
+    first.slot_free = False
+    for side in (lead, partner):
+        side.decides(decisions.approve)
+    talk(lead, partner)
+    assert (lead.state, partner.state, second.job.own.slot) == ("queued", "queued", False)
+    first.slot_free = True
+    talk(lead, partner)
+    assert lead.task == partner.task == (1, 0)
+
+
+def test_a_slot_is_given_back_while_the_other_party_is_away():
+    lead, partner = sides("a", "b")
+    partner.slot_free = False
+    for side in (lead, partner):
+        side.decides(decisions.approve)
+    talk(lead, partner)
+    assert lead.job.own.slot
+    lead.silence = {"b": life.AWAY_AFTER}
+    lead.advance()
+    assert not lead.job.own.slot
+    lead.silence, partner.slot_free = {}, True
+    talk(lead, partner)
+    assert lead.task == partner.task is not None
+
+
+def test_a_stage_that_only_one_party_finished_is_repeated_by_both():
+    lead, partner = running()
+    partner.worker()
+    lead.worker(failure=LOST)
+    talk(lead, partner)
+    assert (lead.task, partner.task) == (None, (2, 0))  # the lead waits out its pause
+    finish_stage(lead, partner)
+    assert [outcome.rows for side in (lead, partner) for outcome in side.job.outcomes] == ["attempt 2"] * 2
+
+
+def test_a_frozen_worker_that_wakes_changes_nothing():
+    lead, partner = running()
+    old = partner.task
+    partner.worker(failure=LOST)
+    talk(lead, partner)
+    before = partner.job.model_dump()
+    partner.worker(old)
+    partner.worker(old, failure=BAD_FILE)
+    assert partner.job.model_dump() == before
+
+
+def test_retries_back_off_and_are_bounded_unless_a_checkpoint_is_made():
+    lead, partner = running(retries=3)
+
+    def lose(**progress):
+        lead.worker(failure=LOST, **progress)
+        pause, lead.now = lead.job.not_before - lead.now, lead.job.not_before
+        return pause
+
+    assert [lose(), lose(), lose(), lose(checkpoint=7), lose(), lose()] == [0.5, 1, 2, 0.5, 1, 2]
+    lose()
+    talk(lead, partner)
+    assert lead.state == partner.state == "failed"
+    assert "4 times" in lead.job.error
+
+
+def test_a_failure_reaches_the_other_party_without_its_details():
+    lead, partner = running()
+    partner.worker(failure=BAD_FILE)
+    assert b"secret" not in partner.job.own.to_message(b"", reply=False).SerializeToString()
+    talk(lead, partner)
+    assert (partner.job.error, partner.job.bad_input) == (BAD_FILE.message, True)
+    assert (lead.job.error, lead.job.bad_input) == ("The job failed at paper: its data cannot be used.", False)
+
+
+def test_a_failure_that_crosses_a_retry_still_ends_the_job():
+    lead, partner = running()
+    lead.worker(failure=LOST)
+    partner.worker(failure=BAD_FILE)
+    talk(lead, partner)
+    assert lead.state == partner.state == "failed"
+
+
+@pytest.mark.parametrize("who", [(0,), (1,), (0, 1)], ids=["lead", "partner", "both"])
+def test_resume_keeps_finished_stages_and_an_old_failure_does_not_end_it_again(who):
+    both = lead, partner = running(stage=1)
+    partner.worker(failure=BAD_FILE)
+    failed = partner.says()
+    talk(lead, partner)
+    for index in who:
+        both[index].decides(decisions.resume)
+    talk(lead, partner)
+    lead.hears(partner, failed)
+    assert lead.task == partner.task == (2, 1)
+    assert lead.job.error is partner.job.error is None
+
+
+def test_a_partner_past_the_deadline_fails_the_job_with_that_reason():
+    lead, partner = running(partner_deadline_seconds=60.0)
+    lead.silence = {"paper": 59}
+    lead.advance()
+    assert lead.state == "running"
+    lead.silence = {"paper": 60}
+    talk(lead, partner)
+    assert lead.state == partner.state == "failed"
+    assert "paper was unreachable" in lead.job.error
+
+
+def test_a_partner_that_has_finished_cannot_cancel_a_model_that_the_lead_may_have_committed():
+    lead, partner = running(stage=1)
+    lead.worker()
+    partner.worker()
+    lead.hears(partner)
+    with pytest.raises(decisions.TooLate):
+        partner.decides(decisions.cancel)
+    partner.hears(lead)
+    assert lead.state == partner.state == "succeeded"
+
+
+def test_a_partner_that_gave_up_on_the_last_word_keeps_its_half_when_it_comes():
+    lead, partner = running(stage=1, partner_deadline_seconds=60.0)
+    lead.worker()
+    partner.worker()
+    lead.hears(partner)
+    partner.silence = {"shop": 60}
+    partner.advance()
+    assert (lead.state, partner.state) == ("succeeded", "failed")
+    talk(lead, partner)
+    assert (lead.state, partner.state, partner.job.error) == ("succeeded", "succeeded", None)
+
+
+@pytest.mark.parametrize("who", [0, 1], ids=["lead", "partner"])
+def test_a_store_that_forgets_its_last_writes_costs_only_a_stage(who):
+    both = lead, partner = running()
+    replica = both[who].job.model_copy(deep=True)
+    finish_stage(lead, partner)
+    both[who].job = replica
+    talk(lead, partner)
+    while lead.state == "running":
+        finish_stage(lead, partner)
+    assert lead.state == partner.state == "succeeded"
+    assert lead.job.outcomes == partner.job.outcomes
+
+
+@pytest.mark.parametrize("seed", range(300))
+def test_both_parties_end_alike_whatever_is_lost_repeated_or_late(seed):
+    rng = random.Random(seed)
+    both = lead, partner = sides(retries=1000)
+    said = {lead: [], partner: []}
+    for _ in range(rng.randrange(300)):
+        side, other = rng.sample(both, 2)
+        side.now += 10
+        side.slot_free = rng.random() < 0.7
+        said[other].append(other.says())
+        draw = rng.random()
+        if draw < 0.6:
+            side.hears(other, rng.choice(said[other][-rng.choice([1, 3, 100]) :]))
+        elif draw < 0.85 and side.task:
+            side.worker(**rng.choices([{}, {"failure": LOST}, {"failure": BAD_FILE}], [6, 3, 1])[0])
+        elif draw >= 0.85:
+            decision = rng.choices([decisions.approve, decisions.resume, decisions.cancel], [20, 20, 1])[0]
+            with contextlib.suppress(decisions.TooLate):
+                side.decides(decision)
+        assert side.task is None or (side.job.own.slot and lead.job.own.approved and partner.job.own.approved)
+
+    lead.slot_free = partner.slot_free = True
+    for _ in range(6):
+        talk(lead, partner)
+        for side in both:
+            side.now += life.MAX_BACKOFF
+            if side.state == "awaiting_approval":
+                side.decides(decisions.approve)
+            elif side.task:
+                side.worker()
+    talk(lead, partner)
+    assert lead.state == partner.state
+    assert lead.job.own.ended
+    if lead.state == "succeeded":
+        assert lead.job.outcomes == partner.job.outcomes

@@ -1,0 +1,23 @@
+"""Tests of whole parties: real commands, real processes, real TLS."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.support.people import write_people
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if Path(__file__).parent in item.path.parents:
+            item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture(scope="session")
+def tables(tmp_path_factory):
+    return write_people(tmp_path_factory.mktemp("people"))
+
+
+@pytest.fixture(scope="session")
+def servers(kafka, redis):
+    return kafka, redis

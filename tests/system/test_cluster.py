@@ -1,0 +1,79 @@
+"""Each service as its own process, on a real Kafka and a real Redis."""
+
+import asyncio
+import json
+
+import psutil
+import pytest
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+
+from tests.support.companies import ENDED, Partnership
+from tests.support.people import write_people
+
+STEPS = {"train": {"pipeline": 4, "batch_size": 64}, "predict": {}}
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory, tables, servers):
+    with Partnership(tmp_path_factory.mktemp("cluster"), tables, servers=servers) as pair:
+        yield pair
+
+
+def test_a_job_gives_the_same_weights_twice_on_shuffled_files_and_on_kafka(cluster, tables, tmp_path):
+    def run(pair):
+        hashes, scores = pair.fingerprints(pair.shop.submit(pair.job(**STEPS)))
+        return hashes, sorted(zip(*scores.values(), strict=True))
+
+    with Partnership(tmp_path, tables) as embedded:
+        first, again = run(embedded), run(embedded)
+    shuffled = write_people(tmp_path, shuffle=7)
+    assert shuffled[0].read_bytes() != tables[0].read_bytes()
+    with Partnership(tmp_path / "shuffled", shuffled) as embedded:
+        assert run(embedded) == first == again
+    assert run(cluster) == first
+
+
+def test_messages_over_the_brokers_limit_cross_it(cluster):
+    wide = {"epochs": 1, "batch_size": 1024, "bottom": [1024], "wire": "float32"}
+    assert cluster.shop.report(cluster.shop.submit(cluster.job(train=wide)))["train"]["rows"] > 1024
+
+
+def test_a_job_is_submitted_and_followed_through_the_topics_alone(cluster, kafka):
+    prefix = f"ninefold.{cluster.shop.name}.jobs"
+    job = json.dumps(cluster.job("by-topic", train={"epochs": 1}, predict={})).encode()
+    records = [(b"bad-json", b"{"), (b"typo", job.replace(b"epochs", b"epoch")), (b"mine", job), (b"mine", job)]
+
+    async def submit_and_follow():
+        async with AIOKafkaProducer(bootstrap_servers=kafka.address) as producer:
+            for key, value in records:
+                await producer.send_and_wait(f"{prefix}.submit", value, key)
+        events = {key: [] for key, _ in records}
+        async with AIOKafkaConsumer(bootstrap_servers=kafka.address, auto_offset_reset="earliest") as consumer:
+            consumer.assign([TopicPartition(f"{prefix}.events", 0)])
+            async for record in consumer:
+                events.setdefault(record.key, []).append(json.loads(record.value))
+                if events[b"mine"] and events[b"mine"][-1]["state"] in ENDED:
+                    break
+        return events
+
+    events = asyncio.run(submit_and_follow())
+    assert [(event["state"], event["step"]) for event in events[b"mine"]] == [
+        ("awaiting_approval", None),
+        ("queued", None),
+        ("running", "match"),
+        ("running", "train"),
+        ("running", "predict"),
+        ("succeeded", None),
+    ]
+    assert [status for status in cluster.shop.client.get("jobs") if status["name"] == "by-topic"] == events[b"mine"][
+        -1:
+    ]
+    assert [event["state"] for event in events[b"bad-json"] + events[b"typo"]] == ["failed", "failed"]
+    assert "Did you mean `epochs`?" in events[b"typo"][0]["error"]
+
+
+def test_only_a_trainers_worker_loads_torch(cluster):
+    cluster.shop.report(cluster.shop.submit(cluster.job(train={"epochs": 1})))
+    for role, process in cluster.shop.processes.items():
+        maps = [region.path for region in psutil.Process(process.pid).memory_maps()]
+        assert not [path for path in maps if "libtorch" in path or "libarrow" in path], role
