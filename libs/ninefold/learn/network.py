@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ninefold.learn.features import Encoder, Inputs
+from ninefold.learn.linear import linear
 from ninefold.spec.job import Train
 
 _NORM_EPSILON = 1e-5
@@ -31,9 +32,9 @@ class Perceptron(nn.Module):
 
     def forward(self, values: Tensor, weights: Iterable[Tensor] | None = None) -> Tensor:
         first, first_bias, *rest = self.parameters() if weights is None else weights
-        values = functional.linear(values, first, first_bias)
+        values = linear(values, first, first_bias)
         for weight, bias in zip(rest[::2], rest[1::2], strict=True):
-            values = functional.linear(values.relu(), weight, bias)
+            values = linear(values.relu(), weight, bias)
         return values
 
 
