@@ -159,6 +159,7 @@ class Redis(Server):
 
 class Kafka(Server):
     scheme = "kafka"
+    format_options = ()
 
     def __init__(self, properties=None):
         """`properties` are added to those of the broker."""
@@ -170,16 +171,17 @@ class Kafka(Server):
             )
         port, controller = free_ports(2)
         super().__init__(port)
+        self.controller = f"127.0.0.1:{controller}"
         self._java = [java, "-Xms128m", "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"]
         self._java += ["-Djava.net.preferIPv4Stack=true", f"-Djava.io.tmpdir={self.folder}"]
         self._java += ["-Dlog4j2.level=WARN", "-cp", f"{TOOLS}/kafka/lib/*"]
         settings = {
             "process.roles": "broker,controller",
             "node.id": 1,
-            "listeners": f"PLAINTEXT://{self.address},CONTROLLER://127.0.0.1:{controller}",
+            "listeners": f"PLAINTEXT://{self.address},CONTROLLER://{self.controller}",
             "advertised.listeners": f"PLAINTEXT://{self.address}",
             "controller.listener.names": "CONTROLLER",
-            "controller.quorum.voters": f"1@127.0.0.1:{controller}",
+            "controller.quorum.voters": f"1@{self.controller}",
             "log.dirs": self.folder / "data",
             "auto.create.topics.enable": "false",
             "offsets.topic.replication.factor": 1,
@@ -208,6 +210,7 @@ class Kafka(Server):
     def _format(self):
         cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
         tool = ["kafka.tools.StorageTool", "format", f"--cluster-id={cluster}", "--config", "server.properties"]
+        tool += self.format_options
         done = subprocess.run([*self._java, *tool], cwd=self.folder, capture_output=True, text=True, check=False)
         if "UnsupportedClassVersionError" in done.stderr:
             raise Missing(f"No Kafka: {self._java[0]} is too old. Install Java 17 or micromamba, then run `make test`.")

@@ -86,7 +86,7 @@ def _store(home: Home) -> Store:
         return SqliteStore(home.store_file)
     from ninefold.store.redis import RedisStore
 
-    return RedisStore(home.settings.redis, home.settings.name)
+    return RedisStore(home.settings.redis, home.settings.name, home.path)
 
 
 def _bus(home: Home) -> Bus:
@@ -96,4 +96,4 @@ def _bus(home: Home) -> Bus:
         return SocketBus(home.bus_folder)
     from ninefold.bus.kafka import KafkaBus
 
-    return KafkaBus(home.settings.kafka)
+    return KafkaBus(home.settings.kafka, home.path)

@@ -7,6 +7,7 @@ and a client that has failed is thrown away; the next call makes another.
 import contextlib
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import AbstractAsyncContextManager
+from pathlib import Path
 
 from ninefold.bus.base import Reader, Topic
 from ninefold.bus.kafka.cluster import Cluster
@@ -17,8 +18,8 @@ from ninefold.spec.settings import KafkaSettings
 
 
 class KafkaBus:
-    def __init__(self, settings: KafkaSettings) -> None:
-        self._cluster = Cluster(settings)
+    def __init__(self, settings: KafkaSettings, home: Path = Path()) -> None:
+        self._cluster = Cluster(settings, home)
         self._writer = Writer(self._cluster)
         self._readers: set[KafkaReader] = set()
 

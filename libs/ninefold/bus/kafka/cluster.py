@@ -4,12 +4,14 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import AsyncIterator
+from pathlib import Path
 from typing import Any
 
 from aiokafka import errors
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
 from ninefold.bus.base import Topic
+from ninefold.bus.kafka.access import Access
 from ninefold.errors import Unavailable
 from ninefold.spec.settings import KafkaSettings
 
@@ -22,6 +24,7 @@ _REQUEST_SECONDS = 7
 _RETRY_SECONDS = 0.05
 _STOP_SECONDS = 60
 _CLOSE_SECONDS = 2
+_UNREACHED = (errors.KafkaConnectionError, errors.NodeNotReadyError, TimeoutError)
 
 # Kafka deletes only whole segments, and never the one being written.
 _TRANSIENT = {
@@ -33,8 +36,9 @@ _TRANSIENT = {
 
 
 class Cluster:
-    def __init__(self, settings: KafkaSettings) -> None:
+    def __init__(self, settings: KafkaSettings, home: Path) -> None:
         self._servers = list(settings.servers)
+        self._access = Access(settings, home)
         self._partitions: dict[str, int] = {}
         self._stopping: set[asyncio.Task[None]] = set()
         self._closed = False
@@ -44,7 +48,7 @@ class Cluster:
         """The arguments that every client is made with."""
         if self._closed:
             raise Unavailable(CLOSED)
-        return {
+        return self._access.options | {
             "bootstrap_servers": self._servers,
             "client_id": "ninefold",
             "request_timeout_ms": _REQUEST_SECONDS * 1000,
@@ -54,18 +58,22 @@ class Cluster:
     @contextlib.asynccontextmanager
     async def calling(self) -> AsyncIterator[None]:
         """Gives a call its deadline, and turns its failure into `Unavailable`."""
+        deadline = asyncio.get_running_loop().time() + CALL_SECONDS
         try:
-            async with asyncio.timeout(CALL_SECONDS):
+            async with asyncio.timeout_at(deadline):
                 yield
         except (errors.KafkaError, errors.ConsumerStoppedError, OSError) as error:
-            raise Unavailable(self.failed(error)) from None
+            reason = self.failed(error)
+            if isinstance(error, _UNREACHED):
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout_at(deadline):
+                        reason = await self._access.refusal() or reason
+            raise Unavailable(reason) from None
 
     def failed(self, error: BaseException) -> str:
         """Notes a failure, and returns what to tell the user."""
         self._partitions.clear()  # Kafka may come back without its topics
-        reason = "it did not answer in time" if isinstance(error, TimeoutError) else str(error) or type(error).__name__
-        servers = ", ".join(self._servers)
-        return f"Kafka at {servers} cannot be used ({reason}). Check that it is running, and `servers` under [kafka]."
+        return self._access.explain(error)
 
     async def partitions(self, topic: Topic) -> int:
         """Makes the topic if need be. One that was there already may have more or fewer partitions than asked."""
@@ -138,6 +146,12 @@ def _quieten() -> None:
     if library.level == logging.NOTSET:
         library.setLevel(logging.CRITICAL)
     logging.getLogger("asyncio").addFilter(_is_news)
+    logging.getLogger("aiokafka.conn").addFilter(_is_no_login)
+
+
+def _is_no_login(entry: logging.LogRecord) -> bool:
+    """At the debug level, aiokafka logs each request whole."""
+    return "SaslAuthenticate" not in entry.getMessage()
 
 
 def _is_news(entry: logging.LogRecord) -> bool:
