@@ -3,11 +3,13 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Awaitable, Callable, Coroutine
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from typing import Any, NoReturn, TypeVar
 
 from ninefold.errors import Unavailable
 
+CANCEL_AGAIN_AFTER = 3.0
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
@@ -23,15 +25,32 @@ async def race(*coroutines: Coroutine[Any, Any, T]) -> T:
 
 
 async def stop(*tasks: asyncio.Task[Any]) -> None:
-    """Cancels tasks and waits for their clean-up, even if the caller is cancelled meanwhile."""
+    """Cancels tasks and waits for their clean-up, even if the caller is cancelled meanwhile.
+
+    A client library may turn a cancellation into an error of its own, which the task then survives like any other.
+    So one that is still running after a while is cancelled again.
+    """
+    interruption = None
+    while running := [task for task in tasks if not task.done()]:
+        for task in running:
+            task.cancel()
+        again_at = time.monotonic() + CANCEL_AGAIN_AFTER
+        while time.monotonic() < again_at and not all(task.done() for task in running):
+            try:
+                await asyncio.wait(running, timeout=again_at - time.monotonic())
+            except asyncio.CancelledError as error:
+                interruption = error
     for task in tasks:
-        task.cancel()
-    ended = asyncio.gather(*tasks, return_exceptions=True)
-    try:
-        await asyncio.shield(ended)
-    except asyncio.CancelledError:
-        await ended
-        raise
+        if not task.cancelled():
+            task.exception()  # marks it as seen, or asyncio would log it
+    if interruption is not None:
+        raise interruption
+
+
+def honour_cancellation() -> None:
+    """For code that has caught an error and means to go on: the error may have taken a cancellation's place."""
+    if (task := asyncio.current_task()) is not None and task.cancelling():
+        raise asyncio.CancelledError
 
 
 async def keep_trying(what: str, action: Callable[[], Awaitable[T]]) -> T:
@@ -41,11 +60,23 @@ async def keep_trying(what: str, action: Callable[[], Awaitable[T]]) -> T:
         try:
             return await action()
         except Unavailable as error:
+            honour_cancellation()
             log.log(
                 logging.DEBUG if complained else logging.WARNING, "Cannot %s, and will go on trying: %s", what, error
             )
             complained = True
             await asyncio.sleep(0.5)
+
+
+@contextlib.contextmanager
+def contained(what: str) -> Iterator[None]:
+    """Logs an unexpected error and goes on, so that one job or message cannot take down the service of all."""
+    try:
+        yield
+    except Unavailable:
+        raise
+    except Exception:
+        log.exception("Could not %s", what)
 
 
 async def every(seconds: float, what: str, action: Callable[[], Awaitable[object]]) -> NoReturn:

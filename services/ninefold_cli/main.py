@@ -6,15 +6,16 @@ from typing import Annotated
 
 import typer
 
+from ninefold import __version__
 from ninefold.errors import InputError, NinefoldError
-from ninefold_cli.commands import data, jobs, models, partners, party, trials
+from ninefold_cli.commands import data, doctor, jobs, models, partners, party, trials
 from ninefold_cli.output import notice
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 for panel, commands in {
     "Try it on one machine": [trials.demo, trials.local],
-    "Set up and run a party": [party.init, party.card, party.up, party.serve, party.token],
+    "Set up and run a party": [party.init, party.card, party.up, party.serve, party.token, doctor.doctor],
     "Jobs": [jobs.submit, jobs.jobs, jobs.status, jobs.wait, jobs.logs, jobs.results],
 }.items():
     for command in commands:
@@ -28,9 +29,7 @@ app.add_typer(models.app, name="models", rich_help_panel="Jobs")
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
-        print(version("ninefold"))
+        print(__version__)
         raise typer.Exit
 
 

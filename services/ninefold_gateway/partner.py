@@ -1,12 +1,15 @@
 """Keeps one stream open to one partner. Both sides dial, so it is enough that either accepts connections."""
 
 import asyncio
+import contextlib
 import logging
 import random
+import time
+from dataclasses import dataclass, field
 from typing import NoReturn
 
 from ninefold.crypto.identity import Card
-from ninefold.errors import NinefoldError, ProtocolError
+from ninefold.errors import ProtocolError, Unavailable
 from ninefold.link.versions import NEWEST, OLDEST, agree
 from ninefold.party.party import Party
 from ninefold.party.records import LinkReport
@@ -16,16 +19,22 @@ from ninefold_gateway.session import LinkLost, Session, Stream
 from ninefold_gateway.transport import dial
 
 GREETING_SECONDS = 5.0
+LINGER_SECONDS = 1.0
+FIRST_PAUSE = 0.1
+LONGEST_PAUSE = 1.0
+REASON_STANDS = 5.0
+"""For this long, a reason that is known outranks "cannot connect", which is all that a party that only accepts learns
+from its own dialling."""
 log = logging.getLogger(__name__)
 
 
+@dataclass(eq=False)
 class _Connection:
-    def __init__(self, session: Session, hello: Hello, version: int, *, preferred: bool) -> None:
-        self.session = session
-        self.instance = hello.instance
-        self.version = version
-        self.preferred = preferred
-        self.replaced = asyncio.Event()
+    session: Session
+    instance: str
+    version: int
+    preferred: bool
+    replaced: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class PartnerLine:
@@ -38,10 +47,12 @@ class PartnerLine:
         self._down = asyncio.Event()
         self._down.set()
         self._closed = False
+        self._connected = False
         self._problem: str | None = None
+        self._reason_until = 0.0
 
     def report(self) -> LinkReport:
-        if self._current is None:
+        if self._current is None or not self._connected:
             return LinkReport(connected=False, problem=self._problem)
         link = self._current.session.link
         return LinkReport(
@@ -54,39 +65,48 @@ class PartnerLine:
         )
 
     async def keep_dialling(self) -> NoReturn:
-        pause = 0.1
+        pause = FIRST_PAUSE
         try:
             while True:
+                began = time.monotonic()
                 await self._down.wait()
                 async with dial(self._party.home, self.card) as stream:
                     await self.converse(stream, dialled=True)
+                if time.monotonic() - began > 2 * GREETING_SECONDS:  # there was a link meanwhile
+                    pause = FIRST_PAUSE
                 await asyncio.sleep(pause * random.uniform(0.5, 1))
-                pause = min(2 * pause, 1.0)
+                pause = min(2 * pause, LONGEST_PAUSE)
         finally:
             self._closed = True
             if self._current:
                 self._current.replaced.set()
 
     async def converse(self, stream: Stream, *, dialled: bool) -> None:
-        """Uses a stream until it fails or a better one comes."""
+        """Uses a stream until it fails or a better one comes. No failure of one partner's stream goes further."""
+        if self._closed:
+            return
         connection = None
         try:
-            theirs = await self._greet(stream)
-            session = Session(self._party, self.card.name, stream)
-            preferred = dialled == (self._party.name < self.card.name)
-            connection = _Connection(session, theirs, agree(self._hello, theirs), preferred=preferred)
+            connection = await self._greet(stream, dialled=dialled)
             if self._adopt(connection):
-                await race(self._run(session), connection.replaced.wait())
+                await race(self._run(connection), connection.replaced.wait())
+        except LinkLost as error:
+            self._complain(str(error), connection, known=False)
         except ProtocolError as error:
             self._complain(f"its gateway was refused: {error}", connection)
-        except NinefoldError as error:
-            self._complain(str(error), connection)
+        except Unavailable as error:
+            self._complain(f"the fault is at this party, whose bus cannot be used. {error}", connection)
+        except Exception as error:
+            log.exception("The link to %s met an unexpected error", self.card.name)
+            self._complain(f"this party's gateway met an unexpected {type(error).__name__}", connection)
         finally:
             if connection is not None and self._current is connection:
+                if self._connected:  # gRPC cancels the server's end of a stream whose client has gone
+                    self._complain("the connection broke", connection, known=False)
                 self._current = None
                 self._down.set()
 
-    async def _greet(self, stream: Stream) -> Hello:
+    async def _greet(self, stream: Stream, *, dialled: bool) -> _Connection:
         try:
             async with asyncio.timeout(GREETING_SECONDS):
                 await stream.write(Frame(hello=self._hello))
@@ -95,7 +115,16 @@ class PartnerLine:
             raise LinkLost("it does not answer") from None
         if not frame.HasField("hello"):
             raise ProtocolError("its first frame is not a greeting")
-        return frame.hello
+        try:
+            version = agree(self._hello, frame.hello)
+        except ProtocolError:
+            if dialled:  # hanging up at once could discard our greeting, from which the partner learns the same
+                with contextlib.suppress(LinkLost, TimeoutError):
+                    await asyncio.wait_for(stream.read(), LINGER_SECONDS)
+            raise
+        session = Session(self._party, self.card.name, stream, version)
+        preferred = dialled == (self._party.name < self.card.name)
+        return _Connection(session, frame.hello.instance, version, preferred)
 
     def _adopt(self, new: _Connection) -> bool:
         """When both dial at once, both keep the stream that the party with the lesser name dialled."""
@@ -104,18 +133,29 @@ class PartnerLine:
             return False
         if old:
             old.replaced.set()
-        else:
-            log.info("Connected to %s", self.card.name)
-        self._current, self._problem = new, None
+        self._current = new
         self._down.clear()
         return True
 
-    async def _run(self, session: Session) -> bool:
+    async def _run(self, connection: _Connection) -> bool:
         async with self._one_session:
-            await session.run()
+            await connection.session.run(lambda: self._established(connection))
 
-    def _complain(self, problem: str, connection: _Connection | None) -> None:
-        if self._current in (None, connection):
-            if problem != self._problem:
-                log.warning("No link to %s: %s", self.card.name, problem)
-            self._problem = problem
+    def _established(self, connection: _Connection) -> None:
+        if connection is self._current and not self._connected:
+            log.info("Connected to %s", self.card.name)
+            self._connected, self._problem, self._reason_until = True, None, 0.0
+
+    def _complain(self, problem: str, connection: _Connection | None, *, known: bool = True) -> None:
+        """`known` says that the problem is a reason, and not only the news that there is no stream."""
+        if self._closed or self._current not in (None, connection):
+            return
+        now = time.monotonic()
+        self._connected = False
+        if known:
+            self._reason_until = now + REASON_STANDS
+        elif now < self._reason_until:
+            return
+        if problem != self._problem:
+            log.warning("No link to %s: %s", self.card.name, problem)
+        self._problem = problem

@@ -13,6 +13,7 @@ from ninefold.errors import InputError, ProtocolError
 from ninefold.link.machine import MAX_FRAME_BYTES
 from ninefold.party.home import Home
 from ninefold.spec.settings import host_and_port
+from ninefold.tasks import honour_cancellation
 from ninefold.v1.link_pb2 import Frame
 from ninefold_gateway.session import LinkLost, Stream
 
@@ -48,8 +49,12 @@ def _as_link_lost() -> Iterator[None]:
     try:
         yield
     except grpc.aio.AioRpcError as error:
+        honour_cancellation()
+        if error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED:
+            raise ProtocolError("a frame is too large") from None
         raise LinkLost(_explain(error)) from None
     except Exception:  # a finished call raises one of several errors, some of them private to grpc
+        honour_cancellation()
         raise LinkLost("the connection broke") from None
 
 

@@ -6,6 +6,8 @@ from typing import Generic, TypeVar
 from ninefold.link.queue import Parcel
 
 Position = TypeVar("Position")
+ENTRY_BYTES = 400
+"""About what Python spends on holding an envelope, so that a limit on bytes also bounds tiny ones."""
 
 
 class Ledger(Generic[Position]):
@@ -18,12 +20,12 @@ class Ledger(Generic[Position]):
 
     def add(self, position: Position, parcel: Parcel) -> None:
         self._open.append((position, parcel))
-        self.held_bytes += parcel.size
+        self.held_bytes += len(parcel.header) + len(parcel.payload) + ENTRY_BYTES
 
     def settle(self) -> bool:
         """Forgets what has been delivered, and says whether there was any."""
         before = self.held_bytes
         while self._open and self._open[0][1].delivered:
             self.committable, parcel = self._open.popleft()
-            self.held_bytes -= parcel.size
+            self.held_bytes -= len(parcel.header) + len(parcel.payload) + ENTRY_BYTES
         return self.held_bytes < before

@@ -18,10 +18,6 @@ class Parcel:
     payload: bytes
     delivered: bool = False
 
-    @property
-    def size(self) -> int:
-        return len(self.header) + len(self.payload) + PIECE_OVERHEAD
-
 
 @dataclass(slots=True)
 class _Flow:

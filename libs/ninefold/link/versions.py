@@ -1,8 +1,10 @@
 """Partners upgrade at different times, so each gateway speaks a range of protocol versions."""
 
+import ninefold
 from ninefold.errors import ProtocolError
 from ninefold.v1.link_pb2 import Hello
 
+RELEASE = ninefold.__version__
 OLDEST = 1
 NEWEST = 1
 

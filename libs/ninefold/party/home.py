@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import hmac
 import os
 import secrets
 from collections.abc import Iterator
@@ -27,6 +28,7 @@ class Home:
         self.gateway_key_file = self.path / "keys" / "gateway.key"
         self.sealing_key_file = self.path / "keys" / "sealing.key"
         self.token_file = self.path / "keys" / "api.token"
+        self.secret_file = self.path / "keys" / "secret"
         self.store_file = self.path / "store.sqlite"
         self.bus_folder = self.path / "bus"
 
@@ -51,6 +53,7 @@ class Home:
         _write_privately(self.gateway_key_file, keys.gateway_key)
         _write_privately(self.sealing_key_file, keys.sealing_key)
         _write_privately(self.token_file, secrets.token_hex(32).encode())
+        _write_privately(self.secret_file, secrets.token_hex(32).encode())
         self.save(settings)  # last, since this file is what makes the folder a party
 
     def save(self, settings: Settings) -> None:
@@ -65,6 +68,10 @@ class Home:
         if not token:
             raise InputError(f"{self.token_file} is empty. Put a long random token in it.")
         return token
+
+    def secret(self, purpose: str) -> bytes:
+        """A key for one purpose, which no partner can foresee, and which outlasts a change of the token."""
+        return hmac.digest(self.secret_file.read_bytes().strip(), purpose.encode(), "sha256")
 
     def card(self) -> "Card":
         from ninefold.crypto.identity import Card, public_sealing_key

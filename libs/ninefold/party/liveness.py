@@ -8,6 +8,7 @@ keeps that harmless is that its writes are fenced, and that its messages are rep
 import asyncio
 import contextlib
 import logging
+import os
 import secrets
 import time
 from collections.abc import Callable, Coroutine, Hashable
@@ -82,7 +83,7 @@ class Instance:
 
     async def _beat(self) -> None:
         self._beats += 1
-        heartbeat = Heartbeat(service=self._service, beat=self._beats, time=time.time(), api=self.api)
+        heartbeat = Heartbeat(service=self._service, beat=self._beats, time=time.time(), pid=os.getpid(), api=self.api)
         await self._party.heartbeats.put(self.id, heartbeat)
 
     async def _acquire(self, standing_by: Callable[[], None]) -> None:

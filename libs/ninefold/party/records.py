@@ -2,6 +2,7 @@
 
 from pydantic import BaseModel
 
+from ninefold import __version__
 from ninefold.spec.table import TableOptions
 
 
@@ -24,6 +25,8 @@ class Heartbeat(BaseModel):
     beat: int
     time: float
     """By the service's own clock, so only for people to read. Liveness is judged by whether `beat` moves."""
+    pid: int
+    release: str = __version__
     api: str | None = None
 
 

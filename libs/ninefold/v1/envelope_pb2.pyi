@@ -6,16 +6,28 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Header(_message.Message):
-    __slots__ = ("version", "sender", "job", "route")
+    __slots__ = ("version", "sender", "job", "route", "probe")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     SENDER_FIELD_NUMBER: _ClassVar[int]
     JOB_FIELD_NUMBER: _ClassVar[int]
     ROUTE_FIELD_NUMBER: _ClassVar[int]
+    PROBE_FIELD_NUMBER: _ClassVar[int]
     version: int
     sender: str
     job: str
     route: Route
-    def __init__(self, version: _Optional[int] = ..., sender: _Optional[str] = ..., job: _Optional[str] = ..., route: _Optional[_Union[Route, _Mapping]] = ...) -> None: ...
+    probe: Probe
+    def __init__(self, version: _Optional[int] = ..., sender: _Optional[str] = ..., job: _Optional[str] = ..., route: _Optional[_Union[Route, _Mapping]] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ...) -> None: ...
+
+class Probe(_message.Message):
+    __slots__ = ("number", "answer", "release")
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    ANSWER_FIELD_NUMBER: _ClassVar[int]
+    RELEASE_FIELD_NUMBER: _ClassVar[int]
+    number: int
+    answer: bool
+    release: str
+    def __init__(self, number: _Optional[int] = ..., answer: _Optional[bool] = ..., release: _Optional[str] = ...) -> None: ...
 
 class Route(_message.Message):
     __slots__ = ("attempt", "stage", "from_rank", "to_rank", "origin", "index", "more", "pulse", "consumed")

@@ -1,0 +1,31 @@
+"""The order of the checks. One that needs a part which has failed is left out."""
+
+import asyncio
+from collections.abc import AsyncIterator
+
+from ninefold.errors import InputError
+from ninefold.party.party import Party
+from ninefold_cli.doctor import link, parts
+from ninefold_cli.doctor.finding import Finding
+
+
+async def examine(party: Party, partner: str | None) -> AsyncIterator[Finding]:
+    """Checks one partner, or else all."""
+    store, bus = await asyncio.gather(
+        parts.attempt("store", parts.store(party)), parts.attempt("bus", parts.bus(party))
+    )
+    cards = await party.partners.all() if store.state == "ok" else {}
+    if partner is not None and store.state == "ok":
+        if partner not in cards:
+            raise InputError(f"{partner} is not a partner of {party.name}. `ninefold partner list` shows who is.")
+        cards = {partner: cards[partner]}
+    yield bus
+    yield store
+    yield await parts.attempt("storage", parts.storage(party))
+    yield parts.own_certificate(party)
+    for finding in await parts.services(party) if store.state == "ok" else ():
+        yield finding
+    for name, card in sorted(cards.items()):
+        yield parts.certificate(f"{name}: certificate", card)
+        if bus.state == "ok":
+            yield await link.measure(party, name)

@@ -1,0 +1,71 @@
+"""Where a partner's envelopes go. Their headers are the partner's word, so each is checked, and none names a topic."""
+
+import logging
+from collections import deque
+from collections.abc import Awaitable, Callable
+
+from google.protobuf.message import DecodeError
+
+from ninefold.link.queue import Parcel
+from ninefold.link.versions import OLDEST, RELEASE
+from ninefold.party.party import Party
+from ninefold.party.topics import JOB_ID, inbox_partition
+from ninefold.v1.envelope_pb2 import Header, Probe
+
+MAX_OPEN_ANSWERS = 256
+"""Probes go unanswered while the partner has not acknowledged this many answers."""
+log = logging.getLogger(__name__)
+
+
+class Inbound:
+    def __init__(self, party: Party, partner: str, version: int, answer: Callable[[Parcel], None]) -> None:
+        self._party = party
+        self._partner = partner
+        self._version = version
+        self._answer = answer
+        self._answers: deque[Parcel] = deque()
+        self._complained = False
+
+    async def deliver(self, envelopes: list[tuple[bytes, bytes]]) -> list[Awaitable[None]]:
+        """Returns the bus's receipts. An envelope that is refused has none, and is acknowledged like the rest."""
+        publish, topics = self._party.bus.publish, self._party.topics
+        receipts = []
+        for raw, payload in envelopes:
+            if (header := self._read(raw)) is None:
+                continue
+            probe = header.HasField("probe")
+            if probe and not header.probe.answer:
+                self._answer_probe(header, len(raw) + len(payload))
+                continue
+            topic, partition = topics.control, 0
+            if probe or header.HasField("route"):
+                topic, partition = topics.inbox, inbox_partition(header.job, header.route.to_rank)
+            header.sender = self._partner
+            receipts.append(await publish(topic, payload, key=header.SerializeToString(), partition=partition))
+        return receipts
+
+    def _read(self, raw: bytes) -> Header | None:
+        try:
+            header = Header.FromString(raw)
+        except DecodeError:
+            problem = "its header cannot be read"
+        else:
+            if not OLDEST <= header.version <= self._version:
+                problem = f"it is of protocol version {header.version}, and the link of version {self._version}"
+            elif not JOB_ID.fullmatch(header.job):
+                problem = "it names no job"
+            else:
+                return header
+        if not self._complained:
+            log.warning("Refused an envelope from %s: %s. Further ones go unreported", self._partner, problem)
+            self._complained = True
+        return None
+
+    def _answer_probe(self, question: Header, size: int) -> None:
+        while self._answers and self._answers[0].delivered:
+            self._answers.popleft()
+        probe = Probe(number=question.probe.number, answer=True, release=RELEASE)
+        header = Header(version=self._version, job=question.job, probe=probe).SerializeToString()
+        if len(header) <= size and len(self._answers) < MAX_OPEN_ANSWERS:
+            self._answers.append(Parcel(header, b""))
+            self._answer(self._answers[-1])

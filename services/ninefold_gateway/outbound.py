@@ -1,0 +1,64 @@
+"""A topic of envelopes for a partner: read ahead of the partner's acks, and committed behind them."""
+
+import asyncio
+import logging
+from typing import NoReturn
+
+from google.protobuf.message import DecodeError
+
+from ninefold.bus.base import MAX_RECORD_BYTES, Reader, Record
+from ninefold.link.ledger import Ledger
+from ninefold.link.machine import MAX_HEADER_BYTES, Link
+from ninefold.link.queue import Parcel
+from ninefold.tasks import Alarm
+from ninefold.v1.envelope_pb2 import Header
+
+HELD_BYTES = 96 * 1024 * 1024
+"""The most that is read from a topic ahead of the partner's acks: the windows of a dozen busy jobs."""
+COMMIT_EVERY = 0.1
+log = logging.getLogger(__name__)
+
+
+class Outbound:
+    def __init__(self, reader: Reader, *, urgent: bool) -> None:
+        self._reader = reader
+        self._urgent = urgent
+        self._ledger: Ledger[Record] = Ledger()
+        self._room = Alarm()
+        self._progress = Alarm()
+
+    async def feed(self, link: Link, to_send: Alarm) -> NoReturn:
+        while True:
+            while self._ledger.held_bytes >= HELD_BYTES:
+                await self._room.sleep()
+            for record in await self._reader.read():
+                parcel = Parcel(record.key or b"", record.value)
+                self._ledger.add(record, parcel)
+                if job := _job(parcel):
+                    link.offer(parcel, None if self._urgent else job)
+                else:  # the partner would end this stream over it, and every later one
+                    log.warning("Skipped record %d of a topic for a partner: it is not an envelope", record.offset)
+                    parcel.delivered = True
+            to_send.ring()
+
+    def settle(self) -> None:
+        if self._ledger.settle():
+            self._room.ring()
+            self._progress.ring()
+
+    async def commit(self) -> NoReturn:
+        while True:
+            await self._progress.sleep()
+            if self._ledger.committable is not None:
+                await self._reader.commit(self._ledger.committable)
+            await asyncio.sleep(COMMIT_EVERY)
+
+
+def _job(parcel: Parcel) -> str:
+    """Empty unless the parcel is an envelope that the link can carry."""
+    if len(parcel.header) > MAX_HEADER_BYTES or len(parcel.payload) > MAX_RECORD_BYTES:
+        return ""
+    try:
+        return Header.FromString(parcel.header).job
+    except DecodeError:
+        return ""

@@ -1,0 +1,51 @@
+import pytest
+
+from tests.support.companies import Company, Partnership
+
+
+def findings(company, *arguments, status):
+    answer = company.json("doctor", *arguments, status=status)
+    assert answer["ok"] == (status == 0)
+    return {check["check"]: check for check in answer["checks"]}
+
+
+def failed(checks):
+    return {name: check["detail"] for name, check in checks.items() if check["state"] == "failed"}
+
+
+def test_it_measures_a_link_and_says_why_there_is_none(tmp_path, tables):
+    with Partnership(tmp_path, tables, link={"round_trip": 0.1, "rate": 8e6}) as pair:
+        checks = findings(pair.shop, "paper", status=0)
+        assert {"bus", "store", "storage", "certificate", "services", "version", "paper: certificate"} < checks.keys()
+        # The relay sets these bounds, however fast or busy the machine is.
+        assert checks["paper: link"]["round_trip_seconds"] >= 0.1
+        assert 0 < checks["paper: link"]["bytes_per_second"] < 2e6
+        assert "Mbit/s" in pair.paper.run("doctor").stdout
+        assert not pair.shop.files()
+
+        assert "is not a partner" in pair.shop.run("doctor", "stranger", status=2).stderr
+        pair.paper.stop()
+        assert failed(findings(pair.shop, status=1)).keys() == {"paper: link"}
+        stopped = failed(findings(pair.paper, status=1))
+        assert stopped.keys() == {"bus", "services"}
+        assert "ninefold up" in stopped["bus"]
+
+
+def test_it_names_the_part_of_a_cluster_that_is_missing(tmp_path, servers):
+    with Company(tmp_path, "shop", servers=servers) as shop:
+        shop.start()
+        assert findings(shop, status=0)["bus"]["detail"].startswith("Kafka")
+        shop.stop(("trainer", 0))
+        assert failed(findings(shop, status=1)) == {"services": "no trainer is running"}
+        with servers[1].killed():
+            assert failed(findings(shop, status=1)).keys() == {"store"}
+
+
+@pytest.mark.parametrize("broken", ["certificate", "storage"])
+def test_it_finds_damage_in_the_home(tmp_path, broken):
+    shop, other = Company(tmp_path, "shop"), Company(tmp_path, "other")
+    if broken == "certificate":
+        shop.home.gateway_key_file.write_bytes(other.home.gateway_key_file.read_bytes())
+    else:
+        shop.home.storage_folder.write_text("a file is in the folder's place")
+    assert failed(findings(shop, status=1)).keys() == {broken, "bus", "services"}
