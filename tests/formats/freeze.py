@@ -1,0 +1,64 @@
+"""Keeps a pair of parties as this release stores them: `python -m tests.formats.freeze VERSION`.
+
+Run it once, when a format changes. Each party has a model, results, and a failed job with a checkpoint. Private keys
+are left out, and a store is kept as SQL, with FOLDER in place of where the tables were.
+"""
+
+import contextlib
+import json
+import shutil
+import sqlite3
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.support.companies import Partnership, eventually
+from tests.support.people import write_people
+
+FOLDER = "FOLDER"
+NETWORK = {"embedding": 2, "bottom": [4], "top": []}
+
+
+def databases(home):
+    return {"store.sql": home.store_file, "bus.sql": home.bus_folder / "bus.sqlite"}
+
+
+def replace_in(database, old, new):
+    database.create_function("moved", 1, lambda value: value.replace(old.encode(), new.encode()))
+    with database:
+        database.execute("UPDATE entries SET value = moved(value)")
+
+
+def keep(company, folder, target):
+    shutil.copytree(company.home.storage_folder, target / "storage")
+    shutil.copy(company.home.settings_file, target)
+    (target / "card.json").write_text(company.prepare("card"))
+    for name, path in databases(company.home).items():
+        with contextlib.closing(sqlite3.connect(path)) as database:
+            replace_in(database, str(folder), FOLDER)
+            (version,) = database.execute("PRAGMA user_version").fetchone()
+            (target / name).write_text("\n".join([f"PRAGMA user_version = {version};", *database.iterdump(), ""]))
+
+
+def main(version):
+    target = Path(__file__).parent / version
+    target.mkdir()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        with Partnership(folder, write_people(folder, 200), checkpoint_seconds=0.0, retries=0) as pair:
+            finished = pair.shop.submit(pair.job(train=NETWORK | {"epochs": 20}, predict={}))
+            reports = [company.report(finished) for company in pair.both]
+            failed = pair.shop.submit(pair.job("later", train=NETWORK | {"epochs": 150}))
+            pair.paper.until(failed, lambda status: status["step"] == "train" and status["progress"] > 0.3)
+            pair.paper.workers()[0].kill()
+            for company in pair.both:
+                company.ended(failed)
+                eventually(lambda company=company: not company.workers())
+        for company in pair.both:
+            keep(company, folder, target / company.name)
+            shutil.copy(folder / f"{company.name}.csv", target)
+    (target / "jobs.json").write_text(json.dumps({"reports": reports, "failed": failed}, indent=2) + "\n")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
