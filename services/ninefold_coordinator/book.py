@@ -36,8 +36,8 @@ class JobBook:
 
     def new_id(self, key: bytes | None) -> str:
         """A submission with a key always gets the same ID, which no other party can foresee."""
-        secret = self._party.home.token().encode()
-        return hashlib.blake2b(key, key=secret[:64], digest_size=8).hexdigest() if key else secrets.token_hex(8)
+        secret = self._party.home.secret("job IDs")
+        return hashlib.blake2b(key, key=secret, digest_size=8).hexdigest() if key else secrets.token_hex(8)
 
     async def submit(self, values: object, job_id: str, event_key: bytes | None = None) -> Job:
         """Raises InputError, and stores nothing, if the job cannot be run from here."""

@@ -14,7 +14,7 @@ from ninefold.party.liveness import Watch
 from ninefold.party.party import Party
 from ninefold.party.records import LinkReport
 from ninefold.store.base import Write
-from ninefold.tasks import Alarm, keep_trying
+from ninefold.tasks import Alarm, contained, keep_trying
 from ninefold.work.task import CHECK, Task, task_key
 from ninefold_coordinator import life
 from ninefold_coordinator.book import JobBook
@@ -79,7 +79,8 @@ class Driver:
                 next_round = time.monotonic() + ROUND_EVERY
             stale, self._stale = self._stale, set()
             for job_id in sorted(stale, key=self._rank):
-                await self._drive(job_id)
+                with contained(f"move job {job_id} on"):
+                    await self._drive(job_id)
             await self._alarm.sleep(next_round - time.monotonic())
 
     async def _begin_round(self) -> None:

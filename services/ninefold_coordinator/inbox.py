@@ -12,7 +12,7 @@ from ninefold.bus.base import Record, Topic
 from ninefold.errors import InputError, ProtocolError
 from ninefold.party.party import Party
 from ninefold.spec.job import Terms
-from ninefold.tasks import keep_trying, race
+from ninefold.tasks import contained, keep_trying, race
 from ninefold.v1 import control_pb2
 from ninefold.v1.envelope_pb2 import Header
 from ninefold_coordinator import consent, life
@@ -47,7 +47,8 @@ class Inbox:
             while True:
                 records = await reader.read()
                 for record in records:
-                    await handle(record)
+                    with contained(f"handle a record of {topic.name}"):
+                        await handle(record)
                 for last in {record.partition: record for record in records}.values():
                     await reader.commit(last)
 

@@ -53,7 +53,7 @@ async def test_processes_that_race_and_crash_lose_no_update(store, path):
 
 async def test_only_this_user_can_read_the_files(store, path):
     await store.commit(Write("jobs", "a", b"1"))
-    assert [file.stat().st_mode & 0o777 for file in path.parent.iterdir()] == [0o600] * 3
+    assert [file.stat().st_mode & 0o777 for file in path.parent.iterdir()] == [0o600] * 4
 
 
 async def test_the_event_loop_runs_while_a_commit_waits_for_the_lock(store, path):

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import secrets
 import select
 import signal
@@ -58,13 +59,13 @@ def alive(processes):
 class Company:
     """With `servers`, a Kafka and a Redis, each service is its own process. Otherwise one `ninefold up` runs all."""
 
-    def __init__(self, folder, name, *, servers=None, address=None, replicas=1, **jobs):
+    def __init__(self, folder, name, *, servers=None, address=None, **jobs):
         self.name = f"{name}-{secrets.token_hex(3)}" if servers else name  # the servers are shared between tests
         self.folder = folder / self.name
         self.folder.mkdir(parents=True)
         self.home = Home(self.folder / "home")
         self.listen = f"127.0.0.1:{free_ports(1)[0]}"
-        self.roles = [(service, n) for service in SERVICES for n in range(replicas)] if servers else [("up", 0)]
+        self.roles = [(service, 0) for service in SERVICES] if servers else [("up", 0)]
         self.processes = {}
         cluster = ["--kafka", servers[0].address, "--redis", servers[1].url] if servers else []
         dialled = ["--address", address(self.listen)] if address else []
@@ -93,6 +94,10 @@ class Company:
     def configure(self, **jobs):
         settings = self.home.settings
         self.home.save(settings.model_copy(update={"jobs": settings.jobs.model_copy(update=jobs)}))
+
+    def replicate(self):
+        """From the next start, runs two of each service."""
+        self.roles = [(service, number) for service in SERVICES for number in range(2)]
 
     def trust(self, other):
         (self.folder / "partner.card").write_text(other.prepare("card"))
@@ -169,6 +174,14 @@ class Company:
     def files(self):
         root = self.home.storage_folder
         return sorted(str(path.relative_to(root)) for path in root.rglob("*") if path.is_file())
+
+    def leftovers(self):
+        """What finished jobs must not leave: workers, rows of work to do, and files that are not results or models."""
+        rows = [key for table in ("tasks", "due") for key in self.stored(lambda party, t=table: party.store.scan(t))]
+        files = [
+            file for file in self.files() if not re.fullmatch(r"models/.*\.safetensors|.*/results/.*\.parquet", file)
+        ]
+        return [*self.workers(), *rows, *files]
 
 
 class Partnership:

@@ -22,7 +22,7 @@ from ninefold.v1.learn_pb2 import ScoringPlan
 from ninefold.work.outcome import Outcome
 from ninefold.work.step import Step
 
-ROWS_BETWEEN_PAUSES = 128 * scoring.CHUNK_ROWS
+ROWS_BETWEEN_PAUSES = 64 * scoring.CHUNK_ROWS
 
 
 async def lead(step: Step, model: Model, snapshot: Snapshot) -> Outcome:

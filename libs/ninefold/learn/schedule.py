@@ -19,7 +19,9 @@ _HIGHEST_LEARNING_RATE = 100.0
 _DEEPEST_DEFAULT = 11
 _MOST_EPOCHS = 200
 _EPOCHS_WITHOUT_VALIDATION = 30
+# Only a drained pipeline can be saved, so these two bound the work that a crash undoes, on a far link and a thin one.
 _WINDOWS_BETWEEN_DRAINS = 32
+_ROWS_BETWEEN_DRAINS = 400_000
 
 
 @dataclass
@@ -106,7 +108,9 @@ class Schedule:
     def span(self, step: int) -> range:
         """The steps from this drain of the pipeline to the next. Empty after the last epoch."""
         epoch_end = min(self.epochs_done(step) + 1, self.epochs) * self.steps_per_epoch
-        return range(step, min(step + _WINDOWS_BETWEEN_DRAINS * (self.depth + 1), epoch_end))
+        window = self.depth + 1
+        windows = min(max(_ROWS_BETWEEN_DRAINS // (window * self.batch_size), 1), _WINDOWS_BETWEEN_DRAINS)
+        return range(step, min(step + windows * window, epoch_end))
 
     def batch(self, step: int) -> Rows:
         """An epoch's batches differ in size by one row at most, so that no batch norm sees a stub."""

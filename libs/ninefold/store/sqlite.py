@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import os
+import shutil
 import sqlite3
 import threading
 import time
@@ -16,6 +18,8 @@ from ninefold.store.base import ANY, Write
 T = TypeVar("T")
 
 _FORMAT = 1
+_APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+_RESERVE_BYTES = 1024 * 1024
 _LOCK_SECONDS = 5
 _CALL_SECONDS = 10
 _SCHEMA = """
@@ -32,6 +36,7 @@ _creating = threading.Lock()
 class SqliteStore:
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._reserve = path.with_suffix(".reserve")
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="sqlite")
         self._database: sqlite3.Connection | None = None  # touched only by that thread
         self._closed = False
@@ -44,7 +49,7 @@ class SqliteStore:
         return await self._call(lambda database: dict(database.execute(query, (table,))))
 
     async def commit(self, *writes: Write) -> bool:
-        return await self._call(lambda database: _commit(database, writes))
+        return await self._call(lambda database: self._commit_with_reserve(database, writes))
 
     async def close(self) -> None:
         if not self._closed:
@@ -63,9 +68,29 @@ class SqliteStore:
             reason = str(error) or f"no answer in {_CALL_SECONDS} seconds"
             raise Unavailable(f"{self._path} cannot be used ({reason}). Check its disk and who has it open.") from None
 
+    def _commit_with_reserve(self, database: sqlite3.Connection, writes: tuple[Write, ...]) -> bool:
+        """On a full disk the store must still work, if only to say that the disk is full. So it keeps room in hand."""
+        try:
+            return _commit(database, writes)
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_FULL:
+                raise
+        with contextlib.suppress(OSError):
+            os.truncate(self._reserve, max(self._reserve.stat().st_size - _RESERVE_BYTES // 8, 0))
+        with contextlib.suppress(sqlite3.OperationalError):
+            database.execute("PRAGMA wal_checkpoint(RESTART)")  # the log then writes over itself, and does not grow
+        return _commit(database, writes)
+
+    def _fill_reserve(self) -> None:
+        with contextlib.suppress(OSError), os.fdopen(os.open(self._reserve, _APPEND, 0o600), "ab") as file:
+            missing = _RESERVE_BYTES - file.tell()
+            if missing > 0 and shutil.disk_usage(self._reserve).free > 2 * _RESERVE_BYTES:
+                file.write(os.urandom(missing))  # which no file system can compress
+
     def _connected(self) -> sqlite3.Connection:
         if self._database is None:
             self._database = _connect(self._path)
+            self._fill_reserve()
         return self._database
 
     def _disconnect(self) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import concurrent.futures
 import contextlib
 import importlib
+import logging
 import threading
 import traceback
 from collections import deque
@@ -13,7 +14,7 @@ from ninefold.errors import InputError, NinefoldError, TemporaryError, Unavailab
 from ninefold.party.home import Home
 from ninefold.party.party import Party, join
 from ninefold.party.topics import inbox_partition
-from ninefold.tasks import keep_trying, race
+from ninefold.tasks import keep_trying, race, stop
 from ninefold.work.channel import Channel, Peer, Pipe
 from ninefold.work.checkpoints import Checkpoints
 from ninefold.work.folders import JobFolders
@@ -28,6 +29,7 @@ REPORT_EVERY = 0.25
 
 
 async def work(home: Home, assignment: Assignment) -> None:
+    logging.basicConfig(format=f"%(asctime)s {home.settings.name} %(levelname)s Task {assignment.task}: %(message)s")
     async with join(home) as party:
         task = await keep_trying("read the task", lambda: party.tasks.get(assignment.task))
         if task is not None and task.worker == assignment.worker:
@@ -46,16 +48,19 @@ class _Worker:
         self._peers = [Peer(name) for name in (task.terms.partners if leads else [task.terms.lead])]
 
     async def run(self) -> None:
-        ending = await race(self._perform(), self._beat_until_fenced())
-        if isinstance(ending, Outcome):
-            self._task.outcome = ending
-        elif isinstance(ending, Failure):
-            self._task.failure = ending
-        if await keep_trying("report the task's end", self._report):
-            with contextlib.suppress(Unavailable):
-                await (await self._party.nudge(self._task.job))
+        """Reports until it has reported the task's end, or the task is no longer its own."""
+        task, performing = self._task, asyncio.create_task(self._perform())
+        try:
+            while await keep_trying("write a heartbeat", self._report) and not task.ended:
+                if (await asyncio.wait([performing], timeout=REPORT_EVERY))[0]:
+                    ending = performing.result()
+                    task.outcome, task.failure = (ending, None) if isinstance(ending, Outcome) else (None, ending)
+        finally:
+            await stop(performing)
+        with contextlib.suppress(Unavailable):
+            await (await self._party.nudge(task.job))
 
-    async def _perform(self) -> Outcome | Failure | None:
+    async def _perform(self) -> Outcome | Failure:
         task, party = self._task, self._party
         pipe = BusPipe(party, task.job, task.attempt, max(task.stage, 0), self._peers)
         try:
@@ -77,6 +82,8 @@ class _Worker:
                 result.set_result(await run_on_same_data(function, step, self._task))
             except Exception as error:
                 result.set_exception(error)
+            except asyncio.CancelledError:
+                pass  # the worker is leaving, and has taken the pipe away
 
         threading.Thread(target=lambda: asyncio.run(stage()), name="job", daemon=True).start()
         outcome = await asyncio.wrap_future(result)
@@ -111,10 +118,6 @@ class _Worker:
             progress=lambda share: setattr(task, "progress", min(max(float(share), 0.0), 1.0)),
             log=self._lines.append,
         )
-
-    async def _beat_until_fenced(self) -> None:
-        while await keep_trying("write a heartbeat", self._report):
-            await asyncio.sleep(REPORT_EVERY)
 
     async def _report(self) -> bool:
         """Writes what this worker has to say. False if the task is no longer its own."""

@@ -1,0 +1,33 @@
+"""Each kind of fault, once. Every job must end with the weights and the scores of an undisturbed run."""
+
+import random
+
+import pytest
+
+from tests.support.companies import Partnership, eventually
+from tests.support.faults import ROWS, cluster_faults, disturb, embedded_faults
+from tests.support.people import write_people
+
+
+def survive(pair, faults):
+    reports = disturb(pair, faults, random.Random(0), print)
+    assert sum(report["train"]["recoveries"] for report in reports) >= 4
+    for company in pair.both:
+        assert "Traceback" not in company.log()
+        eventually(lambda c=company: not c.leftovers(), lambda c=company: f"nothing but results: {c.leftovers()}")
+
+
+@pytest.mark.timeout(900)
+def test_a_cluster_survives_each_fault(tmp_path, servers):
+    """The lead has two of each service, and so shows a takeover. The partner has one, and so shows a restart."""
+    tables = write_people(tmp_path, ROWS)
+    with Partnership(tmp_path, tables, servers=servers, link={}, start=False, checkpoint_seconds=0.5) as pair:
+        pair.shop.replicate()
+        pair.start()
+        survive(pair, cluster_faults(pair, *servers))
+
+
+@pytest.mark.timeout(600)
+def test_embedded_parties_survive_each_fault(tmp_path):
+    with Partnership(tmp_path, write_people(tmp_path, ROWS), link={}, checkpoint_seconds=0.5) as pair:
+        survive(pair, embedded_faults(pair))
