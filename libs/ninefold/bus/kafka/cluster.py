@@ -117,7 +117,10 @@ async def _ensure(admin: AIOKafkaAdminClient, topic: Topic) -> int:
         replica_assignments={},
         topic_configs={} if topic.durable else _TRANSIENT,
     )
-    ((_, code, *detail),) = (await admin.create_topics([wanted])).topic_errors
+    try:
+        ((_, code, *detail),) = (await admin.create_topics([wanted])).topic_errors
+    except AttributeError:  # how aiokafka fails while a broker that is recovering names no controller
+        raise errors.NotControllerError from None
     refusal = errors.for_code(code)
     # A user who may not create topics may still use one that was made for it.
     if refusal not in (errors.NoError, errors.TopicAlreadyExistsError, errors.TopicAuthorizationFailedError):
