@@ -12,12 +12,12 @@ BIN := .venv/bin
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-8s %s\n", $$1, $$2 }' Makefile
 
-setup: dev servers ## Install Ninefold, the developer's tools, Kafka and Redis
+setup: dev servers ## Install Ninefold, the developer's tools, Kafka, Redis and MinIO
 
 demo: runtime ## Match, train and predict between two parties on this machine
 	$(BIN)/ninefold demo
 
-test: setup ## Run all tests, on a real Kafka and Redis too; ARGS go to pytest
+test: setup ## Run all tests, on real servers too; ARGS go to pytest
 	$(BIN)/python -m pytest $(ARGS)
 
 quick: dev ## Run the tests that start no server and no whole party

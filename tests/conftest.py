@@ -1,11 +1,14 @@
 """What tests need from outside the repository. Without it they skip and say why, except in CI, where they fail."""
 
 import os
+import secrets
 from pathlib import Path
 
+import numpy  # noqa: F401, first, so that conda's C++ library is loaded and not the system's, which torch cannot use
 import pytest
+from pyarrow.fs import S3FileSystem
 
-from tests.support.servers import Kafka, Missing, Redis
+from tests.support.servers import Kafka, Minio, Missing, Redis
 
 
 def go_without(reason):
@@ -43,3 +46,20 @@ def kafka():
 def redis():
     """One server for the whole run. A test uses party names of its own, and starts the server again if it stops it."""
     yield from serving(Redis)
+
+
+@pytest.fixture(scope="session")
+def minio():
+    yield from serving(Minio)
+
+
+@pytest.fixture
+def bucket(minio, monkeypatch):
+    """The URL of an empty bucket, with this process and its children set to reach it."""
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    for name, value in minio.variables.items():
+        monkeypatch.setenv(name, value)
+    name = secrets.token_hex(8)
+    S3FileSystem(endpoint_override=minio.url, region="us-east-1", allow_bucket_creation=True).create_dir(name)
+    return f"s3://{name}"

@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
-# Gets the servers that tests start: Kafka, with a Java to run it, and Redis. What is not on the PATH goes in .tools/.
+# Gets the servers that tests start: Kafka with its Java, Redis and MinIO. What is not on the PATH goes in .tools/.
 # A server that cannot be had is not an error here: the tests that need it skip, and say so.
 set -uo pipefail
 cd "$(dirname "$0")/.." || exit
 mkdir -p .tools
-PATH=$PWD/.tools/java/bin:$PATH:$PWD/.tools/redis/bin # as tests/support/servers.py searches
+PATH=$PWD/.tools/java/bin:$PATH:$PWD/.tools/redis/bin:$PWD/.tools/minio/bin # as tests/support/servers.py searches
 
 has() { command -v "$1" >/dev/null; }
 
@@ -43,5 +43,12 @@ get_redis() {
     from_conda redis redis-server || from_apt redis-server
 }
 
+get_minio() {
+    has minio && return
+    echo "Getting MinIO"
+    from_conda minio minio-server
+}
+
 get_kafka || echo "Going on without Kafka. It needs Java 17 or later and Maven, or else micromamba." >&2
 get_redis || echo "Going on without Redis. It needs redis-server on the PATH, or else micromamba." >&2
+get_minio || echo "Going on without MinIO. It needs minio on the PATH, or else micromamba." >&2

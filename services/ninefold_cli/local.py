@@ -85,7 +85,7 @@ async def _register(party: Party, job: JobFile, folder: Path, cards: list[Card])
     paths = {DATA: job.parties[party.name].data, DATA_TO_SCORE: _to_score(job).get(party.name)}
     for name, path in paths.items():
         if path is not None:
-            await registering.register(party, name, folder / Path(path).expanduser(), options, shares)
+            await registering.register(party, name, registering.location(path, folder), options, shares)
 
 
 def _by_name(job: JobFile) -> dict[str, Any]:

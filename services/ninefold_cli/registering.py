@@ -38,13 +38,21 @@ async def distrust(party: Party, name: str) -> None:
     await party.partners.put(name, None)
 
 
-async def register(party: Party, name: str, path: Path, options: TableOptions, shares: dict[str, Share]) -> None:
+async def register(party: Party, name: str, path: str, options: TableOptions, shares: dict[str, Share]) -> None:
     Member.parse({"party": party.name, "data": name}, "the data set's name")
-    await party.data_sets.put(name, DataSet(path=str(path.absolute()), options=options, shared_with=shares))
+    await party.data_sets.put(name, DataSet(path=path, options=options, shared_with=shares))
 
 
-def columns(name: str, path: Path, options: TableOptions) -> list[str]:
-    """Raises InputError unless the file opens and has every column that the options name."""
-    from ninefold.tables.reader import check
+def location(path: str, folder: Path = Path()) -> str:
+    """A URL as it is, and a path as an absolute one that starts from `folder`."""
+    return path if "://" in path else str((folder / Path(path).expanduser()).absolute())
 
-    return check(Source(name=name, path=str(path), options=options))
+
+def columns(name: str, path: str, options: TableOptions) -> list[str]:
+    """Raises InputError unless the table opens and has every column that the options name."""
+    from ninefold.tables.columns import check_options
+    from ninefold.tables.reader import Reader
+
+    reader = Reader(Source(name=name, path=path, options=options))
+    check_options(reader.columns, reader.options, reader.origin)
+    return reader.columns

@@ -2,12 +2,18 @@
 
 from typing import Any
 
-SKIPPED = {"missing_id": "had no ID", "duplicate": "repeated an ID"}
+SKIPPED = {
+    "not_data": "not data",
+    "missing_id": "without an ID",
+    "duplicate": "with a repeated ID",
+    "unmatched": "unmatched",
+    "no_label": "without a label",
+}
 
 
 def summarise(report: dict[str, Any]) -> str:
     lines = [f'Job {report["job"]} ("{report["name"]}") {_state(report["state"])}.']
-    sections = {"match": _match, "train": _train, "predict": _predict}
+    sections = {"data": _data, "match": _match, "train": _train, "predict": _predict}
     for name, describe in sections.items():
         for number, line in enumerate(describe(report) if name in report else ()):
             lines.append(f"  {name.capitalize() if number == 0 else '':<9}{line}")
@@ -41,14 +47,16 @@ def _state(state: str) -> str:
     )
 
 
+def _data(report: dict[str, Any]) -> list[str]:
+    data = report["data"]
+    skipped = "".join(f", {count:,} {SKIPPED.get(why, why)}" for why, count in data["skipped"].items() if count)
+    return [f"{data['rows']:,} rows read at {report['party']}: {data['used']:,} used{skipped}"]
+
+
 def _match(report: dict[str, Any]) -> list[str]:
     match = report["match"]
     share = f" ({match['matched'] / match['rows']:.1%})" if 0 < match["matched"] <= match["rows"] else ""
-    line = f"{match['matched']:,} rows matched, of {report['party']}'s {match['rows']:,}{share}"
-    skipped = [
-        f"{count:,} {SKIPPED.get(why, why.replace('_', ' '))}" for why, count in match["skipped"].items() if count
-    ]
-    return [line + (f"; {', '.join(skipped)}" if skipped else "")]
+    return [f"{match['matched']:,} rows matched, of {report['party']}'s {match['rows']:,}{share}"]
 
 
 def _train(report: dict[str, Any]) -> list[str]:

@@ -7,13 +7,13 @@ from ninefold.errors import InputError
 from ninefold.spec.table import Kind, TableOptions
 from ninefold.tables.columns import check_options, feature_columns, listing, require
 from ninefold.tables.origin import Origin
+from ninefold.tables.reader import Reader
 from ninefold.work.step import Step
 
 
 @dataclass(frozen=True)
 class Demands:
-    options: TableOptions
-    origin: Origin
+    reader: Reader
     leads: bool
     alone: bool
     trains: bool
@@ -24,20 +24,31 @@ class Demands:
 
     @classmethod
     def of(cls, step: Step) -> Self:
+        """Opens the table. Raises InputError unless its header has what this party's role needs."""
         scores = step.stage.to_score and step.terms.predict is not None
         model = step.earlier.get("match") if step.terms.train else step.stored_model
-        return cls(
-            options=step.source.options,
-            origin=Origin.of(step.source, step.party),
+        features = model.features if scores and model else {}
+        demands = cls(
+            reader=Reader(step.source, step.party, asked=features),
             leads=step.leads,
             alone=not step.terms.partners,
             trains=step.terms.train is not None and not step.stage.to_score,
             scores=scores,
-            model_features=model.features if scores and model else {},
+            model_features=features,
         )
+        demands._check()
+        return demands
 
-    def check(self, columns: list[str]) -> None:
-        options, origin = self.options, self.origin
+    @property
+    def options(self) -> TableOptions:
+        return self.reader.options
+
+    @property
+    def origin(self) -> Origin:
+        return self.reader.origin
+
+    def _check(self) -> None:
+        columns, options, origin = self.reader.columns, self.options, self.origin
         if options.id is None and not self.alone:
             raise InputError(f"Matching {origin.file} needs an ID column. {listing(columns)} Set {origin.key('id')}.")
         if self.scores:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from ninefold.errors import InputError
 from ninefold.tables.hashing import Hashes, hash_cells, hash_feature, hash_rows, hash_text
+from ninefold.tables.names import in_order
 from ninefold.tables.origin import counted
 from ninefold_matcher.demands import Demands
 from ninefold_matcher.rows import Rows
@@ -31,10 +32,10 @@ class Order:
 
     @classmethod
     def of(cls, rows: Rows) -> Self:
-        others = sorted(set(rows.table.column_names) - {rows.id_column, rows.label_column})
+        others = in_order(set(rows.table.column_names) - {rows.id_column, rows.label_column})
         cells = chain(
-            (hash_cells(rows.table[name]) for name in others),
-            (hash_feature(rows.features[name]) for name in sorted(rows.features)),
+            (hash_cells(rows.table[name], rows.types[name]) for name in others),
+            (hash_feature(rows.features[name]) for name in in_order(rows.features)),
         )
         content = hash_rows(cells, len(rows))
         people = np.where(rows.ids.is_valid().to_numpy(), hash_text(rows.ids), content)
@@ -42,7 +43,7 @@ class Order:
         if rows.labels is not None:
             keys["label"] = rows.labels
         if rows.label_column is not None:
-            keys["label_as_written"] = hash_cells(rows.table[rows.label_column])
+            keys["label_as_written"] = hash_cells(rows.table[rows.label_column], rows.types[rows.label_column])
             content = hash_rows([content, keys["label_as_written"]], len(rows))
         positions = pc.sort_indices(pa.table(keys), [(key, "ascending") for key in keys])
         return cls(positions.to_numpy().astype(np.int64), people, content)

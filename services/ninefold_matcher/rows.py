@@ -9,16 +9,16 @@ from numpy.typing import NDArray
 
 from ninefold.errors import InputError
 from ninefold.spec.table import Kind
+from ninefold.tables import results
 from ninefold.tables.columns import feature_columns
-from ninefold.tables.features import infer_kind, read_feature, stray_text_warning
+from ninefold.tables.features import kind_of, read_feature
 from ninefold.tables.ids import read_ids, row_numbers
 from ninefold.tables.labels import read_labels, read_splits
-from ninefold.tables.numbers import typed_exactly
-from ninefold.tables.reader import Reader
 from ninefold.tables.snapshot import Snapshot
-from ninefold.tables.text import as_written
+from ninefold.tables.survey import ColumnType, Survey
 from ninefold_matcher.demands import Demands
 
+MOST_WARNINGS = 50
 ROW_NUMBER = "row"
 """The name of the ID column of a table that has none."""
 
@@ -28,7 +28,7 @@ class Rows:
     """Everything here is in the file's order. A position is an index into it."""
 
     table: pa.Table
-    typed: bool
+    types: dict[str, ColumnType]
     id_column: str | None
     ids: pa.ChunkedArray
     """All null without an `id_column`."""
@@ -40,33 +40,41 @@ class Rows:
     warnings: list[str]
 
     @classmethod
-    def read(cls, path: str, demands: Demands) -> Self:
-        options, origin = demands.options, demands.origin
-        reader = Reader(path)
-        demands.check(reader.columns)
-        table = reader.read()
+    def read(cls, demands: Demands) -> Self:
+        reader, options, origin = demands.reader, demands.options, demands.origin
+        survey, batches = Survey(reader), []
+        for batch in reader.batches():
+            survey.add(batch)
+            batches.append(batch)
+        table, types = pa.Table.from_batches(batches, reader.schema), survey.types()
         if demands.trains and not len(table):
             raise InputError(f"{origin.file} is empty below its header, so there is nothing to train on.")
 
         no_ids = pa.chunked_array([pa.nulls(len(table), pa.string())])
-        ids = no_ids if options.id is None else read_ids(table, options.id, origin)
+        ids = no_ids if options.id is None else read_ids(table[options.id], options.id, options, origin)
         labels = splits = None
         if demands.trains and demands.leads and options.label is not None:
-            labels = read_labels(table, options.label, options.positive, origin)
+            labels = read_labels(table[options.label], options.label, options, origin)
             if options.split is not None:
-                splits = read_splits(table, options.split, labels, origin)
-        kinds, warnings = _kinds(table, demands) if demands.trains else (demands.model_features, [])
+                splits = read_splits(table[options.split], options.split, labels, origin)
+        kinds, given = demands.model_features, options.types or {}
+        if demands.trains:
+            kinds = {name: given.get(name) or kind_of(types[name]) for name in feature_columns(reader.columns, options)}
+        remarks = [types[name].remark for name in kinds if name not in given and kinds[name] == kind_of(types[name])]
         return cls(
             table=table,
-            typed=reader.typed,
+            types=types,
             id_column=options.id,
             ids=ids,
             kinds=kinds,
-            features={name: read_feature(table, name, kinds[name], origin, trained=demands.scores) for name in kinds},
+            features={
+                name: read_feature(table[name], name, types[name], kind, origin, trained=demands.scores)
+                for name, kind in kinds.items()
+            },
             label_column=options.label if options.label in reader.columns else None,
             labels=labels,
             splits=splits,
-            warnings=warnings,
+            warnings=[*reader.warnings, *filter(None, remarks)][:MOST_WARNINGS],
         )
 
     def __len__(self) -> int:
@@ -84,29 +92,13 @@ class Rows:
             splits=None if self.splits is None else self.splits[positions],
         )
 
-    def as_result(self, positions: NDArray[np.int64], given: dict[str, Kind]) -> pa.Table:
+    def as_result(self, positions: NDArray[np.int64], demands: Demands) -> pa.Table:
         """All columns, for the user. Types come from the whole file, so they do not depend on who was matched."""
-        columns = {}
+        columns, given = {}, demands.options.types or {}
         for name in self.table.column_names:
-            if name == self.id_column:
-                column = self.ids
-            elif self.typed:
-                column = self.table[name]
-            elif given.get(name) == "category":
-                column = as_written(self.table[name])
-            else:
-                column = typed_exactly(self.table[name])
-            columns[name] = column.take(positions)
+            column = (self.ids if name == self.id_column else self.table[name]).take(positions)
+            if name != self.id_column and not demands.reader.typed and column.type == pa.string():
+                as_text = given.get(name) in ("category", "date")
+                column = results.as_written(column) if as_text else results.typed(column, self.types[name])
+            columns[name] = column
         return pa.table(columns)
-
-
-def _kinds(table: pa.Table, demands: Demands) -> tuple[dict[str, Kind], list[str]]:
-    """The kind of each feature, and warnings about those that were close calls."""
-    given = demands.options.types or {}
-    kinds = {
-        name: given.get(name) or infer_kind(table[name])
-        for name in feature_columns(table.column_names, demands.options)
-    }
-    inferred_categories = (name for name, kind in kinds.items() if kind == "category" and name not in given)
-    warnings = (stray_text_warning(table, name, demands.origin) for name in inferred_categories)
-    return kinds, [warning for warning in warnings if warning]

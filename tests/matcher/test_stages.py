@@ -74,7 +74,7 @@ async def test_an_unusable_column_matters_only_as_a_feature(job):
 async def test_alone_every_row_is_matched_and_numbered(job):
     run = job({"data": "x,y\n5,0\n6,1\n5,1\n", "label": "y"}, train={})
     outcome, snapshot = (await run.match())["bank"], run.snapshot("bank")
-    assert (outcome.results, outcome.report, run.wires.transcript) == ({}, {}, [])
+    assert (outcome.results, list(outcome.report), run.wires.transcript) == ({}, ["data"], [])
     assert (snapshot.matched, snapshot.id_column) == (3, "row")
     assert in_file_order(snapshot, snapshot.ids.to_pylist()) == ["1", "2", "3"]
     first, second, third = in_file_order(snapshot, snapshot.people)

@@ -1,4 +1,4 @@
-"""A real Kafka and a real Redis on loopback, for tests and load tests. `make test` installs them.
+"""A real Kafka, Redis and MinIO on loopback, for tests and load tests. `make test` installs them.
 
     with Kafka() as kafka:
         kafka.kill()
@@ -155,6 +155,35 @@ class Redis(Server):
     def answers(self, connection):
         connection.sendall(b"PING\r\n")
         return connection.recv(64).startswith((b"+PONG", b"-NOAUTH"))
+
+
+class Minio(Server):
+    scheme = "http"
+
+    def __init__(self):
+        self._program = find("minio", os.environ["PATH"], TOOLS / "minio/bin")
+        if self._program is None:
+            raise Missing("No MinIO: minio is not on the PATH. Install it or micromamba, then run `make test`.")
+        port, self._console = free_ports(2)
+        super().__init__(port)
+        self.variables = {
+            "AWS_ENDPOINT_URL": self.url,
+            "AWS_REGION": "us-east-1",
+            "AWS_ACCESS_KEY_ID": "ninefold",
+            "AWS_SECRET_ACCESS_KEY": uuid.uuid4().hex,
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }
+        """What a client needs in its environment."""
+
+    def command(self):
+        settings = ["MINIO_UPDATE=off", "MINIO_BROWSER=off", "MINIO_ROOT_USER=ninefold", f"HOME={self.folder}"]
+        settings.append(f"MINIO_ROOT_PASSWORD={self.variables['AWS_SECRET_ACCESS_KEY']}")
+        addresses = ["--address", self.address, "--console-address", f"127.0.0.1:{self._console}"]
+        return ["env", *settings, self._program, "server", *addresses, "data"]
+
+    def answers(self, connection):
+        connection.sendall(f"GET /minio/health/cluster HTTP/1.1\r\nHost: {self.address}\r\n\r\n".encode())
+        return b" 200 " in connection.recv(64)
 
 
 class Kafka(Server):

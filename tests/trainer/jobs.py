@@ -80,7 +80,8 @@ class Job(Rehearsal):
     def matched(self, rows, stage="match"):
         for party, snapshot in rows.items():
             snapshot.save(self.storage[party], f"{stage}.parquet")
-            self.outcomes[party][stage] = Outcome(rows=f"{stage}.parquet")
+            kinds = {f.name: "category" if f.type == pa.string() else "number" for f in snapshot.features.schema}
+            self.outcomes[party][stage] = Outcome(rows=f"{stage}.parquet", features=kinds)
 
     async def train(self, wires=None):
         """Returns the lead's report."""

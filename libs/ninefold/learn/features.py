@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ninefold.learn.sampling import Rows
-from ninefold.spec.table import Kind
+from ninefold.tables.names import in_order
 
 _QUANTILES = 16
 _FEWEST_ROWS_IN_A_BIN = 64
@@ -44,18 +44,13 @@ class Encoder:
     @classmethod
     def fit(cls, features: pa.Table, people: NDArray[np.uint64], rows: Rows) -> Self:
         quantiles, categories = {}, {}
-        for name in sorted(features.column_names):
+        for name in in_order(features.column_names):
             column = features[name].take(rows)
             if pa.types.is_floating(column.type):
                 quantiles[name] = _quantiles(_as_numbers(column))
             else:
                 categories[name] = _common_values(column, people[rows])
         return cls(quantiles, categories)
-
-    @property
-    def kinds(self) -> dict[str, Kind]:
-        numbers: dict[str, Kind] = dict.fromkeys(self.quantiles, "number")
-        return numbers | dict.fromkeys(self.categories, "category")
 
     @property
     def code_counts(self) -> list[int]:

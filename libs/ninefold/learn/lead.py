@@ -20,6 +20,7 @@ from ninefold.learn.sampling import Roles, Rows, has_both_classes, hold_out, wit
 from ninefold.learn.schedule import Schedule
 from ninefold.learn.wire import DTYPES, expect, pack, unpack
 from ninefold.spec.job import Train
+from ninefold.tables.origin import counted
 from ninefold.tables.snapshot import TRAIN, Snapshot
 from ninefold.v1.learn_pb2 import Activations, Gradients, Verdict
 from ninefold.work.channel import Peer
@@ -64,7 +65,7 @@ async def train(step: Step, settings: Train, snapshot: Snapshot) -> Outcome:
     model = Model.begin(step, settings)
     for part, fit in fits.items():
         model.add(part, fit.encoder, fit.kept)
-    half = model.save(step.storage, step.folders.model("model.safetensors"), metrics)
+    half = model.save(step.storage, step.folders.model("model.safetensors"), step.earlier["match"].features, metrics)
     report = {**main.report(), "metrics": metrics, "alone": alone, "weights_sha256": half.weights_sha256}
     return Outcome(report={"train": report}, model=half, warnings=_warnings(main.schedule, metrics))
 
@@ -156,7 +157,7 @@ def _labels(step: Step, snapshot: Snapshot) -> NDArray[np.float32]:
 def _check_classes(step: Step, labels: NDArray[np.float32], roles: Roles) -> None:
     if has_both_classes(labels[roles == TRAIN]):
         return
-    rows = f"{len(labels):,} {'matched rows' if step.partners else 'rows'}"
+    rows = counted(len(labels), "matched row" if step.partners else "row")
     if has_both_classes(labels):
         cause = (
             f"Of the {rows}, those left to train on have one class of label or none. Lower `holdout` under [train], "

@@ -15,6 +15,7 @@ from ninefold.learn.features import Encoder
 from ninefold.learn.metrics import Metrics
 from ninefold.learn.network import Bottom, LeadNetwork
 from ninefold.spec.job import Train
+from ninefold.spec.table import Kind
 from ninefold.storage.base import Storage
 from ninefold.work.outcome import ModelHalf
 from ninefold.work.step import Step
@@ -59,7 +60,7 @@ class Model:
             digest.update(weight.numpy().astype("<f4").tobytes())
         return digest.hexdigest()
 
-    def save(self, storage: Storage, path: str, metrics: Metrics) -> ModelHalf:
+    def save(self, storage: Storage, path: str, features: dict[str, Kind], metrics: Metrics) -> ModelHalf:
         about = {
             "format": FORMAT,
             "origin": self.origin,
@@ -71,7 +72,6 @@ class Model:
         described = torch.frombuffer(bytearray(orjson.dumps(about)), dtype=torch.uint8)
         with storage.create(path) as file:
             file.write(safetensors.torch.save(self.weights | {"about": described}))
-        features = next(iter(self.encoders.values())).kinds
         return ModelHalf(path=path, weights_sha256=self.weights_sha256(), features=features, metrics=metrics)
 
     @classmethod

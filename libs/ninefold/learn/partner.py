@@ -39,7 +39,7 @@ async def train(step: Step, settings: Train, snapshot: Snapshot) -> Outcome:
 
     model = Model.begin(step, settings)
     model.add(JOINT, fit.encoder, fit.kept)
-    half = model.save(step.storage, step.folders.model("model.safetensors"), metrics={})
+    half = model.save(step.storage, step.folders.model("model.safetensors"), step.earlier["match"].features, metrics={})
     return Outcome(report={"train": {**fit.report(), "weights_sha256": half.weights_sha256}}, model=half)
 
 

@@ -1,5 +1,6 @@
 """Turns a TOML file or a JSON object into a checked model, or into an error that a person can act on."""
 
+import codecs
 import difflib
 import re
 import tomllib
@@ -75,7 +76,9 @@ def _explain(error: ErrorDetails) -> str:
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        content = path.read_bytes()
+        wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # as PowerShell and Notepad save it
+        return tomllib.loads(re.sub(r"\r\n?", "\n", content.decode("utf-16" if wide else "utf-8-sig")))
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
     except UnicodeDecodeError:

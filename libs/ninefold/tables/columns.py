@@ -1,12 +1,15 @@
 """Which column plays which part, as far as the header and the options can tell."""
 
+import re
 from collections.abc import Iterable
 
 from ninefold.errors import InputError
 from ninefold.spec.table import TableOptions
+from ninefold.tables.names import in_order
 from ninefold.tables.origin import Origin
 
 _MOST_LISTED = 40
+_LIKE_DATA = re.compile(r"^[\W\d]*\d[\W\d]*$|\w@\w|\d{7}")
 
 
 def check_options(columns: list[str], options: TableOptions, origin: Origin) -> None:
@@ -36,17 +39,16 @@ def require(columns: list[str], names: Iterable[str], origin: Origin, advice: st
 
 def listing(columns: list[str]) -> str:
     more = f" and {len(columns) - _MOST_LISTED:,} more" if len(columns) > _MOST_LISTED else ""
-    text = f"Its columns are: {', '.join(columns[:_MOST_LISTED])}{more}."
-    if len(columns) == 1 and any(separator in columns[0] for separator in ";\t|"):
-        text += " Only commas separate columns."
-    return text
+    if any(map(_LIKE_DATA.search, columns[:_MOST_LISTED])):  # which must not reach a log
+        return "Its header looks like a row of data. If it is, add a line of column names, or set `header_line`."
+    return f"Its columns are: {', '.join(columns[:_MOST_LISTED])}{more}."
 
 
 def feature_columns(columns: list[str], options: TableOptions) -> list[str]:
     """Sorted, so that the order of the file's columns shapes no model."""
     if options.features is not None:
-        return sorted(set(options.features))
-    return sorted(set(columns).difference(_parts(options).values(), options.ignore or ()))
+        return in_order(set(options.features))
+    return in_order(set(columns).difference(_parts(options).values(), options.ignore or ()))
 
 
 def _parts(options: TableOptions) -> dict[str, str]:

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ninefold.tables.numbers import PLAIN_NUMBER
-from ninefold.tables.text import has_text, spelled
+from ninefold.tables.values.numbers import PLAIN_NUMBER
+from ninefold.tables.values.text import has_text, nested_values, spelled
 
 _FORMULA = r"^(?:[\t\r\n]|[\s\p{Z}]*[=+\-@＝＋－＠])"
 _NEEDS_QUOTES = r'[",;\t\r\n]'
@@ -30,7 +30,7 @@ def _cells(column: pa.ChunkedArray) -> pa.ChunkedArray:
     if has_text(column.type):
         text = spelled(column).fill_null("")
     else:
-        text = pa.chunked_array([[_nested_text(value) for value in column.to_pylist()]], pa.string())
+        text = pa.chunked_array([[_nested_text(value) for value in nested_values(column)]], pa.string())
     runs = pc.and_not(pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, f"^{PLAIN_NUMBER}$"))
     text = pc.if_else(runs, pc.binary_join_element_wise("'", text, ""), text)
     quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")

@@ -11,8 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ninefold.tables.numbers import floats, is_numeric, typed_exactly
-from ninefold.tables.text import cleaned, decoded, has_text
+from ninefold.tables.features import kind_of, values
+from ninefold.tables.survey import ColumnType
+from ninefold.tables.values.missing import cleaned
+from ninefold.tables.values.text import Column, characters, nested_values
 
 Hashes = NDArray[np.uint64]
 
@@ -37,28 +39,36 @@ def hash_rows(columns: Iterable[Hashes], rows: int) -> Hashes:
     return hashes
 
 
-def hash_cells(column: pa.ChunkedArray) -> Hashes:
-    """Equal for equal values, whether the file had types or not, and however a number is written."""
-    column = decoded(column)
-    if pa.types.is_string(column.type):
-        column = typed_exactly(column)
-    if is_numeric(column.type):
-        return _hash_numbers(column)
-    if has_text(column.type):
-        return hash_text(cleaned(column))
-    return hash_text(pa.chunked_array([[repr(value) for value in column.to_pylist()]], pa.string()))
-
-
-def hash_feature(feature: pa.ChunkedArray) -> Hashes:
-    """Equal only where a model sees no difference: as categories, 1 and 1.0 are two."""
-    return hash_text(feature) if pa.types.is_string(feature.type) else _hash_numbers(feature)
-
-
-def _hash_numbers(column: pa.ChunkedArray) -> Hashes:
-    values = floats(column).to_numpy() + 0.0  # Turns -0.0 into 0.0.
-    hashes: Hashes = np.where(np.isnan(values), _MISSING, values.view(np.uint64))
-    if not pa.types.is_floating(column.type) and (rounded := np.abs(values) >= 2.0**53).any():
+def hash_cells(column: Column, found: ColumnType) -> Hashes:
+    """Equal for equal values, whether the file had types or not, and however they are written."""
+    if found.name == "nested":
+        return hash_text(pa.chunked_array([[repr(value) for value in nested_values(column)]], pa.string()))
+    read = values(column, found, "category" if found.doubt else kind_of(found))
+    hashes = hash_feature(read)
+    if found.name == "integer" and not found.doubt and (rounded := np.abs(read.to_numpy()) >= 2.0**53).any():
         hashes[rounded] = hash_text(cleaned(column.filter(pa.array(rounded))))
+    return hashes
+
+
+def hash_feature(feature: Column) -> Hashes:
+    if pa.types.is_string(feature.type):
+        return hash_text(feature)
+    numbers = feature.to_numpy() + 0.0  # Turns -0.0 into 0.0.
+    hashes: Hashes = np.where(np.isnan(numbers), _MISSING, numbers.view(np.uint64))
+    return hashes
+
+
+def hash_quickly(text: pa.Array) -> Hashes:
+    """For counting repeats. It is far faster than `hash_text`, but anyone can make two texts with one hash."""
+    data, bounds = characters(text)
+    words = np.ndarray(len(data) + 1, "<u8", np.append(data, np.zeros(8, np.uint8)), strides=(1,))
+    starts, left = bounds[:-1], np.diff(bounds)
+    hashes, rows = _mix(left.astype(np.uint64)), np.arange(len(text))
+    while len(rows):
+        unused_bits = 8 * (8 - left.clip(1, 8)).astype(np.uint64)
+        hashes[rows] = _mix(hashes[rows] ^ (words[starts] << unused_bits) * (left > 0))
+        longer = left > 8
+        rows, starts, left = rows[longer], starts[longer] + 8, left[longer] - 8
     return hashes
 
 

@@ -3,33 +3,59 @@
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from ninefold.errors import InputError
+from ninefold.spec.table import TableOptions
 from ninefold.tables.origin import Origin, on_rows
-from ninefold.tables.text import decoded, has_text, normalised, null_where
+from ninefold.tables.values.text import Column, decoded, has_text, normalised, null_where
 
 _MISSING = pa.array(["", "NULL", "NaN", "N/A", "\\N"])
+_SCIENTIFIC = r"^-?\d(?:[.,]\d+[eE]\+?|[eE]\+)\d{1,3}$"
+"""With a point or a plus sign, which a hexadecimal ID such as 4e17 never has."""
 
 
-def read_ids(table: pa.Table, name: str, origin: Origin) -> pa.ChunkedArray:
-    """Text, null where the row has no ID."""
-    column = decoded(table[name])
+def id_text(column: Column, name: str, origin: Origin) -> Column:
+    """Null where the row has no ID."""
+    column = decoded(column)
     if not has_text(column.type):
         raise InputError(
             f"{origin.column(name)} holds {column.type}, which cannot be an ID. "
             f"Store it as text, or change {origin.key('id')}."
         )
     if pa.types.is_floating(column.type):
-        values = column.to_numpy()
-        rounded = np.abs(values) >= 2.0 ** (np.finfo(values.dtype).nmant + 1)
-        if rounded.any():
-            raise InputError(
-                f"{origin.column(name)} holds IDs as floating-point numbers too long to keep all their digits, "
-                f"{on_rows(rounded)}. Export the table again, with its IDs as text."
-            )
         column = null_where(pc.is_nan(column), column)
     text = normalised(column)
     return null_where(pc.is_in(text, _MISSING), text)
+
+
+def rounded(column: Column, ids: Column, options: TableOptions) -> NDArray[np.bool_]:
+    """The rows whose ID has lost digits by passing through a float."""
+    column = decoded(column)
+    lost: NDArray[np.bool_] = np.zeros(len(ids), np.bool_)
+    if pa.types.is_floating(column.type):
+        values = column.to_numpy(zero_copy_only=False)
+        lost = np.abs(values) >= 2.0 ** (np.finfo(values.dtype).nmant + 1)
+    elif column.type == pa.string() and (options.types or {}).get(options.id or "") != "category":
+        lost = pc.match_substring_regex(ids, _SCIENTIFIC).fill_null(False).to_numpy(zero_copy_only=False)
+    return lost
+
+
+def rounding_message(name: str, kind: pa.DataType, rows: str, origin: Origin) -> str:
+    if pa.types.is_floating(kind):
+        how = "as floating-point numbers too long to keep all their digits"
+    else:
+        how = "in scientific notation, as a spreadsheet writes a long number whose last digits it has dropped"
+    return (
+        f"{origin.column(name)} holds IDs {how}, {rows}. Export the table again from its source, with its IDs as text."
+    )
+
+
+def read_ids(column: Column, name: str, options: TableOptions, origin: Origin) -> Column:
+    ids = id_text(column, name, origin)
+    if (lost := rounded(column, ids, options)).any():
+        raise InputError(rounding_message(name, column.type, on_rows(lost), origin))
+    return ids
 
 
 def row_numbers(count: int) -> pa.ChunkedArray:

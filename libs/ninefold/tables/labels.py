@@ -1,6 +1,8 @@
 """The two columns that steer training: the label, and the split."""
 
 import re
+import unicodedata
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
@@ -8,45 +10,70 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ninefold.errors import InputError
+from ninefold.spec.table import TableOptions
 from ninefold.tables.origin import Origin, on_rows
 from ninefold.tables.snapshot import TEST, TRAIN, VALIDATION
-from ninefold.tables.text import cleaned, each_distinct, has_text
+from ninefold.tables.values.booleans import MEANINGS, are_booleans
+from ninefold.tables.values.missing import CERTAIN, USUAL, cleaned
+from ninefold.tables.values.text import Column, has_text
 
-_POSITIVE_OF = {frozenset(pair): pair[1] for pair in [("0", "1"), ("no", "yes"), ("false", "true")]}
+Labels = NDArray[np.float32]
+
+MOST_CLASSES = 1000
 _SPLITS = {"train": TRAIN, "val": VALIDATION, "valid": VALIDATION, "validation": VALIDATION, "test": TEST}
 
 
-def read_labels(table: pa.Table, name: str, positive: str | None, origin: Origin) -> NDArray[np.float32]:
-    """0, 1, or NaN where the cell is empty."""
-    classes = each_distinct(_text(table, name, "label", origin), _class_name)
-    found = frozenset(pc.unique(classes).drop_null().to_pylist())
+def read_labels(column: Column, name: str, options: TableOptions, origin: Origin) -> Labels:
+    """0, 1, or NaN where the cell is missing."""
+    text = label_text(column, name, options, origin)
+    return as_numbers(text, label_meanings(pc.unique(text).drop_null().to_pylist(), name, options, origin))
+
+
+def as_numbers(text: Column, meanings: dict[str, float]) -> Labels:
+    places = pc.index_in(text, pa.array(meanings.keys(), pa.string()))
+    labels: Labels = pc.take(pa.array(meanings.values(), pa.float32()), places).to_numpy(False)
+    return labels
+
+
+def label_text(column: Column, name: str, options: TableOptions, origin: Origin) -> Column:
+    return _text(column, name, "label", origin, CERTAIN if options.missing is None else options.missing)
+
+
+def label_meanings(spellings: Iterable[str], name: str, options: TableOptions, origin: Origin) -> dict[str, float]:
+    """1 or 0 for each spelling in a label's text, leaving out those that say that there is no label."""
+    classes = {spelling: _class_name(spelling) for spelling in spellings}
+    positive = options.positive and _class_name(unicodedata.normalize("NFC", options.positive.strip()))
+    known = {spelling: name for spelling, name in classes.items() if name == positive or name not in USUAL}
+    if options.missing is None and (len(set(known.values())) > 1 or (known and are_booleans(known.values()))):
+        classes = known
+    if are_booleans([*classes.values(), *filter(None, [positive])]):
+        classes = {spelling: str(MEANINGS[name]) for spelling, name in classes.items()}
+        positive = str(MEANINGS[positive or "true"])
+
+    found = set(classes.values())
     if len(found) != 2:
-        what = {0: "is empty on every row", 1: "has only one class"}.get(len(found), f"has {len(found):,} classes")
+        many = f"has {len(found):,} classes" if len(found) < MOST_CLASSES else "has very many classes"
+        what = {0: "is empty on every row", 1: "has only one class"}.get(len(found), many)
         raise InputError(
             f"{origin.column(name)}, the label, {what}, and training needs exactly two classes. "
             f"Check the data, and {origin.key('label')}."
         )
-    if positive is not None:
-        chosen = _class_name(cleaned(pa.chunked_array([[positive]]))[0].as_py() or "")
-        if chosen not in found:
-            raise InputError(
-                f"{origin.column(name)}, the label, never has the value of `positive`. "
-                f"Set {origin.key('positive')} to one of its two classes."
-            )
-    elif found in _POSITIVE_OF:
-        chosen = _POSITIVE_OF[found]
-    else:
+    if positive is None:
         raise InputError(
             f"{origin.column(name)}, the label, has two classes that are not 0/1, yes/no or true/false. "
             f"Set {origin.key('positive')} to the one to predict."
         )
-    labels: NDArray[np.float32] = pc.equal(classes, chosen).cast(pa.float32()).fill_null(np.nan).to_numpy()
-    return labels
+    if positive not in found:
+        raise InputError(
+            f"{origin.column(name)}, the label, never has the value of `positive`. "
+            f"Set {origin.key('positive')} to one of its two classes."
+        )
+    return {spelling: float(name == positive) for spelling, name in classes.items()}
 
 
-def read_splits(table: pa.Table, name: str, labels: NDArray[np.float32], origin: Origin) -> NDArray[np.int8]:
+def read_splits(column: Column, name: str, labels: Labels, origin: Origin) -> NDArray[np.int8]:
     """TRAIN, VALIDATION or TEST. A row without a label needs no split."""
-    text = pc.ascii_lower(_text(table, name, "split", origin))
+    text = pc.ascii_lower(_text(column, name, "split", origin, CERTAIN))
     places = pc.index_in(text, pa.array(list(_SPLITS)))
     labelled = ~np.isnan(labels)
     if (unknown := places.is_null().to_numpy() & labelled).any():
@@ -63,15 +90,15 @@ def read_splits(table: pa.Table, name: str, labels: NDArray[np.float32], origin:
     return splits
 
 
-def _text(table: pa.Table, name: str, key: str, origin: Origin) -> pa.ChunkedArray:
-    if not has_text(table[name].type):
+def _text(column: Column, name: str, key: str, origin: Origin, missing: Iterable[str]) -> Column:
+    if not has_text(column.type):
         raise InputError(
-            f"{origin.column(name)} holds {table[name].type}, which cannot be a {key}. Change {origin.key(key)}."
+            f"{origin.column(name)} holds {column.type}, which cannot be a {key}. Change {origin.key(key)}."
         )
-    return cleaned(table[name])
+    return cleaned(column, missing)
 
 
 def _class_name(text: str) -> str:
     """Yes is yes, and 1.0 and +1 are 1."""
-    whole = re.fullmatch(r"\+?(-?[0-9]+)(\.0*)?", text)
+    whole = re.fullmatch(r"\+?(-?[0-9]+)([.,]0*)?", text)
     return whole[1] if whole else text.casefold()

@@ -18,7 +18,7 @@ class Origin:
 
     @classmethod
     def of(cls, source: Source, party: str | None = None) -> Self:
-        return cls(Path(source.path).name, party)
+        return cls(Path(source.path).name or source.path, party)
 
     def column(self, name: str) -> str:
         return f'Column "{name}" of {self.file}'
@@ -33,5 +33,8 @@ def counted(count: int, noun: str) -> str:
 
 def on_rows(faulty: NDArray[np.bool_]) -> str:
     """Points at rows without quoting them. Row 1 is the first below the header."""
-    count, first = int(faulty.sum()), int(faulty.argmax()) + 1
+    return at_rows(int(faulty.sum()), int(faulty.argmax()) + 1)
+
+
+def at_rows(count: int, first: int) -> str:
     return f"on row {first}" if count == 1 else f"on {count:,} rows, first on row {first}"

@@ -1,65 +1,144 @@
-"""The one way in for a user's table. Callers see named columns and a stream of batches, whatever the format."""
+"""The one way in for a user's table. Callers see named columns and a stream of batches, whatever the files."""
 
 from collections import Counter
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ninefold.errors import InputError
 from ninefold.spec.table import Source
-from ninefold.tables.columns import check_options
-from ninefold.tables.delimited import DelimitedFile
-from ninefold.tables.fingerprint import fingerprint, unchanged
-from ninefold.tables.format import TableFile
-from ninefold.tables.origin import Origin
-from ninefold.tables.parquet import ParquetFile
+from ninefold.tables import limits
+from ninefold.tables.files import DataFile, locate, unchanged
+from ninefold.tables.formats.base import Reading
+from ninefold.tables.formats.detection import open_table
+from ninefold.tables.names import resolve, tidy
+from ninefold.tables.origin import Origin, counted
+from ninefold.tables.values.text import has_text, spelled
 
 
 class Reader:
-    """Opening one reads only the header. A column without a name, such as a data frame's index, is left out."""
+    """Opening one reads only the files' headers. A column takes the spelling by which it is asked for."""
 
-    def __init__(self, path: str) -> None:
-        self._path = path
-        self._opened_as = fingerprint(path)
-        with unchanged(path, self._opened_as):
-            self._file = _open(Path(path))
-        self._named = [number for number, name in enumerate(self._file.schema.names) if name.strip()]
-        self.schema = pa.schema([self._file.schema.field(number) for number in self._named])
-        self.columns: list[str] = self.schema.names
-        self.typed = self._file.typed
-        if not self.columns:
-            raise InputError(f"{Path(path).name} names no column. Give its columns names.")
-        for name, count in Counter(self.columns).items():
-            if count > 1:
-                raise InputError(f'{Path(path).name} has {count} columns named "{name}". Give each its own name.')
+    def __init__(self, source: Source, party: str | None = None, *, asked: Iterable[str] = ()) -> None:
+        """`asked` names columns beyond those of the options."""
+        self.origin = Origin.of(source, party)
+        self._location, self._listing = source.path, locate(source.path)
+        asked = [*asked, *source.options.columns()]
+        anchor = source.options.id or next(iter(asked), None)
+        with unchanged(self._location, self._listing):
+            self._parts = [_Part(Reading(file, source.options, self.origin, anchor)) for file in self._listing.files]
+            self._columns = _all_columns(self._parts)
+        self.schema = pa.schema([(name, _common_type(name, self._parts)) for name in self._columns])
+
+        meant = resolve(asked, self._columns, self.origin.file)
+        spellings = {column: name for name, column in reversed(meant.items())}
+        self.columns: list[str] = [spellings.get(column, column) for column in self._columns]
+        self.schema = pa.schema([field.with_name(name) for field, name in zip(self.schema, self.columns, strict=True)])
+        self.options = source.options.renamed({name: spellings[column] for name, column in meant.items()})
+
+    @property
+    def settings(self) -> dict[str, str | int]:
+        """How the first file is read, by the keys of the options."""
+        return self._parts[0].reading.settings
+
+    @property
+    def typed(self) -> bool:
+        """Whether the files say what each column holds. If not, all is text, and types are left to infer."""
+        return all(part.reading.settings["format"] == "parquet" for part in self._parts)
+
+    @property
+    def files(self) -> list[DataFile]:
+        return self._listing.files
+
+    @property
+    def not_data(self) -> int:
+        """How many rows `batches` has left out as no part of the table."""
+        return sum(part.reading.not_data for part in self._parts)
+
+    @property
+    def warnings(self) -> list[str]:
+        """Of guesses that a person should see. Some are made only as the rows are read."""
+        found = {subject: text for part in self._parts[::-1] for subject, text in part.reading.warnings.items()}
+        if passed := self._listing.passed_over:
+            others = f" and {counted(len(passed) - 1, 'other file')}" * (len(passed) > 1)
+            found["files"] = f"In {self.origin.file}, {passed[0]}{others} did not look like a table, and went unread."
+        return list(found.values())
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        """All rows, in the file's order. Ends with an InputError if the file has changed since it was opened."""
-        with unchanged(self._path, self._opened_as):
-            for batch in self._file.batches():
-                yield batch.select(self._named)
-
-    def read(self) -> pa.Table:
-        return pa.Table.from_batches(self.batches(), self.schema)
-
-
-def check(source: Source, party: str | None = None) -> list[str]:
-    """The table's column names, once its header shows every column that the options name."""
-    columns = Reader(source.path).columns
-    check_options(columns, source.options, Origin.of(source, party))
-    return columns
+        """All rows, in the files' order. Ends with an InputError if the files have changed since they were opened."""
+        with unchanged(self._location, self._listing):
+            for part in self._parts:
+                part.reading.not_data = 0
+                for batch in part.table.batches():
+                    wanted = zip(self._columns, self.schema.types, strict=True)
+                    columns = [part.column(batch, name, kind) for name, kind in wanted]
+                    yield pa.RecordBatch.from_arrays(columns, schema=self.schema)
 
 
-def _open(path: Path) -> TableFile:
-    """The first bytes tell the format, since a file's name often does not."""
-    if not path.is_file():
-        raise InputError(f"{path} is not a file. Name one CSV or Parquet file.")
-    try:
-        with path.open("rb") as file:
-            start = file.read(5)
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
-    if start.startswith(b"PAR1") and not start[4:].decode("latin-1").isprintable():
-        return ParquetFile(path)
-    return DelimitedFile(path, "gzip" if start.startswith(b"\x1f\x8b") else None)
+class _Part:
+    """One file. A column without a name, such as a data frame's index, is left out."""
+
+    def __init__(self, reading: Reading) -> None:
+        self.reading = reading
+        self.name = reading.file.name
+        self.table = open_table(reading)
+        names = [tidy(name) for name in self.table.schema.names]
+        for name, count in Counter(names).items():
+            if name and count > 1:
+                raise InputError(f'{self.name} has {count} columns named "{name}". Give each its own name.')
+        self.places: dict[str, int | str | None] = {name: place for place, name in enumerate(names) if name}
+        """A column's number in the file, or the one value that a folder's name gives it."""
+        if not self.places:
+            raise InputError(f"{self.name} names no column. Give its columns names.")
+        self.places |= {key: value for key, value in reading.file.partitions.items() if key not in self.places}
+
+    def type_of(self, name: str) -> pa.DataType:
+        place = self.places.get(name)
+        if isinstance(place, int):
+            return self.table.schema.field(place).type
+        return pa.null() if place is None else pa.string()
+
+    def column(self, batch: pa.RecordBatch, name: str, kind: pa.DataType) -> pa.Array:
+        place = self.places.get(name)
+        if not isinstance(place, int):
+            return pa.repeat(pa.scalar(place, kind), len(batch)) if place else pa.nulls(len(batch), kind)
+        column = batch.column(place)
+        if column.type != kind:
+            column = pa.nulls(len(batch), kind) if column.type == pa.null() else spelled(column)
+        measurable = column.nbytes > limits.LONGEST_CELL and kind in (pa.string(), pa.binary())
+        if measurable and (pc.max(pc.binary_length(column)).as_py() or 0) > limits.LONGEST_CELL:
+            raise limits.cell_too_long(f'Column "{name}" of {self.name}')
+        return column
+
+
+def _all_columns(parts: list[_Part]) -> list[str]:
+    """Gives each part's columns the spelling of the first. Only JSON Lines may leave some out."""
+    columns = dict.fromkeys(parts[0].places, parts[0])
+    for part in parts[1:]:
+        if part.places.keys() != columns.keys():
+            meant = resolve(part.places, list(columns), parts[0].name)
+            meant = {name: column for name, column in meant.items() if column not in part.places}
+            part.places = {meant.get(name, name): place for name, place in part.places.items()}
+            columns |= {name: part for name in part.places if name not in columns}
+    limits.check_columns(parts[0].reading.origin.file, len(columns))
+    for part in parts:
+        if part.reading.settings["format"] != "jsonl" and (lacking := [c for c in columns if c not in part.places]):
+            raise InputError(
+                f'{part.name} has no column "{lacking[0]}", which {columns[lacking[0]].name} has. '
+                "The files of one data set need the same columns. Correct it, or choose the files with a glob."
+            )
+    return list(columns)
+
+
+def _common_type(name: str, parts: list[_Part]) -> pa.DataType:
+    """Text where the files differ, which loses no digit."""
+    kinds = {part.type_of(name): part for part in parts}
+    if len(kinds) > 1:
+        kinds.pop(pa.null(), None)
+    if len(kinds) == 1:
+        return next(iter(kinds))
+    if not all(map(has_text, kinds)):
+        (one, first), (other, second), *_ = kinds.items()
+        raise InputError(f'Column "{name}" holds {one} in {first.name}, and {other} in {second.name}. Make them alike.')
+    return pa.string()

@@ -1,7 +1,6 @@
 """Notices a data set that changed under a job, so that two versions of it are never mixed."""
 
-from ninefold.errors import InputError
-from ninefold.tables.fingerprint import fingerprint
+from ninefold.errors import InputError, NinefoldError
 from ninefold.work.outcome import Outcome
 from ninefold.work.step import StageFunction, Step
 from ninefold.work.task import Task
@@ -9,9 +8,12 @@ from ninefold.work.task import Task
 
 async def run_on_same_data(function: StageFunction, step: Step, task: Task) -> Outcome:
     """A stage that reads the user's file must find it as the job first did. Later stages read the job's own copy."""
+    # Not before the stage's own imports: pyarrow loads the system's C++ library, which may be too old for torch.
+    from ninefold.tables.files import locate
+
     path = step.source.path
     if step.stage.service == "matcher":
-        found = fingerprint(path)
+        found = locate(path).fingerprint
         if task.fingerprint not in (None, found):
             raise InputError(f"{path} has changed since the job first read it. Resume the job to use it as it is now.")
         task.fingerprint = found
@@ -19,8 +21,8 @@ async def run_on_same_data(function: StageFunction, step: Step, task: Task) -> O
 
     outcome = await function(step)
     try:
-        changed = task.fingerprint not in (None, fingerprint(path))
-    except InputError:
+        changed = task.fingerprint not in (None, locate(path).fingerprint)
+    except NinefoldError:
         changed = False  # a trainer need not be able to see the user's files
     if changed:
         outcome.warnings.append(f"{path} changed while the job ran. The job used it as it was at the start.")

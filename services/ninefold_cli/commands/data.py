@@ -1,8 +1,7 @@
 """`data`: this party's data sets, and who may ask to use them."""
 
-import tomllib
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -10,20 +9,20 @@ from ninefold.errors import InputError
 from ninefold_cli.options import HomeOption, JsonOption, find_home, with_party
 from ninefold_cli.output import notice, say, say_json, say_table
 
-if TYPE_CHECKING:
-    from ninefold.party.records import DataSet
-
 app = typer.Typer(help="Register data sets, and say who may ask to use them.", no_args_is_help=True)
+
+IdOption = Annotated[list[str] | None, typer.Option("--id", metavar="COLUMN", help="The column to match on.")]
+SetOption = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A key of a party's section in a job file.")
+]
 
 
 @app.command()
 def add(
     name: Annotated[str, typer.Argument(help="What jobs call it. Partners see this, and nothing else.")],
-    path: Annotated[Path, typer.Argument(help="The table.")],
-    ids: Annotated[list[str] | None, typer.Option("--id", metavar="COLUMN", help="The column to match on.")] = None,
-    settings: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A key of a party's section in a job file.")
-    ] = None,
+    path: Annotated[str, typer.Argument(help="A file, a folder or a quoted glob, here or at s3://.")],
+    ids: IdOption = None,
+    settings: SetOption = None,
     share_with: Annotated[
         list[str] | None, typer.Option(metavar="PARTY", help="A partner that may ask for it.")
     ] = None,
@@ -33,12 +32,11 @@ def add(
 ) -> None:
     """Register a data set, or replace its registration."""
     from ninefold.party.records import Share
-    from ninefold.spec.table import TableOptions
     from ninefold_cli import registering
+    from ninefold_cli.assignments import parse_options
 
     found = find_home(home)
-    values = _parse_settings(settings or []) | ({"id": ids[0] if len(ids) == 1 else ids} if ids else {})
-    options = TableOptions.parse(values, "data add")
+    options, path = parse_options(ids or [], settings or [], "data add"), registering.location(path)
     if auto_approve and not share_with:
         raise InputError("--auto-approve needs --share-with, to say whose jobs are approved.")
     if share_with and options.id is None:
@@ -68,39 +66,52 @@ def list_data_sets(home: HomeOption = None, json: JsonOption = False) -> None:
 
 
 @app.command()
+def check(
+    name: Annotated[
+        str | None, typer.Argument(help="A data set, or the path of a table. Default: all data sets.")
+    ] = None,
+    ids: IdOption = None,
+    settings: SetOption = None,
+    home: HomeOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Profile a data set: its types, gaps and IDs, and columns that look like an ID or a leak of the label."""
+    from ninefold.spec.table import Source
+    from ninefold.tables.profile.profiling import profile
+    from ninefold_cli import registering
+    from ninefold_cli.assignments import parse_options
+    from ninefold_cli.profiles import say_profile
+
+    found, options = find_home(home), parse_options(ids or [], settings or [], "data check")
+    has_party = name is None or found.settings_file.exists()
+    known = with_party(found, lambda party: party.data_sets.all()) if has_party else {}
+    if name is None or name in known:
+        chosen = sorted(known) if name is None else [name]
+        sources = [Source(name=one, path=known[one].path, options=options.over(known[one].options)) for one in chosen]
+    elif Path(name).exists() or set(name) & set("./*"):
+        sources = [Source(name=name, path=registering.location(name), options=options)]
+    else:
+        raise InputError(f'There is no data set or file "{name}". `ninefold data list` shows the data sets.')
+    if json:
+        profiles = [profile(source).model_dump() for source in sources]
+        say_json(profiles if name is None else profiles[0])
+        return
+    for number, source in enumerate(sources):
+        if number:
+            say()
+        say_profile(profile(source))
+    if not sources:
+        notice("No data sets. Add one with `ninefold data add`.")
+
+
+@app.command()
 def remove(name: str, home: HomeOption = None) -> None:
     """Forget a data set. Its file is not touched."""
-    registered(name, home)
+    if with_party(find_home(home), lambda party: party.data_sets.get(name)) is None:
+        raise InputError(f'There is no data set "{name}". `ninefold data list` shows those that there are.')
     with_party(find_home(home), lambda party: party.data_sets.put(name, None))
     say(f'Removed "{name}".')
 
 
-def registered(name: str, home: Path | None) -> "DataSet":
-    data_set = with_party(find_home(home), lambda party: party.data_sets.get(name))
-    if data_set is None:
-        raise InputError(f'There is no data set "{name}". `ninefold data list` shows those that there are.')
-    return data_set
-
-
 def _sharing(shares: dict[str, Any]) -> str:
     return ", ".join(name + " (approved automatically)" * share.auto_approve for name, share in shares.items())
-
-
-def _parse_settings(settings: list[str]) -> dict[str, Any]:
-    """A value is text as typed, unless it opens as a TOML list, table or string. Commas also make a list of columns."""
-    values: dict[str, Any] = {}
-    for setting in settings:
-        key, equals, text = (part.strip() for part in setting.partition("="))
-        if not equals:
-            raise InputError(f"--set {setting} should be KEY=VALUE, such as --set label=bought.")
-        value: Any = text
-        if text.startswith(("[", "{", '"', "'")):
-            try:
-                value = tomllib.loads(f"value = {text}")["value"]
-            except tomllib.TOMLDecodeError:
-                raise InputError(f'The value of --set {key} is not valid TOML. A list looks like ["a", "b"].') from None
-        elif key in ("features", "ignore"):
-            value = [column.strip() for column in text.split(",") if column.strip()]
-        table, dot, column = key.partition(".")
-        values[table] = {**values.get(table, {}), column: value} if dot else value
-    return values

@@ -146,6 +146,8 @@ def _wait(client: "Client", job: str, json: bool) -> None:
         raise
     if json:
         say_json(last)
+    for warning in client.get("jobs", job, "report")["warnings"] if last["state"] == "failed" else ():
+        notice(f"Warning: {warning}")
     _require_success(last)
     if not json:
         say(summarise(client.get("jobs", job, "report")))

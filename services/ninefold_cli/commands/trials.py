@@ -39,12 +39,15 @@ def local(
     reports = list(run_local(job_file, out, home, table_format).values())
     if json:
         say_json(reports[0])
-    for report in reports:
+    warnings = list(dict.fromkeys(warning for report in reports for warning in report["warnings"]))
+    failed = [report for report in reports if report["state"] != "succeeded"]
+    for warning in warnings if failed else ():
+        notice(f"Warning: {warning}")
+    for report in failed:
         if report["bad_input"]:
             raise InputError(f"at {report['party']}: {report['error']}")
-    if failed := [report for report in reports if report["state"] != "succeeded"]:
+    if failed:
         raise NinefoldError("\n".join(f"at {report['party']}: {report['error']}" for report in failed))
     if not json:
-        warnings = dict.fromkeys(warning for report in reports for warning in report["warnings"])
-        say(summarise(reports[0] | {"warnings": list(warnings)}))
+        say(summarise(reports[0] | {"warnings": warnings}))
         say(f"Results are in {' and '.join(str(out / report['party']) for report in reports)}.")

@@ -1,13 +1,17 @@
 """Any column as text, such that a value reads the same whether its file had types or not."""
 
 import unicodedata
+import uuid
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-_MISSING = pa.array(["", "null", "nan", "n/a", "na", "\\n", "#n/a", "<na>"])
+Column: TypeAlias = Any
+"""An Arrow array, chunked or not. What comes back is of the same sort."""
 
 
 def has_text(kind: pa.DataType) -> bool:
@@ -27,12 +31,12 @@ def has_text(kind: pa.DataType) -> bool:
     )
 
 
-def decoded(column: pa.ChunkedArray) -> pa.ChunkedArray:
+def decoded(column: Column) -> Column:
     """A dictionary column as its values; any other as it is."""
     return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
 
 
-def spelled(column: pa.ChunkedArray) -> pa.ChunkedArray:
+def spelled(column: Column) -> Column:
     """Text as it is, a whole number as its digits, and a date or a time as in ISO 8601."""
     column = decoded(column)
     kind = column.type
@@ -41,14 +45,14 @@ def spelled(column: pa.ChunkedArray) -> pa.ChunkedArray:
     if pa.types.is_decimal(kind):
         return _without_idle_zeros(each_distinct(column, lambda number: f"{number:f}"))
     if isinstance(kind, pa.UuidType):
-        return pa.chunked_array([[uuid and str(uuid) for uuid in column.to_pylist()]], pa.string())
+        return each_distinct(column.cast(pa.binary(16)), lambda raw: str(uuid.UUID(bytes=raw)))
     if pa.types.is_timestamp(kind) and kind.tz:
         column = column.cast(pa.timestamp(kind.unit))  # The same instant, in UTC.
     text = column.cast(pa.string())
     return _without_idle_zeros(text) if pa.types.is_timestamp(kind) or pa.types.is_time(kind) else text
 
 
-def normalised(column: pa.ChunkedArray) -> pa.ChunkedArray:
+def normalised(column: Column) -> Column:
     """Spelled, with no space around it, in Unicode's composed form (NFC)."""
     text = pc.utf8_trim_whitespace(spelled(column))
     if pc.all(pc.string_is_ascii(text), min_count=0).as_py():
@@ -57,29 +61,41 @@ def normalised(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return each_distinct(text, lambda value: unicodedata.normalize("NFC", value))
 
 
-def cleaned(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Normalised, and null wherever the cell is one of the usual ways to say that there is no value."""
-    text = normalised(column)
-    return null_where(pc.is_in(pc.ascii_lower(text), _MISSING), text)
-
-
-def as_written(text: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Untouched, but null where the cell is empty."""
-    return null_where(pc.equal(text, ""), text)
-
-
-def null_where(condition: pa.ChunkedArray, column: pa.ChunkedArray) -> pa.ChunkedArray:
+def null_where(condition: Column, column: Column) -> Column:
     return pc.if_else(condition, pa.scalar(None, column.type), column)
 
 
-def each_distinct(column: pa.ChunkedArray, spell: Callable[[Any], str]) -> pa.ChunkedArray:
+def each_distinct(column: Column, spell: Callable[[Any], str]) -> Column:
     """Calls `spell` once for each value other than null."""
     distinct = pc.unique(column).drop_null()
     texts = pa.array([spell(value) for value in distinct.to_pylist()], pa.string())
-    return pa.chunked_array([texts]).take(pc.index_in(column, distinct))
+    return pc.take(texts, pc.index_in(column, distinct))
 
 
-def _widened(column: pa.ChunkedArray) -> pa.ChunkedArray:
+def nested_values(column: Column) -> list[Any]:
+    """Lists, structures and bytes as Python's own. Times in them are text, since Python's cannot hold them all."""
+
+    def with_text(kind: pa.DataType) -> pa.DataType:
+        if pa.types.is_map(kind):
+            return pa.map_(with_text(kind.key_type), with_text(kind.item_type))
+        if pa.types.is_struct(kind):
+            return pa.struct([field.with_type(with_text(field.type)) for field in kind])
+        if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
+            return pa.large_list(with_text(kind.value_type))
+        return pa.string() if pa.types.is_temporal(kind) and not pa.types.is_interval(kind) else kind
+
+    values: list[Any] = column.cast(with_text(column.type)).to_pylist()
+    return values
+
+
+def characters(text: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int32]]:
+    """The bytes of all cells, and where each starts and the last ends. A cell that was made null keeps its bytes."""
+    _, offsets, data = text.buffers()
+    bounds = np.frombuffer(offsets, np.int32, len(text) + 1, 4 * text.offset)
+    return np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]], bounds - bounds[0] if bounds[0] else bounds
+
+
+def _widened(column: Column) -> Column:
     """By way of its shortest spelling, so that a narrow 0.1 stays 0.1."""
     return column.cast(pa.float32()).cast(pa.string()).cast(pa.float64())
 
@@ -88,5 +104,5 @@ def _float_text(number: float) -> str:
     return repr(number).removesuffix(".0")
 
 
-def _without_idle_zeros(text: pa.ChunkedArray) -> pa.ChunkedArray:
+def _without_idle_zeros(text: Column) -> Column:
     return pc.replace_substring_regex(text, r"(\.\d*[1-9])0+$|\.0+$", r"\1")

@@ -1,0 +1,38 @@
+"""What every file format offers the reader."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import pyarrow as pa
+
+from ninefold.spec.table import TableOptions
+from ninefold.tables.files import DataFile
+from ninefold.tables.origin import Origin
+
+
+@dataclass
+class Reading:
+    """One file as it is being read: what the user has said of it, and what has been found."""
+
+    file: DataFile
+    options: TableOptions
+    origin: Origin
+    anchor: str | None
+    """A name that the header should hold, which tells it from a title."""
+    settings: dict[str, str | int] = field(default_factory=dict)
+    """How it is read, whether given or guessed, by the keys of the options."""
+    warnings: dict[str, str] = field(default_factory=dict)
+    """By subject, so that the same is not said of each file of a folder."""
+    not_data: int = 0
+    """Rows below the header that are no part of the table, such as a total."""
+
+
+class TableFile(Protocol):
+    """Opening one finds its columns. Every fault of the file is an InputError that quotes no cell."""
+
+    schema: pa.Schema
+    """Its columns, as the file names them: a name may be empty or repeated."""
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        """All rows, in the file's order. A blank line is no row, and an empty cell is null."""

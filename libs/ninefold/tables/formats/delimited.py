@@ -1,0 +1,151 @@
+"""CSV and its kin. Every cell is read as text, so that nothing is lost before its column's type is known.
+
+pyarrow parses fast, but it counts no lines, its messages quote cells, and it lets a stray quotation mark swallow the
+rows after it. So it gets only the blocks that are regular. Any other goes to the standard library's slower and stricter
+parser, which either reads it or says on which line the fault is.
+"""
+
+import io
+import itertools
+from collections.abc import Iterator
+from contextlib import closing, suppress
+
+import pyarrow as pa
+import pyarrow.csv
+
+from ninefold.errors import InputError
+from ninefold.tables import limits
+from ninefold.tables.formats import dialect, layout
+from ninefold.tables.formats.base import Reading
+from ninefold.tables.formats.layout import Row
+from ninefold.tables.formats.lines import Block, blocks, count_lines
+from ninefold.tables.origin import counted
+
+_SAMPLE_BYTES = 256 * 1024
+_FEWEST_SAMPLE_LINES = 10
+
+
+class DelimitedFile:
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
+        start = self._start()
+        self._dialect = dialect.choose(start, reading)
+        reading.settings |= {"separator": self._dialect.separator, "quote": self._dialect.quote}
+        rows = dialect.first_rows(start, self._dialect, reading)
+        if not rows:
+            self._strictly(Block(1, start), ends=True)  # says why, if it is not for want of any text
+        index = layout.require_header(rows, reading)
+        header, below = rows[index], rows[index + 1 :]
+        limits.check_columns(reading.file.name, len(header.cells))
+        self._named = len(header.cells)
+        self._skipped = layout.rows_to_skip(header, below, reading)
+        self._first_line = header.line + count_lines(",".join(header.cells).encode()) + 1
+        self.schema = pa.schema([(name, pa.string()) for name in _names(header, below[self._skipped :])])
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        return layout.data_rows(self._parsed(), self._reading)
+
+    def _start(self) -> bytes:
+        text, wanted = b"", _FEWEST_SAMPLE_LINES + (self._reading.options.header_line or 0)
+        with closing(blocks(self._reading, _SAMPLE_BYTES)) as stream:
+            for block in stream:
+                text += block.text
+                if count_lines(text.strip()) >= wanted or len(text) > limits.LONGEST_CELL:
+                    break
+        return text
+
+    def _parsed(self) -> Iterator[pa.RecordBatch]:
+        """A block may end inside a quoted cell. That record is held, to be parsed with the next block."""
+        to_skip, held = self._skipped, Block(0, b"")
+        for more in itertools.chain(self._body(), [None]):
+            block = held if more is None else Block(held.line, held.text + more.text) if held.text else more
+            end = 0 if to_skip else self._dialect.regular_until(block.text)
+            if end and more and (table := self._fast(block.text[:end])) is not None:
+                rest = block.text[end:]
+                held = Block(block.line + count_lines(block.text[:end]) if rest else 0, rest)
+                yield from table.to_batches()
+            elif (rows := self._strictly(block, ends=more is None)) is None:
+                held = block
+            else:
+                held, skipped = Block(0, b""), min(to_skip, len(rows))
+                to_skip -= skipped
+                self._reading.not_data += skipped
+                if rows[skipped:]:
+                    yield layout.batch_of([self._whole(row) for row in rows[skipped:]], self.schema)
+
+    def _body(self) -> Iterator[Block]:
+        """The text below the header and above the footer."""
+        footer, tail = self._reading.options.skip_footer, b""
+        for line, whole in blocks(self._reading):
+            above = max(self._first_line - line, 0)
+            text = b"".join(whole.splitlines(keepends=True)[above:]) if above else whole
+            start = line + above - count_lines(tail)
+            if footer:
+                lines = (tail + text).splitlines(keepends=True)
+                cut = min([index for index, one in enumerate(lines) if one.strip()][-footer:], default=len(lines))
+                text, tail = b"".join(lines[:cut]), b"".join(lines[cut:])
+            yield Block(start, self._dialect.unescaped(text))
+        self._reading.not_data += sum(bool(one.strip()) for one in tail.splitlines())
+
+    def _fast(self, text: bytes) -> pa.Table | None:
+        numbers = [str(number) for number in range(len(self.schema))]
+        quoted = bool(self._dialect.quote) and self._dialect.quote.encode() in text
+        with suppress(pa.ArrowException):
+            table = pyarrow.csv.read_csv(
+                pa.py_buffer(text),
+                pyarrow.csv.ReadOptions(column_names=numbers, block_size=len(text) + 1, use_threads=False),
+                pyarrow.csv.ParseOptions(
+                    delimiter=self._dialect.separator,
+                    quote_char=quoted and self._dialect.quote,
+                    newlines_in_values=quoted,
+                ),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(numbers, pa.string()),
+                    null_values=[""],
+                    strings_can_be_null=True,
+                    check_utf8=False,
+                ),
+            )
+            if all(column.null_count == len(table) for column in table.columns[self._named :]):
+                return pa.Table.from_arrays(table.columns, schema=self.schema)
+        return None
+
+    def _strictly(self, block: Block, *, ends: bool) -> list[Row] | None:
+        """None if the block ends inside quotes, and the file goes on."""
+        try:
+            return list(self._dialect.rows(io.StringIO(block.text.decode(), newline=""), block.line))
+        except dialect.Unparsed as fault:
+            if fault.unfinished and not ends and len(block.text) <= limits.LONGEST_LINE:
+                return None
+            where, key = f"{self._reading.file.name}, line {fault.line},", self._reading.origin.key
+            if fault.too_long:
+                raise limits.cell_too_long(f"{where} has a quote that is never closed, or") from None
+            raise InputError(
+                f"{where} has a quoted cell that does not end properly. Close its quotes and double those inside it, "
+                f"or set `escape` or {key('quote')}."
+            ) from None
+
+    def _whole(self, row: Row) -> list[str]:
+        """A row may differ from the header only by a separator at its end, and only if the first rows all do."""
+        if len(row.cells) == len(self.schema) and not any(map(str.strip, row.cells[self._named :])):
+            return row.cells
+        key = self._reading.origin.key
+        if len(row.cells) > self._named:
+            advice = f"Quote the cells that hold the separator, or set {key('separator')}"
+        else:
+            advice = f"Give every row all its cells, or if this is a footer, set {key('skip_footer')}"
+        raise InputError(
+            f"{self._reading.file.name}, line {row.line}, has {counted(len(row.cells), 'cell')} where "
+            f"{'the header has' if self._named == len(self.schema) else 'other rows have'} "
+            f"{len(self.schema):,}{' and end in a separator' * (self._named < len(self.schema))}. {advice}."
+        )
+
+
+def _names(header: Row, below: list[Row]) -> list[str]:
+    """The header's cells, with one more or less if only it, or only the rows, end in a separator."""
+    names = header.cells
+    if below and all(len(row.cells) == len(names) + 1 and not row.cells[-1].strip() for row in below):
+        return [*names, ""]
+    if below and not names[-1].strip() and all(len(row.cells) == len(names) - 1 for row in below):
+        return names[:-1]
+    return names

@@ -1,0 +1,122 @@
+"""How a delimited file parts its cells. Each likely way is tried on the first lines, and the one that fits is kept."""
+
+import contextlib
+import csv
+import io
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ninefold.tables import limits
+from ninefold.tables.formats.base import Reading
+from ninefold.tables.formats.layout import SAMPLE_ROWS, Row, find_header, holds_anchor
+
+SEPARATORS = ",;\t|"
+
+
+class Unparsed(Exception):
+    def __init__(self, line: int, *, too_long: bool, unfinished: bool) -> None:
+        self.line = line
+        self.too_long = too_long
+        self.unfinished = unfinished
+        """The text ended inside quotes."""
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: str
+    quote: str
+    """Empty if no character quotes."""
+    escape: str
+    """Empty if a quote inside quotes is doubled."""
+
+    def unescaped(self, text: bytes) -> bytes:
+        """With doubled quotes in place of escaped ones. Other escapes stay, so that \\N is still a missing value."""
+        if not self.escape:
+            return text
+        quote, escape = self.quote.encode(), self.escape.encode()
+        pattern = re.escape(escape) + b"([" + re.escape(quote + escape) + b"])"
+        return re.sub(pattern, lambda found: 2 * quote if found[1] == quote else escape, text)
+
+    def rows(self, lines: Iterable[str], first: int) -> Iterator[Row]:
+        """The lines start with number `first`. Raises `Unparsed` at a stray quote, or a cell that is too long."""
+        csv.field_size_limit(limits.LONGEST_CELL)
+        reader = csv.reader(
+            lines,
+            delimiter=self.separator,
+            quotechar=self.quote or None,
+            quoting=csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE,
+            skipinitialspace=True,
+            strict=True,
+        )
+        line = first
+        try:
+            for cells in reader:
+                if any(map(str.strip, cells)):
+                    yield Row(line, cells)
+                line = first + reader.line_num
+        except csv.Error as error:
+            raise Unparsed(line, too_long="limit" in str(error), unfinished="end of data" in str(error)) from None
+
+    def regular_until(self, text: bytes) -> int:
+        """How much of the text is whole records that every parser divides in the same way. 0 says little."""
+        quote, end = self.quote.encode(), len(text)
+        if self.separator == " " or end > limits.LONGEST_CELL:
+            return 0
+        if not quote or quote not in text or self._is_regular(text):
+            return end
+        open_quotes = text.count(quote) % 2
+        while open_quotes:
+            start = text.rfind(b"\n", 0, end - 1) + 1
+            open_quotes, end = open_quotes ^ text.count(quote, start, end) % 2, start
+        return end if self._is_regular(text[:end]) else 0
+
+    def _is_regular(self, text: bytes) -> bool:
+        q, end = rf"\x{ord(self.quote):02x}", rf"\x{ord(self.separator):02x}\r\n"
+        cell = rf"(?:{q}(?:[^{q}]|{q}{q})*{q}| *(?:[^ {q}{end}][^{end}]*)?)"
+        return bool(pc.match_substring_regex(pa.scalar(text), rf"\A{cell}(?:[{end}]{cell})*\z").as_py())
+
+
+def first_rows(text: bytes, dialect: Dialect, reading: Reading) -> list[Row]:
+    """As far as they can be read."""
+    first = reading.options.header_line or 1
+    lines = io.StringIO(dialect.unescaped(text).decode(), newline="")
+    rows: list[Row] = []
+    with contextlib.suppress(Unparsed):
+        rows.extend(itertools.islice(dialect.rows(itertools.islice(lines, first - 1, None), first), SAMPLE_ROWS))
+    return rows
+
+
+def choose(text: bytes, reading: Reading) -> Dialect:
+    """`text` is the start of the file. Of ways that fit equally, the more usual one wins."""
+    options = reading.options
+    declared = re.match(rb'"?sep=([\t -~])"?[\r\n]', text)
+    given = options.separator or (declared and declared[1].decode())
+    present = [separator for separator in SEPARATORS if separator.encode() in text]
+    candidates = []
+    for separator in [given] if given else dict.fromkeys([",", *present]):
+        quotes = [quote for quote in "\"'" if _encloses_a_cell(text, quote, separator)]
+        quotes += ['"', ""] if separator == "\t" else ['"']  # databases quote nothing
+        for quote in dict.fromkeys(quotes) if options.quote is None else [options.quote]:
+            escapes = ["", "\\"] if quote and f"\\{quote}".encode() in text else [""]
+            escapes = escapes if options.escape is None else [options.escape if quote else ""]
+            candidates += [Dialect(separator, quote, escape) for escape in escapes]
+    return max(candidates, key=lambda dialect: _fit(text, dialect, reading)) if candidates[1:] else candidates[0]
+
+
+def _encloses_a_cell(text: bytes, quote: str, separator: str) -> bool:
+    edge = re.escape(separator) + r"\r\n"
+    return bool(re.search(rf"(?:^|[{edge}]) *{quote}[^{quote}]{{0,1000}}{quote}(?:$|[{edge}])".encode(), text))
+
+
+def _fit(text: bytes, dialect: Dialect, reading: Reading) -> tuple[bool, int, int]:
+    rows = first_rows(text, dialect, reading)
+    if (index := find_header(rows, reading)) is None:
+        return False, 0, 0
+    width, anchored = len(rows[index].cells), holds_anchor(rows[index], reading)
+    even = sum(len(row.cells) == width for row in rows[index:]) if anchored or width > 1 else 0
+    return anchored, even, width

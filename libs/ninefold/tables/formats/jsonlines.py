@@ -1,0 +1,82 @@
+"""JSON Lines: an object on each line. Its keys are the columns, and a line may leave any of them out."""
+
+import json
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import orjson
+import pyarrow as pa
+
+from ninefold.errors import InputError
+from ninefold.tables import limits
+from ninefold.tables.formats.base import Reading
+from ninefold.tables.formats.cells import cell_text, numeral_text
+from ninefold.tables.formats.layout import batch_of
+from ninefold.tables.formats.lines import blocks
+
+_CELLS_A_BATCH = 500_000
+
+
+class _Numeral(str):
+    """A number as it is written, since a long ID would lose digits as a float."""
+
+
+class JsonLinesFile:
+    def __init__(self, reading: Reading) -> None:
+        """Reads the whole file, since a key may first appear on its last line."""
+        self._reading = reading
+        self._decode = json.JSONDecoder(parse_float=_Numeral, parse_int=_Numeral, parse_constant=str).decode
+        keys: dict[str, Any] = {}
+        for row in self._objects(self._decode_quickly):
+            keys |= row
+            limits.check_columns(reading.file.name, len(keys))
+        if not keys:
+            raise InputError(f"{reading.file.name} is empty. It needs a JSON object on each line.")
+        self.schema = pa.schema([(key.encode(errors="replace"), pa.string()) for key in keys])
+        self._keys = list(keys)
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        rows, size = [], 0
+        try:
+            for row in self._objects(self._decode):
+                rows.append([self._text(row.get(key)) for key in self._keys])
+                size += len(self._keys) + sum(map(len, rows[-1])) // 32
+                if size >= _CELLS_A_BATCH:
+                    yield batch_of(rows, self.schema)
+                    rows, size = [], 0
+            if rows:
+                yield batch_of(rows, self.schema)
+        except (UnicodeError, orjson.JSONEncodeError):
+            raise InputError(
+                f"{self._reading.file.name} has half of a surrogate pair, or a value nested too deeply. Correct it."
+            ) from None
+
+    def _objects(self, decode: Callable[[str], Any]) -> Iterator[dict[str, Any]]:
+        for block in blocks(self._reading):
+            for number, line in enumerate(block.text.splitlines(), block.line):
+                if not line.strip():
+                    continue
+                try:
+                    row = decode(line.decode())
+                except (ValueError, RecursionError):
+                    row = None
+                if not isinstance(row, dict):
+                    raise InputError(
+                        f"{self._reading.file.name}, line {number}, is not a JSON object. "
+                        "JSON Lines has one whole object on each line, with no array around them."
+                    )
+                yield row
+
+    def _decode_quickly(self, line: str) -> Any:
+        try:
+            return orjson.loads(line)
+        except orjson.JSONDecodeError:
+            return self._decode(line)  # which also knows NaN
+
+    def _text(self, value: Any) -> str:
+        if isinstance(value, _Numeral):
+            return numeral_text(value, self._reading.options.decimal)
+        if isinstance(value, list | dict):
+            options = orjson.OPT_PASSTHROUGH_SUBCLASS | orjson.OPT_SORT_KEYS
+            return orjson.dumps(value, lambda numeral: orjson.Fragment(str(numeral)), options).decode()
+        return "" if value is None else cell_text(value, None)

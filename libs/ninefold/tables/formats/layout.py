@@ -1,0 +1,141 @@
+"""Finds the table in a grid that a person has laid out: below a title, and without its units and its total."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ninefold.errors import InputError
+from ninefold.tables.formats.base import Reading
+from ninefold.tables.names import fold
+from ninefold.tables.values.missing import USUAL
+
+SAMPLE_ROWS = 200
+
+_FIGURE = re.compile(r"[\W_]*\d[\W\d]*(?:[eE][+-]?\d+)?")
+"""A number or a date, however it is written."""
+_UNIT = re.compile(r"\W*|[(\[].*[)\]]")
+_TOTAL = re.compile(r"(grand )?totals?|sum|summe|gesamt|totale|totaal|合计|总计|合計", re.IGNORECASE)
+
+
+class Row(NamedTuple):
+    """One that is not blank."""
+
+    line: int
+    cells: list[str]
+
+
+def find_header(rows: Sequence[Row], reading: Reading) -> int | None:
+    """Its index among the first rows of a grid, or None if there is no such row."""
+    if (line := reading.options.header_line) is not None:
+        return next((index for index, row in enumerate(rows) if row.line == line), None)
+    if not rows:
+        return None
+    widths = Counter(len(row.cells) for row in rows)
+    usual = max(widths, key=lambda width: (widths[width], width))
+    fullest = max(_filled(row) for row in rows if len(row.cells) == usual)
+    first = next(index for index, row in enumerate(rows) if len(row.cells) == usual and 2 * _filled(row) > fullest)
+    if first and _has_figure(rows[first]) and not _has_figure(rows[first - 1]):
+        first -= 1  # the header, though it is not as wide as the rows: better an error than a row taken for it
+    anchored = [
+        index
+        for index, row in enumerate(rows[: first + 20])
+        if holds_anchor(row, reading) and (index <= first or not _has_figure(row))
+    ]
+    if first in anchored:
+        return first
+    return min(anchored, key=lambda index: len(rows[index].cells) != usual, default=first)
+
+
+def require_header(rows: Sequence[Row], reading: Reading) -> int:
+    if (index := find_header(rows, reading)) is not None:
+        reading.settings["header_line"] = rows[index].line
+        return index
+    if reading.options.header_line is None:
+        raise InputError(f"{reading.file.name} is empty. It needs a line of column names, and the rows below it.")
+    raise InputError(
+        f"{reading.file.name} has no row that starts on line {reading.options.header_line}. "
+        f"Correct {reading.origin.key('header_line')}."
+    )
+
+
+def holds_anchor(row: Row, reading: Reading) -> bool:
+    return reading.anchor is not None and fold(reading.anchor) in map(fold, row.cells)
+
+
+def rows_to_skip(header: Row, below: Sequence[Row], reading: Reading) -> int:
+    """1 if the row below the header gives units: it has words above columns of figures, and no ID or other text."""
+    if reading.options.skip_rows is not None:
+        return reading.options.skip_rows
+    if len(below) < 2 or len(header.cells) < 2 or _has_figure(below[0]):
+        return 0
+    units = False
+    for name, cell, *rest in zip(*(row.cells for row in [header, *below[:20]]), strict=False):
+        values = [value.strip() for value in rest if value.strip()]
+        if values and all(map(_FIGURE.fullmatch, values)) and fold(name) != fold(reading.anchor or ""):
+            units |= cell.strip().lower() not in (*USUAL, "inf", "-inf", "infinity", "-infinity")
+        elif not _UNIT.fullmatch(cell.strip()):
+            return 0
+    if units:
+        reading.warnings["units"] = (
+            f"{reading.file.name}, line {below[0].line}, was skipped as a row of units. "
+            f"If it is data, set {reading.origin.key('skip_rows')} to 0."
+        )
+    return int(units)
+
+
+def data_rows(batches: Iterator[pa.RecordBatch], reading: Reading) -> Iterator[pa.RecordBatch]:
+    """Without blank rows, repeats of the header, as where files were joined, and a last row that is a total."""
+    last = None
+    for batch in batches:
+        rows = _without(batch, [""] * batch.num_columns)
+        data = _without(rows, [name.strip() for name in batch.schema.names])
+        reading.not_data += len(rows) - len(data)
+        if len(data):
+            if last is not None:
+                yield last
+            last = data
+    if last is None:
+        return
+    if reading.options.skip_footer is None and _ends_in_total(last):
+        last = last[:-1]
+        reading.not_data += 1
+        reading.warnings["total"] = (
+            f"The last row of {reading.file.name} was skipped as a total. "
+            f"If it is data, set {reading.origin.key('skip_footer')} to 0."
+        )
+    yield last
+
+
+def batch_of(rows: Sequence[Sequence[str]], schema: pa.Schema) -> pa.RecordBatch:
+    columns = [pa.array([cell or None for cell in column], pa.string()) for column in zip(*rows, strict=True)]
+    return pa.RecordBatch.from_arrays(columns, schema=schema)
+
+
+def _without(batch: pa.RecordBatch, cells: list[str]) -> pa.RecordBatch:
+    """Drops the rows that have just these cells."""
+    same = pa.scalar(True)
+    for number, cell in enumerate(cells):
+        same = pc.and_(same, pc.equal(pc.ascii_trim_whitespace(batch.column(number)), cell).fill_null(not cell))
+        if not pc.any(same).as_py():
+            return batch
+    return batch.filter(pc.invert(same))
+
+
+def _ends_in_total(batch: pa.RecordBatch) -> bool:
+    filled = [(column, cell) for column in batch.columns if (cell := (column[-1].as_py() or "").strip())]
+    (column, word), *figures = filled or [(batch.column(0), "")]
+    if not (figures and _TOTAL.fullmatch(word.rstrip(":")) and all(_FIGURE.fullmatch(cell) for _, cell in figures)):
+        return False
+    return bool(pc.sum(pc.equal(column, column[-1])).as_py() == 1)
+
+
+def _filled(row: Row) -> int:
+    return sum(bool(cell.strip()) for cell in row.cells)
+
+
+def _has_figure(row: Row) -> bool:
+    return any(_FIGURE.fullmatch(cell.strip()) for cell in row.cells)

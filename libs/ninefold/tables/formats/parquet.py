@@ -1,0 +1,61 @@
+"""Parquet. Columns keep their types."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from ninefold.tables import limits
+from ninefold.tables.formats.base import Reading
+
+_BATCH_BYTES = 16 << 20
+_CELLS_A_BATCH = 2_000_000
+
+
+class ParquetFile:
+    def __init__(self, reading: Reading) -> None:
+        self._file = reading.file
+        with self._file.open() as source, pq.ParquetFile(source) as file:
+            limits.check_columns(self._file.name, len(file.schema_arrow))
+            self.schema = pa.schema([(field.name, _plain(field.type)) for field in file.schema_arrow])
+            groups = map(file.metadata.row_group, range(file.num_row_groups))
+            unpacked, rows = sum(group.total_byte_size for group in groups), file.metadata.num_rows
+        limits.check_expansion(self._file.name, self._file.size, unpacked)
+        self._rows = max(1, min(_CELLS_A_BATCH // max(len(self.schema), 8), _BATCH_BYTES * rows // (unpacked + 1)))
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        """Text is measured while still a dictionary, in which one long value may stand for any number of cells."""
+        texts, unpacked = [field.name for field in self.schema if field.type in (pa.string(), pa.binary())], 0
+        with (
+            self._file.open() as source,
+            pq.ParquetFile(source, read_dictionary=texts, buffer_size=1 << 16, pre_buffer=False) as file,
+        ):
+            for batch in file.iter_batches(self._rows, use_threads=False):
+                size = sum(map(_decoded_bytes, batch.columns))
+                unpacked += size
+                limits.check_expansion(self._file.name, self._file.size, unpacked)
+                batch.validate(full=True)  # Parquet's reader does not check that text is UTF-8.
+                rows = max(1, 4 * _BATCH_BYTES * len(batch) // (size + 1))
+                for start in range(0, len(batch), rows):
+                    yield pa.RecordBatch.from_arrays(batch.slice(start, rows).columns, schema=self.schema)
+
+
+def _decoded_bytes(column: pa.Array) -> int:
+    if pa.types.is_dictionary(column.type) and column.type.value_type in (pa.string(), pa.binary()):
+        return int(pc.sum(pc.binary_length(column.dictionary).take(column.indices), min_count=0).as_py())
+    return 0
+
+
+def _plain(kind: pa.DataType) -> pa.DataType:
+    """One layout for text. Views go, inside lists and structures too, since pyarrow cannot reorder them."""
+    if pa.types.is_large_string(kind) or pa.types.is_string_view(kind):
+        return pa.string()
+    if pa.types.is_binary_view(kind):
+        return pa.binary()
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        layout = pa.list_ if pa.types.is_list(kind) else pa.large_list
+        return layout(kind.value_field.with_type(_plain(kind.value_type)))
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_plain(field.type)) for field in kind])
+    return kind

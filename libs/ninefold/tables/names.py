@@ -1,0 +1,40 @@
+"""Column names, compared as people compare them: "Customer ID " is customer_id."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
+
+from ninefold.errors import InputError
+
+_UNNAMED = re.compile(r"Unnamed: \d+|__index_level_\d+__")
+
+
+def tidy(name: str) -> str:
+    """Empty for a column without a name of its own, such as a data frame's index."""
+    name = " ".join(unicodedata.normalize("NFC", name).replace("\ufeff", "").split())
+    return "" if _UNNAMED.fullmatch(name) else name
+
+
+def fold(name: str) -> str:
+    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold()) or name
+
+
+def in_order(names: Iterable[str]) -> list[str]:
+    """An order that neither the file's order nor the spelling of its header changes."""
+    return sorted(names, key=lambda name: (fold(name), name))
+
+
+def resolve(names: Iterable[str], columns: list[str], file: str) -> dict[str, str]:
+    """The column that each name means, leaving out names that mean none."""
+    exact, folded = set(columns), defaultdict(list)
+    for column in columns:
+        folded[fold(column)].append(column)
+    meant = {}
+    for name in names:
+        alike = [tidy(name)] if tidy(name) in exact else folded[fold(name)]
+        if len(alike) > 1:
+            raise InputError(f'"{name}" could be "{alike[0]}" or "{alike[1]}" of {file}. Spell it as the file does.')
+        if alike:
+            meant[name] = alike[0]
+    return meant

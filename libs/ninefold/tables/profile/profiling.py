@@ -1,0 +1,121 @@
+"""Reads a data set once, and says what a job would make of it."""
+
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ninefold.errors import InputError
+from ninefold.spec.table import Source
+from ninefold.tables import labels
+from ninefold.tables.columns import check_options, feature_columns
+from ninefold.tables.features import kind_of, read_feature
+from ninefold.tables.profile import suspects
+from ninefold.tables.profile.findings import ColumnProfile, LabelProfile, Profile
+from ninefold.tables.profile.identifiers import IdTally
+from ninefold.tables.profile.sample import Sample
+from ninefold.tables.reader import Reader
+from ninefold.tables.survey import ColumnType, Survey
+from ninefold.tables.values.missing import count_missing
+
+
+def profile(source: Source) -> Profile:
+    """Counts are of all rows. Suspicions come from a sample. Raises InputError if the table cannot be read."""
+    reader = Reader(source)
+    options, origin = reader.options, reader.origin
+    check_options(reader.columns, options, origin)
+    survey, sample = Survey(reader), Sample(reader.schema)
+    missing: Counter[str] = Counter()
+    spellings: Counter[str] = Counter()
+    with tempfile.TemporaryDirectory(prefix="ninefold-") as scratch:
+        ids = None if options.id is None else IdTally(reader, options.id, Path(scratch))
+        for batch in reader.batches():
+            survey.add(batch)
+            sample.add(batch)
+            missing.update({name: count_missing(batch[name], options.missing) for name in reader.columns})
+            if ids:
+                ids.add(batch)
+            if options.label is not None and len(spellings) < labels.MOST_CLASSES:
+                counts = pc.value_counts(
+                    labels.label_text(batch[options.label], options.label, options, origin).drop_null()
+                )
+                spellings.update(dict(zip(*(field.to_pylist() for field in counts.flatten()), strict=True)))
+        found = Profile(
+            name=source.name,
+            files=len(reader.files),
+            settings=reader.settings,
+            rows=survey.rows,
+            not_data=reader.not_data,
+            warnings=reader.warnings,
+        )
+        if ids:
+            ids.conclude(found)
+
+    meanings = _label(found, reader, spellings)
+    rows, features = sample.table().combine_chunks(), set(feature_columns(reader.columns, options))
+    roles = {options.id: "id", options.label: "label", options.split: "split"}
+    known = None
+    if options.label is not None and meanings:
+        known = labels.as_numbers(labels.label_text(rows[options.label], options.label, options, origin), meanings)
+    for name, kind in survey.types().items():
+        role = roles.get(name) or ("feature" if name in features else "ignored")
+        column = ColumnProfile(name=name, role=role, type=kind.name, missing=missing[name])
+        if role == "id" and found.ids:
+            column.type, column.missing = "text", found.ids.missing
+        found.columns.append(column)
+        if role == "feature" and len(rows):
+            _feature(found, column, kind, rows[name].chunk(0), known, reader)
+    return found
+
+
+def _label(found: Profile, reader: Reader, spellings: Counter[str]) -> dict[str, float]:
+    if (name := reader.options.label) is None:
+        return {}
+    try:
+        meanings = labels.label_meanings(spellings, name, reader.options, reader.origin)
+    except InputError as error:
+        found.problems.append(str(error))
+        return {}
+    negative, positive = (sum(spellings[one] for one, meant in meanings.items() if meant == side) for side in (0, 1))
+    found.label = LabelProfile(positive=positive, negative=negative, missing=found.rows - positive - negative)
+    return meanings
+
+
+def _feature(
+    found: Profile,
+    column: ColumnProfile,
+    kind: ColumnType,
+    cells: pa.Array,
+    known: labels.Labels | None,
+    reader: Reader,
+) -> None:
+    origin, name = reader.origin, column.name
+    given = (reader.options.types or {}).get(name)
+    try:
+        feature = read_feature(
+            cells, name, kind, kind_of(kind) if given != "category" else given, origin, trained=False
+        )
+    except InputError as error:
+        found.problems.append(str(error))
+        return
+    if given not in (None, "category", kind_of(kind)):
+        found.warnings.append(
+            f'"{name}" looks like {kind.name}, and a job will stop at any cell that is not a {given}.'
+        )
+    if kind.remark and given is None:
+        found.warnings.append(kind.remark)
+    if column.missing == found.rows:
+        found.warnings.append(f'"{name}" has no values.')
+    elif found.rows > 1 and not column.missing and len(pc.unique(feature)) == 1:
+        found.warnings.append(f'"{name}" has the same value on {"nearly " * (len(cells) < found.rows)}every row.')
+    if suspects.looks_like_an_id(feature, kind, found.rows):
+        column.looks_like_id = True
+        found.warnings.append(f'"{name}" looks like an ID: nearly every row has its own value. Consider `ignore`.')
+    if known is not None and (auc := suspects.predictiveness(feature, known) or 0) >= suspects.LEAKING_AUC:
+        column.leaks_label = True
+        found.warnings.append(
+            f'"{name}" may leak the label: it alone predicts it with an AUC of {auc:.3f}. '
+            "If it is known only after the outcome, `ignore` it."
+        )

@@ -1,0 +1,153 @@
+"""Infers each column's type from all of its cells, a batch at a time. The order of the rows does not matter."""
+
+import dataclasses
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal, TypeVar
+
+import pyarrow as pa
+
+from ninefold.spec.table import DateOrder, Mark, TableOptions
+from ninefold.tables.origin import at_rows
+from ninefold.tables.reader import Reader
+from ninefold.tables.values.missing import cleaned
+from ninefold.tables.values.numbers import is_numeric
+from ninefold.tables.values.tallies import BooleanTally, DateTally, NumberTally
+from ninefold.tables.values.text import decoded, has_text
+
+T = TypeVar("T")
+TypeName = Literal["integer", "number", "boolean", "date", "text", "empty", "nested"]
+
+
+@dataclass(frozen=True)
+class ColumnType:
+    name: TypeName
+    missing: list[str] | None = None
+    decimal: Mark = "."
+    date_order: DateOrder = "dmy"
+    lossless: bool = True
+    """Whether its values say all that its text does."""
+    doubt: str | None = None
+    """Why it cannot be read as numbers or dates until the user says how."""
+    remark: str | None = None
+    """A close call, of which the user should hear if the column becomes a feature."""
+
+
+class Survey:
+    def __init__(self, reader: Reader) -> None:
+        self.rows = 0
+        self._reader = reader
+        self._columns = {field.name: _Tallies(field.type, reader.options) for field in reader.schema}
+
+    def add(self, batch: pa.RecordBatch) -> None:
+        for tallies, column in zip(self._columns.values(), batch.columns, strict=True):
+            tallies.add(column, self.rows + 1)
+        self.rows += len(batch)
+
+    def types(self) -> dict[str, ColumnType]:
+        """A column that can be read in two ways follows those that can be read in only one."""
+        found = {name: tallies.type_name() for name, tallies in self._columns.items()}
+        marks = _sole(self._columns[name].numbers.marks for name in found if found[name] == "number")
+        orders = _sole(self._columns[name].dates.orders for name in found if found[name] == "date")
+        types = {}
+        for name, tallies in self._columns.items():
+            kind = ColumnType(found[name], self._reader.options.missing)
+            if tallies.is_text:
+                kind = self._as_date(name, kind, orders) if kind.name == "date" else self._as_number(name, kind, marks)
+            types[name] = kind
+        return types
+
+    def _as_date(self, name: str, kind: ColumnType, elsewhere: set[DateOrder]) -> ColumnType:
+        dates, origin = self._columns[name].dates, self._reader.origin
+        orders = list(elsewhere) if len(dates.orders) > 1 and len(elsewhere) == 1 else dates.orders
+        doubt = (
+            f"{origin.column(name)} holds dates in which the day or the month could come first. "
+            f'Set {origin.key("date_order")} to "dmy" or "mdy".'
+        )
+        unsure = dates.order_matters and len(orders) > 1
+        return dataclasses.replace(kind, date_order=orders[0], doubt=doubt if unsure else None)
+
+    def _as_number(self, name: str, kind: ColumnType, elsewhere: set[Mark]) -> ColumnType:
+        numbers, origin, options = self._columns[name].numbers, self._reader.origin, self._reader.options
+        mark = min(numbers.strays, key=numbers.strays.__getitem__, default=options.decimal or ".")
+        doubt = remark = None
+        if len(numbers.marks) > 1 and numbers.mark_matters:
+            separator, key = self._reader.settings.get("separator"), origin.key("decimal")
+            likely: set[Mark] = elsewhere | {"."} if separator == "," else elsewhere
+            if not likely and separator != ";" and not numbers.has_commas:
+                likely = {"."}
+            if len(likely) == 1:
+                (mark,) = likely
+            else:
+                example = "1,234" if numbers.has_commas else "1.234"
+                doubt = (
+                    f"{origin.column(name)} holds numbers like {example}, whose mark could part thousands or decimals. "
+                    f'Set {key} to "." or ",", whichever comes before decimals.'
+                )
+            if numbers.has_commas and not elsewhere and not doubt:
+                remark = f'{origin.column(name)} is read with 1,234 as over a thousand. If it is not, set {key} to ",".'
+        if kind.name == "text" and 0 < 2 * numbers.strays.get(mark, 0) <= numbers.values:
+            rows = at_rows(numbers.strays[mark], numbers.first_stray[mark])
+            remark = (
+                f"{origin.column(name)} is read as a category, because it holds text {rows}. If it should be a number, "
+                f"correct those cells or list them as `missing`; if not, say so with {origin.key('types')}."
+            )
+        elif kind.name == "text" and len(numbers.currencies) > 1:
+            remark = f"{origin.column(name)} is read as a category, because it has amounts in several currencies."
+        if kind.name == "number" and mark not in numbers.fractional:
+            kind = dataclasses.replace(kind, name="integer")
+        spellings = self._columns[name].booleans.spellings
+        lossless = spellings <= {"true", "false"} if kind.name == "boolean" else numbers.lossless(mark) and not doubt
+        return dataclasses.replace(kind, decimal=mark, lossless=lossless, doubt=doubt, remark=remark)
+
+
+class _Tallies:
+    def __init__(self, kind: pa.DataType, options: TableOptions) -> None:
+        self._declared_category = pa.types.is_dictionary(kind)
+        self._kind = kind.value_type if self._declared_category else kind
+        self.is_text = self._kind == pa.string()
+        self._missing = options.missing
+        self._present = False
+        self.booleans = BooleanTally()
+        self.numbers = NumberTally(options.decimal)
+        self.dates = DateTally(options.date_order)
+
+    def add(self, column: pa.Array, row: int) -> None:
+        if not (self.is_text and (self.booleans.possible or self.numbers.strays or self.dates.orders)):
+            return
+        text = decoded(column)
+        if text.null_count == len(text):
+            return
+        if not (self.numbers.strays and self._missing is None and self.numbers.add_plain(text)):
+            text = cleaned(text, self._missing)
+            if text.null_count == len(text):
+                return
+            if self.numbers.strays and not self.numbers.add_plain(text.drop_null()):
+                self.numbers.add(text, row)
+        self._present = True
+        self.booleans.add(text)
+        self.dates.add(text)
+
+    def type_name(self) -> TypeName:
+        kind, numbers = self._kind, self.numbers
+        if not self.is_text:
+            return _declared(kind)
+        if not self._present:
+            return "empty"
+        if numbers.marks and not (numbers.padded or self._declared_category or len(numbers.currencies) > 1):
+            return "number"
+        return "boolean" if self.booleans.possible else "date" if self.dates.orders else "text"
+
+
+def _declared(kind: pa.DataType) -> TypeName:
+    if is_numeric(kind) or pa.types.is_duration(kind):
+        return "integer" if pa.types.is_integer(kind) else "number"
+    if pa.types.is_boolean(kind):
+        return "boolean"
+    if pa.types.is_date(kind) or pa.types.is_timestamp(kind):
+        return "date"
+    return "empty" if pa.types.is_null(kind) else "text" if has_text(kind) else "nested"
+
+
+def _sole(choices: Iterable[list[T]]) -> set[T]:
+    return {choice[0] for choice in choices if len(choice) == 1}

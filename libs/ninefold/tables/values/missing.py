@@ -1,0 +1,42 @@
+"""The ways to say that a cell has no value."""
+
+from collections.abc import Iterable
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ninefold.tables.values.text import Column, decoded, has_text, normalised, null_where
+
+CERTAIN = (
+    "",
+    "null",
+    "nan",
+    "nat",
+    "n/a",
+    "na",
+    "\\n",
+    "#n/a",
+    "<na>",
+    "#div/0!",
+    "#value!",
+    "#ref!",
+    "#num!",
+    "#name?",
+    "#null!",
+)
+USUAL = (*CERTAIN, "none", "nil", "(null)", "n.a.", "?", "-", "--", "–", "—", ".", "0000-00-00", "0000-00-00 00:00:00")
+"""The further ones could be the name of a class, so a label takes them as missing only beside two others."""
+
+
+def cleaned(column: Column, missing: Iterable[str] | None = None) -> Column:
+    """Normalised, and null wherever the cell is empty or has one of those spellings, in any case."""
+    text = normalised(column)
+    spellings = pa.array(["", *(USUAL if missing is None else map(str.strip, missing))], pa.string())
+    return null_where(pc.is_in(pc.ascii_lower(text), pc.ascii_lower(spellings)), text)
+
+
+def count_missing(column: Column, missing: Iterable[str] | None) -> int:
+    if pa.types.is_floating(column.type) and missing is None:
+        return int(pc.sum(column.is_null(nan_is_null=True), min_count=0).as_py())
+    is_text = decoded(column).type == pa.string() or (missing is not None and has_text(column.type))
+    return int((cleaned(column, missing) if is_text else column).null_count)

@@ -1,0 +1,35 @@
+"""Turns `--id` and `--set KEY=VALUE` into a table's options."""
+
+import tomllib
+from typing import Any
+
+from ninefold.errors import InputError
+from ninefold.spec.table import TableOptions
+
+_LISTS = ("features", "ignore", "missing")
+_COUNTS = ("header_line", "skip_rows", "skip_footer")
+
+
+def parse_options(ids: list[str], assignments: list[str], command: str) -> TableOptions:
+    values: dict[str, Any] = {}
+    for assignment in assignments:
+        key, equals, text = (part.strip(" ") for part in assignment.partition("="))
+        if not equals:
+            raise InputError(f"--set {assignment} should be KEY=VALUE, such as --set label=bought.")
+        table, dot, column = key.partition(".")
+        values[table] = {**values.get(table, {}), column: _value(key, text)} if dot else _value(key, text)
+    if ids:
+        values["id"] = ids[0] if len(ids) == 1 else ids
+    return TableOptions.parse(values, command)
+
+
+def _value(key: str, text: str) -> Any:
+    """Text as typed, unless it opens as a TOML list, table or string, or its key takes a list or a count."""
+    if len(text) > 1 and text.startswith(("[", "{", '"', "'")):
+        try:
+            return tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            raise InputError(f'The value of --set {key} is not valid TOML. A list looks like ["a", "b"].') from None
+    if key in _LISTS:
+        return [part.strip() for part in text.split(",") if part.strip()]
+    return int(text) if key in _COUNTS and text.isdecimal() else text

@@ -1,0 +1,44 @@
+"""What the matcher tells its own party: what became of each row, and why so few may have matched."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ninefold.tables.origin import counted
+from ninefold.tables.shapes import Shape, Shapes, in_words
+from ninefold_matcher.demands import Demands
+from ninefold_matcher.rows import Rows
+
+
+def not_data(demands: Demands) -> dict[str, int]:
+    return {"not_data": demands.reader.not_data} if demands.reader.not_data else {}
+
+
+def account(rows: Rows, matched: NDArray[np.int64], left_out: dict[str, int], demands: Demands) -> dict[str, Any]:
+    """Each row that was read is used, or skipped for one reason. `left_out` counts those not offered for matching."""
+    read, skipped = len(rows) + demands.reader.not_data, not_data(demands)
+    used = np.zeros(len(rows), np.bool_)
+    used[matched] = True
+    if demands.scores and demands.leads:
+        used[:] = True
+    elif not demands.alone:
+        skipped |= left_out | {"unmatched": read - sum(left_out.values()) - int(used.sum())}
+    if rows.labels is not None:
+        unlabelled = used & np.isnan(rows.labels)
+        skipped["no_label"] = int(unlabelled.sum())
+        used &= ~unlabelled
+    return {"rows": read, "used": int(used.sum()), "skipped": skipped}
+
+
+def explain_few(rows: Rows, matched: int, demands: Demands) -> tuple[list[Shape], str]:
+    origin, shapes = demands.origin, Shapes()
+    if rows.ids.null_count == len(rows):
+        return [], f"No rows matched: {origin.file} has no row with an ID. Check the file, and {origin.key('id')}."
+    shapes.add(rows.ids)
+    few = f"Only {counted(matched, 'row')}" if matched else "No rows"
+    return shapes.most_common(), (
+        f"{few} of {origin.file} matched. "
+        f"Its IDs are: {in_words(shapes.most_common())}. Compare that with the other party's report, and check "
+        f"{origin.key('id')}: case and leading zeros count."
+    )
