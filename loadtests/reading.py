@@ -3,7 +3,8 @@
     python -m loadtests.reading [--rows N] [CSV...]
 
 Reading is the pass that every job makes: parsing, and inferring each column's type from all its cells. pyarrow's
-`read_csv` has its defaults, so it infers types too, on every core. Memory is a whole process's peak.
+`read_csv` has its defaults, so it infers types too, on every core. Times are of 3N rows. Memory is a whole
+process's peak.
 """
 
 import argparse
@@ -88,7 +89,7 @@ def main():
     options, missed = parser.parse_args(), []
     with tempfile.TemporaryDirectory() as scratch:
         shapes = "ids", "floats", "mixed", "mixed, text quoted"
-        paths = [write(Path(scratch, shape), shape, options.rows) for shape in shapes]
+        paths = [write(Path(scratch, shape), shape, 3 * options.rows) for shape in shapes]
         print("| Table | MB | Ninefold, s | pyarrow, s | Ratio |\n|---|---|---|---|---|")
         for path in [*paths, *options.files]:
             ours, theirs = best_seconds(path)
@@ -97,7 +98,7 @@ def main():
             )
             missed += [path.name] * (ours > 2 * theirs)
 
-        sizes = paths[2], write(Path(scratch, "long"), "mixed", 10 * options.rows)
+        sizes = [write(Path(scratch, str(times)), "mixed", times * options.rows) for times in (1, 10)]
         commands = {
             "Reading": ["-c", "import sys; from loadtests.reading import read; read(sys.argv[1])"],
             "`data check`": ["-m", "ninefold_cli", "data", "check", "--id", "id", "--home", scratch],

@@ -202,6 +202,7 @@ FAULTS = {
     "a zip": (zipped("customers.csv", CLEAN), "no workbook"),
     "an old workbook": (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1secret", "Save it as xlsx"),
     "cut json": (b'{"id": 1}\n{"id": "secret', "line 2, is not a JSON object"),
+    "a comment in json": (b'# secret\n{"id": 1}', "line 1, is not a JSON object"),
     "a json array": (b'[{"id": "secret"}]', "line 1, is not a JSON object"),
     "half a surrogate": (b'{"id": "secret\\ud800"}', "surrogate"),
 }

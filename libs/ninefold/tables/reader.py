@@ -14,6 +14,7 @@ from ninefold.tables.formats.base import Reading
 from ninefold.tables.formats.detection import open_table
 from ninefold.tables.names import resolve, tidy
 from ninefold.tables.origin import Origin, counted
+from ninefold.tables.readahead import ahead
 from ninefold.tables.values.text import has_text, spelled
 
 
@@ -70,7 +71,7 @@ class Reader:
         with unchanged(self._location, self._listing):
             for part in self._parts:
                 part.reading.not_data = 0
-                for batch in part.table.batches():
+                for batch in ahead(part.table.batches()):
                     wanted = zip(self._columns, self.schema.types, strict=True)
                     columns = [part.column(batch, name, kind) for name, kind in wanted]
                     yield pa.RecordBatch.from_arrays(columns, schema=self.schema)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeVar
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ninefold.spec.table import DateOrder, Mark, TableOptions
 from ninefold.tables.origin import at_rows
@@ -119,6 +120,10 @@ class _Tallies:
         if text.null_count == len(text):
             return
         if not (self.numbers.strays and self._missing is None and self.numbers.add_plain(text)):
+            if not self.numbers.strays:
+                if not self.booleans.possible and self._missing is None and self.dates.add_plain(text):
+                    return
+                text = pc.unique(text)  # only numbers are counted
             text = cleaned(text, self._missing)
             if text.null_count == len(text):
                 return
@@ -134,7 +139,8 @@ class _Tallies:
             return _declared(kind)
         if not self._present:
             return "empty"
-        if numbers.marks and not (numbers.padded or self._declared_category or len(numbers.currencies) > 1):
+        codes = numbers.padded and not numbers.fractional
+        if numbers.marks and not (codes or self._declared_category or len(numbers.currencies) > 1):
             return "number"
         return "boolean" if self.booleans.possible else "date" if self.dates.orders else "text"
 

@@ -7,6 +7,7 @@ parser, which either reads it or says on which line the fault is.
 
 import io
 import itertools
+import re
 from collections.abc import Iterator
 from contextlib import closing, suppress
 
@@ -20,6 +21,7 @@ from ninefold.tables.formats.base import Reading
 from ninefold.tables.formats.layout import Row
 from ninefold.tables.formats.lines import Block, blocks, count_lines
 from ninefold.tables.origin import counted
+from ninefold.tables.readahead import ahead
 
 _SAMPLE_BYTES = 256 * 1024
 _FEWEST_SAMPLE_LINES = 10
@@ -57,7 +59,7 @@ class DelimitedFile:
     def _parsed(self) -> Iterator[pa.RecordBatch]:
         """A block may end inside a quoted cell. That record is held, to be parsed with the next block."""
         to_skip, held = self._skipped, Block(0, b"")
-        for more in itertools.chain(self._body(), [None]):
+        for more in itertools.chain(ahead(self._body()), [None]):
             block = held if more is None else Block(held.line, held.text + more.text) if held.text else more
             end = 0 if to_skip else self._dialect.regular_until(block.text)
             if end and more and (table := self._fast(block.text[:end])) is not None:
@@ -78,7 +80,7 @@ class DelimitedFile:
         footer, tail = self._reading.options.skip_footer, b""
         for line, whole in blocks(self._reading):
             above = max(self._first_line - line, 0)
-            text = b"".join(whole.splitlines(keepends=True)[above:]) if above else whole
+            text = re.sub(rb"\A(?:[^\r\n]*+(?:\r\n?|\n|\Z)){%d}" % above, b"", whole, count=1) if above else whole
             start = line + above - count_lines(tail)
             if footer:
                 lines = (tail + text).splitlines(keepends=True)
@@ -88,6 +90,7 @@ class DelimitedFile:
         self._reading.not_data += sum(bool(one.strip()) for one in tail.splitlines())
 
     def _fast(self, text: bytes) -> pa.Table | None:
+        """pyarrow gets the text as one block, so it need not look for the ends of records first."""
         numbers = [str(number) for number in range(len(self.schema))]
         quoted = bool(self._dialect.quote) and self._dialect.quote.encode() in text
         with suppress(pa.ArrowException):
@@ -97,7 +100,6 @@ class DelimitedFile:
                 pyarrow.csv.ParseOptions(
                     delimiter=self._dialect.separator,
                     quote_char=quoted and self._dialect.quote,
-                    newlines_in_values=quoted,
                 ),
                 pyarrow.csv.ConvertOptions(
                     column_types=dict.fromkeys(numbers, pa.string()),

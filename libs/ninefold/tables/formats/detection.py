@@ -1,5 +1,6 @@
 """Tells a file's format by its first bytes, since its name often does not."""
 
+import itertools
 import re
 from collections.abc import Callable
 from contextlib import closing
@@ -18,6 +19,8 @@ _FORMATS: dict[str, Callable[[Reading], TableFile]] = {
     "parquet": ParquetFile,
     "xlsx": WorkbookFile,
 }
+_JSON = re.compile(rb'\s*(?:(?:#|//|```).*+\s*+)*+(?:\{\s*["}]|\[\s*\{)')
+"""Also behind a comment or in an array, so that the error is about JSON."""
 _FOREIGN = {
     b"\xd0\xcf\x11\xe0": "an old Excel workbook, or one with a password. Save it as xlsx without a password",
     b"\xfd7zXZ\0": "compressed with xz. Unpack it, or use gzip or zstd",
@@ -42,5 +45,5 @@ def _format(reading: Reading) -> str:
         if start.startswith(mark):
             raise InputError(f"{reading.file.name} is {what}.")
     with closing(blocks(reading, size=4096)) as text:
-        first = next((block.text for block in text if block.text.strip()), b"")
-    return "jsonl" if re.match(rb'\s*(\{\s*(["}]|$)|\[\s*(\{|$))', first) else "csv"
+        first = b"".join(itertools.islice((block.text for block in text if block.text.strip()), 2))
+    return "jsonl" if _JSON.match(first) else "csv"

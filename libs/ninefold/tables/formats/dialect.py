@@ -8,8 +8,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-import pyarrow as pa
-import pyarrow.compute as pc
+import numpy as np
 
 from ninefold.tables import limits
 from ninefold.tables.formats.base import Reading
@@ -67,18 +66,17 @@ class Dialect:
         quote, end = self.quote.encode(), len(text)
         if self.separator == " " or end > limits.LONGEST_CELL:
             return 0
-        if not quote or quote not in text or self._is_regular(text):
+        if not quote or quote not in text:
             return end
-        open_quotes = text.count(quote) % 2
-        while open_quotes:
-            start = text.rfind(b"\n", 0, end - 1) + 1
-            open_quotes, end = open_quotes ^ text.count(quote, start, end) % 2, start
-        return end if self._is_regular(text[:end]) else 0
-
-    def _is_regular(self, text: bytes) -> bool:
-        q, end = rf"\x{ord(self.quote):02x}", rf"\x{ord(self.separator):02x}\r\n"
-        cell = rf"(?:{q}(?:[^{q}]|{q}{q})*{q}| *(?:[^ {q}{end}][^{end}]*)?)"
-        return bool(pc.match_substring_regex(pa.scalar(text), rf"\A{cell}(?:[{end}]{cell})*\z").as_py())
+        data = np.frombuffer(text, np.uint8)
+        quotes = np.flatnonzero(data == quote[0])
+        while len(quotes) % 2:  # the text ends inside quotes
+            end = text.rfind(b"\n", 0, quotes[-1]) + 1
+            quotes = quotes[: np.searchsorted(quotes, end)]
+        # Each pair of quotes has on its outer sides the edge of a cell, or another quote that doubles it.
+        outside = data.take(quotes[::2] - 1, mode="clip"), data.take(quotes[1::2] + 1, mode="clip")
+        edges = quote + self.separator.encode() + b"\r\n"
+        return 0 if any(side.tobytes().translate(None, edges) for side in outside) else end
 
 
 def first_rows(text: bytes, dialect: Dialect, reading: Reading) -> list[Row]:
@@ -110,7 +108,8 @@ def choose(text: bytes, reading: Reading) -> Dialect:
 
 def _encloses_a_cell(text: bytes, quote: str, separator: str) -> bool:
     edge = re.escape(separator) + r"\r\n"
-    return bool(re.search(rf"(?:^|[{edge}]) *{quote}[^{quote}]{{0,1000}}{quote}(?:$|[{edge}])".encode(), text))
+    cell = rf"(?:^|[{edge}]) *{quote}[^{quote}]{{0,1000}}{quote}(?:$|[{edge}])"
+    return quote.encode() in text and bool(re.search(cell.encode(), text))
 
 
 def _fit(text: bytes, dialect: Dialect, reading: Reading) -> tuple[bool, int, int]:

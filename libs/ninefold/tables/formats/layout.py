@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -12,6 +13,7 @@ from ninefold.errors import InputError
 from ninefold.tables.formats.base import Reading
 from ninefold.tables.names import fold
 from ninefold.tables.values.missing import USUAL
+from ninefold.tables.values.text import characters
 
 SAMPLE_ROWS = 200
 
@@ -91,8 +93,8 @@ def data_rows(batches: Iterator[pa.RecordBatch], reading: Reading) -> Iterator[p
     """Without blank rows, repeats of the header, as where files were joined, and a last row that is a total."""
     last = None
     for batch in batches:
-        rows = _without(batch, [""] * batch.num_columns)
-        data = _without(rows, [name.strip() for name in batch.schema.names])
+        rows = _without_blanks(batch)
+        data = _without_header(rows)
         reading.not_data += len(rows) - len(data)
         if len(data):
             if last is not None:
@@ -115,11 +117,23 @@ def batch_of(rows: Sequence[Sequence[str]], schema: pa.Schema) -> pa.RecordBatch
     return pa.RecordBatch.from_arrays(columns, schema=schema)
 
 
-def _without(batch: pa.RecordBatch, cells: list[str]) -> pa.RecordBatch:
-    """Drops the rows that have just these cells."""
+def _without_blanks(batch: pa.RecordBatch) -> pa.RecordBatch:
+    blank = np.ones(len(batch), np.bool_)
+    for column in map(batch.column, range(batch.num_columns)):
+        data, _ = characters(column)
+        if not column.null_count and data.size and data.min() > ord(" "):
+            return batch
+        blank &= pc.ascii_is_space(column).fill_null(True).to_numpy(zero_copy_only=False)
+        if not blank.any():
+            return batch
+    return batch.filter(~blank)
+
+
+def _without_header(batch: pa.RecordBatch) -> pa.RecordBatch:
     same = pa.scalar(True)
-    for number, cell in enumerate(cells):
-        same = pc.and_(same, pc.equal(pc.ascii_trim_whitespace(batch.column(number)), cell).fill_null(not cell))
+    for number, name in enumerate(batch.schema.names):
+        cells = pc.ascii_ltrim_whitespace(batch.column(number)) if number else batch.column(0)
+        same = pc.and_(same, pc.equal(cells, name.lstrip()).fill_null(not name))
         if not pc.any(same).as_py():
             return batch
     return batch.filter(pc.invert(same))

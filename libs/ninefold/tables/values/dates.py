@@ -1,6 +1,7 @@
 """Dates and times as people write them, as seconds since 1970 in UTC. One without a zone is in UTC."""
 
 import contextlib
+import re
 
 import numpy as np
 import pyarrow as pa
@@ -37,6 +38,11 @@ _BY_ORDER = {
 }
 _COMPACT = r"(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)"
 _MICROS = 1_000_000
+
+
+def resembles_one(text: str) -> bool:
+    """A quick test that every date passes, and little else."""
+    return bool(re.match(rf"{_WEEKDAY}(?:\d+[-/.年]\d+[-/.月]\d|(?:\d\d?\D{{0,3}})?(?:{_NAME}))", text.lower()))
 
 
 def seconds(column: Column) -> Column:

@@ -10,7 +10,10 @@ from ninefold.tables.values import booleans, dates, numbers
 from ninefold.tables.values.text import characters
 
 _GLANCE = 32
-_SAFE_DIGITS = 15
+_SAFE_DIGITS, _INTEGER_DIGITS = 15, 18
+_PRINTED_DIGITS = 19
+"""Some programs print a float with so many digits, of which the last say nothing."""
+_TOO_MUCH_FOR_A_FLOAT = rf"^-?\d{{16,}}$|[1-9](?:\.?\d){{{_PRINTED_DIGITS}}}|[eE][+-]?[3-9]\d\d"
 
 
 class BooleanTally:
@@ -31,12 +34,18 @@ class DateTally:
         self.orders: list[DateOrder] = [given] if given else ["dmy", "mdy"]
         self.order_matters = False
 
+    def add_plain(self, text: pa.Array) -> bool:
+        """The quick way, for ISO 8601. False if there are other cells."""
+        return bool(self.orders) and dates.plain_seconds(text) is not None
+
     def add(self, text: pa.Array) -> None:
-        for cells in text[:_GLANCE], text:
-            if self.orders and cells.null_count < len(cells) and dates.plain_seconds(cells) is None:
-                read = {order: dates.parse(cells, order) for order in self.orders}
-                self.orders = [order for order, values in read.items() if values.null_count == cells.null_count]
-                self.order_matters |= len(self.orders) > 1 and not read["dmy"].equals(read["mdy"])
+        """`text` has a value."""
+        if self.orders and not dates.resembles_one(text.drop_null()[0].as_py()):
+            self.orders = []
+        if self.orders and not self.add_plain(text):
+            read = {order: dates.parse(text, order) for order in self.orders}
+            self.orders = [order for order, values in read.items() if values.null_count == text.null_count]
+            self.order_matters |= len(self.orders) > 1 and not read["dmy"].equals(read["mdy"])
 
 
 class NumberTally:
@@ -50,34 +59,34 @@ class NumberTally:
         self.fractional: set[Mark] = set()
         """The marks under which some number is not written as a whole one."""
         self.padded = False
-        """Some digits start with a zero, as codes do."""
-        self.exact = True
-        """Nothing that a person might want back is lost by keeping only the values."""
+        """Some digits start with a zero, as codes do. It says nothing of a column with fractions."""
         self.currencies: set[str] = set()
-        self._has_long_integers = False
+        self._fit_integers = self._fit_floats = True
 
     @property
     def marks(self) -> list[Mark]:
         return [mark for mark, count in self.strays.items() if not count]
 
     def lossless(self, mark: Mark) -> bool:
-        return self.exact and not self.currencies and not (mark in self.fractional and self._has_long_integers)
+        """Whether the values keep all that a person might want back."""
+        return not self.currencies and (self._fit_floats if mark in self.fractional else self._fit_integers)
 
     def add_plain(self, text: pa.Array) -> bool:
         """The quick way, for cells as a program writes them. If there are others, returns False and counts nothing."""
         data, _ = characters(text)
-        digits = data.size and data.min() >= ord("0") and data.max() <= ord("9")
+        values = None
+        digits = data.size and data[:_GLANCE].min() >= ord("0") and data.min() >= ord("0") and data.max() <= ord("9")
         if not (digits and pc.min(pc.binary_length(text)).as_py()):
             if "." not in self.strays or (values := numbers.plain_floats(text)) is None:
                 return False
-            if data.max() > ord("9") and pc.any(pc.is_nan(values)).as_py():
+            if pc.any(pc.is_nan(values)).as_py():
                 return False
             if "," in self.strays and (data == ord(".")).any():
                 if numbers.plainly(text[:_GLANCE], ",").null_count == text[:_GLANCE].null_count:
                     return False
                 del self.strays[","]
         self.values += len(text) - text.null_count
-        self._describe(text, self.marks)
+        self._describe(text, self.marks, values)
         return True
 
     def add(self, text: pa.Array, row: int) -> None:
@@ -104,33 +113,31 @@ class NumberTally:
             for mark in marks:
                 self._describe(readings[mark].drop_null(), [mark])
 
-    def _describe(self, plain: pa.Array, marks: list[Mark]) -> None:
+    def _describe(self, plain: pa.Array, marks: list[Mark], values: pa.Array | None = None) -> None:
         data, bounds = characters(plain)
         if not data.size or not marks:
             return
-        starts, lengths, has_letters = bounds[:-1], np.diff(bounds), data.max() > ord("9")
-        whole = not has_letters and not (data == ord(".")).any()
-        if not whole:
+        lengths = np.diff(bounds)
+        if (data[:_GLANCE] == ord(".")).any() or data.max() > ord("9") or (data == ord(".")).any():
             self.fractional.update(marks)
-        first = data.take(starts, mode="clip")
-        self.exact &= not (first == ord("+")).any()
-        if not self.padded:
-            second = data.take(starts[(first == ord("0")) & (lengths > 1)] + 1)
-            self.padded = bool(((second >= ord("0")) & (second <= ord("9"))).any()) and _any_match(plain, r"^0\d+$")
-        if self.exact and (has_letters or lengths.max() > _SAFE_DIGITS):
-            self.exact = self._keeps_digits(plain, lengths, whole=whole)
-
-    def _keeps_digits(self, plain: pa.Array, lengths: NDArray[np.int32], *, whole: bool) -> bool:
-        """Whether int64 or float64 does. Some programs print a float with 19 digits, so that many may go."""
-        if whole:
-            self._has_long_integers = True
+            self._fit_floats = self._fit_floats and _fit_floats(plain, lengths, values)
+            return
+        first = data.take(bounds[:-1], mode="clip")
+        self.padded |= bool(((first == ord("0")) & (lengths > 1)).any())
+        self._fit_integers &= not (first == ord("+")).any()
+        if lengths.max() > _SAFE_DIGITS:
+            self._fit_floats = False
             try:
-                plain.filter(lengths > 18).cast(pa.int64())
+                plain.take(np.flatnonzero(lengths > _INTEGER_DIGITS)).cast(pa.int64())
             except pa.ArrowInvalid:
-                return False
-            return True
-        return not _any_match(plain, r"^-?\d{16,}$|[1-9](?:\.?\d){19}|[eE][+-]?[3-9]\d\d")
+                self._fit_integers = False
 
 
-def _any_match(text: pa.Array, pattern: str) -> bool:
-    return bool(pc.any(pc.match_substring_regex(text, pattern)).as_py())
+def _fit_floats(plain: pa.Array, lengths: NDArray[np.int32], values: pa.Array | None) -> bool:
+    """Only cells that are extreme, or long for their size, need a close look."""
+    numbers = (plain.cast(pa.float64()) if values is None else values).to_numpy(zero_copy_only=False)
+    sizes, long = np.abs(numbers), np.flatnonzero(lengths > _PRINTED_DIGITS + 1)
+    idle = (numbers[long] < 0) + np.ceil(-np.log10(sizes[long].clip(1e-5, 1)))  # a sign, and zeros at the start
+    extreme = np.flatnonzero((sizes >= 10**_SAFE_DIGITS) | (sizes < 1e-299))
+    doubtful = np.append(long[lengths[long] - idle > _PRINTED_DIGITS + 1], extreme[lengths[extreme] > 4])
+    return not (len(doubtful) and pc.any(pc.match_substring_regex(plain.take(doubtful), _TOO_MUCH_FOR_A_FLOAT)).as_py())
