@@ -7,7 +7,7 @@ must cope with repeats. A call that cannot reach the bus raises `Unavailable` wi
 from collections.abc import Awaitable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 MAX_RECORD_BYTES = 900_000
 """The largest value, leaving room under Kafka's default limit of 1 MiB. Both buses refuse more with ValueError."""
@@ -23,8 +23,7 @@ class Topic:
     """False for job traffic, which recovery can replay: a restart may lose it, and it is kept only briefly."""
 
 
-@dataclass(frozen=True)
-class Record:
+class Record(NamedTuple):
     key: bytes | None
     value: bytes
     partition: int

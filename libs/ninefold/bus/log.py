@@ -30,9 +30,11 @@ class Backlog:
         self.records: deque[Record] = deque()
         self.bytes = 0
 
-    def push(self, record: Record) -> None:
+    def push(self, record: Record) -> int:
+        """Returns its weight."""
         self.records.append(record)
-        self.bytes += weight(record)
+        self.bytes += (added := weight(record))
+        return added
 
     def pop(self) -> Record:
         record = self.records.popleft()
@@ -55,7 +57,10 @@ class Subscription:
         """The next batch, which may be empty. Raises `Unavailable` once the subscription has ended."""
         if self._ended is not None:
             raise Unavailable(self._ended)
-        floor = max(0, self.backlog.bytes - BATCH_BYTES)
+        if self.backlog.bytes <= BATCH_BYTES:
+            everything, self.backlog = self.backlog, Backlog()
+            return list(everything.records)
+        floor = self.backlog.bytes - BATCH_BYTES
         batch = []
         while self.backlog.bytes > floor:
             batch.append(self.backlog.pop())
@@ -97,21 +102,23 @@ class Log:
         for record in records:
             self._ends[record.partition] = max(self._ends[record.partition], record.offset + 1)
             self.widen(record.partition + 1)
-            freed += self.append(record)
+            freed += self.append(record) + self._trim(record.partition)
         return freed
 
     def number(self, key: bytes | None, value: bytes, partition: int) -> Record:
         """Gives a record its offset. One that is never appended leaves a gap, which does no harm."""
-        self._ends[partition] += 1
-        return Record(key, value, partition, self._ends[partition] - 1)
+        offset = self._ends[partition]
+        self._ends[partition] = offset + 1
+        return Record(key, value, partition, offset)
 
     def append(self, record: Record) -> list[Record]:
         for subscription in self._subscriptions:
             if record.partition in subscription.partitions:
                 self._deliver(subscription, record)
-        self._partitions[record.partition].push(record)
-        self._bytes += weight(record)
-        return self._trim(record.partition) + self._shed()
+        if self._tailed and not self.durable and not self.groups:
+            return [record]
+        self._bytes += self._partitions[record.partition].push(record)
+        return self._shed() if self._bytes > self._cap or self._overflowing else []
 
     def commit(self, group: str, partition: int, offset: int) -> list[Record]:
         if offset >= self._ends[partition]:  # read before a restart that lost it
@@ -195,6 +202,6 @@ class Log:
         return freed
 
     def _free(self, backlog: Backlog) -> Record:
-        record = backlog.pop()
-        self._bytes -= weight(record)
+        before, record = backlog.bytes, backlog.pop()
+        self._bytes -= before - backlog.bytes
         return record

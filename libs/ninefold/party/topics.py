@@ -1,5 +1,6 @@
 """A party's topics. They are fixed: a job adds none, and a peer's words never name one."""
 
+import functools
 import re
 import zlib
 
@@ -33,5 +34,6 @@ class Topics:
         return f"{self._prefix}.{service}"
 
 
+@functools.lru_cache(1024)
 def inbox_partition(job: str, rank: int) -> int:
     return (zlib.crc32(job.encode()) + rank) % INBOX_PARTITIONS
