@@ -22,7 +22,7 @@ async def lead(
     channel: Channel, partner: Peer, protocol: Protocol, groups: IdGroups, progress: Callable[[float], None]
 ) -> NDArray[np.int64]:
     """Learns which IDs are shared; tells the partner on how many rows each of those stands."""
-    shared = await protocol.lead(channel, partner, groups.ids, progress)
+    shared = await protocol.lead(channel, partner, groups.ids, protocol.their_count, progress)
     counts = groups.sizes[shared]
     await channel.send(partner, Repeats(counts=counts.astype("<u4").tobytes() if (counts > 1).any() else b""))
     return groups.rows_of(shared)
@@ -38,7 +38,7 @@ async def partner(
     progress: Callable[[float], None],
 ) -> NDArray[np.int64]:
     """Learns which IDs are shared, and how often each of those repeats at the lead; repeats its own row as often."""
-    shared = await protocol.partner(channel, lead, ids, progress)
+    shared = await protocol.partner(channel, lead, ids, protocol.their_count, progress)
     repeats = await channel.receive(lead, Repeats)
     return np.repeat(positions[shared], _counts(repeats, len(shared), columns, lead))
 

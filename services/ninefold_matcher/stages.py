@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from ninefold.psi import protocols
 from ninefold.spec.job import Match
 from ninefold.tables.origin import counted
+from ninefold.work.channel import Peer
 from ninefold.work.outcome import Outcome
 from ninefold.work.step import Step
 from ninefold_matcher import alignment, reporting
@@ -100,16 +101,21 @@ async def _align(
     def progress(share: float) -> None:
         step.progress(_READ + share * (_ALIGNED - _READ))
 
-    protocol, groups, sent_before = protocols.choose(section), IdGroups.of(rows, order), step.channel.bytes_sent
+    async def agree(peer: Peer) -> protocols.Protocol:
+        protocol = await protocols.agree(step.channel, peer, section, len(groups.ids))
+        step.log(f"Matching {counted(len(groups.ids), 'ID')} with {peer.party}, by {protocol.name}.")
+        return protocol
+
+    groups, sent_before = IdGroups.of(rows, order), step.channel.bytes_sent
     skipped = {"missing_id": rows.ids.null_count} | reporting.not_data(demands)
     if step.leads:
         (peer,) = step.partners
-        step.log(f"Matching {counted(len(groups.ids), 'ID')} with {peer.party}, by {protocol.name}.")
+        protocol = await agree(peer)
         matched = await alignment.lead(step.channel, peer, protocol, groups, progress)
     else:
         kept = groups.one_row_each(order, demands)
         skipped["duplicate"] = len(groups.positions) - len(kept)
-        step.log(f"Matching {counted(len(groups.ids), 'ID')} with {step.lead.party}, by {protocol.name}.")
+        protocol = await agree(step.lead)
         columns = rows.table.num_columns
         matched = await alignment.partner(step.channel, step.lead, protocol, groups.ids, kept, columns, progress)
     step.log(f"Matched {counted(len(matched), 'row')}.")

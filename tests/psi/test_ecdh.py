@@ -1,4 +1,5 @@
 import asyncio
+import functools
 import hashlib
 import math
 
@@ -10,8 +11,9 @@ from hypothesis import strategies as st
 from ninefold.errors import ProtocolError
 from ninefold.psi import ecdh, ristretto
 from ninefold.v1.psi_pb2 import Blinded, IdCount, SharedPlaces, Tags
-from ninefold.work.channel import Peer
-from tests.support.steps import Wires, together
+from tests.psi import talk
+from tests.psi.talk import Faulty, parse, people, sent
+from tests.support.steps import Wires
 
 CHUNK = 8
 
@@ -23,28 +25,7 @@ def small_chunks():
         yield
 
 
-def people(start, stop):
-    return [f"person-{number:06}" for number in range(start, stop)]
-
-
-async def intersect(ours, theirs, wires=None, progress=lambda share: None):
-    wires = wires or Wires()
-    at_lead, at_partner = await together(
-        ecdh.lead(wires.channel("bank"), Peer("agency"), ours, progress),
-        ecdh.partner(wires.channel("agency"), Peer("bank"), theirs, lambda share: None),
-    )
-    return [ours[i] for i in at_lead], [theirs[i] for i in at_partner]
-
-
-def parse(payload, kind):
-    name, body = payload[1 : 1 + payload[0]], payload[1 + payload[0] :]
-    return kind.FromString(body) if name.decode() == kind.__name__ else None
-
-
-def sent(wires, kind):
-    return [message for _, _, payload in wires.transcript if (message := parse(payload, kind)) is not None]
-
-
+intersect = functools.partial(talk.intersect, "ecdh")
 ids = st.lists(st.text("ab0é客", max_size=2), unique=True, max_size=3 * CHUNK)
 
 
@@ -114,19 +95,6 @@ async def test_each_party_sends_its_ids_in_a_fresh_order(monkeypatch):
 @pytest.mark.parametrize(("ours", "theirs"), [(1, 1), (16, 16), (257, 1), (10**6, 10**6), (2**32 - 1, 2**32 - 1)])
 def test_tags_are_long_enough_for_all_pairs(ours, theirs):
     assert 0 <= 8 * ecdh.tag_bytes(ours, theirs) - (40 + math.log2(ours * theirs)) <= 8
-
-
-class Faulty(Wires):
-    """Replaces one party's messages of one kind."""
-
-    def __init__(self, sender, replacement):
-        super().__init__()
-        self.sender, self.replacement = sender, replacement
-
-    async def carry(self, sender, receiver, payload):
-        if sender == self.sender and parse(payload, type(self.replacement)) is not None:
-            payload = payload[: 1 + payload[0]] + self.replacement.SerializeToString()
-        await super().carry(sender, receiver, payload)
 
 
 def places(*numbers):

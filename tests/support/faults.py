@@ -17,7 +17,8 @@ import psutil
 
 from tests.support.companies import ENDED, SERVICES, eventually
 
-JOB = {"train": {"epochs": 20, "batch_size": 256}, "predict": {}}
+JOB = {"match": {"protocol": "ecdh"}, "train": {"epochs": 20, "batch_size": 256}, "predict": {}}
+"""With the slower protocol, so that a match lasts long enough to be struck."""
 ROWS = 12_000
 ANY_STEP = ("match", "train", "predict")
 STEPS_OF = {"matcher": ("match",), "trainer": ("train", "predict")}

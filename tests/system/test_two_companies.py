@@ -65,7 +65,7 @@ def test_a_job_is_approved_then_matches_trains_and_predicts(pair, tables, tmp_pa
     assert ours["train"]["metrics"]["auc"] > ours["train"]["alone"]["auc"] + 0.1
     assert ours["train"]["recoveries"] == 0
     assert ours["predict"] == {"rows": 1800, "joint": 1600}
-    assert ours["match"].items() >= {"rows": 1800, "matched": 1600, "protocol": "ecdh"}.items()
+    assert ours["match"].items() >= {"rows": 1800, "matched": 1600, "protocol": "vole"}.items()
     assert "auc" not in json.dumps(theirs)
     assert ours["train"]["weights_sha256"] != theirs["train"]["weights_sha256"]
 

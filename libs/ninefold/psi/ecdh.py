@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from ninefold.errors import ProtocolError
 from ninefold.psi import ristretto
 from ninefold.psi.ristretto import POINT_BYTES
-from ninefold.v1.psi_pb2 import Blinded, IdCount, SharedPlaces, Tags
+from ninefold.v1.psi_pb2 import Blinded, SharedPlaces, Tags
 from ninefold.work.channel import Channel, Peer
 
 CHUNK = 4096
@@ -25,12 +25,10 @@ STATISTICAL_BITS = 40
 
 
 async def lead(
-    channel: Channel, partner: Peer, ids: Sequence[str], progress: Callable[[float], None]
+    channel: Channel, partner: Peer, ids: Sequence[str], their_count: int, progress: Callable[[float], None]
 ) -> NDArray[np.int64]:
-    """Learns how many IDs the partner has, and which of its own are among them."""
+    """Learns which of its IDs the partner has."""
     secret, order = ristretto.random_scalar(), _shuffle(len(ids))
-    await channel.send(partner, IdCount(ids=len(ids)))
-    their_count = (await channel.receive(partner, IdCount)).ids
     width = tag_bytes(len(ids), their_count)
 
     own_tags, their_tags = bytearray(), bytearray()
@@ -53,12 +51,10 @@ async def lead(
 
 
 async def partner(
-    channel: Channel, lead: Peer, ids: Sequence[str], progress: Callable[[float], None]
+    channel: Channel, lead: Peer, ids: Sequence[str], their_count: int, progress: Callable[[float], None]
 ) -> NDArray[np.int64]:
-    """Learns how many IDs the lead has, and, on the lead's word, which of its own are among them."""
+    """Learns, on the lead's word, which of its IDs the lead has."""
     secret, order = ristretto.random_scalar(), _shuffle(len(ids))
-    await channel.send(lead, IdCount(ids=len(ids)))
-    their_count = (await channel.receive(lead, IdCount)).ids
     width = tag_bytes(len(ids), their_count)
 
     for own, their_size in _rounds(order, their_count, progress):

@@ -7,22 +7,32 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ninefold.psi import ecdh
+from ninefold.psi.vole import matching as vole
 from ninefold.spec.job import Match
+from ninefold.v1.psi_pb2 import IdCount
 from ninefold.work.channel import Channel, Peer
 
-Role = Callable[[Channel, Peer, Sequence[str], Callable[[float], None]], Awaitable[NDArray[np.int64]]]
-"""Takes this party's distinct IDs, reports the share done, and returns the ascending indices of the shared ones."""
+VOLE_FROM = 2000
+"""IDs of both parties together. Below this, setting `vole` up takes longer than all of `ecdh`."""
+
+Role = Callable[[Channel, Peer, Sequence[str], int, Callable[[float], None]], Awaitable[NDArray[np.int64]]]
+"""Takes this party's distinct IDs and the number of the peer's, reports the share done, and returns the ascending
+indices of the shared ones."""
+
+_ROLES: dict[str, tuple[Role, Role]] = {"ecdh": (ecdh.lead, ecdh.partner), "vole": (vole.lead, vole.partner)}
 
 
 class Protocol(NamedTuple):
     name: str
+    their_count: int
     lead: Role
     partner: Role
 
 
-ECDH = Protocol("ecdh", ecdh.lead, ecdh.partner)
-
-
-def choose(match: Match) -> Protocol:
-    """Depends on the terms alone, so that every party makes the same choice."""
-    return {"auto": ECDH, "ecdh": ECDH}[match.protocol]
+async def agree(channel: Channel, peer: Peer, match: Match, own_count: int) -> Protocol:
+    """Each party learns how many IDs the other has, and from that and the terms both make the same choice."""
+    await channel.send(peer, IdCount(ids=own_count))
+    their_count = (await channel.receive(peer, IdCount)).ids
+    fastest = "vole" if own_count + their_count >= VOLE_FROM else "ecdh"
+    name = fastest if match.protocol == "auto" else match.protocol
+    return Protocol(name, their_count, *_ROLES[name])

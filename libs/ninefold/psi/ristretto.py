@@ -40,6 +40,27 @@ def hash_to_group(message: bytes) -> bytes:
     return from_uniform(expand_message(message, _DOMAIN, 64))
 
 
+def is_point(point: bytes) -> bool:
+    """Whether `multiply` accepts it."""
+    canonical = len(point) == POINT_BYTES and point[-1] < 0x80 and any(point)
+    return canonical and bool(rbcl.crypto_core_ristretto255_is_valid_point(point))
+
+
+def add(one: bytes, other: bytes) -> bytes:
+    total: bytes = rbcl.crypto_core_ristretto255_add(one, other)
+    return total
+
+
+def subtract(one: bytes, other: bytes) -> bytes:
+    difference: bytes = rbcl.crypto_core_ristretto255_sub(one, other)
+    return difference
+
+
+def multiply_base(scalar: bytes) -> bytes:
+    product: bytes = rbcl.crypto_scalarmult_ristretto255_base(scalar)
+    return product
+
+
 def multiply(scalar: bytes, point: bytes) -> bytes:
     """Raises ValueError unless `point` is the canonical encoding of an element other than the identity."""
     # Some releases of libsodium ignore the top bit, which RFC 9496 requires to be clear.

@@ -15,7 +15,7 @@ Width = Annotated[int, Field(ge=1, le=4096)]
 class Match(Section):
     unbuilt = frozenset({"keys", "window"})
 
-    protocol: Literal["auto", "ecdh"] = "auto"
+    protocol: Literal["auto", "ecdh", "vole"] = "auto"
     count_only: Literal[False] = False
 
 

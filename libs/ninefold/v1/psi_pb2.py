@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15ninefold/v1/psi.proto\x12\x0bninefold.v1\"\x16\n\x07IdCount\x12\x0b\n\x03ids\x18\x01 \x01(\r\"\x19\n\x07\x42linded\x12\x0e\n\x06points\x18\x01 \x01(\x0c\"\x14\n\x04Tags\x12\x0c\n\x04tags\x18\x01 \x01(\x0c\"\x1e\n\x0cSharedPlaces\x12\x0e\n\x06places\x18\x01 \x01(\x0c\"\x19\n\x07Repeats\x12\x0e\n\x06\x63ounts\x18\x01 \x01(\x0c\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15ninefold/v1/psi.proto\x12\x0bninefold.v1\"\x16\n\x07IdCount\x12\x0b\n\x03ids\x18\x01 \x01(\r\"\x19\n\x07\x42linded\x12\x0e\n\x06points\x18\x01 \x01(\x0c\"\x14\n\x04Tags\x12\x0c\n\x04tags\x18\x01 \x01(\x0c\"\x1e\n\x0cSharedPlaces\x12\x0e\n\x06places\x18\x01 \x01(\x0c\"\x14\n\x04Seed\x12\x0c\n\x04seed\x18\x01 \x01(\x0c\" \n\x0eTransferPoints\x12\x0e\n\x06points\x18\x01 \x01(\x0c\"\x1d\n\x0b\x46irstShares\x12\x0e\n\x06\x62locks\x18\x01 \x01(\x0c\"!\n\x0eTransferMatrix\x12\x0f\n\x07\x63olumns\x18\x01 \x01(\x0c\")\n\x08TreeSums\x12\r\n\x05sides\x18\x01 \x01(\x0c\x12\x0e\n\x06leaves\x18\x02 \x01(\x0c\"\x1d\n\x0bMaskedStore\x12\x0e\n\x06\x62locks\x18\x01 \x01(\x0c\"\x1b\n\nSharedTags\x12\r\n\x05\x66lags\x18\x01 \x01(\x0c\"\x19\n\x07Repeats\x12\x0e\n\x06\x63ounts\x18\x01 \x01(\x0c\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,6 +39,20 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_TAGS']._serialized_end=109
   _globals['_SHAREDPLACES']._serialized_start=111
   _globals['_SHAREDPLACES']._serialized_end=141
-  _globals['_REPEATS']._serialized_start=143
-  _globals['_REPEATS']._serialized_end=168
+  _globals['_SEED']._serialized_start=143
+  _globals['_SEED']._serialized_end=163
+  _globals['_TRANSFERPOINTS']._serialized_start=165
+  _globals['_TRANSFERPOINTS']._serialized_end=197
+  _globals['_FIRSTSHARES']._serialized_start=199
+  _globals['_FIRSTSHARES']._serialized_end=228
+  _globals['_TRANSFERMATRIX']._serialized_start=230
+  _globals['_TRANSFERMATRIX']._serialized_end=263
+  _globals['_TREESUMS']._serialized_start=265
+  _globals['_TREESUMS']._serialized_end=306
+  _globals['_MASKEDSTORE']._serialized_start=308
+  _globals['_MASKEDSTORE']._serialized_end=337
+  _globals['_SHAREDTAGS']._serialized_start=339
+  _globals['_SHAREDTAGS']._serialized_end=366
+  _globals['_REPEATS']._serialized_start=368
+  _globals['_REPEATS']._serialized_end=393
 # @@protoc_insertion_point(module_scope)

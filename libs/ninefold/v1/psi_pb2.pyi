@@ -28,6 +28,50 @@ class SharedPlaces(_message.Message):
     places: bytes
     def __init__(self, places: _Optional[bytes] = ...) -> None: ...
 
+class Seed(_message.Message):
+    __slots__ = ("seed",)
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    seed: bytes
+    def __init__(self, seed: _Optional[bytes] = ...) -> None: ...
+
+class TransferPoints(_message.Message):
+    __slots__ = ("points",)
+    POINTS_FIELD_NUMBER: _ClassVar[int]
+    points: bytes
+    def __init__(self, points: _Optional[bytes] = ...) -> None: ...
+
+class FirstShares(_message.Message):
+    __slots__ = ("blocks",)
+    BLOCKS_FIELD_NUMBER: _ClassVar[int]
+    blocks: bytes
+    def __init__(self, blocks: _Optional[bytes] = ...) -> None: ...
+
+class TransferMatrix(_message.Message):
+    __slots__ = ("columns",)
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    columns: bytes
+    def __init__(self, columns: _Optional[bytes] = ...) -> None: ...
+
+class TreeSums(_message.Message):
+    __slots__ = ("sides", "leaves")
+    SIDES_FIELD_NUMBER: _ClassVar[int]
+    LEAVES_FIELD_NUMBER: _ClassVar[int]
+    sides: bytes
+    leaves: bytes
+    def __init__(self, sides: _Optional[bytes] = ..., leaves: _Optional[bytes] = ...) -> None: ...
+
+class MaskedStore(_message.Message):
+    __slots__ = ("blocks",)
+    BLOCKS_FIELD_NUMBER: _ClassVar[int]
+    blocks: bytes
+    def __init__(self, blocks: _Optional[bytes] = ...) -> None: ...
+
+class SharedTags(_message.Message):
+    __slots__ = ("flags",)
+    FLAGS_FIELD_NUMBER: _ClassVar[int]
+    flags: bytes
+    def __init__(self, flags: _Optional[bytes] = ...) -> None: ...
+
 class Repeats(_message.Message):
     __slots__ = ("counts",)
     COUNTS_FIELD_NUMBER: _ClassVar[int]
