@@ -8,6 +8,8 @@
 unexport PYTHONDONTWRITEBYTECODE
 
 BIN := .venv/bin
+# Many tests mostly wait. A file stays in one process, since its tests may share running parties.
+IN_PARALLEL := --numprocesses 2 --dist loadfile --durations 10
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-8s %s\n", $$1, $$2 }' Makefile
@@ -18,10 +20,10 @@ demo: runtime ## Match, train and predict between two parties on this machine
 	$(BIN)/ninefold demo
 
 test: setup ## Run all tests, on real servers too; ARGS go to pytest
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest $(IN_PARALLEL) $(ARGS)
 
 quick: dev ## Run the tests that start no server and no whole party
-	$(BIN)/python -m pytest -m "not slow" $(ARGS)
+	$(BIN)/python -m pytest $(IN_PARALLEL) -m "not slow" $(ARGS)
 
 lint: dev ## Check style, formatting, types and the layers of imports
 	$(BIN)/ruff check .

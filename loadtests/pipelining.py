@@ -21,10 +21,11 @@ TARGET = 4
 def rates(folder, tables, id_column, epochs, **options):
     """Rows a second in lock-step and at the default depth, and that depth."""
     with Partnership(folder, tables, id_column=id_column, **options) as pair:
-        reports = [
-            pair.shop.report(pair.shop.submit(pair.job(train={"batch_size": 1024} | epochs | depth)), 900)["train"]
-            for depth in ({"pipeline": 0}, {})
-        ]
+        reports = []
+        for depth in {"pipeline": 0}, {}:
+            job = pair.shop.submit(pair.job(train={"batch_size": 1024} | epochs | depth))
+            pair.shop.run("wait", job)
+            reports.append(pair.shop.report(job)["train"])
     return reports[0]["rows_per_second"], reports[1]["rows_per_second"], reports[1]["pipeline"]
 
 

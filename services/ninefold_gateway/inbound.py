@@ -21,6 +21,8 @@ class Inbound:
     def __init__(self, party: Party, partner: str, version: int, answer: Callable[[Parcel], None]) -> None:
         self._party = party
         self._partner = partner
+        self._sender: bytes = Header(sender=partner).SerializeToString()
+        """Put after a header, this replaces any sender that it names: of a field given twice, the last counts."""
         self._version = version
         self._answer = answer
         self._answers: deque[Parcel] = deque()
@@ -29,9 +31,10 @@ class Inbound:
     async def deliver(self, envelopes: list[tuple[bytes, bytes]]) -> list[Awaitable[None]]:
         """Returns the bus's receipts. An envelope that is refused has none, and is acknowledged like the rest."""
         publish, topics = self._party.bus.publish, self._party.topics
-        receipts = []
+        header = Header()  # one for all, since making one costs as much as parsing into it
+        receipts: list[Awaitable[None]] = []
         for raw, payload in envelopes:
-            if (header := self._read(raw)) is None:
+            if not self._read(raw, header):
                 continue
             probe = header.HasField("probe")
             if probe and not header.probe.answer:
@@ -40,13 +43,14 @@ class Inbound:
             topic, partition = topics.control, 0
             if probe or header.HasField("route"):
                 topic, partition = topics.inbox, inbox_partition(header.job, header.route.to_rank)
-            header.sender = self._partner
-            receipts.append(await publish(topic, payload, key=header.SerializeToString(), partition=partition))
+            receipt = await publish(topic, payload, key=raw + self._sender, partition=partition)
+            if not receipts or receipt is not receipts[-1]:
+                receipts.append(receipt)
         return receipts
 
-    def _read(self, raw: bytes) -> Header | None:
+    def _read(self, raw: bytes, header: Header) -> bool:
         try:
-            header = Header.FromString(raw)
+            header.ParseFromString(raw)
         except DecodeError:
             problem = "its header cannot be read"
         else:
@@ -55,11 +59,11 @@ class Inbound:
             elif not JOB_ID.fullmatch(header.job):
                 problem = "it names no job"
             else:
-                return header
+                return True
         if not self._complained:
             log.warning("Refused an envelope from %s: %s. Further ones go unreported", self._partner, problem)
             self._complained = True
-        return None
+        return False
 
     def _answer_probe(self, question: Header, size: int) -> None:
         while self._answers and self._answers[0].delivered:

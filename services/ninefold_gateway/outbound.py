@@ -31,10 +31,11 @@ class Outbound:
         while True:
             while self._ledger.held_bytes >= HELD_BYTES:
                 await self._room.sleep()
+            header = Header()  # one for all, since making one costs as much as parsing into it
             for record in await self._reader.read():
                 parcel = Parcel(record.key or b"", record.value)
                 self._ledger.add(record, parcel)
-                if job := _job(parcel):
+                if job := _job(parcel, header):
                     link.offer(parcel, None if self._urgent else job)
                 else:  # the partner would end this stream over it, and every later one
                     log.warning("Skipped record %d of a topic for a partner: it is not an envelope", record.offset)
@@ -54,11 +55,12 @@ class Outbound:
             await asyncio.sleep(COMMIT_EVERY)
 
 
-def _job(parcel: Parcel) -> str:
+def _job(parcel: Parcel, header: Header) -> str:
     """Empty unless the parcel is an envelope that the link can carry."""
     if len(parcel.header) > MAX_HEADER_BYTES or len(parcel.payload) > MAX_RECORD_BYTES:
         return ""
     try:
-        return Header.FromString(parcel.header).job
+        header.ParseFromString(parcel.header)
     except DecodeError:
         return ""
+    return header.job

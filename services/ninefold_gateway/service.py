@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import gc
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -13,8 +14,12 @@ from ninefold_gateway.partner import PartnerLine
 from ninefold_gateway.session import Stream
 from ninefold_gateway.transport import listen
 
+OBJECTS_BETWEEN_COLLECTIONS = 50_000
+"""Envelopes are many small objects with no cycles. At Python's default, a third of their cost is looking for some."""
+
 
 async def run(party: Party, ready: Callable[[], None]) -> NoReturn:
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     instance = Instance(party, "gateway")
     await instance.run(lambda: instance.lead(lambda: _Gateway(party, instance.id).run(ready), standing_by=ready))
 

@@ -80,6 +80,7 @@ class Log:
         self.name = name
         self.durable = durable
         self.groups: dict[str, dict[int, int]] = {}  # for each partition, the first offset not yet committed
+        self.width = 0
         self._cap = cap
         self._partitions: list[Backlog] = []
         self._ends: defaultdict[int, int] = defaultdict(int)
@@ -89,8 +90,9 @@ class Log:
         self._overflowing = False
 
     def widen(self, partitions: int) -> None:
-        if partitions > len(self._partitions):
-            self._partitions += [Backlog() for _ in range(partitions - len(self._partitions))]
+        if partitions > self.width:
+            self._partitions += [Backlog() for _ in range(partitions - self.width)]
+            self.width = partitions
             self._assign()
 
     def restore(self, groups: dict[str, dict[int, int]], records: list[Record]) -> list[Record]:

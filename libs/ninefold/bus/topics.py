@@ -33,6 +33,7 @@ class Topics:
         for name, saved in (await self._journal.load()).items():
             log = self._logs[name] = Log(name, True, self._retention.durable_bytes)
             self._journal.forget(name, log.restore(saved.groups, saved.records))
+        self._confirmed = confirmed()
         self._running = True
 
     async def close(self) -> None:
@@ -48,14 +49,14 @@ class Topics:
         if log.durable:
             return self._journal.add(log.name, record, lambda: self._journal.forget(log.name, log.append(record)))
         log.append(record)
-        return confirmed()
+        return self._confirmed
 
     def commit(self, topic: Topic, group: str, partition: int, offset: int) -> Receipt:
         log = self._log(topic)
         freed = log.commit(group, partition, offset)
         if log.durable:
             return self._journal.advance(log.name, group, log.groups.get(group, {}), freed)
-        return confirmed()
+        return self._confirmed
 
     def join(self, topic: Topic, group: str, *, shared: bool) -> Subscription:
         log = self._log(topic)
@@ -77,5 +78,6 @@ class Topics:
         if log is None:
             cap = self._retention.durable_bytes if topic.durable else self._retention.transient_bytes
             log = self._logs[topic.name] = Log(topic.name, topic.durable, cap)
-        log.widen(topic.partitions)
+        if topic.partitions > log.width:
+            log.widen(topic.partitions)
         return log

@@ -57,8 +57,10 @@ class RowAdagrad(nn.Module):
 
     @torch.no_grad()
     def step(self, codes: Tensor, gradients: Tensor) -> None:
-        rows, places = torch.unique(codes.flatten(), return_inverse=True)
-        rows = rows.long()
+        if len(self._table) <= codes.numel():  # then finding the batch's rows costs more than going over all
+            rows, places = torch.arange(len(self._table)), codes.flatten().long()
+        else:
+            rows, places = torch.unique(codes.flatten().long(), return_inverse=True)
         gradient = torch.zeros(len(rows), self._table.shape[1]).index_add_(0, places, gradients.flatten(0, 1))
         self.square.index_add_(0, rows, gradient.square().mean(1))
         scale = -self._rate / self.square[rows].sqrt_().add_(_EPSILON)

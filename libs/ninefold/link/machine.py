@@ -167,8 +167,8 @@ class Link:
             self._urged = frame.number
         envelopes = []
         for piece in frame.pieces:
-            header, data, flow = piece.header, piece.data, piece.flow
-            begun = self._unfinished.get(flow)
+            header, data = piece.header, piece.data
+            begun = self._unfinished.get(piece.flow) if self._unfinished else None
             if bool(header) == (begun is not None):
                 raise ProtocolError("a piece neither starts an envelope nor continues one")
             if len(header) > MAX_HEADER_BYTES or len(data) + (len(begun.data) if begun else 0) > MAX_RECORD_BYTES:
@@ -179,10 +179,10 @@ class Link:
             if begun is None:
                 if len(self._unfinished) >= MAX_UNFINISHED:
                     raise ProtocolError("too many envelopes are unfinished")
-                begun = self._unfinished[flow] = _Unfinished(header)
+                begun = self._unfinished[piece.flow] = _Unfinished(header)
             begun.data += data
             if not piece.more:
-                envelopes.append((begun.header, bytes(self._unfinished.pop(flow).data)))
+                envelopes.append((begun.header, bytes(self._unfinished.pop(piece.flow).data)))
         return Arrival(frame.number, envelopes)
 
 

@@ -31,6 +31,11 @@ class _Flow:
         used, add = 0, frame.pieces.add
         while self.parcels and used < room:
             parcel, start = self.parcels[0], self.cursor
+            if not start and (size := len(parcel.payload)) <= room - used:
+                add(flow=self.number, header=parcel.header, data=parcel.payload)
+                used += len(parcel.header) + size + PIECE_OVERHEAD
+                finished.append(self.parcels.popleft())
+                continue
             header = b"" if start else parcel.header
             data = parcel.payload[start : start + room - used]
             more = start + len(data) < len(parcel.payload)
