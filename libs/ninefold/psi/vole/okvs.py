@@ -41,7 +41,7 @@ class Rows(NamedTuple):
 
 
 def size(keys: int, security: float) -> int:
-    """How many entries hold up to this many keys, but for a chance of 2^-security: the paper's fit for weight 3."""
+    """How many entries hold up to this many keys, but for a chance of 2^-security: the published fit for weight 3."""
     keys, weight = max(keys, _FEWEST_KEYS), math.log2(3)
     slope = 2 ** (0.555 * math.log2(keys) + 0.093 * weight**3 - 1.01 * weight**2 + 2.925 * weight - 0.133)
     return math.ceil(keys * (1.223 + (security + 9.2) / slope)) + DENSE
