@@ -55,9 +55,9 @@ async def test_a_transfer_gives_the_chosen_pad_and_not_the_other():
 
 
 def test_a_tree_is_rebuilt_but_for_one_leaf():
-    leaves, sums = trees.grow(16, 4)
+    leaves, sums = trees.grow(16, 4, b"seed")
     sides = (np.arange(16) >> np.arange(4)[:, None] & 1).astype(np.uint8)
-    rebuilt, unknown = trees.regrow(sides, sums[sides, np.arange(4)[:, None], np.arange(16)])
+    rebuilt, unknown = trees.regrow(sides, sums[sides, np.arange(4)[:, None], np.arange(16)], b"seed")
     assert unknown.tolist() == list(range(15, -1, -1))
     assert len(np.unique(leaves)) == leaves.size
     leaves[unknown, np.arange(16)] = 0
@@ -66,7 +66,7 @@ def test_a_tree_is_rebuilt_but_for_one_leaf():
 
 async def test_the_supply_is_correlated_and_never_repeats_across_batches():
     lead, partner = ends()
-    ours, theirs = await together(LeadSupply.begin(*lead), PartnerSupply.begin(*partner))
+    ours, theirs = await together(LeadSupply.begin(*lead, b"seed"), PartnerSupply.begin(*partner, b"seed"))
     taken = [await together(ours.take(count), theirs.take(count)) for count in (5, code.OUTPUTS, 0, 7)]
     (a, c), b = np.hsplit(np.concatenate([pair[0] for pair in taken]), 2), np.concatenate([pair[1] for pair in taken])
     assert len(b) == code.OUTPUTS + 12
@@ -78,7 +78,7 @@ def test_the_noise_is_heavy_enough_for_the_lightest_row_of_the_code():
     """An output depends on a position of the noise if an odd number of its terms lie at or after it."""
     terms = np.sort(code.expander().transpose(0, 2, 1).reshape(-1, code.WEIGHT)[: code.OUTPUTS])[:, ::-1] + 1
     lightest = (terms * (-1) ** np.arange(code.WEIGHT)).sum(axis=1).min() / code.LENGTH
-    assert -code.TREES * math.log2(1 - min(lightest, 0.2)) >= 128
+    assert -code.TREES * math.log2(1 - min(lightest, 0.16)) >= 128  # sums of rows are lighter than any one
 
 
 @pytest.mark.parametrize("count", [0, 1, 2, 64, 65, 1000, 70_000])

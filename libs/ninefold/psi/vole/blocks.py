@@ -1,4 +1,4 @@
-"""Arrays of 128-bit blocks, and the generator and the hashes that AES makes of them in bulk."""
+"""Arrays of 128-bit blocks, with a generator and hashes that work on them in bulk."""
 
 import hashlib
 import secrets
@@ -31,6 +31,17 @@ def derive_key(purpose: str, *parts: bytes) -> bytes:
     return hashlib.sha256(b"ninefold vole 1 %b\0%b" % (purpose.encode(), b"".join(parts))).digest()[:BLOCK_BYTES]
 
 
+def hash_rows(key: bytes, *parts: Blocks) -> Blocks:
+    """A block for each row of the parts side by side, from SHA-256.
+
+    For secrets: `Hash` is faster, but with it one guess can be tried against the hashes of many at once.
+    """
+    rows = np.hstack([np.broadcast_to(np.frombuffer(key, np.uint64), (len(parts[0]), 2)), *parts])
+    texts = rows.view(f"V{rows.shape[1] * 8}").ravel().tolist()
+    digests = b"".join([hashlib.sha256(text).digest() for text in texts])
+    return np.frombuffer(digests, np.uint64).reshape(-1, 4)[:, :2].copy()
+
+
 class Generator:
     """AES in counter mode. Each draw goes on where the last ended."""
 
@@ -42,23 +53,14 @@ class Generator:
 
 
 class Hash:
-    """Hashes from AES under a public key, taken as a random permutation π (Guo, Katz, Wang and Yu, S&P 2020)."""
+    """π(x) ⊕ x, with AES under a public key taken as a random permutation π (Guo, Katz, Wang and Yu, S&P 2020)."""
 
     def __init__(self, key: bytes) -> None:
         self._cipher = Cipher(algorithms.AES(key), modes.ECB()).encryptor()
 
     def __call__(self, blocks: Blocks) -> Blocks:
-        """π(x) ⊕ x, which is correlation robust."""
-        hashes = self._permute(blocks)
-        hashes ^= blocks
-        return hashes
-
-    def tweaked(self, blocks: Blocks, tweaks: Blocks) -> Blocks:
-        """π(π(x) ⊕ i) ⊕ π(x), which is correlation robust for each tweak i apart."""
-        inner = self._permute(blocks)
-        return self._permute(inner ^ tweaks) ^ inner
-
-    def _permute(self, blocks: Blocks) -> Blocks:
         output = np.empty(blocks.nbytes + BLOCK_BYTES, np.uint8)  # the library wants a block to spare
         self._cipher.update_into(np.ascontiguousarray(blocks).reshape(-1).view(np.uint8).data, output.data)
-        return output[: blocks.nbytes].view(np.uint64).reshape(blocks.shape)
+        hashes = output[: blocks.nbytes].view(np.uint64).reshape(blocks.shape)
+        hashes ^= blocks
+        return hashes

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ninefold.errors import ProtocolError, TemporaryError
 from ninefold.psi.vole import okvs
-from ninefold.psi.vole.blocks import BLOCK_BYTES, Blocks, Hash, derive_key, random_blocks, received
+from ninefold.psi.vole.blocks import BLOCK_BYTES, Blocks, Hash, derive_key, hash_rows, random_blocks, received
 from ninefold.psi.vole.buckets import Buckets
 from ninefold.psi.vole.linear import multiplier
 from ninefold.psi.vole.silent import LeadSupply, PartnerSupply
@@ -33,7 +33,7 @@ async def lead(
     """Learns which of its IDs the partner has."""
     buckets, seed = Buckets(len(ids), their_count), secrets.token_bytes(BLOCK_BYTES)
     await channel.send(partner, Seed(seed=seed))
-    supply, shared = await LeadSupply.begin(channel, partner), np.zeros(len(ids), np.bool_)
+    supply, shared = await LeadSupply.begin(channel, partner, seed), np.zeros(len(ids), np.bool_)
 
     async def hear(bucket: _Unanswered) -> None:
         theirs = _read_tags(await channel.receive(partner, Tags), buckets, partner)
@@ -67,7 +67,7 @@ async def partner(
     """Learns, on the lead's word, which of its IDs the lead has."""
     buckets, seed = Buckets(their_count, len(ids)), (await channel.receive(lead, Seed)).seed
     received(seed, lead, 1)
-    supply, shared = await PartnerSupply.begin(channel, lead), np.zeros(len(ids), np.bool_)
+    supply, shared = await PartnerSupply.begin(channel, lead, seed), np.zeros(len(ids), np.bool_)
     times_delta = multiplier(supply.delta)
 
     for number, (indices, keys) in enumerate(buckets.divide(ids, seed)):
@@ -95,7 +95,7 @@ def _values(keys: Blocks, seed: bytes) -> Blocks:
 
 
 def _tags(decoded: Blocks, keys: Blocks, seed: bytes) -> Blocks:
-    return Hash(derive_key("tag", seed)).tweaked(decoded, keys)
+    return hash_rows(derive_key("tag", seed), keys, decoded)
 
 
 def _cut(tags: Blocks, buckets: Buckets) -> Blocks:

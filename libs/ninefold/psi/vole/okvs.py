@@ -14,7 +14,7 @@ from ninefold.psi.vole.blocks import Blocks, Hash, derive_key
 from ninefold.psi.vole.linear import LinearMap
 
 DENSE = 64
-"""The paper needs a column for each bit of statistical security, and at most 7 more at the sizes used here."""
+"""The paper needs a column for each bit of statistical security, and a few more: enough for two billion IDs."""
 _FEWEST_KEYS = 64
 
 Indices = NDArray[np.intp]

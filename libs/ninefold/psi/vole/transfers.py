@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ninefold.errors import ProtocolError
 from ninefold.psi import ristretto
 from ninefold.psi.ristretto import POINT_BYTES
-from ninefold.psi.vole.blocks import Blocks, Generator, Hash, derive_key, random_blocks, received
+from ninefold.psi.vole.blocks import Blocks, Generator, derive_key, hash_rows, random_blocks, received
 from ninefold.v1.psi_pb2 import TransferMatrix, TransferPoints
 from ninefold.work.channel import Channel, Peer
 
@@ -79,14 +79,13 @@ class _Pads:
     """Hashes rows of the matrix, each with the number of its transfer."""
 
     def __init__(self) -> None:
-        self._hash = Hash(derive_key("transfer"))
         self._done = 0
 
     def of(self, *sides: Blocks) -> list[Blocks]:
         numbers = np.zeros_like(sides[0])
         numbers[:, 0] = np.arange(self._done, self._done + len(numbers))
         self._done += len(numbers)
-        return [self._hash.tweaked(rows, numbers) for rows in sides]
+        return [hash_rows(derive_key("transfer"), numbers, rows) for rows in sides]
 
 
 def bits_of(blocks: Blocks) -> Bits:
