@@ -218,5 +218,8 @@ async def test_on_real_tables_the_matched_rows_are_the_shared_ones_aligned(
         for column, kind in run.outcomes[name]["match"].features.items():
             read = float if kind == "number" else str
             expected = [read(rows[one][column]) if rows[one][column] else None for one in order]
-            assert snapshot.features[column].to_pylist()[:shared] == matched[column].to_pylist() == expected
+            assert np.array_equal(matched[column].to_pylist(), expected), column
+            if kind == "boolean":
+                expected = [cell == "yes" for cell in expected]
+            assert np.array_equal(snapshot.features[column].to_pylist()[:shared], expected), column
     assert run.snapshot("bank").labels[:shared].tolist() == [files["bank"][one][label] in ("1", "yes") for one in order]

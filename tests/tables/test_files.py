@@ -10,7 +10,7 @@ import pytest
 from ninefold import s3
 from ninefold.errors import InputError, TemporaryError
 from ninefold.tables.files import locate
-from tests.support.saving import as_workbook, cells_of, reader_of
+from tests.support.saving import as_workbook, cells_of, features_of, reader_of
 
 
 def parquet(**columns):
@@ -47,7 +47,7 @@ def test_a_folder_is_its_tables_in_the_order_of_their_names(put, tmp_path):
         "5.jsonl": b'{"id": "e"}\n',
     }
     clutter = dict.fromkeys(["_SUCCESS", ".1.csv.crc", "~$4.xlsx", "_temporary/0.csv", "README.md"], b"x\ny\n")
-    root = put(tables | clutter | {"6.csv": b""})
+    root = put(tables | clutter | {"6.csv": b"", "0.jsonl.gz": gzip.compress(b""), "7.csv": b"\n"})
     assert cells_of(root, id="id") == {"id": list("abcde"), "n": ["1", "2", "3", "4", None]}
     (warning,) = reader_of(root + "/", id="id").warnings
     assert "README.md" in warning
@@ -72,11 +72,18 @@ def test_parts_of_different_types_lose_no_digit(put):
     assert cells_of(root) == {"id": [str(2**60 + 1), "7", None]}
 
 
+def test_floats_that_join_text_keep_their_meaning(put):
+    floats = parquet(id=pa.array([123456789.0, float("nan")], pa.float32()), x=[1.234, 2.0])
+    root = put({"0.parquet": floats, "1.csv": b"id;x\n3;1,5\n"})
+    assert cells_of(root)["id"] == ["1.2345679000000000e+08", "NaN", "3"]
+    assert features_of(root, decimal=",")["x"] == [1.234, 2, 1.5]
+
+
 @pytest.mark.parametrize(
     ("files", "below", "words"),
     [
-        ({"a.csv": b"id,n\n", "b.csv": b"id\n"}, "", 'b.csv has no column "n", which a.csv has'),
-        ({"a.csv": b"id\n", "b.csv": b"id,n\n"}, "", 'a.csv has no column "n", which b.csv has'),
+        ({"a.csv": b"id,n\n", "b.csv": b"id\n"}, "", 'b.csv has no column named "n", which a.csv has'),
+        ({"a.csv": b"id\n", "b.csv": b"id,n\n"}, "", 'a.csv has no column named "n", which b.csv has'),
         ({"a.csv": b"id,n\n1,2\n", "b/c.csv": b"id,n\n1,2\n3\n"}, "", "b/c.csv, line 3"),
         ({"a.parquet": parquet(id=[[1]]), "b.parquet": parquet(id=[1])}, "", "list.* in a.parquet, and int64 in b"),
         ({"_SUCCESS": b"x"}, "", "is empty of tables"),

@@ -42,6 +42,16 @@ GUESSED = {
     "mixed line ends": b"id,town\r\n007,Oslo\r8,Rome\n",
     "a title as wide as the table": b"Customers, March\n\n" + CLEAN,
     "details above": b"# Exported: 2024-01-31\n# By: a program\n" + CLEAN,
+    "a title that names the column": b"id,All,\nRegion,West,\n\nid,town,n\n007,Oslo,1\n8,Rome,2\n".replace(
+        b",n", b",Unnamed: 2"
+    ),
+    "a glossary on the first sheet": workbook(
+        Key=[["Field", "Is"], ["id", "a key"]], Data=[[*row, None, n or None] for n, row in enumerate(GRID)]
+    ),
+    "numbered rows from r": b'"id","town"\n"1","007","Oslo"\n"2","8","Rome"\n',
+    "files joined with their boms": b"\xef\xbb\xbfid,town\n007,Oslo\n\xef\xbb\xbfid,town\n8,Rome\n",
+    "a total behind an index": b",id,town\n0,007,Oslo\n1,8,Rome\n2,Total,2\n",
+    "a whole number with an exponent": b'{"id": "007", "town": "Oslo"}\n{"id": 0.8E1, "town": "Rome"}',
     "groups above the names": b"Who,Where\n" + CLEAN,
     "a separator at the header's end": b"id,town,\n007,Oslo\n8,Rome\n",
     "utf-32": CLEAN.decode().encode("utf-32"),
@@ -101,6 +111,8 @@ def test_cells_keep_what_only_looks_like_syntax(saved, content, options, notes):
         ("cp1252", ["Zürich"]),
         ("cp1252", ["Leë Nîmö-Muçsâtü"]),
         ("cp1252", ["Größe", "São Paulo", "€5 – “x”"]),
+        ("cp1252", ["Peña", "Ångström"]),
+        ("gbk", ["男", "女", "女"]),
         ("gbk", ["北京"]),
         ("gbk", ["男", "女", "A型"]),
     ],
@@ -111,6 +123,24 @@ def test_an_encoding_is_guessed_aloud_however_late_it_shows(saved, monkeypatch, 
     reader = reader_of(saved("\n".join(["town", *towns]).encode(encoding)))
     assert pa.Table.from_batches(reader.batches())["town"].to_pylist() == towns
     assert "`encoding`" in reader.warnings[0]
+
+
+@pytest.mark.parametrize("content", ["id,x,note\n1,5,x\n2,6\n3,7\n4,8\n", "id,x\nMazda,a,u\nFord,b,v\nKia,c,w\n"])
+def test_with_no_column_named_a_row_is_still_not_taken_for_the_header(saved, content):
+    with pytest.raises(InputError, match="cells where the header has"):
+        cells_of(saved(content))
+
+
+def test_a_header_may_hold_numbers_and_commas(saved):
+    assert reader_of(saved("Customers\nid,2023,2024\n1,1,2\n2,3,4\n"), id="id").columns == ["id", "2023", "2024"]
+    assert reader_of(saved("name;price, eur\na;1,5\nb;2,5\n")).columns == ["name", "price, eur"]
+
+
+@pytest.mark.parametrize(("rows", "warned"), [('1,"\n2,b\n3,"\n', True), ('1,"two\nlines"\n', False)])
+def test_rows_that_stray_quotes_swallow_bring_a_warning(saved, rows, warned):
+    reader = reader_of(saved("id,note\n" + "0,a\n" * 300 + rows), id="id")
+    assert sum(map(len, reader.batches())) == 301
+    assert any("`quote`" in warning for warning in reader.warnings) == warned
 
 
 def test_units_and_a_total_are_counted_and_named_but_are_no_rows(saved):
@@ -188,6 +218,9 @@ FAULTS = {
     "long row": (b'id,age\n\n"1\n1",2\nsecret,2,3\n', "line 5, has 3 cells where the header has 2"),
     "a late short row": (b"id,note\r\n" + MANY.replace(b"\n", b"\r\n") + b"secret\r\n", "line 3002, has 1 cell"),
     "a shifted row": (b"id,note\n1,a,\n" + MANY.replace(b"\n", b",\n") + b"2,secret,b\n", "line 3003, has 3 cells"),
+    "a shift behind a last separator": (b"name,id,\nsecret, John,1\nDoe,2,\n", "line 2, has 3 cells"),
+    "a repeated cell for a name": (b"555-12,555-12\n", "named like a cell"),
+    "a data frame as json": (b'{"id": {"0": "secret"}, "n": {"0": 1}}', "one JSON document"),
     "open quote": (b'id,note\n1,ok\n2,"secret\n' + MANY, "line 3, has a quoted cell"),
     "open quote in the header": (b'id,"note\n1,secret\n', "line 1, has a quoted cell"),
     "two stray quotes": (b'id,note\n1,"secret\n2,lost\n3,"again\n', "line 2, has a quoted cell"),

@@ -46,6 +46,7 @@ COLUMNS = [
     ),
     (["31/01/2024", "01/02/24", "0000-00-00"], "date", [JAN_31, at(2024, 2, 1), None]),
     (["1/31/2024 1:05 PM", "1/2/2024 12:00:01 am"], "date", [at(2024, 1, 31, 13, 5), at(2024, 1, 2, 0, 0, 1)]),
+    (["31-01-24", "15-02-24 1:05\u202fPM"], "date", [JAN_31, at(2024, 2, 15, 13, 5)]),
     (["01.02.2024"], "date", [at(2024, 2, 1)]),
     (
         ["2024-01-31T01:30:00+01:30", "2024-01-31T00:00:00Z", "2024-01-31 00:00:00.25"],
@@ -100,6 +101,7 @@ def test_the_type_is_the_same_whatever_the_order_and_the_batches(saved, monkeypa
         ("x,y\n01/01/2024,1\n", {}, [at(2024, 1, 1)]),
         ("x,y\nNA,1\n-,1\n,1\n", {"missing": []}, ["NA", "-", None]),
         ("x,y\n-999,1\n5,1\n", {"missing": ["-999"]}, [None, 5]),
+        ("x,y\n-999.0,1\n5.0,1\n", {"missing": ["-999"]}, [None, 5]),
         (pa.table({"x": [-999, 5]}), {"missing": ["-999"]}, [None, 5]),
         ("x,y\n007,1\n,1\n", {"types": {"x": "number"}}, [7, None]),
         ("x,y\n20240131,1\n", {"types": {"x": "date"}}, [JAN_31]),
@@ -119,7 +121,8 @@ def test_what_could_be_read_in_two_ways_follows_the_options_or_the_rest_of_the_f
         ("x;y\n5.678;2\n", {}, "thousands or decimals.*`decimal`"),
         ("x\ty\n5,678\t2\n", {}, "thousands or decimals.*`decimal`"),
         ('x,y\n5.678,"1,2"\n', {}, "thousands or decimals.*`decimal`"),
-        ("x,y\n05/06/2078,1\n", {}, "day or the month.*`date_order`"),
+        ("x,y\n05/06/2078,1\n", {}, "could come first.*`date_order`"),
+        ("x,y\n24/01/31,1\n24/02/15,1\n", {}, "could come first.*`date_order`"),
         (
             "x,y\n1,1\nsecret,1\nsecret,1\n",
             {"types": {"x": "number"}},
@@ -143,6 +146,10 @@ def test_one_cell_after_a_million_rows_decides(saved, last, name):
     assert table["x"].num_chunks > 1
     assert (types["x"].name, types["y"].name) == (name, "integer")
     assert ("on row 1000001" in (types["x"].remark or "")) == (last == "many")
+
+
+def test_one_impossible_date_is_remarked_on(saved):
+    assert "not all its cells are dates" in surveyed(saved("x\n2024-02-30\n2024-01-02\n2024-01-03\n"))[2]["x"].remark
 
 
 def test_a_close_call_is_remarked_on_and_plain_text_is_not(saved):

@@ -1,15 +1,13 @@
 """Which column plays which part, as far as the header and the options can tell."""
 
-import re
 from collections.abc import Iterable
 
 from ninefold.errors import InputError
 from ninefold.spec.table import TableOptions
-from ninefold.tables.names import in_order
+from ninefold.tables.names import in_order, looks_like_data
 from ninefold.tables.origin import Origin
 
 _MOST_LISTED = 40
-_LIKE_DATA = re.compile(r"^[\W\d]*\d[\W\d]*$|\w@\w|\d{7}")
 
 
 def check_options(columns: list[str], options: TableOptions, origin: Origin) -> None:
@@ -39,7 +37,7 @@ def require(columns: list[str], names: Iterable[str], origin: Origin, advice: st
 
 def listing(columns: list[str]) -> str:
     more = f" and {len(columns) - _MOST_LISTED:,} more" if len(columns) > _MOST_LISTED else ""
-    if any(map(_LIKE_DATA.search, columns[:_MOST_LISTED])):  # which must not reach a log
+    if any(map(looks_like_data, columns[:_MOST_LISTED])):
         return "Its header looks like a row of data. If it is, add a line of column names, or set `header_line`."
     return f"Its columns are: {', '.join(columns[:_MOST_LISTED])}{more}."
 

@@ -17,7 +17,9 @@ from ninefold import s3
 from ninefold.errors import InputError, NinefoldError
 
 _WILDCARD = re.compile(r"[*?[]")
-_TABLE = re.compile(r"(?:^[^.]*|\.(?:csv|tsv|tab|txt|parquet|parq|pq|jsonl|ndjson|json|xlsx|xlsm))(?:\.gz|\.zstd?)?$")
+_TABLE = re.compile(
+    r"(?:^(?!readme|licen[cs]e)[^.]*|\.(?:csv|tsv|tab|txt|parquet|parq|pq|jsonl|ndjson|json|xlsx|xlsm))(?:\.gz|\.zstd?)?$"
+)
 _HIDDEN = (".", "_", "~$")
 """Such as _SUCCESS, checksums, and the lock file of an open workbook."""
 

@@ -16,6 +16,15 @@ def tidy(name: str) -> str:
     return "" if _UNNAMED.fullmatch(name) else name
 
 
+def looks_like_data(name: str) -> bool:
+    """As in a file that has no header. Such a name must not reach a log."""
+    return bool(re.search(r"^[\W\d]*\d[\W\d]*$|\w@\w|\d{7}", name))
+
+
+def quoted(name: str) -> str:
+    return "like a cell, as if a header were missing" if looks_like_data(name) else f'"{name}"'
+
+
 def fold(name: str) -> str:
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold()) or name
 

@@ -10,9 +10,10 @@ from ninefold.errors import InputError
 from ninefold.spec.table import Source
 from ninefold.tables import limits
 from ninefold.tables.files import DataFile, locate, unchanged
-from ninefold.tables.formats.base import Reading
+from ninefold.tables.formats.base import Empty, Reading
+from ninefold.tables.formats.cells import floats_text
 from ninefold.tables.formats.detection import open_table
-from ninefold.tables.names import resolve, tidy
+from ninefold.tables.names import quoted, resolve, tidy
 from ninefold.tables.origin import Origin, counted
 from ninefold.tables.readahead import ahead
 from ninefold.tables.values.text import has_text, spelled
@@ -28,7 +29,7 @@ class Reader:
         asked = [*asked, *source.options.columns()]
         anchor = source.options.id or next(iter(asked), None)
         with unchanged(self._location, self._listing):
-            self._parts = [_Part(Reading(file, source.options, self.origin, anchor)) for file in self._listing.files]
+            self._parts = _open([Reading(file, source.options, self.origin, anchor) for file in self._listing.files])
             self._columns = _all_columns(self._parts)
         self.schema = pa.schema([(name, _common_type(name, self._parts)) for name in self._columns])
 
@@ -87,7 +88,7 @@ class _Part:
         names = [tidy(name) for name in self.table.schema.names]
         for name, count in Counter(names).items():
             if name and count > 1:
-                raise InputError(f'{self.name} has {count} columns named "{name}". Give each its own name.')
+                raise InputError(f"{self.name} has {count} columns named {quoted(name)}. Give each its own name.")
         self.places: dict[str, int | str | None] = {name: place for place, name in enumerate(names) if name}
         """A column's number in the file, or the one value that a folder's name gives it."""
         if not self.places:
@@ -105,12 +106,25 @@ class _Part:
         if not isinstance(place, int):
             return pa.repeat(pa.scalar(place, kind), len(batch)) if place else pa.nulls(len(batch), kind)
         column = batch.column(place)
-        if column.type != kind:
+        if column.type != kind and pa.types.is_floating(column.type):
+            column = floats_text(column, self.reading.options.decimal)
+        elif column.type != kind:
             column = pa.nulls(len(batch), kind) if column.type == pa.null() else spelled(column)
         measurable = column.nbytes > limits.LONGEST_CELL and kind in (pa.string(), pa.binary())
         if measurable and (pc.max(pc.binary_length(column)).as_py() or 0) > limits.LONGEST_CELL:
             raise limits.cell_too_long(f'Column "{name}" of {self.name}')
         return column
+
+
+def _open(readings: list[Reading]) -> list[_Part]:
+    parts = []
+    for reading in readings:
+        try:
+            parts.append(_Part(reading))
+        except Empty:
+            if not parts and reading is readings[-1]:
+                raise
+    return parts
 
 
 def _all_columns(parts: list[_Part]) -> list[str]:
@@ -126,7 +140,7 @@ def _all_columns(parts: list[_Part]) -> list[str]:
     for part in parts:
         if part.reading.settings["format"] != "jsonl" and (lacking := [c for c in columns if c not in part.places]):
             raise InputError(
-                f'{part.name} has no column "{lacking[0]}", which {columns[lacking[0]].name} has. '
+                f"{part.name} has no column named {quoted(lacking[0])}, which {columns[lacking[0]].name} has. "
                 "The files of one data set need the same columns. Correct it, or choose the files with a glob."
             )
     return list(columns)

@@ -60,10 +60,10 @@ class Survey:
 
     def _as_date(self, name: str, kind: ColumnType, elsewhere: set[DateOrder]) -> ColumnType:
         dates, origin = self._columns[name].dates, self._reader.origin
-        orders = list(elsewhere) if len(dates.orders) > 1 and len(elsewhere) == 1 else dates.orders
+        orders = list(elsewhere) if len(elsewhere) == 1 and elsewhere <= set(dates.orders) else dates.orders
         doubt = (
-            f"{origin.column(name)} holds dates in which the day or the month could come first. "
-            f'Set {origin.key("date_order")} to "dmy" or "mdy".'
+            f"{origin.column(name)} holds dates in which the day, the month or the year could come first. "
+            f'Set {origin.key("date_order")} to "dmy", "mdy" or "ymd".'
         )
         unsure = dates.order_matters and len(orders) > 1
         return dataclasses.replace(kind, date_order=orders[0], doubt=doubt if unsure else None)
@@ -93,6 +93,8 @@ class Survey:
                 f"{origin.column(name)} is read as a category, because it holds text {rows}. If it should be a number, "
                 f"correct those cells or list them as `missing`; if not, say so with {origin.key('types')}."
             )
+        elif kind.name == "text" and self._columns[name].dates.mostly:
+            remark = f"{origin.column(name)} is read as a category, because not all its cells are dates of one form."
         elif kind.name == "text" and len(numbers.currencies) > 1:
             remark = f"{origin.column(name)} is read as a category, because it has amounts in several currencies."
         if kind.name == "number" and mark not in numbers.fractional:
@@ -114,7 +116,7 @@ class _Tallies:
         self.dates = DateTally(options.date_order)
 
     def add(self, column: pa.Array, row: int) -> None:
-        if not (self.is_text and (self.booleans.possible or self.numbers.strays or self.dates.orders)):
+        if not (self.is_text and (self.booleans.possible or self.numbers.strays or self.dates.possible)):
             return
         text = decoded(column)
         if text.null_count == len(text):
@@ -142,7 +144,7 @@ class _Tallies:
         codes = numbers.padded and not numbers.fractional
         if numbers.marks and not (codes or self._declared_category or len(numbers.currencies) > 1):
             return "number"
-        return "boolean" if self.booleans.possible else "date" if self.dates.orders else "text"
+        return "boolean" if self.booleans.possible else "date" if self.dates.possible else "text"
 
 
 def _declared(kind: pa.DataType) -> TypeName:

@@ -6,9 +6,14 @@ from typing import Protocol
 
 import pyarrow as pa
 
+from ninefold.errors import InputError
 from ninefold.spec.table import TableOptions
 from ninefold.tables.files import DataFile
 from ninefold.tables.origin import Origin
+
+
+class Empty(InputError):
+    """A file has no header. Among others, it is passed over."""
 
 
 @dataclass

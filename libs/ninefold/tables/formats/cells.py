@@ -3,7 +3,12 @@
 import datetime
 import re
 
+import numpy as np
+import pyarrow as pa
+
 from ninefold.spec.table import Mark
+from ninefold.tables.values.numbers import floats
+from ninefold.tables.values.text import each_distinct
 
 _WHOLE = re.compile(r"(-?\d+)\.0+")
 _LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
@@ -12,6 +17,8 @@ _KEPT_DIGITS = 15
 
 def numeral_text(numeral: str, mark: Mark | None) -> str:
     """A whole number is its digits, and no other can be taken for one with a thousands separator."""
+    if "e" in numeral.lower() and (value := float(numeral)).is_integer() and abs(value) < 10**_KEPT_DIGITS:
+        return str(int(value))
     if "." not in numeral:
         return numeral
     if whole := _WHOLE.fullmatch(numeral):
@@ -19,13 +26,21 @@ def numeral_text(numeral: str, mark: Mark | None) -> str:
     return (numeral + "0" if _LIKE_THOUSANDS.fullmatch(numeral) else numeral).replace(".", mark or ".")
 
 
-def cell_text(value: object, mark: Mark | None) -> str:
+def floats_text(column: pa.Array, mark: Mark | None) -> pa.Array:
+    """For a column of floats that must join one of another type."""
+    exact_below = 2.0 ** (np.finfo(f"float{column.type.bit_width}").nmant + 1)
+    return each_distinct(
+        floats(column), lambda value: "NaN" if np.isnan(value) else cell_text(value, mark, exact_below)
+    )
+
+
+def cell_text(value: object, mark: Mark | None, exact_below: float = 10**_KEPT_DIGITS) -> str:
     if isinstance(value, str):
         return value
     if isinstance(value, bool):
         return "true" if value else "false"
     if isinstance(value, datetime.timedelta):
         value = value.total_seconds()
-    if isinstance(value, float) and abs(value) >= 10**_KEPT_DIGITS:
-        return f"{value:.16e}".replace(".", mark or ".")  # a spreadsheet has rounded it, so it must not pass for an ID
+    if isinstance(value, float) and abs(value) >= exact_below:
+        return f"{value:.16e}".replace(".", mark or ".")  # it may have been rounded, so it must not pass for an ID
     return numeral_text(repr(value), mark) if isinstance(value, int | float) else str(value)

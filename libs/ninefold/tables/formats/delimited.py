@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from ninefold.errors import InputError
@@ -22,9 +23,11 @@ from ninefold.tables.formats.layout import Row
 from ninefold.tables.formats.lines import Block, blocks, count_lines
 from ninefold.tables.origin import counted
 from ninefold.tables.readahead import ahead
+from ninefold.tables.values.text import characters
 
 _SAMPLE_BYTES = 256 * 1024
 _FEWEST_SAMPLE_LINES = 10
+_WATCHED_CELLS = 1000
 
 
 class DelimitedFile:
@@ -39,13 +42,31 @@ class DelimitedFile:
         index = layout.require_header(rows, reading)
         header, below = rows[index], rows[index + 1 :]
         limits.check_columns(reading.file.name, len(header.cells))
-        self._named = len(header.cells)
         self._skipped = layout.rows_to_skip(header, below, reading)
         self._first_line = header.line + count_lines(",".join(header.cells).encode()) + 1
-        self.schema = pa.schema([(name, pa.string()) for name in _names(header, below[self._skipped :])])
+        below = below[self._skipped :]
+        names = _names(header, below, numbered=b'\n"1"%b' % self._dialect.separator.encode() in start)
+        self.schema = pa.schema([(name, pa.string()) for name in names])
+        self._named = len(names) - (not names[-1].strip() and not all(row.cells[-1].strip() for row in below))
+        """A last column beyond these is only a separator at the rows' ends, and must stay empty."""
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        return layout.data_rows(self._parsed(), self._reading)
+        return layout.data_rows(map(self._watched, self._parsed()), self._reading)
+
+    def _watched(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """Two stray quotes make one regular cell of the rows between them, which only its shape gives away."""
+        separator, last = self._dialect.separator, batch.num_columns - 1
+        for number, column in enumerate(batch.columns if last else ()):
+            data, _ = characters(column)
+            if data.size and data.min() <= ord("\n") and "quotes" not in self._reading.warnings:
+                for cell in column.filter(pc.match_substring(column, "\n"))[:_WATCHED_CELLS].to_pylist():
+                    counts = [line.count(separator) for line in cell.split("\n")]
+                    if counts == [last - number, *[last] * (len(counts) - 2), number]:
+                        self._reading.warnings["quotes"] = (
+                            f"{self._reading.file.name} has a quoted cell whose lines each look like a whole row. "
+                            f'If its quotation marks are only text, set {self._reading.origin.key("quote")} to "".'
+                        )
+        return batch
 
     def _start(self) -> bytes:
         text, wanted = b"", _FEWEST_SAMPLE_LINES + (self._reading.options.header_line or 0)
@@ -124,7 +145,7 @@ class DelimitedFile:
                 raise limits.cell_too_long(f"{where} has a quote that is never closed, or") from None
             raise InputError(
                 f"{where} has a quoted cell that does not end properly. Close its quotes and double those inside it, "
-                f"or set `escape` or {key('quote')}."
+                f"or set `escape`, `header_line` or {key('quote')}."
             ) from None
 
     def _whole(self, row: Row) -> list[str]:
@@ -133,7 +154,7 @@ class DelimitedFile:
             return row.cells
         key = self._reading.origin.key
         if len(row.cells) > self._named:
-            advice = f"Quote the cells that hold the separator, or set {key('separator')}"
+            advice = f"Quote the cells that hold the separator, or set `header_line` or {key('separator')}"
         else:
             advice = f"Give every row all its cells, or if this is a footer, set {key('skip_footer')}"
         raise InputError(
@@ -143,9 +164,14 @@ class DelimitedFile:
         )
 
 
-def _names(header: Row, below: list[Row]) -> list[str]:
-    """The header's cells, with one more or less if only it, or only the rows, end in a separator."""
+def _names(header: Row, below: list[Row], *, numbered: bool) -> list[str]:
+    """The header's cells, with one more or less if only it, or only the rows, end in a separator.
+
+    R starts each row with its number in quotes, and gives those no cell in the header.
+    """
     names = header.cells
+    if numbered and all((len(row.cells), row.cells[0]) == (len(names) + 1, str(n)) for n, row in enumerate(below, 1)):
+        return ["", *names]
     if below and all(len(row.cells) == len(names) + 1 and not row.cells[-1].strip() for row in below):
         return [*names, ""]
     if below and not names[-1].strip() and all(len(row.cells) == len(names) - 1 for row in below):

@@ -90,7 +90,7 @@ def first_rows(text: bytes, dialect: Dialect, reading: Reading) -> list[Row]:
 
 
 def choose(text: bytes, reading: Reading) -> Dialect:
-    """`text` is the start of the file. Of ways that fit equally, the more usual one wins."""
+    """`text` is the start of the file. Of ways to quote that fit equally, the more usual one wins."""
     options = reading.options
     declared = re.match(rb'"?sep=([\t -~])"?[\r\n]', text)
     given = options.separator or (declared and declared[1].decode())
@@ -112,10 +112,10 @@ def _encloses_a_cell(text: bytes, quote: str, separator: str) -> bool:
     return quote.encode() in text and bool(re.search(cell.encode(), text))
 
 
-def _fit(text: bytes, dialect: Dialect, reading: Reading) -> tuple[bool, int, int]:
+def _fit(text: bytes, dialect: Dialect, reading: Reading) -> tuple[bool, int, int, bool]:
     rows = first_rows(text, dialect, reading)
     if (index := find_header(rows, reading)) is None:
-        return False, 0, 0
+        return False, 0, 0, False
     width, anchored = len(rows[index].cells), holds_anchor(rows[index], reading)
     even = sum(len(row.cells) == width for row in rows[index:]) if anchored or width > 1 else 0
-    return anchored, even, width
+    return anchored, even, width, width > 1 and dialect.separator != ","  # a comma is more often just text

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from ninefold.errors import InputError
 from ninefold.tables import limits
-from ninefold.tables.formats.base import Reading
+from ninefold.tables.formats.base import Empty, Reading
 from ninefold.tables.formats.cells import cell_text, numeral_text
 from ninefold.tables.formats.layout import batch_of
 from ninefold.tables.formats.lines import blocks
@@ -27,11 +27,17 @@ class JsonLinesFile:
         self._reading = reading
         self._decode = json.JSONDecoder(parse_float=_Numeral, parse_int=_Numeral, parse_constant=str).decode
         keys: dict[str, Any] = {}
+        count = 0
         for row in self._objects(self._decode_quickly):
             keys |= row
+            count += 1
             limits.check_columns(reading.file.name, len(keys))
         if not keys:
-            raise InputError(f"{reading.file.name} is empty. It needs a JSON object on each line.")
+            raise Empty(f"{reading.file.name} is empty. It needs a JSON object on each line.")
+        if count == 1 and all(isinstance(value, dict | list) for value in keys.values()):
+            raise InputError(
+                f"{reading.file.name} is one JSON document. Save it as JSON Lines, with a row on each line."
+            )
         self.schema = pa.schema([(key.encode(errors="replace"), pa.string()) for key in keys])
         self._keys = list(keys)
 

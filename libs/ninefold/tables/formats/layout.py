@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ninefold.errors import InputError
-from ninefold.tables.formats.base import Reading
-from ninefold.tables.names import fold
+from ninefold.tables.formats.base import Empty, Reading
+from ninefold.tables.names import fold, tidy
 from ninefold.tables.values.missing import USUAL
 from ninefold.tables.values.text import characters
 
@@ -19,6 +19,7 @@ SAMPLE_ROWS = 200
 
 _FIGURE = re.compile(r"[\W_]*\d[\W\d]*(?:[eE][+-]?\d+)?")
 """A number or a date, however it is written."""
+_PADDING = " \ufeff"
 _UNIT = re.compile(r"\W*|[(\[].*[)\]]")
 _TOTAL = re.compile(r"(grand )?totals?|sum|summe|gesamt|totale|totaal|合计|总计|合計", re.IGNORECASE)
 
@@ -38,18 +39,22 @@ def find_header(rows: Sequence[Row], reading: Reading) -> int | None:
         return None
     widths = Counter(len(row.cells) for row in rows)
     usual = max(widths, key=lambda width: (widths[width], width))
-    fullest = max(_filled(row) for row in rows if len(row.cells) == usual)
-    first = next(index for index, row in enumerate(rows) if len(row.cells) == usual and 2 * _filled(row) > fullest)
-    if first and _has_figure(rows[first]) and not _has_figure(rows[first - 1]):
-        first -= 1  # the header, though it is not as wide as the rows: better an error than a row taken for it
+    fills = sorted(_filled(row) for row in rows if len(row.cells) == usual)
+    full = fills[3 * (len(fills) - 1) // 4 if len(fills) > 3 else -1]
+    first = next(index for index, row in enumerate(rows) if len(row.cells) == usual and 2 * _filled(row) > full)
     anchored = [
         index
         for index, row in enumerate(rows[: first + 20])
         if holds_anchor(row, reading) and (index <= first or not _has_figure(row))
     ]
-    if first in anchored:
-        return first
-    return min(anchored, key=lambda index: len(rows[index].cells) != usual, default=first)
+    if anchored:  # a title may name the column too
+        return max(anchored, key=lambda index: (len(rows[index].cells) == usual, _filled(rows[index])))
+    # The header may not be as wide as the rows. An error is better then than a row taken for it.
+    for index in range(first - 1, -1, -1):
+        adjoins = rows[index].line + 1 == rows[first].line and _filled(rows[index]) == len(rows[index].cells)
+        if _filled(rows[index]) > 1 and not _has_figure(rows[index]) and (adjoins or _has_figure(rows[first])):
+            return index
+    return first
 
 
 def require_header(rows: Sequence[Row], reading: Reading) -> int:
@@ -57,7 +62,7 @@ def require_header(rows: Sequence[Row], reading: Reading) -> int:
         reading.settings["header_line"] = rows[index].line
         return index
     if reading.options.header_line is None:
-        raise InputError(f"{reading.file.name} is empty. It needs a line of column names, and the rows below it.")
+        raise Empty(f"{reading.file.name} is empty. It needs a line of column names, and the rows below it.")
     raise InputError(
         f"{reading.file.name} has no row that starts on line {reading.options.header_line}. "
         f"Correct {reading.origin.key('header_line')}."
@@ -130,17 +135,19 @@ def _without_blanks(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def _without_header(batch: pa.RecordBatch) -> pa.RecordBatch:
+    names = [name.strip(_PADDING) for name in batch.schema.names]
+    number = next((number for number, name in enumerate(names) if name), 0)
+    if not pc.any(pc.ends_with(batch.column(number), batch.schema.names[number].lstrip(_PADDING))).as_py():
+        return batch
     same = pa.scalar(True)
-    for number, name in enumerate(batch.schema.names):
-        cells = pc.ascii_ltrim_whitespace(batch.column(number)) if number else batch.column(0)
-        same = pc.and_(same, pc.equal(cells, name.lstrip()).fill_null(not name))
-        if not pc.any(same).as_py():
-            return batch
+    for column, name in zip(batch.columns, names, strict=True):
+        same = pc.and_(same, pc.equal(pc.utf8_trim(column, _PADDING), name).fill_null(not name))
     return batch.filter(pc.invert(same))
 
 
 def _ends_in_total(batch: pa.RecordBatch) -> bool:
-    filled = [(column, cell) for column in batch.columns if (cell := (column[-1].as_py() or "").strip())]
+    named = [column for column, name in zip(batch.columns, batch.schema.names, strict=True) if tidy(name)]
+    filled = [(column, cell) for column in named if (cell := (column[-1].as_py() or "").strip()).lower() not in USUAL]
     (column, word), *figures = filled or [(batch.column(0), "")]
     if not (figures and _TOTAL.fullmatch(word.rstrip(":")) and all(_FIGURE.fullmatch(cell) for _, cell in figures)):
         return False

@@ -2,6 +2,7 @@
 
 import codecs
 import itertools
+import re
 from collections.abc import Generator, Iterator
 from typing import NamedTuple
 
@@ -122,11 +123,16 @@ def _decoded(reading: Reading, block: Block, encoding: str) -> bytes:
 def _guess(reading: Reading, text: bytes) -> str:
     """UTF-8 even if a few bytes are not: then they are damage, to be reported."""
     lenient = text.decode(errors="replace")
-    faults = lenient.count("\ufffd")
-    if faults <= len(lenient) - len(lenient.encode("ascii", "ignore")) - faults:
+    if not (faults := lenient.count("\ufffd")):
         return "utf-8"
-    if not (possible := [name for name in _LEGACY if "\ufffd" not in text.decode(name, "replace")]):
+    valid = len(lenient) - len(lenient.encode("ascii", "ignore")) - faults
+    by_chance = len(re.findall("[\u0100-\u07ff]", lenient))  # as some GBK reads
+    possible = [name for name in _LEGACY if "\ufffd" not in text.decode(name, "replace")]
+    if faults <= max(valid - by_chance, valid // 20) or not possible:
         return "utf-8"
+    runs = [len(run) for run in re.findall(rb"[\x80-\xff]+", text)]
+    if 2 * runs.count(1) > len(runs):  # accents among letters, where Chinese has pairs
+        possible = possible[:1]
     import charset_normalizer
 
     sample = b"\n".join(itertools.islice((line for line in text.splitlines() if not line.isascii()), 200))

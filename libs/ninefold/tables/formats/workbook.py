@@ -76,12 +76,13 @@ class WorkbookFile:
         """The first sheet that has the column which the job relies on, or else the first that is not empty."""
         reading = self._reading
 
-        def anchored(title: str) -> bool:
+        def width(title: str) -> int:
             rows = self._first_rows(title)
             index = layout.find_header(rows, reading)
-            return index is not None and layout.holds_anchor(rows[index], reading)
+            return len(rows[index].cells) if index is not None and layout.holds_anchor(rows[index], reading) else 0
 
-        title, *others = [title for title in self._sheets if anchored(title)] or list(self._sheets) or [""]
+        anchored = sorted(filter(width, self._sheets), key=lambda title: width(title) <= 2)  # those may be a glossary
+        title, *others = anchored or list(self._sheets) or [""]
         reading.settings["sheet"] = title
         if others:
             reading.warnings["sheet"] = (

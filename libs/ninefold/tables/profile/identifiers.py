@@ -17,6 +17,7 @@ _SIGNS = {
     "have 16 or more digits of which all after the 15th are zeros, as if a spreadsheet had rounded them": (
         r"^[1-9]\d{14}0+$"
     ),
+    'are wrapped in ="…" or start with an apostrophe, as for a spreadsheet': r"""^=".*"$|^'\d+$""",
     "hold an invisible or a replacement character": r"[\p{C}\x{FFFD}]",
     "are a spreadsheet's error, or a word for no value that will be matched like any ID": (
         r"^(?:#[A-Z/0]+[!?]?|(?i:null|none|nan|n/a|undefined|unknown))$"

@@ -12,6 +12,7 @@ from ninefold.spec.table import Source
 from ninefold.tables import labels
 from ninefold.tables.columns import check_options, feature_columns
 from ninefold.tables.features import kind_of, read_feature
+from ninefold.tables.names import looks_like_data
 from ninefold.tables.profile import suspects
 from ninefold.tables.profile.findings import ColumnProfile, LabelProfile, Profile
 from ninefold.tables.profile.identifiers import IdTally
@@ -59,6 +60,15 @@ def profile(source: Source) -> Profile:
     known = None
     if options.label is not None and meanings:
         known = labels.as_numbers(labels.label_text(rows[options.label], options.label, options, origin), meanings)
+    if known is not None and options.split is not None:
+        try:
+            labels.read_splits(rows[options.split], options.split, known, origin)
+        except InputError:  # which counts the sample's rows
+            found.problems.append(
+                f"{origin.column(options.split)} must say train, val or test, and train on some rows."
+            )
+    if 2 * sum(map(looks_like_data, reader.columns)) >= len(reader.columns) and not reader.typed:
+        found.warnings.append("The header looks like a row of data. If it is, add a line of column names.")
     for name, kind in survey.types().items():
         role = roles.get(name) or ("feature" if name in features else "ignored")
         column = ColumnProfile(name=name, role=role, type=kind.name, missing=missing[name])

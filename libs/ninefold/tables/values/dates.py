@@ -17,7 +17,7 @@ _NAME = "|".join(_MONTH_NUMBERS)
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 _TIME = (
     r"(?:(?:t|,? +)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d{1,6})\d*)?)?"
-    r" ?(?P<half>am|pm)? ?(?:z|utc|gmt)?(?:(?P<sign>[+-])(?P<zone>\d\d):?(?P<offset>\d\d)?)?)?"
+    r"[ \x{a0}\x{202f}]?(?P<half>am|pm)? ?(?:z|utc|gmt)?(?:(?P<sign>[+-])(?P<zone>\d\d):?(?P<offset>\d\d)?)?)?"
 )
 _CERTAIN = (
     r"(?P<year>\d{4})[-/.年](?P<month>\d\d?)[-/.月](?P<day>\d\d?)日?",
@@ -28,13 +28,14 @@ _BY_ORDER = {
     "dmy": (
         r"(?P<day>\d\d?)[-/.](?P<month>\d\d?)[-/.](?P<year>\d{4})",
         r"(?P<day>\d\d?)/(?P<month>\d\d?)/(?P<year>\d\d)",
-        r"(?P<day>\d\d)\.(?P<month>\d\d)\.(?P<year>\d\d)",
+        r"(?P<day>\d\d)[-.](?P<month>\d\d)[-.](?P<year>\d\d)",
     ),
     "mdy": (
         r"(?P<month>\d\d?)[-/](?P<day>\d\d?)[-/](?P<year>\d{4})",
         r"(?P<month>\d\d?)/(?P<day>\d\d?)/(?P<year>\d\d)",
+        r"(?P<month>\d\d)-(?P<day>\d\d)-(?P<year>\d\d)",
     ),
-    "ymd": (r"(?P<year>\d\d)[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)",),
+    "ymd": (r"(?P<year>\d\d)[-/.](?P<month>\d\d)[-/.](?P<day>\d\d)",),
 }
 _COMPACT = r"(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)"
 _MICROS = 1_000_000

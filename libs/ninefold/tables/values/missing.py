@@ -31,7 +31,8 @@ USUAL = (*CERTAIN, "none", "nil", "(null)", "n.a.", "?", "-", "--", "–", "—"
 def cleaned(column: Column, missing: Iterable[str] | None = None) -> Column:
     """Normalised, and null wherever the cell is empty or has one of those spellings, in any case."""
     text = normalised(column)
-    spellings = pa.array(["", *(USUAL if missing is None else map(str.strip, missing))], pa.string())
+    words = USUAL if missing is None else [word.strip() for word in missing]
+    spellings = pa.array(["", *words, *(f"{word}.0" for word in words if word[-1:].isdigit())], pa.string())
     return null_where(pc.is_in(pc.ascii_lower(text), pc.ascii_lower(spellings)), text)
 
 

@@ -1,5 +1,7 @@
 """For each type that a column of text might have, whether all its cells so far allow it. Each takes constant memory."""
 
+import itertools
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,7 +15,7 @@ _GLANCE = 32
 _SAFE_DIGITS, _INTEGER_DIGITS = 15, 18
 _PRINTED_DIGITS = 19
 """Some programs print a float with so many digits, of which the last say nothing."""
-_TOO_MUCH_FOR_A_FLOAT = rf"^-?\d{{16,}}$|[1-9](?:\.?\d){{{_PRINTED_DIGITS}}}|[eE][+-]?[3-9]\d\d"
+_TOO_MUCH_FOR_A_FLOAT = rf"^-?\d{{16,}}|[1-9](?:\.?\d){{{_PRINTED_DIGITS}}}|[eE][+-]?[3-9]\d\d"
 
 
 class BooleanTally:
@@ -31,21 +33,46 @@ class BooleanTally:
 
 class DateTally:
     def __init__(self, given: DateOrder | None) -> None:
-        self.orders: list[DateOrder] = [given] if given else ["dmy", "mdy"]
+        orders: list[DateOrder] = [given] if given else ["dmy", "mdy", "ymd"]
+        self._ranges = dict.fromkeys(orders, (np.inf, -np.inf))
+        """For each order that reads every cell, the earliest and the latest date."""
         self.order_matters = False
+        self.mostly = False
+        """Whether most cells of some batch were dates."""
+
+    @property
+    def possible(self) -> bool:
+        return bool(self._ranges)
+
+    @property
+    def orders(self) -> list[DateOrder]:
+        """Nearly every 31/01/24 could be of 2031. That counts only if it brings the dates closer together."""
+        spans = {order: latest - earliest for order, (earliest, latest) in self._ranges.items()}
+        others = [span for order, span in spans.items() if order != "ymd"]
+        return [order for order, span in spans.items() if order != "ymd" or all(span < other for other in others)]
 
     def add_plain(self, text: pa.Array) -> bool:
         """The quick way, for ISO 8601. False if there are other cells."""
-        return bool(self.orders) and dates.plain_seconds(text) is not None
+        plain = self.possible and dates.plain_seconds(text) is not None
+        self.mostly |= plain
+        return plain
 
     def add(self, text: pa.Array) -> None:
-        """`text` has a value."""
-        if self.orders and not dates.resembles_one(text.drop_null()[0].as_py()):
-            self.orders = []
-        if self.orders and not self.add_plain(text):
-            read = {order: dates.parse(text, order) for order in self.orders}
-            self.orders = [order for order, values in read.items() if values.null_count == text.null_count]
-            self.order_matters |= len(self.orders) > 1 and not read["dmy"].equals(read["mdy"])
+        if self.possible and not any(map(dates.resembles_one, text.drop_null()[:3].to_pylist())):
+            self._ranges = {}
+        if not self.possible or self.add_plain(text):
+            return
+        read = {order: dates.parse(text, order) for order in self._ranges}
+        self.mostly |= any(2 * (values.null_count - text.null_count) < len(text) for values in read.values())
+        read = {order: values for order, values in read.items() if values.null_count == text.null_count}
+        self._ranges = {
+            order: (
+                min(self._ranges[order][0], pc.min(values).as_py()),
+                max(self._ranges[order][1], pc.max(values).as_py()),
+            )
+            for order, values in read.items()
+        }
+        self.order_matters |= any(not one.equals(other) for one, other in itertools.pairwise(read.values()))
 
 
 class NumberTally:
