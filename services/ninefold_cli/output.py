@@ -20,13 +20,15 @@ def say_json(value: object) -> None:
 
 def say_table(header: Sequence[str], rows: Sequence[Sequence[object]], *, empty: str) -> None:
     """Never wraps or cuts a cell, so that an ID or a fingerprint can be copied."""
+    from rich.cells import cell_len
+
     if not rows:
         notice(empty)
         return
     lines = [[title.upper() for title in header], *([str(cell) for cell in row] for row in rows)]
-    widths = [max(len(line[column]) for line in lines) for column in range(len(header))]
+    widths = [max(cell_len(line[column]) for line in lines) for column in range(len(header))]
     for line in lines:
-        say("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+        say("  ".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)).rstrip())
 
 
 def printable(text: str) -> str:

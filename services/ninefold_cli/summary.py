@@ -5,6 +5,7 @@ from typing import Any
 SKIPPED = {
     "not_data": "not data",
     "missing_id": "without an ID",
+    "missing_time": "without a time",
     "duplicate": "with a repeated ID",
     "unmatched": "unmatched",
     "no_label": "without a label",
@@ -25,8 +26,14 @@ def describe_terms(terms: dict[str, Any], party: str) -> list[str]:
     lead, *partners = (member["party"] for member in terms["members"])
     data = ", ".join(f'"{member["data"]}" at {member["party"]}' for member in terms["members"])
     lines = [f"data     {data}; {lead} leads"]
-    if partners:
-        lines.append("match    each party learns which of its IDs the other has too, and how many the other has")
+    if match := terms["match"]:
+        learned = "how many of its IDs, but not which," if match["count_only"] else "which of its IDs"
+        lines.append(f"match    each party learns {learned} the other has too, and how many the other has")
+        if match["window"]:
+            lines.append(
+                f"         {lead} learns the time of each of {' and '.join(partners)}'s rows with a shared ID; "
+                f"they learn which of those {lead}'s rows follow within {match['window']}, and how many do"
+            )
     if train := terms["train"]:
         lines.append(f"train    {train['model']}, {train['task']}, protection {train['protection']}")
         if partners:
@@ -55,8 +62,14 @@ def _data(report: dict[str, Any]) -> list[str]:
 
 def _match(report: dict[str, Any]) -> list[str]:
     match = report["match"]
-    share = f" ({match['matched'] / match['rows']:.1%})" if 0 < match["matched"] <= match["rows"] else ""
-    return [f"{match['matched']:,} rows matched, of {report['party']}'s {match['rows']:,}{share}"]
+    whole, what = (match["ids"], "IDs shared") if match.get("count_only") else (match["rows"], "rows matched")
+    share = f" ({match['matched'] / whole:.1%})" if 0 < match["matched"] <= whole else ""
+    lines = [f"{match['matched']:,} {what}, of {report['party']}'s {whole:,}{share}"]
+    if (rates := match.get("label_rate")) and None not in rates.values():
+        lines.append(
+            f"The label is positive on {rates['matched']:.1%} of them, and on {rates['unmatched']:.1%} of the rest"
+        )
+    return lines
 
 
 def _train(report: dict[str, Any]) -> list[str]:

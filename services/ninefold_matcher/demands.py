@@ -16,6 +16,7 @@ class Demands:
     reader: Reader
     leads: bool
     alone: bool
+    windowed: bool
     trains: bool
     """The rows feed [train]."""
     scores: bool
@@ -32,6 +33,7 @@ class Demands:
             reader=Reader(step.source, step.party, asked=features),
             leads=step.leads,
             alone=not step.terms.partners,
+            windowed=step.terms.match is not None and step.terms.match.window is not None,
             trains=step.terms.train is not None and not step.stage.to_score,
             scores=scores,
             model_features=features,
@@ -51,8 +53,10 @@ class Demands:
         columns, options, origin = self.reader.columns, self.options, self.origin
         if options.id is None and not self.alone:
             raise InputError(f"Matching {origin.file} needs an ID column. {listing(columns)} Set {origin.key('id')}.")
+        if options.time is None and self.windowed:
+            raise InputError(f"A window needs a time in {origin.file}. {listing(columns)} Set {origin.key('time')}.")
         if self.scores:
-            check_options(columns, TableOptions(id=options.id), origin)
+            check_options(columns, TableOptions(id=options.id, time=options.time if self.windowed else None), origin)
             require(columns, self.model_features, origin, "The model was trained with that column: add it.")
             return
         check_options(columns, options, origin)

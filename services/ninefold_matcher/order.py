@@ -51,7 +51,7 @@ class Order:
 
 @dataclass(frozen=True)
 class IdGroups:
-    """The rows that have an ID, in canonical order, where those of one ID stand together."""
+    """Some rows that have an ID, in canonical order, where those of one ID stand together."""
 
     ids: list[str]
     """Distinct."""
@@ -61,7 +61,8 @@ class IdGroups:
 
     @classmethod
     def of(cls, rows: Rows, order: Order) -> Self:
-        positions = order.positions[rows.ids.is_valid().to_numpy()[order.positions]]
+        usable = rows.ids.is_valid() if rows.times is None else pc.and_(rows.ids.is_valid(), rows.times.is_valid())
+        positions = order.positions[usable.to_numpy()[order.positions]]
         ids = rows.ids.take(positions)
         first = np.ones(len(ids), np.bool_)
         first[1:] = pc.not_equal(ids[1:], ids[:-1]).to_numpy()

@@ -1,10 +1,13 @@
 """What the matcher tells its own party: what became of each row, and why so few may have matched."""
 
+import contextlib
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ninefold.errors import InputError
+from ninefold.tables.labels import read_labels
 from ninefold.tables.origin import counted
 from ninefold.tables.shapes import Shape, Shapes, in_words
 from ninefold_matcher.demands import Demands
@@ -29,6 +32,28 @@ def account(rows: Rows, matched: NDArray[np.int64], left_out: dict[str, int], de
         skipped["no_label"] = int(unlabelled.sum())
         used &= ~unlabelled
     return {"rows": read, "used": int(used.sum()), "skipped": skipped}
+
+
+def label_rates(rows: Rows, matched: NDArray[np.int64], demands: Demands) -> dict[str, dict[str, float | None]]:
+    """At a lead with a binary label: its rate among the matched rows and the others, which shows a biased match."""
+    labels, name = rows.labels, rows.label_column
+    if labels is None and name is not None and demands.leads:
+        with contextlib.suppress(InputError):  # a match asks nothing of a label
+            labels = read_labels(rows.table[name], name, demands.options, demands.origin)
+    if labels is None:
+        return {}
+    parts = {"matched": labels[matched], "unmatched": np.delete(labels, matched)}
+    known = {which: part[~np.isnan(part)] for which, part in parts.items()}
+    return {
+        "label_rate": {which: float(part.mean(dtype=float)) if len(part) else None for which, part in known.items()}
+    }
+
+
+def explain_none_in_window(shared: int, demands: Demands) -> str:
+    return (
+        f"The parties share {counted(shared, 'ID')}, but no row lies within the window. Check that the lead has the "
+        f"later events, and the zone and the unit of {demands.origin.key('time')}."
+    )
 
 
 def explain_few(rows: Rows, matched: int, demands: Demands) -> tuple[list[Shape], str]:

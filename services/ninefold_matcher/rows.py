@@ -16,6 +16,7 @@ from ninefold.tables.ids import read_ids, row_numbers
 from ninefold.tables.labels import read_labels, read_splits
 from ninefold.tables.snapshot import Snapshot
 from ninefold.tables.survey import ColumnType, Survey
+from ninefold.tables.times import read_times
 from ninefold_matcher.demands import Demands
 
 MOST_WARNINGS = 50
@@ -32,6 +33,8 @@ class Rows:
     id_column: str | None
     ids: pa.ChunkedArray
     """All null without an `id_column`."""
+    times: pa.ChunkedArray | None
+    """In a job with a window."""
     kinds: dict[str, Kind]
     features: dict[str, pa.ChunkedArray]
     label_column: str | None
@@ -60,12 +63,16 @@ class Rows:
         kinds, given = demands.model_features, options.types or {}
         if demands.trains:
             kinds = {name: given.get(name) or kind_of(types[name]) for name in feature_columns(reader.columns, options)}
+        times = None
+        if demands.windowed and (name := options.time) is not None:
+            times = pa.chunked_array([read_times(table[name], name, types[name], given.get(name), origin)])
         remarks = [types[name].remark for name in kinds if name not in given and kinds[name] == kind_of(types[name])]
         return cls(
             table=table,
             types=types,
             id_column=options.id,
             ids=ids,
+            times=times,
             kinds=kinds,
             features={
                 name: read_feature(table[name], name, types[name], kind, origin, trained=demands.scores)

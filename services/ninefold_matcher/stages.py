@@ -9,19 +9,18 @@ import numpy as np
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from ninefold.psi import protocols
-from ninefold.spec.job import Match
 from ninefold.tables.origin import counted
-from ninefold.work.channel import Peer
 from ninefold.work.outcome import Outcome
 from ninefold.work.step import Step
-from ninefold_matcher import alignment, reporting
+from ninefold_matcher import reporting
 from ninefold_matcher.demands import Demands
-from ninefold_matcher.order import IdGroups, Order
+from ninefold_matcher.order import Order
+from ninefold_matcher.pairing import pair
 from ninefold_matcher.rows import Rows
 
 MATCHED = "matched.parquet"
 
+_ACCOUNTS = ("rows", "used", "skipped")
 _NEAR_ZERO = 0.02
 _READ, _ALIGNED = 0.05, 0.95
 """The share of the stage that is done at those two points."""
@@ -39,11 +38,12 @@ async def match(step: Step) -> Outcome:
     outcome = prepared.outcome
     outcome.report = {"data": prepared.accounts}
     if prepared.figures is not None:
+        outcome.report["match"] = prepared.figures
+    if prepared.figures is not None and prepared.matched is not None:
         path = step.folders.result(MATCHED)
         with step.storage.create(path) as file:
             pq.write_table(prepared.rows.as_result(prepared.matched, prepared.demands), file)
         outcome.results = {MATCHED: path}
-        outcome.report["match"] = prepared.figures
     step.progress(1)
     return outcome
 
@@ -63,7 +63,8 @@ async def match_to_score(step: Step) -> Outcome:
 class _Prepared:
     demands: Demands
     rows: Rows
-    matched: NDArray[np.int64]
+    matched: NDArray[np.int64] | None
+    """None after a mere count."""
     accounts: dict[str, Any]
     figures: dict[str, Any] | None
     """For the report. None in a job of one party."""
@@ -71,62 +72,36 @@ class _Prepared:
 
 
 async def _prepare(step: Step) -> _Prepared:
-    started, demands = time.monotonic(), Demands.of(step)
+    started, demands, section = time.monotonic(), Demands.of(step), step.terms.match
     rows = Rows.read(demands)
     order = Order.of(rows)
     _log_reading(step, rows, demands)
     step.progress(_READ)
 
-    matched, figures, warnings = order.positions, None, list(rows.warnings)
-    if step.terms.match is not None:
-        matched, figures = await _align(step, step.terms.match, rows, order, demands)
+    def progress(share: float) -> None:
+        step.progress(_READ + share * (_ALIGNED - _READ))
+
+    matched, figures, outcome = order.positions, None, Outcome(features=rows.kinds, warnings=list(rows.warnings))
+    if section is not None:
+        pairing = await pair(step, section, rows, order, demands, progress)
+        matched, figures = pairing.positions, pairing.figures
         figures["seconds"] = round(time.monotonic() - started, 3)
-        if len(matched) <= _NEAR_ZERO * figures["used"]:
-            figures["id_shapes"], warning = reporting.explain_few(rows, len(matched), demands)
-            warnings.append(warning)
+        if figures["shared_ids"] <= _NEAR_ZERO * figures["ids"]:
+            figures["id_shapes"], warning = reporting.explain_few(rows, figures["matched"], demands)
+            outcome.warnings.append(warning)
+        elif not figures["matched"]:
+            outcome.warnings.append(reporting.explain_none_in_window(figures["shared_ids"], demands))
+        if section.count_only:
+            return _Prepared(demands, rows, None, {key: figures[key] for key in _ACCOUNTS}, figures, outcome)
+        figures |= reporting.label_rates(rows, matched, demands)
 
     positions = matched
     if step.leads:
         positions = np.concatenate([matched, order.positions[~np.isin(order.positions, matched)]])
-    path = step.folders.work(f"{step.stage.name}.parquet")
-    rows.snapshot(positions, len(matched), order.people).save(step.storage, path)
+    outcome.rows = step.folders.work(f"{step.stage.name}.parquet")
+    rows.snapshot(positions, len(matched), order.people).save(step.storage, outcome.rows)
     accounts = reporting.account(rows, matched, figures["skipped"] if figures else {}, demands)
-    outcome = Outcome(rows=path, features=rows.kinds, warnings=warnings)
     return _Prepared(demands, rows, matched, accounts, figures, outcome)
-
-
-async def _align(
-    step: Step, section: Match, rows: Rows, order: Order, demands: Demands
-) -> tuple[NDArray[np.int64], dict[str, Any]]:
-    def progress(share: float) -> None:
-        step.progress(_READ + share * (_ALIGNED - _READ))
-
-    async def agree(peer: Peer) -> protocols.Protocol:
-        protocol = await protocols.agree(step.channel, peer, section, len(groups.ids))
-        step.log(f"Matching {counted(len(groups.ids), 'ID')} with {peer.party}, by {protocol.name}.")
-        return protocol
-
-    groups, sent_before = IdGroups.of(rows, order), step.channel.bytes_sent
-    skipped = {"missing_id": rows.ids.null_count} | reporting.not_data(demands)
-    if step.leads:
-        (peer,) = step.partners
-        protocol = await agree(peer)
-        matched = await alignment.lead(step.channel, peer, protocol, groups, progress)
-    else:
-        kept = groups.one_row_each(order, demands)
-        skipped["duplicate"] = len(groups.positions) - len(kept)
-        protocol = await agree(step.lead)
-        columns = rows.table.num_columns
-        matched = await alignment.partner(step.channel, step.lead, protocol, groups.ids, kept, columns, progress)
-    step.log(f"Matched {counted(len(matched), 'row')}.")
-    return matched, {
-        "rows": len(rows) + demands.reader.not_data,
-        "used": len(rows) + demands.reader.not_data - sum(skipped.values()),
-        "skipped": skipped,
-        "matched": len(matched),
-        "protocol": protocol.name,
-        "bytes_sent": step.channel.bytes_sent - sent_before,
-    }
 
 
 def _log_reading(step: Step, rows: Rows, demands: Demands) -> None:

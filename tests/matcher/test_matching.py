@@ -52,6 +52,7 @@ async def test_the_report_accounts_for_every_row(job):
         sent = sum(len(payload) for sender, _, payload in run.wires.transcript if sender == name)
         assert figures.pop("seconds") >= 0
         assert figures.pop("used") == rows - sum(skipped.values())
+        assert (figures.pop("ids"), figures.pop("shared_ids")) == (rows - 2, 1)
         assert figures == {"rows": rows, "skipped": skipped, "matched": 2, "protocol": "ecdh", "bytes_sent": sent}
         assert outcomes[name].warnings == []
         assert run.logs[name][-1] == "Matched 2 rows."

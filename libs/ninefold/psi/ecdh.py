@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from ninefold.errors import ProtocolError
 from ninefold.psi import ristretto
 from ninefold.psi.ristretto import POINT_BYTES
-from ninefold.v1.psi_pb2 import Blinded, SharedPlaces, Tags
+from ninefold.v1.psi_pb2 import Blinded, SharedCount, SharedPlaces, Tags
 from ninefold.work.channel import Channel, Peer
 
 CHUNK = 4096
@@ -64,6 +64,41 @@ async def partner(
 
     shared = await channel.receive(lead, SharedPlaces)
     return np.sort(order[_places(shared, len(ids), their_count, lead)])
+
+
+async def count_at_lead(
+    channel: Channel, partner: Peer, ids: Sequence[str], their_count: int, progress: Callable[[float], None]
+) -> int:
+    """Learns how many IDs are shared, and not which: its own tags come back sorted, over the whole set."""
+    width = tag_bytes(len(ids), their_count)
+    their_tags = await _swap(channel, partner, ids, their_count, progress)
+    own_tags = np.frombuffer(await _receive_tags(channel, partner, len(ids) * width), f"S{width}")
+    count = len(np.intersect1d(own_tags, their_tags))
+    await channel.send(partner, SharedCount(ids=count))
+    return count
+
+
+async def count_at_partner(
+    channel: Channel, lead: Peer, ids: Sequence[str], their_count: int, progress: Callable[[float], None]
+) -> int:
+    """Learns, on the lead's word, how many IDs are shared."""
+    their_tags = await _swap(channel, lead, ids, their_count, progress)
+    await channel.send(lead, Tags(tags=np.sort(their_tags).tobytes()))
+    count: int = (await channel.receive(lead, SharedCount)).ids
+    if count > min(len(ids), their_count):
+        raise ProtocolError(f"{lead.party} counted more shared IDs than there can be.")
+    return count
+
+
+async def _swap(
+    channel: Channel, peer: Peer, ids: Sequence[str], their_count: int, progress: Callable[[float], None]
+) -> NDArray[np.bytes_]:
+    """Sends this party's blinded IDs, and returns the tags of the peer's."""
+    secret, width, tags = ristretto.random_scalar(), tag_bytes(len(ids), their_count), bytearray()
+    for own, their_size in _rounds(_shuffle(len(ids)), their_count, progress):
+        await channel.send(peer, Blinded(points=_blind(secret, ids, own)))
+        tags += _tag(secret, (await channel.receive(peer, Blinded)).points, their_size, width, peer)
+    return np.frombuffer(tags, f"S{width}")
 
 
 def tag_bytes(own_count: int, their_count: int) -> int:

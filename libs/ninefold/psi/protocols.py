@@ -33,6 +33,6 @@ async def agree(channel: Channel, peer: Peer, match: Match, own_count: int) -> P
     """Each party learns how many IDs the other has, and from that and the terms both make the same choice."""
     await channel.send(peer, IdCount(ids=own_count))
     their_count = (await channel.receive(peer, IdCount)).ids
-    fastest = "vole" if own_count + their_count >= VOLE_FROM else "ecdh"
+    fastest = "vole" if own_count + their_count >= VOLE_FROM and not match.count_only else "ecdh"
     name = fastest if match.protocol == "auto" else match.protocol
     return Protocol(name, their_count, *_ROLES[name])

@@ -1,6 +1,7 @@
 """The job file, and its public terms: the part that every party sees and approves."""
 
 import hashlib
+import re
 from typing import Annotated, Literal, Self
 
 import orjson
@@ -11,12 +12,29 @@ from ninefold.spec.table import TableOptions
 
 Width = Annotated[int, Field(ge=1, le=4096)]
 
+_DURATION = re.compile(r"([0-9]{1,6}(?:\.[0-9]{1,6})?) ?(s|m|min|h|d|w)")
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+
 
 class Match(Section):
-    unbuilt = frozenset({"keys", "window"})
+    unbuilt = frozenset({"keys"})
 
     protocol: Literal["auto", "ecdh", "vole"] = "auto"
-    count_only: Literal[False] = False
+    count_only: bool = False
+    window: str | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.window is not None and not _DURATION.fullmatch(self.window):
+            raise ValueError('`window` should be a number and s, m, h, d or w, such as "24h"')
+        if self.count_only and (self.protocol == "vole" or self.window is not None):
+            raise ValueError('`count_only` counts shared IDs by "ecdh", so it takes no `window` and no other protocol')
+        return self
+
+    @property
+    def window_microseconds(self) -> int:
+        found = _DURATION.fullmatch(self.window or "")
+        return round(1e6 * float(found[1]) * _SECONDS[found[2][0]]) if found else 0
 
 
 class Train(Section):
@@ -65,6 +83,8 @@ class Steps(Section):
             raise ValueError("the job has no step. Add [match], [train] or [predict]")
         if self.match and len(parties) == 1:
             raise ValueError("[match] needs two parties. Add a partner, or remove [match] to train alone")
+        if self.match and self.match.count_only and (self.train or self.predict):
+            raise ValueError("`count_only` matches no rows, so the job can have no [train] or [predict]")
         if self.predict is None:
             return
         if self.train and self.predict.model:
@@ -115,7 +135,8 @@ class Terms(Steps):
         return self.predict.data.get(party, own) if to_score and self.predict else own
 
     def canonical(self) -> bytes:
-        return orjson.dumps(self.model_dump(), option=orjson.OPT_SORT_KEYS)
+        """A key that is None is left out. So a later release may add keys, and jobs without them suit this one."""
+        return orjson.dumps(self.model_dump(exclude_none=True), option=orjson.OPT_SORT_KEYS)
 
     def digest(self) -> str:
         return hashlib.sha256(self.canonical()).hexdigest()

@@ -15,7 +15,7 @@ Count = Annotated[int, Field(ge=0)]
 
 
 class TableOptions(Section):
-    unbuilt = frozenset({"time", "region", "item", "edges", "action", "reward", "propensity", "episode"})
+    unbuilt = frozenset({"region", "item", "edges", "action", "reward", "propensity", "episode"})
 
     id: str | None = None
     label: str | None = None
@@ -23,6 +23,7 @@ class TableOptions(Section):
     features: list[str] | None = None
     ignore: list[str] | None = None
     split: str | None = None
+    time: str | None = None
     duplicates: Literal["first", "last"] | None = None
     types: dict[str, Kind] | None = None
 
@@ -81,7 +82,7 @@ class TableOptions(Section):
 
     def columns(self) -> list[str]:
         """Every column that the options name."""
-        parts = [name for name in (self.id, self.label, self.split) if name is not None]
+        parts = [name for name in (self.id, self.label, self.split, self.time) if name is not None]
         return [*parts, *(self.features or ()), *(self.ignore or ()), *(self.types or ())]
 
     def renamed(self, names: dict[str, str]) -> Self:
@@ -90,7 +91,7 @@ class TableOptions(Section):
                 return {change(name): kind for name, kind in value.items()}
             return [change(name) for name in value] if isinstance(value, list) else names.get(value, value)
 
-        keys = "id", "label", "split", "features", "ignore", "types"
+        keys = "id", "label", "split", "time", "features", "ignore", "types"
         return self.model_copy(update={key: change(getattr(self, key)) for key in keys})
 
     def over(self, registered: "TableOptions") -> "TableOptions":

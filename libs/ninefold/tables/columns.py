@@ -19,6 +19,8 @@ def check_options(columns: list[str], options: TableOptions, origin: Origin) -> 
         require(columns, names or (), origin, f"Correct {origin.key(key)}.")
 
     taken: dict[str, str] = {}
+    if options.time in (options.features or ()):
+        parts.pop("time")  # it may be both
     for key, name in [*parts.items(), *(("features", name) for name in dict.fromkeys(options.features or ()))]:
         if name in taken:
             raise InputError(
@@ -50,5 +52,5 @@ def feature_columns(columns: list[str], options: TableOptions) -> list[str]:
 
 
 def _parts(options: TableOptions) -> dict[str, str]:
-    parts = {"id": options.id, "label": options.label, "split": options.split}
+    parts = {"id": options.id, "label": options.label, "split": options.split, "time": options.time}
     return {key: name for key, name in parts.items() if name is not None}

@@ -77,3 +77,23 @@ class Repeats(_message.Message):
     COUNTS_FIELD_NUMBER: _ClassVar[int]
     counts: bytes
     def __init__(self, counts: _Optional[bytes] = ...) -> None: ...
+
+class SharedCount(_message.Message):
+    __slots__ = ("ids",)
+    IDS_FIELD_NUMBER: _ClassVar[int]
+    ids: int
+    def __init__(self, ids: _Optional[int] = ...) -> None: ...
+
+class EventTimes(_message.Message):
+    __slots__ = ("counts", "times")
+    COUNTS_FIELD_NUMBER: _ClassVar[int]
+    TIMES_FIELD_NUMBER: _ClassVar[int]
+    counts: bytes
+    times: bytes
+    def __init__(self, counts: _Optional[bytes] = ..., times: _Optional[bytes] = ...) -> None: ...
+
+class Attributed(_message.Message):
+    __slots__ = ("events",)
+    EVENTS_FIELD_NUMBER: _ClassVar[int]
+    events: bytes
+    def __init__(self, events: _Optional[bytes] = ...) -> None: ...

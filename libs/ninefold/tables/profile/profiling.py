@@ -56,7 +56,7 @@ def profile(source: Source) -> Profile:
 
     meanings = _label(found, reader, spellings)
     rows, features = sample.table().combine_chunks(), set(feature_columns(reader.columns, options))
-    roles = {options.id: "id", options.label: "label", options.split: "split"}
+    roles = {options.id: "id", options.label: "label", options.split: "split", options.time: "time"}
     known = None
     if options.label is not None and meanings:
         known = labels.as_numbers(labels.label_text(rows[options.label], options.label, options, origin), meanings)
