@@ -19,8 +19,18 @@ def parse_options(ids: list[str], assignments: list[str], command: str) -> Table
         table, dot, column = key.partition(".")
         values[table] = {**values.get(table, {}), column: _value(key, text)} if dot else _value(key, text)
     if ids:
-        values["id"] = ids[0] if len(ids) == 1 else ids
+        values["id"] = _id(ids)
     return TableOptions.parse(values, command)
+
+
+def _id(ids: list[str]) -> Any:
+    """Several columns of one kind, or of none, make a composite key."""
+    kinds: dict[str, list[str]] = {}
+    for one in ids:
+        kind, equals, column = one.partition("=")
+        kinds.setdefault(kind if equals else "id", []).append(column if equals else one)
+    keys = {kind: columns if columns[1:] else columns[0] for kind, columns in kinds.items()}
+    return keys["id"] if list(keys) == ["id"] else keys
 
 
 def _value(key: str, text: str) -> Any:

@@ -15,11 +15,14 @@ def say_profile(profile: Profile) -> None:
     rows = [(column.name, column.role, column.type, _share(column.missing, profile.rows)) for column in profile.columns]
     say_table(("column", "role", "type", "missing"), rows, empty="")
     lines = []
-    if ids := profile.ids:
+    for kind, ids in profile.ids.items():
         counts = (
             f"{ids.distinct:,} distinct, {ids.repeated:,} repeated, {ids.missing:,} missing, {ids.damaged:,} damaged"
         )
-        lines += [("IDs", counts), *[("", in_words(ids.shapes))] * bool(ids.shapes)]
+        lines += [
+            ("IDs", counts if kind == "id" else f"{kind}: {counts}"),
+            *[("", in_words(ids.shapes))] * bool(ids.shapes),
+        ]
     if label := profile.label:
         labelled = label.positive + label.negative
         lines.append(("Label", f"positive on {_share(label.positive, labelled)} of {labelled:,} labelled rows"))

@@ -29,6 +29,8 @@ def describe_terms(terms: dict[str, Any], party: str) -> list[str]:
     if match := terms["match"]:
         learned = "how many of its IDs, but not which," if match["count_only"] else "which of its IDs"
         lines.append(f"match    each party learns {learned} the other has too, and how many the other has")
+        if match["keys"]:
+            lines.append(f"         by {', then '.join(match['keys'])}")
         if match["window"]:
             lines.append(
                 f"         {lead} learns the time of each of {' and '.join(partners)}'s rows with a shared ID; "
@@ -65,6 +67,8 @@ def _match(report: dict[str, Any]) -> list[str]:
     whole, what = (match["ids"], "IDs shared") if match.get("count_only") else (match["rows"], "rows matched")
     share = f" ({match['matched'] / whole:.1%})" if 0 < match["matched"] <= whole else ""
     lines = [f"{match['matched']:,} {what}, of {report['party']}'s {whole:,}{share}"]
+    if len(keys := match.get("keys", {})) > 1:
+        lines.append("; ".join(f"{one['matched']:,} of {one['rows']:,} tried by {kind}" for kind, one in keys.items()))
     if (rates := match.get("label_rate")) and None not in rates.values():
         lines.append(
             f"The label is positive on {rates['matched']:.1%} of them, and on {rates['unmatched']:.1%} of the rest"

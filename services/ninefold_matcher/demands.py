@@ -16,6 +16,8 @@ class Demands:
     reader: Reader
     leads: bool
     alone: bool
+    keys: list[str] | None
+    """The kinds of ID that the job names."""
     windowed: bool
     trains: bool
     """The rows feed [train]."""
@@ -33,6 +35,7 @@ class Demands:
             reader=Reader(step.source, step.party, asked=features),
             leads=step.leads,
             alone=not step.terms.partners,
+            keys=step.terms.match.keys if step.terms.match else None,
             windowed=step.terms.match is not None and step.terms.match.window is not None,
             trains=step.terms.train is not None and not step.stage.to_score,
             scores=scores,
@@ -49,10 +52,31 @@ class Demands:
     def origin(self) -> Origin:
         return self.reader.origin
 
+    def id_kinds(self) -> dict[str, list[str]]:
+        """The columns of each kind of ID that the job uses, in its order. A sole ID may be of any one kind."""
+        kinds = self.options.id_kinds
+        if self.keys and len(self.keys) == 1 and not isinstance(self.options.id, dict):
+            return {self.keys[0]: kinds["id"]}
+        if self.keys is None and len(kinds) > 1 and not self.alone:
+            raise InputError(
+                f"{self.origin.file} has several kinds of ID ({', '.join(kinds)}). "
+                "List those to try, in order, as `keys` under [match].",
+                public="it has several kinds of ID, and the job lists no `keys`",
+            )
+        for kind in self.keys or ():
+            if kind not in kinds:
+                raise InputError(
+                    f'The job matches on "{kind}", and {self.origin.file} has no ID of that kind. '
+                    f'Add it to {self.origin.key("id")}, as in {{ {kind} = "COLUMN" }}.',
+                    public=f'it has no ID of the kind "{kind}"',
+                )
+        return {kind: kinds[kind] for kind in self.keys or kinds}
+
     def _check(self) -> None:
         columns, options, origin = self.reader.columns, self.options, self.origin
         if options.id is None and not self.alone:
             raise InputError(f"Matching {origin.file} needs an ID column. {listing(columns)} Set {origin.key('id')}.")
+        self.id_kinds()
         if options.time is None and self.windowed:
             raise InputError(f"A window needs a time in {origin.file}. {listing(columns)} Set {origin.key('time')}.")
         if self.scores:

@@ -28,14 +28,15 @@ class Order:
     people: Hashes
     """By position: the hash of the row's ID, or of its content where it has none."""
     contents: Hashes
-    """By position: the hash of all but the row's ID, label included."""
+    """By position: the hash of all but the row's sole ID, label included."""
 
     @classmethod
     def of(cls, rows: Rows) -> Self:
-        others = in_order(set(rows.table.column_names) - {rows.id_column, rows.label_column})
+        others = in_order(set(rows.table.column_names) - {*rows.id_columns, rows.label_column})
         cells = chain(
             (hash_cells(rows.table[name], rows.types[name]) for name in others),
             (hash_feature(rows.features[name]) for name in in_order(rows.features)),
+            (hash_text(key) for key in rows.keys.values() if len(rows.keys) > 1),
         )
         content = hash_rows(cells, len(rows))
         people = np.where(rows.ids.is_valid().to_numpy(), hash_text(rows.ids), content)
@@ -60,10 +61,14 @@ class IdGroups:
     positions: NDArray[np.int64]
 
     @classmethod
-    def of(cls, rows: Rows, order: Order) -> Self:
-        usable = rows.ids.is_valid() if rows.times is None else pc.and_(rows.ids.is_valid(), rows.times.is_valid())
-        positions = order.positions[usable.to_numpy()[order.positions]]
-        ids = rows.ids.take(positions)
+    def of(cls, rows: Rows, order: Order, kind: str, among: NDArray[np.bool_]) -> Self:
+        key = rows.keys[kind]
+        positions = order.positions[(among & key.is_valid().to_numpy())[order.positions]]
+        ids = key.take(positions)
+        if kind != next(iter(rows.keys)):  # the rows are in the order of their first key
+            by = pa.table({"hash": hash_text(ids), "id": ids})
+            places = pc.sort_indices(by, [(name, "ascending") for name in by.column_names]).to_numpy()
+            positions, ids = positions[places], ids.take(places)
         first = np.ones(len(ids), np.bool_)
         first[1:] = pc.not_equal(ids[1:], ids[:-1]).to_numpy()
         starts = np.flatnonzero(first)

@@ -56,14 +56,19 @@ def explain_none_in_window(shared: int, demands: Demands) -> str:
     )
 
 
-def explain_few(rows: Rows, matched: int, demands: Demands) -> tuple[list[Shape], str]:
-    origin, shapes = demands.origin, Shapes()
+def explain_few(rows: Rows, matched: int, demands: Demands) -> tuple[dict[str, list[Shape]], str]:
+    """The shapes of each kind of ID, and a warning that puts them in words."""
+    origin, shapes = demands.origin, {kind: Shapes() for kind in rows.keys}
     if rows.ids.null_count == len(rows):
-        return [], f"No rows matched: {origin.file} has no row with an ID. Check the file, and {origin.key('id')}."
-    shapes.add(rows.ids)
+        return {}, f"No rows matched: {origin.file} has no row with an ID. Check the file, and {origin.key('id')}."
+    for kind, key in rows.keys.items():
+        shapes[kind].add(key)
+    common = {kind: found.most_common() for kind, found in shapes.items()}
     few = f"Only {counted(matched, 'row')}" if matched else "No rows"
-    return shapes.most_common(), (
-        f"{few} of {origin.file} matched. "
-        f"Its IDs are: {in_words(shapes.most_common())}. Compare that with the other party's report, and check "
+    words = (
+        f"Its {(kind + ' ') * (kind != 'id')}IDs are: {in_words(found) or 'none'}. " for kind, found in common.items()
+    )
+    return common, (
+        f"{few} of {origin.file} matched. {''.join(words)}Compare that with the other party's report, and check "
         f"{origin.key('id')}: case and leading zeros count."
     )

@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ninefold.errors import InputError
@@ -13,7 +14,9 @@ from ninefold.tables import results
 from ninefold.tables.columns import feature_columns
 from ninefold.tables.features import kind_of, read_feature
 from ninefold.tables.ids import read_ids, row_numbers
+from ninefold.tables.keys import key_of, unreadable
 from ninefold.tables.labels import read_labels, read_splits
+from ninefold.tables.origin import counted
 from ninefold.tables.snapshot import Snapshot
 from ninefold.tables.survey import ColumnType, Survey
 from ninefold.tables.times import read_times
@@ -30,9 +33,12 @@ class Rows:
 
     table: pa.Table
     types: dict[str, ColumnType]
-    id_column: str | None
+    id_columns: dict[str, pa.ChunkedArray]
+    """As text, for results."""
+    keys: dict[str, pa.ChunkedArray]
+    """What is matched, by kind of ID."""
     ids: pa.ChunkedArray
-    """All null without an `id_column`."""
+    """Each row's first key that is not null, if it has one."""
     times: pa.ChunkedArray | None
     """In a job with a window."""
     kinds: dict[str, Kind]
@@ -53,8 +59,13 @@ class Rows:
         if demands.trains and not len(table):
             raise InputError(f"{origin.file} is empty below its header, so there is nothing to train on.")
 
-        no_ids = pa.chunked_array([pa.nulls(len(table), pa.string())])
-        ids = no_ids if options.id is None else read_ids(table[options.id], options.id, options, origin)
+        id_columns = {name: read_ids(table[name], name, options, origin) for name in options.id_columns}
+        keys, warnings = {}, reader.warnings
+        for kind, names in demands.id_kinds().items():
+            parts = {name: id_columns[name] for name in names}
+            keys[kind] = key_of(kind, parts, options, origin)
+            if count := unreadable(kind, parts, keys[kind]):
+                warnings.append(f"{origin.column(names[0])} has no possible phone number on {counted(count, 'row')}.")
         labels = splits = None
         if demands.trains and demands.leads and options.label is not None:
             labels = read_labels(table[options.label], options.label, options, origin)
@@ -70,8 +81,9 @@ class Rows:
         return cls(
             table=table,
             types=types,
-            id_column=options.id,
-            ids=ids,
+            id_columns=id_columns,
+            keys=keys,
+            ids=pc.coalesce(*keys.values()) if keys else pa.chunked_array([pa.nulls(len(table), pa.string())]),
             times=times,
             kinds=kinds,
             features={
@@ -81,17 +93,19 @@ class Rows:
             label_column=options.label if options.label in reader.columns else None,
             labels=labels,
             splits=splits,
-            warnings=[*reader.warnings, *filter(None, remarks)][:MOST_WARNINGS],
+            warnings=[*warnings, *filter(None, remarks)][:MOST_WARNINGS],
         )
 
     def __len__(self) -> int:
         return len(self.table)
 
     def snapshot(self, positions: NDArray[np.int64], matched: int, people: NDArray[np.uint64]) -> Snapshot:
+        (id_column, ids), *more = (self.id_columns or {ROW_NUMBER: row_numbers(len(self))}).items()
         return Snapshot(
             matched=matched,
-            id_column=self.id_column or ROW_NUMBER,
-            ids=(self.ids if self.id_column else row_numbers(len(self))).take(positions),
+            id_column=id_column,
+            ids=ids.take(positions),
+            more_ids={name: values.take(positions) for name, values in more},
             features=pa.table({name: values.take(positions) for name, values in self.features.items()}),
             people=people[positions],
             positions=positions,
@@ -103,8 +117,8 @@ class Rows:
         """All columns, for the user. Types come from the whole file, so they do not depend on who was matched."""
         columns, given = {}, demands.options.types or {}
         for name in self.table.column_names:
-            column = (self.ids if name == self.id_column else self.table[name]).take(positions)
-            if name != self.id_column and not demands.reader.typed and column.type == pa.string():
+            column = self.id_columns.get(name, self.table[name]).take(positions)
+            if name not in self.id_columns and not demands.reader.typed and column.type == pa.string():
                 as_text = given.get(name) in ("category", "date")
                 column = results.as_written(column) if as_text else results.typed(column, self.types[name])
             columns[name] = column

@@ -105,7 +105,7 @@ async def _prepare(step: Step) -> _Prepared:
 
 
 def _log_reading(step: Step, rows: Rows, demands: Demands) -> None:
-    missing = f", {rows.ids.null_count:,} without an ID" if rows.id_column and rows.ids.null_count else ""
+    missing = f", {rows.ids.null_count:,} without an ID" if rows.keys and rows.ids.null_count else ""
     step.log(f"Read {counted(len(rows), 'row')} of {demands.origin.file}{missing}.")
     if rows.kinds:
         counts = Counter(rows.kinds.values()).most_common()

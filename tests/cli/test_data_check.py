@@ -55,7 +55,7 @@ def test_a_profile_counts_every_row_and_finds_the_suspects(customers, monkeypatc
     profile = json.loads(check(customers, "--id", "id", "--set", "label=y", "--json"))
     columns = {column["name"]: column for column in profile["columns"]}
     assert profile["rows"] == 3000
-    assert {"missing": 2, "distinct": 2994, "repeated": 2, "damaged": 2}.items() <= profile["ids"].items()
+    assert {"missing": 2, "distinct": 2994, "repeated": 2, "damaged": 2}.items() <= profile["ids"]["id"].items()
     assert [columns[name]["type"] for name in ("age", "interest", "delivered", "y")] == [
         "integer",
         "number",
@@ -81,7 +81,7 @@ def test_what_would_stop_a_job_is_a_problem(tmp_path):
         "id;day;n;y\n4,5E+17;01/02/2024;1;a\n450127198804120000;03/04/2024;x;b\n310104198804120000;;2;c\n"
     )
     profile = json.loads(check(tmp_path / "t.csv", "--id", "id", "--set", "label=y", "--json"))
-    assert profile["ids"]["damaged"] == 3
+    assert profile["ids"]["id"]["damaged"] == 3
     for problem, words in zip(profile["problems"], ["scientific notation", "3 classes", "`date_order`"], strict=True):
         assert words in problem
 
@@ -96,7 +96,7 @@ def test_a_registered_data_set_is_checked_with_its_options_and_no_partner(tmp_pa
     shop = Company(tmp_path, "shop")
     shop.prepare("data", "add", "people", customers, "--id", "id", "--set", "ignore=email", "--set", "skip_footer=10")
     (profile,) = json.loads(shop.prepare("data", "check", "--json"))
-    assert (profile["name"], profile["rows"], profile["not_data"], profile["ids"]["repeated"]) == (
+    assert (profile["name"], profile["rows"], profile["not_data"], profile["ids"]["id"]["repeated"]) == (
         "people",
         2990,
         10,

@@ -163,5 +163,5 @@ async def test_a_match_near_zero_describes_each_partys_own_ids(job):
         "Only 1 row of agency.csv matched. Its IDs are: over 99% digits that end in .0"
         in outcomes["agency"].warnings[0]
     )
-    assert outcomes["bank"].report["match"]["id_shapes"][0]["form"] == "digits"
+    assert outcomes["bank"].report["match"]["id_shapes"]["id"][0]["form"] == "digits"
     assert not any("3100" in outcome.warnings[0] or "both" in outcome.warnings[0] for outcome in outcomes.values())

@@ -59,4 +59,4 @@ def test_a_job_that_fails_for_want_of_matches_still_describes_the_ids(tmp_path):
     )
     done = ninefold("local", tmp_path / "job.toml", "--out", tmp_path / "out", status=2)
     assert "length 3, 100% with a leading zero" in done.stdout + done.stderr
-    assert json.loads((tmp_path / "out/paper/report.json").read_text())["match"]["id_shapes"][0]["longest"] == 1
+    assert json.loads((tmp_path / "out/paper/report.json").read_text())["match"]["id_shapes"]["id"][0]["longest"] == 1

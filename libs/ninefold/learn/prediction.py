@@ -100,17 +100,22 @@ def _spans(start: int, end: int) -> Iterator[Rows]:
 def _scores(snapshot: Snapshot, logits: Tensor, joint: int) -> pa.Table:
     order = np.argsort(snapshot.positions)
     scores = logits.double().sigmoid().numpy()
-    return pa.table({_id_heading(snapshot): snapshot.ids.take(order), "score": scores[order], "joint": order < joint})
+    ids = {
+        _heading(name): ids.take(order)
+        for name, ids in ({snapshot.id_column: snapshot.ids} | snapshot.more_ids).items()
+    }
+    return pa.table(ids | {"score": scores[order], "joint": order < joint})
 
 
-def _id_heading(snapshot: Snapshot) -> str:
-    return f"{snapshot.id_column}_id" if snapshot.id_column in ("score", "joint") else snapshot.id_column
+def _heading(id_column: str) -> str:
+    return f"{id_column}_id" if id_column in ("score", "joint") else id_column
 
 
 def _warnings(step: Step, snapshot: Snapshot) -> list[str]:
     warnings = []
     if step.partners and not snapshot.matched:
         warnings.append("No rows matched, so every score comes from this party's own model.")
-    if (heading := _id_heading(snapshot)) != snapshot.id_column:
-        warnings.append(f'scores.parquet has its own "{snapshot.id_column}", so the ID column is "{heading}" there.')
+    for name in snapshot.id_column, *snapshot.more_ids:
+        if (heading := _heading(name)) != name:
+            warnings.append(f'scores.parquet has its own "{name}", so the ID column is "{heading}" there.')
     return warnings

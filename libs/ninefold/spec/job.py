@@ -17,16 +17,19 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
 class Match(Section):
-    unbuilt = frozenset({"keys"})
-
     protocol: Literal["auto", "ecdh", "vole"] = "auto"
     count_only: bool = False
     window: str | None = None
+    keys: Annotated[list[Title], Field(min_length=1, max_length=8)] | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.window is not None and not _DURATION.fullmatch(self.window):
             raise ValueError('`window` should be a number and s, m, h, d or w, such as "24h"')
+        if self.keys and len(set(self.keys)) < len(self.keys):
+            raise ValueError("`keys` names a kind twice")
+        if self.count_only and len(self.keys or ()) > 1:
+            raise ValueError("`count_only` cannot tell which rows are still unmatched, so it takes one of the `keys`")
         if self.count_only and (self.protocol == "vole" or self.window is not None):
             raise ValueError('`count_only` counts shared IDs by "ecdh", so it takes no `window` and no other protocol')
         return self

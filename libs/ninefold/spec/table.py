@@ -15,9 +15,10 @@ Count = Annotated[int, Field(ge=0)]
 
 
 class TableOptions(Section):
-    unbuilt = frozenset({"region", "item", "edges", "action", "reward", "propensity", "episode"})
+    unbuilt = frozenset({"item", "edges", "action", "reward", "propensity", "episode"})
 
-    id: str | None = None
+    id: str | list[str] | dict[str, str | list[str]] | None = None
+    region: str | None = None
     label: str | None = None
     positive: str | None = None
     features: list[str] | None = None
@@ -61,9 +62,14 @@ class TableOptions(Section):
 
     @field_validator("id", mode="before")
     @classmethod
-    def _one_id_column(cls, value: Any) -> Any:
-        if isinstance(value, list | dict):
-            raise ValueError('this release matches on one column, such as id = "customer_id"')
+    def _names_columns(cls, value: Any) -> Any:
+        """Checked here, since what pydantic says of a union is hard to follow."""
+        keys = list(value.values()) if isinstance(value, dict) else [value]
+        lists = [key if isinstance(key, list) else [key] for key in keys]
+        if value is not None and not (
+            lists and all(one and all(isinstance(name, str) for name in one) for one in lists)
+        ):
+            raise ValueError('this should be a column, a list of columns, or kinds such as { phone = "mobile" }')
         return value
 
     @field_validator("positive", mode="before")
@@ -80,19 +86,30 @@ class TableOptions(Section):
     def given(self) -> dict[str, Any]:
         return self.model_dump(include=set(TableOptions.model_fields), exclude_none=True)
 
+    @property
+    def id_kinds(self) -> dict[str, list[str]]:
+        """The columns of each kind of ID. One that has no kind is of the kind "id"."""
+        kinds = self.id if isinstance(self.id, dict) else {} if self.id is None else {"id": self.id}
+        return {kind: [names] if isinstance(names, str) else names for kind, names in kinds.items()}
+
+    @property
+    def id_columns(self) -> list[str]:
+        return list(dict.fromkeys(name for names in self.id_kinds.values() for name in names))
+
     def columns(self) -> list[str]:
         """Every column that the options name."""
-        parts = [name for name in (self.id, self.label, self.split, self.time) if name is not None]
+        parts = [name for name in (*self.id_columns, self.label, self.split, self.time) if name is not None]
         return [*parts, *(self.features or ()), *(self.ignore or ()), *(self.types or ())]
 
     def renamed(self, names: dict[str, str]) -> Self:
         def change(value: Any) -> Any:
             if isinstance(value, dict):
-                return {change(name): kind for name, kind in value.items()}
+                return {kind: change(columns) for kind, columns in value.items()}
             return [change(name) for name in value] if isinstance(value, list) else names.get(value, value)
 
-        keys = "id", "label", "split", "time", "features", "ignore", "types"
-        return self.model_copy(update={key: change(getattr(self, key)) for key in keys})
+        keys = "id", "label", "split", "time", "features", "ignore"
+        types = self.types and {change(name): kind for name, kind in self.types.items()}
+        return self.model_copy(update={key: change(getattr(self, key)) for key in keys} | {"types": types})
 
     def over(self, registered: "TableOptions") -> "TableOptions":
         """These options, with the registration's wherever they are silent."""

@@ -13,15 +13,15 @@ _MOST_LISTED = 40
 def check_options(columns: list[str], options: TableOptions, origin: Origin) -> None:
     """Every column that the options name exists, and none has two parts."""
     parts = _parts(options)
-    for key, name in parts.items():
+    for key, name in parts:
         require(columns, [name], origin, f"Set {origin.key(key)}.")
     for key, names in ("features", options.features), ("ignore", options.ignore), ("types", options.types):
         require(columns, names or (), origin, f"Correct {origin.key(key)}.")
 
     taken: dict[str, str] = {}
     if options.time in (options.features or ()):
-        parts.pop("time")  # it may be both
-    for key, name in [*parts.items(), *(("features", name) for name in dict.fromkeys(options.features or ()))]:
+        parts = [part for part in parts if part[0] != "time"]  # it may be both
+    for key, name in [*parts, *(("features", name) for name in dict.fromkeys(options.features or ()))]:
         if name in taken:
             raise InputError(
                 f"{origin.column(name)} is named by both `{taken[name]}` and `{key}`, and can be only one of them. "
@@ -48,9 +48,10 @@ def feature_columns(columns: list[str], options: TableOptions) -> list[str]:
     """Sorted, so that the order of the file's columns shapes no model."""
     if options.features is not None:
         return in_order(set(options.features))
-    return in_order(set(columns).difference(_parts(options).values(), options.ignore or ()))
+    return in_order(set(columns).difference((name for _, name in _parts(options)), options.ignore or ()))
 
 
-def _parts(options: TableOptions) -> dict[str, str]:
-    parts = {"id": options.id, "label": options.label, "split": options.split, "time": options.time}
-    return {key: name for key, name in parts.items() if name is not None}
+def _parts(options: TableOptions) -> list[tuple[str, str]]:
+    """Each key that gives a column a part, with that column."""
+    others = {"label": options.label, "split": options.split, "time": options.time}
+    return [*(("id", name) for name in options.id_columns), *((key, name) for key, name in others.items() if name)]

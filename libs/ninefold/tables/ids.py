@@ -29,14 +29,14 @@ def id_text(column: Column, name: str, origin: Origin) -> Column:
     return null_where(pc.is_in(text, _MISSING), text)
 
 
-def rounded(column: Column, ids: Column, options: TableOptions) -> NDArray[np.bool_]:
+def rounded(column: Column, ids: Column, name: str, options: TableOptions) -> NDArray[np.bool_]:
     """The rows whose ID has lost digits by passing through a float."""
     column = decoded(column)
     lost: NDArray[np.bool_] = np.zeros(len(ids), np.bool_)
     if pa.types.is_floating(column.type):
         values = column.to_numpy(zero_copy_only=False)
         lost = np.abs(values) >= 2.0 ** (np.finfo(values.dtype).nmant + 1)
-    elif column.type == pa.string() and (options.types or {}).get(options.id or "") != "category":
+    elif column.type == pa.string() and (options.types or {}).get(name) != "category":
         lost = pc.match_substring_regex(ids, _SCIENTIFIC).fill_null(False).to_numpy(zero_copy_only=False)
     return lost
 
@@ -53,7 +53,7 @@ def rounding_message(name: str, kind: pa.DataType, rows: str, origin: Origin) ->
 
 def read_ids(column: Column, name: str, options: TableOptions, origin: Origin) -> Column:
     ids = id_text(column, name, origin)
-    if (lost := rounded(column, ids, options)).any():
+    if (lost := rounded(column, ids, name, options)).any():
         raise InputError(rounding_message(name, column.type, on_rows(lost), origin))
     return ids
 

@@ -27,7 +27,7 @@ class Reader:
         self.origin = Origin.of(source, party)
         self._location, self._listing = source.path, locate(source.path)
         asked = [*asked, *source.options.columns()]
-        anchor = source.options.id or next(iter(asked), None)
+        anchor = next(iter([*source.options.id_columns, *asked]), None)
         with unchanged(self._location, self._listing):
             self._parts = _open([Reading(file, source.options, self.origin, anchor) for file in self._listing.files])
             self._columns = _all_columns(self._parts)

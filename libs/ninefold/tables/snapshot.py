@@ -4,7 +4,7 @@ Later stages read only this copy, so a file that changes under a job is never mi
 the order of the user's file.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -41,11 +41,14 @@ class Snapshot:
     """0, 1, or NaN for a row that is not trained on."""
     splits: NDArray[np.int8] | None = None
     """TRAIN, VALIDATION or TEST, if the user's table says which."""
+    more_ids: dict[str, pa.ChunkedArray] = field(default_factory=dict)
+    """The ID columns after the first, in a table that has several."""
 
     def save(self, storage: Storage, path: str) -> None:
         own = {"ids": self.ids, "people": self.people, "positions": self.positions}
         own |= {name: values for name in ("labels", "splits") if (values := getattr(self, name)) is not None}
         columns = own | {f"feature:{name}": self.features[name] for name in self.features.column_names}
+        columns |= {f"id:{name}": ids for name, ids in self.more_ids.items()}
         about = {"format": FORMAT, "matched": self.matched, "id_column": self.id_column}
         with storage.create(path) as file:
             pq.write_table(pa.table(columns, metadata={"ninefold": orjson.dumps(about)}), file)
@@ -63,6 +66,7 @@ class Snapshot:
             matched=about["matched"],
             id_column=about["id_column"],
             ids=table["ids"],
+            more_ids={name.removeprefix("id:"): table[name] for name in table.column_names if name.startswith("id:")},
             features=table.select(stored).rename_columns([name.removeprefix("feature:") for name in stored]),
             **{name: table[name].to_numpy() for name in arrays},
         )

@@ -11,7 +11,9 @@ from ninefold_cli.output import notice, say, say_json, say_table
 
 app = typer.Typer(help="Register data sets, and say who may ask to use them.", no_args_is_help=True)
 
-IdOption = Annotated[list[str] | None, typer.Option("--id", metavar="COLUMN", help="The column to match on.")]
+IdOption = Annotated[
+    list[str] | None, typer.Option("--id", metavar="[KIND=]COLUMN", help="A column to match on. Repeat it for more.")
+]
 SetOption = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A key of a party's section in a job file.")
 ]
@@ -61,7 +63,9 @@ def list_data_sets(home: HomeOption = None, json: JsonOption = False) -> None:
     if json:
         say_json([{"name": name} | data_set.model_dump(exclude_none=True) for name, data_set in data_sets])
     else:
-        rows = [(name, row.path, row.options.id or "", _sharing(row.shared_with)) for name, row in data_sets]
+        rows = [
+            (name, row.path, ", ".join(row.options.id_columns), _sharing(row.shared_with)) for name, row in data_sets
+        ]
         say_table(("name", "path", "id", "shared with"), rows, empty="No data sets. Add one with `ninefold data add`.")
 
 

@@ -35,7 +35,8 @@ class Profile(BaseModel):
     rows: int
     not_data: int
     columns: list[ColumnProfile] = []
-    ids: IdProfile | None = None
+    ids: dict[str, IdProfile] = {}
+    """By kind."""
     label: LabelProfile | None = None
     problems: list[str] = []
     """Each would stop a job that relies on its column."""

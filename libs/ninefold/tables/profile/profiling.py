@@ -31,13 +31,13 @@ def profile(source: Source) -> Profile:
     missing: Counter[str] = Counter()
     spellings: Counter[str] = Counter()
     with tempfile.TemporaryDirectory(prefix="ninefold-") as scratch:
-        ids = None if options.id is None else IdTally(reader, options.id, Path(scratch))
+        ids = [IdTally(reader, kind, Path(scratch)) for kind in options.id_kinds]
         for batch in reader.batches():
             survey.add(batch)
             sample.add(batch)
             missing.update({name: count_missing(batch[name], options.missing) for name in reader.columns})
-            if ids:
-                ids.add(batch)
+            for tally in ids:
+                tally.add(batch)
             if options.label is not None and len(spellings) < labels.MOST_CLASSES:
                 counts = pc.value_counts(
                     labels.label_text(batch[options.label], options.label, options, origin).drop_null()
@@ -51,12 +51,16 @@ def profile(source: Source) -> Profile:
             not_data=reader.not_data,
             warnings=reader.warnings,
         )
-        if ids:
-            ids.conclude(found)
+        for tally in ids:
+            tally.conclude(found)
 
     meanings = _label(found, reader, spellings)
     rows, features = sample.table().combine_chunks(), set(feature_columns(reader.columns, options))
-    roles = {options.id: "id", options.label: "label", options.split: "split", options.time: "time"}
+    roles = {
+        options.label: "label",
+        options.split: "split",
+        options.time: "time",
+    }
     known = None
     if options.label is not None and meanings:
         known = labels.as_numbers(labels.label_text(rows[options.label], options.label, options, origin), meanings)
@@ -70,10 +74,10 @@ def profile(source: Source) -> Profile:
     if 2 * sum(map(looks_like_data, reader.columns)) >= len(reader.columns) and not reader.typed:
         found.warnings.append("The header looks like a row of data. If it is, add a line of column names.")
     for name, kind in survey.types().items():
-        role = roles.get(name) or ("feature" if name in features else "ignored")
+        role = "id" if name in options.id_columns else roles.get(name) or ("feature" if name in features else "ignored")
         column = ColumnProfile(name=name, role=role, type=kind.name, missing=missing[name])
-        if role == "id" and found.ids:
-            column.type, column.missing = "text", found.ids.missing
+        if role == "id":
+            column.type = "text"
         found.columns.append(column)
         if role == "feature" and len(rows):
             _feature(found, column, kind, rows[name].chunk(0), known, reader)
