@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[2]
 def test_the_wheel_alone_runs_the_demo(tmp_path):
     subprocess.run([sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT], check=True)
     (wheel,) = tmp_path.glob("*.whl")
-    venv.create(tmp_path / "venv")
+    venv.create(tmp_path / "venv", symlinks=True)  # a copy of conda's Python would not find its libraries
     python = tmp_path / "venv/bin/python"
     subprocess.run([sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", wheel], check=True)
     # It borrows this environment's dependencies. Their folders are only added to the path, so the file in them that

@@ -9,6 +9,7 @@ import threading
 import traceback
 from collections import deque
 from pathlib import Path
+from types import ModuleType
 
 from ninefold.errors import InputError, NinefoldError, TemporaryError, Unavailable
 from ninefold.party.home import Home
@@ -78,7 +79,7 @@ class _Worker:
 
         async def stage() -> None:
             try:
-                function: StageFunction = getattr(importlib.import_module(self._assignment.module), step.stage.name)
+                function: StageFunction = getattr(_load(self._assignment.module), step.stage.name)
                 result.set_result(await run_on_same_data(function, step, self._task))
             except Exception as error:
                 result.set_exception(error)
@@ -145,6 +146,13 @@ class _FromThread:
 
     async def receive(self, peer: Peer) -> bytes:
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self._pipe.receive(peer), self._loop))
+
+
+def _load(module: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except OSError as error:  # as torch raises for a shared library that it lacks
+        raise ImportError(str(error)) from None
 
 
 def _failure(error: BaseException) -> Failure:
