@@ -17,6 +17,8 @@ from ninefold_gateway.inbound import Inbound
 from ninefold_gateway.outbound import Outbound
 
 UNSTORED_FRAMES = 64
+FLOOD_PIECES, FLOOD_PAUSE = 64, 0.005
+"""A frame of so many pieces shows a flood of small envelopes. A pause then lets more of them share the next."""
 
 
 class LinkLost(TemporaryError):
@@ -66,6 +68,8 @@ class Session:
         while True:
             while frame := self.link.next_frame(time.monotonic()):
                 await self._stream.write(frame)
+                if len(frame.pieces) >= FLOOD_PIECES and not self.link.backlogged:
+                    await asyncio.sleep(FLOOD_PAUSE)
             await self._to_send.sleep(self.link.deadline() - time.monotonic())
 
     async def _receive(self, outbound: list[Outbound], established: Callable[[], None]) -> NoReturn:

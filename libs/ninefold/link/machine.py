@@ -64,6 +64,10 @@ class Link:
         self._urged = 0
         self._ack_at: float | None = None
 
+    @property
+    def backlogged(self) -> bool:
+        return self._queue.has_bulk or self._queue.has_urgent
+
     def offer(self, parcel: Parcel, flow: str | None) -> None:
         """Queues an envelope, as urgent if it has no flow. `parcel.delivered` is set once the peer has stored it."""
         self._queue.add(parcel, flow)

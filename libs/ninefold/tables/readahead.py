@@ -1,10 +1,13 @@
-"""Lets a file be parsed on one core while its batches are used on another."""
+"""Lets a file be parsed on other cores while its batches are used."""
 
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 T = TypeVar("T")
+R = TypeVar("R")
+_THREADS = 2
 
 
 def ahead(items: Iterator[T]) -> Iterator[T]:
@@ -14,3 +17,16 @@ def ahead(items: Iterator[T]) -> Iterator[T]:
         while (item := coming.result()) is not None:
             coming = thread.submit(next, items, None)
             yield item
+
+
+def with_results(function: Callable[[T], R], items: Iterator[T]) -> Iterator[tuple[T, R]]:
+    """Each item with its result, in order. Those of the next few are worked out meanwhile."""
+    with ThreadPoolExecutor(_THREADS, thread_name_prefix="parsing") as threads:
+        coming: deque[tuple[T, Future[R]]] = deque()
+        for item in items:
+            coming.append((item, threads.submit(function, item)))
+            if len(coming) > _THREADS:
+                first, result = coming.popleft()
+                yield first, result.result()
+        for first, result in coming:
+            yield first, result.result()

@@ -22,7 +22,7 @@ from ninefold.tables.formats.base import Reading
 from ninefold.tables.formats.layout import Row
 from ninefold.tables.formats.lines import Block, blocks, count_lines
 from ninefold.tables.origin import counted
-from ninefold.tables.readahead import ahead
+from ninefold.tables.readahead import with_results
 from ninefold.tables.values.text import characters
 
 _SAMPLE_BYTES = 256 * 1024
@@ -80,7 +80,10 @@ class DelimitedFile:
     def _parsed(self) -> Iterator[pa.RecordBatch]:
         """A block may end inside a quoted cell. That record is held, to be parsed with the next block."""
         to_skip, held = self._skipped, Block(0, b"")
-        for more in itertools.chain(ahead(self._body()), [None]):
+        for more, alone in itertools.chain(with_results(self._if_regular, self._body()), [(None, None)]):
+            if alone is not None and not (held.text or to_skip):
+                yield from alone.to_batches()
+                continue
             block = held if more is None else Block(held.line, held.text + more.text) if held.text else more
             end = 0 if to_skip else self._dialect.regular_until(block.text)
             if end and more and (table := self._fast(block.text[:end])) is not None:
@@ -109,6 +112,10 @@ class DelimitedFile:
                 text, tail = b"".join(lines[:cut]), b"".join(lines[cut:])
             yield Block(start, self._dialect.unescaped(text))
         self._reading.not_data += sum(bool(one.strip()) for one in tail.splitlines())
+
+    def _if_regular(self, block: Block) -> pa.Table | None:
+        """Of use only if the block starts with a record, which is not known until those before it are parsed."""
+        return self._fast(block.text) if self._dialect.regular_until(block.text) == len(block.text) else None
 
     def _fast(self, text: bytes) -> pa.Table | None:
         """pyarrow gets the text as one block, so it need not look for the ends of records first."""
