@@ -3,24 +3,18 @@
 import os
 import re
 
-import pyarrow.fs as fs
-
 from ninefold.errors import InputError, NinefoldError, TemporaryError
 
 SCHEME = "s3://"
+CONNECT_SECONDS, ANSWER_SECONDS = 5, 30
 
 
-def file_system() -> fs.FileSystem:
+def endpoint_and_region() -> tuple[str | None, str | None]:
     endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
     region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
     if endpoint:  # so this is not EC2's own S3, and nothing should look for its metadata service
         os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
-    return fs.S3FileSystem(
-        endpoint_override=endpoint,
-        region=region or ("us-east-1" if endpoint else None),
-        connect_timeout=5,
-        request_timeout=30,
-    )
+    return endpoint or None, region or ("us-east-1" if endpoint else None)
 
 
 def explain(name: str, error: Exception) -> NinefoldError | None:

@@ -24,6 +24,15 @@ async def race(*coroutines: Coroutine[Any, Any, T]) -> T:
     return next(task for task in tasks if task in done).result()
 
 
+async def together(*coroutines: Coroutine[Any, Any, T]) -> list[T]:
+    """Runs them all to their ends. The first failure stops the others, and is raised as it is."""
+    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        await stop(*tasks)
+
+
 async def stop(*tasks: asyncio.Task[Any]) -> None:
     """Cancels tasks and waits for their clean-up, even if the caller is cancelled meanwhile.
 

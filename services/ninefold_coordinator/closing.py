@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 
+from ninefold.errors import NinefoldError
 from ninefold.party.party import Party
 from ninefold.work.folders import JobFolders
 from ninefold_coordinator.book import Due, JobBook
@@ -52,7 +53,8 @@ async def close(party: Party, book: JobBook, job_id: str) -> None:
         draft.stored = write.value
     if job.own.state != "failed" or expired:
         await asyncio.to_thread(_sweep, party, job)
-    await party.store.commit(draft.write(), book.due.write(job_id, None if expired else Due(at=again_at)))
+    hands = [party.hands.write(key, None) for key, hand in (await party.hands.all()).items() if hand.job == job_id]
+    await party.store.commit(draft.write(), book.due.write(job_id, None if expired else Due(at=again_at)), *hands)
 
 
 def _sweep(party: Party, job: Job) -> None:
@@ -62,5 +64,5 @@ def _sweep(party: Party, job: Job) -> None:
     try:
         for root in JobFolders(job.id).roots:
             party.storage.clear(root, frozenset(keep))
-    except OSError as error:
-        log.warning("Job %s: its working files could not be removed: %s", job.id, error.strerror)
+    except (OSError, NinefoldError) as error:
+        log.warning("Job %s: its working files could not be removed: %s", job.id, error)

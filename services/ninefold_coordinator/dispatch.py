@@ -7,13 +7,11 @@ from ninefold.errors import TemporaryError
 from ninefold.party.liveness import Watch
 from ninefold.party.party import Party
 from ninefold.v1.control_pb2 import TaskOffer
-from ninefold.work.task import CHECK, Failure, Task
+from ninefold.work.task import CHECK, WORKER_DEAD_AFTER, Failure, Task
 from ninefold_coordinator import consent
 from ninefold_coordinator.job import Job
 from ninefold_coordinator.models import Models
 
-WORKER_DEAD_AFTER = 11.0
-"""Longer than for a service, since a worker has to start, and loading torch holds up its heartbeat."""
 OFFER_AGAIN_AFTER = 2.0
 
 

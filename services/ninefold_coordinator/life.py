@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 
 from ninefold.errors import InputError, NinefoldError
 from ninefold.spec.settings import JobSettings
-from ninefold.work.task import CHECK, Failure, Task
+from ninefold.work.task import CHECK, Task
 from ninefold_coordinator.job import Job
 from ninefold_coordinator.standing import FINAL, Standing, State
 
@@ -123,7 +123,7 @@ def _read_task(job: Job, task: Task, now: float) -> None:
     if task.checkpoint:
         job.failures = 0
     if task.failure and task.failure.kind != "temporary":
-        _fail_as_worker_did(job, task.failure, now)
+        fail(job, task.failure.error(), now)
     elif task.stage == CHECK:
         job.checked = task.ended
     elif task.failure:
@@ -132,11 +132,6 @@ def _read_task(job: Job, task: Task, now: float) -> None:
     elif task.outcome:
         job.outcomes.append(task.outcome)
         job.own.done += 1
-
-
-def _fail_as_worker_did(job: Job, failure: Failure, now: float) -> None:
-    kind = InputError if failure.kind == "input" else NinefoldError
-    fail(job, kind(failure.message, public=failure.public), now)
 
 
 def _heed_endings(job: Job, now: float) -> None:

@@ -1,7 +1,4 @@
-"""From shared IDs to aligned rows: row i is the same person at both parties.
-
-Each role returns the positions of its matched rows, in the order that they share.
-"""
+"""From shared IDs to aligned rows: row i is the same person at every party."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,37 +6,39 @@ from numpy.typing import NDArray
 from ninefold.errors import ProtocolError
 from ninefold.v1.psi_pb2 import Repeats
 from ninefold.work.channel import Channel, Peer
-from ninefold_matcher.order import IdGroups
 
-MOST_REPEATED_CELLS = 100_000_000
-"""What a partner adds to its table, at most, on the lead's word that IDs repeat. It bounds the partner's memory."""
+Integers = NDArray[np.int64]
 
-
-async def lead(channel: Channel, partner: Peer, groups: IdGroups, shared: NDArray[np.int64]) -> NDArray[np.int64]:
-    """Tells the partner on how many rows each shared ID stands."""
-    counts = groups.sizes[shared]
-    await channel.send(partner, Repeats(counts=counts.astype("<u4").tobytes() if (counts > 1).any() else b""))
-    return groups.rows_of(shared)
+FREE_REPEATS, REPEATS_AN_ID = 100_000_000, 1000
+"""The rows that a partner adds to one part on the lead's word, at most. It keeps a false word from filling the disk."""
 
 
-async def partner(channel: Channel, lead: Peer, positions: NDArray[np.int64], columns: int) -> NDArray[np.int64]:
-    """Learns how often each shared ID repeats at the lead, and repeats its own row, at these positions, as often."""
+async def lead(channel: Channel, partners: list[Peer], counts: Integers) -> None:
+    """Tells the partners on how many rows each shared ID stands."""
+    for partner in partners:
+        await channel.send(partner, Repeats(counts=counts.astype("<u4").tobytes() if (counts > 1).any() else b""))
+
+
+async def partner(channel: Channel, lead: Peer, shared: int) -> Integers:
+    """Learns how often each shared ID repeats at the lead, which is how often it repeats its own row."""
     repeats = await channel.receive(lead, Repeats)
     if not repeats.counts:
-        return positions
-    if len(repeats.counts) != 4 * len(positions):
+        return np.ones(shared, np.int64)
+    if len(repeats.counts) != 4 * shared:
         raise ProtocolError(f"{lead.party} did not send one count of rows for each shared ID.")
     counts = np.frombuffer(repeats.counts, "<u4").astype(np.int64)
     if not counts.all():
         raise ProtocolError(f"{lead.party} counted no row for a shared ID.")
-    check_added_rows(int(counts.sum(dtype=np.uint64)) - len(positions), columns, lead)
-    return np.repeat(positions, counts)
-
-
-def check_added_rows(added: int, columns: int, lead: Peer) -> None:
-    if added > (most := MOST_REPEATED_CELLS // columns):
+    if (added := int(counts.sum()) - shared) > FREE_REPEATS + REPEATS_AN_ID * shared:
         raise ProtocolError(
-            f"{lead.party} repeats the shared IDs on {added:,} further rows, and a table of this width allows "
-            f"{most:,}. Match fewer of its rows at a time, or register a table with fewer columns.",
+            f"{lead.party} repeats {shared:,} shared IDs on {added:,} further rows, which is more than a partner "
+            "accepts. Match fewer of its rows at a time.",
             public="the lead repeats its IDs on more rows than it accepts",
         )
+    return counts
+
+
+def spread(starts: Integers, counts: Integers) -> Integers:
+    """The places in runs of these starts and lengths."""
+    places: Integers = np.repeat(starts - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
+    return places

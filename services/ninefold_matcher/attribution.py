@@ -1,53 +1,44 @@
 """With a window: each of the lead's rows takes the partner's latest row of its ID that is at most that long before it.
 
-Each role returns the positions of its matched rows, in the order that they share.
+A role is given the number of rows of each shared ID and all their times. It returns the indices of the matched ones
+among them, in the order that the parties share.
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ninefold.errors import ProtocolError
 from ninefold.v1.psi_pb2 import Attributed, EventTimes
 from ninefold.work.channel import Channel, Peer
-from ninefold_matcher.alignment import check_added_rows
-from ninefold_matcher.order import IdGroups
-
-Integers = NDArray[np.int64]
+from ninefold_matcher.alignment import Integers
 
 
-async def lead(
-    channel: Channel, partner: Peer, groups: IdGroups, shared: Integers, times: Integers, window: int
-) -> Integers:
-    """Learns the times of all the partner's rows of the shared IDs."""
-    their_ids, their_times = _read_events(await channel.receive(partner, EventTimes), len(shared), partner)
-    positions = groups.rows_of(shared)
-    ids, own_times = np.repeat(np.arange(len(shared)), groups.sizes[shared]), times[positions]
+async def lead(channel: Channel, partners: list[Peer], counts: Integers, times: Integers, window: int) -> Integers:
+    """Learns the times of all the partners' rows of the shared IDs. A row must find one at every partner."""
+    ids, attributed, taken = np.repeat(np.arange(len(counts)), counts), np.ones(len(times), np.bool_), []
+    for partner in partners:
+        their_ids, their_times = _read_events(await channel.receive(partner, EventTimes), len(counts), partner)
+        # Merged by ID and time, with the partner's rows first among equals, each own row follows the one that it takes.
+        merged = np.lexsort((np.append(their_times, times), np.append(their_ids, ids)))
+        is_own = merged >= len(their_ids)
+        latest = np.empty(len(times), np.int64)
+        latest[merged[is_own] - len(their_ids)] = np.maximum.accumulate(np.where(is_own, -1, merged))[is_own]
+        attributed &= (latest >= 0) & (their_ids[latest] == ids) & (their_times[latest] >= times - window)
+        taken.append(latest)
+    for partner, latest in zip(partners, taken, strict=True):
+        await channel.send(partner, Attributed(events=latest[attributed].astype("<u4").tobytes()))
+    return np.flatnonzero(attributed)
 
-    # Merged by ID and time, with the partner's rows first among equals, each own row follows the one that it takes.
-    merged = np.lexsort((np.append(their_times, own_times), np.append(their_ids, ids)))
-    is_own = merged >= len(their_ids)
-    latest = np.empty(len(positions), np.int64)
-    latest[merged[is_own] - len(their_ids)] = np.maximum.accumulate(np.where(is_own, -1, merged))[is_own]
-    attributed = (latest >= 0) & (their_ids[latest] == ids) & (their_times[latest] >= own_times - window)
-    await channel.send(partner, Attributed(events=latest[attributed].astype("<u4").tobytes()))
-    return np.compress(attributed, positions)
 
-
-async def partner(
-    channel: Channel, lead: Peer, groups: IdGroups, shared: Integers, times: Integers, columns: int
-) -> Integers:
-    """Learns which of its rows were taken, and how often. Rows of one time keep their canonical order."""
-    positions, counts = groups.rows_of(shared), groups.sizes[shared]
-    positions = positions[np.lexsort((times[positions], np.repeat(np.arange(len(shared)), counts)))]
-    events = EventTimes(counts=counts.astype("<u4").tobytes(), times=times[positions].astype("<i8").tobytes())
-    await channel.send(lead, events)
-
+async def partner(channel: Channel, lead: Peer, counts: Integers, times: Integers) -> Integers:
+    """Learns which of its rows were taken, and how often. The times of an ID ascend."""
+    await channel.send(lead, EventTimes(counts=counts.astype("<u4").tobytes(), times=times.astype("<i8").tobytes()))
     raw = (await channel.receive(lead, Attributed)).events
-    chosen = np.frombuffer(raw[: len(raw) // 4 * 4], "<u4")
-    if len(raw) % 4 or (chosen >= len(positions)).any():
+    chosen = np.frombuffer(raw[: len(raw) // 4 * 4], "<u4").astype(np.int64)
+    if len(raw) % 4 or (chosen >= len(times)).any():
         raise ProtocolError(f"{lead.party} attributed a row that this party never sent.")
-    check_added_rows(len(chosen) - len(positions), columns, lead)
-    return np.take(positions, chosen)
+    if (np.diff(np.cumsum(counts).searchsorted(chosen, "right")) < 0).any():
+        raise ProtocolError(f"{lead.party} attributed rows out of the order of their IDs.")
+    return chosen
 
 
 def _read_events(message: EventTimes, shared: int, sender: Peer) -> tuple[Integers, Integers]:

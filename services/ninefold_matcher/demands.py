@@ -8,6 +8,7 @@ from ninefold.spec.table import Kind, TableOptions
 from ninefold.tables.columns import check_options, feature_columns, listing, require
 from ninefold.tables.origin import Origin
 from ninefold.tables.reader import Reader
+from ninefold.tables.values.text import has_text
 from ninefold.work.step import Step
 
 
@@ -19,6 +20,8 @@ class Demands:
     keys: list[str] | None
     """The kinds of ID that the job names."""
     windowed: bool
+    negatives: bool
+    """The partner's unattributed rows are kept, and attribution is the label."""
     trains: bool
     """The rows feed [train]."""
     scores: bool
@@ -37,6 +40,7 @@ class Demands:
             alone=not step.terms.partners,
             keys=step.terms.match.keys if step.terms.match else None,
             windowed=step.terms.match is not None and step.terms.match.window is not None,
+            negatives=bool(step.terms.match and step.terms.match.negatives) and not scores,
             trains=step.terms.train is not None and not step.stage.to_score,
             scores=scores,
             model_features=features,
@@ -51,6 +55,14 @@ class Demands:
     @property
     def origin(self) -> Origin:
         return self.reader.origin
+
+    @property
+    def label(self) -> str | None:
+        """The lead's label, if it is to be read. A job that does not train only reports on one that suits it."""
+        name, schema = self.options.label, self.reader.schema
+        if not self.leads or self.negatives or name not in schema.names:
+            return None
+        return name if self.trains or has_text(schema.field(name).type) else None
 
     def id_kinds(self) -> dict[str, list[str]]:
         """The columns of each kind of ID that the job uses, in its order. A sole ID may be of any one kind."""
@@ -86,7 +98,7 @@ class Demands:
         check_options(columns, options, origin)
         if not self.trains:
             return
-        if self.leads and options.label is None:
+        if self.leads and options.label is None and not self.negatives:
             raise InputError(f"[train] needs a label in {origin.file}. {listing(columns)} Set {origin.key('label')}.")
         # A lead with partners may bring the label alone.
         if (self.alone or not self.leads) and not feature_columns(columns, options):

@@ -4,95 +4,137 @@ Parties that keep the same IDs thus hold them in the same order without a word a
 or columns changes no model. The label comes last so that a row's place, which a partner sees, tells least about it.
 """
 
-from dataclasses import dataclass
-from itertools import chain
-from typing import Self
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
+from pydantic import BaseModel
 
 from ninefold.errors import InputError
-from ninefold.tables.hashing import Hashes, hash_cells, hash_feature, hash_rows, hash_text
-from ninefold.tables.names import in_order
+from ninefold.tables.hashing import hash_rows, hash_text
 from ninefold.tables.origin import counted
-from ninefold_matcher.demands import Demands
+from ninefold.tables.times import microseconds
+from ninefold.work.chores import Chore
+from ninefold.work.step import Step
+from ninefold_matcher import spill
+from ninefold_matcher.layout import Layout
 from ninefold_matcher.rows import Rows
+from ninefold_matcher.spill import Extent
+
+Indices = NDArray[np.int64]
 
 
-@dataclass(frozen=True)
-class Order:
-    positions: NDArray[np.int64]
-    """Of all rows, in canonical order."""
-    people: Hashes
-    """By position: the hash of the row's ID, or of its content where it has none."""
-    contents: Hashes
-    """By position: the hash of all but the row's sole ID, label included."""
-
-    @classmethod
-    def of(cls, rows: Rows) -> Self:
-        others = in_order(set(rows.table.column_names) - {*rows.id_columns, rows.label_column})
-        cells = chain(
-            (hash_cells(rows.table[name], rows.types[name]) for name in others),
-            (hash_feature(rows.features[name]) for name in in_order(rows.features)),
-            (hash_text(key) for key in rows.keys.values() if len(rows.keys) > 1),
-        )
-        content = hash_rows(cells, len(rows))
-        people = np.where(rows.ids.is_valid().to_numpy(), hash_text(rows.ids), content)
-        keys = {"people": people, "id": rows.ids, "content": content}
-        if rows.labels is not None:
-            keys["label"] = rows.labels
-        if rows.label_column is not None:
-            keys["label_as_written"] = hash_cells(rows.table[rows.label_column], rows.types[rows.label_column])
-            content = hash_rows([content, keys["label_as_written"]], len(rows))
-        positions = pc.sort_indices(pa.table(keys), [(key, "ascending") for key in keys])
-        return cls(positions.to_numpy().astype(np.int64), people, content)
+class Sorted(BaseModel):
+    order: Extent
+    """A row for each place: the `index` of its row in the part, whether it is the `first` of its ID, and whether it
+    is `offered`. The rows that can be matched come first."""
+    ids: Extent
+    """A row for each distinct ID: its `hash` and `key`, the place at which its offered rows `start`, their `count`,
+    and with a window their `times`."""
+    offered: int
+    offered_anew: int
+    differing_ids: int = 0
+    differing_rows: int = 0
+    first_differing: int | None = None
 
 
-@dataclass(frozen=True)
-class IdGroups:
-    """Some rows that have an ID, in canonical order, where those of one ID stand together."""
+class Sort(Chore[Sorted]):
+    folder: str
+    pieces: list[Extent]
+    kind: str | None
+    """None in a job of one party."""
+    ticks_a_second: float
 
-    ids: list[str]
-    """Distinct."""
-    sizes: NDArray[np.int64]
-    """The number of rows of each ID."""
-    positions: NDArray[np.int64]
+    async def do(self, step: Step) -> Sorted:
+        rows = Rows(Layout.load(step.storage, self.folder), spill.load(step.storage, self.pieces))
+        key = (rows.ids if self.kind is None else rows.key(self.kind)).combine_chunks()
+        order, hashes = _canonical(rows, key), rows.hashes
+        usable = key.is_valid().to_numpy(False) & rows.timed & (self.kind is not None)
+        others = order[:0]
+        if not usable.all():
+            order, others = order[usable[order]], order[~usable[order]]
 
-    @classmethod
-    def of(cls, rows: Rows, order: Order, kind: str, among: NDArray[np.bool_]) -> Self:
-        key = rows.keys[kind]
-        positions = order.positions[(among & key.is_valid().to_numpy())[order.positions]]
-        ids = key.take(positions)
-        if kind != next(iter(rows.keys)):  # the rows are in the order of their first key
-            by = pa.table({"hash": hash_text(ids), "id": ids})
-            places = pc.sort_indices(by, [(name, "ascending") for name in by.column_names]).to_numpy()
-            positions, ids = positions[places], ids.take(places)
-        first = np.ones(len(ids), np.bool_)
-        first[1:] = pc.not_equal(ids[1:], ids[:-1]).to_numpy()
-        starts = np.flatnonzero(first)
-        return cls(ids.take(starts).to_pylist(), np.diff(starts, append=len(ids)), positions)
+        first, hashes = np.ones(len(order) + len(others), np.bool_), hashes[order]
+        alike = np.flatnonzero(hashes[1:] == hashes[:-1]) + 1
+        first[alike] = pc.not_equal(key.take(order[alike]), key.take(order[alike - 1])).to_numpy(False)
+        starts = np.flatnonzero(first[: len(order)])
+        counts = np.diff(starts, append=len(order))
+        ids, faults = {"hash": hashes[starts], "key": key.take(order[starts])}, dict[str, int]()
 
-    def rows_of(self, chosen: NDArray[np.int64]) -> NDArray[np.int64]:
-        """The positions of all rows of some IDs, given by their indices."""
-        wanted = np.zeros(len(self.ids), np.bool_)
-        wanted[chosen] = True
-        return self.positions[np.repeat(wanted, self.sizes)]
+        offered = np.arange(len(first)) < len(order)
+        if rows.layout.windowed:
+            times = microseconds(rows.table["time"].to_numpy()[order], self.ticks_a_second)
+            if not step.leads:  # rows of one time keep their canonical order
+                by_time = np.lexsort((times, np.repeat(starts, counts)))
+                order, times = order[by_time], times[by_time]
+            ids["times"] = pa.LargeListArray.from_arrays(np.append(starts, len(order)), times)
+        elif one_row_each(step) and len(starts) < len(order):
+            starts, faults = _one_of_each(rows, order, starts, counts)
+            counts, offered = np.ones_like(counts), np.bincount(starts, minlength=len(first)).astype(np.bool_)
 
-    def one_row_each(self, order: Order, demands: Demands) -> NDArray[np.int64]:
-        """The position of the row that stands for each ID at a partner."""
-        starts: NDArray[np.int64] = np.cumsum(self.sizes) - self.sizes
-        if demands.options.duplicates is not None:
-            choose = np.minimum if demands.options.duplicates == "first" else np.maximum
-            return choose.reduceat(self.positions, starts)
-        contents = order.contents[self.positions]
-        differing = np.minimum.reduceat(contents, starts) != np.maximum.reduceat(contents, starts)
-        if differing.any():
-            origin, positions = demands.origin, self.rows_of(np.flatnonzero(differing))
-            raise InputError(
-                f"{origin.file} repeats {counted(int(differing.sum()), 'ID')} on rows that differ "
-                f"({len(positions):,} rows, first row {positions.min() + 1}), and a partner needs one row for each ID. "
-                f'Remove the duplicates, or set {origin.key("duplicates")} to "first" or "last".'
+        order = np.concatenate([order, others])
+        with spill.writer(step.storage, self.name) as file:
+            return Sorted(
+                order=file.add(pa.table({"index": order.astype(np.uint32), "first": first, "offered": offered})),
+                ids=file.add(pa.table(ids | {"start": starts.astype(np.uint32), "count": counts.astype(np.uint32)})),
+                offered=int(offered.sum()),
+                offered_anew=int((offered & ~rows.offered[order]).sum()),
+                **faults,
             )
-        return self.positions[starts]
+
+
+def one_row_each(step: Step) -> bool:
+    """Whether this party offers one row for each ID."""
+    match = step.terms.match
+    return match is not None and not (step.leads or match.count_only or match.window)
+
+
+def refuse_differing(parts: list[Sorted], layout: Layout) -> None:
+    if ids := sum(part.differing_ids for part in parts):
+        rows, origin = sum(part.differing_rows for part in parts), layout.origin
+        first = min(part.first_differing for part in parts if part.first_differing is not None)
+        raise InputError(
+            f"{origin.file} repeats {counted(ids, 'ID')} on rows that differ ({rows:,} rows, first row {first + 1}), "
+            "and a partner needs one row for each ID. "
+            f'Remove the duplicates, or set {origin.key("duplicates")} to "first" or "last".'
+        )
+
+
+def _canonical(rows: Rows, key: pa.Array) -> Indices:
+    """Only rows whose hashes are equal need a look at their content."""
+    order = np.argsort(rows.hashes)
+    hashes, tied = rows.hashes[order], np.zeros(len(rows), np.bool_)
+    tied[1:] = equal = hashes[1:] == hashes[:-1]
+    tied[:-1] |= equal
+    if tied.any():
+        indices = order[tied]
+        some, layout = rows.take(indices), rows.layout
+        by = {"hash": hashes[tied], "key": key.take(indices), "content": some.content(), "label": some.labels}
+        by["label_as_written"] = None if layout.label is None else some.cell_hashes(layout.label)
+        by["ids_as_written"] = hash_rows(
+            (hash_text(some.table[f"cell:{n}"]) for n in layout.options.id_columns), len(some)
+        )
+        by = {name: values for name, values in by.items() if values is not None} | {"position": some.table["position"]}
+        order[tied] = indices[pc.sort_indices(pa.table(by), [(name, "ascending") for name in by]).to_numpy()]
+    return order
+
+
+def _one_of_each(rows: Rows, order: Indices, starts: Indices, counts: Indices) -> tuple[Indices, dict[str, int]]:
+    """The place of the row that stands for each ID at a partner, and what is wrong if its rows differ."""
+    layout, positions = rows.layout, rows.table["position"].to_numpy()[order]
+    if layout.options.duplicates is not None:
+        choose = np.minimum if layout.options.duplicates == "first" else np.maximum
+        return np.flatnonzero(positions == np.repeat(choose.reduceat(positions, starts), counts)), {}
+    repeated, contents = np.repeat(counts > 1, counts), np.zeros(len(order), np.uint64)
+    some = rows.take(order[repeated])
+    label = [] if layout.label is None else [some.cell_hashes(layout.label)]
+    contents[repeated] = hash_rows([some.content(), *label], len(some))
+    differing = np.minimum.reduceat(contents, starts) != np.maximum.reduceat(contents, starts)
+    if not differing.any():
+        return starts, {}
+    faulty = positions[np.repeat(differing, counts)]
+    return starts, {
+        "differing_ids": int(differing.sum()),
+        "differing_rows": len(faulty),
+        "first_differing": int(faulty.min()),
+    }

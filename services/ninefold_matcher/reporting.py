@@ -1,74 +1,119 @@
 """What the matcher tells its own party: what became of each row, and why so few may have matched."""
 
-import contextlib
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from ninefold.errors import InputError
-from ninefold.tables.labels import read_labels
 from ninefold.tables.origin import counted
 from ninefold.tables.shapes import Shape, Shapes, in_words
-from ninefold_matcher.demands import Demands
+from ninefold.work.step import Step
+from ninefold_matcher import spill
+from ninefold_matcher.layout import Layout
+from ninefold_matcher.order import one_row_each
+from ninefold_matcher.rounds import Course
 from ninefold_matcher.rows import Rows
 
-
-def not_data(demands: Demands) -> dict[str, int]:
-    return {"not_data": demands.reader.not_data} if demands.reader.not_data else {}
-
-
-def account(rows: Rows, matched: NDArray[np.int64], left_out: dict[str, int], demands: Demands) -> dict[str, Any]:
-    """Each row that was read is used, or skipped for one reason. `left_out` counts those not offered for matching."""
-    read, skipped = len(rows) + demands.reader.not_data, not_data(demands)
-    used = np.zeros(len(rows), np.bool_)
-    used[matched] = True
-    if demands.scores and demands.leads:
-        used[:] = True
-    elif not demands.alone:
-        skipped |= left_out | {"unmatched": read - sum(left_out.values()) - int(used.sum())}
-    if rows.labels is not None:
-        unlabelled = used & np.isnan(rows.labels)
-        skipped["no_label"] = int(unlabelled.sum())
-        used &= ~unlabelled
-    return {"rows": read, "used": int(used.sum()), "skipped": skipped}
+MOST_WARNINGS = 50
+_NEAR_ZERO = 0.02
+_SHAPED_ROWS = 100_000
 
 
-def label_rates(rows: Rows, matched: NDArray[np.int64], demands: Demands) -> dict[str, dict[str, float | None]]:
-    """At a lead with a binary label: its rate among the matched rows and the others, which shows a biased match."""
-    labels, name = rows.labels, rows.label_column
-    if labels is None and name is not None and demands.leads:
-        with contextlib.suppress(InputError):  # a match asks nothing of a label
-            labels = read_labels(rows.table[name], name, demands.options, demands.origin)
-    if labels is None:
-        return {}
-    parts = {"matched": labels[matched], "unmatched": np.delete(labels, matched)}
-    known = {which: part[~np.isnan(part)] for which, part in parts.items()}
-    return {
-        "label_rate": {which: float(part.mean(dtype=float)) if len(part) else None for which, part in known.items()}
-    }
+class Reporter:
+    def __init__(self, step: Step, layout: Layout, course: Course, negatives: int) -> None:
+        self.warnings = list(layout.warnings)
+        self._step = step
+        self._layout = layout
+        self._course = course
+        self._negatives = negatives
+        self._read = layout.rows + layout.not_data
+        self._not_data = {"not_data": layout.not_data} if layout.not_data else {}
+        if count := self._checked("no_phone"):
+            column = layout.origin.column(layout.id_kinds["phone"][0])
+            self.warnings.append(f"{column} has no possible phone number on {counted(count, 'row')}.")
+        del self.warnings[MOST_WARNINGS:]
 
+    def account(self) -> dict[str, Any]:
+        """Each row that was read is used, or skipped for one reason."""
+        step, layout, skipped = self._step, self._layout, dict(self._not_data)
+        used, labelled = self._written("used") + (0 if step.leads else self._negatives), self._written("labelled")
+        if step.terms.match and step.terms.match.count_only:
+            skipped = self._left_out()
+            used = self._read - sum(skipped.values())
+        elif layout.scores and step.leads:
+            used = layout.rows
+        elif step.terms.partners:
+            left_out = self._left_out()
+            skipped |= left_out | {"unmatched": self._read - sum(left_out.values()) - used}
+        if layout.trains and layout.meanings is not None:
+            skipped["no_label"], used = used - labelled, labelled
+        return {"rows": self._read, "used": used, "skipped": skipped}
 
-def explain_none_in_window(shared: int, demands: Demands) -> str:
-    return (
-        f"The parties share {counted(shared, 'ID')}, but no row lies within the window. Check that the lead has the "
-        f"later events, and the zone and the unit of {demands.origin.key('time')}."
-    )
+    def match(self) -> dict[str, Any]:
+        """Adds a warning if hardly anything matched."""
+        rounds, section, skipped = self._course.rounds, self._step.terms.match, self._left_out()
+        assert section is not None
+        by_kind = {
+            one.kind: {"rows": one.offered, "ids": one.ids, "shared_ids": one.shared_ids, "matched": one.matched}
+            for one in rounds
+        }
+        figures: dict[str, Any] = {"rows": self._read, "used": self._read - sum(skipped.values()), "skipped": skipped}
+        figures |= {key: sum(one[key] for one in by_kind.values()) for key in ("matched", "ids", "shared_ids")}
+        if figures["shared_ids"] <= _NEAR_ZERO * figures["ids"]:
+            figures["id_shapes"] = self._explain_few(figures["matched"])
+        elif not figures["matched"]:
+            self.warnings.append(
+                f"The parties share {counted(figures['shared_ids'], 'ID')}, but no row lies within the window. Check "
+                f"that the lead has the later events, and the zone and the unit of {self._layout.origin.key('time')}."
+            )
+        figures["protocol"] = " and ".join(dict.fromkeys(name for one in rounds for name in one.protocols))
+        figures["bytes_sent"] = self._step.channel.bytes_sent + sum(one.bytes_sent for one in rounds)
+        if section.keys:
+            figures["keys"] = by_kind
+        if self._layout.negatives:
+            figures |= {"negatives": self._negatives, "matched": figures["matched"] + self._negatives}
+        if section.count_only:
+            figures["count_only"] = True
+        elif self._layout.meanings is not None:  # a gap between the two shows a biased match
+            matched = self._written("positive"), self._written("labelled")
+            unmatched = self._checked("positive") - matched[0], self._checked("labelled") - matched[1]
+            rates = {"matched": matched, "unmatched": unmatched}
+            figures["label_rate"] = {which: some / rows if rows else None for which, (some, rows) in rates.items()}
+        return figures
 
+    def _left_out(self) -> dict[str, int]:
+        """The rows that were not offered for matching."""
+        skipped = {"missing_id": self._checked("missing_id")} | self._not_data
+        if self._layout.windowed:
+            skipped["missing_time"] = self._checked("missing_time")
+        if one_row_each(self._step):
+            offered = sum(part.offered_anew for one in self._course.rounds for part in one.sorted)
+            skipped["duplicate"] = self._layout.rows - skipped["missing_id"] - offered
+        return skipped
 
-def explain_few(rows: Rows, matched: int, demands: Demands) -> tuple[dict[str, list[Shape]], str]:
-    """The shapes of each kind of ID, and a warning that puts them in words."""
-    origin, shapes = demands.origin, {kind: Shapes() for kind in rows.keys}
-    if rows.ids.null_count == len(rows):
-        return {}, f"No rows matched: {origin.file} has no row with an ID. Check the file, and {origin.key('id')}."
-    for kind, key in rows.keys.items():
-        shapes[kind].add(key)
-    common = {kind: found.most_common() for kind, found in shapes.items()}
-    few = f"Only {counted(matched, 'row')}" if matched else "No rows"
-    words = (
-        f"Its {(kind + ' ') * (kind != 'id')}IDs are: {in_words(found) or 'none'}. " for kind, found in common.items()
-    )
-    return common, (
-        f"{few} of {origin.file} matched. {''.join(words)}Compare that with the other party's report, and check "
-        f"{origin.key('id')}: case and leading zeros count."
-    )
+    def _explain_few(self, matched: int) -> dict[str, list[Shape]]:
+        """The shapes of each kind of ID, in a sample that the hash has drawn, and a warning with them in words."""
+        layout, origin, common = self._layout, self._layout.origin, {}
+        if self._checked("missing_id") == layout.rows:
+            self.warnings.append(
+                f"No rows matched: {origin.file} has no row with an ID. Check the file, and {origin.key('id')}."
+            )
+            return {}
+        rows = Rows(layout, spill.load(self._step.storage, self._course.rounds[0].parts[0]))
+        rows = rows.take(rows.hashes.argsort()[:_SHAPED_ROWS])
+        for kind in layout.id_kinds:
+            shapes = Shapes()
+            shapes.add(rows.key(kind))
+            common[kind] = shapes.most_common()
+        few = f"Only {counted(matched, 'row')}" if matched else "No rows"
+        words = (
+            f"Its {(kind + ' ') * (kind != 'id')}IDs are: {in_words(one) or 'none'}. " for kind, one in common.items()
+        )
+        self.warnings.append(
+            f"{few} of {origin.file} matched. {''.join(words)}Compare that with the other party's report, and check "
+            f"{origin.key('id')}: case and leading zeros count."
+        )
+        return common
+
+    def _checked(self, figure: str) -> int:
+        return sum(getattr(one, figure) for one in self._course.checked)
+
+    def _written(self, figure: str) -> int:
+        return sum(getattr(part, figure) for one in self._course.rounds for part in one.written)

@@ -1,125 +1,182 @@
-"""A party's table, read and checked in full before any of it is matched."""
+"""Some of a party's rows, checked, with what a match needs to know of each beside its cells."""
 
+import dataclasses
 from dataclasses import dataclass
+from itertools import chain
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
+from pydantic import BaseModel
 
-from ninefold.errors import InputError
-from ninefold.spec.table import Kind
-from ninefold.tables import results
-from ninefold.tables.columns import feature_columns
+from ninefold.tables import labels, results
 from ninefold.tables.features import kind_of, read_feature
-from ninefold.tables.ids import read_ids, row_numbers
-from ninefold.tables.keys import key_of, unreadable
-from ninefold.tables.labels import read_labels, read_splits
-from ninefold.tables.origin import counted
+from ninefold.tables.hashing import Hashes, hash_cells, hash_feature, hash_rows, hash_text
+from ninefold.tables.ids import read_ids
+from ninefold.tables.keys import is_rewritten, key_of, unreadable
+from ninefold.tables.labels import Labels
+from ninefold.tables.names import in_order
+from ninefold.tables.origin import Origin
 from ninefold.tables.snapshot import Snapshot
-from ninefold.tables.survey import ColumnType, Survey
 from ninefold.tables.times import read_times
-from ninefold_matcher.demands import Demands
+from ninefold.tables.values.text import Column
+from ninefold_matcher.layout import Layout
 
-MOST_WARNINGS = 50
 ROW_NUMBER = "row"
 """The name of the ID column of a table that has none."""
 
 
+class Checked(BaseModel):
+    """What was counted among some rows as they were checked."""
+
+    missing_id: int = 0
+    missing_time: int = 0
+    """Of those with an ID."""
+    no_phone: int = 0
+    labelled: int = 0
+    positive: int = 0
+    training: int = 0
+    time_votes: list[int] = []
+
+
 @dataclass(frozen=True)
 class Rows:
-    """Everything here is in the file's order. A position is an index into it."""
+    """The table has each of the user's columns as "cell:NAME", those of IDs as text, and these:
 
+    position  where the row stands in the user's table
+    people    the hash of its first key that is not null, or else of its content
+    key:KIND  what is matched, where that is not a cell as it stands
+    time, label, split, if the job has them
+    hash, offered, from the second kind of ID on: what it is now sorted by, and whether it stood for an ID before
+    """
+
+    layout: Layout
     table: pa.Table
-    types: dict[str, ColumnType]
-    id_columns: dict[str, pa.ChunkedArray]
-    """As text, for results."""
-    keys: dict[str, pa.ChunkedArray]
-    """What is matched, by kind of ID."""
-    ids: pa.ChunkedArray
-    """Each row's first key that is not null, if it has one."""
-    times: pa.ChunkedArray | None
-    """In a job with a window."""
-    kinds: dict[str, Kind]
-    features: dict[str, pa.ChunkedArray]
-    label_column: str | None
-    labels: NDArray[np.float32] | None
-    splits: NDArray[np.int8] | None
-    warnings: list[str]
 
     @classmethod
-    def read(cls, demands: Demands) -> Self:
-        reader, options, origin = demands.reader, demands.options, demands.origin
-        survey, batches = Survey(reader), []
-        for batch in reader.batches():
-            survey.add(batch)
-            batches.append(batch)
-        table, types = pa.Table.from_batches(batches, reader.schema), survey.types()
-        if demands.trains and not len(table):
-            raise InputError(f"{origin.file} is empty below its header, so there is nothing to train on.")
+    def check(cls, layout: Layout, cells: pa.Table, rows_before: int) -> tuple[Self, Checked]:
+        """Raises InputError for every fault of these rows that a later step would meet."""
+        options, counts, given = layout.options, Checked(), layout.options.types or {}
+        origin = dataclasses.replace(layout.origin, rows_before=rows_before if len(layout.chunks) > 1 else None)
+        ids = {name: read_ids(cells[name], name, options, origin) for name in options.id_columns}
+        columns = {f"cell:{name}": ids.get(name, cells[name]) for name in cells.column_names}
+        columns["position"] = np.arange(rows_before, rows_before + len(cells))
+        for kind, names in layout.id_kinds.items():
+            if is_rewritten(kind, names):
+                parts = {name: ids[name] for name in names}
+                columns[f"key:{kind}"] = key = key_of(kind, parts, options, origin)
+                counts.no_phone += unreadable(kind, parts, key)
+        if layout.meanings is not None and (name := layout.label) is not None:
+            known = labels.as_numbers(labels.label_text(cells[name], name, options, origin), layout.meanings)
+            columns["label"], counts.labelled, counts.positive = known, int((known >= 0).sum()), int((known > 0).sum())
+            if layout.trains and options.split is not None:
+                columns["split"] = splits = labels.read_splits(cells[options.split], options.split, known, origin)
+                counts.training = labels.count_training(splits, known)
+        if layout.windowed and (name := options.time) is not None:
+            columns["time"], counts.time_votes = read_times(
+                cells[name], name, layout.types[name], given.get(name), origin
+            )
 
-        id_columns = {name: read_ids(table[name], name, options, origin) for name in options.id_columns}
-        keys, warnings = {}, reader.warnings
-        for kind, names in demands.id_kinds().items():
-            parts = {name: id_columns[name] for name in names}
-            keys[kind] = key_of(kind, parts, options, origin)
-            if count := unreadable(kind, parts, keys[kind]):
-                warnings.append(f"{origin.column(names[0])} has no possible phone number on {counted(count, 'row')}.")
-        labels = splits = None
-        if demands.trains and demands.leads and options.label is not None:
-            labels = read_labels(table[options.label], options.label, options, origin)
-            if options.split is not None:
-                splits = read_splits(table[options.split], options.split, labels, origin)
-        kinds, given = demands.model_features, options.types or {}
-        if demands.trains:
-            kinds = {name: given.get(name) or kind_of(types[name]) for name in feature_columns(reader.columns, options)}
-        times = None
-        if demands.windowed and (name := options.time) is not None:
-            times = pa.chunked_array([read_times(table[name], name, types[name], given.get(name), origin)])
-        remarks = [types[name].remark for name in kinds if name not in given and kinds[name] == kind_of(types[name])]
-        return cls(
-            table=table,
-            types=types,
-            id_columns=id_columns,
-            keys=keys,
-            ids=pc.coalesce(*keys.values()) if keys else pa.chunked_array([pa.nulls(len(table), pa.string())]),
-            times=times,
-            kinds=kinds,
-            features={
-                name: read_feature(table[name], name, types[name], kind, origin, trained=demands.scores)
-                for name, kind in kinds.items()
-            },
-            label_column=options.label if options.label in reader.columns else None,
-            labels=labels,
-            splits=splits,
-            warnings=[*warnings, *filter(None, remarks)][:MOST_WARNINGS],
-        )
+        rows = cls(layout, pa.table(columns))
+        for name, kind in layout.kinds.items():  # a column that was found to be of its kind has no stray cell
+            (rows if kind != kind_of(layout.types[name]) else cls(layout, rows.table[:0])).feature(name, origin)
+        people, missing = hash_text(rows.ids), rows.ids.is_null().to_numpy()
+        if missing.any():
+            people[missing] = rows.take(np.flatnonzero(missing)).content()
+        counts.missing_id = int(missing.sum())
+        counts.missing_time = int((~missing & ~rows.timed).sum())
+        return cls(layout, rows.table.append_column("people", pa.array(people))), counts
 
     def __len__(self) -> int:
         return len(self.table)
 
-    def snapshot(self, positions: NDArray[np.int64], matched: int, people: NDArray[np.uint64]) -> Snapshot:
-        (id_column, ids), *more = (self.id_columns or {ROW_NUMBER: row_numbers(len(self))}).items()
-        return Snapshot(
-            matched=matched,
-            id_column=id_column,
-            ids=ids.take(positions),
-            more_ids={name: values.take(positions) for name, values in more},
-            features=pa.table({name: values.take(positions) for name, values in self.features.items()}),
-            people=people[positions],
-            positions=positions,
-            labels=None if self.labels is None else self.labels[positions],
-            splits=None if self.splits is None else self.splits[positions],
-        )
+    def take(self, indices: NDArray[np.integer]) -> Self:
+        return type(self)(self.layout, self.table.take(indices))
 
-    def as_result(self, positions: NDArray[np.int64], demands: Demands) -> pa.Table:
-        """All columns, for the user. Types come from the whole file, so they do not depend on who was matched."""
-        columns, given = {}, demands.options.types or {}
-        for name in self.table.column_names:
-            column = self.id_columns.get(name, self.table[name]).take(positions)
-            if name not in self.id_columns and not demands.reader.typed and column.type == pa.string():
+    def with_column(self, name: str, values: NDArray[np.generic]) -> Self:
+        table = self.table.drop_columns(name) if name in self.table.column_names else self.table
+        return type(self)(self.layout, table.append_column(name, pa.array(values)))
+
+    def key(self, kind: str) -> Column:
+        names = self.layout.id_kinds[kind]
+        return self.table[f"key:{kind}" if is_rewritten(kind, names) else f"cell:{names[0]}"]
+
+    @property
+    def ids(self) -> Column:
+        """Each row's first key that is not null, if it has one."""
+        keys = [self.key(kind) for kind in self.layout.id_kinds] or [
+            pa.chunked_array([pa.nulls(len(self), pa.string())])
+        ]
+        return pc.coalesce(*keys) if len(keys) > 1 else keys[0]
+
+    @property
+    def hashes(self) -> Hashes:
+        hashes: Hashes = self.table["hash" if "hash" in self.table.column_names else "people"].to_numpy()
+        return hashes
+
+    @property
+    def timed(self) -> NDArray[np.bool_]:
+        """Whether each has the time that the job needs of it."""
+        return ~np.isnan(self.table["time"].to_numpy()) if self.layout.windowed else np.ones(len(self), np.bool_)
+
+    @property
+    def offered(self) -> NDArray[np.bool_]:
+        given = "offered" in self.table.column_names
+        return self.table["offered"].to_numpy() if given else np.zeros(len(self), np.bool_)
+
+    @property
+    def labels(self) -> Labels | None:
+        return self.table["label"].to_numpy() if "label" in self.table.column_names else None
+
+    def cell_hashes(self, name: str) -> Hashes:
+        return hash_cells(self.table[f"cell:{name}"], self.layout.types[name])
+
+    def content(self) -> Hashes:
+        """The hash of all but the label and a sole ID, whatever the order of the columns."""
+        layout = self.layout
+        others = in_order(set(layout.types) - {*layout.options.id_columns, layout.label})
+        retyped = [name for name in in_order(layout.kinds) if layout.kinds[name] != kind_of(layout.types[name])]
+        hashes = chain(
+            map(self.cell_hashes, others),
+            (hash_feature(self.feature(name, layout.origin)) for name in retyped),
+            (hash_text(self.key(kind)) for kind in layout.id_kinds if len(layout.id_kinds) > 1),
+        )
+        return hash_rows(hashes, len(self))
+
+    def feature(self, name: str, origin: Origin) -> Column:
+        layout = self.layout
+        column = self.table[f"cell:{name}"]
+        return read_feature(column, name, layout.types[name], layout.kinds[name], origin, trained=layout.scores)
+
+    def as_snapshot(self, labels: Labels | None) -> pa.Table:
+        positions, splits = self.table["position"], "split" in self.table.column_names
+        ids = {name: self.table[f"cell:{name}"] for name in self.layout.options.id_columns}
+        (id_column, first), *more = (ids or {ROW_NUMBER: pc.add(positions, 1).cast(pa.string())}).items()
+        return Snapshot(
+            matched=len(self),
+            id_column=id_column,
+            ids=first,
+            more_ids=dict(more),
+            features=pa.table({name: self.feature(name, self.layout.origin) for name in self.layout.kinds}),
+            people=self.table["people"].to_numpy(),
+            positions=positions.to_numpy(),
+            labels=labels,
+            splits=self.table["split"].to_numpy() if splits else None,
+        ).as_table()
+
+    def as_result(self) -> pa.Table:
+        """All columns, for the user. Types come from the whole table, so they do not depend on who was matched."""
+        layout, columns, given = self.layout, {}, self.layout.options.types or {}
+        for name, found in layout.types.items():
+            column = self.table[f"cell:{name}"]
+            if name in layout.options.id_columns:
+                pass
+            elif name in layout.dictionaries:
+                column = pc.dictionary_encode(column.combine_chunks())
+            elif not layout.typed and column.type == pa.string():
                 as_text = given.get(name) in ("category", "date")
-                column = results.as_written(column) if as_text else results.typed(column, self.types[name])
+                column = results.as_written(column) if as_text else results.typed(column, found)
             columns[name] = column
         return pa.table(columns)

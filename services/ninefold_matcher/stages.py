@@ -1,28 +1,27 @@
-"""The matcher's stages: each reads this party's table, matches it, and leaves a snapshot for the trainer."""
+"""The matcher's stages: each reads this party's table, matches it, and leaves a snapshot for the trainer.
+
+A stage only directs. The work is in chores, which any of the party's matchers may do.
+"""
 
 import time
-from collections import Counter
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
-import numpy as np
-import pyarrow.parquet as pq
-from numpy.typing import NDArray
-
-from ninefold.tables.origin import counted
+from ninefold.errors import ProtocolError
+from ninefold.v1.psi_pb2 import Unattributed
+from ninefold.work.crew import Crew
 from ninefold.work.outcome import Outcome
 from ninefold.work.step import Step
-from ninefold_matcher import reporting
+from ninefold_matcher.alignment import FREE_REPEATS, REPEATS_AN_ID
+from ninefold_matcher.assembling import Assemble
 from ninefold_matcher.demands import Demands
-from ninefold_matcher.order import Order
-from ninefold_matcher.pairing import pair
-from ninefold_matcher.rows import Rows
+from ninefold_matcher.layout import Layout
+from ninefold_matcher.reading import read_table
+from ninefold_matcher.reporting import Reporter
+from ninefold_matcher.rounds import Course, between
 
 MATCHED = "matched.parquet"
 
-_ACCOUNTS = ("rows", "used", "skipped")
-_NEAR_ZERO = 0.02
-_READ, _ALIGNED = 0.05, 0.95
+_READ, _WRITTEN = 0.05, 0.95
 """The share of the stage that is done at those two points."""
 
 
@@ -34,79 +33,77 @@ async def check(step: Step) -> Outcome:
 
 async def match(step: Step) -> Outcome:
     """Prepares the job's first table. With partners, its matched rows are also a result."""
-    prepared = await _prepare(step)
-    outcome = prepared.outcome
-    outcome.report = {"data": prepared.accounts}
-    if prepared.figures is not None:
-        outcome.report["match"] = prepared.figures
-    if prepared.figures is not None and prepared.matched is not None:
-        path = step.folders.result(MATCHED)
-        with step.storage.create(path) as file:
-            pq.write_table(prepared.rows.as_result(prepared.matched, prepared.demands), file)
-        outcome.results = {MATCHED: path}
-    step.progress(1)
-    return outcome
+    return await _prepare(step, result=bool(step.terms.partners))
 
 
 async def match_to_score(step: Step) -> Outcome:
     """Prepares the table that [predict] names, in a job that trains on another."""
-    prepared = await _prepare(step)
-    outcome = prepared.outcome
-    outcome.report = {"predict": {"data": prepared.accounts}}
-    if prepared.figures is not None:
-        outcome.report["predict"]["match"] = prepared.figures
-    step.progress(1)
+    outcome = await _prepare(step, result=False)
+    outcome.report = {"predict": outcome.report}
     return outcome
 
 
-@dataclass(frozen=True)
-class _Prepared:
-    demands: Demands
-    rows: Rows
-    matched: NDArray[np.int64] | None
-    """None after a mere count."""
-    accounts: dict[str, Any]
-    figures: dict[str, Any] | None
-    """For the report. None in a job of one party."""
-    outcome: Outcome
-
-
-async def _prepare(step: Step) -> _Prepared:
-    started, demands, section = time.monotonic(), Demands.of(step), step.terms.match
-    rows = Rows.read(demands)
-    order = Order.of(rows)
-    _log_reading(step, rows, demands)
-    step.progress(_READ)
+async def _prepare(step: Step, *, result: bool) -> Outcome:
+    started, crew, section, furthest = time.monotonic(), Crew(step), step.terms.match, 0.0
+    result, snapshot = result and not (section and section.count_only), bool(step.terms.train or step.terms.predict)
 
     def progress(share: float) -> None:
-        step.progress(_READ + share * (_ALIGNED - _READ))
+        nonlocal furthest
+        if share > furthest:
+            step.progress(furthest := share)
 
-    matched, figures, outcome = order.positions, None, Outcome(features=rows.kinds, warnings=list(rows.warnings))
+    layout = await read_table(step, crew, between(progress, 0, _READ))
+    course = Course(step, crew, layout, result=result, snapshot=snapshot)
+    await course.run(between(progress, _READ, _WRITTEN))
+    negatives = await _count_negatives(step, course) if layout.negatives else 0
+
+    paths: dict[Literal["result", "snapshot"], str] = {}
+    if result:
+        paths["result"] = step.folders.result(MATCHED)
+    if snapshot:
+        paths["snapshot"] = step.folders.work(f"{step.stage.name}.parquet")
+    chores = [_assembly(step, layout, course, negatives, form, path) for form, path in paths.items()]
+    files = dict(zip(paths, await crew.alone(chores, between(progress, _WRITTEN, 1)), strict=True))
+    for path in {extent.path for chore in chores for extent in chore.matched}:
+        step.storage.delete(path)
+
+    reporter = Reporter(step, layout, course, negatives)
+    report: dict[str, Any] = {"data": reporter.account()}
     if section is not None:
-        pairing = await pair(step, section, rows, order, demands, progress)
-        matched, figures = pairing.positions, pairing.figures
-        figures["seconds"] = round(time.monotonic() - started, 3)
-        if figures["shared_ids"] <= _NEAR_ZERO * figures["ids"]:
-            figures["id_shapes"], warning = reporting.explain_few(rows, figures["matched"], demands)
-            outcome.warnings.append(warning)
-        elif not figures["matched"]:
-            outcome.warnings.append(reporting.explain_none_in_window(figures["shared_ids"], demands))
-        if section.count_only:
-            return _Prepared(demands, rows, None, {key: figures[key] for key in _ACCOUNTS}, figures, outcome)
-        figures |= reporting.label_rates(rows, matched, demands)
-
-    positions = matched
-    if step.leads:
-        positions = np.concatenate([matched, order.positions[~np.isin(order.positions, matched)]])
-    outcome.rows = step.folders.work(f"{step.stage.name}.parquet")
-    rows.snapshot(positions, len(matched), order.people).save(step.storage, outcome.rows)
-    accounts = reporting.account(rows, matched, figures["skipped"] if figures else {}, demands)
-    return _Prepared(demands, rows, matched, accounts, figures, outcome)
+        report["match"] = reporter.match() | {"seconds": round(time.monotonic() - started, 3)}
+    return Outcome(
+        report=report,
+        results={MATCHED: files["result"].path} if result else {},
+        rows=files["snapshot"].path if snapshot else None,
+        features=layout.kinds,
+        warnings=reporter.warnings,
+    )
 
 
-def _log_reading(step: Step, rows: Rows, demands: Demands) -> None:
-    missing = f", {rows.ids.null_count:,} without an ID" if rows.keys and rows.ids.null_count else ""
-    step.log(f"Read {counted(len(rows), 'row')} of {demands.origin.file}{missing}.")
-    if rows.kinds:
-        counts = Counter(rows.kinds.values()).most_common()
-        step.log(f"Features, by kind: {', '.join(f'{kind} {count:,}' for kind, count in counts)}.")
+async def _count_negatives(step: Step, course: Course) -> int:
+    """The lead learns how many of the partner's rows were not attributed, and nothing else of them."""
+    if not step.leads:
+        count = sum(part.rest.rows for part in course.rounds[-1].written)
+        await step.channel.send(step.lead, Unattributed(rows=count))
+        return count
+    (partner,) = step.partners
+    rows: int = (await step.channel.receive(partner, Unattributed)).rows
+    if rows > FREE_REPEATS + REPEATS_AN_ID * sum(one.their_ids for one in course.rounds):
+        raise ProtocolError(f"{partner.party} has more unattributed rows than a lead accepts for so few IDs.")
+    return rows
+
+
+def _assembly(
+    step: Step, layout: Layout, course: Course, negatives: int, form: Literal["result", "snapshot"], path: str
+) -> Assemble:
+    written = [part for one in course.rounds for part in one.written]
+    rest = [extent for part in written for extent in getattr(part.rest, form)]
+    return Assemble(
+        name=f"{course.folder}/{form}",
+        folder=layout.folder,
+        path=path,
+        form=form,
+        matched=[extent for part in written for extent in getattr(part.matched, form)],
+        negatives=negatives if step.leads else rest,
+        unmatched=rest if step.leads else [],
+    )

@@ -5,6 +5,7 @@ import pytest
 
 from ninefold.errors import InputError, ProtocolError
 from ninefold.psi import ecdh, protocols
+from ninefold.psi.sizes import Sizes
 from ninefold.v1.psi_pb2 import SharedCount, Tags
 from ninefold_cli.summary import describe_terms, summarise
 from ninefold_matcher import stages
@@ -25,9 +26,9 @@ async def test_both_learn_the_count_and_neither_gets_a_row(job, monkeypatch, our
     for name, outcome in (await run.match()).items():
         assert (outcome.report["match"]["matched"], outcome.report["match"]["protocol"]) == (shared, "ecdh")
         assert outcome.results == {}
-        assert run.storage[name].files("jobs") == []
+        assert all("/checkpoints/" in path for path in run.storage[name].files("jobs"))
     (message,) = sent(run.wires, Tags)
-    tags = np.frombuffer(message.tags, f"S{ecdh.tag_bytes(len(set(ours)), len(set(theirs)))}")
+    tags = np.frombuffer(message.tags, f"S{ecdh.tag_width(Sizes(len(set(ours)), len(set(theirs))))}")
     assert len(tags) == len(set(ours))
     assert (np.sort(tags) == tags).all()
 

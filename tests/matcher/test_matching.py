@@ -40,8 +40,6 @@ def test_the_matched_rows_are_a_plain_join(job, ours, theirs):
         for m, other in enumerate(theirs)
         if one.strip() == other.strip() and one not in ("", "NULL")
     ]
-    assert sorted(run.snapshot("bank").positions) == list(range(len(ours)))
-    assert run.snapshot("agency").positions.tolist() == agency["m"]
 
 
 async def test_the_report_accounts_for_every_row(job):

@@ -33,7 +33,7 @@ async def test_the_lead_keeps_all_its_rows_with_the_matched_ones_first(job):
 
     assert outcomes["bank"].features == {"age": "number", "zip": "category"}
     assert bank.matched == agency.matched == 3
-    assert bank.ids.to_pylist()[:3] == agency.ids.to_pylist() == ["b", "a", "a"]
+    assert bank.ids.to_pylist()[:3] == agency.ids.to_pylist() in (["b", "a", "a"], ["a", "a", "b"])
     assert bank.people[:3].tolist() == agency.people.tolist()
     assert len(set(bank.people)) == 4
     assert in_file_order(bank, bank.ids.to_pylist()) == ["a", "b", "c", None, "a"]

@@ -1,7 +1,11 @@
 """Runs a matching protocol between a bank and an agency, and looks at what they said."""
 
-from ninefold.psi import protocols
-from ninefold.spec.job import Match
+import numpy as np
+import pyarrow as pa
+
+from ninefold.psi import slots
+from ninefold.psi.protocols import PROTOCOLS
+from ninefold.psi.sizes import Sizes
 from ninefold.work.channel import Peer
 from tests.support.steps import Wires, together
 
@@ -10,15 +14,20 @@ def people(start, stop):
     return [f"person-{number:06}" for number in range(start, stop)]
 
 
-async def intersect(name, ours, theirs, wires=None, progress=lambda share: None):
-    wires = wires or Wires()
+async def intersect(name, ours, theirs, wires=None, progress=lambda share: None, sizes=None):
+    wires, protocol, sizes = wires or Wires(), PROTOCOLS[name], sizes or Sizes(len(ours), len(theirs))
 
-    async def side(party, peer, ids, role, report):
-        channel = wires.channel(party)
-        protocol = await protocols.agree(channel, Peer(peer), Match(protocol=name), len(ids))
-        return [ids[i] for i in await getattr(protocol, role)(channel, Peer(peer), ids, protocol.their_count, report)]
+    async def lead(channel, partner):
+        found = await protocol.lead(channel, partner, pa.array(ours, pa.string()), sizes, progress)
+        shared = np.flatnonzero(found.slots != slots.NONE)
+        await slots.tell(channel, partner, found, shared)
+        return [ours[index] for index in shared]
 
-    sides = side("bank", "agency", ours, "lead", progress), side("agency", "bank", theirs, "partner", lambda _: None)
+    async def partner(channel, lead):
+        owners = await protocol.partner(channel, lead, pa.array(theirs, pa.string()), sizes, lambda share: None)
+        return [theirs[index] for index in await slots.hear(channel, lead, owners, sizes.padded[0])]
+
+    sides = lead(wires.channel("bank"), Peer("agency")), partner(wires.channel("agency"), Peer("bank"))
     return tuple(await together(*sides))
 
 

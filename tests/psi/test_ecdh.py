@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from ninefold.errors import ProtocolError
 from ninefold.psi import ecdh, ristretto
-from ninefold.v1.psi_pb2 import Blinded, IdCount, SharedPlaces, Tags
+from ninefold.psi.sizes import Sizes
+from ninefold.v1.psi_pb2 import Blinded, SharedSlots, Tags
 from tests.psi import talk
 from tests.psi.talk import Faulty, parse, people, sent
 from tests.support.steps import Wires
@@ -53,7 +54,7 @@ async def test_progress_rises_with_every_round():
 async def test_two_messages_of_room_each_way_are_enough():
     class Narrow(Wires):
         async def carry(self, sender, receiver, payload):
-            while self.queues[sender, receiver].qsize() >= 2:
+            while self.queues[sender, receiver, 0].qsize() >= 2:
                 await asyncio.sleep(0)
             await super().carry(sender, receiver, payload)
 
@@ -71,7 +72,7 @@ async def test_the_transcript_holds_no_id_and_no_unkeyed_hash_of_one():
 
 
 async def test_no_blinded_value_or_tag_occurs_twice_in_two_runs():
-    points, tags, width = b"", b"", ecdh.tag_bytes(20, 20)
+    points, tags, width = b"", b"", ecdh.tag_width(Sizes(20, 20))
     for wires in Wires(), Wires():
         await intersect(people(0, 20), people(0, 20), wires)
         points += b"".join(message.points for message in sent(wires, Blinded))
@@ -93,12 +94,18 @@ async def test_each_party_sends_its_ids_in_a_fresh_order(monkeypatch):
 
 
 @pytest.mark.parametrize(("ours", "theirs"), [(1, 1), (16, 16), (257, 1), (10**6, 10**6), (2**32 - 1, 2**32 - 1)])
-def test_tags_are_long_enough_for_all_pairs(ours, theirs):
-    assert 0 <= 8 * ecdh.tag_bytes(ours, theirs) - (40 + math.log2(ours * theirs)) <= 8
+@pytest.mark.parametrize("parts", [1, 1024])
+def test_tags_are_long_enough_for_all_pairs(ours, theirs, parts):
+    assert 8 * ecdh.tag_width(Sizes(ours, theirs, parts)) >= 40 + math.log2(ours * theirs)
 
 
-def places(*numbers):
-    return SharedPlaces(places=np.array(numbers, "<u4").tobytes())
+async def test_a_part_is_padded_to_a_size_that_follows_from_the_counts():
+    lengths = []
+    for ours, theirs in (people(0, 3), people(2, 9)), (people(0, 20), []):
+        shared, wires = [one for one in ours if one in theirs], Wires()
+        assert await intersect(ours, theirs, wires, sizes=Sizes(80, 60, 16)) == (shared, shared)
+        lengths.append([(sender, len(payload)) for sender, _, payload in wires.transcript])
+    assert lengths[0] == lengths[1]
 
 
 POINT = ristretto.hash_to_group(b"any")
@@ -116,15 +123,10 @@ POINT = ristretto.hash_to_group(b"any")
                 (Blinded(points=POINT * 2), "3 blinded IDs were due"),
                 (Blinded(points=POINT * 4), "3 blinded IDs were due"),
                 (Blinded(points=POINT * 3 + b"x"), "3 blinded IDs were due"),
-                (IdCount(ids=2**32 - 1), "blinded IDs were due"),
             ]
         ),
         ("agency", Tags(tags=b"short"), "bytes of tags"),
-        ("bank", places(0, 3), "never sent"),
-        ("bank", places(1, 1), "twice"),
-        ("bank", places(2, 1), "out of order"),
-        ("bank", places(0, 1, 2, 3), "impossible length"),
-        ("bank", SharedPlaces(places=b"odd"), "impossible length"),
+        ("bank", SharedSlots(flags=b"odd"), "of each ID"),
     ],
 )
 async def test_a_message_outside_the_protocol_is_refused_and_its_sender_named(sender, message, words):

@@ -10,13 +10,14 @@ from hypothesis import strategies as st
 
 from ninefold.errors import ProtocolError
 from ninefold.psi import protocols, ristretto
+from ninefold.psi.sizes import Sizes
 from ninefold.psi.vole import buckets, matching
+from ninefold.spec.job import Match
 from ninefold.v1.psi_pb2 import (
-    Blinded,
     FirstShares,
     MaskedStore,
     Seed,
-    SharedTags,
+    SharedSlots,
     Tags,
     TransferMatrix,
     TransferPoints,
@@ -65,11 +66,8 @@ async def test_full_buckets_and_several_batches_lose_no_id(monkeypatch, count):
     assert await intersect(people(0, count), people(count // 2, count // 2 + count)) == (shared, shared)
 
 
-@pytest.mark.parametrize(("fewer", "ecdh"), [(1, True), (0, False)])
-async def test_auto_follows_the_number_of_ids(monkeypatch, fewer, ecdh):
-    monkeypatch.setattr(protocols, "VOLE_FROM", 10)
-    await talk.intersect("auto", people(0, 3), people(0, 7 - fewer), wires := Wires())
-    assert (bool(sent(wires, Blinded)), bool(sent(wires, MaskedStore))) == (ecdh, not ecdh)
+def test_auto_follows_the_number_of_ids():
+    assert [protocols.choose(Match(), protocols.VOLE_FROM - fewer) for fewer in (1, 0)] == ["ecdh", "vole"]
 
 
 async def test_two_runs_show_no_id_no_unkeyed_hash_and_nothing_in_common():
@@ -95,10 +93,16 @@ async def test_the_sizes_of_messages_follow_from_the_counts_alone():
     assert sizes[0] == sizes[1]
 
 
-@pytest.mark.parametrize(("ours", "theirs"), [(1, 1), (10**4, 10**7), (10**6, 10**6), (2**32 - 1, 2**32 - 1)])
-def test_tags_are_long_enough_for_all_pairs(monkeypatch, ours, theirs):
+@pytest.mark.parametrize(("ours", "theirs"), [(1, 1), (10**4, 10**7), (10**6, 10**6), (2**36, 2**36)])
+@pytest.mark.parametrize("parts", [1, 1024])
+def test_tags_are_long_enough_for_all_pairs(monkeypatch, ours, theirs, parts):
     monkeypatch.setattr(buckets, "BUCKET_IDS", 2**16)
-    assert 40 + math.log2(ours * theirs) <= 8 * buckets.Buckets(ours, theirs).tag_bytes <= 128
+    assert 40 + math.log2(ours * theirs) <= 8 * buckets.Buckets(Sizes(ours, theirs, parts)).tag_bytes <= 128
+
+
+async def test_a_lead_cannot_name_more_ids_than_it_has():
+    with pytest.raises(ProtocolError, match="more shared IDs than it has"):
+        await intersect(people(0, 3), people(0, 8), Faulty("bank", SharedSlots(flags=b"\xff")))
 
 
 def test_tags_that_share_their_first_word_are_all_found():
@@ -120,8 +124,8 @@ def test_tags_that_share_their_first_word_are_all_found():
         ("bank", MaskedStore(blocks=bytes(17)), "were due"),
         ("agency", Tags(tags=b"short"), "bytes of tags"),
         ("agency", Tags(tags=b"\xff" * 8 + bytes(8 * 19)), "out of order"),
-        ("bank", SharedTags(), "of each tag"),
-        ("bank", SharedTags(flags=b"\xff" * 3), "never sent"),
+        ("bank", SharedSlots(), "of each ID"),
+        ("bank", SharedSlots(flags=b"\xff" * 8), "never sent"),
     ],
 )
 async def test_a_message_outside_the_protocol_is_refused_and_its_sender_named(sender, message, words):

@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
-from ninefold.psi.vole import code, okvs, transfers, trees
-from ninefold.psi.vole.blocks import Generator, Hash, random_blocks
+from ninefold.psi.vole import code, okvs, silent, transfers, trees
+from ninefold.psi.vole.blocks import Generator, Hash, hash_in_groups, random_blocks
 from ninefold.psi.vole.linear import multiplier
-from ninefold.psi.vole.silent import LeadSupply, PartnerSupply
 from ninefold.work.channel import Peer
 from tests.support.steps import Wires, together
 
@@ -45,38 +44,42 @@ async def test_a_transfer_gives_the_chosen_pad_and_not_the_other():
     both, one = await together(
         transfers.offer_base(*lead, 128), transfers.choose_base(*partner, transfers.bits_of(secret))
     )
-    chooser, offerer, seen = transfers.Chooser(both), transfers.Offerer(one, secret), []
-    for _ in range(2):
-        (choices, pads), offered = await together(chooser.transfer(*lead, 1024), offerer.transfer(*partner, 1024))
-        assert (np.stack(offered)[choices, np.arange(1024)] == pads).all()
-        assert 350 < choices.sum() < 674
-        seen += [*offered, offered[0] ^ offered[1]]
+    (choices, pads), offered = await together(
+        transfers.choose(*lead, both, 2048), transfers.offer(*partner, one, secret, 2048)
+    )
+    assert (offered[choices, np.arange(2048)] == pads).all()
+    assert 800 < choices.sum() < 1248
+    seen = [*offered, offered[0] ^ offered[1]]
     assert len(np.unique(seen)) == np.size(seen)
 
 
 def test_a_tree_is_rebuilt_but_for_one_leaf():
-    leaves, sums = trees.grow(16, 4, b"seed")
-    sides = (np.arange(16) >> np.arange(4)[:, None] & 1).astype(np.uint8)
-    rebuilt, unknown = trees.regrow(sides, sums[sides, np.arange(4)[:, None], np.arange(16)], b"seed")
-    assert unknown.tolist() == list(range(15, -1, -1))
+    leaves, rebuilt = random_blocks(2 * 64 * 64).reshape(2, 64, 64, 2)
+    sums = trees.grow(leaves, b"seed")
+    sides = (np.arange(64) >> np.arange(6)[:, None] & 1).astype(np.uint8)
+    unknown = trees.regrow(rebuilt, sides, sums[sides, np.arange(6)[:, None], np.arange(64)], b"seed")
+    assert unknown.tolist() == list(range(63, -1, -1))
     assert len(np.unique(leaves)) == leaves.size
-    leaves[unknown, np.arange(16)] = 0
+    leaves[unknown, np.arange(64)] = 0
     assert (rebuilt == leaves).all()
 
 
-async def test_the_supply_is_correlated_and_never_repeats_across_batches():
-    lead, partner = ends()
-    ours, theirs = await together(LeadSupply.begin(*lead, b"seed"), PartnerSupply.begin(*partner, b"seed"))
-    taken = [await together(ours.take(count), theirs.take(count)) for count in (5, code.OUTPUTS, 0, 7)]
-    (a, c), b = np.hsplit(np.concatenate([pair[0] for pair in taken]), 2), np.concatenate([pair[1] for pair in taken])
-    assert len(b) == code.OUTPUTS + 12
-    assert (c == b ^ multiplier(theirs.delta)(a)).all()
+async def test_the_vectors_are_correlated_and_never_repeat_across_batches():
+    (lead, partner), count = ends(), code.OUTPUTS + 12
+    (a, c), (delta, b) = await together(silent.lead(*lead, b"seed", count), silent.partner(*partner, b"seed", count))
+    assert len(b) == count
+    assert (c == b ^ multiplier(delta)(a)).all()
     assert len(np.unique([a, b])) == 2 * a.size
+
+
+def test_each_group_is_hashed_under_a_key_of_its_own():
+    hashes = hash_in_groups(bytes(16), np.ones((5, 2), np.uint64), np.array([0, 2, 2, 3, 5]))
+    assert np.unique(hashes[:, 0], return_counts=True)[1].tolist() in ([1, 2, 2], [2, 1, 2], [2, 2, 1])
 
 
 def test_the_noise_is_heavy_enough_for_the_lightest_row_of_the_code():
     """An output depends on a position of the noise if an odd number of its terms lie at or after it."""
-    terms = np.sort(code.expander().transpose(0, 2, 1).reshape(-1, code.WEIGHT)[: code.OUTPUTS])[:, ::-1] + 1
+    terms = np.sort(code.expander().T.astype(np.int64))[:, ::-1] + 1
     lightest = (terms * (-1) ** np.arange(code.WEIGHT)).sum(axis=1).min() / code.LENGTH
     assert -code.TREES * math.log2(1 - min(lightest, 0.16)) >= 128  # sums of rows are lighter than any one
 

@@ -1,14 +1,17 @@
 """Runs stage functions for all of a job's parties in one process, over a pipe in memory."""
 
 import asyncio
-from collections import defaultdict
+import dataclasses
+from collections import Counter, defaultdict
 
 from ninefold.spec.job import JobFile
 from ninefold.spec.plan import stages
 from ninefold.spec.table import Source, TableOptions
 from ninefold.storage.folder import FolderStorage
+from ninefold.tasks import together
 from ninefold.work.channel import Channel, Peer
 from ninefold.work.checkpoints import Checkpoints
+from ninefold.work.chores import Chore
 from ninefold.work.folders import JobFolders
 from ninefold.work.step import Step
 
@@ -20,34 +23,40 @@ class Wires:
         self.queues = defaultdict(asyncio.Queue)
         self.transcript = []
 
-    def channel(self, party):
-        return Channel(_End(self, party))
+    def channel(self, party, line=0):
+        return Channel(_End(self, party, line))
 
     async def carry(self, sender, receiver, payload):
         self.transcript.append((sender, receiver, payload))
-        self.queues[sender, receiver].put_nowait(payload)
+        self.queues[sender, receiver, receiver.line].put_nowait(payload)
+
+
+class _Receiver(str):
+    line = 0
 
 
 class _End:
-    def __init__(self, wires, party):
-        self.wires, self.party = wires, party
+    def __init__(self, wires, party, line):
+        self.wires, self.party, self.line = wires, party, line
 
     async def send(self, peer, payload):
-        await self.wires.carry(self.party, peer.party, payload)
+        receiver = _Receiver(peer.party)
+        receiver.line = self.line
+        await self.wires.carry(self.party, receiver, payload)
 
     async def receive(self, peer):
-        return await self.wires.queues[peer.party, self.party].get()
+        return await self.wires.queues[peer.party, self.party, self.line].get()
 
 
-async def together(*coroutines):
-    """Like gather, but the first failure stops the rest."""
-    tasks = [asyncio.ensure_future(coroutine) for coroutine in coroutines]
-    try:
-        return await asyncio.gather(*tasks)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+class _Hands:
+    def __init__(self, rehearsal, party, stage):
+        self.rehearsal, self.party, self.stage = rehearsal, party, stage
+        self.free = asyncio.Semaphore(rehearsal.hands[party])
+
+    async def do(self, order, progress):
+        async with self.free:
+            step = self.rehearsal.step(self.party, self.stage, order.line)
+            await self.rehearsal.carry_out(order, dataclasses.replace(step, progress=progress))
 
 
 class Rehearsal:
@@ -62,20 +71,32 @@ class Rehearsal:
         self.stored_models = stored_models or {}
         self.checkpoint_seconds = checkpoint_seconds
         self.attempt = 0
+        self.hands = dict.fromkeys(self.terms.parties, 2)
+        self.chores = []
+        """The party and the order of each that was finished."""
+        self.tried = Counter()
+
+    async def carry_out(self, order, step):
+        await Chore.carry_out(order, step)
+        self.chores.append((step.party, order))
 
     async def run(self, name, function, wires=None):
         """Runs one stage at every party, as a new attempt, and returns the outcomes by party."""
         self.attempt += 1
         self.wires = wires or Wires()
         stage = next(stage for stage in stages(self.terms) if stage.name == name)
-        outcomes = await together(*(function(self._step(party, stage)) for party in self.terms.parties))
+        outcomes = await together(*(function(self.step(party, stage)) for party in self.terms.parties))
         for party, outcome in zip(self.terms.parties, outcomes, strict=True):
             self.outcomes[party][name] = outcome
         return dict(zip(self.terms.parties, outcomes, strict=True))
 
-    def _step(self, party, stage):
+    def step(self, party, stage, line=0):
+        async def count_tried(peer, ids):
+            self.tried[party, peer.party] += ids
+            return (self.tried[party, peer.party],) * 2
+
         path = self.terms.data(party, to_score=stage.to_score)
-        channel, folders = self.wires.channel(party), JobFolders("0" * 16, self.attempt)
+        channel, folders = self.wires.channel(party, line), JobFolders("0" * 16, self.attempt)
         checkpoints = Checkpoints(
             self.storage[party],
             folders.checkpoints(stage.name),
@@ -97,6 +118,8 @@ class Rehearsal:
             storage=self.storage[party],
             folders=folders,
             checkpoints=checkpoints,
+            hands=_Hands(self, party, stage),
+            count_tried=count_tried,
             progress=lambda share: None,
             log=self.logs[party].append,
         )

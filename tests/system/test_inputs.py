@@ -5,8 +5,8 @@ import json
 import pyarrow.parquet as pq
 import pytest
 
-from ninefold import s3
 from ninefold.errors import InputError
+from ninefold.tables.files import s3_system
 from ninefold_matcher.stages import match
 from tests.conftest import go_without
 from tests.support.companies import ninefold
@@ -38,7 +38,7 @@ async def test_each_known_troublesome_file_gives_its_result(real_data, tmp_path)
 
 def test_a_windows_job_matches_a_folder_on_s3_with_a_glob_on_disk(tmp_path, bucket):
     for name, content in {"a.csv": b"ID;note\n007;=1+1\n", "b.jsonl": b'{"id": 8, "note": "-3"}\n'}.items():
-        with s3.file_system().open_output_stream(f"{bucket[5:]}/shop/{name}") as file:
+        with s3_system().open_output_stream(f"{bucket[5:]}/shop/{name}") as file:
             file.write(content)
     for number, text in enumerate(["id\n007\n", "id\n7\n8\n"]):
         (tmp_path / f"paper-{number}.csv").write_text(text, encoding="utf-16")

@@ -7,9 +7,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from ninefold import s3
 from ninefold.errors import InputError, TemporaryError
-from ninefold.tables.files import locate
+from ninefold.tables.files import locate, s3_system
 from tests.support.saving import as_workbook, cells_of, features_of, reader_of
 
 
@@ -27,7 +26,7 @@ def put(request, tmp_path):
     def put(files):
         for name, content in files.items():
             if request.param == "s3":
-                with s3.file_system().open_output_stream(f"{root[5:]}/{name}", compression=None) as file:
+                with s3_system().open_output_stream(f"{root[5:]}/{name}", compression=None) as file:
                     file.write(content)
             else:
                 (tmp_path / root / name).parent.mkdir(parents=True, exist_ok=True)

@@ -8,7 +8,7 @@ import pytest
 from ninefold.errors import InputError
 from ninefold.spec.table import TableOptions
 from ninefold.tables.ids import read_ids
-from ninefold.tables.labels import read_labels, read_splits
+from ninefold.tables.labels import as_numbers, count_training, label_meanings, label_text, read_splits
 from ninefold.tables.origin import Origin
 from ninefold.tables.shapes import Shapes, in_words
 from ninefold.tables.snapshot import TEST, TRAIN, VALIDATION
@@ -19,6 +19,11 @@ UUID = uuid.UUID(int=7)
 
 def column(values):
     return pa.table({"x": values})["x"]
+
+
+def read_labels(cells, name, options, origin):
+    text = label_text(cells, name, options, origin)
+    return as_numbers(text, label_meanings(text.drop_null().to_pylist(), name, options, origin))
 
 
 @pytest.mark.parametrize(
@@ -109,8 +114,7 @@ def test_a_split_names_each_labelled_row():
     assert splits[:3].tolist() == [TRAIN, VALIDATION, TEST]
     with pytest.raises(InputError, match="not train, val or test on 2 rows, first on row 2"):
         read_splits(column(["train", "dev", "", ""]), "x", labels, ORIGIN)
-    with pytest.raises(InputError, match="marks no labelled row as train"):
-        read_splits(column(["test", "val", "test", "train"]), "x", labels, ORIGIN)
+    assert count_training(read_splits(column(["test", "val", "test", "train"]), "x", labels, ORIGIN), labels) == 0
 
 
 def test_only_an_option_lets_ids_look_like_scientific_notation():

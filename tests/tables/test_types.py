@@ -6,11 +6,13 @@ from decimal import Decimal
 import numpy as np
 import pyarrow as pa
 import pytest
+from cryptography.hazmat.primitives.ciphers.algorithms import AES
+from cryptography.hazmat.primitives.cmac import CMAC
 
 from ninefold.errors import InputError
 from ninefold.tables import results
 from ninefold.tables.formats import lines
-from ninefold.tables.hashing import hash_cells, hash_quickly, hash_text
+from ninefold.tables.hashing import hash_cells, hash_text
 from tests.support.saving import features_of, surveyed
 
 
@@ -187,15 +189,11 @@ def test_a_result_is_typed_only_where_nothing_is_lost(saved, cells, typed):
     assert results.typed(table["x"], types["x"]) == pa.chunked_array([typed or cells])
 
 
-def test_the_hash_that_aligns_parties_is_sha_256():
-    assert hash_text(pa.chunked_array([["abc"]])).tolist() == [0xBA7816BF8F01CFEA]
-
-
-def test_the_quick_hash_tells_texts_apart_wherever_they_stand():
-    texts = ["", "a", "a\0", "b", "12345678", "123456789", "12345678a", "x" * 40, "x" * 39 + "y"]
-    hashes = hash_quickly(pa.array(texts)).tolist()
-    assert len(set(hashes)) == len(texts)
-    assert hash_quickly(pa.array(["pad", *texts[::-1]])[1:]).tolist() == hashes[::-1]
+def test_the_hash_that_orders_ids_is_fixed_by_the_protocol():
+    tag = CMAC(AES(b"ninefold order 1"))
+    tag.update(b"abc")
+    expected = int.from_bytes(tag.finalize()[:8], "little")
+    assert hash_text(pa.chunked_array([pa.array(["pad", "abc"])[1:], ["abc"]])).tolist() == [expected] * 2
 
 
 def test_cells_hash_by_value_however_they_are_written(saved):

@@ -74,12 +74,13 @@ class Job(Rehearsal):
         self.matched(rows)
         self.on_progress = lambda party, share: None
 
-    def _step(self, party, stage):
-        return replace(super()._step(party, stage), progress=lambda share: self.on_progress(party, share))
+    def step(self, party, stage):
+        return replace(super().step(party, stage), progress=lambda share: self.on_progress(party, share))
 
     def matched(self, rows, stage="match"):
         for party, snapshot in rows.items():
-            snapshot.save(self.storage[party], f"{stage}.parquet")
+            with self.storage[party].create(f"{stage}.parquet") as file:
+                pq.write_table(snapshot.as_table(), file)
             kinds = {f.name: "category" if f.type == pa.string() else "number" for f in snapshot.features.schema}
             self.outcomes[party][stage] = Outcome(rows=f"{stage}.parquet", features=kinds)
 

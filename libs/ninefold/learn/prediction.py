@@ -17,7 +17,7 @@ from ninefold.learn.model import JOINT, OWN, Model
 from ninefold.learn.pauses import LeadPauses, PartnerPauses, restore
 from ninefold.learn.sampling import Rows
 from ninefold.learn.wire import expect
-from ninefold.tables.snapshot import Snapshot
+from ninefold.tables.snapshot import NO_POSITION, Snapshot
 from ninefold.v1.learn_pb2 import ScoringPlan
 from ninefold.work.outcome import Outcome
 from ninefold.work.step import Step
@@ -50,10 +50,12 @@ async def lead(step: Step, model: Model, snapshot: Snapshot) -> Outcome:
     await pauses.release()
 
     path = step.folders.result("scores.parquet")
+    scores = _scores(snapshot, torch.cat(logits), joint)
     with step.storage.create(path) as file:
-        pq.write_table(_scores(snapshot, torch.cat(logits), joint), file)
-    step.log(f"Scored {rows:,} rows, {joint:,} of them jointly")
-    report = {"predict": {"rows": rows, "joint": joint}}
+        pq.write_table(scores, file)
+    joint -= rows - len(scores)
+    step.log(f"Scored {len(scores):,} rows, {joint:,} of them jointly")
+    report = {"predict": {"rows": len(scores), "joint": joint}}
     return Outcome(report=report, results={"scores.parquet": path}, warnings=_warnings(step, snapshot))
 
 
@@ -98,7 +100,7 @@ def _spans(start: int, end: int) -> Iterator[Rows]:
 
 
 def _scores(snapshot: Snapshot, logits: Tensor, joint: int) -> pa.Table:
-    order = np.argsort(snapshot.positions)
+    order = np.argsort(snapshot.positions)[np.count_nonzero(snapshot.positions == NO_POSITION) :]
     scores = logits.double().sigmoid().numpy()
     ids = {
         _heading(name): ids.take(order)

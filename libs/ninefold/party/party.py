@@ -5,11 +5,12 @@ import time
 from collections.abc import AsyncIterator, Awaitable
 from functools import cached_property
 
+from ninefold import s3
 from ninefold.bus.base import Bus
 from ninefold.crypto.identity import Card
 from ninefold.link.versions import NEWEST
 from ninefold.party.home import Home
-from ninefold.party.records import DataSet, Heartbeat, JobLog, Lease, LinkReport, LogLine
+from ninefold.party.records import DataSet, Heartbeat, JobLog, Lease, LinkReport, LogLine, Tried
 from ninefold.party.topics import Topics
 from ninefold.storage.base import Storage
 from ninefold.storage.folder import FolderStorage
@@ -17,7 +18,7 @@ from ninefold.store.base import Store
 from ninefold.store.table import Table
 from ninefold.v1.control_pb2 import Control, Nudge
 from ninefold.v1.envelope_pb2 import Header
-from ninefold.work.task import Task
+from ninefold.work.task import Hand, Task
 
 MAX_LOG_LINES = 500
 
@@ -36,10 +37,16 @@ class Party:
         self.leases = Table(store, "leases", Lease)
         self.links = Table(store, "links", LinkReport)
         self.tasks = Table(store, "tasks", Task)
+        self.hands = Table(store, "hands", Hand)
+        self.tried = Table(store, "tried", Tried)
         self.logs = Table(store, "logs", JobLog)
 
     @cached_property
     def storage(self) -> Storage:
+        if self.settings.storage and self.settings.storage.startswith(s3.SCHEME):
+            from ninefold.storage.s3 import S3Storage
+
+            return S3Storage(self.settings.storage)
         return FolderStorage(self.home.storage_folder)
 
     async def nudge(self, job: str) -> Awaitable[None]:

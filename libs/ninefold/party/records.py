@@ -18,6 +18,16 @@ class DataSet(BaseModel):
     shared_with: dict[str, Share] = {}
 
 
+class Tried(BaseModel):
+    """The IDs that one party has tried against one data set. Its key is PARTY/DATA SET, and it outlives both."""
+
+    jobs: dict[str, int] = {}
+
+    @property
+    def total(self) -> int:
+        return sum(self.jobs.values())
+
+
 class Heartbeat(BaseModel):
     """A running service's sign of life."""
 

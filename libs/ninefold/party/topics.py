@@ -7,7 +7,8 @@ import zlib
 from ninefold.bus.base import Topic
 
 INBOX_PARTITIONS = 16
-TASK_PARTITIONS = 8
+TASK_PARTITIONS = {"matcher": 64, "trainer": 8}
+"""So many replicas of a service can get work."""
 JOB_ID = re.compile(r"[0-9a-f]{16}")
 
 
@@ -22,7 +23,7 @@ class Topics:
         """From partners' workers. A worker tails its partition, and skips what is for others."""
 
     def tasks(self, service: str) -> Topic:
-        return Topic(f"{self._prefix}.tasks.{service}", TASK_PARTITIONS)
+        return Topic(f"{self._prefix}.tasks.{service}", TASK_PARTITIONS[service])
 
     def control_to(self, partner: str) -> Topic:
         return Topic(f"{self._prefix}.to.{partner}.control")

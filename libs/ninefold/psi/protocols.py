@@ -1,38 +1,43 @@
 """What every matching protocol offers, and which one a job uses."""
 
-from collections.abc import Awaitable, Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Awaitable, Callable
+from typing import Literal, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
+import pyarrow as pa
 
 from ninefold.psi import ecdh
+from ninefold.psi.sizes import Sizes
+from ninefold.psi.slots import Found, Indices
 from ninefold.psi.vole import matching as vole
 from ninefold.spec.job import Match
-from ninefold.v1.psi_pb2 import IdCount
 from ninefold.work.channel import Channel, Peer
+
+Name = Literal["ecdh", "vole"]
+Progress = Callable[[float], None]
 
 VOLE_FROM = 2000
 """IDs of both parties together. Below this, setting `vole` up takes longer than all of `ecdh`."""
 
-Role = Callable[[Channel, Peer, Sequence[str], int, Callable[[float], None]], Awaitable[NDArray[np.int64]]]
-"""Takes this party's distinct IDs and the number of the peer's, reports the share done, and returns the ascending
-indices of the shared ones."""
-
-_ROLES: dict[str, tuple[Role, Role]] = {"ecdh": (ecdh.lead, ecdh.partner), "vole": (vole.lead, vole.partner)}
-
 
 class Protocol(NamedTuple):
-    name: str
-    their_count: int
-    lead: Role
-    partner: Role
+    """A role takes this party's distinct IDs of one part, and reports the share done."""
+
+    lead: Callable[[Channel, Peer, pa.Array, Sizes, Progress], Awaitable[Found]]
+    partner: Callable[[Channel, Peer, pa.Array, Sizes, Progress], Awaitable[Indices]]
+    """Returns the index of each slot's ID."""
+    room: Callable[[Sizes], tuple[int, int]]
+    """How many IDs one part's messages could carry, from the lead and from the partner."""
+    part_ids: int
+    """So many IDs a side take some seconds."""
 
 
-async def agree(channel: Channel, peer: Peer, match: Match, own_count: int) -> Protocol:
-    """Each party learns how many IDs the other has, and from that and the terms both make the same choice."""
-    await channel.send(peer, IdCount(ids=own_count))
-    their_count = (await channel.receive(peer, IdCount)).ids
-    fastest = "vole" if own_count + their_count >= VOLE_FROM and not match.count_only else "ecdh"
-    name = fastest if match.protocol == "auto" else match.protocol
-    return Protocol(name, their_count, *_ROLES[name])
+PROTOCOLS: dict[Name, Protocol] = {
+    "ecdh": Protocol(ecdh.lead, ecdh.partner, lambda sizes: sizes.padded, 1 << 16),
+    "vole": Protocol(vole.lead, vole.partner, vole.room, 1 << 20),
+}
+
+
+def choose(match: Match, ids: int) -> Name:
+    """`ids` counts those of both parties."""
+    fastest: Name = "vole" if ids >= VOLE_FROM and not match.count_only else "ecdh"
+    return fastest if match.protocol == "auto" else match.protocol

@@ -12,6 +12,8 @@ from ninefold.spec.table import TableOptions
 
 Width = Annotated[int, Field(ge=1, le=4096)]
 
+MOST_PARTIES = 16
+
 _DURATION = re.compile(r"([0-9]{1,6}(?:\.[0-9]{1,6})?) ?(s|m|min|h|d|w)")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
@@ -21,9 +23,12 @@ class Match(Section):
     count_only: bool = False
     window: str | None = None
     keys: Annotated[list[Title], Field(min_length=1, max_length=8)] | None = None
+    negatives: bool | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if self.negatives and self.window is None:
+            raise ValueError("`negatives` keeps the rows that no attribution took, so it needs a `window`")
         if self.window is not None and not _DURATION.fullmatch(self.window):
             raise ValueError('`window` should be a number and s, m, h, d or w, such as "24h"')
         if self.keys and len(set(self.keys)) < len(self.keys):
@@ -80,8 +85,13 @@ class Steps(Section):
     predict: Predict | None = None
 
     def _check(self, parties: list[str]) -> None:
-        if not 1 <= len(parties) <= 2:
-            raise ValueError(f"this release runs jobs of one or two parties, and this job has {len(parties)}")
+        if not 1 <= len(parties) <= MOST_PARTIES:
+            raise ValueError(f"a job has 1 to {MOST_PARTIES} parties, and this one has {len(parties)}")
+        for key in ("count_only", "negatives") if self.match and len(parties) > 2 else ():
+            if getattr(self.match, key):
+                raise ValueError(f"`{key}` is for a job of two parties")
+        if self.match and self.match.negatives and self.predict and not self.train:
+            raise ValueError("`negatives` are examples to train on. Remove it from a job that only predicts")
         if not (self.match or self.train or self.predict):
             raise ValueError("the job has no step. Add [match], [train] or [predict]")
         if self.match and len(parties) == 1:

@@ -1,6 +1,7 @@
 """A party's settings: party.toml in its home. docs/settings.md describes each key."""
 
 import contextlib
+import os
 import re
 import ssl
 from pathlib import Path
@@ -170,6 +171,13 @@ class JobSettings(Section):
     partner_deadline_seconds: Seconds = 3600
     keep_failed_seconds: Seconds = 7 * 24 * 3600
     threads: Annotated[int, Field(ge=1)] = 1
+    match_workers: Annotated[int, Field(ge=1)] | None = None
+
+    @property
+    def most_match_workers(self) -> int:
+        """By default one for each core, if the machine has a GiB for each."""
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return self.match_workers or max(1, min(cores, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 30))
 
 
 class Settings(Section):
@@ -185,9 +193,9 @@ class Settings(Section):
 
     @field_validator("storage")
     @classmethod
-    def _a_folder(cls, storage: str | None) -> str | None:
-        if storage is not None and "://" in storage and not storage.startswith("file:///"):
-            raise ValueError("this release stores files in a folder: give its path, or file:///PATH")
+    def _a_folder_or_a_bucket(cls, storage: str | None) -> str | None:
+        if storage is not None and "://" in storage and not re.match(r"file:///|s3://[A-Za-z0-9][\w.-]*(/|$)", storage):
+            raise ValueError("this should be a folder's path, file:///PATH or s3://BUCKET/PREFIX")
         return storage
 
     @model_validator(mode="after")

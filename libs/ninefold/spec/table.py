@@ -12,6 +12,7 @@ Kind = Literal["number", "category", "boolean", "date"]
 Mark = Literal[".", ","]
 DateOrder = Literal["dmy", "mdy", "ymd"]
 Count = Annotated[int, Field(ge=0)]
+CAPS = ("max_ids_per_job", "max_ids_total")
 
 
 class TableOptions(Section):
@@ -27,6 +28,8 @@ class TableOptions(Section):
     time: str | None = None
     duplicates: Literal["first", "last"] | None = None
     types: dict[str, Kind] | None = None
+    max_ids_per_job: Count | None = None
+    max_ids_total: Count | None = None
 
     # Each of these takes the place of a guess.
     format: Literal["csv", "jsonl", "parquet", "xlsx"] | None = None
@@ -112,8 +115,9 @@ class TableOptions(Section):
         return self.model_copy(update={key: change(getattr(self, key)) for key in keys} | {"types": types})
 
     def over(self, registered: "TableOptions") -> "TableOptions":
-        """These options, with the registration's wherever they are silent."""
-        defaults = registered.given()
+        """These options, with the registration's wherever they are silent. They cannot raise its caps."""
+        defaults, own = registered.given(), self.given()
+        own |= {cap: min(own[cap], defaults[cap]) for cap in CAPS if cap in own and cap in defaults}
         if self.features is not None or self.ignore is not None:
             defaults.pop("features", None)
             defaults.pop("ignore", None)
@@ -122,8 +126,8 @@ class TableOptions(Section):
             if registered.label is not None and self.features is None and "features" not in defaults:
                 # The registered label is an outcome: it must not slip in as a feature of another.
                 ignored = [*(self.ignore or defaults.get("ignore", [])), registered.label]
-                return TableOptions.model_validate(defaults | self.given() | {"ignore": ignored})
-        return TableOptions.model_validate(defaults | self.given())
+                return TableOptions.model_validate(defaults | own | {"ignore": ignored})
+        return TableOptions.model_validate(defaults | own)
 
 
 class Source(Section):

@@ -3,8 +3,13 @@
 Paths are relative, with `/` between their parts. Calls block: a service makes them in a thread.
 """
 
-from contextlib import AbstractContextManager
+import errno
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import PurePosixPath
 from typing import BinaryIO, Protocol
+
+from ninefold.errors import StorageFull
 
 
 class Storage(Protocol):
@@ -25,3 +30,22 @@ class Storage(Protocol):
 
     def clear(self, folder: str, keep: frozenset[str] = frozenset()) -> None:
         """Removes all below a folder but the files in `keep`, including what a crashed writer left."""
+
+
+def inside(path: str) -> PurePosixPath:
+    relative = PurePosixPath(path)
+    if relative.is_absolute() or ".." in relative.parts or not relative.parts:
+        raise ValueError(f"{path!r} is not a path inside storage")
+    return relative
+
+
+@contextmanager
+def noticing_full_disk(folder: object) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise StorageFull(
+                f"The disk of {folder} is full ({error.strerror}). Free some space, then resume the job."
+            ) from None
+        raise

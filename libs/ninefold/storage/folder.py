@@ -1,14 +1,13 @@
 """Storage in a folder, on a local disk or on one that a party's machines share."""
 
 import contextlib
-import errno
 import os
 import tempfile
 from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import BinaryIO
 
-from ninefold.errors import StorageFull
+from ninefold.storage.base import inside, noticing_full_disk
 
 _UNFINISHED = ".unfinished"
 
@@ -20,7 +19,7 @@ class FolderStorage:
     @contextlib.contextmanager
     def create(self, path: str) -> Iterator[BinaryIO]:
         target = self._locate(path)
-        try:
+        with noticing_full_disk(self._root):
             self._make_folder(target.parent)
             handle, draft = tempfile.mkstemp(_UNFINISHED, dir=target.parent)
             try:
@@ -32,12 +31,6 @@ class FolderStorage:
             finally:
                 Path(draft).unlink(missing_ok=True)
             _sync(target.parent)
-        except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-                raise StorageFull(
-                    f"The disk of {self._root} is full ({error.strerror}). Free some space, then resume the job."
-                ) from None
-            raise
 
     def open(self, path: str) -> BinaryIO:
         return self._locate(path).open("rb")
@@ -58,10 +51,7 @@ class FolderStorage:
                 Path(parent).rmdir()
 
     def _locate(self, path: str) -> Path:
-        relative = PurePosixPath(path)
-        if relative.is_absolute() or ".." in relative.parts or not relative.parts:
-            raise ValueError(f"{path!r} is not a path inside storage")
-        return self._root / relative
+        return self._root / inside(path)
 
     def _make_folder(self, folder: Path) -> None:
         """A new folder survives a power cut only once its parent is synced."""

@@ -36,6 +36,9 @@ class Table(Generic[Row]):
     async def get(self, key: str) -> Row | None:
         return (await self.draft(key)).row
 
+    async def has(self, key: str) -> bool:
+        return await self._store.get(self._name, key) is not None
+
     async def all(self) -> dict[str, Row]:
         return {key: self._decode(value) for key, value in (await self._store.scan(self._name)).items()}
 

@@ -5,7 +5,7 @@ import pyarrow.compute as pc
 
 from ninefold.errors import InputError
 from ninefold.spec.table import Kind
-from ninefold.tables.origin import Origin, on_rows
+from ninefold.tables.origin import Origin
 from ninefold.tables.survey import ColumnType
 from ninefold.tables.values import booleans, dates, numbers
 from ninefold.tables.values.missing import cleaned
@@ -61,7 +61,7 @@ def read_feature(column: Column, name: str, found: ColumnType, kind: Kind, origi
         if stray.any():
             advice = f": the model reads it as {kind}s" if trained else f", or change {origin.key('types')}"
             raise InputError(
-                f"{origin.column(name)} holds what is not a {kind} {on_rows(stray)}. "
+                f"{origin.column(name)} holds what is not a {kind} {origin.on_rows(stray)}. "
                 f"Correct or empty those cells{advice}."
             )
     return null_where(pc.invert(pc.is_finite(feature)), feature)

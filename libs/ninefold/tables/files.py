@@ -102,12 +102,23 @@ def unchanged(location: str, listing: Listing) -> Iterator[None]:
         yield
     finally:
         if locate(location).fingerprint != listing.fingerprint:
-            raise InputError(f"{location} changed while it was being read. Run the job again once it is complete.")
+            raise changed(location)
+
+
+def changed(location: str) -> InputError:
+    return InputError(f"{location} changed while it was being read. Run the job again once it is complete.")
+
+
+def s3_system() -> fs.FileSystem:
+    endpoint, region = s3.endpoint_and_region()
+    return fs.S3FileSystem(
+        endpoint_override=endpoint, region=region, connect_timeout=s3.CONNECT_SECONDS, request_timeout=s3.ANSWER_SECONDS
+    )
 
 
 def _system_of(location: str) -> tuple[fs.FileSystem, str]:
     if location.startswith(s3.SCHEME):
-        return s3.file_system(), location.removeprefix(s3.SCHEME).rstrip("/")
+        return s3_system(), location.removeprefix(s3.SCHEME).rstrip("/")
     if "://" in location:
         raise InputError(f"A data set is a path or an s3:// URL, and cannot be at {location.partition(':')[0]}://.")
     return fs.LocalFileSystem(), os.path.abspath(location)  # noqa: PTH100, which would leave .. in it

@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 
 from ninefold.errors import InputError
 from ninefold.spec.table import TableOptions
-from ninefold.tables.origin import Origin, on_rows
-from ninefold.tables.values.text import Column, decoded, has_text, normalised, null_where
+from ninefold.tables.origin import Origin
+from ninefold.tables.values.numbers import exact_below
+from ninefold.tables.values.text import Column, characters, decoded, has_text, normalised, null_where
 
 _MISSING = pa.array(["", "NULL", "NaN", "N/A", "\\N"])
 _SCIENTIFIC = r"^-?\d(?:[.,]\d+[eE]\+?|[eE]\+)\d{1,3}$"
@@ -25,6 +26,8 @@ def id_text(column: Column, name: str, origin: Origin) -> Column:
         )
     if pa.types.is_floating(column.type):
         column = null_where(pc.is_nan(column), column)
+    if column.type == pa.string() and _all_digits(column):
+        return column
     text = normalised(column)
     return null_where(pc.is_in(text, _MISSING), text)
 
@@ -34,9 +37,8 @@ def rounded(column: Column, ids: Column, name: str, options: TableOptions) -> ND
     column = decoded(column)
     lost: NDArray[np.bool_] = np.zeros(len(ids), np.bool_)
     if pa.types.is_floating(column.type):
-        values = column.to_numpy(zero_copy_only=False)
-        lost = np.abs(values) >= 2.0 ** (np.finfo(values.dtype).nmant + 1)
-    elif column.type == pa.string() and (options.types or {}).get(name) != "category":
+        lost = np.abs(column.to_numpy(zero_copy_only=False)) >= exact_below(column.type)
+    elif column.type == pa.string() and (options.types or {}).get(name) != "category" and not _all_digits(ids):
         lost = pc.match_substring_regex(ids, _SCIENTIFIC).fill_null(False).to_numpy(zero_copy_only=False)
     return lost
 
@@ -54,10 +56,17 @@ def rounding_message(name: str, kind: pa.DataType, rows: str, origin: Origin) ->
 def read_ids(column: Column, name: str, options: TableOptions, origin: Origin) -> Column:
     ids = id_text(column, name, origin)
     if (lost := rounded(column, ids, name, options)).any():
-        raise InputError(rounding_message(name, column.type, on_rows(lost), origin))
+        raise InputError(rounding_message(name, column.type, origin.on_rows(lost), origin))
     return ids
 
 
-def row_numbers(count: int) -> pa.ChunkedArray:
-    """The IDs of a table that has none: 1, 2, 3 and so on."""
-    return pa.chunked_array([np.arange(1, count + 1)]).cast(pa.string())
+def _all_digits(text: Column) -> bool:
+    """As most IDs are, which then need no closer look."""
+    for chunk in text.chunks if isinstance(text, pa.ChunkedArray) else [text]:
+        data, bounds = characters(chunk)
+        empty = len(chunk) - np.count_nonzero(np.diff(bounds))
+        if empty and pc.any(pc.equal(chunk, "")).as_py():
+            return False
+        if data.size and not ord("0") <= data.min() <= data.max() <= ord("9"):
+            return False
+    return True

@@ -8,6 +8,11 @@ from ninefold.tables.origin import Origin
 from ninefold.tables.values.text import Column, each_distinct, null_where
 
 
+def is_rewritten(kind: str, columns: list[str]) -> bool:
+    """Whether the key can differ from the ID."""
+    return len(columns) > 1 or kind in ("phone", "email")
+
+
 def key_of(kind: str, parts: dict[str, Column], options: TableOptions, origin: Origin) -> Column:
     """`parts` holds each column's IDs. Null where any is missing, or where a phone number is none."""
     if len(parts) > 1:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ninefold.errors import InputError
 from ninefold.spec.table import TableOptions
-from ninefold.tables.origin import Origin, on_rows
+from ninefold.tables.origin import Origin
 from ninefold.tables.snapshot import TEST, TRAIN, VALIDATION
 from ninefold.tables.values.booleans import MEANINGS, are_booleans
 from ninefold.tables.values.missing import CERTAIN, USUAL, cleaned
@@ -23,13 +23,8 @@ MOST_CLASSES = 1000
 _SPLITS = {"train": TRAIN, "val": VALIDATION, "valid": VALIDATION, "validation": VALIDATION, "test": TEST}
 
 
-def read_labels(column: Column, name: str, options: TableOptions, origin: Origin) -> Labels:
-    """0, 1, or NaN where the cell is missing."""
-    text = label_text(column, name, options, origin)
-    return as_numbers(text, label_meanings(pc.unique(text).drop_null().to_pylist(), name, options, origin))
-
-
 def as_numbers(text: Column, meanings: dict[str, float]) -> Labels:
+    """0, 1, or NaN where the cell is missing."""
     places = pc.index_in(text, pa.array(meanings.keys(), pa.string()))
     labels: Labels = pc.take(pa.array(meanings.values(), pa.float32()), places).to_numpy(False)
     return labels
@@ -75,19 +70,25 @@ def read_splits(column: Column, name: str, labels: Labels, origin: Origin) -> ND
     """TRAIN, VALIDATION or TEST. A row without a label needs no split."""
     text = pc.ascii_lower(_text(column, name, "split", origin, CERTAIN))
     places = pc.index_in(text, pa.array(list(_SPLITS)))
-    labelled = ~np.isnan(labels)
-    if (unknown := places.is_null().to_numpy() & labelled).any():
+    if (unknown := places.is_null().to_numpy(False) & ~np.isnan(labels)).any():
         raise InputError(
-            f"{origin.column(name)}, the split, is not train, val or test {on_rows(unknown)}. "
+            f"{origin.column(name)}, the split, is not train, val or test {origin.on_rows(unknown)}. "
             f"Correct those cells, or remove {origin.key('split')} for a random holdout."
         )
     splits: NDArray[np.int8] = np.array(list(_SPLITS.values()), np.int8)[places.fill_null(0).to_numpy()]
-    if not (splits[labelled] == TRAIN).any():
+    return splits
+
+
+def count_training(splits: NDArray[np.int8], labels: Labels) -> int:
+    return int(np.count_nonzero((splits == TRAIN) & ~np.isnan(labels)))
+
+
+def require_training(count: int, name: str, origin: Origin) -> None:
+    if not count:
         raise InputError(
             f"{origin.column(name)}, the split, marks no labelled row as train. "
             f"Mark some, or remove {origin.key('split')} for a random holdout."
         )
-    return splits
 
 
 def _text(column: Column, name: str, key: str, origin: Origin, missing: Iterable[str]) -> Column:

@@ -15,6 +15,8 @@ class Origin:
     file: str
     party: str | None = None
     """None outside a job, where the options are a registration's."""
+    rows_before: int | None = None
+    """If only some of the table is being looked at: how many rows come before that."""
 
     @classmethod
     def of(cls, source: Source, party: str | None = None) -> Self:
@@ -26,14 +28,16 @@ class Origin:
     def key(self, key: str) -> str:
         return f"`{key}` under [parties.{self.party}]" if self.party else f"`{key}`"
 
+    def on_rows(self, faulty: NDArray[np.bool_]) -> str:
+        """Points at rows without quoting them. Row 1 is the first below the header."""
+        count, first = int(faulty.sum()), int(faulty.argmax()) + 1
+        if self.rows_before is None:
+            return at_rows(count, first)
+        return f"on at least {counted(count, 'row')}, first on row {self.rows_before + first}"
+
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def on_rows(faulty: NDArray[np.bool_]) -> str:
-    """Points at rows without quoting them. Row 1 is the first below the header."""
-    return at_rows(int(faulty.sum()), int(faulty.argmax()) + 1)
 
 
 def at_rows(count: int, first: int) -> str:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,7 +11,7 @@ from ninefold.errors import InputError
 from ninefold.spec.table import Source
 from ninefold.tables import limits
 from ninefold.tables.files import DataFile, locate, unchanged
-from ninefold.tables.formats.base import Empty, Reading
+from ninefold.tables.formats.base import Empty, Reading, Span
 from ninefold.tables.formats.cells import floats_text
 from ninefold.tables.formats.detection import open_table
 from ninefold.tables.names import quoted, resolve, tidy
@@ -19,8 +20,18 @@ from ninefold.tables.readahead import ahead
 from ninefold.tables.values.text import has_text, spelled
 
 
+class Piece(NamedTuple):
+    """One of a table's files, by its number, or a span of it."""
+
+    file: int
+    span: Span | None = None
+
+
 class Reader:
-    """Opening one reads only the files' headers. A column takes the spelling by which it is asked for."""
+    """Opening one reads the files' headers, or all of a workbook or of JSON Lines.
+
+    A column takes the spelling by which it is asked for.
+    """
 
     def __init__(self, source: Source, party: str | None = None, *, asked: Iterable[str] = ()) -> None:
         """`asked` names columns beyond those of the options."""
@@ -59,20 +70,44 @@ class Reader:
         return sum(part.reading.not_data for part in self._parts)
 
     @property
+    def fingerprint(self) -> str:
+        return self._listing.fingerprint
+
+    @property
     def warnings(self) -> list[str]:
         """Of guesses that a person should see. Some are made only as the rows are read."""
+        return list(self.warnings_by_subject.values())
+
+    @property
+    def warnings_by_subject(self) -> dict[str, str]:
         found = {subject: text for part in self._parts[::-1] for subject, text in part.reading.warnings.items()}
         if passed := self._listing.passed_over:
             others = f" and {counted(len(passed) - 1, 'other file')}" * (len(passed) > 1)
             found["files"] = f"In {self.origin.file}, {passed[0]}{others} did not look like a table, and went unread."
-        return list(found.values())
+        return found
 
-    def batches(self) -> Iterator[pa.RecordBatch]:
+    def divide(self, size: int, whole: set[int]) -> list[list[Piece]]:
+        """The table as lots of about `size` bytes: each a span, or some whole files. Those in `whole` are not cut."""
+        lots: list[list[Piece]] = []
+        room = 0
+        for number, part in enumerate(self._parts):
+            if spans := [] if number in whole else part.table.spans(size):
+                lots, room = lots + [[Piece(number, span)] for span in spans], 0
+                continue
+            if room < part.reading.file.size:
+                lots, room = [*lots, []], size
+            lots[-1].append(Piece(number))
+            room -= part.reading.file.size
+        return lots
+
+    def batches(self, pieces: Iterable[Piece] | None = None) -> Iterator[pa.RecordBatch]:
         """All rows, in the files' order. Ends with an InputError if the files have changed since they were opened."""
+        for part in self._parts:
+            part.reading.not_data, part.reading.warnings = 0, dict(part.first_warnings)
         with unchanged(self._location, self._listing):
-            for part in self._parts:
-                part.reading.not_data = 0
-                for batch in ahead(part.table.batches()):
+            for number, span in map(Piece, range(len(self._parts))) if pieces is None else pieces:
+                part = self._parts[number]
+                for batch in ahead(part.table.batches(span)):
                     wanted = zip(self._columns, self.schema.types, strict=True)
                     columns = [part.column(batch, name, kind) for name, kind in wanted]
                     yield pa.RecordBatch.from_arrays(columns, schema=self.schema)
@@ -85,6 +120,7 @@ class _Part:
         self.reading = reading
         self.name = reading.file.name
         self.table = open_table(reading)
+        self.first_warnings = dict(reading.warnings)
         names = [tidy(name) for name in self.table.schema.names]
         for name, count in Counter(names).items():
             if name and count > 1:

@@ -18,6 +18,12 @@ from ninefold.storage.base import Storage
 
 FORMAT = 1
 TRAIN, VALIDATION, TEST = 0, 1, 2
+NO_POSITION = -1
+"""Of a row that the lead holds in place of a partner's negative example."""
+
+
+def metadata(matched: int, id_column: str) -> dict[str, bytes]:
+    return {"ninefold": orjson.dumps({"format": FORMAT, "matched": matched, "id_column": id_column})}
 
 
 @dataclass(frozen=True)
@@ -36,7 +42,7 @@ class Snapshot:
     people: NDArray[np.uint64]
     """A uniform hash of the row's ID, or of its content where it has none: the same for all rows of one person."""
     positions: NDArray[np.int64]
-    """Where the row stands among the rows of the user's file."""
+    """Where the row stands among the rows of the user's file, or NO_POSITION."""
     labels: NDArray[np.float32] | None = None
     """0, 1, or NaN for a row that is not trained on."""
     splits: NDArray[np.int8] | None = None
@@ -44,14 +50,13 @@ class Snapshot:
     more_ids: dict[str, pa.ChunkedArray] = field(default_factory=dict)
     """The ID columns after the first, in a table that has several."""
 
-    def save(self, storage: Storage, path: str) -> None:
+    def as_table(self) -> pa.Table:
+        """As it is stored. The rows of several such tables, under the metadata of the whole, make one file."""
         own = {"ids": self.ids, "people": self.people, "positions": self.positions}
         own |= {name: values for name in ("labels", "splits") if (values := getattr(self, name)) is not None}
         columns = own | {f"feature:{name}": self.features[name] for name in self.features.column_names}
         columns |= {f"id:{name}": ids for name, ids in self.more_ids.items()}
-        about = {"format": FORMAT, "matched": self.matched, "id_column": self.id_column}
-        with storage.create(path) as file:
-            pq.write_table(pa.table(columns, metadata={"ninefold": orjson.dumps(about)}), file)
+        return pa.table(columns, metadata=metadata(self.matched, self.id_column))
 
     @classmethod
     def load(cls, storage: Storage, path: str) -> Self:

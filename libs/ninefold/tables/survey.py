@@ -34,6 +34,16 @@ class ColumnType:
     """A close call, of which the user should hear if the column becomes a feature."""
 
 
+@dataclass
+class Tally:
+    """All that a survey knows of one column."""
+
+    booleans: BooleanTally
+    numbers: NumberTally
+    dates: DateTally
+    present: bool = False
+
+
 class Survey:
     def __init__(self, reader: Reader) -> None:
         self.rows = 0
@@ -44,6 +54,19 @@ class Survey:
         for tallies, column in zip(self._columns.values(), batch.columns, strict=True):
             tallies.add(column, self.rows + 1)
         self.rows += len(batch)
+
+    @property
+    def tallies(self) -> list[Tally]:
+        return [column.tally for column in self._columns.values()]
+
+    def merge(self, tallies: list[Tally], rows: int) -> None:
+        """Takes in the survey of the table's next rows."""
+        for ours, theirs in zip(self.tallies, tallies, strict=True):
+            ours.present |= theirs.present
+            ours.booleans.merge(theirs.booleans)
+            ours.numbers.merge(theirs.numbers, self.rows)
+            ours.dates.merge(theirs.dates)
+        self.rows += rows
 
     def types(self) -> dict[str, ColumnType]:
         """A column that can be read in two ways follows those that can be read in only one."""
@@ -110,10 +133,10 @@ class _Tallies:
         self._kind = kind.value_type if self._declared_category else kind
         self.is_text = self._kind == pa.string()
         self._missing = options.missing
-        self._present = False
         self.booleans = BooleanTally()
-        self.numbers = NumberTally(options.decimal)
-        self.dates = DateTally(options.date_order)
+        self.numbers = NumberTally.begin(options.decimal)
+        self.dates = DateTally.begin(options.date_order)
+        self.tally = Tally(self.booleans, self.numbers, self.dates)
 
     def add(self, column: pa.Array, row: int) -> None:
         if not (self.is_text and (self.booleans.possible or self.numbers.strays or self.dates.possible)):
@@ -131,7 +154,7 @@ class _Tallies:
                 return
             if self.numbers.strays and not self.numbers.add_plain(text.drop_null()):
                 self.numbers.add(text, row)
-        self._present = True
+        self.tally.present = True
         self.booleans.add(text)
         self.dates.add(text)
 
@@ -139,7 +162,7 @@ class _Tallies:
         kind, numbers = self._kind, self.numbers
         if not self.is_text:
             return _declared(kind)
-        if not self._present:
+        if not self.tally.present:
             return "empty"
         codes = numbers.padded and not numbers.fractional
         if numbers.marks and not (codes or self._declared_category or len(numbers.currencies) > 1):

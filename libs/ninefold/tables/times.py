@@ -1,8 +1,7 @@
 """The column that says when each row happened."""
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from ninefold.tables.features import read_feature
 from ninefold.tables.origin import Origin
@@ -11,16 +10,30 @@ from ninefold.tables.values.text import Column
 
 _LATEST_SECOND = 1e11
 """In the year 5138. A number beyond it counts thousandths of a second, or millionths, or billionths."""
+_TICKS_A_SECOND = np.array([1, 1e3, 1e6, 1e9])
 
 
-def read_times(column: Column, name: str, found: ColumnType, given: str | None, origin: Origin) -> Column:
-    """Microseconds since 1970 in UTC, null where missing. `given` is the column's entry in `types`."""
+def read_times(
+    column: Column, name: str, found: ColumnType, given: str | None, origin: Origin
+) -> tuple[NDArray[np.float64], list[int]]:
+    """Ticks since 1970 in UTC, NaN where missing; and how many speak for each length of a tick.
+
+    `given` is the column's entry in `types`.
+    """
     is_number = given == "number" or (given != "date" and found.name in ("integer", "number"))
     values = read_feature(column, name, found, "number" if is_number else "date", origin, trained=False)
-    seconds = values.to_numpy(zero_copy_only=False)
-    known = ~np.isnan(seconds)
-    if is_number and known.any():  # by the median, since a far date may stand for "never"
-        typical = np.median(np.abs(seconds[known]))
-        seconds = seconds / next((unit for unit in (1, 1e3, 1e6) if typical < _LATEST_SECOND * unit), 1e9)
-    micros = np.rint(np.where(known, seconds, 0).clip(-4e12, 4e12) * 1e6).astype(np.int64)
-    return pc.if_else(known, micros, pa.scalar(None, pa.int64()))
+    ticks = values.to_numpy(zero_copy_only=False)
+    sizes = np.abs(ticks[~np.isnan(ticks)]) * is_number
+    votes = np.bincount(np.searchsorted(_LATEST_SECOND * _TICKS_A_SECOND[:-1], sizes, "right"), minlength=4)
+    return ticks, votes.tolist()
+
+
+def ticks_a_second(votes: list[list[int]]) -> float:
+    """By the median, since a far date may stand for "never"."""
+    up_to = np.sum(votes, axis=0).cumsum()
+    return float(_TICKS_A_SECOND[np.searchsorted(up_to, up_to[-1] / 2)])
+
+
+def microseconds(ticks: NDArray[np.float64], a_second: float) -> NDArray[np.int64]:
+    micros: NDArray[np.int64] = np.rint((ticks / a_second).clip(-4e12, 4e12) * 1e6).astype(np.int64)
+    return micros

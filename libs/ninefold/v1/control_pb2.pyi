@@ -64,7 +64,9 @@ class Nudge(_message.Message):
     def __init__(self) -> None: ...
 
 class TaskOffer(_message.Message):
-    __slots__ = ("key",)
+    __slots__ = ("key", "hand")
     KEY_FIELD_NUMBER: _ClassVar[int]
+    HAND_FIELD_NUMBER: _ClassVar[int]
     key: str
-    def __init__(self, key: _Optional[str] = ...) -> None: ...
+    hand: bool
+    def __init__(self, key: _Optional[str] = ..., hand: _Optional[bool] = ...) -> None: ...

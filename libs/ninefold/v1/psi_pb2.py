@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15ninefold/v1/psi.proto\x12\x0bninefold.v1\"\x16\n\x07IdCount\x12\x0b\n\x03ids\x18\x01 \x01(\r\"\x19\n\x07\x42linded\x12\x0e\n\x06points\x18\x01 \x01(\x0c\"\x14\n\x04Tags\x12\x0c\n\x04tags\x18\x01 \x01(\x0c\"\x1e\n\x0cSharedPlaces\x12\x0e\n\x06places\x18\x01 \x01(\x0c\"\x14\n\x04Seed\x12\x0c\n\x04seed\x18\x01 \x01(\x0c\" \n\x0eTransferPoints\x12\x0e\n\x06points\x18\x01 \x01(\x0c\"\x1d\n\x0b\x46irstShares\x12\x0e\n\x06\x62locks\x18\x01 \x01(\x0c\"!\n\x0eTransferMatrix\x12\x0f\n\x07\x63olumns\x18\x01 \x01(\x0c\")\n\x08TreeSums\x12\r\n\x05sides\x18\x01 \x01(\x0c\x12\x0e\n\x06leaves\x18\x02 \x01(\x0c\"\x1d\n\x0bMaskedStore\x12\x0e\n\x06\x62locks\x18\x01 \x01(\x0c\"\x1b\n\nSharedTags\x12\r\n\x05\x66lags\x18\x01 \x01(\x0c\"\x19\n\x07Repeats\x12\x0e\n\x06\x63ounts\x18\x01 \x01(\x0c\"\x1a\n\x0bSharedCount\x12\x0b\n\x03ids\x18\x01 \x01(\r\"+\n\nEventTimes\x12\x0e\n\x06\x63ounts\x18\x01 \x01(\x0c\x12\r\n\x05times\x18\x02 \x01(\x0c\"\x1c\n\nAttributed\x12\x0e\n\x06\x65vents\x18\x01 \x01(\x0c\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15ninefold/v1/psi.proto\x12\x0bninefold.v1\"3\n\x07IdCount\x12\x0b\n\x03ids\x18\x01 \x01(\x04\x12\r\n\x05table\x18\x02 \x01(\x0c\x12\x0c\n\x04\x62its\x18\x03 \x01(\r\")\n\tMatchPlan\x12\x0c\n\x04\x62its\x18\x01 \x01(\r\x12\x0e\n\x06tables\x18\x02 \x01(\x0c\"\x0b\n\tPartReady\"\x19\n\x07\x42linded\x12\x0e\n\x06points\x18\x01 \x01(\x0c\"\x14\n\x04Tags\x12\x0c\n\x04tags\x18\x01 \x01(\x0c\"\x14\n\x04Seed\x12\x0c\n\x04seed\x18\x01 \x01(\x0c\" \n\x0eTransferPoints\x12\x0e\n\x06points\x18\x01 \x01(\x0c\"\x1d\n\x0b\x46irstShares\x12\x0e\n\x06\x62locks\x18\x01 \x01(\x0c\"!\n\x0eTransferMatrix\x12\x0f\n\x07\x63olumns\x18\x01 \x01(\x0c\")\n\x08TreeSums\x12\r\n\x05sides\x18\x01 \x01(\x0c\x12\x0e\n\x06leaves\x18\x02 \x01(\x0c\"\x1d\n\x0bMaskedStore\x12\x0e\n\x06\x62locks\x18\x01 \x01(\x0c\"\x1c\n\x0bSharedSlots\x12\r\n\x05\x66lags\x18\x01 \x01(\x0c\"\x19\n\x07Repeats\x12\x0e\n\x06\x63ounts\x18\x01 \x01(\x0c\"\x1a\n\x0bSharedCount\x12\x0b\n\x03ids\x18\x01 \x01(\x04\"+\n\nEventTimes\x12\x0e\n\x06\x63ounts\x18\x01 \x01(\x0c\x12\r\n\x05times\x18\x02 \x01(\x0c\"\x1c\n\nAttributed\x12\x0e\n\x06\x65vents\x18\x01 \x01(\x0c\"\x1c\n\x0cUnattributed\x12\x0c\n\x04rows\x18\x01 \x01(\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,33 +32,37 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'ninefold.v1.psi_pb2', _glob
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_IDCOUNT']._serialized_start=38
-  _globals['_IDCOUNT']._serialized_end=60
-  _globals['_BLINDED']._serialized_start=62
-  _globals['_BLINDED']._serialized_end=87
-  _globals['_TAGS']._serialized_start=89
-  _globals['_TAGS']._serialized_end=109
-  _globals['_SHAREDPLACES']._serialized_start=111
-  _globals['_SHAREDPLACES']._serialized_end=141
-  _globals['_SEED']._serialized_start=143
-  _globals['_SEED']._serialized_end=163
-  _globals['_TRANSFERPOINTS']._serialized_start=165
-  _globals['_TRANSFERPOINTS']._serialized_end=197
-  _globals['_FIRSTSHARES']._serialized_start=199
-  _globals['_FIRSTSHARES']._serialized_end=228
-  _globals['_TRANSFERMATRIX']._serialized_start=230
-  _globals['_TRANSFERMATRIX']._serialized_end=263
-  _globals['_TREESUMS']._serialized_start=265
-  _globals['_TREESUMS']._serialized_end=306
-  _globals['_MASKEDSTORE']._serialized_start=308
-  _globals['_MASKEDSTORE']._serialized_end=337
-  _globals['_SHAREDTAGS']._serialized_start=339
-  _globals['_SHAREDTAGS']._serialized_end=366
-  _globals['_REPEATS']._serialized_start=368
-  _globals['_REPEATS']._serialized_end=393
-  _globals['_SHAREDCOUNT']._serialized_start=395
-  _globals['_SHAREDCOUNT']._serialized_end=421
-  _globals['_EVENTTIMES']._serialized_start=423
-  _globals['_EVENTTIMES']._serialized_end=466
-  _globals['_ATTRIBUTED']._serialized_start=468
-  _globals['_ATTRIBUTED']._serialized_end=496
+  _globals['_IDCOUNT']._serialized_end=89
+  _globals['_MATCHPLAN']._serialized_start=91
+  _globals['_MATCHPLAN']._serialized_end=132
+  _globals['_PARTREADY']._serialized_start=134
+  _globals['_PARTREADY']._serialized_end=145
+  _globals['_BLINDED']._serialized_start=147
+  _globals['_BLINDED']._serialized_end=172
+  _globals['_TAGS']._serialized_start=174
+  _globals['_TAGS']._serialized_end=194
+  _globals['_SEED']._serialized_start=196
+  _globals['_SEED']._serialized_end=216
+  _globals['_TRANSFERPOINTS']._serialized_start=218
+  _globals['_TRANSFERPOINTS']._serialized_end=250
+  _globals['_FIRSTSHARES']._serialized_start=252
+  _globals['_FIRSTSHARES']._serialized_end=281
+  _globals['_TRANSFERMATRIX']._serialized_start=283
+  _globals['_TRANSFERMATRIX']._serialized_end=316
+  _globals['_TREESUMS']._serialized_start=318
+  _globals['_TREESUMS']._serialized_end=359
+  _globals['_MASKEDSTORE']._serialized_start=361
+  _globals['_MASKEDSTORE']._serialized_end=390
+  _globals['_SHAREDSLOTS']._serialized_start=392
+  _globals['_SHAREDSLOTS']._serialized_end=420
+  _globals['_REPEATS']._serialized_start=422
+  _globals['_REPEATS']._serialized_end=447
+  _globals['_SHAREDCOUNT']._serialized_start=449
+  _globals['_SHAREDCOUNT']._serialized_end=475
+  _globals['_EVENTTIMES']._serialized_start=477
+  _globals['_EVENTTIMES']._serialized_end=520
+  _globals['_ATTRIBUTED']._serialized_start=522
+  _globals['_ATTRIBUTED']._serialized_end=550
+  _globals['_UNATTRIBUTED']._serialized_start=552
+  _globals['_UNATTRIBUTED']._serialized_end=580
 # @@protoc_insertion_point(module_scope)

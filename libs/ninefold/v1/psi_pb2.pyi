@@ -5,10 +5,26 @@ from typing import ClassVar as _ClassVar, Optional as _Optional
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class IdCount(_message.Message):
-    __slots__ = ("ids",)
+    __slots__ = ("ids", "table", "bits")
     IDS_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    BITS_FIELD_NUMBER: _ClassVar[int]
     ids: int
-    def __init__(self, ids: _Optional[int] = ...) -> None: ...
+    table: bytes
+    bits: int
+    def __init__(self, ids: _Optional[int] = ..., table: _Optional[bytes] = ..., bits: _Optional[int] = ...) -> None: ...
+
+class MatchPlan(_message.Message):
+    __slots__ = ("bits", "tables")
+    BITS_FIELD_NUMBER: _ClassVar[int]
+    TABLES_FIELD_NUMBER: _ClassVar[int]
+    bits: int
+    tables: bytes
+    def __init__(self, bits: _Optional[int] = ..., tables: _Optional[bytes] = ...) -> None: ...
+
+class PartReady(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
 
 class Blinded(_message.Message):
     __slots__ = ("points",)
@@ -21,12 +37,6 @@ class Tags(_message.Message):
     TAGS_FIELD_NUMBER: _ClassVar[int]
     tags: bytes
     def __init__(self, tags: _Optional[bytes] = ...) -> None: ...
-
-class SharedPlaces(_message.Message):
-    __slots__ = ("places",)
-    PLACES_FIELD_NUMBER: _ClassVar[int]
-    places: bytes
-    def __init__(self, places: _Optional[bytes] = ...) -> None: ...
 
 class Seed(_message.Message):
     __slots__ = ("seed",)
@@ -66,7 +76,7 @@ class MaskedStore(_message.Message):
     blocks: bytes
     def __init__(self, blocks: _Optional[bytes] = ...) -> None: ...
 
-class SharedTags(_message.Message):
+class SharedSlots(_message.Message):
     __slots__ = ("flags",)
     FLAGS_FIELD_NUMBER: _ClassVar[int]
     flags: bytes
@@ -97,3 +107,9 @@ class Attributed(_message.Message):
     EVENTS_FIELD_NUMBER: _ClassVar[int]
     events: bytes
     def __init__(self, events: _Optional[bytes] = ...) -> None: ...
+
+class Unattributed(_message.Message):
+    __slots__ = ("rows",)
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    rows: int
+    def __init__(self, rows: _Optional[int] = ...) -> None: ...

@@ -1,4 +1,4 @@
-"""A worker process: `python -m ninefold.work HOME TASK WORKER MODULE`."""
+"""A worker process: `python -m ninefold.work HOME ROLE KEY WORKER MODULE`."""
 
 import os
 import signal
@@ -11,15 +11,24 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group; the service ends its workers
     when_orphaned(lambda: os._exit(1))
 
+    import logging
     from pathlib import Path
 
     import uvloop
 
     from ninefold.party.home import Home
+    from ninefold.party.party import join
+    from ninefold.work import hand, worker
     from ninefold.work.launcher import Assignment
-    from ninefold.work.worker import work
 
-    uvloop.run(work(Home(Path(sys.argv[1])), Assignment(*sys.argv[2:])))
+    home, assignment = Home(Path(sys.argv[1])), Assignment(*sys.argv[2:])
+    logging.basicConfig(format=f"%(asctime)s {home.settings.name} %(levelname)s Task {assignment.key}: %(message)s")
+
+    async def work() -> None:
+        async with join(home) as party:
+            await (hand if assignment.role == "hand" else worker).work(party, assignment)
+
+    uvloop.run(work())
     os._exit(0)  # job code may still be computing in its thread, and nothing that it does counts any more
 
 

@@ -11,7 +11,9 @@ from typing import NamedTuple, Protocol
 
 
 class Assignment(NamedTuple):
-    task: str
+    role: str
+    """Whether its row is a task or a hand."""
+    key: str
     worker: str
     module: str
     """Holds the service's stage functions. It is named by the service, never by a task."""

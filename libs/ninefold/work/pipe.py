@@ -7,6 +7,7 @@ from collections.abc import Awaitable
 from typing import NoReturn
 
 from ninefold.bus.base import Reader
+from ninefold.errors import TemporaryError
 from ninefold.link.conversation import Conversation
 from ninefold.link.versions import NEWEST
 from ninefold.party.party import Party
@@ -16,7 +17,19 @@ from ninefold.work.channel import Peer
 
 
 class BusPipe:
-    def __init__(self, party: Party, job: str, attempt: int, stage: int, peers: list[Peer], rank: int = 0) -> None:
+    def __init__(
+        self,
+        party: Party,
+        job: str,
+        attempt: int,
+        stage: int,
+        peers: list[Peer],
+        rank: int = 0,
+        patience: float | None = None,
+    ) -> None:
+        """With `patience`, a wait fails once a peer that was heard has been silent for so long."""
+        self._patience = patience
+        self._heard_at: dict[Peer, float] = {}
         self._party = party
         self._job = job
         self._here = (job, attempt, stage, rank)
@@ -41,7 +54,7 @@ class BusPipe:
         conversation.put(payload)
         self._to_send.ring()
         while conversation.backlogged:
-            await self._change()
+            await self._change(peer)
 
     async def receive(self, peer: Peer) -> bytes:
         while True:
@@ -49,25 +62,33 @@ class BusPipe:
             self._to_send.ring()
             if message is not None:
                 return message
-            await self._change()
+            await self._change(peer)
 
     async def flush(self) -> None:
         """Waits until all that was sent is on the bus, and so outlives this worker."""
         async with self._publishing:
             await self._receipts.join()
 
-    async def _change(self) -> None:
+    async def _change(self, peer: Peer) -> None:
         self._changed.clear()
-        await self._changed.wait()
+        if self._patience is None or peer not in self._heard_at:
+            await self._changed.wait()
+            return
+        try:
+            async with asyncio.timeout(self._heard_at[peer] + self._patience - time.monotonic()):
+                await self._changed.wait()
+        except TimeoutError:
+            raise TemporaryError(f"{peer.party}'s worker has been silent for {self._patience:.0f} seconds") from None
 
     async def _read(self, inbox: Reader) -> NoReturn:
         while True:
             for record in await inbox.read():
                 header = Header.FromString(record.key or b"")
                 route = header.route
-                conversation = self._conversations.get(Peer(header.sender, route.from_rank))
+                conversation = self._conversations.get(peer := Peer(header.sender, route.from_rank))
                 if conversation and (header.job, route.attempt, route.stage, route.to_rank) == self._here:
-                    conversation.receive(route, record.value, time.monotonic())
+                    self._heard_at[peer] = time.monotonic()
+                    conversation.receive(route, record.value, self._heard_at[peer])
                     self._to_send.ring()
                     self._changed.set()
 

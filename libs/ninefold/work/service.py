@@ -6,17 +6,19 @@ import logging
 import secrets
 import time
 from collections.abc import Callable
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from ninefold.errors import TemporaryError, Unavailable
 from ninefold.party.liveness import Instance
 from ninefold.party.party import Party
+from ninefold.store.table import Table
 from ninefold.tasks import keep_trying, race
 from ninefold.v1.control_pb2 import TaskOffer
 from ninefold.work.launcher import Assignment, Launcher, ProcessLauncher
-from ninefold.work.task import Failure, Task
+from ninefold.work.task import Failure, Hand, Task
 
 UNSEEN_FOR = 30.0
+Row = Task | Hand
 log = logging.getLogger(__name__)
 
 
@@ -26,6 +28,7 @@ class TaskService:
         self._service = service
         self._module = module
         self._instance = Instance(party, service)
+        self._running = 0
         self._launcher: Launcher = ProcessLauncher(party.home.path, party.settings.jobs.threads)
 
     async def run(self, ready: Callable[[], None]) -> NoReturn:
@@ -41,21 +44,26 @@ class TaskService:
             ready()
             while True:
                 for record in await offers.read():
-                    worker = f"{self._instance.id}/{secrets.token_hex(4)}"
-                    assignment = Assignment(TaskOffer.FromString(record.value).key, worker, self._module)
-                    if await self._claim(assignment):
+                    offer, worker = TaskOffer.FromString(record.value), f"{self._instance.id}/{secrets.token_hex(4)}"
+                    assignment = Assignment("hand" if offer.hand else "task", offer.key, worker, self._module)
+                    has_room = not offer.hand or self._running < self._party.settings.jobs.most_match_workers
+                    if has_room and await self._claim(assignment):
+                        self._running += 1
                         workers.create_task(self._supervise(assignment))
                     await offers.commit(record)
+
+    def _rows(self, assignment: Assignment) -> Table[Any]:
+        return self._party.hands if assignment.role == "hand" else self._party.tasks
 
     async def _claim(self, assignment: Assignment) -> bool:
         """An offer may come twice, or to two replicas. Only one claim succeeds."""
 
-        def claim(task: Task | None) -> Task | None:
+        def claim(task: Row | None) -> Row | None:
             if task and task.worker is None:
                 task.worker = assignment.worker
             return task
 
-        task = await keep_trying("claim a task", lambda: self._party.tasks.update(assignment.task, claim))
+        task = await keep_trying("claim a task", lambda: self._rows(assignment).update(assignment.key, claim))
         return task is not None and task.worker == assignment.worker
 
     async def _supervise(self, assignment: Assignment) -> None:
@@ -66,6 +74,7 @@ class TaskService:
         except OSError as error:
             how = f"could not start ({error.strerror})"
         finally:
+            self._running -= 1
             with contextlib.suppress(Unavailable, TimeoutError):  # then its missing heartbeat tells the coordinator
                 async with asyncio.timeout(2):
                     await self._report_loss(assignment, how)
@@ -79,7 +88,7 @@ class TaskService:
         while True:
             await asyncio.sleep(1)
             with contextlib.suppress(Unavailable):
-                task = await self._party.tasks.get(assignment.task)
+                task = await self._rows(assignment).get(assignment.key)
                 if task is None or task.worker != assignment.worker:
                     return "was withdrawn"
                 if task.beat != beat:
@@ -90,12 +99,12 @@ class TaskService:
     async def _report_loss(self, assignment: Assignment, how: str) -> None:
         failure = Failure(kind="temporary", message=f"the {self._service}'s worker {how}", public=TemporaryError.public)
 
-        def lose(task: Task | None) -> Task | None:
+        def lose(task: Row | None) -> Row | None:
             if task and task.worker == assignment.worker and not task.ended:
                 task.failure = failure
             return task
 
-        task = await self._party.tasks.update(assignment.task, lose)
-        if task and task.failure == failure:
+        task = await self._rows(assignment).update(assignment.key, lose)
+        if isinstance(task, Task) and task.failure == failure:
             log.warning("Job %s: %s", task.job, failure.message)
             await self._party.nudge(task.job)

@@ -13,6 +13,7 @@ from ninefold.spec.table import Source
 from ninefold.storage.base import Storage
 from ninefold.work.channel import Channel, Peer
 from ninefold.work.checkpoints import Checkpoints
+from ninefold.work.chores import Hands
 from ninefold.work.folders import JobFolders
 from ninefold.work.outcome import ModelHalf, Outcome
 
@@ -32,6 +33,9 @@ class Step:
     storage: Storage
     folders: JobFolders
     checkpoints: Checkpoints
+    hands: Hands
+    count_tried: Callable[[Peer, int], Awaitable[tuple[int, int]]]
+    """Adds to the IDs that a peer has tried against the source, and returns their number in this job and in all."""
     progress: Callable[[float], None]
     """Takes the share of the stage that is done. Cheap enough for every batch."""
     log: Callable[[str], None]
@@ -48,6 +52,11 @@ class Step:
     @property
     def partners(self) -> list[Peer]:
         return [Peer(party) for party in self.terms.partners]
+
+    @property
+    def peers(self) -> list[Peer]:
+        """The lead talks to every partner, and a partner to the lead alone."""
+        return self.partners if self.leads else [self.lead]
 
 
 StageFunction = Callable[[Step], Awaitable[Outcome]]

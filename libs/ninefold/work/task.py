@@ -8,13 +8,20 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from ninefold.errors import InputError, NinefoldError, TemporaryError
 from ninefold.spec.job import Terms
 from ninefold.spec.plan import Stage, stages
 from ninefold.spec.table import Source
+from ninefold.work.chores import Order
 from ninefold.work.outcome import ModelHalf, Outcome
 
 CHECK = -1
 """The number of the stage that looks at a table's header while the job waits, so that a mistake shows at once."""
+REPORT_EVERY = 0.25
+LOOK_EVERY = 0.05
+"""For a hand's next order, and for its end."""
+WORKER_DEAD_AFTER = 11.0
+"""Longer than for a service, since a worker has to start, and loading torch holds up its heartbeat."""
 
 
 def task_key(job: str, attempt: int, stage: int) -> str:
@@ -25,6 +32,10 @@ class Failure(BaseModel):
     kind: Literal["input", "permanent", "temporary"]
     message: str
     public: str
+
+    def error(self) -> NinefoldError:
+        kind = {"input": InputError, "permanent": NinefoldError, "temporary": TemporaryError}[self.kind]
+        return kind(self.message, public=self.public)
 
 
 class Task(BaseModel):
@@ -42,7 +53,7 @@ class Task(BaseModel):
     beat: int = 0
     progress: float = 0
     checkpoint: int = 0
-    """The last step that this worker committed."""
+    """The last step that this worker committed, or how many chores it has seen through."""
     outcome: Outcome | None = None
     failure: Failure | None = None
 
@@ -57,3 +68,24 @@ class Task(BaseModel):
     def planned(self) -> Stage:
         plan = stages(self.terms)
         return plan[0]._replace(name="check") if self.stage == CHECK else plan[self.stage]
+
+
+class Hand(BaseModel):
+    """A further worker for a task's chores. The task's worker writes the row, and a service claims it."""
+
+    job: str
+    task: str
+    given: int = 0
+    """How many orders it has had."""
+    order: Order | None = None
+    """The last of them, until it has been taken."""
+
+    worker: str | None = None
+    beat: int = 0
+    progress: float = 0
+    finished: int = 0
+    failure: Failure | None = None
+
+    @property
+    def ended(self) -> bool:
+        return self.failure is not None

@@ -25,7 +25,7 @@ def init(
     api: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Default: a free loopback port.")] = None,
     kafka: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Use Kafka. Commas part brokers.")] = None,
     redis: Annotated[str | None, typer.Option(metavar="URL", help="Use Redis, with --kafka.")] = None,
-    storage: Annotated[str | None, typer.Option(metavar="URL", help="A folder for models and working files.")] = None,
+    storage: Annotated[str | None, typer.Option(metavar="URL", help="A folder or s3:// URL for its files.")] = None,
     home: HomeOption = None,
     json: JsonOption = False,
 ) -> None:

@@ -80,7 +80,7 @@ async def storage(party: Party) -> str:
 
     if await asyncio.to_thread(write_and_read) != content:
         raise NinefoldError("A file came back changed.")
-    return f"{party.home.storage_folder} can be written and read"
+    return f"{party.settings.storage or party.home.storage_folder} can be written and read"
 
 
 def own_certificate(party: Party) -> Finding:

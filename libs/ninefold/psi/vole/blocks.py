@@ -1,18 +1,16 @@
 """Arrays of 128-bit blocks, with a generator and hashes that work on them in bulk."""
 
 import hashlib
+import itertools
 import secrets
 
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from numpy.typing import NDArray
 
+from ninefold.crypto.cmac import BLOCK_BYTES, Blocks, aes, encrypt
 from ninefold.errors import ProtocolError
 from ninefold.work.channel import Peer
-
-Blocks = NDArray[np.uint64]
-"""The last axis holds a block's low and high word, or those of two blocks side by side."""
-BLOCK_BYTES = 16
 
 
 def random_blocks(count: int) -> Blocks:
@@ -56,11 +54,17 @@ class Hash:
     """π(x) ⊕ x, with AES under a public key taken as a random permutation π (Guo, Katz, Wang and Yu, S&P 2020)."""
 
     def __init__(self, key: bytes) -> None:
-        self._cipher = Cipher(algorithms.AES(key), modes.ECB()).encryptor()
+        self._cipher = aes(key)
 
     def __call__(self, blocks: Blocks) -> Blocks:
-        output = np.empty(blocks.nbytes + BLOCK_BYTES, np.uint8)  # the library wants a block to spare
-        self._cipher.update_into(np.ascontiguousarray(blocks).reshape(-1).view(np.uint8).data, output.data)
-        hashes = output[: blocks.nbytes].view(np.uint64).reshape(blocks.shape)
+        hashes = encrypt(self._cipher, blocks)
         hashes ^= blocks
         return hashes
+
+
+def hash_in_groups(seed: bytes, blocks: Blocks, bounds: NDArray[np.intp]) -> Blocks:
+    """`Hash` with a key for each group, so that a guess serves one group only (Guo et al., Crypto 2020)."""
+    keys, plain = Generator(seed).draw(len(bounds) - 1).view("V16").ravel().tolist(), blocks.tobytes()
+    spans = itertools.pairwise((BLOCK_BYTES * bounds).tolist())
+    groups = (aes(key).update(plain[start:end]) for key, (start, end) in zip(keys, spans, strict=True) if start < end)
+    return np.frombuffer(b"".join(groups), np.uint64).reshape(-1, 2) ^ blocks

@@ -1,48 +1,60 @@
-"""Divides a match into buckets that are small enough for the processor's cache, and whose sizes reveal nothing."""
+"""Divides a part into buckets that are small enough for the processor's cache, and whose sizes reveal nothing."""
 
-import hashlib
-import math
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
+from ninefold.crypto.cmac import Blocks, cmac
 from ninefold.errors import TemporaryError
+from ninefold.psi.sizes import Sizes, capacity, security, tag_bytes
 from ninefold.psi.vole import okvs
-from ninefold.psi.vole.blocks import Blocks, Hash, derive_key
+from ninefold.psi.vole.blocks import Hash, derive_key, hash_in_groups
+from ninefold.tables.values.text import characters
 
 BUCKET_IDS = 1 << 16
-STATISTICAL_BITS = 42
-"""Four things could go wrong by chance: an overflow at either party, the store, and a false match."""
+TAGS_A_KEY = 256
+"""One guess can be tried against all tags that were made under one AES key."""
+
+
+class Bucket(NamedTuple):
+    seed: bytes
+    indices: NDArray[np.intp]
+    """Of its IDs."""
+    keys: Blocks
+    """A block that stands for each of them."""
+    groups: NDArray[np.intp]
+    """Where each run of IDs that share a key for their tags starts, and where the last ends."""
+
+    def values(self) -> Blocks:
+        return Hash(derive_key("value", self.seed))(self.keys)
+
+    def tags(self, decoded: Blocks) -> Blocks:
+        return hash_in_groups(derive_key("tag", self.seed), decoded, self.groups)
 
 
 class Buckets:
-    """All that follows from the two counts, and so is the same at both parties."""
+    """All that follows from the sizes, and so is the same at both parties."""
 
-    def __init__(self, lead_ids: int, partner_ids: int) -> None:
-        self.count = max(1, -(-max(lead_ids, partner_ids) // BUCKET_IDS))
-        self._security = STATISTICAL_BITS + math.log2(self.count)
-        self.entries = okvs.size(self._capacity(lead_ids), self._security)
-        self.tags = self._capacity(partner_ids)
-        self.tag_bytes = max(8, -(-(STATISTICAL_BITS + (lead_ids * self.tags * self.count).bit_length()) // 8))
+    def __init__(self, sizes: Sizes) -> None:
+        self.count = max(1, -(-max(sizes.lead, sizes.partner) // (BUCKET_IDS * sizes.parts)))
+        in_all = self.count * sizes.parts
+        self.keys, self.tags = capacity(sizes.lead, in_all), capacity(sizes.partner, in_all)
+        """The most IDs that one holds at the lead, and at the partner."""
+        self.entries = okvs.size(self.keys, security(in_all))
+        self.tag_bytes = max(8, tag_bytes(sizes.lead * self.tags * in_all))
+        self._groups = max(1, -(-self.tags // TAGS_A_KEY))
 
-    def divide(self, ids: Sequence[str], seed: bytes) -> Iterator[tuple[NDArray[np.intp], Blocks]]:
-        """For each bucket, the indices of its IDs and their 128-bit keys."""
-        salted, keys = hashlib.sha256(derive_key("key", seed)), bytearray()
-        for one in ids:
-            digest = salted.copy()
-            digest.update(one.encode())
-            keys += digest.digest()[:16]
-        blocks = np.frombuffer(keys, np.uint64).reshape(len(ids), 2)
-        numbers = (Hash(derive_key("bucket", seed))(blocks)[:, 0] % self.count).astype(np.uint32)
-        sizes = np.bincount(numbers, minlength=self.count)
-        if sizes.max() > self._capacity(len(ids)):
+    def divide(self, ids: pa.Array, seed: bytes, most: int) -> Iterator[Bucket]:
+        keys, groups = cmac(derive_key("key", seed), *characters(ids)), self.count * self._groups
+        numbers = (Hash(derive_key("bucket", seed))(keys)[:, 0] % groups).astype(np.min_scalar_type(groups))
+        bounds = np.append(0, np.bincount(numbers, minlength=groups).cumsum())
+        if np.diff(bounds[:: self._groups]).max() > most:
             raise TemporaryError("a bucket overflowed, by a chance of one in a trillion")
-        order = np.argsort(numbers.astype(np.min_scalar_type(self.count)), kind="stable")
-        for indices in np.split(order, np.cumsum(sizes)[:-1]):
-            yield indices, blocks.take(indices, axis=0)
-
-    def _capacity(self, ids: int) -> int:
-        """By Bernstein's inequality."""
-        mean, exponent = ids / self.count, self._security * math.log(2)
-        return min(ids, math.ceil(mean + math.sqrt(2 * mean * exponent) + 2 * exponent / 3))
+        order = np.argsort(numbers, kind="stable")
+        for number, (first, last) in enumerate(itertools.pairwise(range(0, groups + 1, self._groups))):
+            indices, own_seed = order[bounds[first] : bounds[last]], derive_key("bucket", seed, number.to_bytes(4))
+            yield Bucket(own_seed, indices, keys.take(indices, axis=0), bounds[first : last + 1] - bounds[first])

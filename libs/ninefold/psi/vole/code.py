@@ -8,7 +8,8 @@ import functools
 import numpy as np
 from numpy.typing import NDArray
 
-from ninefold.psi.vole.blocks import Blocks, Generator, derive_key
+from ninefold.crypto.cmac import Blocks
+from ninefold.psi.vole.blocks import Generator, derive_key
 
 TREES, DEPTH = 512, 10
 """The noise has one position in each tree."""
@@ -16,21 +17,23 @@ LENGTH = TREES << DEPTH
 OUTPUTS = LENGTH // 5
 WEIGHT = 41
 
-_ROWS_AT_ONCE = 256
-
 
 @functools.cache
-def expander() -> NDArray[np.intp]:
-    """For each group of outputs, the positions that each of them adds up, by term and output."""
-    groups = -(-OUTPUTS // _ROWS_AT_ONCE)
-    words = Generator(derive_key("code")).draw(groups * WEIGHT * _ROWS_AT_ONCE // 4).view(np.uint32)
-    return (words % LENGTH).astype(np.intp).reshape(groups, WEIGHT, _ROWS_AT_ONCE)
+def expander() -> NDArray[np.uint32]:
+    """The positions that each output adds up, by term and output.
+
+    An output's terms are sorted, so that one term of all outputs lies in a narrow band, which the cache holds.
+    """
+    words = Generator(derive_key("code")).draw(-(-OUTPUTS * WEIGHT // 4)).view(np.uint32).reshape(-1)
+    positions = (words[: OUTPUTS * WEIGHT] & np.uint32(LENGTH - 1)).reshape(OUTPUTS, WEIGHT)
+    positions.sort()
+    return np.ascontiguousarray(positions.T)
 
 
 def compress(noise: Blocks) -> Blocks:
     """Overwrites `noise`."""
     np.bitwise_xor.accumulate(noise, axis=0, out=noise)
-    outputs = np.empty((len(expander()), _ROWS_AT_ONCE, noise.shape[1]), np.uint64)
-    for positions, output in zip(expander(), outputs, strict=True):
-        np.bitwise_xor.reduce(noise.take(positions, axis=0), axis=0, out=output)
-    return outputs.reshape(-1, noise.shape[1])[:OUTPUTS]
+    outputs, term = np.zeros((2, OUTPUTS, noise.shape[1]), np.uint64)
+    for positions in expander():
+        outputs ^= noise.take(positions, axis=0, out=term, mode="wrap")  # the default mode would copy
+    return outputs

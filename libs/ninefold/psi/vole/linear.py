@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ninefold.psi.vole.blocks import Blocks
+from ninefold.crypto.cmac import Blocks
 
 
 class LinearMap:

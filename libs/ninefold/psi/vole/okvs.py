@@ -10,11 +10,12 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ninefold.psi.vole.blocks import Blocks, Hash, derive_key
+from ninefold.crypto.cmac import Blocks
+from ninefold.psi.vole.blocks import Hash, derive_key
 from ninefold.psi.vole.linear import LinearMap
 
 DENSE = 64
-"""The paper needs a column for each bit of statistical security, and a few more: enough for two billion IDs."""
+"""The paper needs a column for each bit of statistical security, and a few more: enough for 64 billion IDs."""
 _FEWEST_KEYS = 64
 
 Indices = NDArray[np.intp]

@@ -5,85 +5,67 @@ each position of its noise. Those of the first batch come from base transfers on
 and each batch keeps back those of the next.
 """
 
-from typing import Self
-
 import numpy as np
 
+from ninefold.crypto.cmac import Blocks
 from ninefold.psi.vole import code, transfers, trees
-from ninefold.psi.vole.blocks import Blocks, derive_key, random_blocks, received
+from ninefold.psi.vole.blocks import derive_key, random_blocks, received
 from ninefold.psi.vole.code import DEPTH, TREES
 from ninefold.psi.vole.linear import doublings
 from ninefold.v1.psi_pb2 import FirstShares, TreeSums
 from ninefold.work.channel import Channel, Peer
 
-
-class _Supply:
-    def __init__(self, channel: Channel, peer: Peer, seed: bytes, first: Blocks) -> None:
-        self._seed = seed
-        self._channel = channel
-        self._peer = peer
-        self._kept, self._ready = first, first[:0]
-
-    async def take(self, count: int) -> Blocks:
-        """Entries that have not been used. Both parties must take the same counts."""
-        while len(self._ready) < count:
-            self._seed = derive_key("next batch", self._seed)
-            batch = code.compress(await self._noise(self._kept))
-            self._kept, self._ready = batch[:TREES], np.concatenate([self._ready, batch[TREES:]])
-        taken, self._ready = self._ready[:count], self._ready[count:]
-        return taken
-
-    async def _noise(self, spent: Blocks) -> Blocks:
-        raise NotImplementedError
+_YIELD = code.OUTPUTS - TREES
 
 
-class LeadSupply(_Supply):
-    """An entry is A and C, side by side."""
+async def lead(channel: Channel, partner: Peer, seed: bytes, count: int) -> tuple[Blocks, Blocks]:
+    """Learns A and C."""
+    base = await transfers.offer_base(channel, partner, 256)
+    values, batches = random_blocks(TREES), -(-count // _YIELD)
+    zeros, ones = (np.stack([pair[side].draw(TREES) for pair in base[:128]]) for side in (0, 1))
+    await channel.send(partner, FirstShares(blocks=(zeros ^ ones ^ doublings(values)).tobytes()))
+    choices, pads = await transfers.choose(channel, partner, base[128:], batches * DEPTH * TREES)
 
-    _chooser: transfers.Chooser
-
-    @classmethod
-    async def begin(cls, channel: Channel, partner: Peer, seed: bytes) -> Self:
-        base = await transfers.offer_base(channel, partner, 256)
-        values = random_blocks(TREES)
-        zeros, ones = (np.stack([pair[side].draw(TREES) for pair in base[:128]]) for side in (0, 1))
-        await channel.send(partner, FirstShares(blocks=(zeros ^ ones ^ doublings(values)).tobytes()))
-        supply = cls(channel, partner, seed, np.hstack([values, np.bitwise_xor.reduce(zeros)]))
-        supply._chooser = transfers.Chooser(base[128:])
-        return supply
-
-    async def _noise(self, spent: Blocks) -> Blocks:
-        choices, pads = await self._chooser.transfer(self._channel, self._peer, DEPTH * TREES)
-        message = await self._channel.receive(self._peer, TreeSums)
-        sums = received(message.sides, self._peer, 2, DEPTH * TREES)[choices, np.arange(len(choices))] ^ pads
-        leaves, unknown = trees.regrow(choices.reshape(DEPTH, TREES), sums.reshape(DEPTH, TREES, 2), self._seed)
-        noise = np.concatenate([np.zeros_like(leaves), leaves], axis=2)
+    kept, each = np.hstack([values, np.bitwise_xor.reduce(zeros)]), np.arange(TREES)
+    (a, c), noise = np.empty((2, batches, _YIELD, 2), np.uint64), np.empty((1 << DEPTH, TREES, 4), np.uint64)
+    leaves = np.empty((1 << DEPTH, TREES, 2), np.uint64)
+    for number, (sides, pad) in enumerate(zip(np.split(choices, batches), np.split(pads, batches), strict=True)):
+        message = await channel.receive(partner, TreeSums)
+        sums = received(message.sides, partner, 2, DEPTH * TREES)[sides, np.arange(len(sides))] ^ pad
+        unknown = trees.regrow(leaves, sides.reshape(DEPTH, TREES), sums.reshape(DEPTH, TREES, 2), _of(seed, number))
         # The partner's leaf plus its B. Adding C makes that the leaf plus AΔ.
-        masked = received(message.leaves, self._peer, TREES) ^ np.bitwise_xor.reduce(leaves)
-        noise[unknown, np.arange(TREES)] = np.hstack([spent[:, :2], masked ^ spent[:, 2:]])
-        return noise.reshape(code.LENGTH, 4)
+        masked = received(message.leaves, partner, TREES) ^ np.bitwise_xor.reduce(leaves)
+        noise.fill(0)
+        _whole(noise)[..., 1] = _whole(leaves)[..., 0]
+        noise[unknown, each] = np.hstack([kept[:, :2], masked ^ kept[:, 2:]])
+        kept, fresh = np.split(code.compress(noise.reshape(code.LENGTH, 4)), [TREES])
+        _whole(a[number])[:, 0], _whole(c[number])[:, 0] = _whole(fresh).T
+    return a.reshape(-1, 2)[:count], c.reshape(-1, 2)[:count]
 
 
-class PartnerSupply(_Supply):
-    """An entry is B."""
+async def partner(channel: Channel, lead: Peer, seed: bytes, count: int) -> tuple[Blocks, Blocks]:
+    """Learns Δ and B."""
+    secrets, batches = random_blocks(2), -(-count // _YIELD)
+    bits = transfers.bits_of(secrets)
+    base = await transfers.choose_base(channel, lead, bits)
+    masked = received((await channel.receive(lead, FirstShares)).blocks, lead, 128, TREES)
+    shares = np.stack([generator.draw(TREES) for generator in base[:128]]) ^ masked * bits[:128, None, None]
+    pads = await transfers.offer(channel, lead, base[128:], secrets[1:], batches * DEPTH * TREES)
 
-    delta: Blocks
-    _offerer: transfers.Offerer
+    kept, b = np.bitwise_xor.reduce(shares), np.empty((batches, _YIELD, 2), np.uint64)
+    leaves = np.empty((1 << DEPTH, TREES, 2), np.uint64)
+    for number, pad in enumerate(np.split(pads, batches, axis=1)):
+        sums = trees.grow(leaves, _of(seed, number))
+        sides, whole = sums.reshape(2, -1, 2) ^ pad, sums[0, -1] ^ sums[1, -1]
+        await channel.send(lead, TreeSums(sides=sides.tobytes(), leaves=(whole ^ kept).tobytes()))
+        kept, b[number] = np.split(code.compress(leaves.reshape(code.LENGTH, 2)), [TREES])
+    return secrets[:1], b.reshape(-1, 2)[:count]
 
-    @classmethod
-    async def begin(cls, channel: Channel, lead: Peer, seed: bytes) -> Self:
-        secrets = random_blocks(2)
-        bits = transfers.bits_of(secrets)
-        base = await transfers.choose_base(channel, lead, bits)
-        masked = received((await channel.receive(lead, FirstShares)).blocks, lead, 128, TREES)
-        shares = np.stack([generator.draw(TREES) for generator in base[:128]]) ^ masked * bits[:128, None, None]
-        supply = cls(channel, lead, seed, np.bitwise_xor.reduce(shares))
-        supply.delta, supply._offerer = secrets[:1], transfers.Offerer(base[128:], secrets[1:])
-        return supply
 
-    async def _noise(self, spent: Blocks) -> Blocks:
-        leaves, sums = trees.grow(TREES, DEPTH, self._seed)
-        pads = await self._offerer.transfer(self._channel, self._peer, DEPTH * TREES)
-        sides, whole = sums.reshape(2, -1, 2) ^ np.stack(pads), sums[0, -1] ^ sums[1, -1]
-        await self._channel.send(self._peer, TreeSums(sides=sides.tobytes(), leaves=(whole ^ spent).tobytes()))
-        return leaves.reshape(code.LENGTH, 2)
+def _of(seed: bytes, batch: int) -> bytes:
+    return derive_key("batch", seed, batch.to_bytes(4))
+
+
+def _whole(blocks: Blocks) -> Blocks:
+    """The same memory with a block as one item, which numpy copies several times faster than two words."""
+    return blocks.view("V16")

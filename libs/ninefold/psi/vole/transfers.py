@@ -7,10 +7,11 @@ with the roles turned round (Ishai, Kilian, Nissim and Petrank, Crypto 2003).
 import numpy as np
 from numpy.typing import NDArray
 
+from ninefold.crypto.cmac import Blocks
 from ninefold.errors import ProtocolError
 from ninefold.psi import ristretto
 from ninefold.psi.ristretto import POINT_BYTES
-from ninefold.psi.vole.blocks import Blocks, Generator, derive_key, hash_rows, random_blocks, received
+from ninefold.psi.vole.blocks import Generator, derive_key, hash_rows, random_blocks, received
 from ninefold.v1.psi_pb2 import TransferMatrix, TransferPoints
 from ninefold.work.channel import Channel, Peer
 
@@ -20,72 +21,52 @@ Bits = NDArray[np.uint8]
 async def offer_base(channel: Channel, peer: Peer, count: int) -> list[tuple[Generator, Generator]]:
     """Learns both generators of each transfer, and nothing of the peer's choices."""
     secret = ristretto.random_scalar()
-    offer = ristretto.multiply_base(secret)
-    await channel.send(peer, TransferPoints(points=offer))
-    square, pairs = ristretto.multiply(secret, offer), []
+    first = ristretto.multiply_base(secret)
+    await channel.send(peer, TransferPoints(points=first))
+    square, pairs = ristretto.multiply(secret, first), []
     for number, answer in enumerate(await _points(channel, peer, count)):
         shared = ristretto.multiply(secret, answer)
         both = shared, ristretto.subtract(shared, square)
-        pairs.append((_generator(number, offer, answer, both[0]), _generator(number, offer, answer, both[1])))
+        pairs.append((_generator(number, first, answer, both[0]), _generator(number, first, answer, both[1])))
     return pairs
 
 
 async def choose_base(channel: Channel, peer: Peer, choices: Bits) -> list[Generator]:
     """Learns the chosen generator of each transfer, and nothing of the other."""
-    (offer,) = await _points(channel, peer, 1)
+    (first,) = await _points(channel, peer, 1)
     answers, generators = [], []
     for number, choice in enumerate(choices):
         secret = ristretto.random_scalar()
         point = ristretto.multiply_base(secret)
-        answers.append((point, ristretto.add(point, offer))[choice])
-        generators.append(_generator(number, offer, answers[-1], ristretto.multiply(secret, offer)))
+        answers.append((point, ristretto.add(point, first))[choice])
+        generators.append(_generator(number, first, answers[-1], ristretto.multiply(secret, first)))
     await channel.send(peer, TransferPoints(points=b"".join(answers)))
     return generators
 
 
-class Chooser:
-    """The side of extended transfers that gets one pad of each. It was the offering side of the base ones."""
-
-    def __init__(self, base: list[tuple[Generator, Generator]]) -> None:
-        self._base = base
-        self._pads = _Pads()
-
-    async def transfer(self, channel: Channel, peer: Peer, count: int) -> tuple[Bits, Blocks]:
-        """Random choices, and their pads. `count` is a multiple of 128."""
-        choices = random_blocks(count // 128)
-        zeros, ones = (np.stack([pair[side].draw(count // 128) for pair in self._base]) for side in (0, 1))
-        await channel.send(peer, TransferMatrix(columns=(zeros ^ ones ^ choices).tobytes()))
-        (pads,) = self._pads.of(_transposed(zeros))
-        return bits_of(choices), pads
+async def choose(
+    channel: Channel, peer: Peer, base: list[tuple[Generator, Generator]], count: int
+) -> tuple[Bits, Blocks]:
+    """Learns random choices, and their pads. It offered the base transfers. `count` is a multiple of 128."""
+    choices = random_blocks(count // 128)
+    zeros, ones = (np.stack([pair[side].draw(count // 128) for pair in base]) for side in (0, 1))
+    await channel.send(peer, TransferMatrix(columns=(zeros ^ ones ^ choices).tobytes()))
+    return bits_of(choices), _pads(_transposed(zeros))
 
 
-class Offerer:
-    """The side of extended transfers that gets both pads. `secret` holds its choices in the base ones."""
-
-    def __init__(self, base: list[Generator], secret: Blocks) -> None:
-        self._base = base
-        self._secret = secret
-        self._pads = _Pads()
-
-    async def transfer(self, channel: Channel, peer: Peer, count: int) -> list[Blocks]:
-        """The pads for choice 0, and those for choice 1."""
-        masked = received((await channel.receive(peer, TransferMatrix)).columns, peer, 128, count // 128)
-        chosen = np.stack([generator.draw(count // 128) for generator in self._base])
-        rows = _transposed(chosen ^ masked * bits_of(self._secret)[:, None, None])
-        return self._pads.of(rows, rows ^ self._secret)
+async def offer(channel: Channel, peer: Peer, base: list[Generator], secret: Blocks, count: int) -> Blocks:
+    """Learns the pads for choice 0, and those for choice 1. `secret` holds its choices in the base transfers."""
+    masked = received((await channel.receive(peer, TransferMatrix)).columns, peer, 128, count // 128)
+    chosen = np.stack([generator.draw(count // 128) for generator in base])
+    rows = _transposed(chosen ^ masked * bits_of(secret)[:, None, None])
+    return np.stack([_pads(rows), _pads(rows ^ secret)])
 
 
-class _Pads:
+def _pads(rows: Blocks) -> Blocks:
     """Hashes rows of the matrix, each with the number of its transfer."""
-
-    def __init__(self) -> None:
-        self._done = 0
-
-    def of(self, *sides: Blocks) -> list[Blocks]:
-        numbers = np.zeros_like(sides[0])
-        numbers[:, 0] = np.arange(self._done, self._done + len(numbers))
-        self._done += len(numbers)
-        return [hash_rows(derive_key("transfer"), numbers, rows) for rows in sides]
+    numbers = np.zeros_like(rows)
+    numbers[:, 0] = np.arange(len(rows))
+    return hash_rows(derive_key("transfer"), numbers, rows)
 
 
 def bits_of(blocks: Blocks) -> Bits:
@@ -97,8 +78,8 @@ def _transposed(columns: Blocks) -> Blocks:
     return np.ascontiguousarray(rows).view(np.uint64)
 
 
-def _generator(number: int, offer: bytes, answer: bytes, shared: bytes) -> Generator:
-    return Generator(derive_key("base transfer", number.to_bytes(4), offer, answer, shared))
+def _generator(number: int, first: bytes, answer: bytes, shared: bytes) -> Generator:
+    return Generator(derive_key("base transfer", number.to_bytes(4), first, answer, shared))
 
 
 async def _points(channel: Channel, peer: Peer, count: int) -> list[bytes]:

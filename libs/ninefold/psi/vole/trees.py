@@ -1,43 +1,52 @@
 """Trees of pseudorandom blocks (Goldreich, Goldwasser and Micali), of which the peer rebuilds all but one leaf each.
 
 This is the puncturing of Boyle et al., CCS 2019. For each level, the peer gets by oblivious transfer the XOR of all
-left children or of all right ones. Many trees grow side by side: a level has a row for each node and a column for each
-tree, with the left children in its first half.
+left children or of all right ones. Many trees grow side by side, in the array that ends up with their leaves: a level
+has a row for each node and a column for each tree, with the left children in its first half.
 """
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ninefold.psi.vole.blocks import Blocks, Hash, derive_key, random_blocks
+from ninefold.crypto.cmac import Blocks, aes, encrypt
+from ninefold.psi.vole.blocks import derive_key, random_blocks
 from ninefold.psi.vole.transfers import Bits
 
-
-def grow(trees: int, depth: int, seed: bytes) -> tuple[Blocks, Blocks]:
-    """The leaves, and the sums by side, level and tree."""
-    nodes, sums = random_blocks(trees)[None], np.empty((2, depth, trees, 2), np.uint64)
-    for level in range(depth):
-        nodes = _children(nodes, seed)
-        sums[:, level] = _sums(nodes)
-    return nodes, sums
+_ROWS_AT_ONCE = 16
+"""Which the processor's cache holds."""
 
 
-def regrow(sides: Bits, sums: Blocks, seed: bytes) -> tuple[Blocks, NDArray[np.int64]]:
-    """From one side's sum, by level and tree: the leaves, and each tree's unknown one, which is left at zero."""
-    trees = np.arange(sides.shape[1])
-    nodes, unknown = np.zeros((1, len(trees), 2), np.uint64), np.zeros(len(trees), np.int64)
-    for side, total in zip(sides.astype(np.int64), sums, strict=True):
-        half, nodes = len(nodes), _children(nodes, seed)
-        nodes[unknown, trees] = nodes[unknown + half, trees] = 0
-        nodes[unknown + half * side, trees] = total ^ _sums(nodes)[side, trees]
+def grow(nodes: Blocks, seed: bytes) -> Blocks:
+    """Fills `nodes` with the leaves, and returns the sums by side, level and tree."""
+    nodes[0] = random_blocks(nodes.shape[1])
+    return np.stack([_branch(nodes, 1 << level, seed) for level in range(len(nodes).bit_length() - 1)], axis=1)
+
+
+def regrow(nodes: Blocks, sides: Bits, sums: Blocks, seed: bytes) -> NDArray[np.int64]:
+    """The same from one side's sum, by level and tree. Returns each tree's unknown leaf, which is left at zero."""
+    trees, unknown = np.arange(sides.shape[1]), np.zeros(sides.shape[1], np.int64)
+    nodes[0] = 0
+    for level, (side, total) in enumerate(zip(sides.astype(np.int64), sums, strict=True)):
+        half = 1 << level
+        with_false = _branch(nodes, half, seed)[side, trees]  # the unknown node's child is not its true one
+        nodes[unknown + half * side, trees] ^= total ^ with_false
         unknown += half * (1 - side)
-    return nodes, unknown
+        nodes[unknown, trees] = 0
+    return unknown
 
 
-def _children(nodes: Blocks, seed: bytes) -> Blocks:
-    """Each level of each batch has keys of its own, so that a guess at a node serves no other."""
-    return np.concatenate([Hash(derive_key(side, seed, len(nodes).to_bytes(4)))(nodes) for side in ("left", "right")])
+def _branch(nodes: Blocks, count: int, seed: bytes) -> Blocks:
+    """Replaces a level by its children, π(x) ⊕ x with a π for each side, and returns each side's sums.
 
-
-def _sums(nodes: Blocks) -> Blocks:
-    sums: Blocks = np.bitwise_xor.reduce(nodes.reshape(2, -1, *nodes.shape[1:]), axis=1)
+    Each level of each batch has keys of its own, so that a guess at a node serves no other.
+    """
+    left, right = (aes(derive_key(side, seed, count.to_bytes(4))) for side in ("left", "right"))
+    sums = np.zeros((2, *nodes.shape[1:]), np.uint64)
+    for start in range(0, count, _ROWS_AT_ONCE):
+        end = min(start + _ROWS_AT_ONCE, count)
+        parents, second = nodes[start:end], nodes[count + start : count + end]
+        np.bitwise_xor(encrypt(right, parents), parents, out=second)
+        parents ^= encrypt(left, parents)
+        sums[0] ^= np.bitwise_xor.reduce(parents)
+        sums[1] ^= np.bitwise_xor.reduce(second)
     return sums

@@ -11,6 +11,9 @@ from ninefold.spec.table import TableOptions
 from ninefold.tables.files import DataFile
 from ninefold.tables.origin import Origin
 
+Span = tuple[int, int]
+"""Where a stretch of a file starts and ends, in bytes or in groups of rows."""
+
 
 class Empty(InputError):
     """A file has no header. Among others, it is passed over."""
@@ -39,5 +42,12 @@ class TableFile(Protocol):
     schema: pa.Schema
     """Its columns, as the file names them: a name may be empty or repeated."""
 
-    def batches(self) -> Iterator[pa.RecordBatch]:
-        """All rows, in the file's order. A blank line is no row, and an empty cell is null."""
+    def spans(self, size: int) -> list[Span]:
+        """Divides the file into spans of about this many bytes, or into none if it can only be read whole."""
+
+    def batches(self, span: Span | None = None) -> Iterator[pa.RecordBatch]:
+        """All rows, in the file's order. A blank line is no row, and an empty cell is null.
+
+        If every span is read without an error, their rows are those of the file. An error may be the fault of a cut
+        in the wrong place, and its line is not the file's: only reading the whole file tells.
+        """

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ninefold.spec.table import Mark
-from ninefold.tables.values.numbers import floats
+from ninefold.tables.values.numbers import exact_below, floats
 from ninefold.tables.values.text import each_distinct
 
 _WHOLE = re.compile(r"(-?\d+)\.0+")
@@ -28,19 +28,17 @@ def numeral_text(numeral: str, mark: Mark | None) -> str:
 
 def floats_text(column: pa.Array, mark: Mark | None) -> pa.Array:
     """For a column of floats that must join one of another type."""
-    exact_below = 2.0 ** (np.finfo(f"float{column.type.bit_width}").nmant + 1)
-    return each_distinct(
-        floats(column), lambda value: "NaN" if np.isnan(value) else cell_text(value, mark, exact_below)
-    )
+    limit = exact_below(column.type)
+    return each_distinct(floats(column), lambda value: "NaN" if np.isnan(value) else cell_text(value, mark, limit))
 
 
-def cell_text(value: object, mark: Mark | None, exact_below: float = 10**_KEPT_DIGITS) -> str:
+def cell_text(value: object, mark: Mark | None, limit: float = 10**_KEPT_DIGITS) -> str:
     if isinstance(value, str):
         return value
     if isinstance(value, bool):
         return "true" if value else "false"
     if isinstance(value, datetime.timedelta):
         value = value.total_seconds()
-    if isinstance(value, float) and abs(value) >= exact_below:
+    if isinstance(value, float) and abs(value) >= limit:
         return f"{value:.16e}".replace(".", mark or ".")  # it may have been rounded, so it must not pass for an ID
     return numeral_text(repr(value), mark) if isinstance(value, int | float) else str(value)

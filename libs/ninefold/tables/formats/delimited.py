@@ -18,9 +18,9 @@ import pyarrow.csv
 from ninefold.errors import InputError
 from ninefold.tables import limits
 from ninefold.tables.formats import dialect, layout
-from ninefold.tables.formats.base import Reading
+from ninefold.tables.formats.base import Reading, Span
 from ninefold.tables.formats.layout import Row
-from ninefold.tables.formats.lines import Block, blocks, count_lines
+from ninefold.tables.formats.lines import Block, blocks, count_lines, line_spans
 from ninefold.tables.origin import counted
 from ninefold.tables.readahead import with_results
 from ninefold.tables.values.text import characters
@@ -45,13 +45,20 @@ class DelimitedFile:
         self._skipped = layout.rows_to_skip(header, below, reading)
         self._first_line = header.line + count_lines(",".join(header.cells).encode()) + 1
         below = below[self._skipped :]
+        self._head = 2 * len(start) if below and not reading.options.skip_footer else reading.file.size
+        """All that is skipped lies within so many bytes, whatever the encoding."""
         names = _names(header, below, numbered=b'\n"1"%b' % self._dialect.separator.encode() in start)
         self.schema = pa.schema([(name, pa.string()) for name in names])
         self._named = len(names) - (not names[-1].strip() and not all(row.cells[-1].strip() for row in below))
         """A last column beyond these is only a separator at the rows' ends, and must stay empty."""
 
-    def batches(self) -> Iterator[pa.RecordBatch]:
-        return layout.data_rows(map(self._watched, self._parsed()), self._reading)
+    def spans(self, size: int) -> list[Span]:
+        """A cut inside a quoted cell leaves the span before it unfinished, which is an error."""
+        return line_spans(self._reading, size, self._head)
+
+    def batches(self, span: Span | None = None) -> Iterator[pa.RecordBatch]:
+        last = span is None or span[1] == self._reading.file.size
+        return layout.data_rows(map(self._watched, self._parsed(span)), self._reading, to_the_end=last)
 
     def _watched(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """Two stray quotes make one regular cell of the rows between them, which only its shape gives away."""
@@ -77,10 +84,10 @@ class DelimitedFile:
                     break
         return text
 
-    def _parsed(self) -> Iterator[pa.RecordBatch]:
+    def _parsed(self, span: Span | None) -> Iterator[pa.RecordBatch]:
         """A block may end inside a quoted cell. That record is held, to be parsed with the next block."""
-        to_skip, held = self._skipped, Block(0, b"")
-        for more, alone in itertools.chain(with_results(self._if_regular, self._body()), [(None, None)]):
+        to_skip, held = 0 if span and span[0] else self._skipped, Block(0, b"")
+        for more, alone in itertools.chain(with_results(self._if_regular, self._body(span)), [(None, None)]):
             if alone is not None and not (held.text or to_skip):
                 yield from alone.to_batches()
                 continue
@@ -99,11 +106,11 @@ class DelimitedFile:
                 if rows[skipped:]:
                     yield layout.batch_of([self._whole(row) for row in rows[skipped:]], self.schema)
 
-    def _body(self) -> Iterator[Block]:
+    def _body(self, span: Span | None) -> Iterator[Block]:
         """The text below the header and above the footer."""
         footer, tail = self._reading.options.skip_footer, b""
-        for line, whole in blocks(self._reading):
-            above = max(self._first_line - line, 0)
+        for line, whole in blocks(self._reading, span=span):
+            above = 0 if span and span[0] else max(self._first_line - line, 0)
             text = re.sub(rb"\A(?:[^\r\n]*+(?:\r\n?|\n|\Z)){%d}" % above, b"", whole, count=1) if above else whole
             start = line + above - count_lines(tail)
             if footer:

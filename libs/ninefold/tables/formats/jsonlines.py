@@ -9,10 +9,10 @@ import pyarrow as pa
 
 from ninefold.errors import InputError
 from ninefold.tables import limits
-from ninefold.tables.formats.base import Empty, Reading
+from ninefold.tables.formats.base import Empty, Reading, Span
 from ninefold.tables.formats.cells import cell_text, numeral_text
 from ninefold.tables.formats.layout import batch_of
-from ninefold.tables.formats.lines import blocks
+from ninefold.tables.formats.lines import blocks, line_spans
 
 _CELLS_A_BATCH = 500_000
 
@@ -41,10 +41,13 @@ class JsonLinesFile:
         self.schema = pa.schema([(key.encode(errors="replace"), pa.string()) for key in keys])
         self._keys = list(keys)
 
-    def batches(self) -> Iterator[pa.RecordBatch]:
+    def spans(self, size: int) -> list[Span]:
+        return line_spans(self._reading, size)
+
+    def batches(self, span: Span | None = None) -> Iterator[pa.RecordBatch]:
         rows, size = [], 0
         try:
-            for row in self._objects(self._decode):
+            for row in self._objects(self._decode, span):
                 rows.append([self._text(row.get(key)) for key in self._keys])
                 size += len(self._keys) + sum(map(len, rows[-1])) // 32
                 if size >= _CELLS_A_BATCH:
@@ -57,8 +60,8 @@ class JsonLinesFile:
                 f"{self._reading.file.name} has half of a surrogate pair, or a value nested too deeply. Correct it."
             ) from None
 
-    def _objects(self, decode: Callable[[str], Any]) -> Iterator[dict[str, Any]]:
-        for block in blocks(self._reading):
+    def _objects(self, decode: Callable[[str], Any], span: Span | None = None) -> Iterator[dict[str, Any]]:
+        for block in blocks(self._reading, span=span):
             for number, line in enumerate(block.text.splitlines(), block.line):
                 if not line.strip():
                     continue

@@ -94,7 +94,9 @@ def rows_to_skip(header: Row, below: Sequence[Row], reading: Reading) -> int:
     return int(units)
 
 
-def data_rows(batches: Iterator[pa.RecordBatch], reading: Reading) -> Iterator[pa.RecordBatch]:
+def data_rows(
+    batches: Iterator[pa.RecordBatch], reading: Reading, *, to_the_end: bool = True
+) -> Iterator[pa.RecordBatch]:
     """Without blank rows, repeats of the header, as where files were joined, and a last row that is a total."""
     last = None
     for batch in batches:
@@ -107,7 +109,7 @@ def data_rows(batches: Iterator[pa.RecordBatch], reading: Reading) -> Iterator[p
             last = data
     if last is None:
         return
-    if reading.options.skip_footer is None and _ends_in_total(last):
+    if to_the_end and reading.options.skip_footer is None and _ends_in_total(last):
         last = last[:-1]
         reading.not_data += 1
         reading.warnings["total"] = (

@@ -11,9 +11,10 @@ import pyarrow as pa
 
 from ninefold.errors import InputError
 from ninefold.tables import limits
-from ninefold.tables.formats.base import Reading
+from ninefold.tables.formats.base import Reading, Span
 
 BLOCK_BYTES = 4 << 20
+_LONGEST_SEARCH = 1 << 20
 
 _CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"\x50\x2a\x4d\x18": "zstd"}
 _MARKS = {
@@ -32,14 +33,31 @@ class Block(NamedTuple):
     text: bytes
 
 
-def blocks(reading: Reading, size: int | None = None) -> Generator[Block, None, None]:
-    chunks = _unpacked(reading, size or BLOCK_BYTES)
+def line_spans(reading: Reading, size: int, head: int = 0) -> list[Span]:
+    """Spans of whole lines, none of which starts in the first `head` bytes."""
+    count = (reading.file.size - head) // size
+    if count < 2 or "encoding" in reading.warnings or _is_wide(str(reading.settings["encoding"])):
+        return []
+    cuts = {0, reading.file.size}
+    with reading.file.open() as file:
+        if _codec(file):
+            return []
+        for place in np.linspace(head, reading.file.size, count, endpoint=False, dtype=np.int64)[1:].tolist():
+            if (end := file.read_at(min(size // 2, _LONGEST_SEARCH), place).find(b"\n")) >= 0:
+                cuts.add(place + end + 1)
+    return list(itertools.pairwise(sorted(cuts)))
+
+
+def blocks(reading: Reading, size: int | None = None, span: Span | None = None) -> Generator[Block, None, None]:
+    chunks = _unpacked(reading, size or BLOCK_BYTES) if span is None else _stretch(reading, span)
     first = next(chunks, b"")
     marked = next((name for mark, name in _MARKS.items() if first.startswith(mark)), None)
     encoding = marked or reading.options.encoding or _unmarked_utf_16(first)
+    if span is not None:  # a span that is in another one fails, since only the whole file is fit for a guess
+        encoding = str(reading.settings["encoding"])
     chunks = itertools.chain([first], chunks)
     reading.settings.setdefault("encoding", encoding or "utf-8")
-    if encoding and "\n".encode(encoding) not in (b"\n", codecs.BOM_UTF8 + b"\n"):  # lines cannot be cut as bytes
+    if encoding and _is_wide(encoding):
         chunks, encoding = _widely_decoded(reading, chunks, encoding), "utf-8"
 
     line = 1
@@ -49,7 +67,7 @@ def blocks(reading: Reading, size: int | None = None) -> Generator[Block, None, 
                 f"{reading.file.name}, line {line + count_lines(text[:at])}, holds a NUL byte, which text does not. "
                 "Export the table again, as CSV, Parquet, JSON Lines or xlsx."
             )
-        if encoding or not text.isascii():
+        if encoding not in (None, "utf-8") or not text.isascii():
             encoding = encoding or _guess(reading, text)  # what came before is the same in every candidate
             text = _decoded(reading, Block(line, text), encoding)  # noqa: PLW2901
         yield Block(line, text.removeprefix(codecs.BOM_UTF8))
@@ -68,14 +86,29 @@ def count_lines(text: bytes) -> int:
 
 def _unpacked(reading: Reading, size: int) -> Iterator[bytes]:
     with reading.file.open() as raw:
-        start = raw.read(4)
-        raw.seek(0)
-        codec = next((name for mark, name in _CODECS.items() if start.startswith(mark)), None)
+        codec = _codec(raw)
         stream, total = pa.CompressedInputStream(raw, codec) if codec else raw, 0
         while chunk := stream.read(size):
             total += len(chunk)
             limits.check_expansion(reading.file.name, raw.tell(), total)
             yield chunk
+
+
+def _stretch(reading: Reading, span: Span) -> Iterator[bytes]:
+    with reading.file.open() as raw:
+        for start in range(*span, BLOCK_BYTES):
+            yield raw.read_at(min(BLOCK_BYTES, span[1] - start), start)
+
+
+def _codec(file: pa.NativeFile) -> str | None:
+    start = file.read(4)
+    file.seek(0)
+    return next((name for mark, name in _CODECS.items() if start.startswith(mark)), None)
+
+
+def _is_wide(encoding: str) -> bool:
+    """Then lines cannot be cut as bytes."""
+    return "\n".encode(encoding) not in (b"\n", codecs.BOM_UTF8 + b"\n")
 
 
 def _whole_lines(reading: Reading, chunks: Iterator[bytes]) -> Iterator[bytes]:

@@ -1,13 +1,15 @@
 """Parquet. Columns keep their types."""
 
+import itertools
 from collections.abc import Iterator
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ninefold.tables import limits
-from ninefold.tables.formats.base import Reading
+from ninefold.tables.formats.base import Reading, Span
 
 _BATCH_BYTES = 16 << 20
 _CELLS_A_BATCH = 2_000_000
@@ -20,18 +22,24 @@ class ParquetFile:
             limits.check_columns(self._file.name, len(file.schema_arrow))
             self.schema = pa.schema([(field.name, _plain(field.type)) for field in file.schema_arrow])
             groups = map(file.metadata.row_group, range(file.num_row_groups))
-            unpacked, rows = sum(group.total_byte_size for group in groups), file.metadata.num_rows
+            self._group_bytes = [group.total_byte_size for group in groups]
+            unpacked, rows = sum(self._group_bytes), file.metadata.num_rows
         limits.check_expansion(self._file.name, self._file.size, unpacked)
         self._rows = max(1, min(_CELLS_A_BATCH // max(len(self.schema), 8), _BATCH_BYTES * rows // (unpacked + 1)))
 
-    def batches(self) -> Iterator[pa.RecordBatch]:
+    def spans(self, size: int) -> list[Span]:
+        before = np.cumsum([0, *self._group_bytes])[:-1]
+        starts = np.unique(before // size, return_index=True)[1].tolist()
+        return list(itertools.pairwise([*starts, len(before)])) if len(starts) > 1 else []
+
+    def batches(self, span: Span | None = None) -> Iterator[pa.RecordBatch]:
         """Text is measured while still a dictionary, in which one long value may stand for any number of cells."""
         texts, unpacked = [field.name for field in self.schema if field.type in (pa.string(), pa.binary())], 0
         with (
             self._file.open() as source,
             pq.ParquetFile(source, read_dictionary=texts, buffer_size=1 << 16, pre_buffer=False) as file,
         ):
-            for batch in file.iter_batches(self._rows, use_threads=False):
+            for batch in file.iter_batches(self._rows, span and list(range(*span)), use_threads=False):
                 size = sum(map(_decoded_bytes, batch.columns))
                 unpacked += size
                 limits.check_expansion(self._file.name, self._file.size, unpacked)

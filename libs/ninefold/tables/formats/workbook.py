@@ -12,7 +12,7 @@ import pyarrow as pa
 from ninefold.errors import InputError
 from ninefold.tables import limits
 from ninefold.tables.formats import layout
-from ninefold.tables.formats.base import Reading
+from ninefold.tables.formats.base import Reading, Span
 from ninefold.tables.formats.cells import cell_text
 from ninefold.tables.formats.layout import Row
 from ninefold.tables.names import fold
@@ -58,7 +58,10 @@ class WorkbookFile:
         self._skipped = layout.rows_to_skip(rows[index], rows[index + 1 :], reading)
         self.schema = pa.schema([(cell, pa.string()) for cell in rows[index].cells])
 
-    def batches(self) -> Iterator[pa.RecordBatch]:
+    def spans(self, size: int) -> list[Span]:
+        return []
+
+    def batches(self, span: Span | None = None) -> Iterator[pa.RecordBatch]:
         return layout.data_rows(self._body(), self._reading)
 
     def _body(self) -> Iterator[pa.RecordBatch]:

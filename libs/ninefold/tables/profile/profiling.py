@@ -66,7 +66,8 @@ def profile(source: Source) -> Profile:
         known = labels.as_numbers(labels.label_text(rows[options.label], options.label, options, origin), meanings)
     if known is not None and options.split is not None:
         try:
-            labels.read_splits(rows[options.split], options.split, known, origin)
+            splits = labels.read_splits(rows[options.split], options.split, known, origin)
+            labels.require_training(labels.count_training(splits, known), options.split, origin)
         except InputError:  # which counts the sample's rows
             found.problems.append(
                 f"{origin.column(options.split)} must say train, val or test, and train on some rows."

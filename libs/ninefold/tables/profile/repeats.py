@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ninefold.tables.hashing import Hashes, hash_quickly
+from ninefold.tables.hashing import Hashes, hash_text
 
 HELD_HASHES = 1 << 19
 _PART_BITS = 8
@@ -24,7 +24,7 @@ class Repeats:
         self._held: list[Hashes] = []
 
     def add(self, ids: pa.Array) -> None:
-        self._held.append(hash_quickly(ids.drop_null()))
+        self._held.append(hash_text(ids.drop_null()))
         if sum(map(len, self._held)) >= HELD_HASHES:
             self._spill()
 

@@ -3,6 +3,7 @@
 import contextlib
 import re
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -66,3 +67,8 @@ def parse(text: Column, mark: Mark) -> Column:
     """Null for text that is no number."""
     values = plain_floats(text) if mark == "." else None
     return plainly(text, mark).cast(pa.float64()) if values is None else values
+
+
+def exact_below(kind: pa.DataType) -> float:
+    """Floats of this type hold every whole number under this one."""
+    return float(2 ** (np.finfo(f"float{kind.bit_width}").nmant + 1))

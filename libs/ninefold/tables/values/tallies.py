@@ -1,6 +1,11 @@
-"""For each type that a column of text might have, whether all its cells so far allow it. Each takes constant memory."""
+"""For each type that a column of text might have, whether all its cells so far allow it.
+
+Each takes constant memory, and can take in the tally of later rows that were read elsewhere.
+"""
 
 import itertools
+from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -12,16 +17,22 @@ from ninefold.tables.values import booleans, dates, numbers
 from ninefold.tables.values.text import characters
 
 _GLANCE = 32
+_NEVER = 1e300
 _SAFE_DIGITS, _INTEGER_DIGITS = 15, 18
 _PRINTED_DIGITS = 19
 """Some programs print a float with so many digits, of which the last say nothing."""
 _TOO_MUCH_FOR_A_FLOAT = rf"^-?\d{{16,}}|[1-9](?:\.?\d){{{_PRINTED_DIGITS}}}|[eE][+-]?[3-9]\d\d"
 
 
+@dataclass
 class BooleanTally:
-    def __init__(self) -> None:
-        self.possible = True
-        self.spellings: set[str] = set()
+    possible: bool = True
+    spellings: set[str] = field(default_factory=set)
+
+    def merge(self, other: Self) -> None:
+        if self.possible:
+            self.spellings |= other.spellings
+            self.possible = other.possible and booleans.are_booleans(self.spellings)
 
     def add(self, text: pa.Array) -> None:
         for cells in text[:_GLANCE], text:
@@ -31,23 +42,36 @@ class BooleanTally:
                 self.possible = booleans.are_booleans(self.spellings)
 
 
+@dataclass
 class DateTally:
-    def __init__(self, given: DateOrder | None) -> None:
+    ranges: dict[DateOrder, tuple[float, float]]
+    """For each order that reads every cell, the earliest and the latest date."""
+    order_matters: bool = False
+    mostly: bool = False
+    """Whether most cells of some batch were dates."""
+
+    @classmethod
+    def begin(cls, given: DateOrder | None) -> Self:
         orders: list[DateOrder] = [given] if given else ["dmy", "mdy", "ymd"]
-        self._ranges = dict.fromkeys(orders, (np.inf, -np.inf))
-        """For each order that reads every cell, the earliest and the latest date."""
-        self.order_matters = False
-        self.mostly = False
-        """Whether most cells of some batch were dates."""
+        return cls(dict.fromkeys(orders, (_NEVER, -_NEVER)))
+
+    def merge(self, other: Self) -> None:
+        self.ranges = {
+            order: (min(earliest, other.ranges[order][0]), max(latest, other.ranges[order][1]))
+            for order, (earliest, latest) in self.ranges.items()
+            if order in other.ranges
+        }
+        self.order_matters |= other.order_matters
+        self.mostly |= other.mostly
 
     @property
     def possible(self) -> bool:
-        return bool(self._ranges)
+        return bool(self.ranges)
 
     @property
     def orders(self) -> list[DateOrder]:
         """Nearly every 31/01/24 could be of 2031. That counts only if it brings the dates closer together."""
-        spans = {order: latest - earliest for order, (earliest, latest) in self._ranges.items()}
+        spans = {order: latest - earliest for order, (earliest, latest) in self.ranges.items()}
         others = [span for order, span in spans.items() if order != "ymd"]
         return [order for order, span in spans.items() if order != "ymd" or all(span < other for other in others)]
 
@@ -59,36 +83,53 @@ class DateTally:
 
     def add(self, text: pa.Array) -> None:
         if self.possible and not any(map(dates.resembles_one, text.drop_null()[:3].to_pylist())):
-            self._ranges = {}
+            self.ranges = {}
         if not self.possible or self.add_plain(text):
             return
-        read = {order: dates.parse(text, order) for order in self._ranges}
+        read = {order: dates.parse(text, order) for order in self.ranges}
         self.mostly |= any(2 * (values.null_count - text.null_count) < len(text) for values in read.values())
         read = {order: values for order, values in read.items() if values.null_count == text.null_count}
-        self._ranges = {
+        self.ranges = {
             order: (
-                min(self._ranges[order][0], pc.min(values).as_py()),
-                max(self._ranges[order][1], pc.max(values).as_py()),
+                min(self.ranges[order][0], pc.min(values).as_py()),
+                max(self.ranges[order][1], pc.max(values).as_py()),
             )
             for order, values in read.items()
         }
         self.order_matters |= any(not one.equals(other) for one, other in itertools.pairwise(read.values()))
 
 
+@dataclass
 class NumberTally:
-    def __init__(self, given: Mark | None) -> None:
-        self.strays: dict[Mark, int] = dict.fromkeys([given] if given else numbers.MARKS, 0)
-        """For each decimal mark that is still worth trying, the cells that it does not read."""
-        self.first_stray: dict[Mark, int] = {}
-        self.values = 0
-        self.mark_matters = False
-        self.has_commas = False
-        self.fractional: set[Mark] = set()
-        """The marks under which some number is not written as a whole one."""
-        self.padded = False
-        """Some digits start with a zero, as codes do. It says nothing of a column with fractions."""
-        self.currencies: set[str] = set()
-        self._fit_integers = self._fit_floats = True
+    strays: dict[Mark, int]
+    """For each decimal mark that is still worth trying, the cells that it does not read."""
+    first_stray: dict[Mark, int] = field(default_factory=dict)
+    values: int = 0
+    mark_matters: bool = False
+    has_commas: bool = False
+    fractional: set[Mark] = field(default_factory=set)
+    """The marks under which some number is not written as a whole one."""
+    padded: bool = False
+    """Some digits start with a zero, as codes do. It says nothing of a column with fractions."""
+    currencies: set[str] = field(default_factory=set)
+    fit_integers: bool = True
+    fit_floats: bool = True
+
+    @classmethod
+    def begin(cls, given: Mark | None) -> Self:
+        return cls(dict.fromkeys([given] if given else numbers.MARKS, 0))
+
+    def merge(self, other: Self, rows_before: int) -> None:
+        self.strays = {mark: count + other.strays[mark] for mark, count in self.strays.items() if mark in other.strays}
+        self.first_stray = {mark: rows_before + row for mark, row in other.first_stray.items()} | self.first_stray
+        self.values += other.values
+        self.mark_matters |= other.mark_matters
+        self.has_commas |= other.has_commas
+        self.fractional |= other.fractional
+        self.padded |= other.padded
+        self.currencies |= other.currencies
+        self.fit_integers &= other.fit_integers
+        self.fit_floats &= other.fit_floats
 
     @property
     def marks(self) -> list[Mark]:
@@ -96,7 +137,7 @@ class NumberTally:
 
     def lossless(self, mark: Mark) -> bool:
         """Whether the values keep all that a person might want back."""
-        return not self.currencies and (self._fit_floats if mark in self.fractional else self._fit_integers)
+        return not self.currencies and (self.fit_floats if mark in self.fractional else self.fit_integers)
 
     def add_plain(self, text: pa.Array) -> bool:
         """The quick way, for cells as a program writes them. If there are others, returns False and counts nothing."""
@@ -147,17 +188,17 @@ class NumberTally:
         lengths = np.diff(bounds)
         if (data[:_GLANCE] == ord(".")).any() or data.max() > ord("9") or (data == ord(".")).any():
             self.fractional.update(marks)
-            self._fit_floats = self._fit_floats and _fit_floats(plain, lengths, values)
+            self.fit_floats = self.fit_floats and _fit_floats(plain, lengths, values)
             return
         first = data.take(bounds[:-1], mode="clip")
         self.padded |= bool(((first == ord("0")) & (lengths > 1)).any())
-        self._fit_integers &= not (first == ord("+")).any()
+        self.fit_integers &= not (first == ord("+")).any()
         if lengths.max() > _SAFE_DIGITS:
-            self._fit_floats = False
+            self.fit_floats = False
             try:
                 plain.take(np.flatnonzero(lengths > _INTEGER_DIGITS)).cast(pa.int64())
             except pa.ArrowInvalid:
-                self._fit_integers = False
+                self.fit_integers = False
 
 
 def _fit_floats(plain: pa.Array, lengths: NDArray[np.int32], values: pa.Array | None) -> bool:

@@ -1,0 +1,37 @@
+"""The sizes of a match's messages, which follow from what both parties know and so reveal nothing more."""
+
+import math
+from typing import NamedTuple
+
+STATISTICAL_BITS = 42
+"""Four things could go wrong by chance: an overflow at either party, an unsolvable store, and a false match."""
+
+
+class Sizes(NamedTuple):
+    """Of the whole match between two parties. A protocol runs once for each part."""
+
+    lead: int
+    partner: int
+    """Each party's distinct IDs."""
+    parts: int = 1
+
+    @property
+    def padded(self) -> tuple[int, int]:
+        """How many IDs one part holds at most, at the lead and at the partner."""
+        return capacity(self.lead, self.parts), capacity(self.partner, self.parts)
+
+
+def security(shares: int) -> float:
+    """The bits that each of some shares needs, so that all together fail no more often than one may."""
+    return STATISTICAL_BITS + math.log2(shares)
+
+
+def capacity(ids: int, shares: int) -> int:
+    """What no share exceeds when a hash divides the IDs, by Bernstein's inequality."""
+    mean, exponent = ids / shares, security(shares) * math.log(2)
+    return min(ids, math.ceil(mean + math.sqrt(2 * mean * exponent) + 2 * exponent / 3))
+
+
+def tag_bytes(pairs: int) -> int:
+    """Enough that no two different IDs of so many pairs have one tag."""
+    return -(-(STATISTICAL_BITS + pairs.bit_length()) // 8)

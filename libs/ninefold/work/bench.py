@@ -1,0 +1,164 @@
+"""Runs job code for a task: builds the `Step` that it sees, and carries its messages meanwhile."""
+
+import asyncio
+import importlib
+import traceback
+from collections import deque
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from types import ModuleType
+from typing import TypeVar
+
+from ninefold.errors import InputError, NinefoldError, TemporaryError
+from ninefold.party.party import Party
+from ninefold.party.records import Tried
+from ninefold.party.topics import inbox_partition
+from ninefold.tasks import keep_trying, race
+from ninefold.work.channel import Channel, Peer
+from ninefold.work.checkpoints import Checkpoints
+from ninefold.work.chores import Chore, Hands, Order, Progress
+from ninefold.work.folders import JobFolders
+from ninefold.work.pipe import BusPipe
+from ninefold.work.step import Step
+from ninefold.work.task import Failure, Task
+from ninefold.work.threads import in_thread, on_loop
+
+LINE_SILENT_FOR = 60.0
+"""A chore's peer may have left, with its last message lost on the way. Nothing else would end the wait for it."""
+T = TypeVar("T")
+
+
+class Bench:
+    def __init__(self, party: Party, task: Task, module: str) -> None:
+        self.lines: deque[str] = deque()
+        """For `ninefold logs`."""
+        self._party = party
+        self._task = task
+        self._module = module
+        self._loop = asyncio.get_running_loop()
+        leads = party.name == task.terms.lead
+        self._lead = None if leads else Peer(task.terms.lead)
+        self._peers = [Peer(name) for name in (task.terms.partners if leads else [task.terms.lead])]
+
+    async def load(self) -> None:
+        await asyncio.to_thread(_load, self._module)
+
+    async def run(
+        self,
+        function: Callable[[ModuleType, Step], Awaitable[T]],
+        line: int | None,
+        progress: Progress,
+        hands: Hands | None = None,
+    ) -> T:
+        """Without a line, the function cannot talk to other parties. Line 0 is that of the stage itself."""
+        task, party = self._task, self._party
+        peers = [] if line is None else [Peer(peer.party, line) for peer in self._peers]
+        patience = LINE_SILENT_FOR if line else None
+        pipe = BusPipe(party, task.job, task.attempt, max(task.stage, 0), peers, line or 0, patience)
+        step = self._step(Channel(_FromThread(pipe, self._loop, line or 0)), progress, hands)
+
+        async def compute() -> T:
+            result = await in_thread(lambda: function(_load(self._module), step))
+            await pipe.flush()
+            return result
+
+        if not peers:
+            return await compute()
+        async with party.bus.tail(party.topics.inbox, inbox_partition(task.job, line or 0)) as inbox:
+            return await race(compute(), pipe.run(inbox))
+
+    async def do(self, order: Order, progress: Progress) -> None:
+        await self.run(lambda _, step: Chore.carry_out(order, step), order.line, progress)
+
+    def _step(self, channel: Channel, progress: Progress, hands: Hands | None) -> Step:
+        task, party, stage = self._task, self._party, self._task.planned()
+        folders = JobFolders(task.job, task.attempt)
+        checkpoints = Checkpoints(
+            party.storage,
+            folders.checkpoints(stage.name),
+            task.attempt,
+            channel,
+            lead=self._lead,
+            partners=[] if self._lead else self._peers,
+            interval=party.settings.jobs.checkpoint_seconds,
+            on_commit=lambda step: setattr(task, "checkpoint", step),
+        )
+        return Step(
+            party=party.name,
+            terms=task.terms,
+            stage=stage,
+            source=task.source,
+            earlier=task.earlier,
+            stored_model=task.stored_model,
+            threads=party.settings.jobs.threads,
+            channel=channel,
+            storage=party.storage,
+            folders=folders,
+            checkpoints=checkpoints,
+            hands=_HandsFromThread(hands, self._loop),
+            count_tried=lambda peer, ids: on_loop(self._loop, self._count_tried(peer, ids)),
+            progress=lambda share: progress(min(max(float(share), 0.0), 1.0)),
+            log=self.lines.append,
+        )
+
+    async def _count_tried(self, peer: Peer, ids: int) -> tuple[int, int]:
+        job, key = self._task.job, f"{peer.party}/{self._task.source.name}"
+
+        def add(row: Tried | None) -> Tried:
+            jobs = row.jobs if row else {}
+            return Tried(jobs=jobs | {job: jobs.get(job, 0) + ids})
+
+        row = await keep_trying("count the IDs tried", lambda: self._party.tried.update(key, add)) or Tried()
+        return row.jobs[job], row.total
+
+
+class _FromThread:
+    """The pipe, as job code may use it from its own thread. Job code knows nothing of lines."""
+
+    def __init__(self, pipe: BusPipe, loop: asyncio.AbstractEventLoop, line: int) -> None:
+        self._pipe = pipe
+        self._loop = loop
+        self._line = line
+
+    async def send(self, peer: Peer, payload: bytes) -> None:
+        await on_loop(self._loop, self._pipe.send(Peer(peer.party, peer.rank + self._line), payload))
+
+    async def receive(self, peer: Peer) -> bytes:
+        return await on_loop(self._loop, self._pipe.receive(Peer(peer.party, peer.rank + self._line)))
+
+
+class _HandsFromThread:
+    def __init__(self, hands: Hands | None, loop: asyncio.AbstractEventLoop) -> None:
+        self._hands = hands
+        self._loop = loop
+
+    async def do(self, order: Order, progress: Progress) -> None:
+        assert self._hands is not None, "a chore hands out no chores"
+        await on_loop(self._loop, self._hands.do(order, progress))
+
+
+def _load(module: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except OSError as error:  # as torch raises for a shared library that it lacks
+        raise ImportError(str(error)) from None
+
+
+def failure_of(error: BaseException) -> Failure:
+    if isinstance(error, BaseExceptionGroup):
+        return failure_of(error.exceptions[0])
+    if isinstance(error, TemporaryError):
+        return Failure(kind="temporary", message=str(error), public=error.public)
+    if isinstance(error, NinefoldError):
+        kind = "input" if isinstance(error, InputError) else "permanent"
+        return Failure.model_validate({"kind": kind, "message": str(error), "public": error.public})
+    if isinstance(error, OSError) and error.strerror:
+        message = f"{error.filename or 'A file'} cannot be used: {error.strerror}."
+    elif isinstance(error, ImportError):
+        message = f"This installation is incomplete: {error}."
+    else:
+        # An unexpected error's own text may quote a row, so only its type and its place are told.
+        frames = traceback.extract_tb(error.__traceback__)[-4:]
+        place = " < ".join(f"{Path(frame.filename).name}:{frame.lineno}" for frame in reversed(frames))
+        message = f"Ninefold met an unexpected {type(error).__name__} at {place}."
+    return Failure(kind="permanent", message=message, public=NinefoldError.public)

@@ -1,0 +1,73 @@
+"""Chores: the small tasks into which a stage divides its work, so that any number of workers can share it.
+
+A chore gives the same files and the same receipt whoever does it, and however often. Its receipt is stored last, under
+a name that no attempt changes. So a chore with a receipt is never done again, and one without can always be.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar, get_type_hints
+
+from pydantic import BaseModel
+
+from ninefold.storage.base import Storage
+
+if TYPE_CHECKING:
+    from ninefold.work.step import Step
+
+R = TypeVar("R", bound=BaseModel)
+Progress = Callable[[float], None]
+
+
+class Order(BaseModel):
+    """A chore as it reaches a worker, through this party's own store."""
+
+    kind: str
+    arguments: str
+    line: int | None = None
+    """If other parties work on it too: the rank under which its workers talk."""
+
+
+class Hands(Protocol):
+    async def do(self, order: Order, progress: Progress) -> None:
+        """Orders get a worker in the order of the calls. Raises what the chore did, or TemporaryError if it is lost."""
+
+
+class Chore(BaseModel, Generic[R]):
+    """A subclass holds the arguments, which must not be a user's data."""
+
+    _kinds: ClassVar[dict[str, type["Chore[Any]"]]] = {}
+
+    name: str
+    """A path in storage, which is the chore's to write."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        Chore._kinds[cls.__name__] = cls
+
+    async def do(self, step: "Step") -> R:
+        raise NotImplementedError
+
+    def order(self, line: int | None = None) -> Order:
+        return Order(kind=type(self).__name__, arguments=self.model_dump_json(), line=line)
+
+    def receipt(self, storage: Storage) -> R | None:
+        kind: type[R] = get_type_hints(type(self).do)["return"]
+        return load(storage, f"{self.name}.json", kind)
+
+    @staticmethod
+    async def carry_out(order: Order, step: "Step") -> None:
+        chore = Chore._kinds[order.kind].model_validate_json(order.arguments)
+        save(step.storage, f"{chore.name}.json", await chore.do(step))
+
+
+def save(storage: Storage, path: str, model: BaseModel) -> None:
+    with storage.create(path) as file:
+        file.write(model.model_dump_json().encode())
+
+
+def load(storage: Storage, path: str, kind: type[R]) -> R | None:
+    try:
+        with storage.open(path) as file:
+            return kind.model_validate_json(file.read())
+    except FileNotFoundError:
+        return None

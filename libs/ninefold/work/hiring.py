@@ -1,0 +1,161 @@
+"""Gives a stage's chores to workers: to the stage's own, and to as many hands as the party's services have room for.
+
+While chores wait, vacancies are offered to the service's consumer group. A hand is a row of the store: this side writes
+its orders there, and ends it by removing the row.
+"""
+
+import asyncio
+import contextlib
+import itertools
+import secrets
+import time
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple, NoReturn
+
+from ninefold.errors import TemporaryError, Unavailable
+from ninefold.party.liveness import Watch
+from ninefold.party.party import Party
+from ninefold.tasks import keep_trying, race
+from ninefold.v1.control_pb2 import TaskOffer
+from ninefold.work.bench import Bench
+from ninefold.work.chores import Order, Progress
+from ninefold.work.task import LOOK_EVERY, WORKER_DEAD_AFTER, Hand, Task
+
+HIRE_AFTER = 1.0
+"""A backlog that clears sooner is not worth starting a process."""
+DISMISS_AFTER = 20.0
+"""An idle hand then leaves its core to other jobs."""
+OFFER_EVERY = (0.25, 2.0)
+"""At first, and in the end."""
+
+
+class _Waiting(NamedTuple):
+    order: Order
+    progress: Progress
+    done: asyncio.Future[None]
+
+
+class HiredHands:
+    def __init__(self, party: Party, task: Task, bench: Bench) -> None:
+        self._party = party
+        self._task = task
+        self._bench = bench
+        self._waiting: asyncio.Queue[_Waiting] = asyncio.Queue()
+        self._arrived = asyncio.Event()
+        self._vacancies = self._hands = 0
+        self._beats = Watch()
+
+    async def do(self, order: Order, progress: Progress) -> None:
+        done = asyncio.Future[None]()
+        self._waiting.put_nowait(_Waiting(order, progress, done))
+        self._arrived.set()
+        await done
+        self._task.checkpoint += 1
+
+    async def run(self) -> NoReturn:
+        await self._arrived.wait()
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._work_too())
+            backlog_since, numbers = time.monotonic(), itertools.count(1)
+            while True:
+                await asyncio.sleep(LOOK_EVERY)
+                if self._waiting.empty():
+                    backlog_since = time.monotonic()
+                wanted = min(self._waiting.qsize(), 1 + self._hands)  # so their number can double
+                while self._vacancies < wanted and time.monotonic() - backlog_since >= HIRE_AFTER:
+                    self._vacancies += 1
+                    group.create_task(self._employ(f"{self._task.key}/{next(numbers)}"))
+
+    async def _work_too(self) -> NoReturn:
+        while True:
+            await _see_through(await self._waiting.get(), self._bench.do)
+
+    async def _employ(self, key: str) -> None:
+        try:
+            if await self._recruit(key):
+                await self._keep_busy(key)
+        finally:
+            self._beats.forget(key)
+            with contextlib.suppress(Unavailable, TimeoutError):  # then the coordinator removes it with the job's files
+                async with asyncio.timeout(2):
+                    await self._party.hands.put(key, None)
+
+    async def _recruit(self, key: str) -> bool:
+        """Whether a worker has started for this vacancy, before the backlog cleared."""
+        party, hand = self._party, Hand(job=self._task.job, task=self._task.key)
+        topic, offer = party.topics.tasks(self._task.planned().service), TaskOffer(key=key, hand=True)
+        pause, longest = OFFER_EVERY
+        try:
+            await keep_trying("make a vacancy", lambda: party.hands.put(key, hand))
+            while not hand.beat and (hand.worker or not self._waiting.empty()):
+                if not hand.worker:
+                    partition, pause = secrets.randbelow(topic.partitions), min(pause * 1.2, longest)
+                    await party.bus.publish(topic, offer.SerializeToString(), partition=partition)
+                await asyncio.sleep(LOOK_EVERY if hand.worker else pause)
+                hand = await self._look(key)
+        except Exception:  # whatever keeps a hand from starting, the stage's own worker can do without it
+            await asyncio.sleep(longest)
+            return False
+        finally:
+            self._vacancies -= 1
+        return bool(hand.beat)
+
+    async def _keep_busy(self, key: str) -> None:
+        async def do(order: Order, progress: Progress) -> None:
+            number = (await self._look(key)).given + 1
+            change = {"order": order, "given": number, "progress": 0}
+            await keep_trying(
+                "give an order",
+                lambda: self._party.hands.update(key, lambda row: row and row.model_copy(update=change)),
+            )
+            while (hand := await self._look(key)).finished != number:
+                progress(hand.progress)
+                await asyncio.sleep(LOOK_EVERY)
+
+        self._hands += 1
+        self._bench.lines.append(f"A worker has joined, which makes {self._hands + 1}.")
+        try:
+            with contextlib.suppress(TimeoutError):
+                while True:
+                    async with asyncio.timeout(DISMISS_AFTER):
+                        waiting = await self._waiting.get()
+                    if not await _see_through(waiting, do):
+                        return
+        finally:
+            self._hands -= 1
+
+    async def _look(self, key: str) -> Hand:
+        """Raises unless the hand is alive and well."""
+        hand = await keep_trying("look at a hand", lambda: self._party.hands.get(key))
+        if hand is None:
+            raise TemporaryError("the store has forgotten its worker")
+        if hand.failure:
+            raise hand.failure.error()
+        if hand.worker and self._beats.still_for(key, hand.beat, time.monotonic()) >= WORKER_DEAD_AFTER:
+            raise TemporaryError(f"its worker sent no heartbeat for {WORKER_DEAD_AFTER:.0f} seconds")
+        return hand
+
+
+async def _see_through(waiting: _Waiting, do: Callable[[Order, Progress], Awaitable[None]]) -> bool:
+    """False if the chore failed or was cancelled on the way, which ends a hand."""
+    order, progress, done = waiting
+
+    async def perform() -> bool:
+        await do(order, progress)
+        return True
+
+    async def cancelled() -> bool:
+        await asyncio.wait([done])
+        return False
+
+    if done.cancelled():
+        return True
+    try:
+        finished = await race(perform(), cancelled())
+    except Exception as error:
+        if not done.cancelled():
+            done.set_exception(error)
+        return False
+    if not done.cancelled():
+        done.set_result(None)
+    return finished

@@ -1,0 +1,99 @@
+"""Before a kind of ID is matched: each party learns how many IDs its peers have, and all settle on the same parts."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import BaseModel
+
+from ninefold.errors import InputError, ProtocolError
+from ninefold.psi import protocols
+from ninefold.psi.protocols import PROTOCOLS
+from ninefold.psi.sizes import Sizes
+from ninefold.spec.job import Match
+from ninefold.v1.psi_pb2 import IdCount, MatchPlan, PartReady
+from ninefold.work.channel import Peer
+from ninefold.work.chores import Chore
+from ninefold.work.step import Step
+from ninefold_matcher import caps
+from ninefold_matcher.layout import Layout
+from ninefold_matcher.partitioning import bits_for
+
+MOST_IDS, MOST_BITS = 1 << 36, 20
+TIMED_ROWS_A_PART = 1 << 22
+
+
+class Couple(BaseModel):
+    """The match between the lead and one partner."""
+
+    peer: str
+    protocol: protocols.Name
+    sizes: Sizes
+
+    def due(self, part: int, *, leads: bool) -> int:
+        """The peer's IDs that one part adds to those that it has tried."""
+        theirs = 1 if leads else 0
+        return caps.due(self.sizes[theirs], PROTOCOLS[self.protocol].room(self.sizes)[theirs], part, self.sizes.parts)
+
+
+class Agreement(BaseModel):
+    name: str
+    """Fit for a folder. It is the same again only if every party still has the same work on the same table."""
+    bits: int
+    pairs: list[Couple]
+
+    async def foresee(self, step: Step, chores: Sequence[Chore[Any]]) -> None:
+        """`chores` has one for each part."""
+        left = [part for part, chore in enumerate(chores) if chore.receipt(step.storage) is None]
+        for pair in self.pairs:
+            await caps.foresee(step, Peer(pair.peer), sum(pair.due(part, leads=step.leads) for part in left))
+
+    async def open_part(self, step: Step, part: int, ids: int) -> None:
+        """Returns once every peer is at work on the part, and its IDs have been counted."""
+        if ids > self.pairs[0].sizes.padded[0 if step.leads else 1]:
+            raise InputError(
+                f'The IDs of "{step.source.name}" crowd into one range of their hashes, as only made-up ones do. '
+                "A larger message would show that, so remove them."
+            )
+        for peer in step.peers:
+            await step.channel.send(peer, PartReady())
+        for peer in step.peers:
+            await step.channel.receive(peer, PartReady)
+        for pair in self.pairs:
+            await caps.charge(step, Peer(pair.peer), pair.due(part, leads=step.leads))
+
+
+async def agree(step: Step, match: Match, layout: Layout, ids: int, rows: int) -> Agreement:
+    """A partner learns the lead's count, and from the number of parts the rough size of the largest party."""
+    own = IdCount(ids=ids, table=bytes.fromhex(layout.identity))
+    own.bits = bits_for(rows / TIMED_ROWS_A_PART) if layout.windowed else 0
+    for peer in step.peers:
+        await step.channel.send(peer, own)
+    counts = {peer: await step.channel.receive(peer, IdCount) for peer in step.peers}
+    names, bits = {}, own.bits
+    for peer, theirs in counts.items():
+        if theirs.ids > MOST_IDS or theirs.bits > MOST_BITS:
+            raise ProtocolError(f"{peer.party} has more IDs than a match can have.")
+        names[peer] = protocols.choose(match, ids + theirs.ids)
+        bits = max(bits, theirs.bits, bits_for(max(ids, theirs.ids) / PROTOCOLS[names[peer]].part_ids))
+
+    everyone = b"".join(hashlib.sha256(one.SerializeToString()).digest() for one in (own, *counts.values()))
+    if step.leads:
+        plan = MatchPlan(bits=bits, tables=hashlib.sha256(everyone).digest())
+        for partner in step.partners:
+            await step.channel.send(partner, plan)
+    else:
+        plan = await step.channel.receive(step.lead, MatchPlan)
+        if not bits <= plan.bits <= (bits if len(step.terms.parties) == 2 else MOST_BITS):
+            raise ProtocolError(f"{step.lead.party} divided the match into another number of parts than is due.")
+
+    def sizes(theirs: int) -> Sizes:
+        return Sizes(*((ids, theirs) if step.leads else (theirs, ids)), 1 << plan.bits)
+
+    return Agreement(
+        name=hashlib.sha256(everyone + plan.SerializeToString()).hexdigest()[:16],
+        bits=plan.bits,
+        pairs=[
+            Couple(peer=peer.party, protocol=names[peer], sizes=sizes(theirs.ids)) for peer, theirs in counts.items()
+        ],
+    )

@@ -1,0 +1,72 @@
+"""All that later chores need to know of a party's table, once it has been read."""
+
+from pydantic import BaseModel
+
+from ninefold.errors import TemporaryError
+from ninefold.spec.table import Kind, TableOptions
+from ninefold.storage.base import Storage
+from ninefold.tables.origin import Origin
+from ninefold.tables.survey import ColumnType
+from ninefold.work import chores
+from ninefold_matcher.spill import Extent
+
+
+class Layout(BaseModel):
+    folder: str
+    """Of all work on this table, as it and its options now are."""
+    identity: str
+    """Random, so that it changes whenever that work starts anew."""
+    secret: str
+    """For a count: the scalar that blinds the IDs, and after it the key that divides them into parts."""
+
+    options: TableOptions
+    origin: Origin
+    types: dict[str, ColumnType]
+    """Of every column, in the table's order."""
+    typed: bool
+    dictionaries: list[str]
+    """The columns that the files declare to be categories."""
+    chunks: list[Extent]
+    """The rows as they were read."""
+    not_data: int
+    warnings: list[str]
+
+    id_kinds: dict[str, list[str]]
+    """The columns of each kind of ID that the job uses, in its order."""
+    kinds: dict[str, Kind]
+    """Of the features."""
+    trains: bool
+    scores: bool
+    windowed: bool
+    negatives: bool
+    meanings: dict[str, float] | None
+    """At a lead whose label is binary: 0 or 1 for each of its spellings."""
+
+    @property
+    def rows(self) -> int:
+        return sum(chunk.rows for chunk in self.chunks)
+
+    @property
+    def label(self) -> str | None:
+        return self.options.label if self.options.label in self.types else None
+
+    @property
+    def counting_scalar(self) -> bytes:
+        return bytes.fromhex(self.secret)[:32]
+
+    @property
+    def counting_key(self) -> bytes:
+        return bytes.fromhex(self.secret)[32:]
+
+    def save(self, storage: Storage) -> None:
+        chores.save(storage, f"{self.folder}/layout.json", self)
+
+    @classmethod
+    def find(cls, storage: Storage, folder: str) -> "Layout | None":
+        return chores.load(storage, f"{folder}/layout.json", cls)
+
+    @classmethod
+    def load(cls, storage: Storage, folder: str) -> "Layout":
+        if (layout := cls.find(storage, folder)) is None:
+            raise TemporaryError("a matcher does not see this party's storage, which all must share")
+        return layout

@@ -1,0 +1,169 @@
+"""Reads the user's table, once, into chunks in storage. Large files are cut into spans, each a chore of its own."""
+
+import contextlib
+import functools
+import hashlib
+import secrets
+from collections import Counter
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import BaseModel
+
+from ninefold.errors import InputError
+from ninefold.psi import ristretto
+from ninefold.spec.table import CAPS
+from ninefold.tables import labels
+from ninefold.tables.columns import feature_columns
+from ninefold.tables.features import kind_of
+from ninefold.tables.files import changed, locate
+from ninefold.tables.origin import counted
+from ninefold.tables.reader import Piece
+from ninefold.tables.survey import Survey, Tally
+from ninefold.tables.values.text import decoded
+from ninefold.work.chores import Chore, Progress
+from ninefold.work.crew import Crew
+from ninefold.work.step import Step
+from ninefold_matcher import spill
+from ninefold_matcher.demands import Demands
+from ninefold_matcher.layout import Layout
+from ninefold_matcher.spill import Extent
+
+FORMAT = 1
+"""Of a match's working files. A release with another one starts an unfinished match again."""
+LOT_BYTES = 16 << 20
+
+_opened: dict[str, Demands] = {}
+"""This worker's table, by its folder, since opening one can take long."""
+
+
+class Lot(BaseModel):
+    sound: bool = True
+    """False for a span that could not be read by itself."""
+    chunks: list[Extent] = []
+    tallies: list[Tally] = []
+    spellings: list[str] = []
+    """Of the label, as far as there are few."""
+    not_data: int = 0
+    warnings: dict[str, str] = {}
+
+
+class Read(Chore[Lot]):
+    folder: str
+    fingerprint: str
+    pieces: list[Piece]
+
+    async def do(self, step: Step) -> Lot:
+        demands = _open(step, self.folder, self.fingerprint)
+        try:
+            return self._read(step, demands)
+        except InputError:
+            if self.pieces[0].span is None:
+                raise
+            return Lot(sound=False)
+
+    def _read(self, step: Step, demands: Demands) -> Lot:
+        reader, label = demands.reader, demands.label
+        survey, spellings, chunks = Survey(reader), set[str](), []
+        held = [_plain(pa.RecordBatch.from_pylist([], reader.schema))]
+        with spill.writer(step.storage, self.name) as file:
+            for batch in reader.batches(self.pieces):
+                survey.add(batch)
+                if label is not None and len(spellings) <= labels.MOST_CLASSES:
+                    text = labels.label_text(batch.column(label), label, reader.options, reader.origin)
+                    spellings.update(pc.unique(text).drop_null()[: labels.MOST_CLASSES + 1].to_pylist())
+                held.append(_plain(batch))
+                if spill.chunks_in(sum(map(len, held)), sum(one.nbytes for one in held)) >= 1:
+                    chunks.append(file.add(pa.Table.from_batches(held)))
+                    del held[1:]
+            if len(held) > 1 or not chunks:
+                chunks.append(file.add(pa.Table.from_batches(held)))
+        return Lot(
+            chunks=chunks,
+            tallies=survey.tallies,
+            spellings=sorted(spellings),
+            not_data=reader.not_data,
+            warnings=reader.warnings_by_subject,
+        )
+
+
+async def read_table(step: Step, crew: Crew, progress: Progress) -> Layout:
+    """Or finds that an earlier attempt has."""
+    fingerprint, options = locate(step.source.path).fingerprint, step.source.options.model_dump_json(exclude=set(CAPS))
+    digest = hashlib.sha256(repr((FORMAT, step.party, step.source.path, options, fingerprint)).encode()).hexdigest()
+    folder = f"{step.folders.checkpoints(step.stage.name)}/{digest[:16]}"
+    if (layout := Layout.find(step.storage, folder)) is None:
+        _opened.clear()
+        demands = _open(step, folder, fingerprint)
+        read = functools.partial(Read, folder=folder, fingerprint=fingerprint)
+        whole: set[int] = set()
+        while True:
+            lots = demands.reader.divide(LOT_BYTES, whole)
+            names = (
+                f"{folder}/read/{lot[0].file}-{lot[-1].file}-{lot[0].span[0] if lot[0].span else ''}" for lot in lots
+            )
+            found = await crew.alone(
+                [read(name=name, pieces=lot) for name, lot in zip(names, lots, strict=True)], progress
+            )
+            if not (unsound := {lot[0].file for lot, one in zip(lots, found, strict=True) if not one.sound}):
+                break
+            whole |= unsound
+        layout = _conclude(folder, demands, found)
+        layout.save(step.storage)
+        _opened.clear()
+    if layout.kinds:
+        counts = Counter(layout.kinds.values()).most_common()
+        step.log(f"Features, by kind: {', '.join(f'{kind} {count:,}' for kind, count in counts)}.")
+    step.log(f"Read {counted(layout.rows, 'row')} of {layout.origin.file}.")
+    return layout
+
+
+def _open(step: Step, folder: str, fingerprint: str) -> Demands:
+    demands = _opened[folder] = _opened.get(folder) or Demands.of(step)
+    if demands.reader.fingerprint != fingerprint:
+        raise changed(step.source.path)
+    return demands
+
+
+def _plain(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Every slice of a column would otherwise be stored with its whole dictionary."""
+    return pa.RecordBatch.from_arrays([decoded(column) for column in batch.columns], batch.schema.names)
+
+
+def _conclude(folder: str, demands: Demands, lots: list[Lot]) -> Layout:
+    reader, options, origin = demands.reader, demands.options, demands.origin
+    survey = Survey(reader)
+    for lot in lots:
+        survey.merge(lot.tallies, sum(chunk.rows for chunk in lot.chunks))
+    if demands.trains and not survey.rows:
+        raise InputError(f"{origin.file} is empty below its header, so there is nothing to train on.")
+
+    meanings, types, kinds, given = None, survey.types(), demands.model_features, options.types or {}
+    if demands.label is not None:
+        with contextlib.suppress(*() if demands.trains else [InputError]):  # a match asks nothing of a label
+            spellings = {spelling for lot in lots for spelling in lot.spellings}
+            meanings = labels.label_meanings(spellings, demands.label, options, origin)
+    if demands.trains and not (demands.leads and demands.negatives):
+        kinds = {name: given.get(name) or kind_of(types[name]) for name in feature_columns(reader.columns, options)}
+    remarks = [types[name].remark for name in kinds if name not in given and kinds[name] == kind_of(types[name])]
+    warnings = {subject: text for lot in lots[::-1] for subject, text in lot.warnings.items()}
+    return Layout(
+        folder=folder,
+        identity=secrets.token_hex(16),
+        secret=ristretto.random_scalar().hex() + secrets.token_hex(16),
+        options=options,
+        origin=origin,
+        types=types,
+        typed=reader.typed,
+        dictionaries=[field.name for field in reader.schema if pa.types.is_dictionary(field.type)],
+        chunks=[chunk for lot in lots for chunk in lot.chunks],
+        not_data=sum(lot.not_data for lot in lots),
+        warnings=[*warnings.values(), *filter(None, remarks)],
+        id_kinds=demands.id_kinds(),
+        kinds=kinds,
+        trains=demands.trains,
+        scores=demands.scores,
+        windowed=demands.windowed,
+        negatives=demands.negatives,
+        meanings=meanings,
+    )

@@ -1,0 +1,102 @@
+"""Takes the matched rows of one part, in the order that the parties share, as the results and the trainer need them."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from pydantic import BaseModel
+
+from ninefold.work.chores import Chore
+from ninefold.work.step import Step
+from ninefold_matcher import alignment, spill
+from ninefold_matcher.alignment import Integers
+from ninefold_matcher.layout import Layout
+from ninefold_matcher.order import one_row_each
+from ninefold_matcher.pairing import load_within
+from ninefold_matcher.partitioning import Part
+from ninefold_matcher.rows import Rows
+from ninefold_matcher.spill import Extent
+
+
+class Shards(BaseModel):
+    """The same rows in each form that the job needs."""
+
+    result: list[Extent] = []
+    snapshot: list[Extent] = []
+    rows: int = 0
+
+
+class Written(BaseModel):
+    matched: Shards = Shards()
+    rest: Shards = Shards()
+    """After the last kind of ID: the lead's other rows, or a partner's negative examples."""
+    left: Extent | None = None
+    """Before it: the rows that are still unmatched."""
+    used: int = 0
+    """How many different rows are matched."""
+    labelled: int = 0
+    positive: int = 0
+    """Of those."""
+
+
+class Write(Chore[Written]):
+    folder: str
+    part: Part
+    pieces: list[Extent]
+    places: Extent
+    chosen: list[Extent] | None
+    """None in a job of one party, which takes every row."""
+    last: bool
+    result: bool
+    snapshot: bool
+
+    async def do(self, step: Step) -> Written:
+        layout, written = Layout.load(step.storage, self.folder), Written()
+        rows = Rows(layout, spill.load(step.storage, self.pieces).combine_chunks())
+        places = spill.load(step.storage, [self.places])
+        order, starts, counts = places["index"].to_numpy(), np.zeros(1, np.int64), np.full(1, len(rows))
+        if self.chosen is not None:
+            runs = load_within(step.storage, self.chosen, self.part)
+            starts, counts = (runs[name].to_numpy().astype(np.int64) for name in ("start", "count"))
+        matched = alignment.spread(starts, counts) if step.leads else starts
+        taken = np.zeros(len(rows), np.bool_)
+        taken[matched] = True
+        written.used = int(np.count_nonzero(taken))
+        if (labels := rows.labels) is not None:
+            known = labels[order[taken]]
+            written.labelled, written.positive = int((known >= 0).sum()), int((known > 0).sum())
+
+        with spill.writer(step.storage, self.name) as file:
+
+            def keep(shards: Shards, some: Rows, attributed: float, *, result: bool) -> None:
+                shards.rows += len(some)
+                if result:
+                    shards.result.append(file.add(some.as_result()))
+                if self.snapshot:
+                    labels = np.full(len(some), attributed, np.float32) if layout.negatives else some.labels
+                    shards.snapshot.append(file.add(some.as_snapshot(labels if layout.trains and step.leads else None)))
+
+            at_once = max(1, int(len(rows) / max(spill.chunks_of(self.pieces), 1e-9)), len(rows))
+            for some in [matched] if step.leads else _repeated(starts, counts, at_once):
+                keep(written.matched, rows.take(order[some]), 1, result=self.result)
+            if not self.last:
+                if one_row_each(step):  # the other rows of a matched ID go with the one that stood for it
+                    ids = np.cumsum(places["first"].to_numpy())
+                    taken = np.isin(ids, ids[taken])
+                offered = rows.offered[order] | places["offered"].to_numpy()
+                written.left = file.add(rows.take(order[~taken]).with_column("offered", offered[~taken]).table)
+            elif step.leads and self.snapshot:
+                keep(written.rest, rows.take(order[~taken]), np.nan, result=False)
+            elif layout.negatives and not step.leads:
+                usable = (rows.ids.is_valid().to_numpy() & rows.timed)[order]
+                keep(written.rest, rows.take(order[usable & ~taken]), 0, result=self.result)
+        return written
+
+
+def _repeated(places: Integers, counts: Integers, at_once: int) -> Iterator[Integers]:
+    """Each place as often as its count says, in at least one array and in none that is too long."""
+    ends = np.cumsum(counts)
+    if (total := int(counts.sum())) <= at_once:
+        yield np.repeat(places, counts)
+        return
+    for start in range(0, total, at_once):
+        yield places[ends.searchsorted(np.arange(start, min(start + at_once, total)), "right")]
