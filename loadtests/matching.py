@@ -1,23 +1,33 @@
-"""The whole `ninefold local` command on generated 18-digit IDs, half of them shared, under each protocol.
+"""Whole commands on generated 18-digit IDs, half of the smaller party's shared: Ninefold, and SecretFlow beside it.
 
-    python -m loadtests.matching [PROTOCOL:IDS...]
+    python -m loadtests.matching [1m] [10m] [100m] [lopsided] [ecdh] [matchers]
 
-CPU time is of every process of both parties, start-up included.
+The default is all but 100m, which needs 30 GB of disk and is judged against 10m. The first run installs spu into
+.tools/spu, for which this Python must be 3.10 or 3.11. Processor time is of every process of both parties, start-up
+included. Bytes are those of the loopback interface, so nothing else should be using it.
 """
 
 import argparse
-import json
+import contextlib
 import resource
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+import psutil
 import pyarrow as pa
 import pyarrow.csv
+import pyarrow.parquet as pq
 
-from tests.support.companies import ninefold
+from ninefold_cli.local import free_ports
+from tests.support.companies import NINEFOLD, Partnership
+from tests.support.servers import TOOLS, Kafka, Redis
 
+MILLION = 10**6
 JOB = """name = "ids"
 parties.a = {{ data = "a.csv", id = "id" }}
 parties.b = {{ data = "b.csv", id = "id" }}
@@ -25,34 +35,139 @@ match.protocol = "{}"
 """
 
 
-def write_ids(folder, count):
-    random = np.random.default_rng(0)
-    ids = 10**17 + np.cumsum(random.integers(1, 10**9, count + count // 2))
+class Cost(NamedTuple):
+    cpu: float
+    wall: float
+    megabytes: float
+    mebibytes: float
+    """The most that one party's processes held at one time."""
+
+
+def write_ids(folder, lead, partner):
+    """Returns the shared ones, sorted."""
+    random, shared = np.random.default_rng(0), min(lead, partner) // 2
+    ids = 10**17 + np.cumsum(random.integers(1, 10**9, lead + partner - shared))
     random.shuffle(ids)
-    for name, own in ("a", ids[:count]), ("b", ids[count // 2 :]):
+    for name, own in ("a", ids[:lead]), ("b", ids[lead - shared :]):
         pyarrow.csv.write_csv(pa.table({"id": random.permutation(own)}), folder / f"{name}.csv")
+    return np.sort(ids[lead - shared : lead])
 
 
-def measure(folder, protocol, count):
-    write_ids(folder, count)
+def measure(commands, parties, folder):
+    """`parties` gives each party's first process, from those that were started."""
+
+    def counters():
+        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+        sent = psutil.net_io_counters(pernic=True)["lo"].bytes_sent
+        return np.array([usage.ru_utime + usage.ru_stime, time.monotonic(), sent / 1e6])
+
+    before, peak = counters(), 0
+    with (folder / "log").open("w") as log:
+        started = [psutil.Popen(list(map(str, one)), cwd=folder, stdout=log, stderr=log) for one in commands]
+    while any(process.poll() is None for process in started):
+        with contextlib.suppress(psutil.Error):
+            for party in parties(started):
+                peak = max(peak, sum(one.memory_info().rss for one in [party, *party.children(recursive=True)]))
+        time.sleep(0.1)
+    assert not any(process.returncode for process in started), (folder / "log").read_text()[-3000:]
+    return Cost(*(counters() - before), peak / 2**20)
+
+
+def check(columns, shared):
+    assert columns[0].equals(columns[1])
+    assert np.array_equal(np.sort(columns[0].cast(pa.int64()).to_numpy()), shared)
+
+
+def ninefold(folder, shared, protocol="auto"):
     (folder / "job.toml").write_text(JOB.format(protocol))
-    before, began = resource.getrusage(resource.RUSAGE_CHILDREN), time.monotonic()
-    ninefold("local", folder / "job.toml", "--out", folder / "out")
-    wall, after = time.monotonic() - began, resource.getrusage(resource.RUSAGE_CHILDREN)
-    reports = [json.loads((folder / "out" / party / "report.json").read_text())["match"] for party in "ab"]
-    assert [report["matched"] for report in reports] == [count - count // 2] * 2
-    cpu = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-    return cpu, wall, sum(report["bytes_sent"] for report in reports) / 1e6
+    cost = measure([[*NINEFOLD, "local", "job.toml", "--out", "out"]], lambda started: started[0].children(), folder)
+    results = [folder / "out" / party / "matched.parquet" for party in "ab"]
+    check([pq.read_table(path)["id"] for path in results], shared)
+    fetched = sum(path.stat().st_size for path in results)  # from each party's own API, so not over the link
+    return cost._replace(megabytes=cost.megabytes - fetched / 1e6)
+
+
+def secretflow(folder, shared):
+    python = TOOLS / "spu/bin/python"
+    if not (TOOLS / "spu/installed").exists():
+        subprocess.run([sys.executable, "-m", "venv", "--clear", TOOLS / "spu"], check=True)
+        subprocess.run([python, "-m", "pip", "install", "--quiet", "spu==0.9.5"], check=True)
+        subprocess.run([python, "-c", "import spu.psi"], check=True)
+        (TOOLS / "spu/installed").touch()
+    script, ports = Path(__file__).with_name("spu_party.py").absolute(), free_ports(2)
+    commands = [
+        [python, "-P", script, rank, *ports, folder / f"{party}.csv", folder / f"spu-{party}.csv"]
+        for rank, party in enumerate("ab")
+    ]
+    cost = measure(commands, lambda started: started, folder)
+    check([pyarrow.csv.read_csv(folder / f"spu-{party}.csv")["id"] for party in "ab"], shared)
+    return cost
+
+
+def run(lead, partner, *, protocol="auto", compare=False):
+    with tempfile.TemporaryDirectory() as scratch:
+        shared = write_ids(folder := Path(scratch), lead, partner)
+        costs = {"Ninefold" + f", {protocol}" * (protocol != "auto"): ninefold(folder, shared, protocol)}
+        costs |= {"spu": secretflow(folder, shared)} if compare else {}
+    for name, cost in costs.items():
+        figures = f"{cost.cpu:.1f} | {cost.wall:.1f} | {cost.megabytes:,.1f} | {cost.mebibytes:,.0f}"
+        print(f"| {lead:,} and {partner:,} | {name} | {figures} |", flush=True)
+    return list(costs.values())
+
+
+def with_more_matchers(lead, partner):
+    """On Kafka and Redis, with one worker to a matcher."""
+    with tempfile.TemporaryDirectory() as scratch, Kafka() as kafka, Redis() as redis:
+        shared, seconds = write_ids(folder := Path(scratch), lead, partner), []
+        with Partnership(
+            folder, [folder / "a.csv", folder / "b.csv"], servers=(kafka, redis), match_workers=1, label=None
+        ) as pair:
+            for second in False, True:
+                for company in pair.both if second else ():
+                    company.start(("matcher", 1))
+                job, began = pair.shop.submit(pair.job(match={})), time.monotonic()
+                pair.shop.run("wait", job)
+                seconds.append(time.monotonic() - began)
+                pair.paper.report(job)
+                check([company.table(job, "matched.parquet")["id"] for company in pair.both], shared)
+    return (
+        f"{lead:,} and {partner:,} on Kafka: {seconds[0]:.1f} s with one matcher a party, {seconds[1]:.1f} s with two"
+    )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("runs", nargs="*", metavar="PROTOCOL:IDS", default=["ecdh:50000", "vole:50000", "vole:1000000"])
-    print("| Protocol | IDs a side | CPU, s | Wall, s | Sent, MB |\n|---|---|---|---|---|")
-    for protocol, count in (run.split(":") for run in parser.parse_args().runs):
-        with tempfile.TemporaryDirectory() as folder:
-            figures = " | ".join(f"{figure:.1f}" for figure in measure(Path(folder), protocol, int(count)))
-        print(f"| {protocol} | {int(count):,} | {figures} |", flush=True)
+    parser.add_argument("runs", nargs="*", default=["1m", "10m", "lopsided", "ecdh", "matchers"])
+    runs, targets = set(parser.parse_args().runs), []
+    with tempfile.TemporaryDirectory() as scratch:  # so that no run compiles the code, which an installation has done
+        ninefold(Path(scratch), write_ids(Path(scratch), 2000, 2000))
+    print("| IDs at the lead and the partner | | Processor, s | Wall, s | Sent, MB | Memory a party, MiB |")
+    print("|---|---|---|---|---|---|")
+    if "1m" in runs:
+        ours, theirs = run(MILLION, MILLION, compare=True)
+        targets.append(("1m: processor time, against spu's", ours.cpu / theirs.cpu, 0.6))
+        targets.append(("1m: wall time, against spu's", ours.wall / theirs.wall, 1))
+        targets.append(("1m: bytes, against spu's", ours.megabytes / theirs.megabytes, 1.25))
+    if runs & {"10m", "100m"}:
+        ten, theirs = run(10 * MILLION, 10 * MILLION, compare=True)
+        targets.append(("10m: processor time, against spu's", ten.cpu / theirs.cpu, 1 / 3))
+        targets.append(("10m: bytes, against spu's", ten.megabytes / theirs.megabytes, 1.25))
+    if "100m" in runs:
+        (ours,) = run(100 * MILLION, 100 * MILLION)
+        targets.append(("100m: GiB a party", ours.mebibytes / 1024, 2))
+        targets.append(("100m: processor time an ID, against 10m", ours.cpu / 10 / ten.cpu, 1.3))
+        targets.append(("100m: wall time an ID, against 10m", ours.wall / 10 / ten.wall, 1.3))
+    if "lopsided" in runs:
+        run(10_000, 10 * MILLION, compare=True)
+        run(10 * MILLION, 10_000)
+    if "ecdh" in runs:
+        run(50_000, 50_000, protocol="ecdh")
+    print()
+    for sizes in [(10_000, 10 * MILLION), (10 * MILLION, 10 * MILLION)] if "matchers" in runs else ():
+        print(with_more_matchers(*sizes), flush=True)
+    for what, figure, most in targets:
+        print(f"{what}: {figure:.2f}, {'within' if figure <= most else 'MISSING'} the target of {most:.2f}")
+    sys.exit(any(figure > most for _, figure, most in targets))
 
 
 if __name__ == "__main__":

@@ -21,7 +21,9 @@ def test_the_vectors_of_rfc_4493():
     ]
 
 
-@pytest.mark.parametrize("lengths", [[], [18] * 20, [*range(70), 1023, 1024, 1025, 5000, 0, 16]])
+@pytest.mark.parametrize(
+    "lengths", [[], [18] * 20, [16] * 7 + [32] * 7 + [1] * 7 + [0] * 7, [*range(70), 1023, 1024, 1025, 5000, 0, 16]]
+)
 def test_texts_of_any_lengths_get_the_librarys_tags(monkeypatch, lengths):
     monkeypatch.setattr(cmac, "_TEXTS_AT_ONCE", 7)
     texts, expected = [np.random.default_rng(seed).bytes(length) for seed, length in enumerate(lengths)], []

@@ -1,13 +1,14 @@
 """Turns `--id` and `--set KEY=VALUE` into a table's options."""
 
+import re
 import tomllib
 from typing import Any
 
 from ninefold.errors import InputError
-from ninefold.spec.table import TableOptions
+from ninefold.spec.table import CAPS, TableOptions
 
 _LISTS = ("features", "ignore", "missing")
-_COUNTS = ("header_line", "skip_rows", "skip_footer")
+_COUNTS = ("header_line", "skip_rows", "skip_footer", *CAPS)
 
 
 def parse_options(ids: list[str], assignments: list[str], command: str) -> TableOptions:
@@ -42,4 +43,4 @@ def _value(key: str, text: str) -> Any:
             raise InputError(f'The value of --set {key} is not valid TOML. A list looks like ["a", "b"].') from None
     if key in _LISTS:
         return [part.strip() for part in text.split(",") if part.strip()]
-    return int(text) if key in _COUNTS and text.isdecimal() else text
+    return int(text) if key in _COUNTS and re.fullmatch(r"[0-9]+(_[0-9]+)*", text) else text

@@ -11,7 +11,8 @@ from ninefold.errors import Unavailable
 from ninefold_cli.client import Client
 from ninefold_cli.output import notice, printable
 
-POLL_EVERY = 0.15
+POLL_EVERY = (0.1, 1.0)
+"""At first, and once the job has run for a long time."""
 ENDED = ("succeeded", "failed", "rejected", "cancelled")
 QUIET_FOR = 2.0
 """A wait that is over sooner than this is not worth a line."""
@@ -20,13 +21,13 @@ QUIET_FOR = 2.0
 def follow(client: Client, job: str, check: Callable[[], None] = lambda: None) -> dict[str, Any]:
     """Returns the job's last status. It outlasts a restart of the coordinator, unless `check` raises."""
     status: dict[str, Any] = client.get("jobs", job)
-    console = Console(stderr=True)
+    console, began = Console(stderr=True), time.monotonic()
     columns = (TextColumn("{task.description:<8}"), BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
     with Progress(*columns, console=console, disable=not console.is_terminal, redirect_stdout=False) as progress:
         display = _Display(progress)
         while status["state"] not in ENDED:
             display.show(status)
-            time.sleep(POLL_EVERY)
+            time.sleep(min(POLL_EVERY[0] + (time.monotonic() - began) / 50, POLL_EVERY[1]))
             check()
             try:
                 status = client.get("jobs", job)

@@ -28,7 +28,14 @@ def describe_terms(terms: dict[str, Any], party: str) -> list[str]:
     lines = [f"data     {data}; {lead} leads"]
     if match := terms["match"]:
         learned = "how many of its IDs, but not which," if match["count_only"] else "which of its IDs"
-        lines.append(f"match    each party learns {learned} the other has too, and how many the other has")
+        if len(partners) == 1:
+            lines.append(f"match    each party learns {learned} the other has too, and how many the other has")
+        else:
+            lines += [
+                f"match    each partner learns which of its IDs all parties have, and how many {lead} has",
+                f"         {lead} learns which of its IDs each partner has, even if another lacks them, and how many "
+                "each has",
+            ]
         if match["keys"]:
             lines.append(f"         by {', then '.join(match['keys'])}")
         if match["window"]:
@@ -36,12 +43,18 @@ def describe_terms(terms: dict[str, Any], party: str) -> list[str]:
                 f"         {lead} learns the time of each of {' and '.join(partners)}'s rows with a shared ID; "
                 f"they learn which of those {lead}'s rows follow within {match['window']}, and how many do"
             )
+        if match.get("negatives"):
+            lines.append(
+                f"         {partners[0]}'s other rows are kept as negative examples, and {lead} learns their number; "
+                f"attribution is the label, so {partners[0]} knows it"
+            )
     if train := terms["train"]:
         lines.append(f"train    {train['model']}, {train['task']}, protection {train['protection']}")
         if partners:
             lines.append(
                 f"         {lead} receives {train['bottom'][-1]} learned numbers for each matched row, and no column; "
-                f"{' and '.join(partners)} receives gradients, from which the labels can be inferred"
+                f"{partners[0] if len(partners) == 1 else 'each partner'} receives gradients, "
+                "from which the labels can be inferred"
             )
     if predict := terms["predict"]:
         model = f'the model "{predict["model"]}"' if predict["model"] else "the new model"
@@ -65,8 +78,11 @@ def _data(report: dict[str, Any]) -> list[str]:
 def _match(report: dict[str, Any]) -> list[str]:
     match = report["match"]
     whole, what = (match["ids"], "IDs shared") if match.get("count_only") else (match["rows"], "rows matched")
-    share = f" ({match['matched'] / whole:.1%})" if 0 < match["matched"] <= whole else ""
-    lines = [f"{match['matched']:,} {what}, of {report['party']}'s {whole:,}{share}"]
+    matched = match["matched"] - match.get("negatives", 0)
+    share = f" ({matched / whole:.1%})" if 0 < matched <= whole else ""
+    lines = [f"{matched:,} {what}, of {report['party']}'s {whole:,}{share}"]
+    if "negatives" in match:
+        lines.append(f"{match['negatives']:,} unattributed rows of {report['parties'][1]} kept as negative examples")
     if len(keys := match.get("keys", {})) > 1:
         lines.append("; ".join(f"{one['matched']:,} of {one['rows']:,} tried by {kind}" for kind, one in keys.items()))
     if (rates := match.get("label_rate")) and None not in rates.values():
@@ -98,7 +114,7 @@ def _train(report: dict[str, Any]) -> list[str]:
     if partners and train["protection"] == "plain":
         lines.append("Protection is plain: no column was sent, but labels can be inferred from the gradients")
     if model := report.get("model"):
-        half = "; each party holds only its own half" if partners else ""
+        half = f"; each party holds only its own {'half' if len(partners) == 1 else 'part'}" if partners else ""
         lines.append(f'Stored as "{model["name"]}", version {model["version"]}{half}')
     return lines
 

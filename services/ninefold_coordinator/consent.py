@@ -11,11 +11,11 @@ from ninefold_coordinator.models import Models
 async def admit(party: Party, job: Job) -> None:
     """Checks a new job, gives this party's approval where that needs no person, and pins a stored model's version."""
     terms = job.terms
-    for other in terms.parties:
-        if other != party.name and await party.partners.get(other) is None:
+    for other in job.peers:
+        if await party.partners.get(other) is None:
             raise InputError(
                 f"{other} is not a partner of {party.name}. Add its card with `ninefold partner add`.",
-                public="it is not a partner of every party",
+                public=f"{other} is not its partner",
             )
     names = {terms.data(party.name, to_score=stage.to_score) for stage in job.plan}
     data_sets = [await _data_set(party, job, name) for name in sorted(names)]

@@ -141,7 +141,7 @@ def _heed_endings(job: Job, now: float) -> None:
             return
         why = f": {theirs.reason}." if theirs.reason else "."
         if theirs.state in ("rejected", "cancelled"):
-            end(job, theirs.state, now, f"{party} {theirs.state} the job{why}")
+            end(job, theirs.state, now, f"{party} {theirs.state} the job{why}", _passed_on(job, f"{party} did first"))
         elif theirs.state == "succeeded" and own.done == len(job.plan) and own.attempt == theirs.attempt:
             if not job.leads:
                 own.model_version, own.model_job = theirs.model_version, theirs.model_job
@@ -156,7 +156,18 @@ def _heed_endings(job: Job, now: float) -> None:
             if theirs.run > own.run:
                 reopen(job, theirs.run)
             if theirs.state == "failed" and theirs.run == own.run and not own.ended:
-                end(job, "failed", now, f"The job failed at {party}{why}")
+                end(
+                    job,
+                    "failed",
+                    now,
+                    f"The job failed at {party}{why}",
+                    _passed_on(job, f"it first failed at {party}"),
+                )
+
+
+def _passed_on(job: Job, reason: str) -> str:
+    """Partners hear of each other only from the lead."""
+    return reason if len(job.peers) > 1 else ""
 
 
 def _lead(job: Job, facts: Facts) -> None:

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from ninefold.errors import InputError
-from ninefold.tables.hashing import hash_rows, hash_text
+from ninefold.sorting import ascending
+from ninefold.tables.hashing import Hashes, hash_rows, hash_text
 from ninefold.tables.origin import counted
 from ninefold.tables.times import microseconds
 from ninefold.work.chores import Chore
@@ -41,6 +42,8 @@ class Sorted(BaseModel):
 class Sort(Chore[Sorted]):
     folder: str
     pieces: list[Extent]
+    bits: int
+    """Those that all its hashes start with."""
     kind: str | None
     """None in a job of one party."""
     ticks_a_second: float
@@ -48,13 +51,13 @@ class Sort(Chore[Sorted]):
     async def do(self, step: Step) -> Sorted:
         rows = Rows(Layout.load(step.storage, self.folder), spill.load(step.storage, self.pieces))
         key = (rows.ids if self.kind is None else rows.key(self.kind)).combine_chunks()
-        order, hashes = _canonical(rows, key), rows.hashes
+        order, hashes = _canonical(rows, key, self.bits)
         usable = key.is_valid().to_numpy(False) & rows.timed & (self.kind is not None)
         others = order[:0]
         if not usable.all():
-            order, others = order[usable[order]], order[~usable[order]]
+            order, others, hashes = order[usable[order]], order[~usable[order]], hashes[usable[order]]
 
-        first, hashes = np.ones(len(order) + len(others), np.bool_), hashes[order]
+        first = np.ones(len(order) + len(others), np.bool_)
         alike = np.flatnonzero(hashes[1:] == hashes[:-1]) + 1
         first[alike] = pc.not_equal(key.take(order[alike]), key.take(order[alike - 1])).to_numpy(False)
         starts = np.flatnonzero(first[: len(order)])
@@ -100,10 +103,10 @@ def refuse_differing(parts: list[Sorted], layout: Layout) -> None:
         )
 
 
-def _canonical(rows: Rows, key: pa.Array) -> Indices:
-    """Only rows whose hashes are equal need a look at their content."""
-    order = np.argsort(rows.hashes)
-    hashes, tied = rows.hashes[order], np.zeros(len(rows), np.bool_)
+def _canonical(rows: Rows, key: pa.Array, bits: int) -> tuple[Indices, Hashes]:
+    """The order, and the hashes in it. Only rows whose hashes are equal need a look at their content."""
+    order = ascending(hashes := rows.hashes, bits)
+    hashes, tied = hashes[order], np.zeros(len(rows), np.bool_)
     tied[1:] = equal = hashes[1:] == hashes[:-1]
     tied[:-1] |= equal
     if tied.any():
@@ -116,7 +119,7 @@ def _canonical(rows: Rows, key: pa.Array) -> Indices:
         )
         by = {name: values for name, values in by.items() if values is not None} | {"position": some.table["position"]}
         order[tied] = indices[pc.sort_indices(pa.table(by), [(name, "ascending") for name in by]).to_numpy()]
-    return order
+    return order, hashes
 
 
 def _one_of_each(rows: Rows, order: Indices, starts: Indices, counts: Indices) -> tuple[Indices, dict[str, int]]:

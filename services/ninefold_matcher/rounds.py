@@ -100,8 +100,15 @@ class Course:
     async def _sort(self, folder: str, kind: str | None, parts: list[list[Extent]], progress: Progress) -> Round:
         ticks = ticks_a_second([one.time_votes for one in self.checked]) if self._layout.windowed else 1
         chores = [
-            Sort(name=f"{folder}/sorted/{n}", folder=self._layout.folder, pieces=part, kind=kind, ticks_a_second=ticks)
-            for n, part in enumerate(parts)
+            Sort(
+                name=f"{folder}/sorted/{number}",
+                folder=self._layout.folder,
+                pieces=part,
+                bits=_bits(parts),
+                kind=kind,
+                ticks_a_second=ticks,
+            )
+            for number, part in enumerate(parts)
         ]
         done = await self._crew.alone(chores, progress)
         refuse_differing(done, self._layout)

@@ -51,7 +51,10 @@ class Write(Chore[Written]):
 
     async def do(self, step: Step) -> Written:
         layout, written = Layout.load(step.storage, self.folder), Written()
-        rows = Rows(layout, spill.load(step.storage, self.pieces).combine_chunks())
+        table = spill.load(step.storage, self.pieces)
+        if self.last and not (self.snapshot or layout.negatives):
+            table = table.drop_columns(["people", "position"])
+        rows = Rows(layout, table.combine_chunks())
         places = spill.load(step.storage, [self.places])
         order, starts, counts = places["index"].to_numpy(), np.zeros(1, np.int64), np.full(1, len(rows))
         if self.chosen is not None:
@@ -85,11 +88,16 @@ class Write(Chore[Written]):
                 offered = rows.offered[order] | places["offered"].to_numpy()
                 written.left = file.add(rows.take(order[~taken]).with_column("offered", offered[~taken]).table)
             elif step.leads and self.snapshot:
-                keep(written.rest, rows.take(order[~taken]), np.nan, result=False)
+                keep(written.rest, _by_hash(rows, order[~taken]), np.nan, result=False)
             elif layout.negatives and not step.leads:
                 usable = (rows.ids.is_valid().to_numpy() & rows.timed)[order]
-                keep(written.rest, rows.take(order[usable & ~taken]), 0, result=self.result)
+                keep(written.rest, _by_hash(rows, order[usable & ~taken]), 0, result=self.result)
         return written
+
+
+def _by_hash(rows: Rows, indices: Integers) -> Rows:
+    """A part's order has the rows that could not be matched at its end, which would show where the parts are cut."""
+    return rows.take(indices[np.argsort(rows.hashes[indices], kind="stable")])
 
 
 def _repeated(places: Integers, counts: Integers, at_once: int) -> Iterator[Integers]:

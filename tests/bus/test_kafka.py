@@ -11,8 +11,9 @@ from ninefold.bus.base import Topic
 from ninefold.bus.kafka import KafkaBus
 from ninefold.errors import Unavailable
 from ninefold.spec.settings import KafkaSettings
+from ninefold_cli.local import free_ports
 from tests.bus.reading import numbered, persist, send, take, until, values
-from tests.support.servers import Kafka, free_ports
+from tests.support.servers import Kafka
 
 
 @contextlib.asynccontextmanager

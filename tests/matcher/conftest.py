@@ -23,7 +23,7 @@ class Job(Rehearsal):
 
 @pytest.fixture(scope="module")
 def job(tmp_path_factory):
-    """Makes a job of bank, and of agency if given. A table is CSV text, an Arrow table or a path."""
+    """Makes a job of bank, and of agency and more partners if given. A table is CSV text, an Arrow table or a path."""
     root, numbers = tmp_path_factory.mktemp("jobs"), itertools.count()
 
     def saved(table, folder, name):
@@ -35,12 +35,14 @@ def job(tmp_path_factory):
             return str(folder / f"{name}.parquet")
         return str(table)
 
-    def make(bank, agency=None, *, to_score=None, stored_models=None, **steps):
+    def make(bank, agency=None, *, more=(), to_score=None, stored_models=None, **steps):
         folder = root / str(next(numbers))
         folder.mkdir()
         parties = {
             party: section | {"data": saved(section["data"], folder, party)}
-            for party, section in {"bank": bank, "agency": agency}.items()
+            for party, section in (
+                {"bank": bank, "agency": agency} | {f"more{n}": one for n, one in enumerate(more)}
+            ).items()
             if section
         }
         if to_score:

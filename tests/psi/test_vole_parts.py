@@ -45,7 +45,7 @@ async def test_a_transfer_gives_the_chosen_pad_and_not_the_other():
         transfers.offer_base(*lead, 128), transfers.choose_base(*partner, transfers.bits_of(secret))
     )
     (choices, pads), offered = await together(
-        transfers.choose(*lead, both, 2048), transfers.offer(*partner, one, secret, 2048)
+        transfers.choose(*lead, both, 2048, b"seed"), transfers.offer(*partner, one, secret, 2048, b"seed")
     )
     assert (offered[choices, np.arange(2048)] == pads).all()
     assert 800 < choices.sum() < 1248

@@ -7,13 +7,14 @@ import pytest
 
 from ninefold.errors import StorageFull
 from ninefold.storage.folder import FolderStorage
+from ninefold.storage.s3 import S3Storage
 
-FACTORIES = {"folder": lambda tmp_path: FolderStorage(tmp_path / "storage")}
 
-
-@pytest.fixture(params=FACTORIES)
+@pytest.fixture(params=["folder", pytest.param("s3", marks=pytest.mark.slow)])
 def storage(request, tmp_path):
-    return FACTORIES[request.param](tmp_path)
+    if request.param == "s3":
+        return S3Storage(f"{request.getfixturevalue('bucket')}/party one")
+    return FolderStorage(tmp_path / "storage")
 
 
 def write(storage, path, content=b"content"):
@@ -33,6 +34,13 @@ def test_a_file_can_be_read_from_any_place(storage):
         assert file.read() == b"789"
         file.seek(2)
         assert file.read(2) == b"23"
+
+
+@pytest.mark.parametrize("size", [0, 20 << 20])
+def test_a_file_of_any_size_comes_back(storage, size):
+    write(storage, "a/file", content := os.urandom(size))
+    same = read(storage, "a/file") == content
+    assert same
 
 
 def test_a_missing_file_cannot_be_opened(storage):

@@ -9,7 +9,8 @@ from ninefold.errors import InputError, Unavailable
 from ninefold.spec.settings import RedisSettings
 from ninefold.store.base import Write
 from ninefold.store.redis import RedisStore
-from tests.support.servers import Redis, free_ports
+from ninefold_cli.local import free_ports
+from tests.support.servers import Redis
 
 PASSWORD = "hunter2"
 

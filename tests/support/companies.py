@@ -177,7 +177,11 @@ class Company:
 
     def leftovers(self):
         """What finished jobs must not leave: workers, rows of work to do, and files that are not results or models."""
-        rows = [key for table in ("tasks", "due") for key in self.stored(lambda party, t=table: party.store.scan(t))]
+        rows = [
+            key
+            for table in ("tasks", "hands", "due")
+            for key in self.stored(lambda party, t=table: party.store.scan(t))
+        ]
         files = [
             file for file in self.files() if not re.fullmatch(r"models/.*\.safetensors|.*/results/.*\.parquet", file)
         ]
@@ -190,7 +194,9 @@ class Partnership:
     With `link`, the keywords of a Relay, only the shop can dial, and only through `relay`.
     """
 
-    def __init__(self, folder, tables, *, id_column="id", link=None, auto_approve=True, start=True, **options):
+    def __init__(
+        self, folder, tables, *, id_column="id", label="y", link=None, auto_approve=True, start=True, **options
+    ):
         with contextlib.ExitStack() as stack:
 
             def through_relay(listen):
@@ -207,8 +213,8 @@ class Partnership:
             for (company, other), path in zip((self.both, self.both[::-1]), tables, strict=True):
                 company.trust(other)
                 sharing = ["--share-with", other.name, *["--auto-approve"] * auto_approve]
-                label = ["--set", "label=y"] if company is self.shop else []
-                company.prepare("data", "add", "people", path, "--id", id_column, *label, *sharing)
+                labelled = ["--set", f"label={label}"] if label and company is self.shop else []
+                company.prepare("data", "add", "people", path, "--id", id_column, *labelled, *sharing)
             if start:
                 self.start()
             self._stack = stack.pop_all()

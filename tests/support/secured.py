@@ -4,8 +4,9 @@ import contextlib
 
 import redis
 
+from ninefold_cli.local import free_ports
 from tests.support.companies import eventually
-from tests.support.servers import Kafka, Redis, free_ports
+from tests.support.servers import Kafka, Redis
 
 USERNAME = "ninefold"
 PASSWORD = "the-right-password"

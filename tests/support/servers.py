@@ -21,6 +21,8 @@ import time
 import uuid
 from pathlib import Path
 
+from ninefold_cli.local import free_ports
+
 TOOLS = Path(__file__).resolve().parents[2] / ".tools"
 START_SECONDS = 120
 
@@ -31,11 +33,6 @@ GUARD = "import os, signal, sys; sys.stdin.read(); os.killpg(0, signal.SIGKILL)"
 
 class Missing(Exception):
     """The server is not installed. The message says what to install."""
-
-
-def free_ports(count):
-    with contextlib.ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
 def find(program, *folders):

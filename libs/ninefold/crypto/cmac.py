@@ -28,26 +28,58 @@ def encrypt(cipher: CipherContext, blocks: Blocks) -> Blocks:
 def cmac(key: bytes, data: NDArray[np.uint8], bounds: NDArray[np.int32]) -> Blocks:
     """A block for each text. `bounds` says where in `data` each starts, and where the last ends."""
     cipher, lengths = aes(key), np.diff(bounds)
-    masks, endings = _last_blocks(cipher)
-    windows = np.ndarray(len(data) + 1, f"V{BLOCK_BYTES}", np.append(data, np.zeros(BLOCK_BYTES, np.uint8)), 0, (1,))
-    tags = np.empty((len(lengths), 2), np.uint64)
+    (masks, endings), tags = _last_blocks(cipher), np.empty((len(lengths), 2), np.uint64)
     for first in range(0, len(lengths), _TEXTS_AT_ONCE):
-        rows = first + np.flatnonzero(lengths[first : first + _TEXTS_AT_ONCE] <= _LONG)
-        starts, left, state = bounds[rows].astype(np.intp), lengths[rows], np.zeros((len(rows), 2), np.uint64)
-        while len(rows):
-            taken = np.minimum(left, _GOES_ON).astype(np.intp)
-            state ^= windows[starts].view(np.uint64).reshape(-1, 2) & masks.take(taken, axis=0)
-            state = encrypt(cipher, state ^ endings.take(taken, axis=0))
-            if (ended := taken < _GOES_ON).any():
-                tags.view(windows.dtype)[rows[ended], 0] = state.view(windows.dtype)[ended, 0]
-                going = np.flatnonzero(~ended)
-                rows, starts, left, state = rows[going], starts[going], left[going], state.take(going, axis=0)
-            starts, left = starts + BLOCK_BYTES, left - BLOCK_BYTES
+        some = slice(first, min(first + _TEXTS_AT_ONCE, len(lengths)))
+        texts, starts = data[bounds[some.start] : bounds[some.stop]], bounds[some] - bounds[first]
+        if 0 < lengths[first] <= _LONG and (lengths[some] == lengths[first]).all():
+            tags[some] = _of_one_length(cipher, endings, texts.reshape(len(starts), -1))
+        else:
+            _of_any_lengths(cipher, masks, endings, texts, starts, lengths[some], tags[some])
     for row in np.flatnonzero(lengths > _LONG):
         alone = CMAC(algorithms.AES(key))
         alone.update(data[bounds[row] : bounds[row + 1]].tobytes())
         tags[row] = np.frombuffer(alone.finalize(), np.uint64)
     return tags
+
+
+def _of_one_length(cipher: CipherContext, endings: Blocks, texts: NDArray[np.uint8]) -> Blocks:
+    """As most IDs are."""
+    count, length = texts.shape
+    blocks = np.zeros((-(-length // BLOCK_BYTES), count, 2), np.uint64)
+    for block, start in zip(blocks, range(0, length, BLOCK_BYTES), strict=True):
+        item = f"V{min(BLOCK_BYTES, length - start)}"
+        np.ndarray(count, item, block, 0, (BLOCK_BYTES,))[:] = np.ndarray(count, item, texts, start, (length,))
+    for word, ending in enumerate(endings[(length - 1) % BLOCK_BYTES + 1]):
+        blocks[-1, :, word] ^= ending
+    state = encrypt(cipher, blocks[0])
+    for block in blocks[1:]:
+        state = encrypt(cipher, state ^ block)
+    return state
+
+
+def _of_any_lengths(
+    cipher: CipherContext,
+    masks: Blocks,
+    endings: Blocks,
+    texts: NDArray[np.uint8],
+    starts: NDArray[np.int32],
+    lengths: NDArray[np.int32],
+    tags: Blocks,
+) -> None:
+    """Fills in the tags of all but the long ones."""
+    windows = np.ndarray(len(texts) + 1, f"V{BLOCK_BYTES}", np.append(texts, np.zeros(BLOCK_BYTES, np.uint8)), 0, (1,))
+    rows = np.flatnonzero(lengths <= _LONG)
+    starts, left, state = starts[rows], lengths[rows], np.zeros((len(rows), 2), np.uint64)
+    while len(rows):
+        taken = np.minimum(left, _GOES_ON).astype(np.intp)
+        state ^= windows[starts].view(np.uint64).reshape(-1, 2) & masks.take(taken, axis=0)
+        state = encrypt(cipher, state ^ endings.take(taken, axis=0))
+        if (ended := taken < _GOES_ON).any():
+            tags.view(windows.dtype)[rows[ended], 0] = state.view(windows.dtype)[ended, 0]
+            going = np.flatnonzero(~ended)
+            rows, starts, left, state = rows[going], starts[going], left[going], state.take(going, axis=0)
+        starts, left = starts + BLOCK_BYTES, left - BLOCK_BYTES
 
 
 def _last_blocks(cipher: CipherContext) -> tuple[Blocks, Blocks]:

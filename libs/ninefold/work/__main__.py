@@ -1,5 +1,6 @@
 """A worker process: `python -m ninefold.work HOME ROLE KEY WORKER MODULE`."""
 
+import gc
 import os
 import signal
 import sys
@@ -10,6 +11,8 @@ from ninefold.lifeline import when_orphaned
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group; the service ends its workers
     when_orphaned(lambda: os._exit(1))
+
+    gc.set_threshold(50_000)  # imports make many objects, and no garbage
 
     import logging
     from pathlib import Path

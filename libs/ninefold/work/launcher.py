@@ -32,7 +32,8 @@ class Launcher(Protocol):
 class ProcessLauncher:
     """Runs each worker as a child process, which leaves by itself if this process dies."""
 
-    def __init__(self, home: Path, threads: int) -> None:
+    def __init__(self, home: Path, threads: int, environment: dict[str, str]) -> None:
+        self._environment = environment
         self._home = home
         self._threads = threads
 
@@ -42,7 +43,7 @@ class ProcessLauncher:
         process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", "-m", "ninefold.work", str(self._home), *assignment),
             stdin=asyncio.subprocess.PIPE,
-            env=os.environ | threads,
+            env=self._environment | dict(os.environ) | threads,
         )
         try:
             yield _Process(process)

@@ -23,13 +23,14 @@ log = logging.getLogger(__name__)
 
 
 class TaskService:
-    def __init__(self, party: Party, service: str, module: str) -> None:
+    def __init__(self, party: Party, service: str, module: str, environment: dict[str, str] | None = None) -> None:
+        """`environment` has defaults for that of the workers."""
         self._party = party
         self._service = service
         self._module = module
         self._instance = Instance(party, service)
         self._running = 0
-        self._launcher: Launcher = ProcessLauncher(party.home.path, party.settings.jobs.threads)
+        self._launcher: Launcher = ProcessLauncher(party.home.path, party.settings.jobs.threads, environment or {})
 
     async def run(self, ready: Callable[[], None]) -> NoReturn:
         async def serve() -> NoReturn:

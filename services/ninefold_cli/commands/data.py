@@ -60,13 +60,21 @@ def add(
 def list_data_sets(home: HomeOption = None, json: JsonOption = False) -> None:
     """List the data sets."""
     data_sets = sorted(with_party(find_home(home), lambda party: party.data_sets.all()).items())
+    tried: dict[str, dict[str, int]] = {name: {} for name, _ in data_sets}
+    for key, ledger in sorted(with_party(find_home(home), lambda party: party.tried.all()).items()):
+        partner, _, name = key.partition("/")
+        tried.setdefault(name, {})[partner] = ledger.total
     if json:
-        say_json([{"name": name} | data_set.model_dump(exclude_none=True) for name, data_set in data_sets])
-    else:
-        rows = [
-            (name, row.path, ", ".join(row.options.id_columns), _sharing(row.shared_with)) for name, row in data_sets
-        ]
-        say_table(("name", "path", "id", "shared with"), rows, empty="No data sets. Add one with `ninefold data add`.")
+        say_json(
+            [{"name": name, **row.model_dump(exclude_none=True), "ids_tried": tried[name]} for name, row in data_sets]
+        )
+        return
+    rows = [
+        (name, row.path, ", ".join(row.options.id_columns), _sharing(row.shared_with), _tried(tried[name], row.options))
+        for name, row in data_sets
+    ]
+    headings = ("name", "path", "id", "shared with", "IDs tried")
+    say_table(headings, rows, empty="No data sets. Add one with `ninefold data add`.")
 
 
 @app.command()
@@ -115,6 +123,11 @@ def remove(name: str, home: HomeOption = None) -> None:
         raise InputError(f'There is no data set "{name}". `ninefold data list` shows those that there are.')
     with_party(find_home(home), lambda party: party.data_sets.put(name, None))
     say(f'Removed "{name}".')
+
+
+def _tried(by_party: dict[str, int], options: Any) -> str:
+    cap = "" if options.max_ids_total is None else f" of {options.max_ids_total:,}"
+    return ", ".join(f"{party} {ids:,}{cap}" for party, ids in by_party.items())
 
 
 def _sharing(shares: dict[str, Any]) -> str:

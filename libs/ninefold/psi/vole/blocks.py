@@ -12,6 +12,9 @@ from ninefold.crypto.cmac import BLOCK_BYTES, Blocks, aes, encrypt
 from ninefold.errors import ProtocolError
 from ninefold.work.channel import Peer
 
+SECRETS_A_KEY = 256
+"""One guess can be tried against all secrets that were hashed under one key."""
+
 
 def random_blocks(count: int) -> Blocks:
     return np.frombuffer(secrets.token_bytes(BLOCK_BYTES * count), np.uint64).reshape(count, 2).copy()
@@ -27,17 +30,6 @@ def received(raw: bytes, sender: Peer, *shape: int) -> Blocks:
 def derive_key(purpose: str, *parts: bytes) -> bytes:
     """The parts must have lengths that their purpose fixes."""
     return hashlib.sha256(b"ninefold vole 1 %b\0%b" % (purpose.encode(), b"".join(parts))).digest()[:BLOCK_BYTES]
-
-
-def hash_rows(key: bytes, *parts: Blocks) -> Blocks:
-    """A block for each row of the parts side by side, from SHA-256.
-
-    For secrets: `Hash` is faster, but with it one guess can be tried against the hashes of many at once.
-    """
-    rows = np.hstack([np.broadcast_to(np.frombuffer(key, np.uint64), (len(parts[0]), 2)), *parts])
-    texts = rows.view(f"V{rows.shape[1] * 8}").ravel().tolist()
-    digests = b"".join([hashlib.sha256(text).digest() for text in texts])
-    return np.frombuffer(digests, np.uint64).reshape(-1, 4)[:, :2].copy()
 
 
 class Generator:

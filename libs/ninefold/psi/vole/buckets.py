@@ -12,12 +12,10 @@ from ninefold.crypto.cmac import Blocks, cmac
 from ninefold.errors import TemporaryError
 from ninefold.psi.sizes import Sizes, capacity, security, tag_bytes
 from ninefold.psi.vole import okvs
-from ninefold.psi.vole.blocks import Hash, derive_key, hash_in_groups
+from ninefold.psi.vole.blocks import SECRETS_A_KEY, Hash, derive_key, hash_in_groups
 from ninefold.tables.values.text import characters
 
 BUCKET_IDS = 1 << 16
-TAGS_A_KEY = 256
-"""One guess can be tried against all tags that were made under one AES key."""
 
 
 class Bucket(NamedTuple):
@@ -46,7 +44,7 @@ class Buckets:
         """The most IDs that one holds at the lead, and at the partner."""
         self.entries = okvs.size(self.keys, security(in_all))
         self.tag_bytes = max(8, tag_bytes(sizes.lead * self.tags * in_all))
-        self._groups = max(1, -(-self.tags // TAGS_A_KEY))
+        self._groups = max(1, -(-self.tags // SECRETS_A_KEY))
 
     def divide(self, ids: pa.Array, seed: bytes, most: int) -> Iterator[Bucket]:
         keys, groups = cmac(derive_key("key", seed), *characters(ids)), self.count * self._groups

@@ -16,6 +16,7 @@ TREES, DEPTH = 512, 10
 LENGTH = TREES << DEPTH
 OUTPUTS = LENGTH // 5
 WEIGHT = 41
+_OUTPUTS_AT_ONCE = 8192
 
 
 @functools.cache
@@ -33,7 +34,20 @@ def expander() -> NDArray[np.uint32]:
 def compress(noise: Blocks) -> Blocks:
     """Overwrites `noise`."""
     np.bitwise_xor.accumulate(noise, axis=0, out=noise)
-    outputs, term = np.zeros((2, OUTPUTS, noise.shape[1]), np.uint64)
+    outputs, term = np.zeros((2, OUTPUTS, 2), np.uint64)
     for positions in expander():
         outputs ^= noise.take(positions, axis=0, out=term, mode="wrap")  # the default mode would copy
+    return outputs
+
+
+def compress_sparse(positions: NDArray[np.int64], values: Blocks) -> Blocks:
+    """The same for noise that is zero elsewhere. Accumulated, it has so few values that they stay in the cache."""
+    order = np.argsort(positions)
+    sums = np.bitwise_xor.accumulate(np.vstack([np.zeros_like(values[:1]), values[order]]))
+    passed = np.repeat(np.arange(len(sums), dtype=np.uint16), np.diff(positions[order], prepend=0, append=LENGTH))
+    outputs, term = np.zeros((OUTPUTS, 2), np.uint64), np.empty((_OUTPUTS_AT_ONCE, 2), np.uint64)
+    for start in range(0, OUTPUTS, _OUTPUTS_AT_ONCE):
+        some = outputs[start : start + _OUTPUTS_AT_ONCE]
+        for terms in expander()[:, start : start + _OUTPUTS_AT_ONCE]:
+            some ^= sums.take(passed.take(terms, mode="wrap"), axis=0, out=term[: len(some)], mode="wrap")
     return outputs

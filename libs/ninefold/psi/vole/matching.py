@@ -22,6 +22,7 @@ from ninefold.psi.vole import okvs, silent
 from ninefold.psi.vole.blocks import random_blocks, received
 from ninefold.psi.vole.buckets import Buckets
 from ninefold.psi.vole.linear import multiplier
+from ninefold.sorting import ascending
 from ninefold.v1.psi_pb2 import MaskedStore, Seed, Tags
 from ninefold.work.channel import Channel, Peer
 
@@ -71,7 +72,7 @@ async def partner(
 
         padding = buckets.tags - len(tags)
         padded = np.concatenate([tags, random_blocks(padding)])
-        order = np.argsort(padded[:, 0])  # which is as secret as a shuffle, and which the lead can search
+        order = ascending(padded[:, 0])  # which is as secret as a shuffle, and which the lead can search
         cut = np.ndarray(buckets.tags, f"V{buckets.tag_bytes}", padded.take(order, axis=0), 0, (BLOCK_BYTES,))
         await channel.send(lead, Tags(tags=cut.tobytes()))
         owners[number] = np.append(bucket.indices, np.full(padding, NONE))[order]
@@ -96,7 +97,7 @@ async def _receive_tags(channel: Channel, partner: Peer, buckets: Buckets) -> Bl
 
 def _equal(ours: Blocks, theirs: Blocks) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """The places of equal tags in each. `theirs` are in the order of their first words, which may repeat."""
-    own = np.argsort(ours[:, 0])
+    own = ascending(ours[:, 0])
     places, found = np.searchsorted(theirs[:, 0], ours[own, 0]), [np.zeros((2, 0), np.intp)]
     while (inside := places < len(theirs)).any():
         own, places = own[inside], places[inside]

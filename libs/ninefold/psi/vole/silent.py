@@ -24,22 +24,19 @@ async def lead(channel: Channel, partner: Peer, seed: bytes, count: int) -> tupl
     values, batches = random_blocks(TREES), -(-count // _YIELD)
     zeros, ones = (np.stack([pair[side].draw(TREES) for pair in base[:128]]) for side in (0, 1))
     await channel.send(partner, FirstShares(blocks=(zeros ^ ones ^ doublings(values)).tobytes()))
-    choices, pads = await transfers.choose(channel, partner, base[128:], batches * DEPTH * TREES)
+    choices, pads = await transfers.choose(channel, partner, base[128:], batches * DEPTH * TREES, seed)
 
-    kept, each = np.hstack([values, np.bitwise_xor.reduce(zeros)]), np.arange(TREES)
-    (a, c), noise = np.empty((2, batches, _YIELD, 2), np.uint64), np.empty((1 << DEPTH, TREES, 4), np.uint64)
+    kept_a, kept_c, each = values, np.bitwise_xor.reduce(zeros), np.arange(TREES)
+    a, c = (np.empty((batches, _YIELD, 2), np.uint64) for _ in range(2))
     leaves = np.empty((1 << DEPTH, TREES, 2), np.uint64)
     for number, (sides, pad) in enumerate(zip(np.split(choices, batches), np.split(pads, batches), strict=True)):
         message = await channel.receive(partner, TreeSums)
         sums = received(message.sides, partner, 2, DEPTH * TREES)[sides, np.arange(len(sides))] ^ pad
         unknown = trees.regrow(leaves, sides.reshape(DEPTH, TREES), sums.reshape(DEPTH, TREES, 2), _of(seed, number))
         # The partner's leaf plus its B. Adding C makes that the leaf plus AΔ.
-        masked = received(message.leaves, partner, TREES) ^ np.bitwise_xor.reduce(leaves)
-        noise.fill(0)
-        _whole(noise)[..., 1] = _whole(leaves)[..., 0]
-        noise[unknown, each] = np.hstack([kept[:, :2], masked ^ kept[:, 2:]])
-        kept, fresh = np.split(code.compress(noise.reshape(code.LENGTH, 4)), [TREES])
-        _whole(a[number])[:, 0], _whole(c[number])[:, 0] = _whole(fresh).T
+        leaves[unknown, each] = received(message.leaves, partner, TREES) ^ np.bitwise_xor.reduce(leaves) ^ kept_c
+        kept_a, a[number] = np.split(code.compress_sparse(unknown * TREES + each, kept_a), [TREES])
+        kept_c, c[number] = np.split(code.compress(leaves.reshape(code.LENGTH, 2)), [TREES])
     return a.reshape(-1, 2)[:count], c.reshape(-1, 2)[:count]
 
 
@@ -50,7 +47,7 @@ async def partner(channel: Channel, lead: Peer, seed: bytes, count: int) -> tupl
     base = await transfers.choose_base(channel, lead, bits)
     masked = received((await channel.receive(lead, FirstShares)).blocks, lead, 128, TREES)
     shares = np.stack([generator.draw(TREES) for generator in base[:128]]) ^ masked * bits[:128, None, None]
-    pads = await transfers.offer(channel, lead, base[128:], secrets[1:], batches * DEPTH * TREES)
+    pads = await transfers.offer(channel, lead, base[128:], secrets[1:], batches * DEPTH * TREES, seed)
 
     kept, b = np.bitwise_xor.reduce(shares), np.empty((batches, _YIELD, 2), np.uint64)
     leaves = np.empty((1 << DEPTH, TREES, 2), np.uint64)
@@ -64,8 +61,3 @@ async def partner(channel: Channel, lead: Peer, seed: bytes, count: int) -> tupl
 
 def _of(seed: bytes, batch: int) -> bytes:
     return derive_key("batch", seed, batch.to_bytes(4))
-
-
-def _whole(blocks: Blocks) -> Blocks:
-    """The same memory with a block as one item, which numpy copies several times faster than two words."""
-    return blocks.view("V16")

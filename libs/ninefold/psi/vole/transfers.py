@@ -7,11 +7,11 @@ with the roles turned round (Ishai, Kilian, Nissim and Petrank, Crypto 2003).
 import numpy as np
 from numpy.typing import NDArray
 
-from ninefold.crypto.cmac import Blocks
+from ninefold.crypto.cmac import BLOCK_BYTES, Blocks
 from ninefold.errors import ProtocolError
 from ninefold.psi import ristretto
 from ninefold.psi.ristretto import POINT_BYTES
-from ninefold.psi.vole.blocks import Generator, derive_key, hash_rows, random_blocks, received
+from ninefold.psi.vole.blocks import SECRETS_A_KEY, Generator, derive_key, hash_in_groups, random_blocks, received
 from ninefold.v1.psi_pb2 import TransferMatrix, TransferPoints
 from ninefold.work.channel import Channel, Peer
 
@@ -45,28 +45,26 @@ async def choose_base(channel: Channel, peer: Peer, choices: Bits) -> list[Gener
 
 
 async def choose(
-    channel: Channel, peer: Peer, base: list[tuple[Generator, Generator]], count: int
+    channel: Channel, peer: Peer, base: list[tuple[Generator, Generator]], count: int, seed: bytes
 ) -> tuple[Bits, Blocks]:
     """Learns random choices, and their pads. It offered the base transfers. `count` is a multiple of 128."""
     choices = random_blocks(count // 128)
     zeros, ones = (np.stack([pair[side].draw(count // 128) for pair in base]) for side in (0, 1))
     await channel.send(peer, TransferMatrix(columns=(zeros ^ ones ^ choices).tobytes()))
-    return bits_of(choices), _pads(_transposed(zeros))
+    return bits_of(choices), _pads(_transposed(zeros), seed)
 
 
-async def offer(channel: Channel, peer: Peer, base: list[Generator], secret: Blocks, count: int) -> Blocks:
+async def offer(channel: Channel, peer: Peer, base: list[Generator], secret: Blocks, count: int, seed: bytes) -> Blocks:
     """Learns the pads for choice 0, and those for choice 1. `secret` holds its choices in the base transfers."""
     masked = received((await channel.receive(peer, TransferMatrix)).columns, peer, 128, count // 128)
     chosen = np.stack([generator.draw(count // 128) for generator in base])
     rows = _transposed(chosen ^ masked * bits_of(secret)[:, None, None])
-    return np.stack([_pads(rows), _pads(rows ^ secret)])
+    return np.stack([_pads(rows, seed), _pads(rows ^ secret, seed)])
 
 
-def _pads(rows: Blocks) -> Blocks:
-    """Hashes rows of the matrix, each with the number of its transfer."""
-    numbers = np.zeros_like(rows)
-    numbers[:, 0] = np.arange(len(rows))
-    return hash_rows(derive_key("transfer"), numbers, rows)
+def _pads(rows: Blocks, seed: bytes) -> Blocks:
+    bounds = np.append(np.arange(0, len(rows), SECRETS_A_KEY), len(rows))
+    return hash_in_groups(derive_key("transfer", seed), rows, bounds)
 
 
 def bits_of(blocks: Blocks) -> Bits:
@@ -74,8 +72,9 @@ def bits_of(blocks: Blocks) -> Bits:
 
 
 def _transposed(columns: Blocks) -> Blocks:
-    rows = np.packbits(bits_of(columns).reshape(128, -1).T, axis=1, bitorder="little")
-    return np.ascontiguousarray(rows).view(np.uint64)
+    bits = bits_of(columns).reshape(BLOCK_BYTES, 8, -1)
+    octets = np.bitwise_or.reduce(bits << np.arange(8, dtype=np.uint8)[:, None], axis=1)
+    return np.ascontiguousarray(octets.T).view(np.uint64)
 
 
 def _generator(number: int, first: bytes, answer: bytes, shared: bytes) -> Generator:
