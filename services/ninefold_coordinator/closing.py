@@ -12,6 +12,7 @@ from ninefold_coordinator.job import Job
 
 SWEEP_AGAIN_AFTER = 3.0
 """A stopped worker may write a file in the moment before it notices."""
+RETRY_SWEEP_AFTER = 60.0
 log = logging.getLogger(__name__)
 
 
@@ -51,13 +52,13 @@ async def close(party: Party, book: JobBook, job_id: str) -> None:
         if not await party.store.commit(write):
             return
         draft.stored = write.value
-    if job.own.state != "failed" or expired:
-        await asyncio.to_thread(_sweep, party, job)
+    if (job.own.state != "failed" or expired) and not await asyncio.to_thread(_sweep, party, job):
+        again_at, expired = now + RETRY_SWEEP_AFTER, False
     hands = [party.hands.write(key, None) for key, hand in (await party.hands.all()).items() if hand.job == job_id]
     await party.store.commit(draft.write(), book.due.write(job_id, None if expired else Due(at=again_at)), *hands)
 
 
-def _sweep(party: Party, job: Job) -> None:
+def _sweep(party: Party, job: Job) -> bool:
     keep = set(job.results().values())
     if job.own.state == "succeeded":
         keep.update(outcome.model.path for outcome in job.outcomes if outcome.model)
@@ -65,4 +66,6 @@ def _sweep(party: Party, job: Job) -> None:
         for root in JobFolders(job.id).roots:
             party.storage.clear(root, frozenset(keep))
     except (OSError, NinefoldError) as error:
-        log.warning("Job %s: its working files could not be removed: %s", job.id, error)
+        log.warning("Job %s: its working files could not be removed yet: %s", job.id, error)
+        return False
+    return True

@@ -21,6 +21,9 @@ async def admit(party: Party, job: Job) -> None:
     data_sets = [await _data_set(party, job, name) for name in sorted(names)]
     if job.submitter == party.name:
         job.own.approved = True
+    elif job.leads and len(terms.partners) > 1:
+        # The other partners' rules trust the lead. No rule of the lead's may pass that trust on to the submitter.
+        job.lines.append("A partner has named further partners, which a person at the lead must approve.")
     elif all(data_set.shared_with[job.submitter].auto_approve for data_set in data_sets):
         job.own.approved = True
         job.lines.append(f"Approved by a standing rule, on the terms {terms.digest()}.")

@@ -16,10 +16,11 @@ from ninefold.work.channel import Peer
 from ninefold.work.chores import Chore
 from ninefold.work.step import Step
 from ninefold_matcher import caps
+from ninefold_matcher.alignment import most_added_rows
 from ninefold_matcher.layout import Layout
 from ninefold_matcher.partitioning import bits_for
 
-MOST_IDS, MOST_BITS = 1 << 36, 20
+MOST_IDS, MOST_BITS = 1 << 36, 16
 TIMED_ROWS_A_PART = 1 << 22
 
 
@@ -65,17 +66,20 @@ class Agreement(BaseModel):
 
 async def agree(step: Step, match: Match, layout: Layout, ids: int, rows: int) -> Agreement:
     """A partner learns the lead's count, and from the number of parts the rough size of the largest party."""
-    own = IdCount(ids=ids, table=bytes.fromhex(layout.identity))
-    own.bits = bits_for(rows / TIMED_ROWS_A_PART) if layout.windowed else 0
+
+    def bits_for_times(ids: int, rows: int = MOST_IDS) -> int:
+        return bits_for(min(rows, most_added_rows(ids, 1)) / TIMED_ROWS_A_PART) if layout.windowed else 0
+
+    own = IdCount(ids=ids, table=bytes.fromhex(layout.identity), bits=bits_for_times(ids, rows))
     for peer in step.peers:
         await step.channel.send(peer, own)
     counts = {peer: await step.channel.receive(peer, IdCount) for peer in step.peers}
     names, bits = {}, own.bits
     for peer, theirs in counts.items():
-        if theirs.ids > MOST_IDS or theirs.bits > MOST_BITS:
-            raise ProtocolError(f"{peer.party} has more IDs than a match can have.")
+        if theirs.ids > MOST_IDS or theirs.bits > bits_for_times(theirs.ids):
+            raise ProtocolError(f"{peer.party} has more IDs than a match can have, or wants more parts than they need.")
         names[peer] = protocols.choose(match, ids + theirs.ids)
-        bits = max(bits, theirs.bits, bits_for(max(ids, theirs.ids) / PROTOCOLS[names[peer]].part_ids))
+        bits = min(max(bits, theirs.bits, bits_for(max(ids, theirs.ids) / PROTOCOLS[names[peer]].part_ids)), MOST_BITS)
 
     everyone = b"".join(hashlib.sha256(one.SerializeToString()).digest() for one in (own, *counts.values()))
     if step.leads:

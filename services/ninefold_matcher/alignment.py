@@ -9,8 +9,15 @@ from ninefold.work.channel import Channel, Peer
 
 Integers = NDArray[np.int64]
 
-FREE_REPEATS, REPEATS_AN_ID = 100_000_000, 1000
-"""The rows that a partner adds to one part on the lead's word, at most. It keeps a false word from filling the disk."""
+_FREE_CELLS, _ROWS_AN_ID = 100_000_000, 1000
+
+
+def most_added_rows(ids: int, shares: int) -> int:
+    """How many rows a party adds for some IDs on a peer's word, so that a false word cannot fill its disk.
+
+    `shares` is its table's columns, times the parts if these are the IDs of one.
+    """
+    return _FREE_CELLS // shares + _ROWS_AN_ID * ids
 
 
 async def lead(channel: Channel, partners: list[Peer], counts: Integers) -> None:
@@ -19,7 +26,7 @@ async def lead(channel: Channel, partners: list[Peer], counts: Integers) -> None
         await channel.send(partner, Repeats(counts=counts.astype("<u4").tobytes() if (counts > 1).any() else b""))
 
 
-async def partner(channel: Channel, lead: Peer, shared: int) -> Integers:
+async def partner(channel: Channel, lead: Peer, shared: int, shares: int) -> Integers:
     """Learns how often each shared ID repeats at the lead, which is how often it repeats its own row."""
     repeats = await channel.receive(lead, Repeats)
     if not repeats.counts:
@@ -29,13 +36,17 @@ async def partner(channel: Channel, lead: Peer, shared: int) -> Integers:
     counts = np.frombuffer(repeats.counts, "<u4").astype(np.int64)
     if not counts.all():
         raise ProtocolError(f"{lead.party} counted no row for a shared ID.")
-    if (added := int(counts.sum()) - shared) > FREE_REPEATS + REPEATS_AN_ID * shared:
+    check_added_rows(int(counts.sum()) - shared, shared, shares, lead)
+    return counts
+
+
+def check_added_rows(added: int, shared: int, shares: int, lead: Peer) -> None:
+    if added > most_added_rows(shared, shares):
         raise ProtocolError(
             f"{lead.party} repeats {shared:,} shared IDs on {added:,} further rows, which is more than a partner "
-            "accepts. Match fewer of its rows at a time.",
+            "accepts. Match fewer of its rows at a time, or register a table with fewer columns.",
             public="the lead repeats its IDs on more rows than it accepts",
         )
-    return counts
 
 
 def spread(starts: Integers, counts: Integers) -> Integers:

@@ -9,7 +9,7 @@ import numpy as np
 from ninefold.errors import ProtocolError
 from ninefold.v1.psi_pb2 import Attributed, EventTimes
 from ninefold.work.channel import Channel, Peer
-from ninefold_matcher.alignment import Integers
+from ninefold_matcher.alignment import Integers, check_added_rows
 
 
 async def lead(channel: Channel, partners: list[Peer], counts: Integers, times: Integers, window: int) -> Integers:
@@ -29,10 +29,11 @@ async def lead(channel: Channel, partners: list[Peer], counts: Integers, times: 
     return np.flatnonzero(attributed)
 
 
-async def partner(channel: Channel, lead: Peer, counts: Integers, times: Integers) -> Integers:
+async def partner(channel: Channel, lead: Peer, counts: Integers, times: Integers, shares: int) -> Integers:
     """Learns which of its rows were taken, and how often. The times of an ID ascend."""
     await channel.send(lead, EventTimes(counts=counts.astype("<u4").tobytes(), times=times.astype("<i8").tobytes()))
     raw = (await channel.receive(lead, Attributed)).events
+    check_added_rows(len(raw) // 4 - len(times), len(counts), shares, lead)
     chosen = np.frombuffer(raw[: len(raw) // 4 * 4], "<u4").astype(np.int64)
     if len(raw) % 4 or (chosen >= len(times)).any():
         raise ProtocolError(f"{lead.party} attributed a row that this party never sent.")

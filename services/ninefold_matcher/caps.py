@@ -6,13 +6,12 @@ from ninefold.work.channel import Peer
 from ninefold.work.step import Step
 
 MOST_SPARE_ROOM = 2
-"""Messages are padded, and a party that cheats could fill the padding. Room beyond this many times its IDs counts."""
+"""Messages are padded, and a party could fill the padding with IDs. Room beyond this many times its IDs counts."""
 
 
 def due(ids: int, room: int, part: int, parts: int) -> int:
     """What one part adds, for a party that says it has `ids` in all, and whose messages have `room` in each part."""
-    whole = max(ids, room * parts // MOST_SPARE_ROOM)
-    return whole * (part + 1) // parts - whole * part // parts
+    return max(ids * (part + 1) // parts - ids * part // parts, -(-room // MOST_SPARE_ROOM))
 
 
 async def foresee(step: Step, peer: Peer, ids: int) -> None:
@@ -23,12 +22,9 @@ async def foresee(step: Step, peer: Peer, ids: int) -> None:
 
 async def charge(step: Step, peer: Peer, ids: int) -> None:
     """Comes before the answer to those IDs. A part that is repeated counts again, since it could hold others."""
-    tried = await step.count_tried(peer, ids)
-    try:
-        _refuse_beyond(step, peer, ids, (tried[0] - ids, tried[1] - ids))
-    except InputError:
-        await step.count_tried(peer, -ids)
-        raise
+    await foresee(step, peer, ids)
+    in_job, in_all = await step.count_tried(peer, ids)
+    _refuse_beyond(step, peer, ids, (in_job - ids, in_all - ids))  # if another part or job came between
 
 
 def _refuse_beyond(step: Step, peer: Peer, ids: int, tried: tuple[int, int]) -> None:
@@ -36,6 +32,7 @@ def _refuse_beyond(step: Step, peer: Peer, ids: int, tried: tuple[int, int]) -> 
         if ids and (cap := getattr(step.source.options, key)) is not None and before + ids > cap:
             raise InputError(
                 f'{peer.party} would try {ids:,} IDs against "{step.source.name}", having tried {before:,} {when}, '
-                f"and `{key}` is {cap:,}. To allow it, register the data set with a higher cap and resume the job.",
+                f"and `{key}` is {cap:,}. (Few IDs count as more, for their padding.) "
+                "To allow it, register the data set with a higher cap and resume the job.",
                 public=f"{peer.party} would try more IDs {when} than its cap allows",
             )

@@ -5,14 +5,15 @@ the lead's IDs sorted over the whole set, a range at a time, so that the lead ca
 """
 
 import itertools
+import secrets
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from ninefold.errors import ProtocolError
-from ninefold.psi import ecdh
+from ninefold.errors import ProtocolError, TemporaryError
+from ninefold.psi import ecdh, ristretto
 from ninefold.v1.psi_pb2 import SharedCount, Tags
 from ninefold.work.chores import Chore, Progress
 from ninefold.work.crew import Crew
@@ -40,6 +41,7 @@ class Compared(BaseModel):
 
 class Swap(Chore[Swapped]):
     folder: str
+    identity: str
     agreement: Agreement
     part: Part
     ids: list[Extent]
@@ -49,13 +51,15 @@ class Swap(Chore[Swapped]):
         keys = load_within(step.storage, self.ids, self.part)["key"].combine_chunks()
         await self.agreement.open_part(step, self.part.number, len(keys))
         (peer,), sizes = step.peers, self.agreement.pairs[0].sizes
-        secret = Layout.load(step.storage, self.folder).counting_scalar
+        if (layout := Layout.load(step.storage, self.folder)).identity != self.identity:
+            raise TemporaryError("a worker of an earlier attempt has replaced the count's secret")
+        secret = ristretto.scalar_from(layout.derive(self.agreement.name))
         tags = np.sort(await ecdh.swap(step.channel, peer, keys, sizes, step.progress, leads=step.leads, secret=secret))
 
         numbers = np.ndarray(len(tags), ">u2", tags, 0, tags.strides).astype(np.int64) * self.ranges >> 16
         column = pa.FixedSizeBinaryArray.from_buffers(pa.binary(tags.itemsize), len(tags), [None, pa.py_buffer(tags)])
         bounds = itertools.pairwise(numbers.searchsorted(np.arange(self.ranges + 1)))
-        with spill.writer(step.storage, self.name) as file:
+        with spill.writer(step.storage, f"{self.name}-{secrets.token_hex(4)}") as file:  # each try has other padding
             ranges = [file.add(pa.table({"tag": column[start:end]})) for start, end in bounds]
         return Swapped(ranges=ranges, bytes_sent=step.channel.bytes_sent)
 
@@ -81,7 +85,7 @@ async def count(
     """`ids` has those that overlap each part."""
     folder, sizes = f"{layout.folder}/{agreement.name}", agreement.pairs[0].sizes
     ranges = max(1, -(-max(sizes.lead, sizes.partner) // TAGS_A_RANGE))
-    common = {"folder": layout.folder, "agreement": agreement, "ranges": ranges}
+    common = {"folder": layout.folder, "identity": layout.identity, "agreement": agreement, "ranges": ranges}
     swaps = [
         Swap.model_validate(
             common | {"name": f"{folder}/swapped/{number}", "part": (agreement.bits, number), "ids": own}

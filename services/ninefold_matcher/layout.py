@@ -1,5 +1,7 @@
 """All that later chores need to know of a party's table, once it has been read."""
 
+import hmac
+
 from pydantic import BaseModel
 
 from ninefold.errors import TemporaryError
@@ -17,7 +19,7 @@ class Layout(BaseModel):
     identity: str
     """Random, so that it changes whenever that work starts anew."""
     secret: str
-    """For a count: the scalar that blinds the IDs, and after it the key that divides them into parts."""
+    """For a count, whose parts share the key that divides the IDs and the scalar that blinds them."""
 
     options: TableOptions
     origin: Origin
@@ -50,13 +52,9 @@ class Layout(BaseModel):
     def label(self) -> str | None:
         return self.options.label if self.options.label in self.types else None
 
-    @property
-    def counting_scalar(self) -> bytes:
-        return bytes.fromhex(self.secret)[:32]
-
-    @property
-    def counting_key(self) -> bytes:
-        return bytes.fromhex(self.secret)[32:]
+    def derive(self, purpose: str) -> bytes:
+        """64 secret bytes."""
+        return hmac.digest(bytes.fromhex(self.secret), purpose.encode(), "sha512")
 
     def save(self, storage: Storage) -> None:
         chores.save(storage, f"{self.folder}/layout.json", self)

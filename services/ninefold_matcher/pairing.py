@@ -31,13 +31,14 @@ class Pair(Chore[Paired]):
     part: Part
     ids: list[Extent]
     window: int | None
+    columns: int
 
     async def do(self, step: Step) -> Paired:
         ids = load_within(step.storage, self.ids, self.part)
         await self.agreement.open_part(step, self.part.number, len(ids))
         shared = await (self._lead if step.leads else self._partner)(step, ids["key"].combine_chunks())
 
-        ids = ids.drop_columns("key").take(shared)
+        ids, shares = ids.drop_columns("key").take(shared), self.columns << self.part.bits
         hashes, starts, counts = (
             ids["hash"].to_numpy(),
             *(ids[n].to_numpy().astype(np.int64) for n in ("start", "count")),
@@ -47,13 +48,13 @@ class Pair(Chore[Paired]):
             if step.leads:
                 chosen = await attribution.lead(step.channel, step.partners, counts, times, self.window)
             else:
-                chosen = await attribution.partner(step.channel, step.lead, counts, times)
+                chosen = await attribution.partner(step.channel, step.lead, counts, times, shares)
             hashes, starts = np.repeat(hashes, counts)[chosen], alignment.spread(starts, counts)[chosen]
             counts = np.ones_like(starts)
         elif step.leads:
             await alignment.lead(step.channel, step.partners, counts)
         else:
-            counts = await alignment.partner(step.channel, step.lead, len(shared))
+            counts = await alignment.partner(step.channel, step.lead, len(shared), shares)
 
         runs = pa.table({"hash": hashes, "start": starts.astype(np.uint32), "count": counts.astype(np.uint32)})
         with spill.writer(step.storage, self.name) as file:

@@ -11,7 +11,6 @@ import pyarrow.compute as pc
 from pydantic import BaseModel
 
 from ninefold.errors import InputError
-from ninefold.psi import ristretto
 from ninefold.spec.table import CAPS
 from ninefold.tables import labels
 from ninefold.tables.columns import feature_columns
@@ -65,7 +64,7 @@ class Read(Chore[Lot]):
     def _read(self, step: Step, demands: Demands) -> Lot:
         reader, label = demands.reader, demands.label
         survey, spellings, chunks = Survey(reader), set[str](), []
-        held = [_plain(pa.RecordBatch.from_pylist([], reader.schema))]
+        held = [_plain(pa.record_batch([pa.nulls(0, kind) for kind in reader.schema.types], schema=reader.schema))]
         with spill.writer(step.storage, self.name) as file:
             for batch in reader.batches(self.pieces):
                 survey.add(batch)
@@ -108,6 +107,8 @@ async def read_table(step: Step, crew: Crew, progress: Progress) -> Layout:
             if not (unsound := {lot[0].file for lot, one in zip(lots, found, strict=True) if not one.sound}):
                 break
             whole |= unsound
+        if locate(step.source.path).fingerprint != fingerprint:  # a chore looks only at its own files
+            raise changed(step.source.path)
         layout = _conclude(folder, demands, found)
         layout.save(step.storage)
         _opened.clear()
@@ -150,7 +151,7 @@ def _conclude(folder: str, demands: Demands, lots: list[Lot]) -> Layout:
     return Layout(
         folder=folder,
         identity=secrets.token_hex(16),
-        secret=ristretto.random_scalar().hex() + secrets.token_hex(16),
+        secret=secrets.token_hex(32),
         options=options,
         origin=origin,
         types=types,

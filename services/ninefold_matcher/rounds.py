@@ -136,7 +136,14 @@ class Course:
 
         window = match.window_microseconds if match.window else None
         chores = [
-            Pair(name=f"{self.folder}/paired/{part.number}", agreement=agreement, part=part, ids=own, window=window)
+            Pair(
+                name=f"{self.folder}/paired/{part.number}",
+                agreement=agreement,
+                part=part,
+                ids=own,
+                window=window,
+                columns=len(self._layout.types),
+            )
             for part, own in zip(parts, ids, strict=True)
         ]
         await agreement.foresee(step, chores)

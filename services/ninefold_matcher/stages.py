@@ -11,7 +11,7 @@ from ninefold.v1.psi_pb2 import Unattributed
 from ninefold.work.crew import Crew
 from ninefold.work.outcome import Outcome
 from ninefold.work.step import Step
-from ninefold_matcher.alignment import FREE_REPEATS, REPEATS_AN_ID
+from ninefold_matcher.alignment import most_added_rows
 from ninefold_matcher.assembling import Assemble
 from ninefold_matcher.demands import Demands
 from ninefold_matcher.layout import Layout
@@ -55,7 +55,7 @@ async def _prepare(step: Step, *, result: bool) -> Outcome:
     layout = await read_table(step, crew, between(progress, 0, _READ))
     course = Course(step, crew, layout, result=result, snapshot=snapshot)
     await course.run(between(progress, _READ, _WRITTEN))
-    negatives = await _count_negatives(step, course) if layout.negatives else 0
+    negatives = await _count_negatives(step, layout, course) if layout.negatives else 0
 
     paths: dict[Literal["result", "snapshot"], str] = {}
     if result:
@@ -80,7 +80,7 @@ async def _prepare(step: Step, *, result: bool) -> Outcome:
     )
 
 
-async def _count_negatives(step: Step, course: Course) -> int:
+async def _count_negatives(step: Step, layout: Layout, course: Course) -> int:
     """The lead learns how many of the partner's rows were not attributed, and nothing else of them."""
     if not step.leads:
         count = sum(part.rest.rows for part in course.rounds[-1].written)
@@ -88,7 +88,7 @@ async def _count_negatives(step: Step, course: Course) -> int:
         return count
     (partner,) = step.partners
     rows: int = (await step.channel.receive(partner, Unattributed)).rows
-    if rows > FREE_REPEATS + REPEATS_AN_ID * sum(one.their_ids for one in course.rounds):
+    if rows > most_added_rows(sum(one.their_ids for one in course.rounds), len(layout.types)):
         raise ProtocolError(f"{partner.party} has more unattributed rows than a lead accepts for so few IDs.")
     return rows
 

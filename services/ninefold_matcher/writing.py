@@ -56,17 +56,7 @@ class Write(Chore[Written]):
             table = table.drop_columns(["people", "position"])
         rows = Rows(layout, table.combine_chunks())
         places = spill.load(step.storage, [self.places])
-        order, starts, counts = places["index"].to_numpy(), np.zeros(1, np.int64), np.full(1, len(rows))
-        if self.chosen is not None:
-            runs = load_within(step.storage, self.chosen, self.part)
-            starts, counts = (runs[name].to_numpy().astype(np.int64) for name in ("start", "count"))
-        matched = alignment.spread(starts, counts) if step.leads else starts
-        taken = np.zeros(len(rows), np.bool_)
-        taken[matched] = True
-        written.used = int(np.count_nonzero(taken))
-        if (labels := rows.labels) is not None:
-            known = labels[order[taken]]
-            written.labelled, written.positive = int((known >= 0).sum()), int((known > 0).sum())
+        order, taken = places["index"].to_numpy(), np.zeros(len(rows), np.bool_)
 
         with spill.writer(step.storage, self.name) as file:
 
@@ -78,9 +68,13 @@ class Write(Chore[Written]):
                     labels = np.full(len(some), attributed, np.float32) if layout.negatives else some.labels
                     shards.snapshot.append(file.add(some.as_snapshot(labels if layout.trains and step.leads else None)))
 
-            at_once = max(1, int(len(rows) / max(spill.chunks_of(self.pieces), 1e-9)), len(rows))
-            for some in [matched] if step.leads else _repeated(starts, counts, at_once):
+            for some in self._matched(step, len(rows)):
+                taken[some] = True
                 keep(written.matched, rows.take(order[some]), 1, result=self.result)
+            written.used = int(np.count_nonzero(taken))
+            if (labels := rows.labels) is not None:
+                known = labels[order[taken]]
+                written.labelled, written.positive = int((known >= 0).sum()), int((known > 0).sum())
             if not self.last:
                 if one_row_each(step):  # the other rows of a matched ID go with the one that stood for it
                     ids = np.cumsum(places["first"].to_numpy())
@@ -93,6 +87,16 @@ class Write(Chore[Written]):
                 usable = (rows.ids.is_valid().to_numpy() & rows.timed)[order]
                 keep(written.rest, _by_hash(rows, order[usable & ~taken]), 0, result=self.result)
         return written
+
+    def _matched(self, step: Step, rows: int) -> Iterator[Integers]:
+        """Their places, in at least one array. A partner may have to repeat far more rows than fit in memory."""
+        if self.chosen is None:
+            yield np.arange(rows)
+        at_once = max(1, rows, int(rows / spill.chunks_of(self.pieces)))
+        for extent in self.chosen or ():
+            runs = load_within(step.storage, [extent], self.part)
+            starts, counts = (runs[name].to_numpy().astype(np.int64) for name in ("start", "count"))
+            yield from [alignment.spread(starts, counts)] if step.leads else _repeated(starts, counts, at_once)
 
 
 def _by_hash(rows: Rows, indices: Integers) -> Rows:

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from ninefold.errors import InputError, ProtocolError
 from ninefold.spec.job import Match
 from ninefold.v1.psi_pb2 import Attributed, EventTimes
-from ninefold_matcher import stages
+from ninefold_matcher import alignment, stages
 from tests.psi.talk import Faulty, sent
 
 
@@ -121,9 +121,11 @@ def numbers(kind, *values):
         ("agency", EventTimes(counts=numbers("<u4", 2), times=numbers("<i8", 2, 1))),
         ("bank", Attributed(events=numbers("<u4", 1))),
         ("bank", Attributed(events=b"odd")),
+        ("bank", Attributed(events=bytes(4 * 2000))),
     ],
 )
-async def test_a_message_outside_the_protocol_is_refused(job, sender, message):
+async def test_a_message_outside_the_protocol_is_refused(job, monkeypatch, sender, message):
+    monkeypatch.setattr(alignment, "_FREE_CELLS", 100)
     run = job(party("id,at\na,2\n"), party("id,at\na,1\n"), match={"window": "1h"})
     with pytest.raises(ProtocolError, match=f"^{sender} "):
         await run.run("match", stages.match, Faulty(sender, message))

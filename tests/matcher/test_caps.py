@@ -3,9 +3,10 @@
 import pytest
 
 from ninefold.errors import InputError, ProtocolError, TemporaryError
+from ninefold.psi.sizes import Sizes
 from ninefold.spec.table import TableOptions
 from ninefold.v1.psi_pb2 import IdCount, PartReady, SharedSlots, Tags
-from ninefold_matcher import stages
+from ninefold_matcher import caps, stages
 from tests.matcher.test_out_of_core import party, small
 from tests.psi.talk import Faulty, parse, sent
 from tests.support.steps import Wires
@@ -72,6 +73,12 @@ async def test_the_parts_add_up_to_the_ids_and_finished_ones_are_not_counted_twi
         await run.match()
         await run.match()
     assert run.tried["agency", "bank"] == 300
+
+
+@pytest.mark.parametrize(("ids", "parts"), [(1, 2), (3, 16), (1000, 4)])
+def test_no_part_is_free(ids, parts):
+    room = Sizes(ids, ids, parts).padded[0]
+    assert all(2 * caps.due(ids, room, part, parts) >= room for part in range(parts))
 
 
 def test_a_job_can_lower_a_cap_and_cannot_raise_it():

@@ -1,12 +1,14 @@
 """A match that only counts, and what a report says of a match's bias."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from ninefold.errors import InputError, ProtocolError
 from ninefold.psi import ecdh, protocols
 from ninefold.psi.sizes import Sizes
-from ninefold.v1.psi_pb2 import SharedCount, Tags
+from ninefold.v1.psi_pb2 import Blinded, SharedCount, Tags
 from ninefold_cli.summary import describe_terms, summarise
 from ninefold_matcher import stages
 from tests.psi.talk import Faulty, sent
@@ -35,6 +37,15 @@ async def test_both_learn_the_count_and_neither_gets_a_row(job, monkeypatch, our
     about = {"job": "0", "name": "n", "state": "succeeded", "party": "agency", "warnings": []}
     assert f"{shared} IDs shared, of agency's {len(set(theirs))}" in summarise(about | outcome.report)
     assert "but not which" in describe_terms(run.terms.model_dump(), "agency")[1]
+
+
+async def test_a_count_against_a_changed_table_shares_no_blinded_value_with_the_last(job):
+    run, points = job(party([1, 2]), party([1, 2, 3]), match={"count_only": True}), []
+    for numbers in [1, 2], [1, 2, 4]:
+        Path(run.terms.data("bank")).write_text(party(numbers)["data"])
+        await run.match()
+        points += [np.frombuffer(message.points, "S32") for message in sent(run.wires, Blinded)]
+    assert len(np.unique(np.concatenate(points))) == 2 + 3 + 3 + 3
 
 
 async def test_an_impossible_count_is_refused(job):

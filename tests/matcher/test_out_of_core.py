@@ -19,6 +19,7 @@ from ninefold.v1.crew_pb2 import ChoreNote
 from ninefold.v1.psi_pb2 import IdCount, MatchPlan
 from ninefold.work.chores import Chore
 from ninefold_matcher import counting, partitioning, reading, spill, stages
+from ninefold_matcher.order import Sort
 from tests.psi.talk import Faulty
 from tests.support.steps import Wires
 
@@ -147,6 +148,9 @@ async def test_lists_vectors_images_and_text_stay_with_their_rows_and_at_home(jo
                 "basket": [[f"article-{one}"] * (one % 3) for one in people],
                 "vector": pa.array([[one + 0.123, 7.0] for one in people], pa.list_(pa.float64(), 2)),
                 "image": [{"bytes": b"\x89PNG" + bytes([one]) * 500, "path": f"{one}.png"} for one in people],
+                "owner": pa.StructArray.from_arrays(
+                    [pa.array([bytes([one]) * 16 for one in people], pa.uuid())], ["key"]
+                ),
                 "tier": pa.array([f"tier-{one % 2}" for one in people]).dictionary_encode(),
             }
         )
@@ -244,6 +248,27 @@ async def test_a_lost_worker_costs_its_chore_and_no_attempt(job, victim):
     assert kinds_of(run, victim)["Pair"] == 4
 
 
+async def test_a_side_that_is_done_again_for_the_other_party_is_no_progress(job):
+    run = job(party([1]), party([1]), match={})
+    await run.match()
+    (receipt,) = (path for path in run.storage["agency"].files("jobs") if path.endswith("paired/0.json"))
+    run.storage["agency"].delete(receipt)
+    run.chores.clear()
+    await run.match()
+    assert {who: order.repeated for who, order in run.chores} == {"bank": True, "agency": False}
+
+
+async def test_rows_without_an_id_take_no_room_where_nothing_needs_them(job):
+    run = job({"data": "id,n\n" + ",1\n" * 50 + "p1,1\n", "id": "id"}, party([1]), match={})
+    assert (await run.match())["bank"].report["data"] == {
+        "rows": 51,
+        "used": 1,
+        "skipped": {"missing_id": 50, "unmatched": 0},
+    }
+    (sort,) = (order for who, order in run.chores if (who, order.kind) == ("bank", "Sort"))
+    assert [piece.rows for piece in Sort.model_validate_json(sort.arguments).pieces] == [1]
+
+
 @pytest.mark.parametrize("kind", ["Sort", "Pair"])
 async def test_a_chore_that_always_loses_its_worker_ends_the_attempt(job, kind):
     run = job(party([1]), party([1]), match={})
@@ -276,7 +301,7 @@ async def test_ids_that_crowd_one_part_are_refused_and_not_lost(job):
     ("sender", "message", "words"),
     [
         ("agency", IdCount(ids=2**40), "more IDs than"),
-        ("agency", IdCount(ids=1, bits=30), "more IDs than"),
+        ("agency", IdCount(ids=1, bits=1), "more parts than"),
         ("bank", MatchPlan(bits=3), "another number of parts"),
         ("bank", ChoreNote(kind=ChoreNote.BEGIN, line=1, chore=1), "not due"),
         ("bank", ChoreNote(kind=ChoreNote.BEGIN, line=0), "not due"),

@@ -49,10 +49,12 @@ def submit(trio, submitter, **steps):
 
 
 def test_three_parties_match_train_and_predict(trio):
-    _, paper, telco = trio
+    shop, paper, telco = trio
     job = submit(trio, paper, train={"epochs": 8}, predict={})
     assert "shop learns which of its IDs each partner has" in telco.run("status", job).stdout
     telco.prepare("approve", job)
+    assert shop.status(job)["waiting"] == "waiting for your approval"  # although it has a rule for paper's jobs
+    shop.prepare("approve", job)
 
     reports = [company.report(job) for company in trio]
     matched = [company.table(job, "matched.parquet")["id"].to_pylist() for company in trio]

@@ -23,6 +23,12 @@ def random_scalar() -> bytes:
     return scalar
 
 
+def scalar_from(uniform: bytes) -> bytes:
+    """From 64 uniform bytes."""
+    scalar: bytes = rbcl.crypto_core_ristretto255_scalar_reduce(uniform)
+    return scalar
+
+
 def expand_message(message: bytes, domain: bytes, length: int) -> bytes:
     """RFC 9380's expand_message_xmd with SHA-512, for at most 64 bytes: its first block."""
     suffix = domain + bytes([len(domain)])

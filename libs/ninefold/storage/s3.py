@@ -68,7 +68,9 @@ class S3Storage:
         doomed = ({"Key": self._key(path)} for path in self.files(folder) if path not in keep)
         with self._explained():
             while some := list(itertools.islice(doomed, 1000)):
-                self._client.delete_objects(Bucket=self._bucket, Delete={"Objects": some, "Quiet": True})
+                answer = self._client.delete_objects(Bucket=self._bucket, Delete={"Objects": some, "Quiet": True})
+                for error in answer.get("Errors", ()):
+                    raise Unavailable(f"{self._url} did not delete a file ({error.get('Code')}).")
         with contextlib.suppress(InputError):  # a policy need not allow this, and a bucket's own rule can do it
             for upload in self._list("list_multipart_uploads", "Uploads", folder):
                 with self._explained():

@@ -96,13 +96,22 @@ def locate(location: str) -> Listing:
 
 
 @contextmanager
-def unchanged(location: str, listing: Listing) -> Iterator[None]:
-    """Fails if the files differ at the end. That error replaces any other, which a change would explain."""
+def unchanged(location: str, listing: Listing, only: list[DataFile] | None = None) -> Iterator[None]:
+    """Fails if the files, or `only` some, differ at the end. That error replaces any other, which it would explain."""
     try:
         yield
     finally:
-        if locate(location).fingerprint != listing.fingerprint:
+        if locate(location).fingerprint != listing.fingerprint if only is None else any(map(_differs, only)):
             raise changed(location)
+
+
+def _differs(file: DataFile) -> bool:
+    try:
+        now = file.system.get_file_info(file.path)
+    except (pa.ArrowException, OSError) as error:
+        raise _unreachable(file.name, error) or InputError(f"{file.name} cannot be read.") from None
+    # S3 gives the time of one file in whole seconds, and of those in a listing more closely.
+    return now.type != fs.FileType.File or (now.size, now.mtime_ns // 10**9) != (file.size, file.modified // 10**9)
 
 
 def changed(location: str) -> InputError:

@@ -100,11 +100,12 @@ class Reader:
             room -= part.reading.file.size
         return lots
 
-    def batches(self, pieces: Iterable[Piece] | None = None) -> Iterator[pa.RecordBatch]:
+    def batches(self, pieces: list[Piece] | None = None) -> Iterator[pa.RecordBatch]:
         """All rows, in the files' order. Ends with an InputError if the files have changed since they were opened."""
         for part in self._parts:
             part.reading.not_data, part.reading.warnings = 0, dict(part.first_warnings)
-        with unchanged(self._location, self._listing):
+        only = None if pieces is None else [self._parts[piece.file].reading.file for piece in pieces]
+        with unchanged(self._location, self._listing, only):
             for number, span in map(Piece, range(len(self._parts))) if pieces is None else pieces:
                 part = self._parts[number]
                 for batch in ahead(part.table.batches(span)):

@@ -25,6 +25,8 @@ class Order(BaseModel):
     arguments: str
     line: int | None = None
     """If other parties work on it too: the rank under which its workers talk."""
+    repeated: bool = False
+    """This party has done its side before, so doing it again is no progress."""
 
 
 class Hands(Protocol):
@@ -47,8 +49,8 @@ class Chore(BaseModel, Generic[R]):
     async def do(self, step: "Step") -> R:
         raise NotImplementedError
 
-    def order(self, line: int | None = None) -> Order:
-        return Order(kind=type(self).__name__, arguments=self.model_dump_json(), line=line)
+    def order(self, line: int | None, *, repeated: bool) -> Order:
+        return Order(kind=type(self).__name__, arguments=self.model_dump_json(), line=line, repeated=repeated)
 
     def receipt(self, storage: Storage) -> R | None:
         kind: type[R] = get_type_hints(type(self).do)["return"]

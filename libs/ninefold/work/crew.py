@@ -150,7 +150,8 @@ class _Batch(Generic[R]):
         self._shares = self.done.astype(float)
 
     async def do(self, number: int, line: int | None) -> None:
-        await self._step.hands.do(self._chores[number].order(line), self._advance(number))
+        repeated = bool(self.done[number])
+        await self._step.hands.do(self._chores[number].order(line, repeated=repeated), self._advance(number))
         self._receipts[number] = self._chores[number].receipt(self._step.storage)
         if self._receipts[number] is None:
             raise TemporaryError("its files are not in this party's storage, which all matchers must share")

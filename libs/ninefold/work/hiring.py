@@ -50,7 +50,7 @@ class HiredHands:
         self._waiting.put_nowait(_Waiting(order, progress, done))
         self._arrived.set()
         await done
-        self._task.checkpoint += 1
+        self._task.checkpoint += not order.repeated
 
     async def run(self) -> NoReturn:
         await self._arrived.wait()
