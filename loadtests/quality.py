@@ -1,6 +1,6 @@
 """Does splitting a network cost quality? Trains on real tables with default settings, split and pooled.
 
-    NINEFOLD_TEST_DATA=FOLDER python -m loadtests.quality [--seeds 3] [TABLE ...]
+    NINEFOLD_TEST_DATA=FOLDER python -m loadtests.quality [--seeds 5] [TABLE ...]
 
 Split is the real match and train stages, joined in memory. Pooled is the same network on both parties' columns in one
 ordinary training loop: one backward pass, no stale weights, full precision, and one learning rate.
@@ -15,18 +15,21 @@ import time
 from pathlib import Path
 from statistics import mean
 
+import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional
 
-from ninefold.learn.features import Encoder
-from ninefold.learn.lead import choose_schedule
-from ninefold.learn.metrics import measure
-from ninefold.learn.network import Bottom, Top
+from ninefold.learn import roles
+from ninefold.learn.metrics import Chances
+from ninefold.learn.network import Bottom, Design, Inputs, Top
+from ninefold.learn.objectives import Objective
 from ninefold.learn.optimisers import EMBEDDING_RATE_FACTOR, Adam, RowAdagrad, update_average
-from ninefold.learn.sampling import hold_out
+from ninefold.learn.schedule import Schedule
 from ninefold.learn.scoring import cut_moments
-from ninefold.tables.snapshot import Snapshot
+from ninefold.learn.streams import Encoded
+from ninefold.spec.plan import stages
+from ninefold.tables.snapshot import TRAIN, SnapshotFile
 from ninefold_matcher.stages import match
 from ninefold_trainer.stages import train
 from tests.support.steps import Rehearsal
@@ -41,43 +44,52 @@ TABLES = {
 class Pooled(nn.Module):
     """Every party's bottom and the lead's top, on the rows and batches that the split job has."""
 
-    def __init__(self, snapshots, settings):
+    def __init__(self, job):
+        """`job` is a rehearsal that has been matched."""
         super().__init__()
-        lead = snapshots[0]
-        roles = hold_out(lead.people, lead.labels, lead.splits, settings.holdout, settings.seed)
-        self.schedule = choose_schedule(settings, lead, lead.labels, roles[: lead.matched], alone=True)
-        self.labels = lead.labels
-        encoders = [Encoder.fit(rows.features, rows.people, self.schedule.training) for rows in snapshots]
-        self.inputs = [each.encode(rows.features, lead.matched) for each, rows in zip(encoders, snapshots, strict=True)]
-        self.bottoms = nn.ModuleList(Bottom(encoder, settings, place) for place, encoder in enumerate(encoders))
-        self.top = Top(settings, partners=len(snapshots) - 1)
-        self.top.start_from(self.labels[self.schedule.training])
+        settings, self.rows = job.terms.train, []
+        for party in job.terms.parties:
+            step = job.step(party, stages(job.terms)[1])
+            with SnapshotFile.open(step.storage, step.earlier["match"].rows) as snapshot:
+                if step.leads:
+                    matched = roles.hold_out(snapshot, settings)[: snapshot.matched]
+                    self.schedule = Schedule.choose(
+                        settings, roles.with_validation(snapshot, matched, settings), alone=True
+                    )
+                    prior = Objective().prior(roles.tally(snapshot, self.schedule.roles == TRAIN, 2))
+                self.rows.append(Encoded.of(step, snapshot, self.schedule.roles, None))
+        design = Design(settings, outputs=1)
+        self.bottoms = nn.ModuleList(Bottom(rows.encoder, design, place) for place, rows in enumerate(self.rows))
+        self.top = Top(design, partners=len(self.rows) - 1)
+        self.top.start_from(prior)
 
     def backward(self, step):
         """Leaves the gradients of one batch on the weights, and returns each party's codes and embedded rows."""
-        rows = self.schedule.batch(step)
-        batches = [inputs.take(rows) for inputs in self.inputs]
+        batches = [rows.training.shuffled(*self.schedule.batch(step)) for rows in self.rows]
         looked_up, cuts = [], []
-        for bottom, batch in zip(self.bottoms, batches, strict=True):
-            embedded = bottom.look_up(batch).requires_grad_()
-            looked_up.append((batch.codes, embedded))
-            cuts.append(bottom(batch, embedded))
-        logits = self.top(cuts[0], cuts[1:], training=True)
+        for bottom, inputs in zip(self.bottoms, map(Inputs.of, batches), strict=True):
+            embedded = bottom.look_up(inputs).requires_grad_()
+            looked_up.append((inputs.codes, embedded))
+            cuts.append(bottom(inputs, embedded))
+        logits, labels = self.top(cuts[0], cuts[1:], training=True)[:, 0], batches[0]["targets"][:, 0].copy()
         self.zero_grad()
-        functional.binary_cross_entropy_with_logits(logits, torch.from_numpy(self.labels[rows])).backward()
+        losses = functional.binary_cross_entropy_with_logits(logits, torch.from_numpy(labels), reduction="none")
+        (losses @ (torch.ones(len(labels)) / len(labels))).backward()
         return looked_up
 
     @torch.no_grad()
-    def measure(self, rows):
-        for moments, bottom, inputs in zip(self.top.moments, self.bottoms[1:], self.inputs[1:], strict=True):
-            moments.copy_(cut_moments(bottom, inputs, self.schedule.training))
-        own, *others = (bottom(inputs.take(rows)) for bottom, inputs in zip(self.bottoms, self.inputs, strict=True))
-        return measure(self.labels[rows], self.top(own, others, training=False).numpy())
+    def measure(self, role):
+        for moments, bottom, theirs in zip(self.top.moments, self.bottoms[1:], self.rows[1:], strict=True):
+            moments.copy_(cut_moments(bottom, theirs.training))
+        records = [np.concatenate(list(getattr(own, role).chunks())) for own in self.rows]
+        own, *others = (bottom(Inputs.of(one)) for bottom, one in zip(self.bottoms, records, strict=True))
+        chances = Chances(records[0]["targets"][:, 0] > 0, self.top(own, others, training=False)[:, 0].numpy())
+        return chances.measure(np.ones(len(own)))
 
 
-def train_pooled(snapshots, settings):
-    network = Pooled(snapshots, settings)
-    schedule, average = network.schedule, copy.deepcopy(network)
+def train_pooled(job):
+    network = Pooled(job)
+    schedule, average = network.schedule, copy.deepcopy(network, {id(network.rows): network.rows})
     dense = Adam(network.parameters(), schedule.learning_rate)
     sparse = [RowAdagrad(bottom.table, schedule.learning_rate * EMBEDDING_RATE_FACTOR) for bottom in network.bottoms]
     best_loss, best_epoch, best_weights = float("inf"), 0, None
@@ -87,13 +99,13 @@ def train_pooled(snapshots, settings):
                 optimiser.step(codes, embedded.grad)
             dense.step([weight.grad for weight in network.parameters()])
             update_average(average, network, step + 1, schedule.steps_per_epoch)
-        loss = average.measure(schedule.validation)["log_loss"]
+        loss = average.measure("validation")["log_loss"]
         if loss < best_loss:
             best_loss, best_epoch, best_weights = loss, epoch, copy.deepcopy(average.state_dict())
         if epoch - best_epoch >= schedule.patience:
             break
     network.load_state_dict(best_weights)
-    return network.measure(schedule.holdout)
+    return network.measure("holdout")
 
 
 async def compare(data, table, seeds, folder):
@@ -103,7 +115,6 @@ async def compare(data, table, seeds, folder):
     parties[lead]["label"] = label
     matching = Rehearsal(folder, {"name": table, "parties": parties, "train": {}})
     matched = await matching.run("match", match)
-    snapshots = [Snapshot.load(matching.storage[party], matched[party].rows) for party in parties]
     runs = []
     for seed in seeds:
         job = Rehearsal(folder, {"name": table, "parties": parties, "train": {"seed": seed}})
@@ -113,7 +124,7 @@ async def compare(data, table, seeds, folder):
         started = time.perf_counter()
         report = (await job.run("train", train))[lead].report["train"]
         report["stage_seconds"] = time.perf_counter() - started
-        runs.append(report | {"pooled": train_pooled(snapshots, job.terms.train)})
+        runs.append(report | {"pooled": train_pooled(job)})
     return runs
 
 
@@ -130,7 +141,7 @@ def _row(table, seed, runs):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tables", nargs="*", metavar="TABLE", help=", ".join(TABLES))
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=5)
     arguments = parser.parse_args()
     if unknown := set(arguments.tables) - set(TABLES):
         parser.error(f"there is no table {', '.join(sorted(unknown))}")

@@ -10,6 +10,15 @@ SKIPPED = {
     "unmatched": "unmatched",
     "no_label": "without a label",
 }
+METRICS = {
+    "accuracy": "accuracy",
+    "auc": "AUC",
+    "log_loss": "log loss",
+    "conversion_auc": "conversion AUC",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "calibration": "calibration",
+}
 
 
 def summarise(report: dict[str, Any]) -> str:
@@ -23,6 +32,8 @@ def summarise(report: dict[str, Any]) -> str:
 
 def describe_terms(terms: dict[str, Any], party: str) -> list[str]:
     """What a person should know before approving."""
+    from ninefold.spec.job import Train
+
     lead, *partners = (member["party"] for member in terms["members"])
     data = ", ".join(f'"{member["data"]}" at {member["party"]}' for member in terms["members"])
     lines = [f"data     {data}; {lead} leads"]
@@ -49,10 +60,13 @@ def describe_terms(terms: dict[str, Any], party: str) -> list[str]:
                 f"attribution is the label, so {partners[0]} knows it"
             )
     if train := terms["train"]:
-        lines.append(f"train    {train['model']}, {train['task']}, protection {train['protection']}")
+        warm = ", from the last version" * bool(train.get("warm_start"))
+        lines.append(f"train    {train['model']}, {train['task']}, protection {train['protection']}{warm}")
         if partners:
+            width = Train.model_validate(train).cut_width
+            numbers = f"{width} learned numbers" if width else "one learned number a class"
             lines.append(
-                f"         {lead} receives {train['bottom'][-1]} learned numbers for each matched row, and no column; "
+                f"         {lead} receives {numbers} for each matched row, and no column; "
                 f"{partners[0] if len(partners) == 1 else 'each partner'} receives gradients, "
                 "from which the labels can be inferred"
             )
@@ -97,7 +111,7 @@ def _train(report: dict[str, Any]) -> list[str]:
     epochs = f"{train['epochs']} epoch{'' if train['epochs'] == 1 else 's'}"
     lines = [f"{train['rows']:,} rows, {epochs}, {train['rows_per_second']:,.0f} rows a second"]
     joint, alone = train.get("metrics") or {}, train.get("alone") or {}
-    if joint.get("log_loss") is not None:
+    if any(figure is not None for figure in joint.values()):
         holdout = f"On {train['holdout_rows']:,} held-out rows:"
         if partners:
             labels = [f"{lead} alone", f"with {' and '.join(partners)}"]
@@ -107,8 +121,7 @@ def _train(report: dict[str, Any]) -> list[str]:
                 f"  {labels[0]:<{width}}  {_metrics(alone)}",
                 f"  {labels[1]:<{width}}  {_metrics(joint)}",
             ]
-            if joint["auc"] is not None:
-                lines[-1] += f"  ({joint['auc'] - alone['auc']:+.3f} AUC)"
+            lines += _lift(train)
         else:
             lines.append(f"{holdout} {_metrics(joint)}")
     if partners and train["protection"] == "plain":
@@ -120,8 +133,24 @@ def _train(report: dict[str, Any]) -> list[str]:
 
 
 def _metrics(metrics: dict[str, Any]) -> str:
-    auc = "none" if metrics["auc"] is None else f"{metrics['auc']:.3f}"
-    return f"AUC {auc}, log loss {metrics['log_loss']:.3f}"
+    known = [(name, words) for name, words in METRICS.items() if metrics.get(name) is not None]
+    return ", ".join(f"{words} {_figure(name, metrics[name])}" for name, words in known)
+
+
+def _lift(train: dict[str, Any]) -> list[str]:
+    """In the first metric that the task compares. Reports of earlier releases have none."""
+    lifts = {"matched rows": train.get("lift"), "all rows": train.get("all_rows", {}).get("lift")}
+    lines = []
+    for rows, lift in lifts.items():
+        name, found = next(iter((lift or {"": {}}).items()))
+        if found.get("low") is not None and (rows == "matched rows" or lift != lifts["matched rows"]):
+            value, low, high = (_figure(name, found[key], "+") for key in ("value", "low", "high"))
+            lines.append(f"  lift on {rows}: {METRICS[name]} {value} (95% interval {low} to {high})")
+    return lines
+
+
+def _figure(name: str, value: float, sign: str = "") -> str:
+    return f"{value:{sign}.4g}" if name in ("rmse", "mae") else f"{value:{sign}.3f}"
 
 
 def _predict(report: dict[str, Any]) -> list[str]:

@@ -35,6 +35,13 @@ async def admit(party: Party, job: Job) -> None:
                 "A job that predicts with it must have the same parties, or its lead alone."
             )
         job.own.model_version, job.own.model_job = version.version, version.job
+    if job.leads and terms.train and terms.train.warm_start and (last := await Models(party).latest(terms.name)):
+        if last.parties != terms.parties:
+            raise InputError(
+                f'The last version of "{terms.name}" was trained by {" and ".join(last.parties)}. '
+                "A warm start needs the same parties."
+            )
+        job.own.model_job = last.job
 
 
 async def source(party: Party, job: Job, *, to_score: bool) -> Source:

@@ -24,8 +24,9 @@ class Dispatch:
     async def draw_up(self, job: Job, attempt: int, stage: int) -> Task:
         """Raises InputError if the job may no longer use its data set, or its model is not here."""
         terms, stored_model = job.terms, None
-        if terms.predict and terms.predict.model and job.own.model_job:
-            stored_model = await Models(self._party).half(terms.lead, terms.predict.model, job.own.model_job)
+        name = terms.name if terms.train and terms.train.warm_start else terms.predict and terms.predict.model
+        if isinstance(name, str) and job.own.model_job:
+            stored_model = await Models(self._party).half(terms.lead, name, job.own.model_job)
         source = await consent.source(self._party, job, to_score=job.plan[0 if stage == CHECK else stage].to_score)
         return Task(
             job=job.id,

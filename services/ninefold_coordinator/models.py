@@ -57,6 +57,10 @@ class Models:
         model = _known(await self._table.get(f"{self._party.name}/{name}"), name)
         return next(version for version in model.versions if version.version == model.promotions[-1])
 
+    async def latest(self, name: str) -> Version | None:
+        model = await self._table.get(f"{self._party.name}/{name}")
+        return model.versions[-1] if model else None
+
     async def half(self, lead: str, name: str, trained_by: str) -> ModelHalf:
         model = await self._table.get(f"{lead}/{name}")
         for version in model.versions if model else ():

@@ -41,7 +41,9 @@ class Assemble(Chore[Assembled]):
         whole, plain = shared + sum(extent.rows for extent in self.unmatched), layout.options.id_columns
         final, flag = schema, None
         if self.form == "snapshot":
-            final = schema.with_metadata(snapshot.metadata(shared, next(iter(layout.options.id_columns), ROW_NUMBER)))
+            final = schema.with_metadata(
+                snapshot.metadata(shared, next(iter(layout.options.id_columns), ROW_NUMBER), layout.classes)
+            )
             plain = ["ids", "people", "positions"]
         elif layout.negatives:
             flag = next(

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from ninefold.errors import InputError
+from ninefold.spec.job import TaskName
 from ninefold.spec.table import Kind, TableOptions
 from ninefold.tables.columns import check_options, feature_columns, listing, require
 from ninefold.tables.origin import Origin
@@ -26,16 +27,21 @@ class Demands:
     """The rows feed [train]."""
     scores: bool
     """The rows are only scored, so the table needs nothing but its ID and `model_features`."""
-    model_features: dict[str, Kind]
+    model_features: dict[str, Kind] | None
+    """Those of the model that scores the rows, or that training starts from."""
+    task: TaskName
+    by_time: bool
+    """The lead holds out its latest rows."""
 
     @classmethod
     def of(cls, step: Step) -> Self:
         """Opens the table. Raises InputError unless its header has what this party's role needs."""
         scores = step.stage.to_score and step.terms.predict is not None
-        model = step.earlier.get("match") if step.terms.train else step.stored_model
-        features = model.features if scores and model else {}
+        train = step.terms.train
+        model = step.earlier.get("match") if train and scores else step.stored_model
+        features = model.features if model else None
         demands = cls(
-            reader=Reader(step.source, step.party, asked=features),
+            reader=Reader(step.source, step.party, asked=features or ()),
             leads=step.leads,
             alone=not step.terms.partners,
             keys=step.terms.match.keys if step.terms.match else None,
@@ -44,6 +50,8 @@ class Demands:
             trains=step.terms.train is not None and not step.stage.to_score,
             scores=scores,
             model_features=features,
+            task=train.task if train else "binary",
+            by_time=step.leads and not scores and train is not None and train.holdout_by == "time",
         )
         demands._check()
         return demands
@@ -57,12 +65,12 @@ class Demands:
         return self.reader.origin
 
     @property
-    def label(self) -> str | None:
-        """The lead's label, if it is to be read. A job that does not train only reports on one that suits it."""
-        name, schema = self.options.label, self.reader.schema
-        if not self.leads or self.negatives or name not in schema.names:
-            return None
-        return name if self.trains or has_text(schema.field(name).type) else None
+    def labels(self) -> list[str]:
+        """The lead's, if they are to be read. A job that does not train only reports on one that suits it."""
+        names, schema = self.options.label_columns, self.reader.schema
+        if not self.leads or self.negatives or not set(names) <= set(schema.names):
+            return []
+        return names if self.trains or (len(names) == 1 and has_text(schema.field(names[0]).type)) else []
 
     def id_kinds(self) -> dict[str, list[str]]:
         """The columns of each kind of ID that the job uses, in its order. A sole ID may be of any one kind."""
@@ -89,17 +97,23 @@ class Demands:
         if options.id is None and not self.alone:
             raise InputError(f"Matching {origin.file} needs an ID column. {listing(columns)} Set {origin.key('id')}.")
         self.id_kinds()
-        if options.time is None and self.windowed:
-            raise InputError(f"A window needs a time in {origin.file}. {listing(columns)} Set {origin.key('time')}.")
+        if options.time is None and (self.windowed or self.by_time):
+            what = "A window" if self.windowed else "A holdout by time"
+            raise InputError(f"{what} needs a time in {origin.file}. {listing(columns)} Set {origin.key('time')}.")
+        require(columns, self.model_features or (), origin, "The model was trained with that column: add it.")
         if self.scores:
             check_options(columns, TableOptions(id=options.id, time=options.time if self.windowed else None), origin)
-            require(columns, self.model_features, origin, "The model was trained with that column: add it.")
             return
         check_options(columns, options, origin)
         if not self.trains:
             return
         if self.leads and options.label is None and not self.negatives:
             raise InputError(f"[train] needs a label in {origin.file}. {listing(columns)} Set {origin.key('label')}.")
+        if self.labels and (len(self.labels) == 2) != (self.task == "ctr_cvr"):
+            raise InputError(
+                f'The task "ctr_cvr", and no other, takes {{ click = "COLUMN", conversion = "COLUMN" }} as '
+                f"{origin.key('label')}. Change that, or `task` under [train]."
+            )
         # A lead with partners may bring the label alone.
         if (self.alone or not self.leads) and not feature_columns(columns, options):
             raise InputError(

@@ -9,6 +9,7 @@ from ninefold.spec.table import Kind, TableOptions
 from ninefold.storage.base import Storage
 from ninefold.tables.origin import Origin
 from ninefold.tables.survey import ColumnType
+from ninefold.tables.targets import Target
 from ninefold.work import chores
 from ninefold_matcher.spill import Extent
 
@@ -41,16 +42,21 @@ class Layout(BaseModel):
     scores: bool
     windowed: bool
     negatives: bool
-    meanings: dict[str, float] | None
-    """At a lead whose label is binary: 0 or 1 for each of its spellings."""
+    by_time: bool
+    target: Target | None
+    """At a lead that has a label."""
 
     @property
     def rows(self) -> int:
         return sum(chunk.rows for chunk in self.chunks)
 
     @property
-    def label(self) -> str | None:
-        return self.options.label if self.options.label in self.types else None
+    def labels(self) -> list[str]:
+        return [name for name in self.options.label_columns if name in self.types]
+
+    @property
+    def classes(self) -> list[str]:
+        return self.target.classes if self.target else []
 
     def derive(self, purpose: str) -> bytes:
         """64 secret bytes."""

@@ -113,7 +113,7 @@ def _canonical(rows: Rows, key: pa.Array, bits: int) -> tuple[Indices, Hashes]:
         indices = order[tied]
         some, layout = rows.take(indices), rows.layout
         by = {"hash": hashes[tied], "key": key.take(indices), "content": some.content(), "label": some.labels}
-        by["label_as_written"] = None if layout.label is None else some.cell_hashes(layout.label)
+        by["label_as_written"] = hash_rows(some.label_hashes(), len(some))
         by["ids_as_written"] = hash_rows(
             (hash_text(some.table[f"cell:{n}"]) for n in layout.options.id_columns), len(some)
         )
@@ -130,8 +130,7 @@ def _one_of_each(rows: Rows, order: Indices, starts: Indices, counts: Indices) -
         return np.flatnonzero(positions == np.repeat(choose.reduceat(positions, starts), counts)), {}
     repeated, contents = np.repeat(counts > 1, counts), np.zeros(len(order), np.uint64)
     some = rows.take(order[repeated])
-    label = [] if layout.label is None else [some.cell_hashes(layout.label)]
-    contents[repeated] = hash_rows([some.content(), *label], len(some))
+    contents[repeated] = hash_rows([some.content(), *some.label_hashes()], len(some))
     differing = np.minimum.reduceat(contents, starts) != np.maximum.reduceat(contents, starts)
     if not differing.any():
         return starts, {}

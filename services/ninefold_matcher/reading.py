@@ -19,6 +19,7 @@ from ninefold.tables.files import changed, locate
 from ninefold.tables.origin import counted
 from ninefold.tables.reader import Piece
 from ninefold.tables.survey import Survey, Tally
+from ninefold.tables.targets import Target
 from ninefold.tables.values.text import decoded
 from ninefold.work.chores import Chore, Progress
 from ninefold.work.crew import Crew
@@ -41,8 +42,8 @@ class Lot(BaseModel):
     """False for a span that could not be read by itself."""
     chunks: list[Extent] = []
     tallies: list[Tally] = []
-    spellings: list[str] = []
-    """Of the label, as far as there are few."""
+    spellings: dict[str, set[str]] = {}
+    """Of each of the label's columns, as far as there are few."""
     not_data: int = 0
     warnings: dict[str, str] = {}
 
@@ -62,15 +63,16 @@ class Read(Chore[Lot]):
             return Lot(sound=False)
 
     def _read(self, step: Step, demands: Demands) -> Lot:
-        reader, label = demands.reader, demands.label
-        survey, spellings, chunks = Survey(reader), set[str](), []
+        reader, spellings = demands.reader, {name: set[str]() for name in demands.labels}
+        survey, chunks = Survey(reader), []
         held = [_plain(pa.record_batch([pa.nulls(0, kind) for kind in reader.schema.types], schema=reader.schema))]
         with spill.writer(step.storage, self.name) as file:
             for batch in reader.batches(self.pieces):
                 survey.add(batch)
-                if label is not None and len(spellings) <= labels.MOST_CLASSES:
-                    text = labels.label_text(batch.column(label), label, reader.options, reader.origin)
-                    spellings.update(pc.unique(text).drop_null()[: labels.MOST_CLASSES + 1].to_pylist())
+                for name, found in spellings.items():
+                    if len(found) <= labels.MOST_CLASSES:
+                        text = labels.label_text(batch.column(name), name, reader.options, reader.origin)
+                        found.update(pc.unique(text).drop_null()[: labels.MOST_CLASSES + 1].to_pylist())
                 held.append(_plain(batch))
                 if spill.chunks_in(sum(map(len, held)), sum(one.nbytes for one in held)) >= 1:
                     chunks.append(file.add(pa.Table.from_batches(held)))
@@ -80,7 +82,7 @@ class Read(Chore[Lot]):
         return Lot(
             chunks=chunks,
             tallies=survey.tallies,
-            spellings=sorted(spellings),
+            spellings=spellings,
             not_data=reader.not_data,
             warnings=reader.warnings_by_subject,
         )
@@ -139,12 +141,12 @@ def _conclude(folder: str, demands: Demands, lots: list[Lot]) -> Layout:
     if demands.trains and not survey.rows:
         raise InputError(f"{origin.file} is empty below its header, so there is nothing to train on.")
 
-    meanings, types, kinds, given = None, survey.types(), demands.model_features, options.types or {}
-    if demands.label is not None:
+    target, types, kinds, given = None, survey.types(), demands.model_features or {}, options.types or {}
+    if demands.labels:
         with contextlib.suppress(*() if demands.trains else [InputError]):  # a match asks nothing of a label
-            spellings = {spelling for lot in lots for spelling in lot.spellings}
-            meanings = labels.label_meanings(spellings, demands.label, options, origin)
-    if demands.trains and not (demands.leads and demands.negatives):
+            spellings = {name: set[str]().union(*(lot.spellings[name] for lot in lots)) for name in demands.labels}
+            target = Target.of(demands.task, spellings, options, origin)
+    if demands.trains and demands.model_features is None and not (demands.leads and demands.negatives):
         kinds = {name: given.get(name) or kind_of(types[name]) for name in feature_columns(reader.columns, options)}
     remarks = [types[name].remark for name in kinds if name not in given and kinds[name] == kind_of(types[name])]
     warnings = {subject: text for lot in lots[::-1] for subject, text in lot.warnings.items()}
@@ -166,5 +168,6 @@ def _conclude(folder: str, demands: Demands, lots: list[Lot]) -> Layout:
         scores=demands.scores,
         windowed=demands.windowed,
         negatives=demands.negatives,
-        meanings=meanings,
+        by_time=demands.by_time,
+        target=target,
     )

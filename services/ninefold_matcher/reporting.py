@@ -42,7 +42,7 @@ class Reporter:
         elif step.terms.partners:
             left_out = self._left_out()
             skipped |= left_out | {"unmatched": self._read - sum(left_out.values()) - used}
-        if layout.trains and layout.meanings is not None:
+        if layout.trains and layout.target is not None:
             skipped["no_label"], used = used - labelled, labelled
         return {"rows": self._read, "used": used, "skipped": skipped}
 
@@ -71,7 +71,10 @@ class Reporter:
             figures |= {"negatives": self._negatives, "matched": figures["matched"] + self._negatives}
         if section.count_only:
             figures["count_only"] = True
-        elif self._layout.meanings is not None:  # a gap between the two shows a biased match
+        elif (target := self._layout.target) and target.task in (
+            "binary",
+            "ctr_cvr",
+        ):  # a gap between the two shows a biased match
             matched = self._written("positive"), self._written("labelled")
             unmatched = self._checked("positive") - matched[0], self._checked("labelled") - matched[1]
             rates = {"matched": matched, "unmatched": unmatched}

@@ -3,7 +3,7 @@
 import dataclasses
 from dataclasses import dataclass
 from itertools import chain
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from ninefold.tables import labels, results
-from ninefold.tables.features import kind_of, read_feature
+from ninefold.tables.features import COMPOUND, kind_of, read_feature
 from ninefold.tables.hashing import Hashes, hash_cells, hash_feature, hash_rows, hash_text
 from ninefold.tables.ids import read_ids
 from ninefold.tables.keys import is_rewritten, key_of, unreadable
@@ -20,6 +20,7 @@ from ninefold.tables.labels import Labels
 from ninefold.tables.names import in_order
 from ninefold.tables.origin import Origin
 from ninefold.tables.snapshot import Snapshot
+from ninefold.tables.targets import read_weights
 from ninefold.tables.times import read_times
 from ninefold.tables.values.text import Column
 from ninefold_matcher.layout import Layout
@@ -48,7 +49,7 @@ class Rows:
     position  where the row stands in the user's table
     people    the hash of its first key that is not null, or else of its content
     key:KIND  what is matched, where that is not a cell as it stands
-    time, label, split, if the job has them
+    time, label, split, weight, if the job has them
     hash, offered, from the second kind of ID on: what it is now sorted by, and whether it stood for an ID before
     """
 
@@ -68,20 +69,23 @@ class Rows:
                 parts = {name: ids[name] for name in names}
                 columns[f"key:{kind}"] = key = key_of(kind, parts, options, origin)
                 counts.no_phone += unreadable(kind, parts, key)
-        if layout.meanings is not None and (name := layout.label) is not None:
-            known = labels.as_numbers(labels.label_text(cells[name], name, options, origin), layout.meanings)
-            columns["label"], counts.labelled, counts.positive = known, int((known >= 0).sum()), int((known > 0).sum())
+        if layout.target is not None:
+            columns["label"] = known = layout.target.read(cells, layout.types, options, origin)
+            counts.labelled, counts.positive = count_labels(known)
+            if layout.trains and (name := options.weight) is not None:
+                columns["weight"] = read_weights(cells[name], name, layout.types[name], origin)
             if layout.trains and options.split is not None:
                 columns["split"] = splits = labels.read_splits(cells[options.split], options.split, known, origin)
                 counts.training = labels.count_training(splits, known)
-        if layout.windowed and (name := options.time) is not None:
+        if (layout.windowed or layout.by_time) and (name := options.time) is not None:
             columns["time"], counts.time_votes = read_times(
                 cells[name], name, layout.types[name], given.get(name), origin
             )
 
         rows = cls(layout, pa.table(columns))
         for name, kind in layout.kinds.items():  # a column that was found to be of its kind has no stray cell
-            (rows if kind != kind_of(layout.types[name]) else cls(layout, rows.table[:0])).feature(name, origin)
+            doubtful = kind != kind_of(layout.types[name]) or kind == "image"
+            (rows if doubtful else cls(layout, rows.table[:0])).feature(name, origin)
         people, missing = hash_text(rows.ids), rows.ids.is_null().to_numpy()
         if missing.any():
             people[missing] = rows.take(np.flatnonzero(missing)).content()
@@ -128,7 +132,11 @@ class Rows:
 
     @property
     def labels(self) -> Labels | None:
-        return self.table["label"].to_numpy() if "label" in self.table.column_names else None
+        return self._optional("label")
+
+    def label_hashes(self) -> list[Hashes]:
+        """Of its cells, as they are written."""
+        return [self.cell_hashes(name) for name in self.layout.labels]
 
     def cell_hashes(self, name: str) -> Hashes:
         return hash_cells(self.table[f"cell:{name}"], self.layout.types[name])
@@ -136,11 +144,11 @@ class Rows:
     def content(self) -> Hashes:
         """The hash of all but the label and a sole ID, whatever the order of the columns."""
         layout = self.layout
-        others = in_order(set(layout.types) - {*layout.options.id_columns, layout.label})
+        others = in_order(set(layout.types) - {*layout.options.id_columns, *layout.labels})
         retyped = [name for name in in_order(layout.kinds) if layout.kinds[name] != kind_of(layout.types[name])]
         hashes = chain(
             map(self.cell_hashes, others),
-            (hash_feature(self.feature(name, layout.origin)) for name in retyped),
+            (hash_feature(self.feature(name, layout.origin)) for name in retyped if layout.kinds[name] not in COMPOUND),
             (hash_text(self.key(kind)) for kind in layout.id_kinds if len(layout.id_kinds) > 1),
         )
         return hash_rows(hashes, len(self))
@@ -151,7 +159,7 @@ class Rows:
         return read_feature(column, name, layout.types[name], layout.kinds[name], origin, trained=layout.scores)
 
     def as_snapshot(self, labels: Labels | None) -> pa.Table:
-        positions, splits = self.table["position"], "split" in self.table.column_names
+        positions = self.table["position"]
         ids = {name: self.table[f"cell:{name}"] for name in self.layout.options.id_columns}
         (id_column, first), *more = (ids or {ROW_NUMBER: pc.add(positions, 1).cast(pa.string())}).items()
         return Snapshot(
@@ -163,7 +171,9 @@ class Rows:
             people=self.table["people"].to_numpy(),
             positions=positions.to_numpy(),
             labels=labels,
-            splits=self.table["split"].to_numpy() if splits else None,
+            splits=self._optional("split"),
+            weights=self._optional("weight"),
+            times=self._optional("time") if self.layout.by_time else None,
         ).as_table()
 
     def as_result(self) -> pa.Table:
@@ -180,3 +190,11 @@ class Rows:
                 column = results.as_written(column) if as_text else results.typed(column, found)
             columns[name] = column
         return pa.table(columns)
+
+    def _optional(self, column: str) -> NDArray[Any] | None:
+        return self.table[column].to_numpy() if column in self.table.column_names else None
+
+
+def count_labels(labels: Labels) -> tuple[int, int]:
+    """How many rows have one, and how many of those a positive one."""
+    return int(np.count_nonzero(~np.isnan(labels))), int(np.count_nonzero(labels > 0))

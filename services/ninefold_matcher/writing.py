@@ -13,7 +13,7 @@ from ninefold_matcher.layout import Layout
 from ninefold_matcher.order import one_row_each
 from ninefold_matcher.pairing import load_within
 from ninefold_matcher.partitioning import Part
-from ninefold_matcher.rows import Rows
+from ninefold_matcher.rows import Rows, count_labels
 from ninefold_matcher.spill import Extent
 
 
@@ -73,8 +73,7 @@ class Write(Chore[Written]):
                 keep(written.matched, rows.take(order[some]), 1, result=self.result)
             written.used = int(np.count_nonzero(taken))
             if (labels := rows.labels) is not None:
-                known = labels[order[taken]]
-                written.labelled, written.positive = int((known >= 0).sum()), int((known > 0).sum())
+                written.labelled, written.positive = count_labels(labels[order[taken]])
             if not self.last:
                 if one_row_each(step):  # the other rows of a matched ID go with the one that stood for it
                     ids = np.cumsum(places["first"].to_numpy())

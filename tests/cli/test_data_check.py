@@ -82,7 +82,7 @@ def test_what_would_stop_a_job_is_a_problem(tmp_path):
     )
     profile = json.loads(check(tmp_path / "t.csv", "--id", "id", "--set", "label=y", "--json"))
     assert profile["ids"]["id"]["damaged"] == 3
-    for problem, words in zip(profile["problems"], ["scientific notation", "3 classes", "`date_order`"], strict=True):
+    for problem, words in zip(profile["problems"], ["scientific notation", "`date_order`"], strict=True):
         assert words in problem
 
 

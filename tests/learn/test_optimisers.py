@@ -2,9 +2,9 @@ import pytest
 import torch
 from torch import nn
 
-from ninefold.learn.features import Encoder, Inputs
-from ninefold.learn.network import Bottom
-from ninefold.learn.optimisers import Adam, BottomOptimiser, RowAdagrad, forward_pass, update_average
+from ninefold.learn.encoder import Encoder
+from ninefold.learn.network import Bottom, Design, Inputs
+from ninefold.learn.optimisers import Adam, BottomOptimiser, RowAdagrad, update_average
 from ninefold.spec.job import Train
 
 
@@ -27,11 +27,12 @@ def test_adagrad_sums_the_gradients_of_a_row_and_leaves_other_rows_alone():
 
 
 def test_a_late_gradient_is_taken_through_the_weights_that_its_batch_met():
-    inputs = Inputs(torch.tensor([[1], [2]], dtype=torch.int32), torch.tensor([[-1.0], [1.0]]))
+    inputs = Inputs(torch.tensor([[1], [2]], dtype=torch.int32), torch.tensor([[-1.0], [1.0]]), torch.zeros(2, 0))
 
     def gradients(change_in_between):
-        bottom = Bottom(Encoder({"x": [0.0, 1.0]}, {}), Train(bottom=[8, 4]), position=1)
-        optimiser, forward = BottomOptimiser(bottom, rate=0.01, depth=1), forward_pass(bottom, inputs)
+        bottom = Bottom(Encoder({"x": [0.0, 1.0]}), Design(Train(bottom=[8, 4]), 1), position=1)
+        optimiser = BottomOptimiser(bottom, rate=0.01, depth=1)
+        forward = optimiser.forward(inputs)
         for weight in bottom.state_dict().values():
             weight.add_(change_in_between)
         optimiser.step(forward, torch.ones(2, 4))

@@ -13,7 +13,7 @@ def schedule(rows, **settings):
 @pytest.mark.parametrize(("rows", "batch_size"), [(2, 2), (3, 2), (7, 2), (1025, 1024), (5, 1024), (1000, 64)])
 def test_batches_cover_an_epoch_and_none_has_one_row(rows, batch_size):
     plan = schedule(rows, batch_size=batch_size)
-    batches = [plan.batch(step) for step in range(plan.steps_per_epoch)]
+    batches = [np.arange(*plan.batch(step)[1:]) for step in range(plan.steps_per_epoch)]
     assert sorted(np.concatenate(batches)) == list(range(rows))
     assert all(2 <= len(batch) <= max(batch_size, 3) for batch in batches)
 
@@ -48,6 +48,7 @@ def test_a_partner_accepts_the_defaults(rows):
         ({}, {"epochs": 10_000}),
         ({}, {"learning_rate": float("nan")}),
         ({}, {"learning_rate": 1e300}),
+        ({"model": "linear"}, {"outputs": 3}),
         ({}, {"roles": bytes(99)}),
         ({}, {"roles": bytes(99) + b"\xff"}),
         ({}, {"roles": b"\0" + b"\2" * 99}),

@@ -4,8 +4,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from ninefold.tables.snapshot import Snapshot
 from ninefold_matcher import stages
+from tests.support.snapshots import load_snapshot
 from tests.support.steps import Rehearsal
 
 
@@ -14,7 +14,7 @@ class Job(Rehearsal):
         return await self.run(stage, getattr(stages, stage))
 
     def snapshot(self, party, stage="match"):
-        return Snapshot.load(self.storage[party], self.outcomes[party][stage].rows)
+        return load_snapshot(self.storage[party], self.outcomes[party][stage].rows)
 
     def matched(self, party):
         with self.storage[party].open(self.outcomes[party]["match"].results["matched.parquet"]) as file:

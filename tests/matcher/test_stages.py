@@ -65,7 +65,7 @@ async def test_options_choose_the_features(job, options, kinds):
 
 
 async def test_an_unusable_column_matters_only_as_a_feature(job):
-    bank = {"data": pa.table({"x": [1, 2], "tags": [[1], [2]], "y": [True, False]}), "label": "y"}
+    bank = {"data": pa.table({"x": [1, 2], "tags": [{"a": 1}, {"a": 2}], "y": [True, False]}), "label": "y"}
     with pytest.raises(InputError, match=r'"tags" .* cannot be a feature'):
         await job(bank, train={}).match()
     assert (await job(bank | {"ignore": ["tags"]}, train={}).match())["bank"].features == {"x": "number"}

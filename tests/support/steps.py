@@ -75,6 +75,7 @@ class Rehearsal:
         self.chores = []
         """The party and the order of each that was finished."""
         self.tried = Counter()
+        self.modules = {}
 
     async def carry_out(self, order, step):
         await Chore.carry_out(order, step)
@@ -113,6 +114,7 @@ class Rehearsal:
             source=Source(name=path, path=path, options=TableOptions(**self.file.parties[party].given())),
             earlier=dict(self.outcomes[party]),
             stored_model=self.stored_models.get(party),
+            modules=self.modules,
             threads=1,
             channel=channel,
             storage=self.storage[party],

@@ -132,7 +132,7 @@ def test_what_could_be_read_in_two_ways_follows_the_options_or_the_rest_of_the_f
         ),
         ("x,y\n45322,1\n", {"types": {"x": "date"}}, "not a date on row 1"),
         ("x,y\nyes,1\nsecret,1\n", {"types": {"x": "boolean"}}, "not a boolean on row 2"),
-        *((pa.table({"x": [cell]}), {}, "cannot be a feature.*`ignore`") for cell in ([1, 2], b"raw", {"a": 1})),
+        *((pa.table({"x": [cell]}), {}, "cannot be a feature.*`ignore`") for cell in ([[1], [2]], {"a": 1})),
     ],
 )
 def test_otherwise_the_message_names_the_cause_and_no_cell(saved, content, options, words):

@@ -6,6 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ninefold.learn.model import Model
+from ninefold.spec.plan import stages
 from ninefold.tables.snapshot import Snapshot
 from ninefold.work.outcome import Outcome
 from ninefold_trainer.stages import predict, train
@@ -93,6 +95,9 @@ class Job(Rehearsal):
         outcome = (await self.run("predict", predict, wires))[self.terms.lead]
         with self.storage[self.terms.lead].open(outcome.results["scores.parquet"]) as file:
             return pq.ParquetFile(file).read()
+
+    def model(self, party):
+        return Model.load(self.step(party, stages(self.terms)[0]), self.models[party])
 
     @property
     def models(self):

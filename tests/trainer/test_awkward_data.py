@@ -54,7 +54,7 @@ async def test_no_holdout_means_no_metrics_and_no_warning(tmp_path):
     job = Job(tmp_path, snapshots(129), holdout=0, **QUICK)
     report = await job.train()
     assert (report["rows"], report["holdout_rows"]) == (129, 0)
-    assert report["metrics"] == report["alone"] == {"auc": None, "log_loss": None}
+    assert report["metrics"] == report["alone"] == {"auc": None, "log_loss": None, "calibration": None}
     assert not job.outcomes["shop"]["train"].warnings
 
 

@@ -8,7 +8,7 @@ import pytest
 import safetensors.numpy
 
 from ninefold.errors import InputError, NinefoldError
-from ninefold.learn.metrics import measure
+from ninefold.learn.metrics import Chances
 from ninefold.v1.learn_pb2 import TrainingPlan
 from ninefold.work.outcome import Outcome
 from tests.trainer.jobs import Job, alone, changed, messages, snapshots
@@ -49,7 +49,7 @@ async def test_every_row_is_scored_in_the_order_of_the_file(stored, trained):
 def on_holdout(scores, trained):
     holdout = np.flatnonzero(np.frombuffer(trained[2].roles, np.int8) == 2)
     chances = scores["score"].to_numpy()[holdout]
-    return measure(ROWS["shop"].labels[holdout], np.log(chances / (1 - chances)))
+    return Chances(ROWS["shop"].labels[holdout] == 1, np.log(chances / (1 - chances))).measure(np.ones(len(holdout)))
 
 
 async def test_with_no_matched_rows_the_leads_own_model_scores_all(stored, trained):
@@ -112,7 +112,7 @@ def with_other_weights(content):
     [
         (lambda content: content[:-9], "missing or damaged"),
         (with_other_weights, "missing or damaged"),
-        (lambda content: edited(content, format=2), "later release"),
+        (lambda content: edited(content, format=3), "later release"),
         (lambda content: edited(content, origin="another training"), "different versions"),
     ],
 )

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from ninefold.learn import prediction
+from ninefold.learn import prediction, scores
 from ninefold.v1.learn_pb2 import Gradients, RowsToScore
 from tests.support.steps import Wires
 from tests.trainer.jobs import Job, alone, changed, kind_of, messages, snapshots
@@ -101,7 +101,8 @@ async def test_a_party_alone_resumes_where_it_was(tmp_path):
 
 
 async def test_prediction_recovers_from_a_cut_at_every_message(tmp_path, monkeypatch):
-    monkeypatch.setattr(prediction, "ROWS_BETWEEN_PAUSES", 8)
+    monkeypatch.setattr(prediction, "SPAN_ROWS", 8)
+    monkeypatch.setattr(scores, "RANGE_SCORES", 14)
     job = await undisturbed(tmp_path, SHORT, SHORT_EPOCHS)
     expected, sent_again = await job.predict(), set()
     for at in range(len(job.wires.transcript)):
@@ -111,4 +112,4 @@ async def test_prediction_recovers_from_a_cut_at_every_message(tmp_path, monkeyp
             await job.predict(Cut(at))
         assert await job.predict() == expected, f"cut at message {at}"
         sent_again.add(len(messages(job.wires, RowsToScore)))
-    assert sent_again == {0, 1, 2, 3, 4}
+    assert sent_again == {1, 2, 3, 4}

@@ -10,7 +10,6 @@ import torch
 
 from loadtests.quality import Pooled
 from ninefold.errors import InputError
-from ninefold.learn.model import Model
 from ninefold.learn.optimisers import Adam, RowAdagrad
 from ninefold.v1.learn_pb2 import Activations, TrainingPlan, Verdict
 from tests.support.steps import Wires
@@ -30,7 +29,7 @@ async def test_a_partner_adds_what_only_it_knows_and_learns_no_metric(tmp_path):
     assert all(seen == sorted(seen) and 0 < seen[0] < seen[-1] <= 1 for seen in shares.values())
 
     theirs = job.outcomes["bank"]["train"].report["train"]
-    assert set(report) - set(theirs) == {"metrics", "alone"}
+    assert set(report) - set(theirs) == {"metrics", "alone", "lift", "all_rows", "calibration_curve"}
     assert job.models["bank"].metrics == {}
     assert job.models["bank"].features == {"yearly_income": "number", "line_of_trade": "category"}
     assert len(job.logs["bank"]) == theirs["epochs"] == report["epochs"]
@@ -59,7 +58,7 @@ async def test_split_and_pooled_training_give_the_same_gradients(tmp_path, monke
     *_, top, lead_bottom, partner_bottom = dense.values()  # in the order of first use, after the lead's own model
     *_, lead_table, partner_table = sparse.values()
 
-    pooled = Pooled(list(rows.values()), job.terms.train)
+    pooled = Pooled(job)
     assert len(top) == len(partner_bottom) == 2 * pooled.schedule.steps_per_epoch > 2
     for step in range(len(top)):
         weights, gradients = zip(*lead_bottom[step], *partner_bottom[step], *top[step], strict=True)
@@ -129,7 +128,7 @@ async def test_the_leads_own_model_is_the_one_that_it_would_train_alone(tmp_path
     report = await single.train()
     assert report["alone"] == report["metrics"]
     assert not single.wires.transcript
-    with_partner, without = (Model.load(job.storage["shop"], job.models["shop"]).weights for job in (joint, single))
+    with_partner, without = (job.model("shop").weights for job in (joint, single))
     assert all(torch.equal(with_partner[name], weight) for name, weight in without.items())
 
 
@@ -142,7 +141,7 @@ class Relay(Wires):
 
     async def carry(self, sender, receiver, payload):
         inbox = self.arrivals[sender]
-        while len(inbox) > self.queues[receiver, sender].qsize():
+        while len(inbox) > self.queues[receiver, sender, 0].qsize():
             self.clock[sender] = max(self.clock[sender], inbox.popleft())
         self.arrivals[receiver].append(self.clock[sender] + 0.5)
         if kind_of(payload) == "Activations":

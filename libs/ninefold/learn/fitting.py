@@ -8,22 +8,20 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Generic, TypeVar
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.nn import functional
 
-from ninefold.learn.features import Encoder
-from ninefold.learn.network import Bottom, LeadNetwork
-from ninefold.learn.optimisers import Adam, BottomOptimiser, ForwardPass, forward_pass, update_average
+from ninefold.learn.encoder import Records
+from ninefold.learn.network import Bottom, Design, Inputs, LeadNetwork
+from ninefold.learn.objectives import Objective
+from ninefold.learn.optimisers import Adam, BottomOptimiser, ForwardPass, update_average
+from ninefold.learn.roles import Tally
 from ninefold.learn.schedule import Schedule
+from ninefold.learn.streams import Encoded
 from ninefold.learn.wire import Diverged
-from ninefold.tables.snapshot import Snapshot
 
 Network = TypeVar("Network", bound=nn.Module)
 
-_DIVERGED_LOSS = 100.0
 _LEAST_IMPROVEMENT = 1e-4
 
 
@@ -41,13 +39,13 @@ class Cursor:
 class Fit(nn.Module, Generic[Network]):
     """`network` is being trained, `average` follows it and is evaluated, and `kept` is the best average so far."""
 
-    def __init__(self, network: Network, encoder: Encoder, snapshot: Snapshot, schedule: Schedule) -> None:
+    def __init__(self, network: Network, design: Design, rows: Encoded, schedule: Schedule) -> None:
         super().__init__()
         self.network = network
-        self.average = copy.deepcopy(network)
-        self.kept = copy.deepcopy(network)
-        self.encoder = encoder
-        self.inputs = encoder.encode(snapshot.features, len(schedule.roles))
+        self.average = copy.deepcopy(network).eval()
+        self.kept = copy.deepcopy(network).eval()
+        self.design = design
+        self.rows = rows
         self.schedule = schedule
         self.cursor = Cursor()
         self._clocked_at: float | None = None
@@ -60,13 +58,13 @@ class Fit(nn.Module, Generic[Network]):
         self.kept.load_state_dict(self.average.state_dict())
 
     def report(self) -> dict[str, int | float | str]:
-        rows = len(self.schedule.training)
+        rows = self.schedule.training
         return {
             "rows": rows,
             "rows_per_second": round(rows * self.epochs_done / self.cursor.seconds, 1),
             "seconds": round(self.cursor.seconds, 3),
             "epochs": self.epochs_done,
-            "holdout_rows": len(self.schedule.holdout),
+            "holdout_rows": self.schedule.holdout,
             "batch_size": self.schedule.batch_size,
             "pipeline": self.schedule.depth,
             "protection": self.schedule.settings.protection,
@@ -78,6 +76,11 @@ class Fit(nn.Module, Generic[Network]):
     def set_extra_state(self, state: Tensor) -> None:
         defaults = asdict(Cursor()).values()
         self.cursor = Cursor(*(type(default)(value) for default, value in zip(defaults, state.tolist(), strict=True)))
+
+    def _batch(self, step: int) -> Records:
+        if self.design.module:  # which may draw random numbers, and must draw the same again after a recovery
+            torch.manual_seed(self.schedule.settings.seed ^ step)
+        return self.rows.training.shuffled(*self.schedule.batch(step))
 
     def _clock(self) -> None:
         now = time.perf_counter()
@@ -92,25 +95,32 @@ class Fit(nn.Module, Generic[Network]):
 
 
 class LeadFit(Fit[LeadNetwork]):
-    def __init__(self, snapshot: Snapshot, labels: NDArray[np.float32], schedule: Schedule, partners: int) -> None:
-        encoder = Encoder.fit(snapshot.features, snapshot.people, schedule.training)
-        network = LeadNetwork(encoder, schedule.settings, partners)
-        network.top.start_from(labels[schedule.training])
-        super().__init__(network, encoder, snapshot, schedule)
-        self.labels = labels
+    def __init__(
+        self,
+        network: LeadNetwork,
+        design: Design,
+        rows: Encoded,
+        schedule: Schedule,
+        objective: Objective,
+        labels: Tally,
+    ) -> None:
+        super().__init__(network, design, rows, schedule)
+        self.objective = objective
+        self._mean_weight = labels.weight / labels.rows
         self.bottom_optimiser = BottomOptimiser(network.bottom, schedule.learning_rate, depth=0)
         self.top_optimiser = Adam(network.top.parameters(), schedule.learning_rate)
 
     def learn(self, received: Sequence[Tensor]) -> Sequence[Tensor]:
         """Trains on the next batch, given each partner's activations, and returns their gradients."""
         self._clock()
-        rows = self.schedule.batch(self.cursor.step)
-        own = forward_pass(self.network.bottom, self.inputs.take(rows))
+        records = self._batch(self.cursor.step)
+        labels, weights, _ = torch.from_numpy(records["targets"].T.copy())
+        own = self.bottom_optimiser.forward(Inputs.of(records))
         cuts = [cut.detach().requires_grad_() for cut in (own.cut, *received)]
-        logits = self.network.top.forward(cuts[0], cuts[1:], training=True)
-        loss = functional.binary_cross_entropy_with_logits(logits, torch.from_numpy(self.labels[rows]))
-        if not loss.item() < _DIVERGED_LOSS:
+        losses = self.objective.losses(self.network.top.forward(cuts[0], cuts[1:], training=True), labels)
+        if not losses.detach().mean() < self.objective.diverged_loss:
             raise Diverged
+        loss = losses @ (weights / (self._mean_weight * len(weights)))
         gradients = torch.autograd.grad(loss, [*cuts, *self.network.top.parameters()])
         self.top_optimiser.step(gradients[len(cuts) :])
         self.bottom_optimiser.step(own, gradients[0])
@@ -129,9 +139,8 @@ class LeadFit(Fit[LeadNetwork]):
 
 
 class PartnerFit(Fit[Bottom]):
-    def __init__(self, snapshot: Snapshot, schedule: Schedule, position: int) -> None:
-        encoder = Encoder.fit(snapshot.features, snapshot.people, schedule.training)
-        super().__init__(Bottom(encoder, schedule.settings, position), encoder, snapshot, schedule)
+    def __init__(self, network: Bottom, design: Design, rows: Encoded, schedule: Schedule) -> None:
+        super().__init__(network, design, rows, schedule)
         self.optimiser = BottomOptimiser(self.network, schedule.learning_rate, schedule.depth)
         self._in_flight: deque[ForwardPass] = deque()
 
@@ -139,7 +148,7 @@ class PartnerFit(Fit[Bottom]):
         """The activations of a step. It changes no weight, so a pass that is never answered does no harm."""
         if self._clocked_at is None:
             self._clock()
-        self._in_flight.append(forward_pass(self.network, self.inputs.take(self.schedule.batch(step))))
+        self._in_flight.append(self.optimiser.forward(Inputs.of(self._batch(step))))
         return self._in_flight[-1].cut
 
     @property

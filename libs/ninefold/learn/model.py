@@ -1,7 +1,7 @@
 """A party's half of a trained model, and its one safetensors file."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Self
 
 import orjson
@@ -10,17 +10,19 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from ninefold.errors import NinefoldError
-from ninefold.learn.features import Encoder
+from ninefold.errors import InputError, NinefoldError
+from ninefold.learn.encoder import Encoder
 from ninefold.learn.metrics import Metrics
-from ninefold.learn.network import Bottom, LeadNetwork
+from ninefold.learn.network import Bottom, Design, LeadNetwork
+from ninefold.learn.objectives import OBJECTIVES, Objective
 from ninefold.spec.job import Train
 from ninefold.spec.table import Kind
 from ninefold.storage.base import Storage
 from ninefold.work.outcome import ModelHalf
 from ninefold.work.step import Step
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 is a binary MLP on numbers and categories."""
 
 JOINT, OWN = "joint", "own"
 """The parts of a model: this party's half of the split network, and the lead's model without partners."""
@@ -31,27 +33,49 @@ class Model:
     origin: str
     """Names the training, and is the same in all halves."""
     parties: list[str]
-    settings: Train
+    design: Design
+    objective: Objective
+    """A partner's says nothing."""
     encoders: dict[str, Encoder] = field(default_factory=dict)
     weights: dict[str, Tensor] = field(default_factory=dict)
 
     @classmethod
-    def begin(cls, step: Step, settings: Train) -> Self:
-        return cls(f"{step.folders.job}-{step.terms.digest()}", step.terms.parties, settings)
+    def begin(cls, step: Step, design: Design, objective: Objective) -> Self:
+        return cls(f"{step.folders.job}-{step.terms.digest()}", step.terms.parties, design, objective)
+
+    @classmethod
+    def to_start_from(cls, step: Step, design: Design, classes: list[str]) -> Self | None:
+        """For a warm start, the last version, which must have the same shape."""
+        if step.stored_model is None:
+            return None
+        model = cls.load(step, step.stored_model)
+        before, now = (
+            one.settings.model_dump(include={"task", "model", "embedding", "bottom", "top"})
+            for one in (model.design, design)
+        )
+        for key in now:
+            if before[key] != now[key]:
+                cause = f"the last version has another `{key}`"
+                raise InputError(f"Cannot start warm: {cause}. Change it back, or remove `warm_start`.", public=cause)
+        if model.objective.classes != classes or model.design.module != design.module:
+            raise InputError(
+                "Cannot start warm: the last version has other classes or another module. Remove `warm_start`."
+            )
+        return model
 
     def add(self, part: str, encoder: Encoder, network: nn.Module) -> None:
         self.encoders[part] = encoder
-        self.weights |= network.state_dict(prefix=f"{part}.")
+        self.weights |= {name: one.clone() for name, one in network.state_dict(prefix=f"{part}.").items()}
 
     def lead_network(self, part: str) -> LeadNetwork:
-        network = LeadNetwork(self.encoders[part], self.settings, len(self.parties) - 1 if part == JOINT else 0)
+        network = LeadNetwork(self.encoders[part], self.design, len(self.parties) - 1 if part == JOINT else 0)
         network.load_state_dict(self._weights_of(part))
-        return network
+        return network.eval()
 
     def bottom(self, party: str) -> Bottom:
-        bottom = Bottom(self.encoders[JOINT], self.settings, self.parties.index(party))
+        bottom = Bottom(self.encoders[JOINT], self.design, self.parties.index(party))
         bottom.load_state_dict(self._weights_of(JOINT))
-        return bottom
+        return bottom.eval()
 
     def weights_sha256(self) -> str:
         digest = hashlib.sha256()
@@ -65,8 +89,11 @@ class Model:
             "format": FORMAT,
             "origin": self.origin,
             "parties": self.parties,
-            "settings": self.settings.model_dump(),
-            "encoders": self.encoders,
+            "settings": self.design.settings.model_dump(),
+            "outputs": self.design.outputs,
+            "module": self.design.module,
+            "objective": asdict(self.objective),
+            "encoders": {part: encoder.describe() for part, encoder in self.encoders.items()},
         }
         # As a tensor, since vocabularies can outgrow the limit on a safetensors header.
         described = torch.frombuffer(bytearray(orjson.dumps(about)), dtype=torch.uint8)
@@ -75,26 +102,30 @@ class Model:
         return ModelHalf(path=path, weights_sha256=self.weights_sha256(), features=features, metrics=metrics)
 
     @classmethod
-    def load(cls, storage: Storage, half: ModelHalf) -> Self:
+    def load(cls, step: Step, half: ModelHalf) -> Self:
         unusable = "it could not load its half of the model"
         damaged = NinefoldError(
             f"The model file {half.path} is missing or damaged. Restore it, or train the model again.", public=unusable
         )
         try:
-            with storage.open(half.path) as file:
+            with step.storage.open(half.path) as file:
                 weights = safetensors.torch.load(file.read())
             about = orjson.loads(weights.pop("about").numpy().tobytes())
-            if about["format"] != FORMAT:
+            if about["format"] > FORMAT:
                 raise NinefoldError(
                     f"{half.path} has format {about['format']}, which needs a later release of Ninefold.",
                     public=unusable,
                 )
-            encoders = {part: Encoder(**encoder) for part, encoder in about["encoders"].items()}
-            model = cls(about["origin"], about["parties"], Train(**about["settings"]), encoders, weights)
+            encoders = {part: Encoder.described(encoder) for part, encoder in about["encoders"].items()}
+            design = Design(Train(**about["settings"]), about.get("outputs", 1), about.get("module"))
+            objective = OBJECTIVES[design.settings.task](**about.get("objective", {}))
+            model = cls(about["origin"], about["parties"], design, objective, encoders, weights)
         except (FileNotFoundError, safetensors.SafetensorError, KeyError, TypeError, ValueError):
             raise damaged from None
         if model.weights_sha256() != half.weights_sha256:
             raise damaged
+        if design.module is not None and design.module not in step.modules.values():  # a file names no code to run
+            raise InputError(f"The model needs the module {design.module}. List it under [modules] in party.toml.")
         return model
 
     def _weights_of(self, part: str) -> dict[str, Tensor]:

@@ -1,106 +1,222 @@
-"""The split MLP: a bottom at every party, and a top at the lead that joins their cut layers."""
+"""The split network: a bottom at every party, and a top at the lead that joins their cut layers."""
 
 import hashlib
 import math
-from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ninefold.learn.features import Encoder, Inputs
-from ninefold.learn.linear import linear
+from ninefold.learn.columns import MISSING
+from ninefold.learn.encoder import Encoder, Records
+from ninefold.learn.layers import Attention, Bag, Cross, Perceptron, Places, Sight
+from ninefold.learn.plugins import PlugIn
 from ninefold.spec.job import Train
 
 _NORM_EPSILON = 1e-5
+_FIRST_EMBEDDINGS = {"deepfm": 0.02, "dcn": 0.02, "din": 0.1}
+"""Their spread, where they are multiplied with each other. Elsewhere they start from zero."""
 
 
-class Perceptron(nn.Module):
-    """Linear layers with a ReLU between each two. It can run on a copy of its weights, which pipelining needs."""
+class Inputs(NamedTuple):
+    codes: Tensor
+    numbers: Tensor
+    pixels: Tensor
 
-    def __init__(self, widths: Sequence[int], generator: torch.Generator) -> None:
-        super().__init__()
-        self.weights = nn.ParameterList()
-        for inputs, outputs in pairwise(widths):
-            bound = 1 / math.sqrt(max(inputs, 1))
-            # Embeddings start from zero, and so with a bias of zero no gradient would pass the first ReLU.
-            for shape in (outputs, inputs), (outputs,):
-                self.weights.append(torch.empty(shape).uniform_(-bound, bound, generator=generator))
+    @classmethod
+    def of(cls, records: Records) -> Self:
+        return cls(*(torch.from_numpy(np.array(records[name], order="C")) for name in cls._fields))
 
-    def forward(self, values: Tensor, weights: Iterable[Tensor] | None = None) -> Tensor:
-        first, first_bias, *rest = self.parameters() if weights is None else weights
-        values = linear(values, first, first_bias)
-        for weight, bias in zip(rest[::2], rest[1::2], strict=True):
-            values = linear(values.relu(), weight, bias)
-        return values
+
+class Design(NamedTuple):
+    """All that decides a network's shape, but for the columns."""
+
+    settings: Train
+    outputs: int
+    """Of the whole network. A partner is told them only where it needs them, for `linear`."""
+    module: str | None = None
+    """This party's own dense layers."""
+
+    @property
+    def cut_width(self) -> int:
+        return self.settings.cut_width or self.outputs
 
 
 class Bottom(nn.Module):
-    """From one party's columns to its cut layer. All columns share one embedding table, so a batch is one look-up."""
+    """From one party's columns to its cut layer. All columns share one embedding table, so a batch is one look-up.
+
+    linear  the sum of a weight for each code and each number
+    mlp     dense layers over the embeddings and the numbers, which the others build on
+    deepfm  also gives the sum of its embeddings, and its own terms of a factorisation machine
+    dcn     has cross layers first
+    din     attends to each sequence
+    """
 
     table: Tensor
 
-    def __init__(self, encoder: Encoder, settings: Train, position: int) -> None:
+    def __init__(self, encoder: Encoder, design: Design, position: int) -> None:
         """`position` is the party's place in the job, so that no two bottoms start alike."""
         super().__init__()
-        # From zero, a code that training never saw adds nothing to a row.
-        self.register_buffer("table", torch.zeros(sum(encoder.code_counts), settings.embedding))
-        width = len(encoder.code_counts) * settings.embedding + len(encoder.quantiles)
-        self.layers = Perceptron([width, *settings.bottom], _generator(settings.seed, f"bottom {position}"))
+        settings, generator = design.settings, _generator(design.settings.seed, f"bottom {position}")
+        self._model, self._encoder = settings.model, encoder
+        width = design.outputs if self._model == "linear" else settings.embedding
+        self.register_buffer("table", torch.zeros(sum(map(len, encoder.table_rows.values())), width))
+        if spread := _FIRST_EMBEDDINGS.get(self._model):
+            self.table.normal_(0, spread, generator=generator)
+
+        pools: list[Bag] = []
+        for items in encoder.lists.values():
+            attends = self._model == "din" and items.ordered and encoder.fields
+            plain = Places(items.length, width) if items.ordered else Bag()
+            pools.append(Attention(items.length, width, generator) if attends else plain)
+        self.pools = nn.ModuleList(pools)
+        self.sights = nn.ModuleList(sights := [Sight(shape, generator) for shape in encoder.images.values()])
+        embeddings = len(encoder.fields) + sum(pool.fields for pool in pools)
+        numbers = math.prod(encoder.record["numbers"].shape) + sum(sight.width for sight in sights)
+
+        whole = embeddings * width + numbers
+        self.cross = Cross(whole, generator) if self._model == "dcn" else None
+        self.first_order = Perceptron([whole, 1], generator) if self._model == "deepfm" else None
+        self.layers: nn.Module
+        if self._model == "linear":
+            self.layers = Perceptron([numbers, width], generator).apply(_zero)
+        elif design.module:
+            self.layers = PlugIn(design.module, whole, settings.bottom[-1], generator)
+        else:
+            self.layers = Perceptron([whole, *settings.bottom], generator)
 
     def look_up(self, inputs: Inputs) -> Tensor:
         return functional.embedding(inputs.codes, self.table)
 
-    def forward(self, inputs: Inputs, embedded: Tensor | None = None, weights: list[Tensor] | None = None) -> Tensor:
-        embedded = self.look_up(inputs) if embedded is None else embedded
-        return self.layers.forward(torch.cat([embedded.flatten(1), inputs.numbers], dim=1), weights)
+    def forward(self, inputs: Inputs, embedded: Tensor | None = None) -> Tensor:
+        fields = self._pooled(inputs, self.look_up(inputs) if embedded is None else embedded)
+        numbers = inputs.numbers
+        if self.sights:
+            images = inputs.pixels.split_with_sizes(
+                [math.prod(shape) for shape in self._encoder.images.values()], dim=1
+            )
+            numbers = torch.cat([numbers, *(see(image) for see, image in zip(self.sights, images, strict=True))], dim=1)
+        if self._model == "linear":
+            return fields.sum(1) + self.layers.forward(numbers)  # type: ignore[no-any-return]
+
+        values = torch.cat([fields.flatten(1), numbers], dim=1)
+        cut: Tensor = self.layers.forward(self.cross.forward(values) if self.cross else values)
+        if self.first_order is None:
+            return cut
+        sums = fields.sum(1)
+        pairs = (sums.square().sum(1) - fields.square().sum((1, 2))) / 2
+        return torch.cat([cut, sums, self.first_order.forward(values) + pairs[:, None]], dim=1)
+
+    def start_from(self, earlier: Self) -> None:
+        """Takes the weights of a bottom whose encoder this one's has grown from."""
+        for name, rows in earlier._encoder.table_rows.items():
+            start = self._encoder.table_rows[name].start
+            self.table[start : start + len(rows)] = earlier.table[rows.start : rows.stop]
+        self.load_state_dict(earlier.state_dict() | {"table": self.table})
+
+    def _pooled(self, inputs: Inputs, embedded: Tensor) -> Tensor:
+        """By row and field, with each list as one field or more."""
+        encoder = self._encoder
+        if not encoder.lists:
+            return embedded
+        sizes = [len(encoder.fields), *(items.length for items in encoder.lists.values())]
+        (fields, *lists), (_, *codes) = (
+            embedded.split_with_sizes(sizes, dim=1),
+            inputs.codes.split_with_sizes(sizes, dim=1),
+        )
+        pooled = [fields]
+        for items, pool, own, own_codes in zip(encoder.lists.values(), self.pools, lists, codes, strict=True):
+            present, query = (own_codes != encoder.table_rows[items.vocabulary][MISSING]).float(), None
+            if isinstance(pool, Attention):
+                known = items.vocabulary in encoder.categories
+                query = fields[:, encoder.fields.index(items.vocabulary)] if known else fields.sum(1)
+            pooled.append(pool(own, present, query).unflatten(1, (-1, fields.shape[2])))
+        return torch.cat(pooled, dim=1)
 
 
 class Top(nn.Module):
-    """From all cut layers to a logit.
+    """From all cut layers to the outputs.
 
-    What partners send passes a batch norm without affine terms, which takes out the drift of their stale weights.
+    The dense part of what partners send passes a batch norm without affine terms, which takes out the drift of their
+    stale weights.
     """
 
     moments: Tensor
     """For each partner, the mean and variance that stand in for a batch's when scoring."""
 
-    def __init__(self, settings: Train, partners: int) -> None:
+    def __init__(self, design: Design, partners: int) -> None:
         super().__init__()
-        cut = settings.bottom[-1]
-        self.register_buffer("moments", torch.zeros(partners, 2, cut))
-        self.layers = Perceptron([cut * (1 + partners), *settings.top, 1], _generator(settings.seed, "top"))
+        settings, generator = design.settings, _generator(design.settings.seed, "top")
+        self._model, self._dense = settings.model, settings.bottom[-1]
+        self.register_buffer("moments", torch.zeros(partners, 2, design.cut_width))
+        if self._model == "linear":
+            self.bias = nn.Parameter(torch.zeros(design.outputs))
+            return
+        width, towers = self._dense * (1 + partners), 2 if settings.task == "ctr_cvr" else 1
+        self.layers = Perceptron([width, *settings.top, design.outputs // towers], generator)
+        self.second = Perceptron([width, *settings.top, 1], generator) if towers == 2 else None
+        self.cross = Cross(width, generator) if self._model == "dcn" else None
+        if self._model == "deepfm":  # what the machine adds to each output: at first, the same to a sole one
+            self.shares = nn.Parameter(torch.full((design.outputs,), float(design.outputs == 1)))
 
-    def start_from(self, labels: NDArray[np.float32]) -> None:
-        """Makes the untrained network predict the share of positive labels."""
-        base_rate = float(labels.mean(dtype=np.float64))
-        nn.init.constant_(self.layers.weights[-1], math.log(base_rate / (1 - base_rate)))
+    @torch.no_grad()
+    def start_from(self, prior: list[float]) -> None:
+        """Makes these the untrained network's outputs, nearly."""
+        biases = (
+            [self.bias] if self._model == "linear" else [one.weights[-1] for one in (self.layers, self.second) if one]
+        )
+        for bias, values in zip(biases, torch.tensor(prior).chunk(len(biases)), strict=True):
+            bias.copy_(values)
 
     def forward(self, own: Tensor, received: Sequence[Tensor], *, training: bool) -> Tensor:
+        if self._model == "linear":
+            return sum(received, own + self.bias)
+        dense = slice(self._dense)
         normalised = [
-            functional.batch_norm(cut, None, None, training=True, eps=_NORM_EPSILON)
+            functional.batch_norm(cut[:, dense], None, None, training=True, eps=_NORM_EPSILON)
             if training
-            else (cut - mean) / (variance + _NORM_EPSILON).sqrt()
+            else (cut[:, dense] - mean[dense]) / (variance[dense] + _NORM_EPSILON).sqrt()
             for cut, (mean, variance) in zip(received, self.moments, strict=True)
         ]
-        return self.layers.forward(torch.cat([own, *normalised], dim=1).relu()).squeeze(1)
+        values = torch.cat([own[:, dense], *normalised], dim=1).relu()
+        values = self.cross.forward(values) if self.cross else values
+        outputs: Tensor = self.layers.forward(values)
+        if self.second:
+            outputs = torch.cat([outputs, self.second.forward(values)], dim=1)
+        if self._model != "deepfm":
+            return outputs
+        # The products of two parties' embeddings add up to the product of their sums, so the machine is whole.
+        sums, terms = torch.stack([cut[:, self._dense :] for cut in (own, *received)]).split_with_sizes(
+            [own.shape[1] - self._dense - 1, 1], dim=2
+        )
+        across = (sums.sum(0).square() - sums.square().sum(0)).sum(1, keepdim=True) / 2
+        return outputs + (terms.sum(0) + across) * self.shares
 
 
 class LeadNetwork(nn.Module):
     """The lead's half; with no partners, a whole model."""
 
-    def __init__(self, encoder: Encoder, settings: Train, partners: int) -> None:
+    def __init__(self, encoder: Encoder, design: Design, partners: int) -> None:
         super().__init__()
-        self.cut_width = settings.bottom[-1]
-        self.bottom = Bottom(encoder, settings, position=0)
-        self.top = Top(settings, partners)
+        self.cut_width = design.cut_width
+        self.bottom = Bottom(encoder, design, position=0)
+        self.top = Top(design, partners)
+
+    def start_from(self, earlier: Self) -> None:
+        self.bottom.start_from(earlier.bottom)
+        self.top.load_state_dict(earlier.top.state_dict())
 
     @torch.no_grad()
-    def logits(self, inputs: Inputs, received: Sequence[Tensor]) -> Tensor:
-        return self.top.forward(self.bottom.forward(inputs), received, training=False)
+    def outputs(self, records: Records, received: Sequence[Tensor]) -> Tensor:
+        return self.top.forward(self.bottom.forward(Inputs.of(records)), received, training=False)
+
+
+def _zero(layer: nn.Module) -> None:
+    for weight in layer.parameters():
+        nn.init.zeros_(weight)
 
 
 def _generator(seed: int, purpose: str) -> torch.Generator:

@@ -9,8 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ninefold.learn.features import Inputs
-from ninefold.learn.network import Bottom
+from ninefold.learn.network import Bottom, Inputs
 
 _MEAN_DECAY, _SQUARE_DECAY = 0.9, 0.999
 _EPSILON = 1e-8
@@ -35,6 +34,8 @@ class Adam(nn.Module):
 
     @torch.no_grad()
     def step(self, gradients: Sequence[Tensor]) -> None:
+        if not self._weights:
+            return
         steps = int(self.steps.add_(1))
         gradient = torch.cat([gradient.flatten() for gradient in gradients])
         self.mean.lerp_(gradient, 1 - _MEAN_DECAY)
@@ -78,7 +79,10 @@ def update_average(average: nn.Module, network: nn.Module, steps_done: int, step
     if count > (steps_done - 1) * per_epoch // steps_per_epoch:
         share = max(_AVERAGE_SHARE, 4 / (count + 3))  # larger at first, to forget the untrained weights
         for averaged, current in zip(average.state_dict().values(), network.state_dict().values(), strict=True):
-            averaged.lerp_(current, share)
+            if averaged.is_floating_point():
+                averaged.lerp_(current, share)
+            else:
+                averaged.copy_(current)
 
 
 class ForwardPass(NamedTuple):
@@ -95,18 +99,24 @@ class BottomOptimiser(nn.Module):
 
     def __init__(self, bottom: Bottom, rate: float, depth: int) -> None:
         super().__init__()
+        self._bottom, self._late = [bottom], depth > 0  # in a list, so that it is no part of this module's state
+        self._weights = {name: weight for name, weight in bottom.named_parameters() if weight.requires_grad}
         # Each dense weight takes depth + 1 steps before it sees the effect of one. Most embedding rows do not.
-        self.dense = Adam(bottom.parameters(), rate / (depth + 1))
+        self.dense = Adam(self._weights.values(), rate / (depth + 1))
         self.sparse = RowAdagrad(bottom.table, rate * EMBEDDING_RATE_FACTOR)
+
+    def forward(self, inputs: Inputs) -> ForwardPass:
+        (bottom,) = self._bottom
+        embedded = bottom.look_up(inputs).requires_grad_()
+        if not self._late:
+            return ForwardPass(bottom.forward(inputs, embedded), inputs.codes, embedded, list(self._weights.values()))
+        copies = {name: weight.detach().clone().requires_grad_() for name, weight in self._weights.items()}
+        cut = torch.func.functional_call(bottom, copies, (inputs, embedded))
+        return ForwardPass(cut, inputs.codes, embedded, list(copies.values()))
 
     def step(self, forward: ForwardPass, gradient: Tensor) -> None:
         # The same as passing `grad_outputs`, which would import sympy.
-        embedded, *dense = torch.autograd.grad((forward.cut * gradient).sum(), [forward.embedded, *forward.weights])
+        product = (forward.cut * gradient).sum()
+        embedded, *dense = torch.autograd.grad(product, [forward.embedded, *forward.weights], materialize_grads=True)
         self.dense.step(dense)
         self.sparse.step(forward.codes, embedded)
-
-
-def forward_pass(bottom: Bottom, inputs: Inputs) -> ForwardPass:
-    embedded = bottom.look_up(inputs).requires_grad_()
-    weights = [weight.detach().clone().requires_grad_() for weight in bottom.parameters()]
-    return ForwardPass(bottom.forward(inputs, embedded, weights), inputs.codes, embedded, weights)

@@ -8,38 +8,46 @@ from ninefold.errors import InputError, ProtocolError
 from ninefold.learn import scoring
 from ninefold.learn.fitting import PartnerFit
 from ninefold.learn.model import JOINT, Model
-from ninefold.learn.network import Bottom
+from ninefold.learn.network import Bottom, Design
+from ninefold.learn.objectives import Objective
 from ninefold.learn.pauses import PartnerPauses, restore
-from ninefold.learn.sampling import Rows
 from ninefold.learn.schedule import Schedule
+from ninefold.learn.streams import Encoded, Stream
 from ninefold.learn.wire import DTYPES, expect, pack, unpack
 from ninefold.spec.job import Train
-from ninefold.tables.snapshot import Snapshot
+from ninefold.tables.snapshot import SnapshotFile
 from ninefold.v1.learn_pb2 import Activations, Gradients, TrainingPlan, Verdict
 from ninefold.work.outcome import Outcome
 from ninefold.work.step import Step
 
 
-async def train(step: Step, settings: Train, snapshot: Snapshot) -> Outcome:
-    saved = await restore(step)
-    if not snapshot.features.num_columns:
+async def train(step: Step, settings: Train, snapshot: SnapshotFile) -> Outcome:
+    saved, kinds = await restore(step), step.earlier["match"].features
+    if not kinds:
         raise InputError(
             f"{step.source.name} has no column to learn from. Check its `features` or `ignore`.",
             public="its data set has no feature columns",
         )
-    schedule = Schedule.accept(await step.channel.receive(step.lead, TrainingPlan), settings, snapshot.matched)
-    fit = PartnerFit(snapshot, schedule, step.terms.parties.index(step.party))
+    plan = await step.channel.receive(step.lead, TrainingPlan)
+    schedule = Schedule.accept(plan, settings, snapshot.matched)
+    design = Design(settings, plan.outputs, step.modules.get(step.source.name))
+    earlier = Model.to_start_from(step, design, classes=[])
+    rows = Encoded.of(step, snapshot, schedule.roles, earlier.encoders[JOINT] if earlier else None)
+    bottom = Bottom(rows.encoder, design, step.terms.parties.index(step.party))
+    if earlier:
+        bottom.start_from(earlier.bottom(step.party))
+    fit = PartnerFit(bottom, design, rows, schedule)
     if saved:
         fit.load_state_dict(saved)
     pauses = PartnerPauses(step, fit.state_dict)
 
     await pauses.stand_by()  # while the lead fits its own model
     await _fit(step, fit, pauses)
-    await _offer(step, fit, fit.kept, schedule.holdout)
+    await _offer(step, fit, fit.kept, rows.holdout)
 
-    model = Model.begin(step, settings)
-    model.add(JOINT, fit.encoder, fit.kept)
-    half = model.save(step.storage, step.folders.model("model.safetensors"), step.earlier["match"].features, metrics={})
+    model = Model.begin(step, design, Objective())
+    model.add(JOINT, rows.encoder, fit.kept)
+    half = model.save(step.storage, step.folders.model("model.safetensors"), kinds, metrics={})
     return Outcome(report={"train": {**fit.report(), "weights_sha256": half.weights_sha256}}, model=half)
 
 
@@ -55,7 +63,7 @@ async def _fit(step: Step, fit: PartnerFit, pauses: PartnerPauses) -> None:
         span = schedule.span(fit.cursor.step)
         epoch_ended = schedule.follows_epoch(span.start)
         if epoch_ended and schedule.stops_early:
-            await _offer(step, fit, fit.average, schedule.validation)
+            await _offer(step, fit, fit.average, fit.rows.validation)
         for number in span[:window]:  # before the verdict comes, which saves a round trip an epoch
             await run_ahead(number)
         if epoch_ended and await _end_epoch(step, fit):
@@ -63,7 +71,7 @@ async def _fit(step: Step, fit: PartnerFit, pauses: PartnerPauses) -> None:
         for number in span:
             message = await step.channel.receive(step.lead, Gradients)
             expect(step.lead, "step", message.step, number)
-            fit.learn(unpack(message.values, step.lead, fit.rows_awaited, schedule.settings.bottom[-1], dtype))
+            fit.learn(unpack(message.values, step.lead, fit.rows_awaited, fit.design.cut_width, dtype))
             if number + window in span:
                 await run_ahead(number + window)
             step.progress(schedule.share_done(fit.cursor.step))
@@ -82,11 +90,11 @@ async def _end_epoch(step: Step, fit: PartnerFit) -> bool:
         keep, stop = verdict.keep, verdict.stop
     if keep:
         fit.keep()
-    step.log(f"Epoch {epoch}: trained on {len(fit.schedule.training):,} rows")
+    step.log(f"Epoch {epoch}: trained on {fit.schedule.training:,} rows")
     return stop
 
 
-async def _offer(step: Step, fit: PartnerFit, bottom: Bottom, rows: Rows) -> None:
+async def _offer(step: Step, fit: PartnerFit, bottom: Bottom, rows: Stream) -> None:
     """Lets the lead evaluate these weights on these rows."""
-    await scoring.send_moments(step.channel, step.lead, bottom, fit.inputs, fit.schedule.training)
-    await scoring.contribute(step.channel, step.lead, bottom, fit.inputs, rows)
+    await scoring.send_moments(step.channel, step.lead, bottom, fit.rows.training)
+    await scoring.contribute(step.channel, step.lead, bottom, rows.chunks())

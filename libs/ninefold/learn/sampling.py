@@ -1,13 +1,16 @@
-"""Which rows are held out, and the order of an epoch.
+"""The order of an epoch, and the draws by which rows are held out.
 
 Both come from a hash written out here. Parties must agree on them, and a library's generator may change its stream
 between the releases that two parties have installed.
 """
 
+from dataclasses import dataclass
+from functools import cached_property
+
 import numpy as np
 from numpy.typing import NDArray
 
-from ninefold.tables.snapshot import TEST, TRAIN, VALIDATION
+from ninefold.sorting import ascending
 
 UNUSED = 3
 """The role of a row without a label, beside the snapshot's TRAIN, VALIDATION and TEST."""
@@ -18,52 +21,50 @@ Rows = NDArray[np.int64]
 BLOCK_ROWS = 1024
 WINDOW_BLOCKS = 256
 
-_VALIDATION_SHARE = 0.1
-_FEWEST_VALIDATION_ROWS = 20
-_MOST_VALIDATION_ROWS = 100_000
-_HOLDOUT, _VALIDATION, _BLOCKS, _WINDOW = range(4)
+GROUPS = 20
+"""Of people, for a confidence interval."""
+FOR_HOLDOUT, FOR_VALIDATION, _BLOCKS, _WINDOW, _GROUP = range(5)
 
 
-def hold_out(
-    people: NDArray[np.uint64], labels: NDArray[np.float32], splits: Roles | None, share: float, seed: int
-) -> Roles:
-    """Each row's role: from `splits` if given, and otherwise the same for all labelled rows of a person."""
-    if splits is None:
-        splits = np.where(_uniform(people, seed, _HOLDOUT) < share, TEST, TRAIN)
-    return np.where(np.isnan(labels), UNUSED, splits).astype(np.int8)
+@dataclass(frozen=True)
+class Epoch:
+    """Shuffles fixed blocks of rows, then the rows within each window of blocks, so that it can be read by windows."""
+
+    rows: int
+    seed: int
+    number: int
+
+    @cached_property
+    def _blocks(self) -> Rows:
+        return _shuffled(np.arange(-(-self.rows // BLOCK_ROWS)), self.seed, _BLOCKS, self.number)
+
+    @cached_property
+    def _starts(self) -> Rows:
+        sizes = np.minimum(self.rows - self._blocks * BLOCK_ROWS, BLOCK_ROWS)
+        return np.append(0, np.add.reduceat(sizes, np.arange(0, len(sizes), WINDOW_BLOCKS)).cumsum())
+
+    def window_at(self, place: int) -> tuple[int, int, int]:
+        """The number of the window that holds this place of the order, and the places where it starts and ends."""
+        number = int(self._starts.searchsorted(place, "right")) - 1
+        return number, int(self._starts[number]), int(self._starts[number + 1])
+
+    def window(self, number: int) -> tuple[list[tuple[int, int]], Rows]:
+        """Its runs of rows; and its order, as indices into those laid end to end."""
+        firsts = np.sort(self._blocks[number * WINDOW_BLOCKS : (number + 1) * WINDOW_BLOCKS]) * BLOCK_ROWS
+        rows = (firsts[:, None] + np.arange(BLOCK_ROWS)).ravel()
+        order = ascending(_hash(rows[rows < self.rows].astype(np.uint64), self.seed, _WINDOW, self.number))
+        return [(first, min(first + BLOCK_ROWS, self.rows)) for first in firsts.tolist()], order
 
 
-def with_validation(roles: Roles, people: NDArray[np.uint64], labels: NDArray[np.float32], seed: int) -> Roles:
-    """Moves some people from training to validation, unless the user chose such rows or too few can be spared."""
-    if (roles == VALIDATION).any():
-        return roles
-    training = roles == TRAIN
-    share = min(_VALIDATION_SHARE, _MOST_VALIDATION_ROWS / int(training.sum()))
-    moved = training & (_uniform(people, seed, _VALIDATION) < share)
-    if moved.sum() < _FEWEST_VALIDATION_ROWS or not has_both_classes(labels[training & ~moved]):
-        return roles
-    return np.where(moved, VALIDATION, roles).astype(np.int8)
-
-
-def has_both_classes(labels: NDArray[np.float32]) -> bool:
-    return bool((labels == 0).any() and (labels == 1).any())
-
-
-def epoch_order(count: int, seed: int, epoch: int) -> Rows:
-    """Shuffles fixed blocks, then the rows within each window of blocks, so that it can be read by windows."""
-    blocks = _shuffled(np.arange(-(-count // BLOCK_ROWS)), seed, _BLOCKS, epoch)
-    windows = []
-    for first in range(0, len(blocks), WINDOW_BLOCKS):
-        rows = (blocks[first : first + WINDOW_BLOCKS, None] * BLOCK_ROWS + np.arange(BLOCK_ROWS)).ravel()
-        windows.append(_shuffled(rows[rows < count], seed, _WINDOW, epoch))
-    return np.concatenate(windows)
+def groups_of(people: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    return _hash(people, _GROUP) % np.uint64(GROUPS)
 
 
 def _shuffled(values: Rows, *key: int) -> Rows:
     return values[np.argsort(_hash(values.astype(np.uint64), *key))]
 
 
-def _uniform(values: NDArray[np.uint64], *key: int) -> NDArray[np.float64]:
+def uniform(values: NDArray[np.uint64], *key: int) -> NDArray[np.float64]:
     return (_hash(values, *key) >> np.uint64(11)) / 2.0**53
 
 

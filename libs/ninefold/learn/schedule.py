@@ -9,8 +9,9 @@ import numpy as np
 from pydantic import ValidationError
 
 from ninefold.errors import InputError, ProtocolError
-from ninefold.learn.sampling import UNUSED, Roles, Rows, epoch_order
+from ninefold.learn.sampling import UNUSED, Epoch, Roles
 from ninefold.spec.job import Train
+from ninefold.tables.labels import MOST_CLASSES
 from ninefold.tables.snapshot import TEST, TRAIN, VALIDATION
 from ninefold.v1.learn_pb2 import TrainingPlan
 
@@ -38,9 +39,9 @@ class Schedule:
 
     def __post_init__(self) -> None:
         self.training, self.validation, self.holdout = (
-            np.flatnonzero(self.roles == role) for role in (TRAIN, VALIDATION, TEST)
+            int(np.count_nonzero(self.roles == role)) for role in (TRAIN, VALIDATION, TEST)
         )
-        self._order: tuple[int, Rows] | None = None
+        self._epoch = Epoch(self.training, self.settings.seed, 0)
 
     @classmethod
     def choose(cls, settings: Train, roles: Roles, *, alone: bool) -> Self:
@@ -54,13 +55,14 @@ class Schedule:
         epochs = settings.epochs or (_MOST_EPOCHS if (roles == VALIDATION).any() else _EPOCHS_WITHOUT_VALIDATION)
         return cls(settings, roles, batch_size, learning_rate, 0 if alone else pipeline, epochs)
 
-    def plan(self) -> TrainingPlan:
+    def plan(self, outputs: int = 1) -> TrainingPlan:
         return TrainingPlan(
             roles=self.roles.tobytes(),
             batch_size=self.batch_size,
             learning_rate=self.learning_rate,
             pipeline=self.pipeline,
             epochs=self.epochs,
+            outputs=0 if self.settings.cut_width else outputs,
         )
 
     @classmethod
@@ -76,6 +78,8 @@ class Schedule:
                 raise ProtocolError(f"The lead's plan has another `{key}` than the approved terms.")
         if plan.learning_rate > _HIGHEST_LEARNING_RATE or plan.epochs > (settings.epochs or _MOST_EPOCHS):
             raise ProtocolError("The lead's plan has a higher learning rate or more epochs than a lead may choose.")
+        if not settings.cut_width and not 1 <= plan.outputs <= (MOST_CLASSES if settings.task == "multiclass" else 2):
+            raise ProtocolError("The lead's plan has more outputs than its task can have.")
         roles = np.frombuffer(plan.roles, np.int8)
         if len(roles) != matched or ((roles < 0) | (roles > UNUSED)).any() or (roles == TRAIN).sum() < 2:
             raise ProtocolError(f"The lead's plan does not divide the {matched:,} matched rows as a plan must.")
@@ -83,7 +87,7 @@ class Schedule:
 
     @cached_property
     def steps_per_epoch(self) -> int:
-        return _steps(len(self.training), self.batch_size)
+        return _steps(self.training, self.batch_size)
 
     @property
     def depth(self) -> int:
@@ -92,7 +96,7 @@ class Schedule:
 
     @property
     def stops_early(self) -> bool:
-        return self.settings.epochs is None and len(self.validation) > 0
+        return self.settings.epochs is None and self.validation > 0
 
     @property
     def patience(self) -> int:
@@ -112,13 +116,13 @@ class Schedule:
         windows = min(max(_ROWS_BETWEEN_DRAINS // (window * self.batch_size), 1), _WINDOWS_BETWEEN_DRAINS)
         return range(step, min(step + windows * window, epoch_end))
 
-    def batch(self, step: int) -> Rows:
-        """An epoch's batches differ in size by one row at most, so that no batch norm sees a stub."""
-        epoch, index = divmod(step, self.steps_per_epoch)
-        count = len(self.training)
-        if self._order is None or self._order[0] != epoch:
-            self._order = epoch, self.training[epoch_order(count, self.settings.seed, epoch)]
-        return self._order[1][index * count // self.steps_per_epoch : (index + 1) * count // self.steps_per_epoch]
+    def batch(self, step: int) -> tuple[Epoch, int, int]:
+        """Its places in its epoch's order. Batches differ by one row at most, so that no batch norm sees a stub."""
+        number, index = divmod(step, self.steps_per_epoch)
+        if self._epoch.number != number:
+            self._epoch = Epoch(self.training, self.settings.seed, number)
+        steps = self.steps_per_epoch
+        return self._epoch, index * self.training // steps, (index + 1) * self.training // steps
 
     def share_done(self, step: int) -> float:
         """Where the number of epochs is open, an estimate that only grows."""

@@ -3,48 +3,62 @@
 The lead learns the partners' activations for those rows. Partners learn nothing.
 """
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from torch import Tensor
 
 from ninefold.errors import ProtocolError
-from ninefold.learn.features import Inputs
-from ninefold.learn.network import Bottom, LeadNetwork
-from ninefold.learn.sampling import Rows
+from ninefold.learn.encoder import Records
+from ninefold.learn.evaluation import Scored
+from ninefold.learn.network import Bottom, Inputs, LeadNetwork
+from ninefold.learn.objectives import Objective
+from ninefold.learn.streams import Stream
 from ninefold.learn.wire import Diverged, expect, is_finite, pack, unpack
 from ninefold.v1.learn_pb2 import Moments, RowsToScore
 from ninefold.work.channel import Channel, Peer
 
-CHUNK_ROWS = 2048
-_MOMENT_ROWS = 2048
-
 
 async def score(
-    channel: Channel, partners: Sequence[Peer], network: LeadNetwork, inputs: Inputs, rows: Rows
-) -> NDArray[np.float32]:
-    """The lead's side. Returns logits."""
-    logits = torch.empty(len(rows))
-    for first in range(0, len(rows), CHUNK_ROWS):
-        chunk, received = rows[first : first + CHUNK_ROWS], []
+    channel: Channel, partners: Sequence[Peer], network: LeadNetwork, chunks: Iterable[Records]
+) -> AsyncIterator[tuple[Records, Tensor]]:
+    """The lead's side. Gives each chunk with its outputs."""
+    first = 0
+    for records in chunks:
+        received = []
         for partner in partners:
             message = await channel.receive(partner, RowsToScore)
-            expect(partner, "row", message.first, int(chunk[0]))
-            received.append(unpack(message.values, partner, len(chunk), network.cut_width))
-        logits[first : first + CHUNK_ROWS] = network.logits(inputs.take(chunk), received)
-    if not is_finite(logits):
-        raise Diverged
-    return logits.numpy()
+            expect(partner, "row", message.first, first)
+            received.append(unpack(message.values, partner, len(records), network.cut_width))
+        outputs, first = network.outputs(records, received), first + len(records)
+        if not is_finite(outputs):
+            raise Diverged
+        yield records, outputs
 
 
-async def contribute(channel: Channel, lead: Peer, bottom: Bottom, inputs: Inputs, rows: Rows) -> None:
+async def contribute(channel: Channel, lead: Peer, bottom: Bottom, chunks: Iterable[Records]) -> None:
     """A partner's side."""
-    for first in range(0, len(rows), CHUNK_ROWS):
-        chunk = rows[first : first + CHUNK_ROWS]
+    first = 0
+    for records in chunks:
         with torch.no_grad():
-            cut = bottom.forward(inputs.take(chunk))
-        await channel.send(lead, RowsToScore(first=int(chunk[0]), values=pack(cut)))
+            cut = bottom.forward(Inputs.of(records))
+        await channel.send(lead, RowsToScore(first=first, values=pack(cut)))
+        first += len(records)
+
+
+async def evaluate(
+    channel: Channel, partners: Sequence[Peer], network: LeadNetwork, objective: Objective, chunks: Iterable[Records]
+) -> Scored:
+    condensed = [objective.condense(torch.zeros(0, objective.outputs), torch.zeros(0)).numpy()]
+    targets, loss = [np.zeros((0, 3), np.float32)], 0.0
+    async for records, outputs in score(channel, partners, network, chunks):
+        targets.append(records["targets"].copy())
+        labels, weights, _ = torch.from_numpy(targets[-1]).unbind(1)
+        condensed.append(objective.condense(outputs, labels).numpy())
+        loss += float(objective.losses(outputs, labels).double() @ weights.double())
+    scored = Scored(np.vstack(condensed), np.vstack(targets), loss)
+    return scored._replace(loss=loss / (scored.weights.sum() or 1))
 
 
 async def receive_moments(channel: Channel, partners: Sequence[Peer], network: LeadNetwork) -> None:
@@ -55,14 +69,13 @@ async def receive_moments(channel: Channel, partners: Sequence[Peer], network: L
             raise ProtocolError(f"{partner.party} sent a negative variance.")
 
 
-async def send_moments(channel: Channel, lead: Peer, bottom: Bottom, inputs: Inputs, training: Rows) -> None:
-    await channel.send(lead, Moments(values=pack(cut_moments(bottom, inputs, training))))
+async def send_moments(channel: Channel, lead: Peer, bottom: Bottom, training: Stream) -> None:
+    await channel.send(lead, Moments(values=pack(cut_moments(bottom, training))))
 
 
 @torch.no_grad()
-def cut_moments(bottom: Bottom, inputs: Inputs, training: Rows) -> torch.Tensor:
-    """The mean and variance of the cut layer, over rows spread evenly through the training rows."""
-    sample = training[:: -(-len(training) // _MOMENT_ROWS)].copy()
-    cut = bottom.forward(inputs.take(sample))
+def cut_moments(bottom: Bottom, training: Stream) -> Tensor:
+    """The mean and variance of the cut layer."""
+    cut = bottom.forward(Inputs.of(training.sample))
     mean = cut.mean(0)
     return torch.stack([mean, (cut - mean).square().mean(0)])

@@ -12,6 +12,8 @@ from ninefold.spec.table import TableOptions
 
 Width = Annotated[int, Field(ge=1, le=4096)]
 
+TaskName = Literal["binary", "multiclass", "regression", "ctr_cvr"]
+
 MOST_PARTIES = 16
 
 _DURATION = re.compile(r"([0-9]{1,6}(?:\.[0-9]{1,6})?) ?(s|m|min|h|d|w)")
@@ -50,8 +52,8 @@ class Train(Section):
 
     unbuilt = frozenset({"epsilon"})
 
-    task: Literal["binary"] = "binary"
-    model: Literal["mlp"] = "mlp"
+    task: TaskName = "binary"
+    model: Literal["mlp", "linear", "deepfm", "dcn", "din"] = "mlp"
     embedding: Annotated[int, Field(ge=1, le=256)] = 16
     bottom: Annotated[list[Width], Field(min_length=1, max_length=8)] = [256, 64]
     top: Annotated[list[Width], Field(max_length=8)] = [64]
@@ -64,6 +66,15 @@ class Train(Section):
     pipeline: Annotated[int, Field(ge=0, le=128)] | None = None
     wire: Literal["bfloat16", "float32"] = "bfloat16"
     protection: Literal["plain"] = "plain"
+    holdout_by: Literal["person", "time"] | None = None
+    warm_start: bool | None = None
+
+    @property
+    def cut_width(self) -> int | None:
+        """How many numbers a partner sends for each row. For `linear` it is one for each of the network's outputs."""
+        if self.model == "linear":
+            return None
+        return self.bottom[-1] + (self.embedding + 1) * (self.model == "deepfm")
 
 
 class Predict(Section):
@@ -90,6 +101,9 @@ class Steps(Section):
         for key in ("count_only", "negatives") if self.match and len(parties) > 2 else ():
             if getattr(self.match, key):
                 raise ValueError(f"`{key}` is for a job of two parties")
+        negatives = self.train if self.match and self.match.negatives else None
+        if negatives and (negatives.task != "binary" or negatives.holdout_by == "time"):
+            raise ValueError("with `negatives`, the task is binary and the lead has no times to hold out by")
         if self.match and self.match.negatives and self.predict and not self.train:
             raise ValueError("`negatives` are examples to train on. Remove it from a job that only predicts")
         if not (self.match or self.train or self.predict):

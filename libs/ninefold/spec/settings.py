@@ -20,6 +20,12 @@ def _address(text: str) -> str:
     return text
 
 
+def _class_name(text: str) -> str:
+    if not re.fullmatch(r"[\w.]+:[\w.]+", text):
+        raise ValueError('this should name a class, as in "package.module:Class"')
+    return text
+
+
 Address = Annotated[str, AfterValidator(_address)]
 Seconds = Annotated[float, Field(gt=0)]
 Text = Annotated[str, Field(min_length=1)]
@@ -190,6 +196,7 @@ class Settings(Section):
     kafka: KafkaSettings | None = None
     redis: RedisSettings | None = None
     jobs: JobSettings = JobSettings()
+    modules: dict[str, Annotated[str, AfterValidator(_class_name)]] = {}
 
     @field_validator("storage")
     @classmethod

@@ -7,11 +7,12 @@ from pydantic import Field, field_validator, model_validator
 
 from ninefold.spec.section import Section
 
-Kind = Literal["number", "category", "boolean", "date"]
+Kind = Literal["number", "category", "boolean", "date", "list", "sequence", "text", "vector", "image"]
 """How a column is read as a feature. A model sees booleans and dates as numbers."""
 Mark = Literal[".", ","]
 DateOrder = Literal["dmy", "mdy", "ymd"]
 Count = Annotated[int, Field(ge=0)]
+_STEPS = ("click", "conversion")
 CAPS = ("max_ids_per_job", "max_ids_total")
 
 
@@ -20,12 +21,13 @@ class TableOptions(Section):
 
     id: str | list[str] | dict[str, str | list[str]] | None = None
     region: str | None = None
-    label: str | None = None
+    label: str | dict[str, str] | None = None
     positive: str | None = None
     features: list[str] | None = None
     ignore: list[str] | None = None
     split: str | None = None
     time: str | None = None
+    weight: str | None = None
     duplicates: Literal["first", "last"] | None = None
     types: dict[str, Kind] | None = None
     max_ids_per_job: Count | None = None
@@ -75,6 +77,14 @@ class TableOptions(Section):
             raise ValueError('this should be a column, a list of columns, or kinds such as { phone = "mobile" }')
         return value
 
+    @field_validator("label", mode="before")
+    @classmethod
+    def _one_column_or_two(cls, value: Any) -> Any:
+        pair = isinstance(value, dict) and set(value) == set(_STEPS) and all(isinstance(n, str) for n in value.values())
+        if not (value is None or isinstance(value, str) or pair):
+            raise ValueError('this should be a column, or two as in { click = "clicked", conversion = "bought" }')
+        return value
+
     @field_validator("positive", mode="before")
     @classmethod
     def _positive_as_text(cls, value: Any) -> Any:
@@ -99,9 +109,19 @@ class TableOptions(Section):
     def id_columns(self) -> list[str]:
         return list(dict.fromkeys(name for names in self.id_kinds.values() for name in names))
 
+    @property
+    def label_columns(self) -> list[str]:
+        if isinstance(self.label, dict):
+            return [self.label[step] for step in _STEPS]
+        return [] if self.label is None else [self.label]
+
     def columns(self) -> list[str]:
         """Every column that the options name."""
-        parts = [name for name in (*self.id_columns, self.label, self.split, self.time) if name is not None]
+        parts = [
+            name
+            for name in (*self.id_columns, *self.label_columns, self.split, self.time, self.weight)
+            if name is not None
+        ]
         return [*parts, *(self.features or ()), *(self.ignore or ()), *(self.types or ())]
 
     def renamed(self, names: dict[str, str]) -> Self:
@@ -110,7 +130,7 @@ class TableOptions(Section):
                 return {kind: change(columns) for kind, columns in value.items()}
             return [change(name) for name in value] if isinstance(value, list) else names.get(value, value)
 
-        keys = "id", "label", "split", "time", "features", "ignore"
+        keys = "id", "label", "split", "time", "weight", "features", "ignore"
         types = self.types and {change(name): kind for name, kind in self.types.items()}
         return self.model_copy(update={key: change(getattr(self, key)) for key in keys} | {"types": types})
 
@@ -125,7 +145,7 @@ class TableOptions(Section):
             defaults.pop("positive", None)
             if registered.label is not None and self.features is None and "features" not in defaults:
                 # The registered label is an outcome: it must not slip in as a feature of another.
-                ignored = [*(self.ignore or defaults.get("ignore", [])), registered.label]
+                ignored = [*(self.ignore or defaults.get("ignore", [])), *registered.label_columns]
                 return TableOptions.model_validate(defaults | own | {"ignore": ignored})
         return TableOptions.model_validate(defaults | own)
 

@@ -1,5 +1,10 @@
-"""Columns as a model sees them: a category is text, and any other kind a float64, each null where it is missing."""
+"""Columns as a model sees them, null where a value is missing.
 
+A category is text. A list, a sequence and a text are lists of text, a vector is a list of float32, an image is its
+file's bytes, and any other kind is a float64.
+"""
+
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -7,17 +12,18 @@ from ninefold.errors import InputError
 from ninefold.spec.table import Kind
 from ninefold.tables.origin import Origin
 from ninefold.tables.survey import ColumnType
-from ninefold.tables.values import booleans, dates, numbers
+from ninefold.tables.values import booleans, dates, images, lists, numbers
 from ninefold.tables.values.missing import cleaned
 from ninefold.tables.values.text import Column, decoded, null_where
 
 _KINDS: dict[str, Kind] = {"integer": "number", "number": "number", "boolean": "boolean", "date": "date"}
+COMPOUND: tuple[Kind, ...] = ("list", "sequence", "text", "vector", "image")
 _TICKS_A_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
 def kind_of(found: ColumnType) -> Kind:
     """A column with no value is a category, since any later value fits that."""
-    return _KINDS.get(found.name, "category")
+    return found.holds or _KINDS.get(found.name, "category")
 
 
 def values(column: Column, found: ColumnType, kind: Kind) -> Column:
@@ -48,9 +54,13 @@ def read_feature(column: Column, name: str, found: ColumnType, kind: Kind, origi
 
     A third value among booleans is then a new category, and is read as missing.
     """
-    if found.name == "nested":
+    suits = ("list", "sequence", "vector") if found.holds in ("list", "vector") else [found.holds]
+    if kind not in suits and (found.name == "nested" or (kind == "image" and column.null_count < len(column))):
         advice = "Store it as it was in training" if trained else f"Leave it out with {origin.key('ignore')}"
-        raise InputError(f"{origin.column(name)} holds {column.type}, which cannot be a feature. {advice}.")
+        what = f"a feature of the kind {kind}" if found.holds or kind == "image" else "a feature"
+        raise InputError(f"{origin.column(name)} holds {column.type}, which cannot be {what}. {advice}.")
+    if kind in COMPOUND:
+        return _compound(column, name, found, kind, origin)
     if found.doubt and kind != "category":
         raise InputError(found.doubt)
     feature = values(column, found, kind)
@@ -65,3 +75,21 @@ def read_feature(column: Column, name: str, found: ColumnType, kind: Kind, origi
                 f"Correct or empty those cells{advice}."
             )
     return null_where(pc.invert(pc.is_finite(feature)), feature)
+
+
+def _compound(column: Column, name: str, found: ColumnType, kind: Kind, origin: Origin) -> Column:
+    advice = f"Correct or empty those cells, or leave the column out with {origin.key('ignore')}."
+    if kind == "image":
+        files = images.files(column) if found.holds else pa.nulls(len(column), pa.binary())
+        if (stray := np.array([cell.is_valid and not images.shape_of(cell.as_py()) for cell in files])).any():
+            formats = ", ".join(images.FORMATS)
+            raise InputError(
+                f"{origin.column(name)} holds what is no image ({formats}) {origin.on_rows(stray)}. {advice}"
+            )
+        return files
+    if kind != "vector":
+        return (lists.words if kind == "text" else lists.items)(column, found.missing)
+    try:
+        return lists.vectors(column, found.missing)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        raise InputError(f"{origin.column(name)} holds vectors of which some item is no number. {advice}") from None

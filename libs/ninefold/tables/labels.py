@@ -36,8 +36,8 @@ def label_text(column: Column, name: str, options: TableOptions, origin: Origin)
 
 def label_meanings(spellings: Iterable[str], name: str, options: TableOptions, origin: Origin) -> dict[str, float]:
     """1 or 0 for each spelling in a label's text, leaving out those that say that there is no label."""
-    classes = {spelling: _class_name(spelling) for spelling in spellings}
-    positive = options.positive and _class_name(unicodedata.normalize("NFC", options.positive.strip()))
+    classes = {spelling: class_name(spelling) for spelling in spellings}
+    positive = options.positive and class_name(unicodedata.normalize("NFC", options.positive.strip()))
     known = {spelling: name for spelling, name in classes.items() if name == positive or name not in USUAL}
     if options.missing is None and (len(set(known.values())) > 1 or (known and are_booleans(known.values()))):
         classes = known
@@ -50,8 +50,8 @@ def label_meanings(spellings: Iterable[str], name: str, options: TableOptions, o
         many = f"has {len(found):,} classes" if len(found) < MOST_CLASSES else "has very many classes"
         what = {0: "is empty on every row", 1: "has only one class"}.get(len(found), many)
         raise InputError(
-            f"{origin.column(name)}, the label, {what}, and training needs exactly two classes. "
-            f"Check the data, and {origin.key('label')}."
+            f"{origin.column(name)}, the label, {what}, and a binary task needs exactly two classes. "
+            f"Check the data and {origin.key('label')}, or set `task` under [train]."
         )
     if positive is None:
         raise InputError(
@@ -99,7 +99,7 @@ def _text(column: Column, name: str, key: str, origin: Origin, missing: Iterable
     return cleaned(column, missing)
 
 
-def _class_name(text: str) -> str:
+def class_name(text: str) -> str:
     """Yes is yes, and 1.0 and +1 are 1."""
     whole = re.fullmatch(r"\+?(-?[0-9]+)([.,]0*)?", text)
     return whole[1] if whole else text.casefold()

@@ -4,8 +4,10 @@ Later stages read only this copy, so a file that changes under a job is never mi
 the order of the user's file.
 """
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Self
+from typing import BinaryIO, Self
 
 import numpy as np
 import orjson
@@ -16,14 +18,20 @@ from numpy.typing import NDArray
 from ninefold.errors import NinefoldError
 from ninefold.storage.base import Storage
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 is the same without weights, times, classes, lists and images."""
 TRAIN, VALIDATION, TEST = 0, 1, 2
 NO_POSITION = -1
 """Of a row that the lead holds in place of a partner's negative example."""
+FEATURE, MORE_IDS = "feature:", "id:"
+"""What the names of those columns start with."""
+
+_ROWS_AT_ONCE, _BYTES_AT_ONCE = 1 << 17, 32 << 20
 
 
-def metadata(matched: int, id_column: str) -> dict[str, bytes]:
-    return {"ninefold": orjson.dumps({"format": FORMAT, "matched": matched, "id_column": id_column})}
+def metadata(matched: int, id_column: str, classes: list[str]) -> dict[str, bytes]:
+    about = {"format": FORMAT, "matched": matched, "id_column": id_column, "classes": classes}
+    return {"ninefold": orjson.dumps(about)}
 
 
 @dataclass(frozen=True)
@@ -38,40 +46,67 @@ class Snapshot:
     ids: pa.ChunkedArray
     """Text, null where the row has no ID."""
     features: pa.Table
-    """A number is a float64 column and a category a string column, null where the value is missing."""
+    """As `read_feature` gives them."""
     people: NDArray[np.uint64]
     """A uniform hash of the row's ID, or of its content where it has none: the same for all rows of one person."""
     positions: NDArray[np.int64]
     """Where the row stands among the rows of the user's file, or NO_POSITION."""
     labels: NDArray[np.float32] | None = None
-    """0, 1, or NaN for a row that is not trained on."""
+    """As `tables.targets` gives them."""
     splits: NDArray[np.int8] | None = None
     """TRAIN, VALIDATION or TEST, if the user's table says which."""
+    weights: NDArray[np.float32] | None = None
+    times: NDArray[np.float64] | None = None
+    """In any one unit, and NaN where missing."""
     more_ids: dict[str, pa.ChunkedArray] = field(default_factory=dict)
     """The ID columns after the first, in a table that has several."""
+    classes: list[str] = field(default_factory=list)
 
     def as_table(self) -> pa.Table:
         """As it is stored. The rows of several such tables, under the metadata of the whole, make one file."""
-        own = {"ids": self.ids, "people": self.people, "positions": self.positions}
-        own |= {name: values for name in ("labels", "splits") if (values := getattr(self, name)) is not None}
-        columns = own | {f"feature:{name}": self.features[name] for name in self.features.column_names}
-        columns |= {f"id:{name}": ids for name, ids in self.more_ids.items()}
-        return pa.table(columns, metadata=metadata(self.matched, self.id_column))
+        names = "ids", "people", "positions", "labels", "splits", "weights", "times"
+        columns = {name: values for name in names if (values := getattr(self, name)) is not None}
+        columns |= {FEATURE + name: self.features[name] for name in self.features.column_names}
+        columns |= {MORE_IDS + name: ids for name, ids in self.more_ids.items()}
+        return pa.table(columns, metadata=metadata(self.matched, self.id_column, self.classes))
+
+
+class SnapshotFile:
+    """Reads a stored snapshot, a few columns and rows at a time."""
+
+    def __init__(self, file: BinaryIO, path: str) -> None:
+        self.path = path
+        self._file = pq.ParquetFile(file, buffer_size=1 << 18, pre_buffer=False)
+        about = orjson.loads(self._file.schema_arrow.metadata[b"ninefold"])
+        if about["format"] > FORMAT:
+            raise NinefoldError(f"{path} has format {about['format']}, which needs a later release of Ninefold.")
+        self.rows: int = self._file.metadata.num_rows
+        self.matched: int = about["matched"]
+        self.id_column: str = about["id_column"]
+        self.classes: list[str] = about.get("classes", [])
+        self.columns: list[str] = self._file.schema_arrow.names
+        groups = [self._file.metadata.row_group(number) for number in range(self._file.num_row_groups)]
+        self._starts = np.cumsum([0, *(group.num_rows for group in groups)])
+        self._row_bytes = max([1, *(group.total_byte_size // max(group.num_rows, 1) for group in groups)])
 
     @classmethod
-    def load(cls, storage: Storage, path: str) -> Self:
+    @contextlib.contextmanager
+    def open(cls, storage: Storage, path: str) -> Iterator[Self]:
         with storage.open(path) as file:
-            table = pq.ParquetFile(file).read()
-        about = orjson.loads(table.schema.metadata[b"ninefold"])
-        if about["format"] != FORMAT:
-            raise NinefoldError(f"{path} has format {about['format']}, which needs a later release of Ninefold.")
-        stored = [name for name in table.column_names if name.startswith("feature:")]
-        arrays = {"people", "positions", "labels", "splits"}.intersection(table.column_names)
-        return cls(
-            matched=about["matched"],
-            id_column=about["id_column"],
-            ids=table["ids"],
-            more_ids={name.removeprefix("id:"): table[name] for name in table.column_names if name.startswith("id:")},
-            features=table.select(stored).rename_columns([name.removeprefix("feature:") for name in stored]),
-            **{name: table[name].to_numpy() for name in arrays},
-        )
+            yield cls(file, path)
+
+    def tables(self, columns: list[str], start: int, stop: int) -> Iterator[tuple[slice, pa.Table]]:
+        """Those of these columns that it has, each table with the places of its rows."""
+        if start >= stop:
+            return
+        present = set(self.columns)
+        wanted = [name for name in columns if name in present] or ["people"]
+        first, last = self._starts.searchsorted([start, stop - 1], "right") - 1
+        rows = max(1, min(_ROWS_AT_ONCE, _BYTES_AT_ONCE // self._row_bytes))
+        place = int(self._starts[first])
+        for batch in self._file.iter_batches(rows, list(range(first, last + 1)), wanted, use_threads=False):
+            begin, end = max(start, place), min(stop, place + len(batch))
+            if begin < end:  # A name also selects the columns that go on from it with a dot.
+                yield slice(begin, end), pa.Table.from_batches([batch[begin - place : end - place]]).select(wanted)
+            if (place := place + len(batch)) >= stop:
+                return

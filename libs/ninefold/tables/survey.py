@@ -8,9 +8,11 @@ from typing import Literal, TypeVar
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ninefold.spec.table import DateOrder, Mark, TableOptions
+from ninefold.spec.table import DateOrder, Kind, Mark, TableOptions
 from ninefold.tables.origin import at_rows
 from ninefold.tables.reader import Reader
+from ninefold.tables.values.images import is_image
+from ninefold.tables.values.lists import is_list
 from ninefold.tables.values.missing import cleaned
 from ninefold.tables.values.numbers import is_numeric
 from ninefold.tables.values.tallies import BooleanTally, DateTally, NumberTally
@@ -32,6 +34,8 @@ class ColumnType:
     """Why it cannot be read as numbers or dates until the user says how."""
     remark: str | None = None
     """A close call, of which the user should hear if the column becomes a feature."""
+    holds: Kind | None = None
+    """The kind of feature that a nested column can be."""
 
 
 @dataclass
@@ -75,7 +79,7 @@ class Survey:
         orders = _sole(self._columns[name].dates.orders for name in found if found[name] == "date")
         types = {}
         for name, tallies in self._columns.items():
-            kind = ColumnType(found[name], self._reader.options.missing)
+            kind = ColumnType(found[name], self._reader.options.missing, holds=tallies.holds)
             if tallies.is_text:
                 kind = self._as_date(name, kind, orders) if kind.name == "date" else self._as_number(name, kind, marks)
             types[name] = kind
@@ -132,6 +136,7 @@ class _Tallies:
         self._declared_category = pa.types.is_dictionary(kind)
         self._kind = kind.value_type if self._declared_category else kind
         self.is_text = self._kind == pa.string()
+        self.holds = _holds(self._kind)
         self._missing = options.missing
         self.booleans = BooleanTally()
         self.numbers = NumberTally.begin(options.decimal)
@@ -178,6 +183,12 @@ def _declared(kind: pa.DataType) -> TypeName:
     if pa.types.is_date(kind) or pa.types.is_timestamp(kind):
         return "date"
     return "empty" if pa.types.is_null(kind) else "text" if has_text(kind) else "nested"
+
+
+def _holds(kind: pa.DataType) -> Kind | None:
+    if is_list(kind) and has_text(kind.value_type):
+        return "vector" if pa.types.is_floating(kind.value_type) else "list"
+    return "image" if is_image(kind) else None
 
 
 def _sole(choices: Iterable[list[T]]) -> set[T]:

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17ninefold/v1/learn.proto\x12\x0bninefold.v1\"j\n\x0cTrainingPlan\x12\r\n\x05roles\x18\x01 \x01(\x0c\x12\x12\n\nbatch_size\x18\x02 \x01(\r\x12\x15\n\rlearning_rate\x18\x03 \x01(\x01\x12\x10\n\x08pipeline\x18\x04 \x01(\r\x12\x0e\n\x06\x65pochs\x18\x05 \x01(\r\"+\n\x0b\x41\x63tivations\x12\x0c\n\x04step\x18\x01 \x01(\x04\x12\x0e\n\x06values\x18\x02 \x01(\x0c\")\n\tGradients\x12\x0c\n\x04step\x18\x01 \x01(\x04\x12\x0e\n\x06values\x18\x02 \x01(\x0c\"\x1b\n\x05Pause\x12\x12\n\ncheckpoint\x18\x01 \x01(\x04\"\x19\n\x07Moments\x12\x0e\n\x06values\x18\x01 \x01(\x0c\",\n\x0bRowsToScore\x12\r\n\x05\x66irst\x18\x01 \x01(\x04\x12\x0e\n\x06values\x18\x02 \x01(\x0c\"4\n\x07Verdict\x12\r\n\x05\x65poch\x18\x01 \x01(\r\x12\x0c\n\x04keep\x18\x02 \x01(\x08\x12\x0c\n\x04stop\x18\x03 \x01(\x08\".\n\x0bScoringPlan\x12\x0e\n\x06origin\x18\x01 \x01(\t\x12\x0f\n\x07matched\x18\x02 \x01(\x04\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17ninefold/v1/learn.proto\x12\x0bninefold.v1\"{\n\x0cTrainingPlan\x12\r\n\x05roles\x18\x01 \x01(\x0c\x12\x12\n\nbatch_size\x18\x02 \x01(\r\x12\x15\n\rlearning_rate\x18\x03 \x01(\x01\x12\x10\n\x08pipeline\x18\x04 \x01(\r\x12\x0e\n\x06\x65pochs\x18\x05 \x01(\r\x12\x0f\n\x07outputs\x18\x06 \x01(\r\"+\n\x0b\x41\x63tivations\x12\x0c\n\x04step\x18\x01 \x01(\x04\x12\x0e\n\x06values\x18\x02 \x01(\x0c\")\n\tGradients\x12\x0c\n\x04step\x18\x01 \x01(\x04\x12\x0e\n\x06values\x18\x02 \x01(\x0c\"\x1b\n\x05Pause\x12\x12\n\ncheckpoint\x18\x01 \x01(\x04\"\x19\n\x07Moments\x12\x0e\n\x06values\x18\x01 \x01(\x0c\",\n\x0bRowsToScore\x12\r\n\x05\x66irst\x18\x01 \x01(\x04\x12\x0e\n\x06values\x18\x02 \x01(\x0c\"4\n\x07Verdict\x12\r\n\x05\x65poch\x18\x01 \x01(\r\x12\x0c\n\x04keep\x18\x02 \x01(\x08\x12\x0c\n\x04stop\x18\x03 \x01(\x08\"<\n\x0bScoringPlan\x12\x0e\n\x06origin\x18\x01 \x01(\t\x12\x0f\n\x07matched\x18\x02 \x01(\x04\x12\x0c\n\x04\x64one\x18\x03 \x01(\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,19 +32,19 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'ninefold.v1.learn_pb2', _gl
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_TRAININGPLAN']._serialized_start=40
-  _globals['_TRAININGPLAN']._serialized_end=146
-  _globals['_ACTIVATIONS']._serialized_start=148
-  _globals['_ACTIVATIONS']._serialized_end=191
-  _globals['_GRADIENTS']._serialized_start=193
-  _globals['_GRADIENTS']._serialized_end=234
-  _globals['_PAUSE']._serialized_start=236
-  _globals['_PAUSE']._serialized_end=263
-  _globals['_MOMENTS']._serialized_start=265
-  _globals['_MOMENTS']._serialized_end=290
-  _globals['_ROWSTOSCORE']._serialized_start=292
-  _globals['_ROWSTOSCORE']._serialized_end=336
-  _globals['_VERDICT']._serialized_start=338
-  _globals['_VERDICT']._serialized_end=390
-  _globals['_SCORINGPLAN']._serialized_start=392
-  _globals['_SCORINGPLAN']._serialized_end=438
+  _globals['_TRAININGPLAN']._serialized_end=163
+  _globals['_ACTIVATIONS']._serialized_start=165
+  _globals['_ACTIVATIONS']._serialized_end=208
+  _globals['_GRADIENTS']._serialized_start=210
+  _globals['_GRADIENTS']._serialized_end=251
+  _globals['_PAUSE']._serialized_start=253
+  _globals['_PAUSE']._serialized_end=280
+  _globals['_MOMENTS']._serialized_start=282
+  _globals['_MOMENTS']._serialized_end=307
+  _globals['_ROWSTOSCORE']._serialized_start=309
+  _globals['_ROWSTOSCORE']._serialized_end=353
+  _globals['_VERDICT']._serialized_start=355
+  _globals['_VERDICT']._serialized_end=407
+  _globals['_SCORINGPLAN']._serialized_start=409
+  _globals['_SCORINGPLAN']._serialized_end=469
 # @@protoc_insertion_point(module_scope)

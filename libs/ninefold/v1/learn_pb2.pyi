@@ -5,18 +5,20 @@ from typing import ClassVar as _ClassVar, Optional as _Optional
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class TrainingPlan(_message.Message):
-    __slots__ = ("roles", "batch_size", "learning_rate", "pipeline", "epochs")
+    __slots__ = ("roles", "batch_size", "learning_rate", "pipeline", "epochs", "outputs")
     ROLES_FIELD_NUMBER: _ClassVar[int]
     BATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
     LEARNING_RATE_FIELD_NUMBER: _ClassVar[int]
     PIPELINE_FIELD_NUMBER: _ClassVar[int]
     EPOCHS_FIELD_NUMBER: _ClassVar[int]
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     roles: bytes
     batch_size: int
     learning_rate: float
     pipeline: int
     epochs: int
-    def __init__(self, roles: _Optional[bytes] = ..., batch_size: _Optional[int] = ..., learning_rate: _Optional[float] = ..., pipeline: _Optional[int] = ..., epochs: _Optional[int] = ...) -> None: ...
+    outputs: int
+    def __init__(self, roles: _Optional[bytes] = ..., batch_size: _Optional[int] = ..., learning_rate: _Optional[float] = ..., pipeline: _Optional[int] = ..., epochs: _Optional[int] = ..., outputs: _Optional[int] = ...) -> None: ...
 
 class Activations(_message.Message):
     __slots__ = ("step", "values")
@@ -65,9 +67,11 @@ class Verdict(_message.Message):
     def __init__(self, epoch: _Optional[int] = ..., keep: _Optional[bool] = ..., stop: _Optional[bool] = ...) -> None: ...
 
 class ScoringPlan(_message.Message):
-    __slots__ = ("origin", "matched")
+    __slots__ = ("origin", "matched", "done")
     ORIGIN_FIELD_NUMBER: _ClassVar[int]
     MATCHED_FIELD_NUMBER: _ClassVar[int]
+    DONE_FIELD_NUMBER: _ClassVar[int]
     origin: str
     matched: int
-    def __init__(self, origin: _Optional[str] = ..., matched: _Optional[int] = ...) -> None: ...
+    done: int
+    def __init__(self, origin: _Optional[str] = ..., matched: _Optional[int] = ..., done: _Optional[int] = ...) -> None: ...

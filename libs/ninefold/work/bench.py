@@ -90,6 +90,7 @@ class Bench:
             source=task.source,
             earlier=task.earlier,
             stored_model=task.stored_model,
+            modules=party.settings.modules,
             threads=party.settings.jobs.threads,
             channel=channel,
             storage=party.storage,

@@ -51,6 +51,10 @@ class Checkpoints:
         """Whether it is time to save. Only the lead asks, and tells its partners the answer."""
         return time.monotonic() - self._saved_at >= self._interval
 
+    def note_progress(self) -> None:
+        """For work that a stage has stored by itself, so that interruptions around it do not count as in a row."""
+        self._on_commit(1)
+
     async def restore(self) -> bytes | None:
         """This party's state at the last commit, or None if there was none."""
         if self._lead is None:

@@ -27,7 +27,9 @@ class Step:
     earlier: dict[str, Outcome]
     """This party's outcomes of the stages before, by their names."""
     stored_model: ModelHalf | None
-    """The model to predict with, in a job that does not train."""
+    """The model to predict with, in a job that does not train, or the one to start from."""
+    modules: dict[str, str]
+    """From the party's settings: its own networks, by data set."""
     threads: int
     channel: Channel
     storage: Storage

@@ -11,7 +11,7 @@ from ninefold.errors import InputError
 from ninefold.spec.table import Source
 from ninefold.tables import labels
 from ninefold.tables.columns import check_options, feature_columns
-from ninefold.tables.features import kind_of, read_feature
+from ninefold.tables.features import COMPOUND, kind_of, read_feature
 from ninefold.tables.names import looks_like_data
 from ninefold.tables.profile import suspects
 from ninefold.tables.profile.findings import ColumnProfile, LabelProfile, Profile
@@ -38,7 +38,7 @@ def profile(source: Source) -> Profile:
             missing.update({name: count_missing(batch[name], options.missing) for name in reader.columns})
             for tally in ids:
                 tally.add(batch)
-            if options.label is not None and len(spellings) < labels.MOST_CLASSES:
+            if isinstance(options.label, str) and len(spellings) < labels.MOST_CLASSES:
                 counts = pc.value_counts(
                     labels.label_text(batch[options.label], options.label, options, origin).drop_null()
                 )
@@ -56,13 +56,14 @@ def profile(source: Source) -> Profile:
 
     meanings = _label(found, reader, spellings)
     rows, features = sample.table().combine_chunks(), set(feature_columns(reader.columns, options))
-    roles = {
-        options.label: "label",
+    roles: dict[str | None, str] = {
+        **{name: "label" for name in options.label_columns},  # noqa: C420, for the type checker
+        options.weight: "weight",
         options.split: "split",
         options.time: "time",
     }
     known = None
-    if options.label is not None and meanings:
+    if isinstance(options.label, str) and meanings:
         known = labels.as_numbers(labels.label_text(rows[options.label], options.label, options, origin), meanings)
     if known is not None and options.split is not None:
         try:
@@ -86,12 +87,13 @@ def profile(source: Source) -> Profile:
 
 
 def _label(found: Profile, reader: Reader, spellings: Counter[str]) -> dict[str, float]:
-    if (name := reader.options.label) is None:
+    if not isinstance(name := reader.options.label, str):
         return {}
     try:
         meanings = labels.label_meanings(spellings, name, reader.options, reader.origin)
     except InputError as error:
-        found.problems.append(str(error))
+        many = len({labels.class_name(spelling) for spelling in spellings}) > 2  # which suits other tasks
+        (found.warnings if many else found.problems).append(str(error))
         return {}
     negative, positive = (sum(spellings[one] for one, meant in meanings.items() if meant == side) for side in (0, 1))
     found.label = LabelProfile(positive=positive, negative=negative, missing=found.rows - positive - negative)
@@ -110,10 +112,17 @@ def _feature(
     given = (reader.options.types or {}).get(name)
     try:
         feature = read_feature(
-            cells, name, kind, kind_of(kind) if given != "category" else given, origin, trained=False
+            cells,
+            name,
+            kind,
+            given if given and given in ("category", *COMPOUND) else kind_of(kind),
+            origin,
+            trained=False,
         )
     except InputError as error:
         found.problems.append(str(error))
+        return
+    if (given or kind_of(kind)) in COMPOUND:
         return
     if given not in (None, "category", kind_of(kind)):
         found.warnings.append(

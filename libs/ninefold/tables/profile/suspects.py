@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ninefold.learn.metrics import auc
+from ninefold.learn.metrics import Chances
 from ninefold.tables.survey import ColumnType
 
 FEWEST_ROWS = 20
@@ -38,7 +38,7 @@ def predictiveness(feature: pa.Array, labels: NDArray[np.float32]) -> float | No
     if feature.type == pa.string():
         return _by_value(feature, labels)
     numbers = feature.fill_null(-np.inf).to_numpy()
-    ranked = auc(labels, numbers)
+    ranked = _auc(labels, numbers)
     return max(ranked, 1 - ranked, _by_value(feature, labels), _by_value(feature.is_null(), labels))
 
 
@@ -51,4 +51,8 @@ def _by_value(feature: pa.Array, labels: NDArray[np.float32]) -> float:
         rest = folds != fold
         positives, rows = (np.bincount(codes[rest], weights, codes.max() + 1) for weights in (labels[rest], None))
         scores[~rest] = ((positives + labels.mean()) / (rows + 1))[codes[~rest]]
-    return auc(labels, scores)
+    return _auc(labels, scores)
+
+
+def _auc(labels: NDArray[np.float32], scores: NDArray[np.floating]) -> float:
+    return Chances(labels == 1, scores).auc(np.ones(len(labels))) or 0.0

@@ -1,0 +1,141 @@
+"""How each kind of column becomes numbers for the network. Each is fitted on training rows, and stays at home."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from ninefold.errors import InputError
+from ninefold.tables.hashing import hash_text
+from ninefold.tables.values import images
+
+MISSING = 0
+"""The first of a column's codes. It also pads a list."""
+
+_QUANTILES = 16
+_FEWEST_ROWS_IN_A_BIN = 64
+_LARGEST = 1e150  # so that the difference of two numbers is finite
+_LONGEST_LIST = 64
+_MOST_DEVIATIONS = 8
+_LONGEST_SIDE = 32
+
+
+def quantiles(column: pa.ChunkedArray) -> list[float]:
+    """A value that many rows have is one knot, and the others get quantiles of their own, however few they are."""
+    values = column.to_numpy().clip(-_LARGEST, _LARGEST)
+    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    common = counts * _QUANTILES > counts.sum()
+    knots, others = distinct[common], np.repeat(distinct[~common], counts[~common])
+    if len(others):
+        bins = min(max(len(others) // _FEWEST_ROWS_IN_A_BIN, 1), _QUANTILES)
+        knots = np.union1d(knots, others[np.arange(bins + 1) * (len(others) - 1) // bins])
+    return [float(knot) for knot in knots]
+
+
+def bin_and_rank(column: pa.ChunkedArray, knots: NDArray[np.float64]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Ranks run from -1 to 1, in a straight line between knots. A missing value has rank 0 and a code of its own."""
+    values = column.to_numpy()
+    missing = np.isnan(values)
+    if len(knots) < 2:
+        return np.where(missing, MISSING, len(knots)), np.zeros(len(values))
+    values = values.clip(knots[0], knots[-1])
+    below = (np.searchsorted(knots, values, side="right") - 1).clip(0, len(knots) - 2)
+    position = below + (values - knots[below]) / (knots[below + 1] - knots[below])
+    return np.where(missing, MISSING, np.rint(position) + 1), np.where(missing, 0, 2 * position / (len(knots) - 1) - 1)
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """Its codes are MISSING, then those that rare and unseen values share by a hash, then one for each value."""
+
+    values: pa.Array
+    shared: int = 1
+
+    def __len__(self) -> int:
+        return 1 + self.shared + len(self.values)
+
+    def codes(self, column: pa.Array) -> NDArray[np.int32]:
+        places = pc.index_in(column, value_set=self.values)
+        codes: NDArray[np.int32] = places.fill_null(-1).to_numpy() + np.int32(1 + self.shared)
+        if self.shared > 1:
+            codes[places.is_null().to_numpy(False)] = 1 + hash_text(column.filter(places.is_null())) % self.shared
+        codes[column.is_null().to_numpy(False)] = MISSING
+        return codes
+
+    def grown(self, later: "Vocabulary") -> "Vocabulary":
+        """With the later one's new values at its end, so that every code keeps its meaning."""
+        new = later.values.filter(pc.invert(pc.is_in(later.values, self.values)))
+        return Vocabulary(pa.concat_arrays([self.values, new]), self.shared)
+
+
+@dataclass(frozen=True)
+class Items:
+    """A list, a text or a sequence, as a fixed number of codes."""
+
+    vocabulary: str
+    """Its own name, or that of a category whose values it holds."""
+    length: int
+    ordered: bool
+
+    @classmethod
+    def fit(cls, vocabulary: str, sample: pa.ChunkedArray, *, ordered: bool) -> Self:
+        lengths = np.append(pc.list_value_length(sample).fill_null(0).to_numpy(), 1)
+        return cls(vocabulary, int(np.quantile(lengths, 0.99, method="higher").clip(1, _LONGEST_LIST)), ordered)
+
+    def codes(self, column: pa.Array, vocabulary: Vocabulary) -> NDArray[np.int32]:
+        """A sequence's latest items, the last one first; of any other list, its first items."""
+        lengths = pc.list_value_length(column).fill_null(0).to_numpy()[:, None]
+        starts, places = lengths.cumsum(0) - lengths, np.arange(self.length)
+        indices = starts + (lengths - 1 - places if self.ordered else places)
+        return np.append(vocabulary.codes(column.flatten()), np.int32(MISSING))[np.where(places < lengths, indices, -1)]
+
+
+@dataclass(frozen=True)
+class Vector:
+    means: list[float]
+    deviations: list[float]
+
+    @classmethod
+    def fit(cls, name: str, sample: pa.ChunkedArray) -> Self:
+        sample = sample.drop_null().combine_chunks()
+        width = len(sample[0]) if len(sample) else 0
+        values = np.ma.masked_invalid(_matrix(name, sample, width).astype(np.float64))
+        deviations = values.std(0).filled(0) if width else np.zeros(0)
+        return cls(values.mean(0).filled(0).tolist() if width else [], np.where(deviations, deviations, 1).tolist())
+
+    def numbers(self, name: str, column: pa.Array) -> NDArray[np.float32]:
+        """In standard deviations, and 0 where missing."""
+        numbers = np.zeros((len(column), len(self.means)), np.float32)
+        if self.means:
+            scaled = (_matrix(name, column.drop_null(), len(self.means)) - self.means) / self.deviations
+            numbers[column.is_valid().to_numpy(False)] = np.nan_to_num(scaled).clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
+        return numbers
+
+
+def _matrix(name: str, vectors: pa.Array, width: int) -> NDArray[np.float32]:
+    if (pc.list_value_length(vectors).to_numpy() != width).any():
+        raise InputError(f'The vectors in "{name}" must all have the same length, {width:,}, in training and scoring.')
+    matrix: NDArray[np.float32] = vectors.flatten().to_numpy(False).reshape(len(vectors), width)
+    return matrix
+
+
+def image_shape(sample: pa.ChunkedArray) -> images.Shape:
+    """That of a typical image, made smaller if need be. It is in colour if any is."""
+    shapes = np.array([*filter(None, map(images.shape_of, sample.drop_null().to_pylist()))] or [(1, 1, 1)])
+    sides = np.median(shapes[:, :2], axis=0)
+    height, width = np.rint(sides * min(1, _LONGEST_SIDE / sides.max())).clip(1).astype(int).tolist()
+    return height, width, int(shapes[:, 2].max())
+
+
+def pixels(name: str, column: pa.Array, shape: images.Shape) -> NDArray[np.uint8]:
+    """A missing image is black."""
+    found = np.zeros((len(column), int(np.prod(shape))), np.uint8)
+    for row, cell in zip(found, column, strict=True):
+        if cell.is_valid:
+            if (image := images.pixels(cell.as_py(), shape)) is None:
+                raise InputError(f'An image in "{name}" is damaged. Replace it, or empty its cell.')
+            row[:] = image.reshape(-1)
+    return found

@@ -1,0 +1,83 @@
+"""Brings scores from the snapshot's order into that of the user's table, without holding them all."""
+
+import hashlib
+import itertools
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import torch
+from torch import Tensor
+
+from ninefold.learn.objectives import Objective
+from ninefold.tables.snapshot import MORE_IDS, SnapshotFile
+from ninefold.work.step import Step
+
+FORMAT = 1
+"""A release with another one scores the rows again."""
+RANGE_SCORES = 1 << 22
+"""So many are sorted at a time."""
+
+
+class Scores:
+    """Each span of rows is a file, with a batch for each range of the user's table. Its name says where it ends."""
+
+    def __init__(self, step: Step, snapshot: SnapshotFile, objective: Objective) -> None:
+        self._step = step
+        self._snapshot = snapshot
+        self._objective = objective
+        digest = hashlib.sha256(f"{FORMAT} {snapshot.path}".encode()).hexdigest()
+        self._folder = f"{step.folders.checkpoints('scores')}/{digest[:16]}"
+        self._ends = sorted(int(path.rpartition("/")[2]) for path in step.storage.files(self._folder))
+        self._bounds = [*range(0, max(snapshot.rows, 1), RANGE_SCORES // (objective.outputs + 1)), snapshot.rows]
+
+        more = [name for name in snapshot.columns if name.startswith(MORE_IDS)]
+        ids = {"ids": snapshot.id_column} | {name: name.removeprefix(MORE_IDS) for name in more}
+        self._own = objective.scores(torch.zeros(0, objective.outputs)) | {"joint": np.zeros(0, np.bool_)}
+        self._headings = {column: f"{name}_id" if name in self._own else name for column, name in ids.items()}
+        self.warnings = [
+            f'scores.parquet has its own "{name}", so the ID column is "{name}_id" there.'
+            for name in ids.values()
+            if name in self._own
+        ]
+        self._ahead: pa.Table | None = None
+        self._tables = snapshot.tables([*ids, "positions"], self.done, snapshot.rows)
+
+    @property
+    def done(self) -> int:
+        return self._ends[-1] if self._ends else 0
+
+    def add(self, outputs: Tensor, *, joint: bool) -> None:
+        """Those of the snapshot's next rows."""
+        while self._ahead is None or len(self._ahead) < len(outputs):
+            self._ahead = pa.concat_tables([*filter(None, [self._ahead]), next(self._tables)[1]])
+        rows, self._ahead = self._ahead[: len(outputs)], self._ahead[len(outputs) :]
+        columns = [*rows.columns, *self._objective.scores(outputs).values(), np.full(len(rows), joint)]
+        table = pa.table(columns, names=list(map(str, range(len(columns)))))
+        order = np.argsort(positions := rows["positions"].to_numpy())
+        with (
+            self._step.storage.create(f"{self._folder}/{self.done + len(rows)}") as file,
+            pa.ipc.new_file(file, table.schema) as writer,
+        ):
+            (batch,) = table.take(order).combine_chunks().to_batches()
+            for start, stop in itertools.pairwise(positions[order].searchsorted(self._bounds)):
+                writer.write_batch(batch[start:stop])
+        self._ends.append(self.done + len(rows))
+        self._step.checkpoints.note_progress()
+
+    def write(self, path: str) -> tuple[int, int]:
+        """Returns how many rows there are, and how many of them were scored with the partners."""
+        no_ids = dict.fromkeys(self._headings.values(), pa.array([], pa.string()))
+        schema, position, rows, joint = pa.table(no_ids | self._own).schema, str(len(no_ids)), 0, 0
+        with self._step.storage.create(path) as file, pq.ParquetWriter(file, schema) as writer:
+            for number in range(len(self._bounds) - 1 if self._ends else 0):
+                table = pa.Table.from_batches(self._batch(end, number) for end in self._ends).sort_by(position)
+                table = table.drop_columns(position).rename_columns(schema.names)
+                writer.write_table(table)
+                rows, joint = rows + len(table), joint + pc.sum(table["joint"], min_count=0).as_py()
+        return rows, joint
+
+    def _batch(self, end: int, number: int) -> pa.RecordBatch:
+        with self._step.storage.open(f"{self._folder}/{end}") as file:
+            return pa.ipc.open_file(file).get_batch(number)

@@ -1,0 +1,95 @@
+"""What a job learns to predict, as one number a row: NaN where the row is not to be trained on.
+
+binary      0 or 1
+multiclass  the number of the class
+regression  the value
+ctr_cvr     0 with no click, 1 with a click alone, 2 with a conversion too
+"""
+
+from collections.abc import Iterable
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+from pydantic import BaseModel
+
+from ninefold.errors import InputError
+from ninefold.spec.job import TaskName
+from ninefold.spec.table import TableOptions
+from ninefold.tables import labels
+from ninefold.tables.features import read_feature
+from ninefold.tables.labels import Labels
+from ninefold.tables.origin import Origin
+from ninefold.tables.survey import ColumnType
+from ninefold.tables.values.text import Column
+
+_LARGEST = 1e30
+
+
+class Target(BaseModel):
+    task: TaskName
+    meanings: dict[str, dict[str, float]] = {}
+    """For each of the label's columns, the number that each spelling stands for."""
+    classes: list[str] = []
+
+    @classmethod
+    def of(cls, task: TaskName, spellings: dict[str, set[str]], options: TableOptions, origin: Origin) -> Self:
+        """`spellings` has those of each of the label's columns. Raises InputError if they do not suit the task."""
+        if task == "regression":
+            return cls(task=task)
+        if task == "multiclass":
+            ((name, found),) = spellings.items()
+            classes, meanings = _classes(found, name, options, origin)
+            return cls(task=task, meanings={name: meanings}, classes=classes)
+        meant = {name: labels.label_meanings(found, name, options, origin) for name, found in spellings.items()}
+        return cls(task=task, meanings=meant)
+
+    def read(self, cells: pa.Table, types: dict[str, ColumnType], options: TableOptions, origin: Origin) -> Labels:
+        name, *more = options.label_columns
+        if self.task == "regression":
+            return read_amounts(cells[name], name, types[name], origin)
+        first, *second = (
+            labels.as_numbers(labels.label_text(cells[one], one, options, origin), self.meanings[one])
+            for one in (name, *more)
+        )
+        if not second:
+            return first
+        converted = second[0] == 1
+        if (impossible := converted & (first == 0)).any():
+            raise InputError(
+                f'{origin.column(more[0])} has a conversion without a click in "{name}" {origin.on_rows(impossible)}. '
+                "Count those rows as clicks, or leave them out."
+            )
+        return np.where((first == 1) & np.isnan(second[0]), np.float32(1), first + converted)
+
+
+def read_amounts(column: Column, name: str, found: ColumnType, origin: Origin) -> Labels:
+    values = read_feature(column, name, found, "number", origin, trained=False).to_numpy(False)
+    if (huge := np.abs(values) > _LARGEST).any():
+        raise InputError(f"{origin.column(name)} holds numbers beyond {_LARGEST:g} {origin.on_rows(huge)}. Scale it.")
+    amounts: Labels = values.astype(np.float32)
+    return amounts
+
+
+def read_weights(column: Column, name: str, found: ColumnType, origin: Origin) -> Labels:
+    """An empty cell weighs 1."""
+    weights = np.nan_to_num(read_amounts(column, name, found, origin), nan=1)
+    if (negative := weights < 0).any():
+        raise InputError(f"{origin.column(name)}, the weight, is negative {origin.on_rows(negative)}. Correct it.")
+    return weights
+
+
+def _classes(
+    spellings: Iterable[str], name: str, options: TableOptions, origin: Origin
+) -> tuple[list[str], dict[str, float]]:
+    """Numbers come first, in their order. A class is named by the first of its spellings, and 1.0 as 1."""
+    keys = {spelling: labels.class_name(spelling) for spelling in sorted(spellings, reverse=True)}
+    names = {key: key if key.lstrip("-").isdecimal() else spelling for spelling, key in keys.items()}
+    if not 2 <= len(names) <= labels.MOST_CLASSES or len(keys) > labels.MOST_CLASSES:
+        what = {0: "is empty on every row", 1: "has only one class"}.get(len(names), "has very many classes")
+        raise InputError(
+            f"{origin.column(name)}, the label, {what}, and `multiclass` needs 2 to {labels.MOST_CLASSES:,}. "
+            f"Check the data, and {origin.key('label')}."
+        )
+    order = sorted(names, key=lambda key: (0, int(key), "") if key.lstrip("-").isdecimal() else (1, 0, key))
+    return [names[key] for key in order], {spelling: order.index(key) for spelling, key in keys.items()}
