@@ -57,7 +57,7 @@ class Pooled(nn.Module):
                         settings, roles.with_validation(snapshot, matched, settings), alone=True
                     )
                     prior = Objective().prior(roles.tally(snapshot, self.schedule.roles == TRAIN, 2))
-                self.rows.append(Encoded.of(step, snapshot, self.schedule.roles, None))
+                self.rows.append(Encoded.of(step, snapshot, step.earlier["match"].features, self.schedule.roles, None))
         design = Design(settings, outputs=1)
         self.bottoms = nn.ModuleList(Bottom(rows.encoder, design, place) for place, rows in enumerate(self.rows))
         self.top = Top(design, partners=len(self.rows) - 1)

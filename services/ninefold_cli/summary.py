@@ -15,6 +15,8 @@ METRICS = {
     "auc": "AUC",
     "log_loss": "log loss",
     "conversion_auc": "conversion AUC",
+    "recall_at_20": "Recall@20",
+    "ndcg_at_20": "NDCG@20",
     "rmse": "RMSE",
     "mae": "MAE",
     "calibration": "calibration",

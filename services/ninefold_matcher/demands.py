@@ -50,7 +50,7 @@ class Demands:
             trains=step.terms.train is not None and not step.stage.to_score,
             scores=scores,
             model_features=features,
-            task=train.task if train else "binary",
+            task=train.task if train else step.stored_model.task if step.stored_model else "binary",
             by_time=step.leads and not scores and train is not None and train.holdout_by == "time",
         )
         demands._check()
@@ -68,9 +68,15 @@ class Demands:
     def labels(self) -> list[str]:
         """The lead's, if they are to be read. A job that does not train only reports on one that suits it."""
         names, schema = self.options.label_columns, self.reader.schema
-        if not self.leads or self.negatives or not set(names) <= set(schema.names):
+        if not self.leads or self.negatives or self.recalls or not set(names) <= set(schema.names):
             return []
-        return names if self.trains or (len(names) == 1 and has_text(schema.field(names[0]).type)) else []
+        binary = self.task == "binary" and len(names) == 1 and has_text(schema.field(names[0]).type)
+        return names if self.trains or binary else []
+
+    @property
+    def recalls(self) -> bool:
+        """The rows are interactions."""
+        return self.leads and self.task == "recall"
 
     def id_kinds(self) -> dict[str, list[str]]:
         """The columns of each kind of ID that the job uses, in its order. A sole ID may be of any one kind."""
@@ -106,6 +112,13 @@ class Demands:
             return
         check_options(columns, options, origin)
         if not self.trains:
+            return
+        if self.recalls:
+            for key in ("id", "item"):
+                if getattr(options, key) is None:
+                    raise InputError(
+                        f"Recall needs an {key} in {origin.file}. {listing(columns)} Set {origin.key(key)}."
+                    )
             return
         if self.leads and options.label is None and not self.negatives:
             raise InputError(f"[train] needs a label in {origin.file}. {listing(columns)} Set {origin.key('label')}.")

@@ -43,6 +43,7 @@ class Layout(BaseModel):
     windowed: bool
     negatives: bool
     by_time: bool
+    recalls: bool
     target: Target | None
     """At a lead that has a label."""
 

@@ -112,7 +112,8 @@ def _canonical(rows: Rows, key: pa.Array, bits: int) -> tuple[Indices, Hashes]:
     if tied.any():
         indices = order[tied]
         some, layout = rows.take(indices), rows.layout
-        by = {"hash": hashes[tied], "key": key.take(indices), "content": some.content(), "label": some.labels}
+        by = {"hash": hashes[tied], "key": key.take(indices)} | (some.chronology() if layout.recalls else {})
+        by |= {"content": some.content(), "label": some.labels}
         by["label_as_written"] = hash_rows(some.label_hashes(), len(some))
         by["ids_as_written"] = hash_rows(
             (hash_text(some.table[f"cell:{n}"]) for n in layout.options.id_columns), len(some)

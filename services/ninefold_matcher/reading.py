@@ -142,7 +142,7 @@ def _conclude(folder: str, demands: Demands, lots: list[Lot]) -> Layout:
         raise InputError(f"{origin.file} is empty below its header, so there is nothing to train on.")
 
     target, types, kinds, given = None, survey.types(), demands.model_features or {}, options.types or {}
-    if demands.labels:
+    if demands.labels or (demands.recalls and demands.trains):
         with contextlib.suppress(*() if demands.trains else [InputError]):  # a match asks nothing of a label
             spellings = {name: set[str]().union(*(lot.spellings[name] for lot in lots)) for name in demands.labels}
             target = Target.of(demands.task, spellings, options, origin)
@@ -169,5 +169,6 @@ def _conclude(folder: str, demands: Demands, lots: list[Lot]) -> Layout:
         windowed=demands.windowed,
         negatives=demands.negatives,
         by_time=demands.by_time,
+        recalls=demands.recalls,
         target=target,
     )

@@ -20,7 +20,7 @@ from ninefold.tables.labels import Labels
 from ninefold.tables.names import in_order
 from ninefold.tables.origin import Origin
 from ninefold.tables.snapshot import Snapshot
-from ninefold.tables.targets import read_weights
+from ninefold.tables.targets import read_items, read_weights
 from ninefold.tables.times import read_times
 from ninefold.tables.values.text import Column
 from ninefold_matcher.layout import Layout
@@ -49,7 +49,7 @@ class Rows:
     position  where the row stands in the user's table
     people    the hash of its first key that is not null, or else of its content
     key:KIND  what is matched, where that is not a cell as it stands
-    time, label, split, weight, if the job has them
+    time, label, split, weight, item, if the job has them
     hash, offered, from the second kind of ID on: what it is now sorted by, and whether it stood for an ID before
     """
 
@@ -77,10 +77,13 @@ class Rows:
             if layout.trains and options.split is not None:
                 columns["split"] = splits = labels.read_splits(cells[options.split], options.split, known, origin)
                 counts.training = labels.count_training(splits, known)
-        if (layout.windowed or layout.by_time) and (name := options.time) is not None:
+        if (layout.windowed or layout.by_time or layout.recalls) and (name := options.time) in layout.types:
             columns["time"], counts.time_votes = read_times(
                 cells[name], name, layout.types[name], given.get(name), origin
             )
+
+        if layout.recalls and options.item in layout.types:
+            columns["item"] = read_items(cells, layout.types, options, origin)
 
         rows = cls(layout, pa.table(columns))
         for name, kind in layout.kinds.items():  # a column that was found to be of its kind has no stray cell
@@ -134,6 +137,12 @@ class Rows:
     def labels(self) -> Labels | None:
         return self._optional("label")
 
+    def chronology(self) -> dict[str, NDArray[Any] | None]:
+        """For recall, what orders one person's rows: any that is held out last, then by time, then as if at random."""
+        times, people = self._optional("time"), self.table["people"].to_numpy()
+        known = None if times is None else np.nan_to_num(times, nan=-np.inf)
+        return {"split": self._optional("split"), "time": known, "draw": hash_rows([self.content(), people], len(self))}
+
     def label_hashes(self) -> list[Hashes]:
         """Of its cells, as they are written."""
         return [self.cell_hashes(name) for name in self.layout.labels]
@@ -173,7 +182,8 @@ class Rows:
             labels=labels,
             splits=self._optional("split"),
             weights=self._optional("weight"),
-            times=self._optional("time") if self.layout.by_time else None,
+            items=self.table["item"] if "item" in self.table.column_names else None,
+            times=self._optional("time") if self.layout.by_time or self.layout.recalls else None,
         ).as_table()
 
     def as_result(self) -> pa.Table:

@@ -87,17 +87,21 @@ def test_killed_matchers_cost_only_their_current_tasks(tmp_path, ids, servers, b
         paper.stop(victim)
         paper.start(victim, wait=False)
         eventually(lambda: "A task starts again" in logs(paper, job))
+        assert_matched_and_tidy(pair, job)
         assert "Attempt" not in logs(shop, job)
+        first = tried(paper)
+        assert IDS <= first <= IDS * 17 // 16  # of 16 parts, one may have crossed twice
 
+        job = shop.submit(pair.job(match={"protocol": "ecdh"}))
+        eventually(lambda: len(paired(paper, job)) > 4)
         (directing,) = shop.stored(lambda party: party.tasks.all()).values()
-        assert len(paired(shop, job)) < 16
         shop.stop(matcher_of(shop, directing))
         assert_matched_and_tidy(pair, job)
         assert "Attempt 1 was interrupted" in logs(shop, job)
-        assert IDS <= tried(paper) <= IDS * 20 // 16
+        assert IDS <= tried(paper) - first <= IDS * 18 // 16
         assert not shop.files()
         stored = shop.stored(lambda party: returning(party.storage.files("jobs")))
-        assert [path.rpartition("/")[2] for path in stored] == ["matched.parquet"]
+        assert [path.rpartition("/")[2] for path in stored] == ["matched.parquet"] * 2
 
 
 def test_one_party_uses_several_cores_and_replaces_a_killed_worker(tmp_path, ids):

@@ -94,12 +94,12 @@ class Encoder:
 
     @property
     def record(self) -> np.dtype[np.void]:
-        """`targets` is left for the lead's label, weight and group."""
+        """`row` is left for its place in the snapshot, and `targets` for the lead's label, weight and group."""
         codes = len(self.fields) + sum(items.length for items in self.lists.values())
         numbers = len(self.quantiles) + sum(len(vector.means) for vector in self.vectors.values())
         pixels = sum(int(np.prod(shape)) for shape in self.images.values())
         parts = [("codes", "<i4", codes), ("numbers", "<f4", numbers), ("targets", "<f4", 3), ("pixels", "u1", pixels)]
-        return np.dtype([(name, kind, (count,)) for name, kind, count in parts], align=True)
+        return np.dtype([("row", "<i8"), *((name, kind, (count,)) for name, kind, count in parts)], align=True)
 
     def encode(self, column: Callable[[str], pa.ChunkedArray], rows: int) -> Records:
         codes, numbers, pixels = list[NDArray[Any]](), list[NDArray[Any]](), list[NDArray[Any]]()

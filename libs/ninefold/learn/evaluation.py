@@ -25,6 +25,8 @@ class Scored(NamedTuple):
         return self.targets[:, 1].astype(np.float64)
 
     def then(self, more: "Scored") -> "Scored":
+        if not (len(self.targets) and len(more.targets)):
+            return self if len(self.targets) else more
         return Scored(np.vstack([self.condensed, more.condensed]), np.vstack([self.targets, more.targets]), np.nan)
 
 

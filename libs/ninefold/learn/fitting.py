@@ -4,10 +4,11 @@ import copy
 import math
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Generic, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -21,6 +22,9 @@ from ninefold.learn.streams import Encoded
 from ninefold.learn.wire import Diverged
 
 Network = TypeVar("Network", bound=nn.Module)
+
+Assess = Callable[[Records, Tensor], tuple[Tensor, Tensor]]
+"""From some rows and their outputs: all that the metrics need of each row, and its loss."""
 
 _LEAST_IMPROVEMENT = 1e-4
 
@@ -56,6 +60,10 @@ class Fit(nn.Module, Generic[Network]):
 
     def keep(self) -> None:
         self.kept.load_state_dict(self.average.state_dict())
+
+    def weights(self) -> dict[str, Tensor]:
+        """As the model stores them."""
+        return self.kept.state_dict()
 
     def report(self) -> dict[str, int | float | str]:
         rows = self.schedule.training
@@ -114,14 +122,11 @@ class LeadFit(Fit[LeadNetwork]):
         """Trains on the next batch, given each partner's activations, and returns their gradients."""
         self._clock()
         records = self._batch(self.cursor.step)
-        labels, weights, _ = torch.from_numpy(records["targets"].T.copy())
+        weights = torch.from_numpy(records["targets"][:, 1] / np.float32(self._mean_weight * len(records)))
         own = self.bottom_optimiser.forward(Inputs.of(records))
         cuts = [cut.detach().requires_grad_() for cut in (own.cut, *received)]
-        losses = self.objective.losses(self.network.top.forward(cuts[0], cuts[1:], training=True), labels)
-        if not losses.detach().mean() < self.objective.diverged_loss:
-            raise Diverged
-        loss = losses @ (weights / (self._mean_weight * len(weights)))
-        gradients = torch.autograd.grad(loss, [*cuts, *self.network.top.parameters()])
+        outputs = self.network.top.forward(cuts[0], cuts[1:], training=True)
+        loss, gradients = self._backward(records, outputs, weights, [*cuts, *self.network.top.parameters()])
         self.top_optimiser.step(gradients[len(cuts) :])
         self.bottom_optimiser.step(own, gradients[0])
         if self.schedule.follows_epoch(self.cursor.step):
@@ -129,6 +134,22 @@ class LeadFit(Fit[LeadNetwork]):
         self.cursor.epoch_loss += loss.item() / self.schedule.steps_per_epoch
         self._advance()
         return gradients[1 : len(cuts)]
+
+    def _backward(
+        self, records: Records, outputs: Tensor, weights: Tensor, wanted: list[Tensor]
+    ) -> tuple[Tensor, Sequence[Tensor]]:
+        """The batch's loss, and its gradients."""
+        losses = self.objective.losses(outputs, _labels(records))
+        if not losses.detach().mean() < self.objective.diverged_loss:
+            raise Diverged
+        return (loss := losses @ weights), torch.autograd.grad(loss, wanted)
+
+    def assessing(self, network: LeadNetwork, *, fully: bool) -> Assess:
+        """Unless `fully`, only the losses are used."""
+        return lambda records, outputs: (
+            self.objective.condense(outputs, _labels(records)),
+            self.objective.losses(outputs, _labels(records)),
+        )
 
     def judge(self, validation_loss: float) -> tuple[bool, bool]:
         """Whether the epoch just ended is the best so far, and whether to stop."""
@@ -159,3 +180,7 @@ class PartnerFit(Fit[Bottom]):
         """Trains on the oldest batch in flight."""
         self.optimiser.step(self._in_flight.popleft(), gradient)
         self._advance()
+
+
+def _labels(records: Records) -> Tensor:
+    return torch.from_numpy(records["targets"][:, 0].copy())

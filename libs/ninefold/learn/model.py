@@ -8,13 +8,14 @@ import orjson
 import safetensors
 import safetensors.torch
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ninefold.errors import InputError, NinefoldError
 from ninefold.learn.encoder import Encoder
 from ninefold.learn.metrics import Metrics
 from ninefold.learn.network import Bottom, Design, LeadNetwork
 from ninefold.learn.objectives import OBJECTIVES, Objective
+from ninefold.learn.recall.towers import Towers
 from ninefold.spec.job import Train
 from ninefold.spec.table import Kind
 from ninefold.storage.base import Storage
@@ -63,12 +64,14 @@ class Model:
             )
         return model
 
-    def add(self, part: str, encoder: Encoder, network: nn.Module) -> None:
+    def add(self, part: str, encoder: Encoder, weights: dict[str, Tensor]) -> None:
         self.encoders[part] = encoder
-        self.weights |= {name: one.clone() for name, one in network.state_dict(prefix=f"{part}.").items()}
+        self.weights |= {f"{part}.{name}": weight.clone() for name, weight in weights.items()}
 
     def lead_network(self, part: str) -> LeadNetwork:
-        network = LeadNetwork(self.encoders[part], self.design, len(self.parties) - 1 if part == JOINT else 0)
+        shape = self.encoders[part], self.design, len(self.parties) - 1 if part == JOINT else 0
+        recalls = self.design.settings.task == "recall"
+        network = Towers(*shape, len(self.objective.classes), None) if recalls else LeadNetwork(*shape)
         network.load_state_dict(self._weights_of(part))
         return network.eval()
 
@@ -99,7 +102,13 @@ class Model:
         described = torch.frombuffer(bytearray(orjson.dumps(about)), dtype=torch.uint8)
         with storage.create(path) as file:
             file.write(safetensors.torch.save(self.weights | {"about": described}))
-        return ModelHalf(path=path, weights_sha256=self.weights_sha256(), features=features, metrics=metrics)
+        return ModelHalf(
+            task=self.design.settings.task,
+            path=path,
+            weights_sha256=self.weights_sha256(),
+            features=features,
+            metrics=metrics,
+        )
 
     @classmethod
     def load(cls, step: Step, half: ModelHalf) -> Self:

@@ -60,7 +60,7 @@ class Bottom(nn.Module):
     def __init__(self, encoder: Encoder, design: Design, position: int) -> None:
         """`position` is the party's place in the job, so that no two bottoms start alike."""
         super().__init__()
-        settings, generator = design.settings, _generator(design.settings.seed, f"bottom {position}")
+        settings, generator = design.settings, generator_for(design.settings.seed, f"bottom {position}")
         self._model, self._encoder = settings.model, encoder
         width = design.outputs if self._model == "linear" else settings.embedding
         self.register_buffer("table", torch.zeros(sum(map(len, encoder.table_rows.values())), width))
@@ -149,7 +149,7 @@ class Top(nn.Module):
 
     def __init__(self, design: Design, partners: int) -> None:
         super().__init__()
-        settings, generator = design.settings, _generator(design.settings.seed, "top")
+        settings, generator = design.settings, generator_for(design.settings.seed, "top")
         self._model, self._dense = settings.model, settings.bottom[-1]
         self.register_buffer("moments", torch.zeros(partners, 2, design.cut_width))
         if self._model == "linear":
@@ -219,6 +219,6 @@ def _zero(layer: nn.Module) -> None:
         nn.init.zeros_(weight)
 
 
-def _generator(seed: int, purpose: str) -> torch.Generator:
+def generator_for(seed: int, purpose: str) -> torch.Generator:
     digest = hashlib.sha256(f"{seed} {purpose}".encode()).digest()
     return torch.Generator().manual_seed(int.from_bytes(digest[:8]))

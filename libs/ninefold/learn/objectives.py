@@ -29,8 +29,11 @@ class Objective:
     """The metrics in which the partners' lift is reported."""
     loss_name: ClassVar[str] = "log loss"
     diverged_loss: ClassVar[float] = 100
+    top: ClassVar[int] = 20
+    """How many items a recall's metrics are of."""
 
     classes: list[str] = field(default_factory=list)
+    """Or a recall's items."""
     mean: float = 0
     deviation: float = 1
     """Of a regression's labels."""
@@ -193,11 +196,31 @@ class Amounts(Objective):
         return {"score": self.mean + self.deviation * outputs[:, 0].double().numpy()}
 
 
+class Retrieval(Objective):
+    """The loss and the scores are in `learn.recall`. A row's one figure is its item's rank, or 0 beyond the top."""
+
+    compared = ("recall_at_20", "ndcg_at_20")
+    loss_name = "softmax loss"
+
+    @property
+    def label_values(self) -> int:
+        return 0
+
+    def measure(self, condensed: Floats, labels: Floats) -> Measure:
+        ranks = condensed[:, 0]
+        gains = (ranks > 0) / np.log2(ranks.clip(1) + 1)
+        return lambda weights: {"recall_at_20": mean(ranks > 0, weights), "ndcg_at_20": mean(gains, weights)}
+
+    def curve(self, condensed: Floats, labels: Floats, weights: Floats) -> None:
+        return None
+
+
 OBJECTIVES: dict[TaskName, type[Objective]] = {
     "binary": Objective,
     "ctr_cvr": ClicksAndConversions,
     "multiclass": Classes,
     "regression": Amounts,
+    "recall": Retrieval,
 }
 
 

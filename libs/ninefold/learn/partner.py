@@ -32,7 +32,7 @@ async def train(step: Step, settings: Train, snapshot: SnapshotFile) -> Outcome:
     schedule = Schedule.accept(plan, settings, snapshot.matched)
     design = Design(settings, plan.outputs, step.modules.get(step.source.name))
     earlier = Model.to_start_from(step, design, classes=[])
-    rows = Encoded.of(step, snapshot, schedule.roles, earlier.encoders[JOINT] if earlier else None)
+    rows = Encoded.of(step, snapshot, kinds, schedule.roles, earlier.encoders[JOINT] if earlier else None)
     bottom = Bottom(rows.encoder, design, step.terms.parties.index(step.party))
     if earlier:
         bottom.start_from(earlier.bottom(step.party))
@@ -46,7 +46,7 @@ async def train(step: Step, settings: Train, snapshot: SnapshotFile) -> Outcome:
     await _offer(step, fit, fit.kept, rows.holdout)
 
     model = Model.begin(step, design, Objective())
-    model.add(JOINT, rows.encoder, fit.kept)
+    model.add(JOINT, rows.encoder, fit.weights())
     half = model.save(step.storage, step.folders.model("model.safetensors"), kinds, metrics={})
     return Outcome(report={"train": {**fit.report(), "weights_sha256": half.weights_sha256}}, model=half)
 

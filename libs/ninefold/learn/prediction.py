@@ -7,12 +7,16 @@ span of rows at a time, and after an interruption says where to go on; a partner
 from collections.abc import Iterator
 
 import numpy as np
+import pyarrow as pa
 import torch
 
 from ninefold.errors import InputError, ProtocolError
 from ninefold.learn import scoring, streams
 from ninefold.learn.encoder import Encoder, Records
 from ninefold.learn.model import JOINT, OWN, Model
+from ninefold.learn.recall import recommending
+from ninefold.learn.recall.interactions import Interactions
+from ninefold.learn.recall.towers import Towers
 from ninefold.learn.scores import Scores
 from ninefold.learn.wire import expect
 from ninefold.tables.snapshot import SnapshotFile
@@ -26,17 +30,27 @@ SPAN_ROWS = 64 * streams.CHUNK_ROWS
 async def lead(step: Step, model: Model, snapshot: SnapshotFile) -> Outcome:
     """Scores the matched rows with the partners, and the rest with its own model."""
     _check_parties(step, model)
-    joint, scores = snapshot.matched if step.partners else 0, Scores(step, snapshot, model.objective)
+    joint, objective, interactions = snapshot.matched if step.partners else 0, model.objective, None
+    top = step.terms.predict.top if step.terms.predict else None
+    if model.design.settings.task == "recall":
+        interactions = Interactions.of(snapshot, pa.array(objective.classes, pa.string()))
+    elif top is not None:
+        raise InputError("`top` is for a model of the task `recall`. Remove it from [predict].")
+    columns = recommending.COLUMNS if interactions else objective.scores(torch.zeros(0, objective.outputs))
+    scores = Scores(step, snapshot, columns)
     for partner in step.partners:
         await step.channel.send(partner, ScoringPlan(origin=model.origin, matched=joint, done=min(scores.done, joint)))
 
     for part, end, partners in (JOINT, joint, step.partners), (OWN, snapshot.rows, []):
         if scores.done >= end:
             continue
-        network = model.lead_network(part)
+        network, recommend = model.lead_network(part), None
+        if interactions and isinstance(network, Towers):
+            recommend = recommending.Recommender(network, interactions, top or objective.top)
         for span in _spans(snapshot, model.encoders[part], scores.done, end):
-            outputs = [one async for _, one in scoring.score(step.channel, partners, network, span)]
-            scores.add(torch.cat(outputs), joint=part == JOINT)
+            outputs = torch.cat([one async for _, one in scoring.score(step.channel, partners, network, span)])
+            columns, of = recommend(outputs, scores.done) if recommend else (objective.scores(outputs), None)
+            scores.add(len(outputs), columns, of, joint=part == JOINT)
             step.progress(scores.done / snapshot.rows)
 
     path = step.folders.result("scores.parquet")

@@ -1,6 +1,6 @@
 """The lead's choice of the rows that are trained on, that validate and that are held out."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -49,25 +49,29 @@ class Tally:
             self.by_class = found + self.by_class if len(self.by_class) else found
 
 
-def hold_out(snapshot: SnapshotFile, settings: Train) -> Roles:
+Move = Callable[[Roles, int, float, int], None]
+"""A task's own way to give at most so many training rows another role, by a seed."""
+
+
+def hold_out(snapshot: SnapshotFile, settings: Train, move: Move | None = None) -> Roles:
     """Each row's role: from the table's splits, from its time, or else the same for all rows of a person."""
     roles = np.empty(snapshot.rows, np.int8)
     for places, table in _tables(snapshot, len(roles)):
         splits = table["splits"].to_numpy() if "splits" in table.column_names else TRAIN
         roles[places] = np.where(np.isnan(table["labels"].to_numpy()) | (_weights(table) == 0), UNUSED, splits)
     if "splits" not in snapshot.columns:
-        _move(snapshot, roles, TEST, settings.holdout, settings)
+        _move(snapshot, roles, TEST, settings.holdout, settings, move)
     return roles
 
 
-def with_validation(snapshot: SnapshotFile, roles: Roles, settings: Train) -> Roles:
+def with_validation(snapshot: SnapshotFile, roles: Roles, settings: Train, move: Move | None = None) -> Roles:
     """Moves some rows from training to validation, unless the user chose such rows or too few can be spared."""
     if settings.epochs is not None or (roles == VALIDATION).any():
         return roles
     moved, share = roles.copy(), min(_VALIDATION_SHARE, _MOST_VALIDATION_ROWS / np.count_nonzero(roles == TRAIN))
-    _move(snapshot, moved, VALIDATION, share, settings)
+    _move(snapshot, moved, VALIDATION, share, settings, move)
     enough = np.count_nonzero(moved == VALIDATION) >= _FEWEST_VALIDATION_ROWS
-    return moved if enough and tally(snapshot, moved == TRAIN).varies else roles
+    return moved if enough and (move or tally(snapshot, moved == TRAIN).varies) else roles
 
 
 def tally(snapshot: SnapshotFile, chosen: NDArray[np.bool_], classes: int = 0) -> Tally:
@@ -78,8 +82,11 @@ def tally(snapshot: SnapshotFile, chosen: NDArray[np.bool_], classes: int = 0) -
     return found
 
 
-def _move(snapshot: SnapshotFile, roles: Roles, role: int, share: float, settings: Train) -> None:
+def _move(snapshot: SnapshotFile, roles: Roles, role: int, share: float, settings: Train, move: Move | None) -> None:
     """Gives a share of the training rows another role."""
+    if move and settings.holdout_by is None:
+        move(roles, role, share * np.count_nonzero(roles == TRAIN), settings.seed)
+        return
     after = _time_before(snapshot, roles, share) if settings.holdout_by == "time" else None
     purpose = FOR_HOLDOUT if role == TEST else FOR_VALIDATION
     for places, table in _tables(snapshot, len(roles)):

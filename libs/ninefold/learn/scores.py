@@ -2,15 +2,14 @@
 
 import hashlib
 import itertools
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-import torch
-from torch import Tensor
 
-from ninefold.learn.objectives import Objective
+from ninefold.learn.sampling import Rows
 from ninefold.tables.snapshot import MORE_IDS, SnapshotFile
 from ninefold.work.step import Step
 
@@ -23,18 +22,18 @@ RANGE_SCORES = 1 << 22
 class Scores:
     """Each span of rows is a file, with a batch for each range of the user's table. Its name says where it ends."""
 
-    def __init__(self, step: Step, snapshot: SnapshotFile, objective: Objective) -> None:
+    def __init__(self, step: Step, snapshot: SnapshotFile, columns: dict[str, Any]) -> None:
+        """`columns` are those of the scores, with no rows."""
         self._step = step
         self._snapshot = snapshot
-        self._objective = objective
         digest = hashlib.sha256(f"{FORMAT} {snapshot.path}".encode()).hexdigest()
         self._folder = f"{step.folders.checkpoints('scores')}/{digest[:16]}"
         self._ends = sorted(int(path.rpartition("/")[2]) for path in step.storage.files(self._folder))
-        self._bounds = [*range(0, max(snapshot.rows, 1), RANGE_SCORES // (objective.outputs + 1)), snapshot.rows]
+        self._bounds = [*range(0, max(snapshot.rows, 1), RANGE_SCORES // (len(columns) + 1)), snapshot.rows]
 
         more = [name for name in snapshot.columns if name.startswith(MORE_IDS)]
         ids = {"ids": snapshot.id_column} | {name: name.removeprefix(MORE_IDS) for name in more}
-        self._own = objective.scores(torch.zeros(0, objective.outputs)) | {"joint": np.zeros(0, np.bool_)}
+        self._own = columns | {"joint": np.zeros(0, np.bool_)}
         self._headings = {column: f"{name}_id" if name in self._own else name for column, name in ids.items()}
         self.warnings = [
             f'scores.parquet has its own "{name}", so the ID column is "{name}_id" there.'
@@ -48,22 +47,23 @@ class Scores:
     def done(self) -> int:
         return self._ends[-1] if self._ends else 0
 
-    def add(self, outputs: Tensor, *, joint: bool) -> None:
-        """Those of the snapshot's next rows."""
-        while self._ahead is None or len(self._ahead) < len(outputs):
+    def add(self, count: int, scores: dict[str, Any], of: Rows | None, *, joint: bool) -> None:
+        """Those of the snapshot's next rows: one for each, or else for those that they are `of`."""
+        while self._ahead is None or len(self._ahead) < count:
             self._ahead = pa.concat_tables([*filter(None, [self._ahead]), next(self._tables)[1]])
-        rows, self._ahead = self._ahead[: len(outputs)], self._ahead[len(outputs) :]
-        columns = [*rows.columns, *self._objective.scores(outputs).values(), np.full(len(rows), joint)]
+        rows, self._ahead = self._ahead[:count], self._ahead[count:]
+        rows = rows if of is None else rows.take(of)
+        columns = [*rows.columns, *scores.values(), np.full(len(rows), joint)]
         table = pa.table(columns, names=list(map(str, range(len(columns)))))
-        order = np.argsort(positions := rows["positions"].to_numpy())
+        order = np.argsort(positions := rows["positions"].to_numpy(), kind="stable")
         with (
-            self._step.storage.create(f"{self._folder}/{self.done + len(rows)}") as file,
+            self._step.storage.create(f"{self._folder}/{self.done + count}") as file,
             pa.ipc.new_file(file, table.schema) as writer,
         ):
-            (batch,) = table.take(order).combine_chunks().to_batches()
+            batch = pa.record_batch([one.combine_chunks() for one in table.take(order).columns], schema=table.schema)
             for start, stop in itertools.pairwise(positions[order].searchsorted(self._bounds)):
                 writer.write_batch(batch[start:stop])
-        self._ends.append(self.done + len(rows))
+        self._ends.append(self.done + count)
         self._step.checkpoints.note_progress()
 
     def write(self, path: str) -> tuple[int, int]:

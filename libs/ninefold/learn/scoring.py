@@ -12,12 +12,15 @@ from torch import Tensor
 from ninefold.errors import ProtocolError
 from ninefold.learn.encoder import Records
 from ninefold.learn.evaluation import Scored
+from ninefold.learn.fitting import Assess
 from ninefold.learn.network import Bottom, Inputs, LeadNetwork
-from ninefold.learn.objectives import Objective
 from ninefold.learn.streams import Stream
 from ninefold.learn.wire import Diverged, expect, is_finite, pack, unpack
 from ninefold.v1.learn_pb2 import Moments, RowsToScore
 from ninefold.work.channel import Channel, Peer
+
+_MOST_FIGURES = 3
+"""That a task needs of each row, whatever its classes."""
 
 
 async def score(
@@ -48,16 +51,15 @@ async def contribute(channel: Channel, lead: Peer, bottom: Bottom, chunks: Itera
 
 
 async def evaluate(
-    channel: Channel, partners: Sequence[Peer], network: LeadNetwork, objective: Objective, chunks: Iterable[Records]
+    channel: Channel, partners: Sequence[Peer], network: LeadNetwork, assess: Assess, chunks: Iterable[Records]
 ) -> Scored:
-    condensed = [objective.condense(torch.zeros(0, objective.outputs), torch.zeros(0)).numpy()]
-    targets, loss = [np.zeros((0, 3), np.float32)], 0.0
+    condensed, targets, loss = [], [np.zeros((0, 3), np.float32)], 0.0
     async for records, outputs in score(channel, partners, network, chunks):
+        figures, losses = assess(records, outputs)
+        condensed.append(figures.numpy())
         targets.append(records["targets"].copy())
-        labels, weights, _ = torch.from_numpy(targets[-1]).unbind(1)
-        condensed.append(objective.condense(outputs, labels).numpy())
-        loss += float(objective.losses(outputs, labels).double() @ weights.double())
-    scored = Scored(np.vstack(condensed), np.vstack(targets), loss)
+        loss += float(losses.double().numpy() @ targets[-1][:, 1])
+    scored = Scored(np.vstack(condensed or [np.zeros((0, _MOST_FIGURES))]), np.vstack(targets), loss)
     return scored._replace(loss=loss / (scored.weights.sum() or 1))
 
 

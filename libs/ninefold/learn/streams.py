@@ -118,7 +118,9 @@ class Encoded:
     holdout: Stream
 
     @classmethod
-    def of(cls, step: Step, snapshot: SnapshotFile, roles: Roles, earlier: Encoder | None) -> Self:
+    def of(
+        cls, step: Step, snapshot: SnapshotFile, kinds: dict[str, Kind], roles: Roles, earlier: Encoder | None
+    ) -> Self:
         """Of the snapshot's first rows, as many as have a role. `earlier` is that of the model to start from."""
         digest = hashlib.sha256(f"{FORMAT} {snapshot.path} {earlier is None}".encode())
         digest.update(roles.data)
@@ -129,7 +131,7 @@ class Encoded:
                 encoder = Encoder.described(orjson.loads(file.read()))
         else:
             attends = step.terms.train is not None and step.terms.train.model == "din"
-            encoder = _fit(snapshot, step.earlier["match"].features, roles, attends=attends)
+            encoder = fit_encoder(snapshot, kinds, roles, attends=attends)
             encoder = earlier.grown(encoder) if earlier else encoder
             with storage.create(f"{folder}/encoder") as file:
                 file.write(orjson.dumps(encoder.describe()))
@@ -156,10 +158,11 @@ def encode(snapshot: SnapshotFile, encoder: Encoder, start: int, stop: int, size
     """In arrays of `size` records, but for the last."""
     features = [*encoder.fields, *encoder.lists, *encoder.vectors, *encoder.images]
     held = [np.zeros(0, encoder.record)]
-    for _, table in snapshot.tables(
+    for places, table in snapshot.tables(
         [*(FEATURE + name for name in features), "people", "labels", "weights"], start, stop
     ):
         records = encoder.encode(lambda name, table=table: table[FEATURE + name], len(table))  # type: ignore[misc]
+        records["row"] = np.arange(places.start, places.stop)
         if "labels" in table.column_names:
             targets = records["targets"]
             targets[:, 0], targets[:, 2] = table["labels"], groups_of(table["people"].to_numpy())
@@ -183,7 +186,7 @@ def _joined(parts: list[Records]) -> Records:
     return joined
 
 
-def _fit(snapshot: SnapshotFile, kinds: dict[str, Kind], roles: Roles, *, attends: bool) -> Encoder:
+def fit_encoder(snapshot: SnapshotFile, kinds: dict[str, Kind], roles: Roles, *, attends: bool) -> Encoder:
     def read(name: str) -> Chunks:
         for places, table in snapshot.tables([FEATURE + name, "people"], 0, len(roles)):
             training = roles[places] == TRAIN

@@ -12,7 +12,7 @@ from ninefold.spec.table import TableOptions
 
 Width = Annotated[int, Field(ge=1, le=4096)]
 
-TaskName = Literal["binary", "multiclass", "regression", "ctr_cvr"]
+TaskName = Literal["binary", "multiclass", "regression", "ctr_cvr", "recall"]
 
 MOST_PARTIES = 16
 
@@ -69,6 +69,12 @@ class Train(Section):
     holdout_by: Literal["person", "time"] | None = None
     warm_start: bool | None = None
 
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.task == "recall" and (self.model == "linear" or self.warm_start):
+            raise ValueError('the task "recall" takes neither the model "linear" nor `warm_start`')
+        return self
+
     @property
     def cut_width(self) -> int | None:
         """How many numbers a partner sends for each row. For `linear` it is one for each of the network's outputs."""
@@ -78,9 +84,8 @@ class Train(Section):
 
 
 class Predict(Section):
-    unbuilt = frozenset({"top"})
-
     model: Title | None = None
+    top: Annotated[int, Field(ge=1, le=1000)] | None = None
     data: dict[PartyName, str] = {}
 
 
@@ -114,6 +119,8 @@ class Steps(Section):
             raise ValueError("`count_only` matches no rows, so the job can have no [train] or [predict]")
         if self.predict is None:
             return
+        if self.train and self.train.task != "recall" and self.predict.top:
+            raise ValueError('`top` under [predict] is for the task "recall"')
         if self.train and self.predict.model:
             raise ValueError("with [train], [predict] uses the new model. Remove `model` from [predict]")
         if not self.train and not self.predict.model:

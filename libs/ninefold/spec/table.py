@@ -17,7 +17,7 @@ CAPS = ("max_ids_per_job", "max_ids_total")
 
 
 class TableOptions(Section):
-    unbuilt = frozenset({"item", "edges", "action", "reward", "propensity", "episode"})
+    unbuilt = frozenset({"edges", "action", "reward", "propensity", "episode"})
 
     id: str | list[str] | dict[str, str | list[str]] | None = None
     region: str | None = None
@@ -28,6 +28,7 @@ class TableOptions(Section):
     split: str | None = None
     time: str | None = None
     weight: str | None = None
+    item: str | None = None
     duplicates: Literal["first", "last"] | None = None
     types: dict[str, Kind] | None = None
     max_ids_per_job: Count | None = None
@@ -119,7 +120,7 @@ class TableOptions(Section):
         """Every column that the options name."""
         parts = [
             name
-            for name in (*self.id_columns, *self.label_columns, self.split, self.time, self.weight)
+            for name in (*self.id_columns, *self.label_columns, self.split, self.time, self.weight, self.item)
             if name is not None
         ]
         return [*parts, *(self.features or ()), *(self.ignore or ()), *(self.types or ())]
@@ -130,7 +131,7 @@ class TableOptions(Section):
                 return {kind: change(columns) for kind, columns in value.items()}
             return [change(name) for name in value] if isinstance(value, list) else names.get(value, value)
 
-        keys = "id", "label", "split", "time", "weight", "features", "ignore"
+        keys = "id", "label", "split", "time", "weight", "item", "features", "ignore"
         types = self.types and {change(name): kind for name, kind in self.types.items()}
         return self.model_copy(update={key: change(getattr(self, key)) for key in keys} | {"types": types})
 

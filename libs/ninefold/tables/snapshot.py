@@ -19,7 +19,7 @@ from ninefold.errors import NinefoldError
 from ninefold.storage.base import Storage
 
 FORMAT = 2
-"""Format 1 is the same without weights, times, classes, lists and images."""
+"""Format 1 is the same without weights, times, items, classes, lists and images."""
 TRAIN, VALIDATION, TEST = 0, 1, 2
 NO_POSITION = -1
 """Of a row that the lead holds in place of a partner's negative example."""
@@ -58,13 +58,14 @@ class Snapshot:
     weights: NDArray[np.float32] | None = None
     times: NDArray[np.float64] | None = None
     """In any one unit, and NaN where missing."""
+    items: pa.ChunkedArray | None = None
     more_ids: dict[str, pa.ChunkedArray] = field(default_factory=dict)
     """The ID columns after the first, in a table that has several."""
     classes: list[str] = field(default_factory=list)
 
     def as_table(self) -> pa.Table:
         """As it is stored. The rows of several such tables, under the metadata of the whole, make one file."""
-        names = "ids", "people", "positions", "labels", "splits", "weights", "times"
+        names = "ids", "people", "positions", "labels", "splits", "weights", "times", "items"
         columns = {name: values for name in names if (values := getattr(self, name)) is not None}
         columns |= {FEATURE + name: self.features[name] for name in self.features.column_names}
         columns |= {MORE_IDS + name: ids for name, ids in self.more_ids.items()}

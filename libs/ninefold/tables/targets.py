@@ -4,6 +4,7 @@ binary      0 or 1
 multiclass  the number of the class
 regression  the value
 ctr_cvr     0 with no click, 1 with a click alone, 2 with a conversion too
+recall      1
 """
 
 from collections.abc import Iterable
@@ -35,7 +36,7 @@ class Target(BaseModel):
     @classmethod
     def of(cls, task: TaskName, spellings: dict[str, set[str]], options: TableOptions, origin: Origin) -> Self:
         """`spellings` has those of each of the label's columns. Raises InputError if they do not suit the task."""
-        if task == "regression":
+        if task in ("regression", "recall"):
             return cls(task=task)
         if task == "multiclass":
             ((name, found),) = spellings.items()
@@ -45,6 +46,8 @@ class Target(BaseModel):
         return cls(task=task, meanings=meant)
 
     def read(self, cells: pa.Table, types: dict[str, ColumnType], options: TableOptions, origin: Origin) -> Labels:
+        if self.task == "recall":
+            return np.where(read_items(cells, types, options, origin).is_valid(), np.float32(1), np.float32("nan"))
         name, *more = options.label_columns
         if self.task == "regression":
             return read_amounts(cells[name], name, types[name], origin)
@@ -61,6 +64,11 @@ class Target(BaseModel):
                 "Count those rows as clicks, or leave them out."
             )
         return np.where((first == 1) & np.isnan(second[0]), np.float32(1), first + converted)
+
+
+def read_items(cells: pa.Table, types: dict[str, ColumnType], options: TableOptions, origin: Origin) -> Column:
+    name = str(options.item)
+    return read_feature(cells[name], name, types[name], "category", origin, trained=False)
 
 
 def read_amounts(column: Column, name: str, found: ColumnType, origin: Origin) -> Labels:

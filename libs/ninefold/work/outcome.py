@@ -4,6 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from ninefold.spec.job import TaskName
 from ninefold.spec.table import Kind
 
 
@@ -14,6 +15,7 @@ class ModelHalf(BaseModel):
     weights_sha256: str
     features: dict[str, Kind]
     """The columns that it needs, and how it reads them."""
+    task: TaskName = "binary"
     metrics: dict[str, float | None] = {}
 
 

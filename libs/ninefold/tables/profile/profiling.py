@@ -59,6 +59,7 @@ def profile(source: Source) -> Profile:
     roles: dict[str | None, str] = {
         **{name: "label" for name in options.label_columns},  # noqa: C420, for the type checker
         options.weight: "weight",
+        options.item: "item",
         options.split: "split",
         options.time: "time",
     }

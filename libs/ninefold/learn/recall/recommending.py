@@ -1,0 +1,41 @@
+"""Prediction for `recall`: the best items for each person, from the last of the person's rows."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from ninefold.learn.recall.interactions import NO_ITEM, Interactions
+from ninefold.learn.recall.retrieval import Index
+from ninefold.learn.recall.towers import Towers
+from ninefold.learn.sampling import Rows
+
+_PEOPLE_AT_ONCE = 2048
+COLUMNS = {"rank": np.zeros(0, np.int64), "item": pa.array([], pa.string()), "score": np.zeros(0)}
+
+
+class Recommender:
+    def __init__(self, towers: Towers, interactions: Interactions, top: int) -> None:
+        self._towers = towers
+        self._interactions = interactions
+        self._top = top
+        self._index = Index(towers.items.numpy(), interactions)
+
+    @torch.no_grad()
+    def __call__(self, outputs: Tensor, first: int) -> tuple[dict[str, Any], Rows]:
+        """For the rows from `first` on: the columns of scores.parquet, and which of those rows each is for."""
+        starts = self._interactions.starts
+        ending = np.flatnonzero((starts[1:] > first) & (starts[1:] <= first + len(outputs)))
+        found = []
+        for people in np.split(ending, range(_PEOPLE_AT_ONCE, len(ending), _PEOPLE_AT_ONCE)):
+            firsts, ends = starts[people], starts[people + 1]
+            history = torch.from_numpy(self._interactions.history(firsts, ends)).long()
+            users = self._towers.users(outputs[ends - 1 - first], history)
+            found.append(self._index.best(users.numpy(), firsts, ends, self._top))
+        items, scores = (np.concatenate(parts) for parts in zip(*found, strict=True))
+        people, ranks = np.nonzero(items != NO_ITEM)
+        names = self._interactions.catalogue.take(items[people, ranks])
+        columns = {"rank": ranks + 1, "item": names, "score": scores[people, ranks].astype(np.float64)}
+        return columns, starts[ending[people] + 1] - 1 - first
