@@ -134,7 +134,8 @@ def main():
         if runs & {"memory", "depth"}:
             report, peak = federated(folder, tables := write_criteo(folder / "10m", 10**7))
             print(
-                f"10 million rows: {peak:,.0f} MiB a party, {report['rows_per_second']:,.0f} rows a second, {report['metrics']}",
+                f"10 million rows: {peak:,.0f} MiB a party, {report['rows_per_second']:,.0f} rows a second",
+                report["metrics"],
                 flush=True,
             )
         if "memory" in runs:

@@ -67,7 +67,7 @@ def test_rare_and_unseen_categories_share_a_code_and_a_missing_one_has_its_own()
 
 
 def test_a_category_that_names_a_person_is_not_learned_however_many_rows_they_have():
-    people = np.arange(100).repeat(50)
+    people = np.arange(100).repeat(70)  # some of whom cross from one chunk to the next
     assert not fit([f"card-{person}" for person in people], pa.string(), people).vocabularies["x"].values
 
 

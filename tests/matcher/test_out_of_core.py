@@ -59,7 +59,7 @@ def assert_plain_join(run, ours, theirs):
 numbers = st.integers(0, 40)
 
 
-@pytest.mark.parametrize(("protocol", "examples"), [("ecdh", 15), ("vole", 3)])
+@pytest.mark.parametrize(("protocol", "examples"), [("ecdh", 15), pytest.param("vole", 3, marks=pytest.mark.slow)])
 def test_any_division_gives_the_plain_join(job, protocol, examples):
     @settings(derandomize=True, deadline=None, max_examples=examples, database=None)
     @given(st.lists(numbers, min_size=9, max_size=40), st.lists(numbers, unique=True), st.sampled_from([3, 64]))
@@ -126,6 +126,7 @@ JOBS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("steps", JOBS.values(), ids=JOBS)
 async def test_no_size_of_part_and_no_number_of_workers_changes_a_result(job, steps):
     results = []
@@ -218,6 +219,7 @@ class Killed(Exception):
     pass
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("victim", ["bank", "agency"])
 @pytest.mark.parametrize("kind", CHORES)
 async def test_a_new_attempt_repeats_no_finished_chore(job, victim, kind):

@@ -12,6 +12,8 @@ from ninefold.errors import InputError
 from ninefold.learn import vocabulary
 from tests.trainer.whole import Whole
 
+pytestmark = pytest.mark.slow
+
 ROWS = 2000
 
 

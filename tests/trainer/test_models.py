@@ -9,6 +9,8 @@ from ninefold.learn.network import Bottom, Design, Inputs, Top
 from ninefold.spec.job import Train
 from tests.trainer.whole import Whole
 
+pytestmark = pytest.mark.slow
+
 
 def named(prefix, numbers):
     return [f"{prefix}{number}" for number in numbers]

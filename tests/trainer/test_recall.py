@@ -10,6 +10,8 @@ from ninefold_trainer.stages import train
 from tests.trainer.test_recovery import Cut, Killed
 from tests.trainer.whole import Whole
 
+pytestmark = pytest.mark.slow
+
 RECALL = {"task": "recall", "epochs": 5}
 
 
@@ -75,6 +77,7 @@ async def test_a_column_of_the_item_goes_to_its_tower_and_speaks_for_a_film_that
     fold = np.where(films % 20 == 19, "test", "train")
     shop = interactions(people, films, genre=[f"g{film // 20}" for film in films], fold=fold, mood=random.random(2400))
     shop["options"]["split"] = "fold"
+    shop["genre"][:2] = None, "misspelt"
     job = Whole(tmp_path, shop, **RECALL)
     assert (await job.train())["metrics"]["recall_at_20"] > 0.8
     assert "Columns that describe the item: genre." in job.logs["shop"]
@@ -119,6 +122,7 @@ async def test_an_interrupted_job_ends_with_the_same_weights(tmp_path):
     [
         ({"film": ["a", "b"]}, RECALL, "needs an item"),
         (interactions([1, 2], [1, 1]), RECALL, "fewer than two different items"),
+        (interactions([1, 2], [None, None]), RECALL, "fewer than two different items"),
         (interactions([1, 2], [1, 2]), RECALL | {"model": "linear"}, 'neither the model "linear"'),
         ({"y": [0, 1], "x": [1, 2]}, {"predict": {"top": 3}}, 'is for the task "recall"'),
     ],

@@ -77,7 +77,7 @@ TWO = {"options": {"label": {"click": "c", "conversion": "v"}}}
     ("shop", "task", "words"),
     [
         ({"y": [*"abc"]}, "binary", "has 3 classes.*set `task`"),
-        ({"y": [*"aaa"]}, "multiclass", "has only one class"),
+        ({"y": ["--5"] * 3}, "multiclass", "has only one class"),
         ({"y": ["1", "2", "secret"]}, "regression", "not a number on row 3"),
         ({"y": [0, 1, 0]}, "ctr_cvr", 'click = "COLUMN"'),
         ({"c": [0, 1, 1], "v": [0, 1, 0]} | TWO, "binary", 'click = "COLUMN"'),

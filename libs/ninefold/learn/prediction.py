@@ -6,7 +6,6 @@ span of rows at a time, and after an interruption says where to go on; a partner
 
 from collections.abc import Iterator
 
-import numpy as np
 import pyarrow as pa
 import torch
 
@@ -25,6 +24,7 @@ from ninefold.work.outcome import Outcome
 from ninefold.work.step import Step
 
 SPAN_ROWS = 64 * streams.CHUNK_ROWS
+_SPAN_OUTPUTS = 1 << 23
 
 
 async def lead(step: Step, model: Model, snapshot: SnapshotFile) -> Outcome:
@@ -47,8 +47,12 @@ async def lead(step: Step, model: Model, snapshot: SnapshotFile) -> Outcome:
         network, recommend = model.lead_network(part), None
         if interactions and isinstance(network, Towers):
             recommend = recommending.Recommender(network, interactions, top or objective.top)
-        for span in _spans(snapshot, model.encoders[part], scores.done, end):
-            outputs = torch.cat([one async for _, one in scoring.score(step.channel, partners, network, span)])
+        span, chunks = [], _chunks(snapshot, model.encoders[part], scores.done, end)
+        async for _, one in scoring.score(step.channel, partners, network, chunks):
+            span.append(one)
+            if sum(map(len, span)) < min(SPAN_ROWS, _SPAN_OUTPUTS // one.shape[1], end - scores.done):
+                continue
+            outputs, span = torch.cat(span), []
             columns, of = recommend(outputs, scores.done) if recommend else (objective.scores(outputs), None)
             scores.add(len(outputs), columns, of, joint=part == JOINT)
             step.progress(scores.done / snapshot.rows)
@@ -73,11 +77,12 @@ async def partner(step: Step, model: Model, snapshot: SnapshotFile) -> Outcome:
     if plan.done > rows:
         raise ProtocolError(f"{step.lead.party} has scored more rows than are matched.")
 
-    done, bottom = plan.done, model.bottom(step.party)
-    for span in _spans(snapshot, model.encoders[JOINT], done, rows):
-        await scoring.contribute(step.channel, step.lead, bottom, span)
-        done += sum(map(len, span))
-        step.progress(done / rows)
+    def chunks() -> Iterator[Records]:
+        for records in _chunks(snapshot, model.encoders[JOINT], plan.done, rows):
+            yield records
+            step.progress((records["row"][-1] + 1) / rows)
+
+    await scoring.contribute(step.channel, step.lead, model.bottom(step.party), chunks())
 
     step.log(f"Helped to score {rows:,} rows")
     warnings = [] if rows else ["No rows matched, so this party's data added to no score."]
@@ -94,6 +99,5 @@ def _check_parties(step: Step, model: Model) -> None:
         )
 
 
-def _spans(snapshot: SnapshotFile, encoder: Encoder, start: int, end: int) -> Iterator[list[Records]]:
-    for records in streams.encode(snapshot, encoder, start, end, SPAN_ROWS):
-        yield np.split(records, range(streams.CHUNK_ROWS, len(records), streams.CHUNK_ROWS))
+def _chunks(snapshot: SnapshotFile, encoder: Encoder, start: int, end: int) -> Iterator[Records]:
+    return streams.encode(snapshot, encoder, start, end, min(streams.CHUNK_ROWS, SPAN_ROWS))

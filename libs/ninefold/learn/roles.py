@@ -71,7 +71,7 @@ def with_validation(snapshot: SnapshotFile, roles: Roles, settings: Train, move:
     moved, share = roles.copy(), min(_VALIDATION_SHARE, _MOST_VALIDATION_ROWS / np.count_nonzero(roles == TRAIN))
     _move(snapshot, moved, VALIDATION, share, settings, move)
     enough = np.count_nonzero(moved == VALIDATION) >= _FEWEST_VALIDATION_ROWS
-    return moved if enough and (move or tally(snapshot, moved == TRAIN).varies) else roles
+    return moved if enough and ((left := tally(snapshot, moved == TRAIN)).varies or (move and left.rows > 1)) else roles
 
 
 def tally(snapshot: SnapshotFile, chosen: NDArray[np.bool_], classes: int = 0) -> Tally:

@@ -1,6 +1,6 @@
 """Finds the values of a column that are common enough to be learned, in bounded memory."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -20,8 +20,7 @@ def count_people(chunks: Iterable[tuple[pa.ChunkedArray, NDArray[np.uint64]]]) -
     It is exact up to a million distinct values. Beyond, the rarest are forgotten as it goes.
     """
     counts, pending = _NONE, list[pa.Table]()
-    for values, people in chunks:
-        table = pa.table({"value": values, "person": people}).drop_null()
+    for table in _whole_people(chunks):
         found = table.group_by("value", use_threads=False).aggregate([("person", "count_distinct")])
         pending.append(pa.table({"value": found["value"], "count": found["person_count_distinct"]}))
         if sum(map(len, pending)) > max(len(counts), _MOST_COUNTED // 4):
@@ -29,6 +28,18 @@ def count_people(chunks: Iterable[tuple[pa.ChunkedArray, NDArray[np.uint64]]]) -
             if len(counts) > _MOST_COUNTED:
                 counts = counts.take(np.argsort(-counts["count"].to_numpy(), kind="stable")[:_MOST_COUNTED])
     return added(counts, *pending)
+
+
+def _whole_people(chunks: Iterable[tuple[pa.ChunkedArray, NDArray[np.uint64]]]) -> Iterator[pa.Table]:
+    """The rows of a chunk's last person wait for the next, in which that person may go on."""
+    held: list[pa.Table] = []
+    for values, people in chunks:
+        table = pa.concat_tables([*held, pa.table({"value": values, "person": people}).drop_null()])
+        if len(table):
+            last = pc.equal(table["person"], table["person"][-1])
+            held = [table.filter(last)]
+            yield table.filter(pc.invert(last))
+    yield from held
 
 
 def added(*counts: pa.Table) -> pa.Table:

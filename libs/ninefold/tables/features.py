@@ -13,7 +13,7 @@ from ninefold.spec.table import Kind
 from ninefold.tables.origin import Origin
 from ninefold.tables.survey import ColumnType
 from ninefold.tables.values import booleans, dates, images, lists, numbers
-from ninefold.tables.values.missing import cleaned
+from ninefold.tables.values.missing import as_category, cleaned
 from ninefold.tables.values.text import Column, decoded, null_where
 
 _KINDS: dict[str, Kind] = {"integer": "number", "number": "number", "boolean": "boolean", "date": "date"}
@@ -30,7 +30,7 @@ def values(column: Column, found: ColumnType, kind: Kind) -> Column:
     """Null also where a cell is not of this kind."""
     column = decoded(column)
     if kind == "category":
-        return pc.replace_substring_regex(cleaned(column, found.missing), r"^(-?\d+)\.0+$", r"\1")
+        return as_category(column, found.missing)
     if found.missing and column.type != pa.string():
         column = null_where(cleaned(column, found.missing).is_null(), column)
     if kind == "date":

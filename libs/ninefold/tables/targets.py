@@ -7,6 +7,7 @@ ctr_cvr     0 with no click, 1 with a click alone, 2 with a conversion too
 recall      1
 """
 
+import re
 from collections.abc import Iterable
 from typing import Self
 
@@ -25,6 +26,7 @@ from ninefold.tables.survey import ColumnType
 from ninefold.tables.values.text import Column
 
 _LARGEST = 1e30
+_WHOLE = re.compile(r"-?[0-9]{1,30}")
 
 
 class Target(BaseModel):
@@ -92,12 +94,12 @@ def _classes(
 ) -> tuple[list[str], dict[str, float]]:
     """Numbers come first, in their order. A class is named by the first of its spellings, and 1.0 as 1."""
     keys = {spelling: labels.class_name(spelling) for spelling in sorted(spellings, reverse=True)}
-    names = {key: key if key.lstrip("-").isdecimal() else spelling for spelling, key in keys.items()}
+    names = {key: key if _WHOLE.fullmatch(key) else spelling for spelling, key in keys.items()}
     if not 2 <= len(names) <= labels.MOST_CLASSES or len(keys) > labels.MOST_CLASSES:
         what = {0: "is empty on every row", 1: "has only one class"}.get(len(names), "has very many classes")
         raise InputError(
             f"{origin.column(name)}, the label, {what}, and `multiclass` needs 2 to {labels.MOST_CLASSES:,}. "
             f"Check the data, and {origin.key('label')}."
         )
-    order = sorted(names, key=lambda key: (0, int(key), "") if key.lstrip("-").isdecimal() else (1, 0, key))
+    order = sorted(names, key=lambda key: (0, int(key), "") if _WHOLE.fullmatch(key) else (1, 0, key))
     return [names[key] for key in order], {spelling: order.index(key) for spelling, key in keys.items()}

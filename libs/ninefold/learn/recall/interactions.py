@@ -1,5 +1,6 @@
 """The lead's rows as interactions. The matcher has put those of one person together, from the first to the last."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Self
 
@@ -19,6 +20,8 @@ HISTORY = 64
 """The user's tower sees so many of a person's latest items."""
 
 _SAMPLE_ROWS = 20_000
+_MOST_ODD = 0.2
+"""Of an item's cells, those that differ from its usual one, against their share if the item did not matter."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,8 @@ class Interactions:
 
     def hold_back(self, roles: Roles, role: int, most_rows: float, seed: int) -> None:
         """Gives another role to the last training row of each person with several, or of as many as `most_rows`."""
-        training = np.flatnonzero(roles == TRAIN)
+        if not len(training := np.flatnonzero(roles == TRAIN)):
+            return
         people = self.starts.searchsorted(training, "right")
         last = training[np.append(people[1:] != people[:-1], True) & np.append(False, people[1:] == people[:-1])]
         roles[last[uniform(last.astype(np.uint64), seed, role) * len(last) < most_rows]] = role
@@ -82,15 +86,18 @@ class Attributes:
 
     @staticmethod
     def find(snapshot: SnapshotFile, kinds: dict[str, Kind]) -> dict[str, Kind]:
-        """Those that, in a sample, have one value for each item, and more than one in all."""
+        """Those that, in a sample, vary between items and hardly within one."""
         names = [FEATURE + name for name in kinds]
         tables = snapshot.tables([*names, "items"], 0, min(snapshot.rows, _SAMPLE_ROWS))
         sample = pa.concat_tables(table for _, table in tables)
         sample = sample.filter(sample["items"].is_valid())
         items, found = sample["items"].to_pylist(), {}
         for name, kind in kinds.items():
-            cells = list(map(repr, sample[FEATURE + name].to_pylist()))
-            if len(set(zip(items, cells, strict=True))) == len(set(items)) and len(set(cells)) > 1:
+            cells = zip(items, sample[FEATURE + name].to_pylist(), strict=True)
+            pairs = [(item, repr(cell)) for item, cell in cells if cell not in (None, [])]
+            by_chance = 1 - max(Counter(cell for _, cell in pairs).values(), default=1) / max(len(pairs), 1)
+            usual = {item: count for (item, _), count in reversed(Counter(pairs).most_common())}
+            if by_chance and len(pairs) - sum(usual.values()) <= _MOST_ODD * by_chance * (len(pairs) - len(usual)):
                 found[name] = kind
         return found
 

@@ -33,7 +33,7 @@ def files(column: Column) -> Column:
 def shape_of(content: bytes) -> Shape | None:
     """From its header. None if it is no image."""
     image = _opened(content)
-    return None if image is None else (image.height, image.width, 1 if image.mode in ("1", "L", "LA") else 3)
+    return None if image is None else (image.height, image.width, 1 if image.mode in ("1", "L", "LA", "I;16") else 3)
 
 
 def pixels(content: bytes, shape: Shape) -> NDArray[np.uint8] | None:
@@ -43,9 +43,20 @@ def pixels(content: bytes, shape: Shape) -> NDArray[np.uint8] | None:
         if (image := _opened(content)) is None:
             return None
         image.draft(None, (width, height))  # lets a JPEG be decoded at a fraction of its size
-        return np.asarray(image.convert("L" if channels == 1 else "RGB").resize((width, height)))
+        return np.asarray(_plain(image).convert("L" if channels == 1 else "RGB").resize((width, height)))
     except (OSError, ValueError, SyntaxError, EOFError):
         return None
+
+
+def _plain(image: "Image") -> "Image":
+    """With 8 bits a channel, and on grey where it is transparent."""
+    from PIL import Image
+
+    if image.mode == "I;16":
+        return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        return Image.alpha_composite(Image.new("RGBA", image.size, "grey"), image.convert("RGBA"))
+    return image
 
 
 def _opened(content: bytes) -> "Image | None":

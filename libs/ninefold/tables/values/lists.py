@@ -1,15 +1,18 @@
 """Cells that hold several values: lists and sequences of categories, the words of a text, and vectors."""
 
+import re
+
 import numpy as np
 import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ninefold.tables.values.missing import cleaned
+from ninefold.tables.values.missing import as_category, cleaned
 from ninefold.tables.values.text import Column, decoded
 
 _SEPARATORS = r"[,;|\s]+"
+_QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"")
 _WITHOUT_SPACES = r"[\p{Han}\p{Hiragana}\p{Katakana}]"
 """Scripts in which each character counts as a word."""
 
@@ -21,7 +24,7 @@ def is_list(kind: pa.DataType) -> bool:
 def items(column: Column, missing: list[str] | None) -> pa.ListArray:
     """Each cell's items as text, without those that are missing. Text is a JSON array, or parted by , ; | or spaces."""
     lists = _as_lists(column, missing)
-    return _rebuilt(lists, cleaned(lists.flatten(), missing))
+    return _rebuilt(lists, as_category(lists.flatten(), missing))
 
 
 def words(column: Column, missing: list[str] | None) -> pa.ListArray:
@@ -59,7 +62,7 @@ def _from_json(cell: str | None, parted: list[str] | None) -> list[str | None] |
         if cell and cell.startswith("["):
             return [None if item is None else str(item) for item in orjson.loads(cell)]
     except orjson.JSONDecodeError:  # as Python and numpy print a list
-        return [item.strip("'") for item in parted or ()]
+        return [quoted[1:-1] for quoted in _QUOTED.findall(cell or "")] or [*(parted or ())]
     return None if parted is None else [*parted]
 
 

@@ -36,6 +36,11 @@ def cleaned(column: Column, missing: Iterable[str] | None = None) -> Column:
     return null_where(pc.is_in(pc.ascii_lower(text), pc.ascii_lower(spellings)), text)
 
 
+def as_category(column: Column, missing: Iterable[str] | None) -> Column:
+    """Cleaned, and with 1.0 as 1."""
+    return pc.replace_substring_regex(cleaned(column, missing), r"^(-?\d+)\.0+$", r"\1")
+
+
 def count_missing(column: Column, missing: Iterable[str] | None) -> int:
     if pa.types.is_floating(column.type) and missing is None:
         return int(pc.sum(column.is_null(nan_is_null=True), min_count=0).as_py())
