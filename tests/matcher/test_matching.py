@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ninefold.errors import InputError, ProtocolError
+from ninefold.tables.hashing import hash_text
 from ninefold.v1.psi_pb2 import Repeats
 from ninefold_matcher import stages
 from tests.support.steps import Wires
@@ -120,13 +121,20 @@ async def test_a_partner_bounds_the_repeats_that_it_accepts(job, counts, words):
         await job(party("id\na\nb\n"), party("id\na\nb\n"), match={}).run("match", stages.match, Miscounting())
 
 
-async def test_no_cell_no_column_name_and_no_hash_of_an_id_crosses(job):
+@pytest.mark.parametrize("protocol", ["ecdh", "vole"])
+async def test_no_cell_no_column_name_and_no_hash_of_an_id_crosses(job, protocol):
     bank = "customer,salary,outcome\n" + "".join(f"person-{n},98765{n},{n % 2}\n" for n in range(9))
     agency = "customer,channel,bought\n" + "".join(f"person-{n},telephone,{n % 2}\n" for n in range(5, 14))
-    run = job(party(bank, id="customer", label="outcome"), party(agency, id="customer", label="bought"), train={})
+    run = job(
+        party(bank, id="customer", label="outcome"),
+        party(agency, id="customer", label="bought"),
+        match={"protocol": protocol},
+        train={},
+    )
     await run.match()
     transcript = b"".join(payload for _, _, payload in run.wires.transcript)
     hashes = [hashlib.sha256(f"person-{n}".encode()).digest()[:8] for n in range(14)]
+    hashes += [one.tobytes() for one in hash_text(pa.array([f"person-{n}" for n in range(14)]))]
     words = [b"person", b"98765", b"customer", b"salary", b"outcome", b"channel", b"telephone", b"bought"]
     assert not [secret for secret in [*words, *hashes, *(one[::-1] for one in hashes)] if secret in transcript]
 

@@ -36,12 +36,13 @@ class Missed(Exception):
     """The step ended before the fault could strike it."""
 
 
-def cluster_faults(pair, kafka, redis):
+def cluster_faults(pair, kafka, redis, *, at_both_parties=True):
     faults = [
         Fault(f"{name} {service}", STEPS_OF.get(service, ANY_STEP), functools.partial(_service, company, service, how))
-        for company in pair.both
-        for service in SERVICES
-        for name, how in (("kill -9", signal.SIGKILL), ("SIGSTOP", signal.SIGSTOP))
+        for side, company in enumerate(pair.both)
+        for number, service in enumerate(SERVICES)
+        for turn, (name, how) in enumerate([("kill -9", signal.SIGKILL), ("SIGSTOP", signal.SIGSTOP)])
+        if at_both_parties or (side + number + turn) % 2
     ]
     faults += [
         Fault(f"restart {name}", ANY_STEP, functools.partial(_server, server))

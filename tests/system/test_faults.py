@@ -19,12 +19,15 @@ def survive(pair, faults):
 
 @pytest.mark.timeout(900)
 def test_a_cluster_survives_each_fault(tmp_path, servers):
-    """The lead has two of each service, and so shows a takeover. The partner has one, and so shows a restart."""
+    """The lead has two of each service, and so shows a takeover. The partner has one, and so shows a restart.
+
+    Each service meets one signal at the lead and the other at the partner. `loadtests.chaos` has every combination.
+    """
     tables = write_people(tmp_path, ROWS)
     with Partnership(tmp_path, tables, servers=servers, link={}, start=False, checkpoint_seconds=0.5) as pair:
         pair.shop.replicate()
         pair.start()
-        survive(pair, cluster_faults(pair, *servers))
+        survive(pair, cluster_faults(pair, *servers, at_both_parties=False))
 
 
 @pytest.mark.timeout(600)

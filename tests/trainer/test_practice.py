@@ -139,7 +139,8 @@ async def test_a_new_attempt_encodes_only_the_shards_that_are_missing(tmp_path, 
     job.storage["bank"].delete(shards[-2])
     with mock.patch.object(Encoder, "encode", autospec=True, side_effect=Encoder.encode) as encode:
         await job.run("train", train)
-    assert [call.args[2] for call in encode.call_args_list] == [100]
+    (call,) = encode.call_args_list
+    assert call.args[2] == 2400 // call.args[0].record.itemsize
     assert job.hashes == expected
 
 
