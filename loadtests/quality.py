@@ -28,6 +28,7 @@ from ninefold.learn.optimisers import EMBEDDING_RATE_FACTOR, Adam, RowAdagrad, u
 from ninefold.learn.schedule import Schedule
 from ninefold.learn.scoring import cut_moments
 from ninefold.learn.streams import Encoded
+from ninefold.learn.team import ALONE
 from ninefold.spec.plan import stages
 from ninefold.tables.snapshot import TRAIN, SnapshotFile
 from ninefold_matcher.stages import match
@@ -57,7 +58,9 @@ class Pooled(nn.Module):
                         settings, roles.with_validation(snapshot, matched, settings), alone=True
                     )
                     prior = Objective().prior(roles.tally(snapshot, self.schedule.roles == TRAIN, 2))
-                self.rows.append(Encoded.of(step, snapshot, step.earlier["match"].features, self.schedule.roles, None))
+                self.rows.append(
+                    Encoded.of(step, ALONE, snapshot, step.earlier["match"].features, self.schedule.roles, None)
+                )
         design = Design(settings, outputs=1)
         self.bottoms = nn.ModuleList(Bottom(rows.encoder, design, place) for place, rows in enumerate(self.rows))
         self.top = Top(design, partners=len(self.rows) - 1)
@@ -68,7 +71,7 @@ class Pooled(nn.Module):
         batches = [rows.training.shuffled(*self.schedule.batch(step)) for rows in self.rows]
         looked_up, cuts = [], []
         for bottom, inputs in zip(self.bottoms, map(Inputs.of, batches), strict=True):
-            embedded = bottom.look_up(inputs).requires_grad_()
+            embedded = bottom.look_up(inputs).values.requires_grad_()
             looked_up.append((inputs.codes, embedded))
             cuts.append(bottom(inputs, embedded))
         logits, labels = self.top(cuts[0], cuts[1:], training=True)[:, 0], batches[0]["targets"][:, 0].copy()

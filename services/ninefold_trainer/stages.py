@@ -2,33 +2,61 @@
 
 from contextlib import AbstractContextManager
 
-import torch
-
 from ninefold.errors import NinefoldError
 from ninefold.learn import lead, partner, prediction
+from ninefold.learn.devices import choose_device
 from ninefold.learn.model import Model
+from ninefold.learn.team import Team
+from ninefold.spec.job import Train
 from ninefold.tables.snapshot import SnapshotFile
+from ninefold.tasks import together
+from ninefold.work.chores import Chore
 from ninefold.work.outcome import Outcome
 from ninefold.work.step import Step
+from ninefold.work.threads import in_thread
 
 
 async def train(step: Step) -> Outcome:
-    torch.set_num_threads(step.threads)
-    if step.terms.train is None:
-        raise NinefoldError("A job without [train] was asked to train.")
-    role = lead.train if step.leads else partner.train
-    with _rows(step, "match") as snapshot:
-        return await role(step, step.terms.train, snapshot)
+    """This worker has rank 0. Each talks to the other parties' workers of its own rank."""
+    workers = _settings(step).workers
+    if workers == 1:
+        return await _train(step, 0)
+    shares = [Share(name=step.folders.work(f"shares/{rank}"), rank=rank) for rank in range(1, workers)]
+    orders = [share.order(share.rank, repeated=False) for share in shares]
+    # In a further thread, so that the loss of another worker is noticed while this one waits for it.
+    outcome, *_ = await together(in_thread(lambda: _train(step, 0)), *map(step.hands.do_beside, orders))
+    assert outcome is not None
+    return outcome
+
+
+class Share(Chore[Outcome]):
+    """The training of one further worker."""
+
+    rank: int
+
+    async def do(self, step: Step) -> Outcome:
+        return await _train(step, self.rank)
+
+
+async def _train(step: Step, rank: int) -> Outcome:
+    settings, role = _settings(step), lead.train if step.leads else partner.train
+    with _rows(step, "match") as snapshot, Team(rank, settings.workers, choose_device(step, rank)).joined(step) as team:
+        return await role(step, team, settings, snapshot)
 
 
 async def predict(step: Step) -> Outcome:
-    torch.set_num_threads(step.threads)
     half = step.earlier["train"].model if "train" in step.earlier else step.stored_model
     if half is None:
         raise NinefoldError("A job without a model was asked to predict.")
     role = prediction.lead if step.leads else prediction.partner
     with _rows(step, "match_to_score" if "match_to_score" in step.earlier else "match") as snapshot:
-        return await role(step, Model.load(step, half), snapshot)
+        return await role(step, Model.load(step, half, Team(device=choose_device(step))), snapshot)
+
+
+def _settings(step: Step) -> Train:
+    if step.terms.train is None:
+        raise NinefoldError("A job without [train] was asked to train.")
+    return step.terms.train
 
 
 def _rows(step: Step, stage: str) -> AbstractContextManager[SnapshotFile]:

@@ -14,6 +14,7 @@ from ninefold.work.checkpoints import Checkpoints
 from ninefold.work.chores import Chore
 from ninefold.work.folders import JobFolders
 from ninefold.work.step import Step
+from ninefold.work.threads import in_thread, on_loop
 
 
 class Wires:
@@ -22,6 +23,7 @@ class Wires:
     def __init__(self):
         self.queues = defaultdict(asyncio.Queue)
         self.transcript = []
+        self.loop = None
 
     def channel(self, party, line=0):
         return Channel(_End(self, party, line))
@@ -42,10 +44,18 @@ class _End:
     async def send(self, peer, payload):
         receiver = _Receiver(peer.party)
         receiver.line = self.line
-        await self.wires.carry(self.party, receiver, payload)
+        await self._at_home(self.wires.carry(self.party, receiver, payload))
 
     async def receive(self, peer):
+        return await self._at_home(self._next(peer))
+
+    async def _next(self, peer):
         return await self.wires.queues[peer.party, self.party, self.line].get()
+
+    def _at_home(self, coroutine):
+        """A team's members each have a thread."""
+        loop = self.wires.loop
+        return coroutine if loop in (None, asyncio.get_running_loop()) else on_loop(loop, coroutine)
 
 
 class _Hands:
@@ -57,6 +67,10 @@ class _Hands:
         async with self.free:
             step = self.rehearsal.step(self.party, self.stage, order.line)
             await self.rehearsal.carry_out(order, dataclasses.replace(step, progress=progress))
+
+    async def do_beside(self, order):
+        step = self.rehearsal.step(self.party, self.stage, order.line)
+        await in_thread(lambda: self.rehearsal.carry_out(order, dataclasses.replace(step, log=lambda line: None)))
 
 
 class Rehearsal:
@@ -85,6 +99,7 @@ class Rehearsal:
         """Runs one stage at every party, as a new attempt, and returns the outcomes by party."""
         self.attempt += 1
         self.wires = wires or Wires()
+        self.wires.loop = asyncio.get_running_loop()
         stage = next(stage for stage in stages(self.terms) if stage.name == name)
         outcomes = await together(*(function(self.step(party, stage)) for party in self.terms.parties))
         for party, outcome in zip(self.terms.parties, outcomes, strict=True):
@@ -116,6 +131,8 @@ class Rehearsal:
             stored_model=self.stored_models.get(party),
             modules=self.modules,
             threads=1,
+            gpu=False,
+            own_host=lambda: "127.0.0.1",
             channel=channel,
             storage=self.storage[party],
             folders=folders,

@@ -76,8 +76,8 @@ class Job(Rehearsal):
         self.matched(rows)
         self.on_progress = lambda party, share: None
 
-    def step(self, party, stage):
-        return replace(super().step(party, stage), progress=lambda share: self.on_progress(party, share))
+    def step(self, party, stage, line=0):
+        return replace(super().step(party, stage, line), progress=lambda share: self.on_progress(party, share))
 
     def matched(self, rows, stage="match"):
         for party, snapshot in rows.items():

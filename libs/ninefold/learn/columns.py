@@ -70,6 +70,14 @@ class Vocabulary:
         new = later.values.filter(pc.invert(pc.is_in(later.values, self.values)))
         return Vocabulary(pa.concat_arrays([self.values, new]), self.shared)
 
+    def describe(self) -> dict[str, Any]:
+        """For JSON."""
+        return {"values": self.values.to_pylist(), "shared": self.shared}
+
+    @classmethod
+    def described(cls, about: dict[str, Any]) -> Self:
+        return cls(pa.array(about["values"], pa.string()), about["shared"])
+
 
 @dataclass(frozen=True)
 class Items:

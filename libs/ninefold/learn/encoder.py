@@ -1,7 +1,7 @@
 """Turns a party's columns into records of one size, which its network reads."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
@@ -43,7 +43,14 @@ class Encoder:
 
     @classmethod
     def fit(
-        cls, kinds: dict[str, Kind], read: Callable[[str], Chunks], rows: int, people: int, *, attends: bool
+        cls,
+        kinds: dict[str, Kind],
+        read: Callable[[str], Chunks],
+        rows: int,
+        people: int,
+        *,
+        attends: bool,
+        each: Callable[[Callable[[str], Vocabulary], list[str]], Iterable[Vocabulary]] = map,
     ) -> Self:
         """With `attends`, a sequence shares the codes of the category whose values it holds."""
 
@@ -55,15 +62,18 @@ class Encoder:
                 before += len(values)
             return pa.chunked_array(taken)
 
+        def count(home: str) -> Vocabulary:
+            counts = (vocabulary.count_people(_flat(read(name))) for name in homes if homes[name] == home)
+            return Vocabulary(*vocabulary.common_values(vocabulary.added(*counts), people))
+
         def named(*wanted: str) -> list[str]:
             return [name for name in in_order(kinds) if kinds[name] in wanted]
 
         encoder, homes = cls(categories=named("category")), {name: name for name in named("category", *_LISTS)}
         for name in named("sequence") if attends else ():
             homes[name] = _candidate(sample(name), {one: sample(one) for one in encoder.categories}) or name
-        for home in dict.fromkeys(homes.values()):
-            counts = (vocabulary.count_people(_flat(read(name))) for name in homes if homes[name] == home)
-            encoder.vocabularies[home] = Vocabulary(*vocabulary.common_values(vocabulary.added(*counts), people))
+        counted = list(dict.fromkeys(homes.values()))
+        encoder.vocabularies.update(zip(counted, each(count, counted), strict=True))
         encoder.quantiles.update({name: columns.quantiles(sample(name)) for name in named("number", "boolean", "date")})
         for name in named(*_LISTS):
             encoder.lists[name] = Items.fit(homes[name], sample(name), ordered=kinds[name] == "sequence")
@@ -123,10 +133,7 @@ class Encoder:
 
     def describe(self) -> dict[str, Any]:
         """For JSON."""
-        vocabularies = {
-            name: {"values": known.values.to_pylist(), "shared": known.shared}
-            for name, known in self.vocabularies.items()
-        }
+        vocabularies = {name: known.describe() for name, known in self.vocabularies.items()}
         return {one.name: getattr(self, one.name) for one in dataclasses.fields(self)} | {"vocabularies": vocabularies}
 
     @classmethod
@@ -139,10 +146,7 @@ class Encoder:
             about["quantiles"],
             list(about["categories"]),
             {name: Items(**items) for name, items in about.get("lists", {}).items()},
-            {
-                name: Vocabulary(pa.array(one["values"], pa.string()), one["shared"])
-                for name, one in vocabularies.items()
-            },
+            {name: Vocabulary.described(one) for name, one in vocabularies.items()},
             {name: Vector(**vector) for name, vector in about.get("vectors", {}).items()},
             {name: tuple(shape) for name, shape in about.get("images", {}).items()},
         )

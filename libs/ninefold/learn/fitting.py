@@ -1,4 +1,4 @@
-"""What one party holds while it trains, with no I/O. All that a checkpoint needs is behind `state_dict`."""
+"""What one worker holds while it trains. All that a checkpoint needs is behind `state_dict`."""
 
 import copy
 import math
@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ninefold.learn.embeddings import TABLES, whole
 from ninefold.learn.encoder import Records
 from ninefold.learn.network import Bottom, Design, Inputs, LeadNetwork
 from ninefold.learn.objectives import Objective
@@ -45,7 +46,8 @@ class Fit(nn.Module, Generic[Network]):
 
     def __init__(self, network: Network, design: Design, rows: Encoded, schedule: Schedule) -> None:
         super().__init__()
-        self.network = network
+        self.team = design.team
+        self.network = network.to(self.team.device)
         self.average = copy.deepcopy(network).eval()
         self.kept = copy.deepcopy(network).eval()
         self.design = design
@@ -62,8 +64,11 @@ class Fit(nn.Module, Generic[Network]):
         self.kept.load_state_dict(self.average.state_dict())
 
     def weights(self) -> dict[str, Tensor]:
-        """As the model stores them."""
-        return self.kept.state_dict()
+        """As the model stores them. Only the team's first member gets the tables."""
+        return {
+            name: whole(self.team, weight, everywhere=False) if self._is_table(name) else weight
+            for name, weight in self.kept.state_dict().items()
+        }
 
     def report(self) -> dict[str, int | float | str]:
         rows = self.schedule.training
@@ -75,6 +80,7 @@ class Fit(nn.Module, Generic[Network]):
             "holdout_rows": self.schedule.holdout,
             "batch_size": self.schedule.batch_size,
             "pipeline": self.schedule.depth,
+            "workers": self.team.size,
             "protection": self.schedule.settings.protection,
         }
 
@@ -85,10 +91,14 @@ class Fit(nn.Module, Generic[Network]):
         defaults = asdict(Cursor()).values()
         self.cursor = Cursor(*(type(default)(value) for default, value in zip(defaults, state.tolist(), strict=True)))
 
+    @staticmethod
+    def _is_table(name: str) -> bool:
+        return name.removeprefix("bottom.").removeprefix("attributes.") in TABLES
+
     def _batch(self, step: int) -> Records:
         if self.design.module:  # which may draw random numbers, and must draw the same again after a recovery
-            torch.manual_seed(self.schedule.settings.seed ^ step)
-        return self.rows.training.shuffled(*self.schedule.batch(step))
+            torch.manual_seed(self.schedule.settings.seed ^ (step * self.team.size + self.team.rank))
+        return self.rows.training.shuffled(*self.schedule.batch(step, self.team.rank))
 
     def _clock(self) -> None:
         now = time.perf_counter()
@@ -116,15 +126,16 @@ class LeadFit(Fit[LeadNetwork]):
         self.objective = objective
         self._mean_weight = labels.weight / labels.rows
         self.bottom_optimiser = BottomOptimiser(network.bottom, schedule.learning_rate, depth=0)
-        self.top_optimiser = Adam(network.top.parameters(), schedule.learning_rate)
+        self.top_optimiser = Adam(network.top.parameters(), schedule.learning_rate, self.team)
 
     def learn(self, received: Sequence[Tensor]) -> Sequence[Tensor]:
         """Trains on the next batch, given each partner's activations, and returns their gradients."""
         self._clock()
         records = self._batch(self.cursor.step)
-        weights = torch.from_numpy(records["targets"][:, 1] / np.float32(self._mean_weight * len(records)))
-        own = self.bottom_optimiser.forward(Inputs.of(records))
-        cuts = [cut.detach().requires_grad_() for cut in (own.cut, *received)]
+        whole_weight = np.float32(self._mean_weight * len(records) * self.team.size)
+        weights = self.team.tensor(records["targets"][:, 1] / whole_weight)
+        own = self.bottom_optimiser.forward(Inputs.of(records, self.team))
+        cuts = [cut.detach().to(self.team.device).requires_grad_() for cut in (own.cut, *received)]
         outputs = self.network.top.forward(cuts[0], cuts[1:], training=True)
         loss, gradients = self._backward(records, outputs, weights, [*cuts, *self.network.top.parameters()])
         self.top_optimiser.step(gradients[len(cuts) :])
@@ -139,7 +150,7 @@ class LeadFit(Fit[LeadNetwork]):
         self, records: Records, outputs: Tensor, weights: Tensor, wanted: list[Tensor]
     ) -> tuple[Tensor, Sequence[Tensor]]:
         """The batch's loss, and its gradients."""
-        losses = self.objective.losses(outputs, _labels(records))
+        losses = self.objective.losses(outputs, self._labels(records))
         if not losses.detach().mean() < self.objective.diverged_loss:
             raise Diverged
         return (loss := losses @ weights), torch.autograd.grad(loss, wanted)
@@ -147,9 +158,16 @@ class LeadFit(Fit[LeadNetwork]):
     def assessing(self, network: LeadNetwork, *, fully: bool) -> Assess:
         """Unless `fully`, only the losses are used."""
         return lambda records, outputs: (
-            self.objective.condense(outputs, _labels(records)),
-            self.objective.losses(outputs, _labels(records)),
+            self.objective.condense(outputs, self._labels(records)),
+            self.objective.losses(outputs, self._labels(records)),
         )
+
+    def training_loss(self) -> float:
+        """Of the epoch just ended."""
+        return float(self.team.add_up(torch.tensor([self.cursor.epoch_loss])))
+
+    def _labels(self, records: Records) -> Tensor:
+        return self.team.tensor(records["targets"][:, 0])
 
     def judge(self, validation_loss: float) -> tuple[bool, bool]:
         """Whether the epoch just ended is the best so far, and whether to stop."""
@@ -169,7 +187,7 @@ class PartnerFit(Fit[Bottom]):
         """The activations of a step. It changes no weight, so a pass that is never answered does no harm."""
         if self._clocked_at is None:
             self._clock()
-        self._in_flight.append(self.optimiser.forward(Inputs.of(self._batch(step))))
+        self._in_flight.append(self.optimiser.forward(Inputs.of(self._batch(step), self.team)))
         return self._in_flight[-1].cut
 
     @property
@@ -178,9 +196,5 @@ class PartnerFit(Fit[Bottom]):
 
     def learn(self, gradient: Tensor) -> None:
         """Trains on the oldest batch in flight."""
-        self.optimiser.step(self._in_flight.popleft(), gradient)
+        self.optimiser.step(self._in_flight.popleft(), gradient.to(self.team.device))
         self._advance()
-
-
-def _labels(records: Records) -> Tensor:
-    return torch.from_numpy(records["targets"][:, 0].copy())

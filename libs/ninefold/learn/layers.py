@@ -112,7 +112,9 @@ class Sight(nn.Module):
         values = pixels.reshape(-1, *self._shape).permute(0, 3, 1, 2) / 127.5 - 1
         values = functional.conv2d(values, first, first_bias, padding=1).relu()
         values = functional.conv2d(values, second, second_bias, stride=2, padding=1).relu()
-        return functional.adaptive_max_pool2d(values, self._map).flatten(1)
+        # The pooling's own gradient does not repeat exactly on a GPU.
+        _, places = functional.adaptive_max_pool2d(values.detach(), self._map, return_indices=True)
+        return values.flatten(2).gather(2, places.flatten(2)).flatten(1)
 
 
 def _uniform(shape: tuple[int, ...], inputs: int, generator: torch.Generator) -> Tensor:

@@ -2,6 +2,8 @@
 
 The lead learns each partner's cut-layer activations for the matched rows that have a label, and their mean and
 variance. It sends each row's role, the gradients of those activations, and which epochs were the best so far.
+
+Every member of a team runs this, with the partners' workers of its own rank.
 """
 
 from collections.abc import Awaitable, Callable, Sequence
@@ -16,6 +18,7 @@ from ninefold.learn.model import JOINT, OWN, Model
 from ninefold.learn.pauses import LeadPauses, restore
 from ninefold.learn.schedule import Schedule
 from ninefold.learn.setup import Setup
+from ninefold.learn.team import Team
 from ninefold.learn.wire import DTYPES, expect, pack, unpack
 from ninefold.spec.job import Train
 from ninefold.tables.snapshot import SnapshotFile
@@ -25,11 +28,11 @@ from ninefold.work.outcome import Outcome
 from ninefold.work.step import Step
 
 
-async def train(step: Step, settings: Train, snapshot: SnapshotFile) -> Outcome:
+async def train(step: Step, team: Team, settings: Train, snapshot: SnapshotFile) -> Outcome:
     """Fits the lead's own model on all of its rows and then, if it has partners, the joint one on the matched rows."""
-    saved = await restore(step)
-    setup = Setup(step, settings, snapshot)
-    for partner in step.partners:
+    saved = await restore(step, team)
+    setup = Setup(step, team, settings, snapshot)
+    for partner in step.partners if team.first else ():
         await step.channel.send(partner, setup.schedules[JOINT].plan(setup.design.outputs))
     fits, features = setup.begin(), setup.features
     model = Model.begin(step, setup.design, setup.objective)
@@ -37,7 +40,8 @@ async def train(step: Step, settings: Train, snapshot: SnapshotFile) -> Outcome:
     state = nn.ModuleDict(fits)
     if saved:
         state.load_state_dict(saved)
-    pauses = LeadPauses(step, state.state_dict, lambda: sum(fit.cursor.step for fit in fits.values()))
+    del saved
+    pauses = LeadPauses(step, team, state.state_dict, lambda: sum(fit.cursor.step for fit in fits.values()))
 
     def progress() -> None:
         shares = [1 if fit.cursor.finished else fit.schedule.share_done(fit.cursor.step) for fit in fits.values()]
@@ -52,6 +56,8 @@ async def train(step: Step, settings: Train, snapshot: SnapshotFile) -> Outcome:
     report = {**main.report(), **await _evaluate(step, main, fits[OWN])}
     for part, fit in fits.items():
         model.add(part, fit.rows.encoder, fit.weights())
+    if not team.first:
+        return Outcome()
     path, metrics = step.folders.model("model.safetensors"), report["metrics"]
     half = model.save(step.storage, path, features, metrics)
     report["weights_sha256"] = half.weights_sha256
@@ -84,7 +90,8 @@ async def _fit(
 
 
 async def _receive_activations(step: Step, fit: LeadFit, partners: Sequence[Peer], number: int) -> list[Tensor]:
-    (_, start, stop), dtype, received = fit.schedule.batch(number), DTYPES[fit.schedule.settings.wire], []
+    _, start, stop = fit.schedule.batch(number, fit.team.rank)
+    dtype, received = DTYPES[fit.schedule.settings.wire], []
     for partner in partners:
         message = await step.channel.receive(partner, Activations)
         expect(partner, "step", message.step, number)
@@ -95,7 +102,7 @@ async def _receive_activations(step: Step, fit: LeadFit, partners: Sequence[Peer
 async def _end_epoch(step: Step, fit: LeadFit, partners: Sequence[Peer]) -> bool:
     """Validates, keeps the weights if they are the best so far, and tells whether training is over."""
     schedule, epoch, name = fit.schedule, fit.epochs_done, fit.objective.loss_name
-    line = f"{'Epoch' if partners else 'Alone, epoch'} {epoch}: training {name} {fit.cursor.epoch_loss:.4f}"
+    line = f"{'Epoch' if partners else 'Alone, epoch'} {epoch}: training {name} {fit.training_loss():.4f}"
     keep = stop = epoch == schedule.epochs
     if schedule.stops_early:
         await scoring.receive_moments(step.channel, partners, fit.average)

@@ -11,11 +11,13 @@ import torch
 from torch import Tensor
 
 from ninefold.errors import InputError, NinefoldError
+from ninefold.learn.devices import storable
 from ninefold.learn.encoder import Encoder
 from ninefold.learn.metrics import Metrics
 from ninefold.learn.network import Bottom, Design, LeadNetwork
 from ninefold.learn.objectives import OBJECTIVES, Objective
 from ninefold.learn.recall.towers import Towers
+from ninefold.learn.team import ALONE, Team
 from ninefold.spec.job import Train
 from ninefold.spec.table import Kind
 from ninefold.storage.base import Storage
@@ -66,25 +68,25 @@ class Model:
 
     def add(self, part: str, encoder: Encoder, weights: dict[str, Tensor]) -> None:
         self.encoders[part] = encoder
-        self.weights |= {f"{part}.{name}": weight.clone() for name, weight in weights.items()}
+        self.weights |= {f"{part}.{name}": weight for name, weight in storable(weights).items()}
 
     def lead_network(self, part: str) -> LeadNetwork:
         shape = self.encoders[part], self.design, len(self.parties) - 1 if part == JOINT else 0
         recalls = self.design.settings.task == "recall"
         network = Towers(*shape, len(self.objective.classes), None) if recalls else LeadNetwork(*shape)
-        network.load_state_dict(self._weights_of(part))
-        return network.eval()
+        network.load_state_dict(self._weights_of(part), assign=True)
+        return network.to(self.design.team.device).eval()
 
     def bottom(self, party: str) -> Bottom:
         bottom = Bottom(self.encoders[JOINT], self.design, self.parties.index(party))
-        bottom.load_state_dict(self._weights_of(JOINT))
-        return bottom.eval()
+        bottom.load_state_dict(self._weights_of(JOINT), assign=True)
+        return bottom.to(self.design.team.device).eval()
 
     def weights_sha256(self) -> str:
         digest = hashlib.sha256()
         for name, weight in sorted(self.weights.items()):
             digest.update(f"{name} {list(weight.shape)}\n".encode())
-            digest.update(weight.numpy().astype("<f4").tobytes())
+            digest.update(weight.numpy().astype("<f4", copy=False).ravel().data)
         return digest.hexdigest()
 
     def save(self, storage: Storage, path: str, features: dict[str, Kind], metrics: Metrics) -> ModelHalf:
@@ -111,7 +113,7 @@ class Model:
         )
 
     @classmethod
-    def load(cls, step: Step, half: ModelHalf) -> Self:
+    def load(cls, step: Step, half: ModelHalf, team: Team = ALONE) -> Self:
         unusable = "it could not load its half of the model"
         damaged = NinefoldError(
             f"The model file {half.path} is missing or damaged. Restore it, or train the model again.", public=unusable
@@ -126,7 +128,7 @@ class Model:
                     public=unusable,
                 )
             encoders = {part: Encoder.described(encoder) for part, encoder in about["encoders"].items()}
-            design = Design(Train(**about["settings"]), about.get("outputs", 1), about.get("module"))
+            design = Design(Train(**about["settings"]), about.get("outputs", 1), about.get("module"), team)
             objective = OBJECTIVES[design.settings.task](**about.get("objective", {}))
             model = cls(about["origin"], about["parties"], design, objective, encoders, weights)
         except (FileNotFoundError, safetensors.SafetensorError, KeyError, TypeError, ValueError):

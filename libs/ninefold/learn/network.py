@@ -5,15 +5,16 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from ninefold.learn.columns import MISSING
+from ninefold.learn.embeddings import LookUp, new_table, set_rows
 from ninefold.learn.encoder import Encoder, Records
 from ninefold.learn.layers import Attention, Bag, Cross, Perceptron, Places, Sight
 from ninefold.learn.plugins import PlugIn
+from ninefold.learn.team import ALONE, Team
 from ninefold.spec.job import Train
 
 _NORM_EPSILON = 1e-5
@@ -27,8 +28,8 @@ class Inputs(NamedTuple):
     pixels: Tensor
 
     @classmethod
-    def of(cls, records: Records) -> Self:
-        return cls(*(torch.from_numpy(np.array(records[name], order="C")) for name in cls._fields))
+    def of(cls, records: Records, team: Team = ALONE) -> Self:
+        return cls(*(team.tensor(records[name]) for name in cls._fields))
 
 
 class Design(NamedTuple):
@@ -39,6 +40,8 @@ class Design(NamedTuple):
     """Of the whole network. A partner is told them only where it needs them, for `linear`."""
     module: str | None = None
     """This party's own dense layers."""
+    team: Team = ALONE
+    """Who holds which rows of the tables, and on what device."""
 
     @property
     def cut_width(self) -> int:
@@ -61,11 +64,10 @@ class Bottom(nn.Module):
         """`position` is the party's place in the job, so that no two bottoms start alike."""
         super().__init__()
         settings, generator = design.settings, generator_for(design.settings.seed, f"bottom {position}")
-        self._model, self._encoder = settings.model, encoder
+        self._model, self._encoder, self.team = settings.model, encoder, design.team
         width = design.outputs if self._model == "linear" else settings.embedding
-        self.register_buffer("table", torch.zeros(sum(map(len, encoder.table_rows.values())), width))
-        if spread := _FIRST_EMBEDDINGS.get(self._model):
-            self.table.normal_(0, spread, generator=generator)
+        rows, spread = sum(map(len, encoder.table_rows.values())), _FIRST_EMBEDDINGS.get(self._model, 0)
+        self.register_buffer("table", new_table(self.team, rows, width, spread, generator))
 
         pools: list[Bag] = []
         for items in encoder.lists.values():
@@ -88,11 +90,15 @@ class Bottom(nn.Module):
         else:
             self.layers = Perceptron([whole, *settings.bottom], generator)
 
-    def look_up(self, inputs: Inputs) -> Tensor:
-        return functional.embedding(inputs.codes, self.table)
+    def look_up(self, inputs: Inputs) -> LookUp:
+        return LookUp(self.team, self.table, inputs.codes)
+
+    @torch.no_grad()
+    def cut(self, records: Records) -> Tensor:
+        return self.forward(Inputs.of(records, self.team))
 
     def forward(self, inputs: Inputs, embedded: Tensor | None = None) -> Tensor:
-        fields = self._pooled(inputs, self.look_up(inputs) if embedded is None else embedded)
+        fields = self._pooled(inputs, self.look_up(inputs).values if embedded is None else embedded)
         numbers = inputs.numbers
         if self.sights:
             images = inputs.pixels.split_with_sizes(
@@ -111,10 +117,9 @@ class Bottom(nn.Module):
         return torch.cat([cut, sums, self.first_order.forward(values) + pairs[:, None]], dim=1)
 
     def start_from(self, earlier: Self) -> None:
-        """Takes the weights of a bottom whose encoder this one's has grown from."""
+        """Takes the weights of a whole bottom, whose encoder this one's has grown from."""
         for name, rows in earlier._encoder.table_rows.items():
-            start = self._encoder.table_rows[name].start
-            self.table[start : start + len(rows)] = earlier.table[rows.start : rows.stop]
+            set_rows(self.team, self.table, self._encoder.table_rows[name].start, earlier.table[rows.start : rows.stop])
         self.load_state_dict(earlier.state_dict() | {"table": self.table})
 
     def _pooled(self, inputs: Inputs, embedded: Tensor) -> Tensor:
@@ -201,7 +206,7 @@ class LeadNetwork(nn.Module):
 
     def __init__(self, encoder: Encoder, design: Design, partners: int) -> None:
         super().__init__()
-        self.cut_width = design.cut_width
+        self.cut_width, self.team = design.cut_width, design.team
         self.bottom = Bottom(encoder, design, position=0)
         self.top = Top(design, partners)
 
@@ -211,7 +216,9 @@ class LeadNetwork(nn.Module):
 
     @torch.no_grad()
     def outputs(self, records: Records, received: Sequence[Tensor]) -> Tensor:
-        return self.top.forward(self.bottom.forward(Inputs.of(records)), received, training=False)
+        return self.top.forward(
+            self.bottom.cut(records), [cut.to(self.team.device) for cut in received], training=False
+        )
 
 
 def _zero(layer: nn.Module) -> None:

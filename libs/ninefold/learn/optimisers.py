@@ -9,7 +9,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from ninefold.learn.embeddings import LookUp
 from ninefold.learn.network import Bottom, Inputs
+from ninefold.learn.team import ALONE, Team
 
 _MEAN_DECAY, _SQUARE_DECAY = 0.9, 0.999
 _EPSILON = 1e-8
@@ -19,25 +21,28 @@ _AVERAGE_SHARE = 1 / 8
 
 
 class Adam(nn.Module):
+    """Every member of the team takes the same step, by the sum of their gradients."""
+
     steps: Tensor
     mean: Tensor
     square: Tensor
 
-    def __init__(self, weights: Iterable[Tensor], rate: float) -> None:
+    def __init__(self, weights: Iterable[Tensor], rate: float, team: Team = ALONE) -> None:
         super().__init__()
         self._weights = list(weights)
         self._sizes = [weight.numel() for weight in self._weights]
         self._rate = rate
+        self._team = team
         self.register_buffer("steps", torch.zeros((), dtype=torch.int64))
-        self.register_buffer("mean", torch.zeros(sum(self._sizes)))
-        self.register_buffer("square", torch.zeros(sum(self._sizes)))
+        self.register_buffer("mean", torch.zeros(sum(self._sizes), device=team.device))
+        self.register_buffer("square", torch.zeros(sum(self._sizes), device=team.device))
 
     @torch.no_grad()
     def step(self, gradients: Sequence[Tensor]) -> None:
         if not self._weights:
             return
         steps = int(self.steps.add_(1))
-        gradient = torch.cat([gradient.flatten() for gradient in gradients])
+        gradient = self._team.add_up(torch.cat([gradient.flatten() for gradient in gradients]))
         self.mean.lerp_(gradient, 1 - _MEAN_DECAY)
         self.square.lerp_(gradient.square_(), 1 - _SQUARE_DECAY)
         direction = self.mean / (self.square / (1 - _SQUARE_DECAY**steps)).sqrt_().add_(_EPSILON)
@@ -54,15 +59,15 @@ class RowAdagrad(nn.Module):
         super().__init__()
         self._table = table
         self._rate = rate
-        self.register_buffer("square", torch.zeros(len(table)))
+        self.register_buffer("square", table.new_zeros(len(table)))
 
     @torch.no_grad()
     def step(self, codes: Tensor, gradients: Tensor) -> None:
         if len(self._table) <= codes.numel():  # then finding the batch's rows costs more than going over all
-            rows, places = torch.arange(len(self._table)), codes.flatten().long()
+            rows, places = torch.arange(len(self._table), device=codes.device), codes.flatten().long()
         else:
             rows, places = torch.unique(codes.flatten().long(), return_inverse=True)
-        gradient = torch.zeros(len(rows), self._table.shape[1]).index_add_(0, places, gradients.flatten(0, 1))
+        gradient = gradients.new_zeros(len(rows), self._table.shape[1]).index_add_(0, places, gradients.flatten(0, -2))
         self.square.index_add_(0, rows, gradient.square().mean(1))
         scale = -self._rate / self.square[rows].sqrt_().add_(_EPSILON)
         self._table.index_add_(0, rows, gradient.mul_(scale[:, None]))
@@ -89,8 +94,7 @@ class ForwardPass(NamedTuple):
     """One batch on its way through a bottom, with the weights that it met, kept until its gradient comes."""
 
     cut: Tensor
-    codes: Tensor
-    embedded: Tensor
+    embedded: LookUp
     weights: list[Tensor]
 
 
@@ -102,21 +106,23 @@ class BottomOptimiser(nn.Module):
         self._bottom, self._late = [bottom], depth > 0  # in a list, so that it is no part of this module's state
         self._weights = {name: weight for name, weight in bottom.named_parameters() if weight.requires_grad}
         # Each dense weight takes depth + 1 steps before it sees the effect of one. Most embedding rows do not.
-        self.dense = Adam(self._weights.values(), rate / (depth + 1))
+        self.dense = Adam(self._weights.values(), rate / (depth + 1), bottom.team)
         self.sparse = RowAdagrad(bottom.table, rate * EMBEDDING_RATE_FACTOR)
 
     def forward(self, inputs: Inputs) -> ForwardPass:
         (bottom,) = self._bottom
-        embedded = bottom.look_up(inputs).requires_grad_()
+        embedded = bottom.look_up(inputs)
+        values = embedded.values.requires_grad_()
         if not self._late:
-            return ForwardPass(bottom.forward(inputs, embedded), inputs.codes, embedded, list(self._weights.values()))
+            return ForwardPass(bottom.forward(inputs, values), embedded, list(self._weights.values()))
         copies = {name: weight.detach().clone().requires_grad_() for name, weight in self._weights.items()}
-        cut = torch.func.functional_call(bottom, copies, (inputs, embedded))
-        return ForwardPass(cut, inputs.codes, embedded, list(copies.values()))
+        cut = torch.func.functional_call(bottom, copies, (inputs, values))
+        return ForwardPass(cut, embedded, list(copies.values()))
 
     def step(self, forward: ForwardPass, gradient: Tensor) -> None:
         # The same as passing `grad_outputs`, which would import sympy.
         product = (forward.cut * gradient).sum()
-        embedded, *dense = torch.autograd.grad(product, [forward.embedded, *forward.weights], materialize_grads=True)
+        wanted = [forward.embedded.values, *forward.weights]
+        embedded, *dense = torch.autograd.grad(product, wanted, materialize_grads=True)
         self.dense.step(dense)
-        self.sparse.step(forward.codes, embedded)
+        self.sparse.step(*forward.embedded.returned(embedded))

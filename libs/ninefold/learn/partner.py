@@ -13,6 +13,7 @@ from ninefold.learn.objectives import Objective
 from ninefold.learn.pauses import PartnerPauses, restore
 from ninefold.learn.schedule import Schedule
 from ninefold.learn.streams import Encoded, Stream
+from ninefold.learn.team import Team
 from ninefold.learn.wire import DTYPES, expect, pack, unpack
 from ninefold.spec.job import Train
 from ninefold.tables.snapshot import SnapshotFile
@@ -21,25 +22,27 @@ from ninefold.work.outcome import Outcome
 from ninefold.work.step import Step
 
 
-async def train(step: Step, settings: Train, snapshot: SnapshotFile) -> Outcome:
-    saved, kinds = await restore(step), step.earlier["match"].features
+async def train(step: Step, team: Team, settings: Train, snapshot: SnapshotFile) -> Outcome:
+    saved, kinds = await restore(step, team), step.earlier["match"].features
     if not kinds:
         raise InputError(
             f"{step.source.name} has no column to learn from. Check its `features` or `ignore`.",
             public="its data set has no feature columns",
         )
-    plan = await step.channel.receive(step.lead, TrainingPlan)
+    plan = await step.channel.receive(step.lead, TrainingPlan) if team.first else TrainingPlan()
+    plan = TrainingPlan.FromString(team.message(plan.SerializeToString()))
     schedule = Schedule.accept(plan, settings, snapshot.matched)
-    design = Design(settings, plan.outputs, step.modules.get(step.source.name))
+    design = Design(settings, plan.outputs, step.modules.get(step.source.name), team)
     earlier = Model.to_start_from(step, design, classes=[])
-    rows = Encoded.of(step, snapshot, kinds, schedule.roles, earlier.encoders[JOINT] if earlier else None)
+    rows = Encoded.of(step, team, snapshot, kinds, schedule.roles, earlier.encoders[JOINT] if earlier else None)
     bottom = Bottom(rows.encoder, design, step.terms.parties.index(step.party))
     if earlier:
         bottom.start_from(earlier.bottom(step.party))
     fit = PartnerFit(bottom, design, rows, schedule)
     if saved:
         fit.load_state_dict(saved)
-    pauses = PartnerPauses(step, fit.state_dict)
+    del saved, earlier
+    pauses = PartnerPauses(step, team, fit.state_dict)
 
     await pauses.stand_by()  # while the lead fits its own model
     await _fit(step, fit, pauses)
@@ -47,6 +50,8 @@ async def train(step: Step, settings: Train, snapshot: SnapshotFile) -> Outcome:
 
     model = Model.begin(step, design, Objective())
     model.add(JOINT, rows.encoder, fit.weights())
+    if not team.first:
+        return Outcome()
     half = model.save(step.storage, step.folders.model("model.safetensors"), kinds, metrics={})
     return Outcome(report={"train": {**fit.report(), "weights_sha256": half.weights_sha256}}, model=half)
 
@@ -88,6 +93,7 @@ async def _end_epoch(step: Step, fit: PartnerFit) -> bool:
         if stop and not verdict.stop:
             raise ProtocolError(f"{step.lead.party} asked for more than the {epoch} epochs of its plan.")
         keep, stop = verdict.keep, verdict.stop
+        fit.team.told(step.lead, keep, stop)
     if keep:
         fit.keep()
     step.log(f"Epoch {epoch}: trained on {fit.schedule.training:,} rows")

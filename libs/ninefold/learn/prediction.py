@@ -49,7 +49,7 @@ async def lead(step: Step, model: Model, snapshot: SnapshotFile) -> Outcome:
             recommend = recommending.Recommender(network, interactions, top or objective.top)
         span, chunks = [], _chunks(snapshot, model.encoders[part], scores.done, end)
         async for _, one in scoring.score(step.channel, partners, network, chunks):
-            span.append(one)
+            span.append(one.cpu())
             if sum(map(len, span)) < min(SPAN_ROWS, _SPAN_OUTPUTS // one.shape[1], end - scores.done):
                 continue
             outputs, span = torch.cat(span), []

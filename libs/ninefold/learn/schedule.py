@@ -50,8 +50,14 @@ class Schedule:
         if learning_rate > _HIGHEST_LEARNING_RATE:
             raise InputError(f"Training would diverge. Lower `learning_rate` under [train]: try {_LEARNING_RATE}.")
         rows = int((roles == TRAIN).sum())
-        batch_size = settings.batch_size or _default_batch_size(rows)
-        pipeline = _default_pipeline(_steps(rows, batch_size)) if settings.pipeline is None else settings.pipeline
+        if rows < 2 * settings.workers:
+            raise InputError(
+                f"{rows} rows to train on are too few for {settings.workers} workers. Lower `workers` under [train].",
+                public="the matched rows are not enough to train on",
+            )
+        batch_size = settings.batch_size or _default_batch_size(rows, settings.workers)
+        steps = _steps(rows, batch_size, settings.workers)
+        pipeline = _default_pipeline(steps) if settings.pipeline is None else settings.pipeline
         epochs = settings.epochs or (_MOST_EPOCHS if (roles == VALIDATION).any() else _EPOCHS_WITHOUT_VALIDATION)
         return cls(settings, roles, batch_size, learning_rate, 0 if alone else pipeline, epochs)
 
@@ -70,7 +76,7 @@ class Schedule:
         """A partner's reading of the lead's plan, which must keep to the terms that the partner approved."""
         chosen = {key: getattr(plan, key) for key in ("batch_size", "learning_rate", "pipeline", "epochs")}
         try:
-            Train.model_validate(chosen)
+            Train.model_validate(chosen | {"workers": settings.workers})
         except ValidationError:
             raise ProtocolError("The lead's plan has a setting that no job may have.") from None
         for key, value in chosen.items():
@@ -81,13 +87,14 @@ class Schedule:
         if not settings.cut_width and not 1 <= plan.outputs <= (MOST_CLASSES if settings.task == "multiclass" else 2):
             raise ProtocolError("The lead's plan has more outputs than its task can have.")
         roles = np.frombuffer(plan.roles, np.int8)
-        if len(roles) != matched or ((roles < 0) | (roles > UNUSED)).any() or (roles == TRAIN).sum() < 2:
+        too_few = (roles == TRAIN).sum() < 2 * settings.workers
+        if len(roles) != matched or ((roles < 0) | (roles > UNUSED)).any() or too_few:
             raise ProtocolError(f"The lead's plan does not divide the {matched:,} matched rows as a plan must.")
         return cls(settings, roles, **chosen)
 
     @cached_property
     def steps_per_epoch(self) -> int:
-        return _steps(self.training, self.batch_size)
+        return _steps(self.training, self.batch_size, self.settings.workers)
 
     @property
     def depth(self) -> int:
@@ -112,17 +119,20 @@ class Schedule:
     def span(self, step: int) -> range:
         """The steps from this drain of the pipeline to the next. Empty after the last epoch."""
         epoch_end = min(self.epochs_done(step) + 1, self.epochs) * self.steps_per_epoch
-        window = self.depth + 1
-        windows = min(max(_ROWS_BETWEEN_DRAINS // (window * self.batch_size), 1), _WINDOWS_BETWEEN_DRAINS)
+        window, rows = self.depth + 1, _ROWS_BETWEEN_DRAINS * self.settings.workers
+        windows = min(max(rows // (window * self.batch_size), 1), _WINDOWS_BETWEEN_DRAINS)
         return range(step, min(step + windows * window, epoch_end))
 
-    def batch(self, step: int) -> tuple[Epoch, int, int]:
-        """Its places in its epoch's order. Batches differ by one row at most, so that no batch norm sees a stub."""
+    def batch(self, step: int, rank: int = 0) -> tuple[Epoch, int, int]:
+        """The places of one worker's rows in the epoch's order, of which each worker goes through a run of its own.
+
+        Batches differ by one row at most, so that no batch norm sees a stub.
+        """
         number, index = divmod(step, self.steps_per_epoch)
         if self._epoch.number != number:
             self._epoch = Epoch(self.training, self.settings.seed, number)
-        steps = self.steps_per_epoch
-        return self._epoch, index * self.training // steps, (index + 1) * self.training // steps
+        index, parts = index + rank * self.steps_per_epoch, self.steps_per_epoch * self.settings.workers
+        return self._epoch, index * self.training // parts, (index + 1) * self.training // parts
 
     def share_done(self, step: int) -> float:
         """Where the number of epochs is open, an estimate that only grows."""
@@ -130,13 +140,13 @@ class Schedule:
         return epochs / (epochs + self.patience if self.stops_early else self.epochs)
 
 
-def _steps(rows: int, batch_size: int) -> int:
-    return min(math.ceil(rows / batch_size), rows // 2)
+def _steps(rows: int, batch_size: int, workers: int) -> int:
+    return min(math.ceil(rows / batch_size), rows // (2 * workers))
 
 
-def _default_batch_size(rows: int) -> int:
-    """The power of two that gives 64 to 128 steps an epoch, from 32 to 1024."""
-    return min(max(1 << (rows // 128).bit_length(), 32), 1024)
+def _default_batch_size(rows: int, workers: int) -> int:
+    """The power of two that gives 64 to 128 steps an epoch, from 32 to 1024 for each worker."""
+    return min(max(1 << (rows // 128).bit_length(), 32 * workers), 1024 * workers)
 
 
 def _default_pipeline(steps_per_epoch: int) -> int:

@@ -15,6 +15,7 @@ from ninefold.learn.recall.towers import RecallFit, Towers
 from ninefold.learn.sampling import UNUSED, Roles
 from ninefold.learn.schedule import Schedule
 from ninefold.learn.streams import Encoded
+from ninefold.learn.team import Team
 from ninefold.spec.job import Train
 from ninefold.tables.origin import counted
 from ninefold.tables.snapshot import TRAIN, SnapshotFile
@@ -22,7 +23,7 @@ from ninefold.work.step import Step
 
 
 class Setup:
-    def __init__(self, step: Step, settings: Train, snapshot: SnapshotFile) -> None:
+    def __init__(self, step: Step, team: Team, settings: Train, snapshot: SnapshotFile) -> None:
         """Raises InputError unless the rows can be trained on."""
         self._step, self._snapshot, self.features = step, snapshot, step.earlier["match"].features
         _check_table(step, settings, snapshot)
@@ -40,7 +41,7 @@ class Setup:
             labels = _check_labels(step, snapshot, held_out[: snapshot.matched])
             self.objective = OBJECTIVES[settings.task](snapshot.classes, labels.mean, math.sqrt(labels.variance))
             outputs = self.objective.outputs
-        self.design = Design(settings, outputs, step.modules.get(step.source.name))
+        self.design = Design(settings, outputs, step.modules.get(step.source.name), team)
         self._earlier = Model.to_start_from(step, self.design, snapshot.classes)
         if self._earlier:
             self.objective = self._earlier.objective
@@ -59,7 +60,8 @@ class Setup:
 
     def _begin(self, part: str, schedule: Schedule) -> LeadFit:
         step, snapshot, design, earlier = self._step, self._snapshot, self.design, self._earlier
-        rows = Encoded.of(step, snapshot, self.features, schedule.roles, earlier.encoders[part] if earlier else None)
+        grown_from = earlier.encoders[part] if earlier else None
+        rows = Encoded.of(step, design.team, snapshot, self.features, schedule.roles, grown_from)
         labels = roles.tally(snapshot, schedule.roles == TRAIN, self.objective.label_values)
         partners = len(step.partners) if part == JOINT else 0
         if interactions := self._interactions:

@@ -1,11 +1,11 @@
 """A party's rows, encoded once and kept in storage, from where training reads a window of them at a time.
 
 A shard is a file of records: its rows to train on, then those to validate on, then those held out. A new attempt finds
-the shards that are there, and encodes the rest.
+the shards that are there, and encodes the rest. A team shares that work.
 """
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,8 +15,10 @@ import numpy as np
 import orjson
 import pyarrow as pa
 
+from ninefold.learn.columns import Vocabulary
 from ninefold.learn.encoder import Chunks, Encoder, Records
 from ninefold.learn.sampling import Epoch, Roles, Rows, groups_of
+from ninefold.learn.team import ALONE, Team
 from ninefold.spec.table import Kind
 from ninefold.storage.base import Storage
 from ninefold.tables.snapshot import FEATURE, TEST, TRAIN, VALIDATION, SnapshotFile
@@ -119,31 +121,40 @@ class Encoded:
 
     @classmethod
     def of(
-        cls, step: Step, snapshot: SnapshotFile, kinds: dict[str, Kind], roles: Roles, earlier: Encoder | None
+        cls,
+        step: Step,
+        team: Team,
+        snapshot: SnapshotFile,
+        kinds: dict[str, Kind],
+        roles: Roles,
+        earlier: Encoder | None,
     ) -> Self:
         """Of the snapshot's first rows, as many as have a role. `earlier` is that of the model to start from."""
         digest = hashlib.sha256(f"{FORMAT} {snapshot.path} {earlier is None}".encode())
         digest.update(roles.data)
         folder, storage = f"{step.folders.checkpoints('encoded')}/{digest.hexdigest()[:16]}", step.storage
         held = set(storage.files(folder))
-        if f"{folder}/encoder" in held:
+        if team.numbers(f"{folder}/encoder" in held)[0][0]:
             with storage.open(f"{folder}/encoder") as file:
                 encoder = Encoder.described(orjson.loads(file.read()))
         else:
             attends = step.terms.train is not None and step.terms.train.model == "din"
-            encoder = fit_encoder(snapshot, kinds, roles, attends=attends)
+            encoder = fit_encoder(snapshot, kinds, roles, attends=attends, team=team)
             encoder = earlier.grown(encoder) if earlier else encoder
-            with storage.create(f"{folder}/encoder") as file:
-                file.write(orjson.dumps(encoder.describe()))
+            if team.first:
+                with storage.create(f"{folder}/encoder") as file:
+                    file.write(orjson.dumps(encoder.describe()))
 
         size = max(SHARD_BYTES // encoder.record.itemsize, 1)
         paths = [f"{folder}/{number}" for number in range(-(-len(roles) // size))]
-        done = next((number for number, path in enumerate(paths) if path not in held), len(paths))
-        for number, records in enumerate(encode(snapshot, encoder, done * size, len(roles), size), done):
+        part = team.part(len(paths))
+        done, stop = next((number for number in part if paths[number] not in held), part.stop), part.stop * size
+        for number, records in enumerate(encode(snapshot, encoder, done * size, min(stop, len(roles)), size), done):
             own = roles[number * size : (number + 1) * size]
             with storage.create(paths[number]) as file:
                 file.write(take(records, np.argsort(own, kind="stable")[: (own <= TEST).sum()]).view(np.uint8).data)
             step.checkpoints.note_progress()
+        team.wait_for_all()
 
         stretches: list[list[_Stretch]] = [[], [], []]
         for number, path in enumerate(paths):
@@ -186,15 +197,25 @@ def _joined(parts: list[Records]) -> Records:
     return joined
 
 
-def fit_encoder(snapshot: SnapshotFile, kinds: dict[str, Kind], roles: Roles, *, attends: bool) -> Encoder:
+def fit_encoder(
+    snapshot: SnapshotFile, kinds: dict[str, Kind], roles: Roles, *, attends: bool, team: Team = ALONE
+) -> Encoder:
     def read(name: str) -> Chunks:
         for places, table in snapshot.tables([FEATURE + name, "people"], 0, len(roles)):
             training = roles[places] == TRAIN
             yield table[0].filter(training), table["people"].to_numpy()[training]
+
+    def each(fit: Callable[[str], Vocabulary], names: list[str]) -> list[Vocabulary]:
+        """Each member counts the values of some of the columns."""
+        if team.size == 1:
+            return list(map(fit, names))
+        own = {name: orjson.dumps(fit(name).describe()) for name in names[team.rank :: team.size]}
+        told = (team.message(own.get(name, b""), number % team.size) for number, name in enumerate(names))
+        return [Vocabulary.described(orjson.loads(one)) for one in told]
 
     people: set[int] = set()
     for places, table in snapshot.tables(["people"], 0, len(roles)):
         people.update(np.unique(table["people"].to_numpy()[roles[places] == TRAIN])[:_ENOUGH_PEOPLE].tolist())
         if len(people) >= _ENOUGH_PEOPLE:
             break
-    return Encoder.fit(kinds, read, int(np.count_nonzero(roles == TRAIN)), len(people), attends=attends)
+    return Encoder.fit(kinds, read, int(np.count_nonzero(roles == TRAIN)), len(people), attends=attends, each=each)

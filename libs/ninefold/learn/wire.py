@@ -19,7 +19,7 @@ class Diverged(InputError):
 
 
 def pack(values: Tensor, dtype: torch.dtype = torch.float32) -> bytes:
-    values = values.detach().to(dtype).contiguous()
+    values = values.detach().to(dtype).cpu().contiguous()
     if not is_finite(values):
         raise Diverged
     return values.view(torch.uint8).numpy().tobytes()

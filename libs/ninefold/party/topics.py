@@ -7,7 +7,7 @@ import zlib
 from ninefold.bus.base import Topic
 
 INBOX_PARTITIONS = 16
-TASK_PARTITIONS = {"matcher": 64, "trainer": 8}
+TASK_PARTITIONS = {"matcher": 64, "trainer": 32}
 """So many replicas of a service can get work."""
 JOB_ID = re.compile(r"[0-9a-f]{16}")
 

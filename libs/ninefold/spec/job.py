@@ -62,7 +62,7 @@ class Train(Section):
     learning_rate: Annotated[float, Field(gt=0)] | None = None
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     holdout: Annotated[float, Field(ge=0, lt=1)] = 0.2
-    workers: Literal[1] = 1
+    workers: Annotated[int, Field(ge=1, le=64)] = 1
     pipeline: Annotated[int, Field(ge=0, le=128)] | None = None
     wire: Literal["bfloat16", "float32"] = "bfloat16"
     protection: Literal["plain"] = "plain"
@@ -73,6 +73,8 @@ class Train(Section):
     def _consistent(self) -> Self:
         if self.task == "recall" and (self.model == "linear" or self.warm_start):
             raise ValueError('the task "recall" takes neither the model "linear" nor `warm_start`')
+        if self.batch_size is not None and self.batch_size < 2 * self.workers:
+            raise ValueError("the `workers` share each batch, so `batch_size` must be at least twice their number")
         return self
 
     @property

@@ -177,7 +177,10 @@ class JobSettings(Section):
     partner_deadline_seconds: Seconds = 3600
     keep_failed_seconds: Seconds = 7 * 24 * 3600
     threads: Annotated[int, Field(ge=1)] = 1
+    gpu: bool = True
     match_workers: Annotated[int, Field(ge=1)] | None = None
+    train_workers: Annotated[int, Field(ge=1)] = 16
+    worker_host: Text | None = None
 
     @property
     def most_match_workers(self) -> int:

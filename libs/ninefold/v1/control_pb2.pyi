@@ -64,9 +64,11 @@ class Nudge(_message.Message):
     def __init__(self) -> None: ...
 
 class TaskOffer(_message.Message):
-    __slots__ = ("key", "hand")
+    __slots__ = ("key", "hand", "fewer_than")
     KEY_FIELD_NUMBER: _ClassVar[int]
     HAND_FIELD_NUMBER: _ClassVar[int]
+    FEWER_THAN_FIELD_NUMBER: _ClassVar[int]
     key: str
     hand: bool
-    def __init__(self, key: _Optional[str] = ..., hand: _Optional[bool] = ...) -> None: ...
+    fewer_than: int
+    def __init__(self, key: _Optional[str] = ..., hand: _Optional[bool] = ..., fewer_than: _Optional[int] = ...) -> None: ...

@@ -18,6 +18,7 @@ from ninefold.work.channel import Channel, Peer
 from ninefold.work.checkpoints import Checkpoints
 from ninefold.work.chores import Chore, Hands, Order, Progress
 from ninefold.work.folders import JobFolders
+from ninefold.work.hosts import own_host
 from ninefold.work.pipe import BusPipe
 from ninefold.work.step import Step
 from ninefold.work.task import Failure, Task
@@ -92,6 +93,8 @@ class Bench:
             stored_model=task.stored_model,
             modules=party.settings.modules,
             threads=party.settings.jobs.threads,
+            gpu=party.settings.jobs.gpu,
+            own_host=lambda: own_host(party.settings),
             channel=channel,
             storage=party.storage,
             folders=folders,
@@ -136,6 +139,10 @@ class _HandsFromThread:
     async def do(self, order: Order, progress: Progress) -> None:
         assert self._hands is not None, "a chore hands out no chores"
         await on_loop(self._loop, self._hands.do(order, progress))
+
+    async def do_beside(self, order: Order) -> None:
+        assert self._hands is not None, "a chore hands out no chores"
+        await on_loop(self._loop, self._hands.do_beside(order))
 
 
 def _load(module: str) -> ModuleType:

@@ -6,9 +6,12 @@ whoever dies, and whenever, the lead's newest file names a checkpoint that all c
 
 A file is named by its step and by the attempt that wrote it, so halves of different attempts never combine, and a
 frozen worker that wakes can only add a checkpoint that is whole at every party.
+
+Where a party has several workers, the first does all this. The others each write a file of their own before it starts.
 """
 
 import hashlib
+import re
 import time
 from collections.abc import Callable
 
@@ -19,6 +22,7 @@ from ninefold.work.channel import Channel, Peer
 
 _MAGIC = b"ninefold checkpoint 1\n"
 _DIGEST_BYTES = 32
+_NAME = re.compile(r"([0-9]+)-([0-9]+)(?:\.([0-9]+))?")
 
 
 class Checkpoints:
@@ -46,6 +50,8 @@ class Checkpoints:
         self._interval = interval
         self._on_commit = on_commit
         self._saved_at = time.monotonic()
+        self.restored = (0, 0)
+        """The step and the attempt of the commit that `restore` found."""
 
     def due(self) -> bool:
         """Whether it is time to save. Only the lead asks, and tells its partners the answer."""
@@ -64,41 +70,34 @@ class Checkpoints:
         else:
             resume = await self._channel.receive(self._lead, Resume)
             step, attempt = resume.step, resume.attempt
-        self._saved_at = time.monotonic()
-        return self._read(step, attempt) if step else None
+        self._saved_at, self.restored = time.monotonic(), (step, attempt)
+        return self.read(step, attempt) if step else None
 
     async def save(self, step: int, state: bytes) -> None:
         """Returns once the checkpoint is committed. Steps start at 1 and grow."""
         if self._lead is None:
             for partner in self._partners:
                 _expect(step, (await self._channel.receive(partner, Saved)).step)
-            self._write(step, state)
+            self.write(step, state)
             for partner in self._partners:
                 await self._channel.send(partner, Committed(step=step))
         else:
-            self._write(step, state)
+            self.write(step, state)
             await self._channel.send(self._lead, Saved(step=step))
             _expect(step, (await self._channel.receive(self._lead, Committed)).step)
-        for held in self._held():
-            if held[0] < step:
-                self._storage.delete(self._path(*held))
+        for path, held, _, _ in self._files():
+            if held < step:
+                self._storage.delete(path)
         self._saved_at = time.monotonic()
         self._on_commit(step)
 
-    def _path(self, step: int, attempt: int) -> str:
-        return f"{self._folder}/{step}-{attempt}"
-
-    def _held(self) -> list[tuple[int, int]]:
-        names = (path.rpartition("/")[2].partition("-") for path in self._storage.files(self._folder))
-        return [(int(step), int(attempt)) for step, _, attempt in names if step.isdigit() and attempt.isdigit()]
-
-    def _write(self, step: int, state: bytes) -> None:
-        with self._storage.create(self._path(step, self._attempt)) as file:
+    def write(self, step: int, state: bytes, rank: int = 0) -> None:
+        with self._storage.create(self._path(step, self._attempt, rank)) as file:
             file.write(_MAGIC + hashlib.sha256(state).digest())
             file.write(state)
 
-    def _read(self, step: int, attempt: int) -> bytes:
-        path = self._path(step, attempt)
+    def read(self, step: int, attempt: int, rank: int = 0) -> bytes:
+        path = self._path(step, attempt, rank)
         try:
             with self._storage.open(path) as file:
                 header, state = file.read(len(_MAGIC) + _DIGEST_BYTES), file.read()
@@ -112,6 +111,17 @@ class Checkpoints:
                 public="it could not load its checkpoint",
             )
         return state
+
+    def _path(self, step: int, attempt: int, rank: int) -> str:
+        return f"{self._folder}/{step}-{attempt}" + (f".{rank}" if rank else "")
+
+    def _files(self) -> list[tuple[str, int, int, int]]:
+        """Each one's path, step, attempt and rank."""
+        names = ((path, _NAME.fullmatch(path.rpartition("/")[2])) for path in self._storage.files(self._folder))
+        return [(path, int(name[1]), int(name[2]), int(name[3] or 0)) for path, name in names if name]
+
+    def _held(self) -> list[tuple[int, int]]:
+        return [(step, attempt) for _, step, attempt, rank in self._files() if not rank]
 
 
 def _expect(step: int, theirs: int) -> None:

@@ -33,6 +33,9 @@ class Hands(Protocol):
     async def do(self, order: Order, progress: Progress) -> None:
         """Orders get a worker in the order of the calls. Raises what the chore did, or TemporaryError if it is lost."""
 
+    async def do_beside(self, order: Order) -> None:
+        """The same for an order that cannot wait for others to end. It gets a new worker, however busy the party is."""
+
 
 class Chore(BaseModel, Generic[R]):
     """A subclass holds the arguments, which must not be a user's data."""

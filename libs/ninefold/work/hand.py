@@ -30,7 +30,8 @@ class _Worker:
         self._taken = 0
 
     async def run(self) -> None:
-        await self._bench.load()
+        if not self._hand.given:  # then its first heartbeat says that it is ready for orders
+            await self._bench.load()
         doing: asyncio.Task[None] | None = None
         report_at = 0.0
         try:

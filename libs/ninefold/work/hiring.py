@@ -9,7 +9,7 @@ import contextlib
 import itertools
 import secrets
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import NamedTuple, NoReturn
 
 from ninefold.errors import TemporaryError, Unavailable
@@ -19,7 +19,7 @@ from ninefold.tasks import keep_trying, race
 from ninefold.v1.control_pb2 import TaskOffer
 from ninefold.work.bench import Bench
 from ninefold.work.chores import Order, Progress
-from ninefold.work.task import LOOK_EVERY, WORKER_DEAD_AFTER, Hand, Task
+from ninefold.work.task import LOOK_EVERY, REPORT_EVERY, WORKER_DEAD_AFTER, Hand, Task
 
 HIRE_AFTER = 1.0
 """A backlog that clears sooner is not worth starting a process."""
@@ -27,6 +27,8 @@ DISMISS_AFTER = 20.0
 """An idle hand then leaves its core to other jobs."""
 OFFER_EVERY = (0.25, 2.0)
 """At first, and in the end."""
+LESS_BUSY_FIRST = 0.5
+"""How long a hand that must start is left to less busy services."""
 
 
 class _Waiting(NamedTuple):
@@ -44,6 +46,8 @@ class HiredHands:
         self._arrived = asyncio.Event()
         self._vacancies = self._hands = 0
         self._beats = Watch()
+        self._numbers = itertools.count(1)
+        self._placing, self._fewer_than = asyncio.Lock(), 1
 
     async def do(self, order: Order, progress: Progress) -> None:
         done = asyncio.Future[None]()
@@ -52,11 +56,21 @@ class HiredHands:
         await done
         self._task.checkpoint += not order.repeated
 
+    async def do_beside(self, order: Order) -> None:
+        async with self._vacancy() as key:
+            hand = Hand(job=self._task.job, task=self._task.key, given=1, order=order)
+            await keep_trying("make a vacancy", lambda: self._party.hands.put(key, hand))
+            async with self._placing:
+                while not await keep_trying("place a worker", lambda: self._place(key)):
+                    self._fewer_than += 1
+            while not (await self._look(key)).finished:
+                await asyncio.sleep(REPORT_EVERY)
+
     async def run(self) -> NoReturn:
         await self._arrived.wait()
         async with asyncio.TaskGroup() as group:
             group.create_task(self._work_too())
-            backlog_since, numbers = time.monotonic(), itertools.count(1)
+            backlog_since = time.monotonic()
             while True:
                 await asyncio.sleep(LOOK_EVERY)
                 if self._waiting.empty():
@@ -64,16 +78,35 @@ class HiredHands:
                 wanted = min(self._waiting.qsize(), 1 + self._hands)  # so their number can double
                 while self._vacancies < wanted and time.monotonic() - backlog_since >= HIRE_AFTER:
                     self._vacancies += 1
-                    group.create_task(self._employ(f"{self._task.key}/{next(numbers)}"))
+                    group.create_task(self._employ())
 
     async def _work_too(self) -> NoReturn:
         while True:
             await _see_through(await self._waiting.get(), self._bench.do)
 
-    async def _employ(self, key: str) -> None:
-        try:
+    async def _place(self, key: str) -> bool:
+        """Offers a vacancy to every service. The bound rises only when none takes it, so hands spread evenly."""
+        topic = self._party.topics.tasks(self._task.planned().service)
+        offer = TaskOffer(key=key, hand=True, fewer_than=self._fewer_than).SerializeToString()
+        for partition in range(topic.partitions):
+            await self._party.bus.publish(topic, offer, partition=partition)
+        for _ in range(round(LESS_BUSY_FIRST / LOOK_EVERY)):
+            await asyncio.sleep(LOOK_EVERY)
+            if (await self._look(key)).worker:
+                return True
+        return False
+
+    async def _employ(self) -> None:
+        async with self._vacancy() as key:
             if await self._recruit(key):
                 await self._keep_busy(key)
+
+    @contextlib.asynccontextmanager
+    async def _vacancy(self) -> AsyncIterator[str]:
+        """The key of a new hand, which ends with the context."""
+        key = f"{self._task.key}/{next(self._numbers)}"
+        try:
+            yield key
         finally:
             self._beats.forget(key)
             with contextlib.suppress(Unavailable, TimeoutError):  # then the coordinator removes it with the job's files

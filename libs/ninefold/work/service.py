@@ -47,8 +47,8 @@ class TaskService:
                 for record in await offers.read():
                     offer, worker = TaskOffer.FromString(record.value), f"{self._instance.id}/{secrets.token_hex(4)}"
                     assignment = Assignment("hand" if offer.hand else "task", offer.key, worker, self._module)
-                    has_room = not offer.hand or self._running < self._party.settings.jobs.most_match_workers
-                    if has_room and await self._claim(assignment):
+                    room = offer.fewer_than or self._party.settings.jobs.most_match_workers
+                    if (not offer.hand or self._running < room) and await self._claim(assignment):
                         self._running += 1
                         workers.create_task(self._supervise(assignment))
                     await offers.commit(record)

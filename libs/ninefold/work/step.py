@@ -31,6 +31,9 @@ class Step:
     modules: dict[str, str]
     """From the party's settings: its own networks, by data set."""
     threads: int
+    gpu: bool
+    """Whether one may be used."""
+    own_host: Callable[[], str]
     channel: Channel
     storage: Storage
     folders: JobFolders

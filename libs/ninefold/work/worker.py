@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from types import ModuleType
 
-from ninefold.errors import Unavailable
+from ninefold.errors import InputError, Unavailable
 from ninefold.party.party import Party
 from ninefold.tasks import keep_trying, race, stop
 from ninefold.work.bench import Bench, failure_of
@@ -50,10 +50,20 @@ class _Worker:
 
         line = None if task.stage == CHECK else 0
         try:
+            self._check_workers()
             running = self._bench.run(stage, line, lambda share: setattr(task, "progress", share), hands)
             return await race(running, hands.run())
         except Exception as error:
             return failure_of(error)
+
+    def _check_workers(self) -> None:
+        train, most = self._task.terms.train, self._party.settings.jobs.train_workers
+        if train and train.workers > most:
+            raise InputError(
+                f"The job asks for {train.workers} workers, and this party allows {most}. Lower `workers` under "
+                "[train], or raise `jobs.train_workers` in party.toml.",
+                public=f"it allows a job at most {most} `workers`",
+            )
 
     async def _report(self) -> bool:
         """Writes what this worker has to say. False if the task is no longer its own."""

@@ -21,7 +21,7 @@ class Recommender:
         self._towers = towers
         self._interactions = interactions
         self._top = top
-        self._index = Index(towers.items.numpy(), interactions)
+        self._index = Index(towers.items.cpu().numpy(), interactions)
 
     @torch.no_grad()
     def __call__(self, outputs: Tensor, first: int) -> tuple[dict[str, Any], Rows]:
@@ -31,9 +31,9 @@ class Recommender:
         found = []
         for people in np.split(ending, range(_PEOPLE_AT_ONCE, len(ending), _PEOPLE_AT_ONCE)):
             firsts, ends = starts[people], starts[people + 1]
-            history = torch.from_numpy(self._interactions.history(firsts, ends)).long()
-            users = self._towers.users(outputs[ends - 1 - first], history)
-            found.append(self._index.best(users.numpy(), firsts, ends, self._top))
+            past = self._towers.look_back(self._interactions.history(firsts, ends))
+            users = self._towers.users(outputs[ends - 1 - first].to(self._towers.team.device), past)
+            found.append(self._index.best(users.cpu().numpy(), firsts, ends, self._top))
         items, scores = (np.concatenate(parts) for parts in zip(*found, strict=True))
         people, ranks = np.nonzero(items != NO_ITEM)
         names = self._interactions.catalogue.take(items[people, ranks])

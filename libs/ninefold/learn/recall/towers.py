@@ -1,12 +1,15 @@
 """The network's two towers, and how they learn."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ninefold.learn.embeddings import LookUp, new_table, set_rows, whole
 from ninefold.learn.encoder import Encoder, Records
 from ninefold.learn.fitting import Assess, LeadFit
 from ninefold.learn.network import Bottom, Design, Inputs, LeadNetwork, generator_for
@@ -15,6 +18,7 @@ from ninefold.learn.optimisers import EMBEDDING_RATE_FACTOR, Adam, BottomOptimis
 from ninefold.learn.recall.interactions import HISTORY, NO_ITEM, Attributes, Interactions
 from ninefold.learn.recall.retrieval import Index
 from ninefold.learn.roles import Tally
+from ninefold.learn.sampling import Rows
 from ninefold.learn.schedule import Schedule
 from ninefold.learn.streams import Encoded, take
 from ninefold.learn.wire import Diverged
@@ -24,6 +28,14 @@ _FIRST_SPREAD = 0.01
 _LATEST_COUNTS, _LATEST_ITEMS = 4, 4
 """At first: how much more the latest item counts, and over how many items that fades."""
 _ITEMS_AT_ONCE = 4096
+
+
+class Past(NamedTuple):
+    """Some users' histories, as places in the rows that they use."""
+
+    rows: LookUp
+    places: Tensor
+    present: Tensor
 
 
 class Towers(LeadNetwork):
@@ -36,30 +48,34 @@ class Towers(LeadNetwork):
     def __init__(self, encoder: Encoder, design: Design, partners: int, items: int, attributes: Encoder | None) -> None:
         super().__init__(encoder, design, partners)
         generator, width = generator_for(design.settings.seed, "towers"), design.outputs
-        self.register_buffer("items", torch.empty(items, width + 1).normal_(0, _FIRST_SPREAD, generator=generator))
-        self.register_buffer("histories", torch.cat([self.items[:, :-1], torch.zeros(1, width)]))
+        self.count, holds_last = items, items % self.team.size == self.team.rank
+        self.register_buffer("items", new_table(self.team, items, width + 1, _FIRST_SPREAD, generator))
+        self.register_buffer("histories", torch.cat([self.items[:, :-1], torch.zeros(int(holds_last), width)]))
         self.places = nn.Parameter(torch.ones(HISTORY))
         """How much an item of the history counts, from the latest back."""
-        plain = Design(design.settings.model_copy(update={"model": "mlp"}), width)
+        plain = Design(design.settings.model_copy(update={"model": "mlp"}), width, team=self.team)
         self.attributes = Bottom(attributes, plain, position=-1) if attributes else None
 
-    def users(self, outputs: Tensor, history: Tensor, among: tuple[Tensor, Tensor] | None = None) -> Tensor:
-        """In training, `among` has the rows of `histories` that the batch uses, and the history as places in those."""
-        table, codes = among or (self.histories, history % len(self.histories))
-        present = history != NO_ITEM
-        weights = present * self.places * present.sum(1, keepdim=True).clamp(min=1).rsqrt()
-        vectors = outputs + functional.embedding_bag(codes, table, mode="sum", per_sample_weights=weights)
+    def look_back(self, history: NDArray[np.int32]) -> Past:
+        had, places = np.unique(history % (self.count + 1), return_inverse=True)
+        rows = LookUp(self.team, self.histories, self.team.tensor(had))
+        return Past(rows, self.team.tensor(places.reshape(history.shape)), self.team.tensor(history != NO_ITEM))
+
+    def users(self, outputs: Tensor, past: Past) -> Tensor:
+        weights = past.present * self.places * past.present.sum(1, keepdim=True).clamp(min=1).rsqrt()
+        vectors = outputs + functional.embedding_bag(
+            past.places, past.rows.values, mode="sum", per_sample_weights=weights
+        )
         return functional.pad(vectors, (0, 1), value=1)
 
     @torch.no_grad()
     def vectors(self, attributes: Attributes | None) -> Tensor:
-        """Of all items."""
+        """Of all items, on the CPU."""
+        items = whole(self.team, self.items, everywhere=True)
         if self.attributes is None or attributes is None:
-            return self.items
-        chunks = np.split(attributes.records, range(_ITEMS_AT_ONCE, len(self.items), _ITEMS_AT_ONCE))
-        return self.items + functional.pad(
-            torch.cat([self.attributes.forward(Inputs.of(one)) for one in chunks]), (0, 1)
-        )
+            return items
+        chunks = np.split(attributes.records, range(_ITEMS_AT_ONCE, self.count, _ITEMS_AT_ONCE))
+        return items + functional.pad(torch.cat([self.attributes.cut(one).cpu() for one in chunks]), (0, 1))
 
 
 class RecallFit(LeadFit):
@@ -79,39 +95,38 @@ class RecallFit(LeadFit):
         attributes: Attributes | None,
     ) -> None:
         trained = interactions.items[: len(schedule.roles)][schedule.roles == TRAIN]
-        shares = (np.bincount(trained, minlength=len(network.items)) + 1) / (len(trained) + len(network.items))
-        network.items[:, -1] = torch.from_numpy(np.log(shares * len(shares)))
+        shares = (np.bincount(trained, minlength=network.count) + 1) / (len(trained) + network.count)
+        set_rows(design.team, network.items[:, -1], 0, torch.from_numpy(np.log(shares * len(shares))))
         if interactions.timed:
             network.places.data += _LATEST_COUNTS * torch.exp(-torch.arange(HISTORY) / _LATEST_ITEMS) - 0.5
         super().__init__(network, design, rows, schedule, objective, labels)
-        self._interactions, self._attributes, self._shares = interactions, attributes, torch.from_numpy(shares)
+        self._interactions, self._attributes, self._shares = interactions, attributes, shares
         rate = schedule.learning_rate
         self.tables = nn.ModuleList(
             RowAdagrad(one, rate * EMBEDDING_RATE_FACTOR) for one in (network.items, network.histories)
         )
-        self.places_optimiser = Adam([network.places], rate)
+        self.places_optimiser = Adam([network.places], rate, self.team)
         self.attributes_optimiser = network.attributes and BottomOptimiser(network.attributes, rate, depth=0)
 
     def _backward(
         self, records: Records, outputs: Tensor, weights: Tensor, wanted: list[Tensor]
     ) -> tuple[Tensor, Sequence[Tensor]]:
         network, (items, history) = self.network, self._items_and_history(records)
-        candidates, targets = torch.unique(items, return_inverse=True)
-        had, places = map(torch.from_numpy, np.unique(history.numpy() % len(network.histories), return_inverse=True))
-        vectors, embedded = network.items[candidates].requires_grad_(), network.histories[had].requires_grad_()
-        own, whole, described = [vectors, embedded, network.places], vectors, None
+        candidates, targets = np.unique(items, return_inverse=True)
+        looked_up, past = LookUp(self.team, network.items, self.team.tensor(candidates)), network.look_back(history)
+        vectors, described = looked_up.values.requires_grad_(), None
+        own = [vectors, past.rows.values.requires_grad_(), network.places]
         if self.attributes_optimiser and self._attributes:
-            described = self.attributes_optimiser.forward(Inputs.of(take(self._attributes.records, candidates.numpy())))
+            inputs = Inputs.of(take(self._attributes.records, candidates), self.team)
+            described = self.attributes_optimiser.forward(inputs)
             own.append(described.cut.detach().requires_grad_())
-            whole = vectors + functional.pad(own[-1], (0, 1))
-        losses = self._losses(
-            network.users(outputs, history, (embedded, places.view_as(history))), whole, candidates, targets
-        )
+            vectors = vectors + functional.pad(own[-1], (0, 1))
+        losses = self._losses(network.users(outputs, past), vectors, candidates, targets)
         if not losses.detach().mean() < self.objective.diverged_loss:
             raise Diverged
         gradients = torch.autograd.grad(loss := losses @ weights, [*own, *wanted])
-        for table, codes, gradient in zip(self.tables, (candidates, had), gradients, strict=False):
-            table.step(codes[:, None], gradient[:, None])  # type: ignore[operator]
+        for table, rows, gradient in zip(self.tables, (looked_up, past.rows), gradients, strict=False):
+            table.step(*rows.returned(gradient))  # type: ignore[operator]
         self.places_optimiser.step(gradients[2:3])
         if self.attributes_optimiser and described:
             self.attributes_optimiser.step(described, gradients[3])
@@ -120,19 +135,20 @@ class RecallFit(LeadFit):
     def assessing(self, network: LeadNetwork, *, fully: bool) -> Assess:
         """In full, a row's figure is the rank of its item among those that the person did not have yet."""
         assert isinstance(network, Towers)
-        vectors = network.vectors(self._attributes)
-        index = Index(vectors.numpy(), self._interactions) if fully else None
+        vectors = network.vectors(self._attributes).numpy()
+        index = Index(vectors, self._interactions) if fully else None
 
         @torch.no_grad()
         def assess(records: Records, outputs: Tensor) -> tuple[Tensor, Tensor]:
             items, history = self._items_and_history(records)
-            users, ranks = network.users(outputs, history), torch.zeros(len(records), 1)
+            users, ranks = network.users(outputs, network.look_back(history)), np.zeros((len(records), 1), np.float32)
             if index is not None:
-                rows = records["row"]
-                best, _ = index.best(users.numpy(), self._interactions.first_rows(rows), rows, self.objective.top)
-                ranks[:, 0] = (torch.from_numpy(best) == items[:, None]).float() @ torch.arange(1.0, best.shape[1] + 1)
-            candidates, targets = torch.unique(items, return_inverse=True)
-            return ranks, self._losses(users, vectors[candidates], candidates, targets)
+                rows, top = records["row"], self.objective.top
+                best, _ = index.best(users.cpu().numpy(), self._interactions.first_rows(rows), rows, top)
+                ranks[:, 0] = (best == items[:, None]) @ np.arange(1, top + 1)
+            candidates, targets = np.unique(items, return_inverse=True)
+            chosen = self.team.tensor(vectors[candidates])
+            return torch.from_numpy(ranks), self._losses(users, chosen, candidates, targets)
 
         return assess
 
@@ -142,14 +158,15 @@ class RecallFit(LeadFit):
         weights = {name: one for name, one in super().weights().items() if not name.startswith("attributes.")}
         return weights | {"items": self.kept.vectors(self._attributes)}
 
-    def _items_and_history(self, records: Records) -> tuple[Tensor, Tensor]:
+    def _items_and_history(self, records: Records) -> tuple[Rows, NDArray[np.int32]]:
         rows, interactions = records["row"], self._interactions
         if interactions.timed:
             history = interactions.history(interactions.first_rows(rows), rows)
         else:
             history = interactions.others(rows, self.schedule.roles)
-        return torch.from_numpy(interactions.items[rows]).long(), torch.from_numpy(history).long()
+        return interactions.items[rows].astype(np.int64), history
 
-    def _losses(self, users: Tensor, vectors: Tensor, candidates: Tensor, targets: Tensor) -> Tensor:
-        in_batch = -torch.expm1(len(users) * torch.log1p(-self._shares[candidates]))
-        return functional.cross_entropy(users @ vectors.T - in_batch.log().float(), targets, reduction="none")
+    def _losses(self, users: Tensor, vectors: Tensor, candidates: Rows, targets: Rows) -> Tensor:
+        in_batch = -np.expm1(len(users) * np.log1p(-self._shares[candidates]))
+        correction = self.team.tensor(np.log(in_batch).astype(np.float32))
+        return functional.cross_entropy(users @ vectors.T - correction, self.team.tensor(targets), reduction="none")

@@ -1,0 +1,49 @@
+"""The code for a GPU, as far as it can be checked without one."""
+
+import numpy as np
+import pytest
+
+from ninefold_matcher.stages import match
+from ninefold_trainer import stages
+from tests.trainer.other_device import DEVICE, Pretending
+from tests.trainer.test_kinds_of_feature import halves
+from tests.trainer.test_recall import interactions
+from tests.trainer.test_recovery import Cut, Killed
+from tests.trainer.whole import Whole
+
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*copying from a non-meta parameter")]
+
+N = np.arange(120)
+PAPER = {
+    "x": N % 7,
+    "ad": [f"a{n % 5}" for n in N],
+    "seen": [[f"a{n % 5}", f"a{n % 3}"] for n in N],
+    "image": [halves(n % 10, np.random.default_rng(n))[0] for n in N],
+    "options": {"types": {"seen": "sequence"}},
+}
+JOBS = {
+    "din": ({"y": N % 2, "z": N % 11}, {"model": "din"}),
+    "deepfm": ({"y": N % 3, "z": N % 11}, {"model": "deepfm", "task": "multiclass"}),
+    "dcn": ({"y": N / 7}, {"model": "dcn", "task": "regression"}),
+    "recall": (interactions(N // 3, N % 17, genre=[f"g{n % 17 % 3}" for n in N]), {"task": "recall"}),
+}
+
+
+@pytest.mark.parametrize("name", JOBS)
+async def test_training_resuming_and_predicting_keep_every_tensor_on_its_device(tmp_path, monkeypatch, name):
+    shop, settings = JOBS[name]
+    here, away = (Whole(tmp_path / place, shop, PAPER, epochs=2, batch_size=32, **settings) for place in "ab")
+    await here.train()
+    cut, expected = Cut(len(here.wires.transcript)), await here.scores()
+
+    monkeypatch.setattr(stages, "choose_device", lambda step, rank=0: DEVICE)
+    away.checkpoint_seconds = 0
+    await away.run("match", match)
+    with Pretending() as device:
+        with pytest.raises(Killed):
+            await away.run("train", stages.train, cut)
+        await away.run("train", stages.train)
+        scores = await away.scores()
+    assert device.products > 10
+    last = scores.column_names[-2]
+    np.testing.assert_allclose(scores[last], expected[last], atol=1e-3)
