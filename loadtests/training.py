@@ -1,10 +1,11 @@
 """What federation costs in training, on generated tables of Criteo's shape with the default network at batch 1024.
 
-    python -m loadtests.training [speed] [memory] [depth]
+    python -m loadtests.training [speed] [memory] [depth] [workers]
 
 speed   real parties against the same network pooled in one process, and against it in ordinary torch
-memory  a party's peak at 1 and at 10 million rows, from the match to the end of training
+memory  a party's peak at 1 and at 10 million rows, from the match to the end of training, and what a row costs
 depth   the default pipeline against lock-step, at 10 million rows
+workers two against one, at 10 million rows
 """
 
 import argparse
@@ -13,6 +14,7 @@ import contextlib
 import sys
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 
 import psutil
@@ -34,17 +36,36 @@ SPEED_ROWS, TIMED_STEPS = 500_000, 150
 
 
 def federated(folder, tables, train=TRAIN, **options):
-    """The lead's report, and the most MiB that a party's processes held at one time."""
-    peak = 0
+    """The lead's report, and each party's costs."""
     with Partnership(Path(tempfile.mkdtemp(dir=folder)), tables, **options) as pair:
-        job = pair.shop.submit(pair.job(train=train))
-        while pair.shop.status(job)["state"] not in ENDED:
-            for company in pair.both:
-                with contextlib.suppress(psutil.Error):
-                    processes = [*(psutil.Process(one.pid) for one in company.processes.values()), *company.workers()]
-                    peak = max(peak, sum(one.memory_info().rss for one in processes))
+        job, costs = pair.shop.submit(pair.job(train=train)), [Costs(company) for company in pair.both]
+        while (status := pair.shop.status(job))["state"] not in ENDED:
+            for own in costs:
+                with contextlib.suppress(psutil.Error, FileNotFoundError):
+                    own.look(status["step"])
             time.sleep(1)
-        return pair.shop.report(job)["train"], peak / 2**20
+        return pair.shop.report(job)["train"], costs
+
+
+class Costs:
+    """A party's most memory and storage at one time, and the processor time of all its processes in each step."""
+
+    def __init__(self, company):
+        self.company, self.memory, self.storage, self.seconds, self.seen = company, 0, 0, Counter(), {}
+
+    def look(self, step):
+        services = [psutil.Process(one.pid) for one in self.company.processes.values()]
+        processes = [*services, *self.company.workers()]
+        self.memory = max(self.memory, sum(one.memory_info().rss for one in processes))
+        for process in processes:
+            used = sum(process.cpu_times()[:2])
+            self.seconds[step] += used - self.seen.get(process.pid, 0)
+            self.seen[process.pid] = used
+        self.storage = max(self.storage, sum(one.stat().st_size for one in self.company.home.storage_folder.rglob("*")))
+
+    def __str__(self):
+        times = ", ".join(f"{self.seconds[step]:,.0f} s to {step}" for step in ("match", "train"))
+        return f"{self.memory / 2**20:,.0f} MiB of memory, {self.storage / 1e6:,.0f} MB of storage, {times}"
 
 
 def best_rate(learn):
@@ -123,32 +144,33 @@ def speed(folder):
         return all([*met, within("Kafka", 0.55, servers=(kafka, redis))])
 
 
+def at_scale(folder, runs):
+    def run(name, tables, **settings):
+        report, (lead, partner) = federated(folder, tables, TRAIN | settings)
+        print(f"{name}: {report['rows_per_second']:,.0f} rows a second, {report['metrics']}")
+        print(f"  the lead: {lead}\n  the partner: {partner}", flush=True)
+        return report["metrics"], max(lead.memory, partner.memory)
+
+    metrics, peak = run("10 million rows", tables := write_criteo(folder / "10m", 10**7))
+    met = []
+    if "memory" in runs:
+        met.append(peak <= 1.5 * run("1 million rows", write_criteo(folder / "1m", 10**6))[1])
+    for name, title, settings in ("depth", "Lock-step", {"pipeline": 0}), ("workers", "Two workers", {"workers": 2}):
+        if name in runs:
+            other, _ = run(title, tables, **settings)
+            met += [abs(other[metric] - metrics[metric]) <= 0.002 for metric in ("auc", "log_loss")]
+    return all(met)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("runs", nargs="*", default=["speed", "memory", "depth"])
+    parser.add_argument("runs", nargs="*", default=["speed", "memory", "depth", "workers"])
     runs, met = set(parser.parse_args().runs), []
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
         if "speed" in runs:
-            met.append(speed(folder))
-        if runs & {"memory", "depth"}:
-            report, peak = federated(folder, tables := write_criteo(folder / "10m", 10**7))
-            print(
-                f"10 million rows: {peak:,.0f} MiB a party, {report['rows_per_second']:,.0f} rows a second",
-                report["metrics"],
-                flush=True,
-            )
-        if "memory" in runs:
-            _, smaller = federated(folder, write_criteo(folder / "1m", 10**6))
-            print(
-                f"1 million rows: {smaller:,.0f} MiB a party, so 10 million take {peak / smaller:.2f} times as much",
-                flush=True,
-            )
-            met.append(peak <= 1.5 * smaller)
-        if "depth" in runs:
-            lock_step = federated(folder, tables, TRAIN | {"pipeline": 0})[0]["metrics"]
-            print(f"10 million rows in lock-step: {lock_step}")
-            met += [abs(lock_step[name] - report["metrics"][name]) <= 0.002 for name in ("auc", "log_loss")]
+            met.append(speed(Path(scratch)))
+        if runs - {"speed"}:
+            met.append(at_scale(Path(scratch), runs))
     return 0 if all(met) else "A target was missed."
 
 

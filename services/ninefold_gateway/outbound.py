@@ -15,7 +15,7 @@ from ninefold.v1.envelope_pb2 import Header
 
 HELD_BYTES = 96 * 1024 * 1024
 """The most that is read from a topic ahead of the partner's acks: the windows of a dozen busy jobs."""
-COMMIT_EVERY = 0.1
+COMMIT_EVERY = 0.5
 log = logging.getLogger(__name__)
 
 

@@ -43,6 +43,11 @@ class Conversation:
         """Whether some of what was put has yet to leave."""
         return bool(self._outgoing)
 
+    @property
+    def unread(self) -> int:
+        """How many chunks wait to be taken."""
+        return len(self._incoming)
+
     def put(self, message: bytes) -> None:
         view = memoryview(message)
         for start in range(0, max(len(message), 1), CHUNK_BYTES):

@@ -15,6 +15,10 @@ from ninefold.tasks import Alarm, race
 from ninefold.v1.envelope_pb2 import Header, Route
 from ninefold.work.channel import Peer
 
+GATHER_BYTES, GATHER_SECONDS = 500_000, 0.25
+"""Messages that leave together share the requests to the bus, which cost more than their bytes do. So a worker that has
+more to read than it has gathered lets its answers wait: the peer is ahead, and loses nothing by it."""
+
 
 class BusPipe:
     def __init__(
@@ -40,6 +44,8 @@ class BusPipe:
             )
             for peer in peers
         }
+        self._gathered: dict[Peer, list[bytes]] = {}
+        self._gathering: asyncio.TimerHandle | None = None
         self._to_send = Alarm()
         self._changed = asyncio.Event()
         self._receipts: asyncio.Queue[Awaitable[None]] = asyncio.Queue()
@@ -50,9 +56,12 @@ class BusPipe:
         await race(self._read(inbox), self._write(), self._confirm())
 
     async def send(self, peer: Peer, payload: bytes) -> None:
-        conversation = self._conversations[peer]
-        conversation.put(payload)
-        self._to_send.ring()
+        conversation, gathered = self._conversations[peer], self._gathered.setdefault(peer, [])
+        gathered.append(payload)
+        if len(gathered) <= conversation.unread and sum(map(len, gathered)) < GATHER_BYTES:
+            self._gathering = self._gathering or asyncio.get_running_loop().call_later(GATHER_SECONDS, self._release)
+        else:
+            self._release()
         while conversation.backlogged:
             await self._change(peer)
 
@@ -62,12 +71,26 @@ class BusPipe:
             self._to_send.ring()
             if message is not None:
                 return message
+            self._release()
             await self._change(peer)
 
     async def flush(self) -> None:
         """Waits until all that was sent is on the bus, and so outlives this worker."""
+        self._release()
+        for peer, conversation in self._conversations.items():
+            while conversation.backlogged:
+                await self._change(peer)
         async with self._publishing:
             await self._receipts.join()
+
+    def _release(self) -> None:
+        if self._gathering is not None:
+            self._gathering.cancel()
+        for peer, payloads in self._gathered.items():
+            for payload in payloads:
+                self._conversations[peer].put(payload)
+        self._gathered, self._gathering = {}, None
+        self._to_send.ring()
 
     async def _change(self, peer: Peer) -> None:
         self._changed.clear()

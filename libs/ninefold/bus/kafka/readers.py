@@ -17,7 +17,7 @@ _QUIET_SECONDS = 2  # after this long without a record, a reader asks whether Ka
 _OPTIONS = {
     "enable_auto_commit": False,
     "auto_offset_reset": "earliest",
-    "fetch_max_wait_ms": 100,  # a partition that was left out of a fetch waits until that fetch returns
+    "fetch_max_wait_ms": 500,  # a partition that was left out of a fetch waits until that fetch returns
     "max_partition_fetch_bytes": 4 << 20,
     "fetch_max_bytes": 16 << 20,
 }
