@@ -46,7 +46,7 @@ def test_deepfm_has_the_product_of_every_pair_of_fields_whichever_party_holds_th
         for weight in [*top.layers.parameters(), *(w for bottom in bottoms for w in bottom.parameters())]:
             weight.zero_()
         own, *others = (bottom(inputs) for bottom in bottoms)
-        fields = torch.cat([bottom.look_up(inputs)[0] for bottom in bottoms])
+        fields = torch.cat([bottom.look_up(inputs).values[0] for bottom in bottoms])
         assert top(own, others, training=False).item() == pytest.approx((fields @ fields.T).triu(1).sum().item(), 1e-4)
 
 
