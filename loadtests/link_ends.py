@@ -16,6 +16,7 @@ import grpc
 import uvloop
 
 from ninefold.crypto.identity import TLS_NAME
+from ninefold.crypto.sealing import Sealing
 from ninefold.link.versions import NEWEST
 from ninefold.party.home import Home
 from ninefold.party.topics import inbox_partition
@@ -230,7 +231,8 @@ class _Gateway:
         return trips
 
     async def _work(self, job, function):
-        pipe = BusPipe(self._party, job, 1, 0, [self._peer])
+        key, card = self._party.home.sealing_key_file.read_bytes(), await self._party.partners.get(self._peer.party)
+        pipe = BusPipe(self._party, job, 1, 0, {self._peer: Sealing(self._party.name, key, card, job)})
         async with self._party.bus.tail(self._party.topics.inbox, inbox_partition(job, 0)) as inbox:
             await race(function(pipe), pipe.run(inbox))
 

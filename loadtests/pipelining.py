@@ -23,7 +23,7 @@ def rates(folder, tables, id_column, epochs, **options):
     with Partnership(folder, tables, id_column=id_column, **options) as pair:
         reports = []
         for depth in {"pipeline": 0}, {}:
-            job = pair.shop.submit(pair.job(train={"batch_size": 1024} | epochs | depth))
+            job = pair.shop.submit(pair.job(train={"batch_size": 1024, "protection": "plain"} | epochs | depth))
             pair.shop.run("wait", job)
             reports.append(pair.shop.report(job)["train"])
     return reports[0]["rows_per_second"], reports[1]["rows_per_second"], reports[1]["pipeline"]

@@ -120,7 +120,7 @@ async def compare(data, table, seeds, folder):
     matched = await matching.run("match", match)
     runs = []
     for seed in seeds:
-        job = Rehearsal(folder, {"name": table, "parties": parties, "train": {"seed": seed}})
+        job = Rehearsal(folder, {"name": table, "parties": parties, "train": {"seed": seed, "protection": "plain"}})
         for party in parties:
             job.outcomes[party]["match"] = matched[party]
             job.storage[party].clear(f"jobs/{'0' * 16}/checkpoints")  # those of the seed before

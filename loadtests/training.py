@@ -31,7 +31,7 @@ from tests.support.companies import ENDED, Partnership
 from tests.support.servers import Kafka, Redis
 from tests.support.steps import Rehearsal
 
-TRAIN = {"batch_size": 1024, "epochs": 1}
+TRAIN = {"batch_size": 1024, "epochs": 1, "protection": "plain"}
 SPEED_ROWS, TIMED_STEPS = 500_000, 150
 
 

@@ -56,7 +56,7 @@ echo "Installing Ninefold into .venv"
 if [ "$torch" = uv ]; then torch_from_uv || echo "Could not get torch's CPU build; using PyPI's." >&2; fi
 
 if [ "$level" = dev ]; then
-    "$python" -m pip install --quiet --editable . --group dev
+    "$python" -m pip install --quiet --editable '.[all]' --group dev
     echo "$wanted" >.venv/installed-dev
 else
     "$python" -m pip install --quiet --editable .

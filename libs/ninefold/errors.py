@@ -34,6 +34,17 @@ class StorageFull(NinefoldError):
     public = "it could not store its files"
 
 
+class Damaged(NinefoldError):
+    """A stored file is not as this party wrote it."""
+
+    public = "one of its stored files is damaged"
+
+    def __init__(self, name: str) -> None:
+        super().__init__(
+            f"The stored file {name} is damaged, cut short, or not the one that belongs there. Restore it."
+        )
+
+
 class TemporaryError(NinefoldError):
     """Trying again may work."""
 

@@ -1,14 +1,15 @@
-"""Turns `--id` and `--set KEY=VALUE` into a table's options."""
+"""Turns `--id` and `--set KEY=VALUE` into a table's options, and `--rule KEY=VALUE` into its rules."""
 
 import re
 import tomllib
 from typing import Any
 
 from ninefold.errors import InputError
+from ninefold.spec.rules import Rules
 from ninefold.spec.table import CAPS, TableOptions
 
-_LISTS = ("features", "ignore", "missing")
-_COUNTS = ("header_line", "skip_rows", "skip_footer", *CAPS)
+_LISTS = ("features", "ignore", "missing", "steps")
+_COUNTS = ("header_line", "skip_rows", "skip_footer", "cut_width", "predictions_per_day", *CAPS)
 
 
 def parse_options(ids: list[str], assignments: list[str], command: str) -> TableOptions:
@@ -22,6 +23,22 @@ def parse_options(ids: list[str], assignments: list[str], command: str) -> Table
     if ids:
         values["id"] = _id(ids)
     return TableOptions.parse(values, command)
+
+
+def parse_rules(assignments: list[str], partners: list[str]) -> dict[str, Rules]:
+    """By partner. A rule for one of them outranks the same rule for all."""
+    values: dict[str, dict[str, Any]] = {partner: {} for partner in ["", *partners]}
+    for assignment in assignments:
+        name, equals, text = (part.strip(" ") for part in assignment.partition("="))
+        partner, _, key = name.rpartition(".")
+        if not equals:
+            raise InputError(f"--rule {assignment} should be KEY=VALUE, such as --rule protection=noise.")
+        if not partners or partner not in values:
+            raise InputError(
+                f"--rule {assignment} needs --share-with {partner or 'PARTY'}, to say whose jobs it binds."
+            )
+        values[partner][key] = _value(key, text)
+    return {partner: Rules.parse(values[""] | values[partner], "--rule") for partner in partners}
 
 
 def _id(ids: list[str]) -> Any:
@@ -43,4 +60,6 @@ def _value(key: str, text: str) -> Any:
             raise InputError(f'The value of --set {key} is not valid TOML. A list looks like ["a", "b"].') from None
     if key in _LISTS:
         return [part.strip() for part in text.split(",") if part.strip()]
+    if key == "epsilon" and re.fullmatch(r"[0-9]*\.?[0-9]+", text):
+        return float(text)
     return int(text) if key in _COUNTS and re.fullmatch(r"[0-9]+(_[0-9]+)*", text) else text

@@ -7,20 +7,22 @@ from ninefold.errors import InputError
 from ninefold.party.party import Party
 from ninefold.party.records import DataSet, Share
 from ninefold.spec.job import Member
-from ninefold.spec.table import Source, TableOptions
+from ninefold.spec.table import CAPS, Source, TableOptions
 
 
 async def trust(party: Party, card: Card) -> None:
-    """A known partner may change its address this way, but not its keys."""
+    """A known partner may change its address this way, and its keys if the old ones have endorsed the new."""
     if card.name == party.name:
         raise InputError(f"This card is named {card.name}, as this party is. A partner needs a name of its own.")
     known = await party.partners.get(card.name)
-    if known is not None and known.fingerprint != card.fingerprint:
+    if known is not None and not card.follows(known):
         raise InputError(
             f"{card.name} is a partner with other keys ({known.fingerprint}). If the new card is really theirs, "
             f"first run `ninefold partner remove {card.name}`."
         )
-    await party.partners.put(card.name, card)
+    await party.audit.add(
+        "partner added", party.partners.write(card.name, card), partner=card.name, fingerprint=card.fingerprint
+    )
 
 
 async def distrust(party: Party, name: str) -> None:
@@ -35,12 +37,15 @@ async def distrust(party: Party, name: str) -> None:
 
     for data_set in await party.data_sets.all():
         await party.data_sets.update(data_set, withdraw)
-    await party.partners.put(name, None)
+    await party.audit.add("partner removed", party.partners.write(name, None), partner=name)
 
 
 async def register(party: Party, name: str, path: str, options: TableOptions, shares: dict[str, Share]) -> None:
     Member.parse({"party": party.name, "data": name}, "the data set's name")
-    await party.data_sets.put(name, DataSet(path=path, options=options, shared_with=shares))
+    write = party.data_sets.write(name, DataSet(path=path, options=options, shared_with=shares))
+    sharing = {partner: share.model_dump(exclude_none=True) for partner, share in shares.items()}
+    caps = options.model_dump(include=set(CAPS), exclude_none=True)
+    await party.audit.add("data set registered", write, name=name, shared_with=sharing, **caps)
 
 
 def location(path: str, folder: Path = Path()) -> str:

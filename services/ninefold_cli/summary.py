@@ -1,4 +1,4 @@
-"""A job's terms and its report, in words."""
+"""A job's report, in words."""
 
 from typing import Any
 
@@ -30,53 +30,6 @@ def summarise(report: dict[str, Any]) -> str:
         for number, line in enumerate(describe(report) if name in report else ()):
             lines.append(f"  {name.capitalize() if number == 0 else '':<9}{line}")
     return "\n".join(lines + [f"  {'Warning':<9}{warning}" for warning in report["warnings"]])
-
-
-def describe_terms(terms: dict[str, Any], party: str) -> list[str]:
-    """What a person should know before approving."""
-    from ninefold.spec.job import Train
-
-    lead, *partners = (member["party"] for member in terms["members"])
-    data = ", ".join(f'"{member["data"]}" at {member["party"]}' for member in terms["members"])
-    lines = [f"data     {data}; {lead} leads"]
-    if match := terms["match"]:
-        learned = "how many of its IDs, but not which," if match["count_only"] else "which of its IDs"
-        if len(partners) == 1:
-            lines.append(f"match    each party learns {learned} the other has too, and how many the other has")
-        else:
-            lines += [
-                f"match    each partner learns which of its IDs all parties have, and how many {lead} has",
-                f"         {lead} learns which of its IDs each partner has, even if another lacks them, and how many "
-                "each has",
-            ]
-        if match["keys"]:
-            lines.append(f"         by {', then '.join(match['keys'])}")
-        if match["window"]:
-            lines.append(
-                f"         {lead} learns the time of each of {' and '.join(partners)}'s rows with a shared ID; "
-                f"they learn which of those {lead}'s rows follow within {match['window']}, and how many do"
-            )
-        if match.get("negatives"):
-            lines.append(
-                f"         {partners[0]}'s other rows are kept as negative examples, and {lead} learns their number; "
-                f"attribution is the label, so {partners[0]} knows it"
-            )
-    if train := terms["train"]:
-        warm = ", from the last version" * bool(train.get("warm_start"))
-        lines.append(f"train    {train['model']}, {train['task']}, protection {train['protection']}{warm}")
-        if partners:
-            width = Train.model_validate(train).cut_width
-            numbers = f"{width} learned numbers" if width else "one learned number a class"
-            lines.append(
-                f"         {lead} receives {numbers} for each matched row, and no column; "
-                f"{partners[0] if len(partners) == 1 else 'each partner'} receives gradients, "
-                "from which the labels can be inferred"
-            )
-    if predict := terms["predict"]:
-        model = f'the model "{predict["model"]}"' if predict["model"] else "the new model"
-        own = f', on "{predict["data"][party]}"' if party in predict["data"] else ""
-        lines.append(f"predict  with {model}{own}; only {lead} gets the scores")
-    return lines
 
 
 def _state(state: str) -> str:
@@ -126,11 +79,33 @@ def _train(report: dict[str, Any]) -> list[str]:
             lines += _lift(train)
         else:
             lines.append(f"{holdout} {_metrics(joint)}")
-    if partners and train["protection"] == "plain":
-        lines.append("Protection is plain: no column was sent, but labels can be inferred from the gradients")
+    lines += _protection(train, lead) if partners else []
     if model := report.get("model"):
         half = f"; each party holds only its own {'half' if len(partners) == 1 else 'part'}" if partners else ""
         lines.append(f'Stored as "{model["name"]}", version {model["version"]}{half}')
+    return lines
+
+
+def _protection(train: dict[str, Any], lead: str) -> list[str]:
+    claim = {
+        "plain": "no column was sent, but labels can be inferred from the gradients",
+        "noise": 'it lowers what gradients tell of the labels; "dp" gives a guarantee',
+        "dp": f"labels were randomised, at epsilon {train.get('epsilon', 0):g}",
+        "encrypted": "no partner saw a gradient or an activation",
+    }[train["protection"]]
+    lines, leak = [f"Protection is {train['protection']}: {claim}"], train.get("leak", {})
+    attacks = {
+        "one batch's gradients": ("norm", "direction"),
+        "gradients over all epochs": ("norm_over_epochs", "direction_over_epochs"),
+        "activations, and 40 known labels": ("spectral", "probe"),
+    }
+    found = {words: max(leak.get(test) or 0 for test in tests) for words, tests in attacks.items()}
+    if any(found.values()) and train["protection"] != "encrypted":
+        lines.append("A partner could tell the labels (0.5 is a guess, and 1 is all):")
+        lines += [f"  AUC {auc:.2f} from {words}" for words, auc in found.items() if auc]
+    if columns := list(train.get("recoverable", {}).items()):
+        most = ", ".join(f"{share:.0%} of {name}" for name, share in columns[:3])
+        lines.append(f"If {lead} knew your columns for 1,000 people, it could infer for the others {most}")
     return lines
 
 

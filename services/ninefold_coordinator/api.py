@@ -105,6 +105,11 @@ def _models(app: FastAPI, register: Models) -> None:
     async def rollback(name: str) -> Choice:
         return Choice(version=await register.promote(name, None))
 
+    @app.post("/v1/models/{name:path}/erase")
+    async def erase(name: str, choice: Choice) -> Choice:
+        await register.erase(name, choice.version)
+        return choice
+
 
 def _guard(app: FastAPI, token: str) -> None:
     """Middleware, so that a route added later is closed unless it is opened here."""

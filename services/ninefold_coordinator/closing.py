@@ -59,12 +59,9 @@ async def close(party: Party, book: JobBook, job_id: str) -> None:
 
 
 def _sweep(party: Party, job: Job) -> bool:
-    keep = set(job.results().values())
-    if job.own.state == "succeeded":
-        keep.update(outcome.model.path for outcome in job.outcomes if outcome.model)
     try:
         for root in JobFolders(job.id).roots:
-            party.storage.clear(root, frozenset(keep))
+            party.storage.clear(root, job.kept_files())
     except (OSError, NinefoldError) as error:
         log.warning("Job %s: its working files could not be removed yet: %s", job.id, error)
         return False

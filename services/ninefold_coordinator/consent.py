@@ -1,9 +1,13 @@
 """Decides what a job may touch. Mutual TLS says who a peer is; only a registration says what it may ask for."""
 
+import datetime
+
 from ninefold.errors import InputError
 from ninefold.party.party import Party
-from ninefold.party.records import DataSet
+from ninefold.party.records import DataSet, Share
+from ninefold.spec.plan import Stage
 from ninefold.spec.table import Source
+from ninefold_coordinator.budgets import Budgets
 from ninefold_coordinator.job import Job
 from ninefold_coordinator.models import Models
 
@@ -19,13 +23,15 @@ async def admit(party: Party, job: Job) -> None:
             )
     names = {terms.data(party.name, to_score=stage.to_score) for stage in job.plan}
     data_sets = [await _data_set(party, job, name) for name in sorted(names)]
+    for stage in job.plan:
+        await _keep_rules(party, job, stage, starting=False)
     if job.submitter == party.name:
-        job.own.approved = True
+        job.own.approved, job.approved_by = True, "submitting"
     elif job.leads and len(terms.partners) > 1:
         # The other partners' rules trust the lead. No rule of the lead's may pass that trust on to the submitter.
         job.lines.append("A partner has named further partners, which a person at the lead must approve.")
     elif all(data_set.shared_with[job.submitter].auto_approve for data_set in data_sets):
-        job.own.approved = True
+        job.own.approved, job.approved_by = True, "a standing rule"
         job.lines.append(f"Approved by a standing rule, on the terms {terms.digest()}.")
     if job.leads and terms.predict and terms.predict.model:
         version = await Models(party).promoted(terms.predict.model)
@@ -44,11 +50,32 @@ async def admit(party: Party, job: Job) -> None:
         job.own.model_job = last.job
 
 
-async def source(party: Party, job: Job, *, to_score: bool) -> Source:
-    """Asked again for each stage, so that a data set that is withdrawn is used no further."""
-    name = job.terms.data(party.name, to_score=to_score)
+async def source(party: Party, job: Job, stage: Stage) -> Source:
+    """Asked again for each stage, so that a data set that is withdrawn, or whose rules change, is used no further."""
+    name = job.terms.data(party.name, to_score=stage.to_score)
     data_set = await _data_set(party, job, name)
+    await _keep_rules(party, job, stage, starting=True)
     return Source(name=name, path=data_set.path, options=job.options.over(data_set.options))
+
+
+async def _keep_rules(party: Party, job: Job, stage: Stage, *, starting: bool) -> None:
+    """Whoever submitted the job. A stage that is starting is charged to the budgets."""
+    name = job.terms.data(party.name, to_score=stage.to_score or stage.name == "predict")
+    data_set, today = await _data_set(party, job, name), datetime.datetime.now(datetime.UTC).date()
+    for peer in job.peers:
+        rules = data_set.shared_with.get(peer, Share()).rules
+        breach, budgets = rules.breach(job.terms, today), Budgets(party, peer, name, rules)
+        if not breach and stage.name == "train":
+            breach = await budgets.train(job, job.options.over(data_set.options).label_columns, charge=starting)
+        if not breach and stage.name == "predict" and starting:
+            report = job.report()
+            breach = await budgets.predict(job, report.get("predict", report)["match"]["matched"], today.isoformat())
+        if breach:
+            raise InputError(
+                f'The rules under which "{name}" is shared with {peer} {breach}. Change the job, or register the data '
+                "set with another --rule.",
+                public=f'its rules for "{name}" {breach}',
+            )
 
 
 async def _data_set(party: Party, job: Job, name: str) -> DataSet:

@@ -16,7 +16,7 @@ def approve(job: Job, now: float) -> None:
     if job.own.ended and not (job.own.approved and job.own.state == "succeeded"):
         raise _ended(job, "approved")
     if not job.own.approved:
-        job.own.approved = True
+        job.own.approved, job.approved_by = True, "hand"
         job.lines.append(f"Approved by hand, on the terms {job.terms.digest()}.")
 
 

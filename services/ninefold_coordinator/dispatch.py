@@ -27,7 +27,7 @@ class Dispatch:
         name = terms.name if terms.train and terms.train.warm_start else terms.predict and terms.predict.model
         if isinstance(name, str) and job.own.model_job:
             stored_model = await Models(self._party).half(terms.lead, name, job.own.model_job)
-        source = await consent.source(self._party, job, to_score=job.plan[0 if stage == CHECK else stage].to_score)
+        source = await consent.source(self._party, job, job.plan[0 if stage == CHECK else stage])
         return Task(
             job=job.id,
             attempt=attempt,

@@ -23,6 +23,7 @@ from ninefold_coordinator.dispatch import Dispatch
 from ninefold_coordinator.job import Job
 from ninefold_coordinator.models import Models
 from ninefold_coordinator.post import post
+from ninefold_coordinator.recording import record
 from ninefold_coordinator.roster import Roster
 from ninefold_coordinator.standing import Standing
 from ninefold_coordinator.waiting import waiting_for
@@ -98,12 +99,13 @@ class Driver:
             self._open.pop(job_id, None)
             return
         facts = await self._facts(job)
-        had_succeeded = job.own.state == "succeeded"
+        had_succeeded, had_task = job.own.state == "succeeded", job.task
         life.advance(job, facts)
         task, writes = await self._settle_task(job, facts)
         if job.own.state == "succeeded" and not had_succeeded:
             halves = [outcome.model for outcome in job.outcomes if outcome.model]
             writes += [await self._models.register(job, half, facts.now) for half in halves]
+        writes += await record(self._party, job, between_tasks=job.task != had_task or job.own.ended)
         job.waiting = waiting_for(job, facts, self._links, self._roster.services)
 
         write = draft.write()

@@ -9,7 +9,9 @@ import orjson
 from google.protobuf.message import DecodeError
 
 from ninefold.bus.base import Record, Topic
+from ninefold.crypto.identity import Card
 from ninefold.errors import InputError, ProtocolError
+from ninefold.party.audit import Event
 from ninefold.party.party import Party
 from ninefold.spec.job import Terms
 from ninefold.tasks import contained, keep_trying, race
@@ -77,8 +79,27 @@ class Inbox:
                 await self._standing(header.sender, header.job, message.standing)
             elif message.HasField("promotion"):
                 await Models(self._party).hear(header.sender, message.promotion)
+            elif message.HasField("card"):
+                await self._card(header.sender, message.card)
         except (DecodeError, ProtocolError) as error:
             log.warning("Refused a message from %s: %s", header.sender, error)
+
+    async def _card(self, sender: str, text: str) -> None:
+        """A partner renews its keys. Where this party dials it is not the partner's to change."""
+        try:
+            card = Card.parse(orjson.loads(text), "its card")
+        except (orjson.JSONDecodeError, InputError):
+            raise ProtocolError("its new card cannot be read") from None
+        while True:
+            draft = await self._party.partners.draft(sender)
+            if draft.row is None or not card.follows(draft.row):
+                raise ProtocolError("its new card is not endorsed by the keys on its last one")
+            if card.fingerprint == draft.row.fingerprint:
+                return
+            draft.row = card.model_copy(update={"address": draft.row.address})
+            event = Event(what="partner renewed", details={"partner": sender, "fingerprint": card.fingerprint})
+            if await self._party.store.commit(draft.write(), *await self._party.audit.writes([event])):
+                return
 
     async def _standing(self, sender: str, job_id: str, message: control_pb2.Standing) -> None:
         theirs = Standing.from_message(message)

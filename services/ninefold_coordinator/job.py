@@ -41,6 +41,9 @@ class Job(BaseModel):
     """Of each data set, from when the job first read it."""
     task: str | None = None
     """The key of its row in the table of tasks."""
+    approved_by: str | None = None
+    recorded: list[str] = []
+    """What of it is in the audit log."""
     checked: bool = False
     failures: int = 0
     """Attempts lost since the job last made progress."""
@@ -114,3 +117,9 @@ class Job(BaseModel):
         """The user's files, by name, with their paths in storage."""
         outcomes = self.outcomes if self.own.state == "succeeded" else []
         return {name: path for outcome in outcomes for name, path in outcome.results.items()}
+
+    def kept_files(self) -> frozenset[str]:
+        """Those that outlast it: its results, and its model."""
+        halves = [outcome.model for outcome in self.outcomes if outcome.model and self.own.state == "succeeded"]
+        models = (path for half in halves for path in (half.path, half.people) if path)
+        return frozenset({*self.results().values(), *models})

@@ -1,14 +1,17 @@
 """The register of trained models. Each party lists its own halves; the lead numbers the versions and chooses one."""
 
+import asyncio
 from typing import Any
 
 from pydantic import BaseModel
 
 from ninefold.errors import InputError
+from ninefold.party.audit import Event
 from ninefold.party.party import Party
 from ninefold.store.base import Write
 from ninefold.store.table import Table
 from ninefold.v1.control_pb2 import Control, Promotion
+from ninefold.work.folders import JobFolders
 from ninefold.work.outcome import ModelHalf
 from ninefold_coordinator.job import Job
 from ninefold_coordinator.post import post
@@ -30,6 +33,8 @@ class Model(BaseModel):
     promotions: list[int] = []
     """The last is the version in use, and the one before it is what a rollback returns to."""
     revision: int = 0
+    erased: list[int] = []
+    """Their numbers are not given again."""
 
 
 class Models:
@@ -55,11 +60,16 @@ class Models:
 
     async def promoted(self, name: str) -> Version:
         model = _known(await self._table.get(f"{self._party.name}/{name}"), name)
+        if not model.promotions:
+            raise InputError(f'The version of "{name}" that was in use has been erased. Train it again.')
         return next(version for version in model.versions if version.version == model.promotions[-1])
+
+    async def versions(self) -> list[tuple[str, Version]]:
+        return [(model.name, one) for _, model in sorted((await self._table.all()).items()) for one in model.versions]
 
     async def latest(self, name: str) -> Version | None:
         model = await self._table.get(f"{self._party.name}/{name}")
-        return model.versions[-1] if model else None
+        return model.versions[-1] if model and model.versions else None
 
     async def half(self, lead: str, name: str, trained_by: str) -> ModelHalf:
         model = await self._table.get(f"{lead}/{name}")
@@ -76,12 +86,12 @@ class Models:
         draft = await self._table.draft(f"{job.terms.lead}/{job.terms.name}")
         model = draft.row = draft.row or Model(name=job.terms.name, lead=job.terms.lead)
         if job.leads:
-            job.own.model_version = max((version.version for version in model.versions), default=0) + 1
+            job.own.model_version = max([0, *model.erased, *(version.version for version in model.versions)]) + 1
         job.own.model_job = job.id
         number = job.own.model_version
         model.versions.append(Version(version=number, job=job.id, created=now, parties=job.terms.parties, half=half))
-        if number == 1 and not model.promotions:
-            model.promotions = [1]
+        if (number == 1 or job.leads) and not model.promotions:
+            model.promotions = [number]
         return draft.write()
 
     async def promote(self, name: str, version: int | None) -> int:
@@ -96,7 +106,7 @@ class Models:
                 model.promotions.pop()
             elif version not in numbers:
                 raise InputError(f'"{name}" has no version {version}. It has: {", ".join(map(str, numbers))}.')
-            elif version != model.promotions[-1]:
+            elif [version] != model.promotions[-1:]:
                 model.promotions.append(version)
             model.revision += 1
             return model
@@ -107,6 +117,30 @@ class Models:
         for partner, job in last_shared.items():
             await (await post(self._party, partner, job, notice))
         return model.promotions[-1]
+
+    async def erase(self, name: str, number: int) -> None:
+        """Destroys the key of this party's half, and then the half. Of several leads' models, it is LEAD/NAME."""
+        held = await self._table.all()
+        keys = [key for key, model in held.items() if model.name == name] or [name] * (name in held)
+        keys = [own] if (own := f"{self._party.name}/{name}") in keys else keys
+        if len(keys) > 1:
+            raise InputError(f'Several parties lead a model named "{name}". Say which: {" or ".join(keys)}.')
+        while True:
+            model = (draft := await self._table.draft(keys[0])).row if keys else None
+            if model and number in model.erased:
+                return
+            found = [version for version in model.versions if version.version == number] if model else []
+            if model is None or not found:
+                raise InputError(f'This party holds no version {number} of "{name}". `ninefold models` lists them.')
+            if model.lead == self._party.name and model.promotions[-1:] == [number] and len(model.versions) > 1:
+                raise InputError(f'Version {number} of "{name}" is in use. Promote another first, or erase the others.')
+            await asyncio.to_thread(self._party.storage.clear, JobFolders(found[0].job).roots[1])
+            model.versions.remove(found[0])
+            model.promotions = [one for one in model.promotions if one != number]
+            model.erased.append(number)
+            event = Event(what="model erased", job=found[0].job, details={"name": model.name, "version": number})
+            if await self._party.store.commit(draft.write(), *await self._party.audit.writes([event])):
+                return
 
     async def hear(self, lead: str, notice: Promotion) -> None:
         """This only keeps a partner's listing true: each job names the version that it uses."""

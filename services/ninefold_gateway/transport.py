@@ -94,9 +94,9 @@ async def listen(
     home: Home, partners: Callable[[], dict[str, Card]], accept: Callable[[str, Stream], Awaitable[None]]
 ) -> AsyncIterator[None]:
     """Calls `accept` with the partner's name for each stream. The name comes from the certificate alone."""
-    own = (home.gateway_key_file.read_bytes(), home.certificate_file.read_bytes())
 
     def trusted() -> Any:
+        own = (home.gateway_key_file.read_bytes(), home.certificate_file.read_bytes())  # which may have been renewed
         # gRPC needs at least one root, and with no partners our own admits nobody that `link` would not refuse.
         roots = "\n".join(card.certificate for card in partners().values()).encode() or own[1]
         return grpc.ssl_server_certificate_configuration([own], roots)

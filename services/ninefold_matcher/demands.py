@@ -54,6 +54,12 @@ class Demands:
             by_time=step.leads and not scores and train is not None and train.holdout_by == "time",
         )
         demands._check()
+        if demands.trains and demands.labels and train and train.protection == "dp" and demands.options.weight:
+            raise InputError(
+                f'The protection "dp" cannot cover a weight, which may tell the label. Remove '
+                f'{demands.origin.key("weight")}, or choose "noise" or "encrypted".',
+                public='the protection "dp" cannot cover its weights',
+            )
         return demands
 
     @property

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import BaseModel
 
+from ninefold.tables.forgetting import forgotten
 from ninefold.tables.hashing import ORDER_KEY, Hashes, hash_text
 from ninefold.tables.values.text import Column
 from ninefold.work.chores import Chore, Progress
@@ -58,7 +59,7 @@ class Partition(Chore[Divided]):
         layout, table = Layout.load(step.storage, self.folder), spill.load(step.storage, self.inputs)
         rows, checked = Rows(layout, table), Checked()
         if self.rows_before is not None:
-            rows, checked = Rows.check(layout, table, self.rows_before)
+            rows, checked = Rows.check(layout, table, self.rows_before, forgotten(step.storage, step.source.name))
             if checked.missing_id and not (step.leads and (step.terms.train or step.terms.predict)):
                 rows = rows.take(np.flatnonzero(rows.ids.is_valid().to_numpy()))  # nothing needs the others
             if step.terms.match and step.terms.match.count_only:  # so that a count for one part says nothing of an ID

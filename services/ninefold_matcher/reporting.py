@@ -28,6 +28,11 @@ class Reporter:
         if count := self._checked("no_phone"):
             column = layout.origin.column(layout.id_kinds["phone"][0])
             self.warnings.append(f"{column} has no possible phone number on {counted(count, 'row')}.")
+        if count := self._checked("forgotten"):
+            self.warnings.append(
+                f"{layout.origin.file} still has {counted(count, 'row')} of people whom this party has forgotten. "
+                "They were read without their ID and label."
+            )
         del self.warnings[MOST_WARNINGS:]
 
     def account(self) -> dict[str, Any]:

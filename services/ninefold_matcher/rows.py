@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 from ninefold.tables import labels, results
 from ninefold.tables.features import COMPOUND, kind_of, read_feature
+from ninefold.tables.forgetting import rows_of
 from ninefold.tables.hashing import Hashes, hash_cells, hash_feature, hash_rows, hash_text
 from ninefold.tables.ids import read_ids
 from ninefold.tables.keys import is_rewritten, key_of, unreadable
@@ -22,7 +23,7 @@ from ninefold.tables.origin import Origin
 from ninefold.tables.snapshot import Snapshot
 from ninefold.tables.targets import read_items, read_weights
 from ninefold.tables.times import read_times
-from ninefold.tables.values.text import Column
+from ninefold.tables.values.text import Column, null_where
 from ninefold_matcher.layout import Layout
 
 ROW_NUMBER = "row"
@@ -33,6 +34,8 @@ class Checked(BaseModel):
     """What was counted among some rows as they were checked."""
 
     missing_id: int = 0
+    forgotten: int = 0
+    """Of those."""
     missing_time: int = 0
     """Of those with an ID."""
     no_phone: int = 0
@@ -57,11 +60,18 @@ class Rows:
     table: pa.Table
 
     @classmethod
-    def check(cls, layout: Layout, cells: pa.Table, rows_before: int) -> tuple[Self, Checked]:
-        """Raises InputError for every fault of these rows that a later step would meet."""
+    def check(cls, layout: Layout, cells: pa.Table, rows_before: int, forgotten: Hashes) -> tuple[Self, Checked]:
+        """Raises InputError for every fault of these rows that a later step would meet.
+
+        The rows of forgotten people lose their IDs and their labels, so they are neither matched nor trained on.
+        """
         options, counts, given = layout.options, Checked(), layout.options.types or {}
         origin = dataclasses.replace(layout.origin, rows_before=rows_before if len(layout.chunks) > 1 else None)
         ids = {name: read_ids(cells[name], name, options, origin) for name in options.id_columns}
+        gone = rows_of(forgotten, ids, options, len(cells)) if len(forgotten) else np.zeros(0, np.bool_)
+        counts.forgotten = int(gone.sum())
+        if counts.forgotten:
+            ids = {name: null_where(pa.array(gone), column) for name, column in ids.items()}
         columns = {f"cell:{name}": ids.get(name, cells[name]) for name in cells.column_names}
         columns["position"] = np.arange(rows_before, rows_before + len(cells))
         for kind, names in layout.id_kinds.items():
@@ -70,7 +80,8 @@ class Rows:
                 columns[f"key:{kind}"] = key = key_of(kind, parts, options, origin)
                 counts.no_phone += unreadable(kind, parts, key)
         if layout.target is not None:
-            columns["label"] = known = layout.target.read(cells, layout.types, options, origin)
+            known = layout.target.read(cells, layout.types, options, origin)
+            columns["label"] = known = np.where(gone, np.float32("nan"), known) if counts.forgotten else known
             counts.labelled, counts.positive = count_labels(known)
             if layout.trains and (name := options.weight) is not None:
                 columns["weight"] = read_weights(cells[name], name, layout.types[name], origin)

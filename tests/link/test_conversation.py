@@ -3,6 +3,7 @@ import pytest
 from ninefold.errors import ProtocolError, TemporaryError
 from ninefold.link.conversation import CHUNK_BYTES, GAP_PATIENCE, WINDOW_BYTES, Conversation
 from ninefold.v1.envelope_pb2 import Route
+from tests.support.seals import Unsealed
 
 
 def chunks(conversation, now=0):
@@ -18,7 +19,7 @@ def pass_on(sender, receiver, now=0):
 
 @pytest.fixture
 def pair():
-    one, other = Conversation("other", Route(origin=1)), Conversation("one", Route(origin=2))
+    one, other = Conversation("other", Route(origin=1), Unsealed()), Conversation("one", Route(origin=2), Unsealed())
     pass_on(one, other)
     pass_on(other, one)
     pass_on(one, other)
@@ -26,7 +27,7 @@ def pair():
 
 
 def test_nothing_is_sent_before_the_peer_listens():
-    early, late = Conversation("late", Route(origin=1)), Conversation("early", Route(origin=2))
+    early, late = Conversation("late", Route(origin=1), Unsealed()), Conversation("early", Route(origin=2), Unsealed())
     early.put(b"hello")
     assert [route.pulse for route, _ in chunks(early)] == [True]  # which nobody hears
     pass_on(late, early)

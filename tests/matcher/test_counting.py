@@ -9,7 +9,8 @@ from ninefold.errors import InputError, ProtocolError
 from ninefold.psi import ecdh, protocols
 from ninefold.psi.sizes import Sizes
 from ninefold.v1.psi_pb2 import Blinded, SharedCount, Tags
-from ninefold_cli.summary import describe_terms, summarise
+from ninefold_cli.summary import summarise
+from ninefold_cli.terms import describe_terms
 from ninefold_matcher import stages
 from tests.psi.talk import Faulty, sent
 
@@ -36,7 +37,7 @@ async def test_both_learn_the_count_and_neither_gets_a_row(job, monkeypatch, our
 
     about = {"job": "0", "name": "n", "state": "succeeded", "party": "agency", "warnings": []}
     assert f"{shared} IDs shared, of agency's {len(set(theirs))}" in summarise(about | outcome.report)
-    assert "but not which" in describe_terms(run.terms.model_dump(), "agency")[1]
+    assert "but not which" in " ".join(describe_terms(run.terms.model_dump(), "agency"))
 
 
 async def test_a_count_against_a_changed_table_shares_no_blinded_value_with_the_last(job):

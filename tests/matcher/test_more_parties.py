@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from ninefold.errors import InputError
 from ninefold.v1.psi_pb2 import EventTimes, SharedSlots
-from ninefold_cli.summary import describe_terms
+from ninefold_cli.terms import describe_terms
 from tests.matcher.test_out_of_core import party, small
 from tests.psi.talk import parse
 
@@ -38,7 +38,7 @@ async def test_a_partner_learns_only_what_all_share_and_talks_only_to_the_lead(j
     told = [message.flags for _, _, payload in run.wires.transcript if (message := parse(payload, SharedSlots))]
     assert [np.unpackbits(np.frombuffer(flags, np.uint8)).sum() for flags in told] == [5, 5]
     assert all("bank" in (sender, receiver) for sender, receiver, _ in run.wires.transcript)
-    assert "bank learns which of its IDs each partner has" in describe_terms(run.terms.model_dump(), "agency")[2]
+    assert "bank learns which of its IDs each partner has" in " ".join(describe_terms(run.terms.model_dump(), "agency"))
 
 
 async def test_with_a_window_a_row_must_follow_one_of_every_partner(job):

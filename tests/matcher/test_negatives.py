@@ -6,7 +6,8 @@ import pytest
 
 from ninefold.errors import InputError, ProtocolError
 from ninefold.v1.psi_pb2 import Unattributed
-from ninefold_cli.summary import describe_terms, summarise
+from ninefold_cli.summary import summarise
+from ninefold_cli.terms import describe_terms
 from ninefold_matcher import stages
 from ninefold_trainer.stages import predict, train
 from tests.psi.talk import Faulty
@@ -40,7 +41,7 @@ async def test_every_click_with_an_id_and_a_time_is_kept_and_the_lead_learns_onl
     assert "1 rows matched, of bank's 3 (33.3%)\n           3 unattributed" in summarise(
         about | outcomes["bank"].report
     )
-    assert "attribution is the label" in describe_terms(run.terms.model_dump(), "agency")[3]
+    assert "attribution is the label" in " ".join(describe_terms(run.terms.model_dump(), "agency"))
 
 
 async def test_a_column_of_the_users_keeps_its_name(job):

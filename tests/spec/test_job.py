@@ -27,7 +27,7 @@ def parse(**keys):
         ({"train": {"epochs": True}}, "in `train.epochs`, this should be a valid integer"),
         ({"train": {"holdout": 1}}, "less than 1"),
         ({"train": {"learning_rate": float("nan")}}, "finite"),
-        ({"train": {"protection": "dp"}}, "this should be 'plain', not 'dp'"),
+        ({"train": {"protection": "strong"}}, "or 'encrypted', not 'strong'"),
         ({"train": True}, "in `train`, this should be a table"),
         ({"graph": {}}, "`graph` is not supported by this release"),
         ({}, "no step"),

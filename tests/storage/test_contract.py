@@ -8,13 +8,15 @@ import pytest
 from ninefold.errors import StorageFull
 from ninefold.storage.folder import FolderStorage
 from ninefold.storage.s3 import S3Storage
+from ninefold.storage.sealed import SealedStorage
 
 
-@pytest.fixture(params=["folder", pytest.param("s3", marks=pytest.mark.slow)])
+@pytest.fixture(params=["folder", "sealed", pytest.param("s3", marks=pytest.mark.slow)])
 def storage(request, tmp_path):
     if request.param == "s3":
         return S3Storage(f"{request.getfixturevalue('bucket')}/party one")
-    return FolderStorage(tmp_path / "storage")
+    folder = FolderStorage(tmp_path / "storage")
+    return SealedStorage(folder, "shop", lambda: bytes(32)) if request.param == "sealed" else folder
 
 
 def write(storage, path, content=b"content"):

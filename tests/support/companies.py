@@ -18,6 +18,7 @@ from typer.testing import CliRunner
 
 from ninefold.errors import Unavailable
 from ninefold.party.home import Home
+from ninefold.storage.keyring import scope_of
 from ninefold_cli.client import Client
 from ninefold_cli.local import free_ports
 from ninefold_cli.main import app
@@ -179,12 +180,13 @@ class Company:
         """What finished jobs must not leave: workers, rows of work to do, and files that are not results or models."""
         rows = [
             key
-            for table in ("tasks", "hands", "due")
+            for table in ("tasks", "hands", "due", "crossed")
             for key in self.stored(lambda party, t=table: party.store.scan(t))
         ]
-        files = [
-            file for file in self.files() if not re.fullmatch(r"models/.*\.safetensors|.*/results/.*\.parquet", file)
-        ]
+        files = self.files()
+        kept = [file for file in files if re.fullmatch(r"models/.*(safetensors|people)|.*/results/.*parquet", file)]
+        keys = tuple(f"keys/{scope_of(file)}/" for file in kept)
+        files = [file for file in files if file not in kept and not file.startswith(keys)]
         return [*self.workers(), *rows, *files]
 
 

@@ -14,6 +14,7 @@ from ninefold.link.machine import MAX_FRAME_BYTES, Link
 from ninefold.link.queue import Parcel
 from ninefold.v1.envelope_pb2 import Header, Route
 from ninefold.v1.link_pb2 import Frame
+from tests.support.seals import Unsealed
 
 CALM_AFTER = 12.0
 """Stalls and restarts end then; loss, repeats and reordering never do."""
@@ -54,7 +55,7 @@ class Timer:
 class Worker:
     def __init__(self, world, party, job):
         self.world, self.party, self.job = world, party, job
-        self.conversation = Conversation("peer", Route(origin=world.rng.getrandbits(64)))
+        self.conversation = Conversation("peer", Route(origin=world.rng.getrandbits(64)), Unsealed())
         self.timer = Timer(world.clock, self.pump)
         self.received, self.listening, self.stalled_until = [], False, 0.0
         rng = world.rng

@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import hmac
 from collections import Counter, defaultdict
 
 from ninefold.spec.job import JobFile
@@ -90,6 +91,7 @@ class Rehearsal:
         """The party and the order of each that was finished."""
         self.tried = Counter()
         self.modules = {}
+        self.secret = "of a rehearsal"
 
     async def carry_out(self, order, step):
         await Chore.carry_out(order, step)
@@ -133,6 +135,7 @@ class Rehearsal:
             threads=1,
             gpu=False,
             own_host=lambda: "127.0.0.1",
+            secret=lambda purpose: hmac.digest(f"{self.secret} {party}".encode(), purpose.encode(), "sha256"),
             channel=channel,
             storage=self.storage[party],
             folders=folders,

@@ -10,7 +10,7 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from tests.support.companies import ENDED, Partnership
 from tests.support.people import write_people
 
-STEPS = {"train": {"pipeline": 4, "batch_size": 64}, "predict": {}}
+STEPS = {"train": {"pipeline": 4, "batch_size": 64, "protection": "plain"}, "predict": {}}
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,7 @@ from ninefold.work.outcome import Outcome
 from ninefold_trainer.stages import predict, train
 from tests.support.steps import Rehearsal
 
-SMALL = {"embedding": 4, "bottom": [16, 8], "top": [8]}
+SMALL = {"embedding": 4, "bottom": [16, 8], "top": [8], "protection": "plain"}
 
 
 def snapshots(matched=600, unmatched=100, seed=0):

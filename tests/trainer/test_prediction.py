@@ -112,7 +112,7 @@ def with_other_weights(content):
     [
         (lambda content: content[:-9], "missing or damaged"),
         (with_other_weights, "missing or damaged"),
-        (lambda content: edited(content, format=3), "later release"),
+        (lambda content: edited(content, format=4), "later release"),
         (lambda content: edited(content, origin="another training"), "different versions"),
     ],
 )

@@ -29,7 +29,7 @@ async def test_a_partner_adds_what_only_it_knows_and_learns_no_metric(tmp_path):
     assert all(seen == sorted(seen) and 0 < seen[0] < seen[-1] <= 1 for seen in shares.values())
 
     theirs = job.outcomes["bank"]["train"].report["train"]
-    assert set(report) - set(theirs) == {"metrics", "alone", "lift", "all_rows", "calibration_curve"}
+    assert set(report) - set(theirs) == {"metrics", "alone", "lift", "all_rows", "calibration_curve", "leak"}
     assert job.models["bank"].metrics == {}
     assert job.models["bank"].features == {"yearly_income": "number", "line_of_trade": "category"}
     assert len(job.logs["bank"]) == theirs["epochs"] == report["epochs"]

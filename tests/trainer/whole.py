@@ -9,6 +9,7 @@ from ninefold_trainer import stages as trainer
 from tests.support.steps import Rehearsal
 
 SMALL = {"embedding": 8, "bottom": [32, 16], "top": [16], "batch_size": 128, "learning_rate": 0.01, "epochs": 6}
+SMALL["protection"] = "plain"
 
 
 class Whole(Rehearsal):

@@ -11,6 +11,7 @@ from ninefold.tasks import stop
 from ninefold.v1.envelope_pb2 import Header, Route
 from ninefold.work import pipe
 from ninefold.work.channel import Peer
+from tests.support.seals import Unsealed
 
 JOB, BANK = "0" * 16, Peer("bank")
 
@@ -30,7 +31,7 @@ async def behind(monkeypatch):
         return b"".join(published)
 
     party = SimpleNamespace(topics=Topics("shop"), bus=SimpleNamespace(publish=publish))
-    own = pipe.BusPipe(party, JOB, 1, 0, [BANK])
+    own = pipe.BusPipe(party, JOB, 1, 0, {BANK: Unsealed()})
     headers = [Header(job=JOB, sender="bank", route=Route(attempt=1, index=index)) for index in range(6)]
     inbox.put_nowait([Record(header.SerializeToString(), b"?", 0, 0) for header in headers])
     running = asyncio.create_task(own.run(SimpleNamespace(read=inbox.get)))

@@ -3,13 +3,15 @@
 import base64
 import datetime
 import hashlib
-from typing import Literal, NamedTuple, Self
+import itertools
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from cryptography import x509
+from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, x25519
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from ninefold.spec.section import PartyName, Section
 from ninefold.spec.settings import Address
@@ -17,6 +19,8 @@ from ninefold.spec.settings import Address
 TLS_NAME = "gateway.ninefold.invalid"
 """The host name in every certificate. The pinned certificate identifies a party, so its address is free to change."""
 VALID_DAYS = 3650
+MOST_ENDORSEMENTS = 8
+"""A partner that has missed more renewals must check a card by its fingerprint again."""
 
 
 class Keys(NamedTuple):
@@ -27,6 +31,14 @@ class Keys(NamedTuple):
     sealing_key: bytes
 
 
+class Endorsement(Section):
+    """Keys that a party had before, and their ECDSA signature, in base64, of the fingerprint of the next ones."""
+
+    certificate: str
+    sealing_key: str
+    signature: str
+
+
 class Card(Section):
     format: Literal[1] = 1
     name: PartyName
@@ -34,6 +46,8 @@ class Card(Section):
     certificate: str
     sealing_key: str
     """An X25519 public key in base64. Its private half is for workers: no gateway loads it."""
+    endorsements: Annotated[list[Endorsement], Field(max_length=MOST_ENDORSEMENTS)] | None = None
+    """The oldest first."""
 
     @model_validator(mode="after")
     def _keys_are_sound(self) -> Self:
@@ -53,8 +67,38 @@ class Card(Section):
     @property
     def fingerprint(self) -> str:
         """Covers both keys. Two people compare it by a route that they trust."""
-        digest = hashlib.sha256(certificate_bytes(self.certificate.encode()) + base64.b64decode(self.sealing_key))
-        return digest.digest().hex(":", 2)
+        return _fingerprint(self.certificate, self.sealing_key)
+
+    def follows(self, known: "Card") -> bool:
+        """Whether it has the known keys, or keys that those have endorsed, directly or by way of others."""
+        trusted = known.fingerprint
+        chain: list[Any] = [*(self.endorsements or ()), self]
+        try:
+            for earlier, later in itertools.pairwise(chain):
+                if _fingerprint(earlier.certificate, earlier.sealing_key) == trusted:
+                    trusted = _fingerprint(later.certificate, later.sealing_key)
+                    key: Any = x509.load_pem_x509_certificate(earlier.certificate.encode()).public_key()
+                    key.verify(base64.b64decode(earlier.signature), _claim(trusted), ec.ECDSA(hashes.SHA256()))
+        except (InvalidSignature, TypeError, ValueError):
+            return False
+        return self.name == known.name and trusted == self.fingerprint
+
+
+def endorse(card: Card, gateway_key: bytes, successor: Keys) -> list[dict[str, str]]:
+    """The endorsements for the successor's card."""
+    fingerprint = _fingerprint(successor.certificate.decode(), public_sealing_key(successor.sealing_key))
+    key: Any = serialization.load_pem_private_key(gateway_key, password=None)
+    signature = base64.b64encode(key.sign(_claim(fingerprint), ec.ECDSA(hashes.SHA256()))).decode()
+    own = Endorsement(certificate=card.certificate, sealing_key=card.sealing_key, signature=signature)
+    return [one.model_dump() for one in (*(card.endorsements or ()), own)][-MOST_ENDORSEMENTS:]
+
+
+def _claim(fingerprint: str) -> bytes:
+    return f"ninefold: my next keys have the fingerprint {fingerprint}".encode()
+
+
+def _fingerprint(certificate: str, sealing_key: str) -> str:
+    return hashlib.sha256(certificate_bytes(certificate.encode()) + base64.b64decode(sealing_key)).digest().hex(":", 2)
 
 
 def certificate_bytes(pem: bytes) -> bytes:

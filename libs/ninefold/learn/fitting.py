@@ -17,6 +17,7 @@ from ninefold.learn.encoder import Records
 from ninefold.learn.network import Bottom, Design, Inputs, LeadNetwork
 from ninefold.learn.objectives import Objective
 from ninefold.learn.optimisers import Adam, BottomOptimiser, ForwardPass, update_average
+from ninefold.learn.protection.labels import Response
 from ninefold.learn.roles import Tally
 from ninefold.learn.schedule import Schedule
 from ninefold.learn.streams import Encoded
@@ -81,7 +82,7 @@ class Fit(nn.Module, Generic[Network]):
             "batch_size": self.schedule.batch_size,
             "pipeline": self.schedule.depth,
             "workers": self.team.size,
-            "protection": self.schedule.settings.protection,
+            **self.schedule.settings.model_dump(include={"protection", "epsilon"}, exclude_none=True),
         }
 
     def get_extra_state(self) -> Tensor:
@@ -113,6 +114,11 @@ class Fit(nn.Module, Generic[Network]):
 
 
 class LeadFit(Fit[LeadNetwork]):
+    batch: Records
+    """The one last trained on."""
+    response: Response | None = None
+    """What has been done to the labels that it trains and validates on."""
+
     def __init__(
         self,
         network: LeadNetwork,
@@ -131,7 +137,7 @@ class LeadFit(Fit[LeadNetwork]):
     def learn(self, received: Sequence[Tensor]) -> Sequence[Tensor]:
         """Trains on the next batch, given each partner's activations, and returns their gradients."""
         self._clock()
-        records = self._batch(self.cursor.step)
+        records = self.batch = self._batch(self.cursor.step)
         whole_weight = np.float32(self._mean_weight * len(records) * self.team.size)
         weights = self.team.tensor(records["targets"][:, 1] / whole_weight)
         own = self.bottom_optimiser.forward(Inputs.of(records, self.team))
@@ -150,7 +156,7 @@ class LeadFit(Fit[LeadNetwork]):
         self, records: Records, outputs: Tensor, weights: Tensor, wanted: list[Tensor]
     ) -> tuple[Tensor, Sequence[Tensor]]:
         """The batch's loss, and its gradients."""
-        losses = self.objective.losses(outputs, self._labels(records))
+        losses = self._losses_of(records, outputs)
         if not losses.detach().mean() < self.objective.diverged_loss:
             raise Diverged
         return (loss := losses @ weights), torch.autograd.grad(loss, wanted)
@@ -159,12 +165,17 @@ class LeadFit(Fit[LeadNetwork]):
         """Unless `fully`, only the losses are used."""
         return lambda records, outputs: (
             self.objective.condense(outputs, self._labels(records)),
-            self.objective.losses(outputs, self._labels(records)),
+            self._losses_of(records, outputs),
         )
 
     def training_loss(self) -> float:
         """Of the epoch just ended."""
         return float(self.team.add_up(torch.tensor([self.cursor.epoch_loss])))
+
+    def _losses_of(self, records: Records, outputs: Tensor) -> Tensor:
+        if self.response is None:
+            return self.objective.losses(outputs, self._labels(records))
+        return self.response.losses(self.objective.log_chances(outputs, self._labels(records)))
 
     def _labels(self, records: Records) -> Tensor:
         return self.team.tensor(records["targets"][:, 0])

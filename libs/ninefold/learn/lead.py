@@ -9,37 +9,41 @@ Every member of a team runs this, with the partners' workers of its own rank.
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
-from ninefold.learn import evaluation, scoring
+from ninefold.learn import ends, evaluation, people, scoring
+from ninefold.learn.cut import LeadEnd
 from ninefold.learn.fitting import LeadFit
 from ninefold.learn.metrics import Metrics
 from ninefold.learn.model import JOINT, OWN, Model
+from ninefold.learn.network import LeadNetwork
 from ninefold.learn.pauses import LeadPauses, restore
+from ninefold.learn.protection import leak
 from ninefold.learn.schedule import Schedule
 from ninefold.learn.setup import Setup
 from ninefold.learn.team import Team
-from ninefold.learn.wire import DTYPES, expect, pack, unpack
 from ninefold.spec.job import Train
 from ninefold.tables.snapshot import SnapshotFile
-from ninefold.v1.learn_pb2 import Activations, Gradients, Verdict
-from ninefold.work.channel import Peer
+from ninefold.v1.learn_pb2 import Verdict
 from ninefold.work.outcome import Outcome
 from ninefold.work.step import Step
 
 
 async def train(step: Step, team: Team, settings: Train, snapshot: SnapshotFile) -> Outcome:
     """Fits the lead's own model on all of its rows and then, if it has partners, the joint one on the matched rows."""
+    cut_ends = ends.at_lead(step, settings)
     saved = await restore(step, team)
     setup = Setup(step, team, settings, snapshot)
     for partner in step.partners if team.first else ():
         await step.channel.send(partner, setup.schedules[JOINT].plan(setup.design.outputs))
     fits, features = setup.begin(), setup.features
     model = Model.begin(step, setup.design, setup.objective)
+    for end in cut_ends:
+        end.begin(fits[JOINT], setup.truth)
     del setup
-    state = nn.ModuleDict(fits)
-    if saved:
-        state.load_state_dict(saved)
+    state = nn.ModuleDict({**fits, "ends": nn.ModuleList(cut_ends)})
+    if saved:  # A checkpoint from a release without the audit leaves that empty.
+        state.load_state_dict(state["ends"].state_dict(prefix="ends.") | saved)
     del saved
     pauses = LeadPauses(step, team, state.state_dict, lambda: sum(fit.cursor.step for fit in fits.values()))
 
@@ -47,19 +51,30 @@ async def train(step: Step, team: Team, settings: Train, snapshot: SnapshotFile)
         shares = [1 if fit.cursor.finished else fit.schedule.share_done(fit.cursor.step) for fit in fits.values()]
         step.progress(sum(shares) / len(shares))
 
-    await _fit(step, fits[OWN], [], pauses.alone, progress)
+    for end in cut_ends:
+        await end.open()
+    # Under `dp` the lead's own model has the true labels, which must not decide how long partners wait for it.
+    own_last = bool(cut_ends) and settings.protection == "dp"
+    if not own_last:
+        await _fit(step, fits[OWN], [], pauses.alone, progress)
     await pauses.release()
-    if step.partners:
-        await _fit(step, fits[JOINT], step.partners, pauses.together, progress)
+    if cut_ends:
+        await _fit(step, fits[JOINT], cut_ends, pauses.together, progress)
+    if own_last:
+        await _fit(step, fits[OWN], [], pauses.alone, progress, epochs=fits[JOINT].epochs_done)
+        await pauses.release()
 
     main = fits.get(JOINT, fits[OWN])
-    report = {**main.report(), **await _evaluate(step, main, fits[OWN])}
+    report = {**main.report(), **await _evaluate(cut_ends, main, fits[OWN])}
+    if cut_ends:
+        report["leak"] = leak.worst([end.leak(main) for end in cut_ends])
     for part, fit in fits.items():
         model.add(part, fit.rows.encoder, fit.weights())
     if not team.first:
         return Outcome()
     path, metrics = step.folders.model("model.safetensors"), report["metrics"]
     half = model.save(step.storage, path, features, metrics)
+    people.record(step, snapshot, fits[OWN].schedule.roles, half)
     report["weights_sha256"] = half.weights_sha256
     return Outcome(report={"train": report}, model=half, warnings=_warnings(main.schedule, metrics))
 
@@ -67,51 +82,42 @@ async def train(step: Step, team: Team, settings: Train, snapshot: SnapshotFile)
 async def _fit(
     step: Step,
     fit: LeadFit,
-    partners: Sequence[Peer],
+    cut_ends: Sequence[LeadEnd],
     pause: Callable[[], Awaitable[None]],
     progress: Callable[[], None],
+    epochs: int | None = None,
 ) -> None:
+    """With `epochs`, it runs for so many whatever the validation shows, and keeps the best."""
     schedule = fit.schedule
     while not fit.cursor.finished:
         span = schedule.span(fit.cursor.step)
-        if schedule.follows_epoch(span.start) and await _end_epoch(step, fit, partners):
-            for number in span[: schedule.depth + 1]:  # partners ran ahead rather than wait for the verdict
-                await _receive_activations(step, fit, partners, number)
+        if schedule.follows_epoch(span.start) and await _end_epoch(step, fit, cut_ends, epochs):
+            for end in cut_ends:
+                await end.discard(fit, span)
             fit.cursor.finished = True
             break
         for number in span:
-            gradients = fit.learn(await _receive_activations(step, fit, partners, number))
-            for partner, gradient in zip(partners, gradients, strict=True):
-                values = pack(gradient, DTYPES[schedule.settings.wire])
-                await step.channel.send(partner, Gradients(step=number, values=values))
+            received = [await end.activations(fit, number) for end in cut_ends]
+            for end, activations, gradient in zip(cut_ends, received, fit.learn(received), strict=True):
+                await end.answer(fit, number, activations, gradient)
             progress()
         await pause()
     fit.rows.training.release()
 
 
-async def _receive_activations(step: Step, fit: LeadFit, partners: Sequence[Peer], number: int) -> list[Tensor]:
-    _, start, stop = fit.schedule.batch(number, fit.team.rank)
-    dtype, received = DTYPES[fit.schedule.settings.wire], []
-    for partner in partners:
-        message = await step.channel.receive(partner, Activations)
-        expect(partner, "step", message.step, number)
-        received.append(unpack(message.values, partner, stop - start, fit.design.cut_width, dtype))
-    return received
-
-
-async def _end_epoch(step: Step, fit: LeadFit, partners: Sequence[Peer]) -> bool:
+async def _end_epoch(step: Step, fit: LeadFit, cut_ends: Sequence[LeadEnd], epochs: int | None) -> bool:
     """Validates, keeps the weights if they are the best so far, and tells whether training is over."""
     schedule, epoch, name = fit.schedule, fit.epochs_done, fit.objective.loss_name
-    line = f"{'Epoch' if partners else 'Alone, epoch'} {epoch}: training {name} {fit.training_loss():.4f}"
-    keep = stop = epoch == schedule.epochs
+    line = f"{'Epoch' if cut_ends else 'Alone, epoch'} {epoch}: training {name} {fit.training_loss():.4f}"
+    keep = stop = epoch in (schedule.epochs, epochs)
     if schedule.stops_early:
-        await scoring.receive_moments(step.channel, partners, fit.average)
+        await _renew_moments(cut_ends, fit, fit.average)
         chunks, assess = fit.rows.validation.chunks(), fit.assessing(fit.average, fully=False)
-        loss = (await scoring.evaluate(step.channel, partners, fit.average, assess, chunks)).loss
+        loss = (await scoring.evaluate(cut_ends, fit.average, assess, chunks)).loss
         keep, stalled = fit.judge(loss)
-        stop = stop or stalled
-        for partner in partners:
-            await step.channel.send(partner, Verdict(epoch=epoch, keep=keep, stop=stop))
+        stop = stop or (stalled and epochs is None)
+        for end in cut_ends:
+            await step.channel.send(end.partner, Verdict(epoch=epoch, keep=keep, stop=stop))
         line += f", validation {name} {loss:.4f}{', the best so far' if keep else ''}"
     if keep:
         fit.keep()
@@ -119,18 +125,23 @@ async def _end_epoch(step: Step, fit: LeadFit, partners: Sequence[Peer]) -> bool
     return stop
 
 
-async def _evaluate(step: Step, main: LeadFit, own: LeadFit) -> dict[str, Any]:
+async def _renew_moments(cut_ends: Sequence[LeadEnd], fit: LeadFit, network: LeadNetwork) -> None:
+    """The norm's statistics of past batches would describe weights that partners no longer have."""
+    for end, moments in zip(cut_ends, network.top.moments, strict=True):
+        moments.copy_(await end.moments(network, fit.rows.training))
+
+
+async def _evaluate(cut_ends: Sequence[LeadEnd], main: LeadFit, own: LeadFit) -> dict[str, Any]:
     """The holdout of the lead's own model starts with the matched rows of it."""
-    channel, objective, matched = step.channel, main.objective, len(main.rows.holdout)
-    await scoring.receive_moments(channel, step.partners, main.kept)
-    scored = await scoring.evaluate(
-        channel, step.partners, main.kept, main.assessing(main.kept, fully=True), main.rows.holdout.chunks()
-    )
-    if not step.partners:
+    objective, matched = main.objective, len(main.rows.holdout)
+    await _renew_moments(cut_ends, main, main.kept)
+    assess = main.assessing(main.kept, fully=True)
+    scored = await scoring.evaluate(cut_ends, main.kept, assess, main.rows.holdout.chunks())
+    if not cut_ends:
         return evaluation.report(objective, scored, None, None)
     assess = own.assessing(own.kept, fully=True)
-    alone = await scoring.evaluate(channel, [], own.kept, assess, own.rows.holdout.chunks(0, matched))
-    unmatched = await scoring.evaluate(channel, [], own.kept, assess, own.rows.holdout.chunks(matched))
+    alone = await scoring.evaluate([], own.kept, assess, own.rows.holdout.chunks(0, matched))
+    unmatched = await scoring.evaluate([], own.kept, assess, own.rows.holdout.chunks(matched))
     return evaluation.report(objective, scored, alone, unmatched)
 
 

@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from ninefold.errors import InputError, NinefoldError
+from ninefold.errors import Damaged, InputError, NinefoldError
 from ninefold.learn.devices import storable
 from ninefold.learn.encoder import Encoder
 from ninefold.learn.metrics import Metrics
@@ -24,8 +24,8 @@ from ninefold.storage.base import Storage
 from ninefold.work.outcome import ModelHalf
 from ninefold.work.step import Step
 
-FORMAT = 2
-"""Format 1 is a binary MLP on numbers and categories."""
+FORMAT = 3
+"""Format 2 is the same under `plain`, and format 1 a binary MLP on numbers and categories."""
 
 JOINT, OWN = "joint", "own"
 """The parts of a model: this party's half of the split network, and the lead's model without partners."""
@@ -52,10 +52,11 @@ class Model:
         if step.stored_model is None:
             return None
         model = cls.load(step, step.stored_model)
-        before, now = (
-            one.settings.model_dump(include={"task", "model", "embedding", "bottom", "top"})
-            for one in (model.design, design)
-        )
+        keys = {"task", "model", "embedding", "bottom", "top"}
+        # Weights that have met other labels would bring those into the gradients.
+        if design.settings.protection == "dp" or model.design.settings.protection == "encrypted":
+            keys |= {"protection", "epsilon"}
+        before, now = (one.settings.model_dump(include=keys) for one in (model.design, design))
         for key in now:
             if before[key] != now[key]:
                 cause = f"the last version has another `{key}`"
@@ -74,19 +75,20 @@ class Model:
         shape = self.encoders[part], self.design, len(self.parties) - 1 if part == JOINT else 0
         recalls = self.design.settings.task == "recall"
         network = Towers(*shape, len(self.objective.classes), None) if recalls else LeadNetwork(*shape)
-        network.load_state_dict(self._weights_of(part), assign=True)
+        network.load_state_dict(self.weights_of(part), assign=True)
         return network.to(self.design.team.device).eval()
 
     def bottom(self, party: str) -> Bottom:
         bottom = Bottom(self.encoders[JOINT], self.design, self.parties.index(party))
-        bottom.load_state_dict(self._weights_of(JOINT), assign=True)
+        bottom.load_state_dict(self.weights_of(JOINT), assign=True)
         return bottom.to(self.design.team.device).eval()
 
     def weights_sha256(self) -> str:
         digest = hashlib.sha256()
         for name, weight in sorted(self.weights.items()):
             digest.update(f"{name} {list(weight.shape)}\n".encode())
-            digest.update(weight.numpy().astype("<f4", copy=False).ravel().data)
+            exactly = self.design.settings.protection == "encrypted" and not weight.is_floating_point()
+            digest.update(weight.numpy().astype("<i8" if exactly else "<f4", copy=False).ravel().data)
         return digest.hexdigest()
 
     def save(self, storage: Storage, path: str, features: dict[str, Kind], metrics: Metrics) -> ModelHalf:
@@ -116,7 +118,9 @@ class Model:
     def load(cls, step: Step, half: ModelHalf, team: Team = ALONE) -> Self:
         unusable = "it could not load its half of the model"
         damaged = NinefoldError(
-            f"The model file {half.path} is missing or damaged. Restore it, or train the model again.", public=unusable
+            f"The model file {half.path} is missing or damaged, or is not that version's. Restore it, or train the "
+            "model again.",
+            public=unusable,
         )
         try:
             with step.storage.open(half.path) as file:
@@ -131,7 +135,7 @@ class Model:
             design = Design(Train(**about["settings"]), about.get("outputs", 1), about.get("module"), team)
             objective = OBJECTIVES[design.settings.task](**about.get("objective", {}))
             model = cls(about["origin"], about["parties"], design, objective, encoders, weights)
-        except (FileNotFoundError, safetensors.SafetensorError, KeyError, TypeError, ValueError):
+        except (Damaged, FileNotFoundError, safetensors.SafetensorError, KeyError, TypeError, ValueError):
             raise damaged from None
         if model.weights_sha256() != half.weights_sha256:
             raise damaged
@@ -139,6 +143,6 @@ class Model:
             raise InputError(f"The model needs the module {design.module}. List it under [modules] in party.toml.")
         return model
 
-    def _weights_of(self, part: str) -> dict[str, Tensor]:
+    def weights_of(self, part: str) -> dict[str, Tensor]:
         prefix = f"{part}."
         return {name.removeprefix(prefix): weight for name, weight in self.weights.items() if name.startswith(prefix)}

@@ -17,6 +17,9 @@ from ninefold.learn.plugins import PlugIn
 from ninefold.learn.team import ALONE, Team
 from ninefold.spec.job import Train
 
+SOURCE_INPUTS = 256
+"""The most that a partner's layer has under `encrypted`."""
+
 _NORM_EPSILON = 1e-5
 _FIRST_EMBEDDINGS = {"deepfm": 0.02, "dcn": 0.02, "din": 0.1}
 """Their spread, where they are multiplied with each other. Elsewhere they start from zero."""
@@ -160,7 +163,9 @@ class Top(nn.Module):
         if self._model == "linear":
             self.bias = nn.Parameter(torch.zeros(design.outputs))
             return
-        width, towers = self._dense * (1 + partners), 2 if settings.task == "ctr_cvr" else 1
+        theirs = self._dense if self._model == "deepfm" else design.cut_width
+        self._theirs = slice(theirs)
+        width, towers = self._dense + theirs * partners, 2 if settings.task == "ctr_cvr" else 1
         self.layers = Perceptron([width, *settings.top, design.outputs // towers], generator)
         self.second = Perceptron([width, *settings.top, 1], generator) if towers == 2 else None
         self.cross = Cross(width, generator) if self._model == "dcn" else None
@@ -179,14 +184,14 @@ class Top(nn.Module):
     def forward(self, own: Tensor, received: Sequence[Tensor], *, training: bool) -> Tensor:
         if self._model == "linear":
             return sum(received, own + self.bias)
-        dense = slice(self._dense)
+        dense = self._theirs
         normalised = [
             functional.batch_norm(cut[:, dense], None, None, training=True, eps=_NORM_EPSILON)
             if training
             else (cut[:, dense] - mean[dense]) / (variance[dense] + _NORM_EPSILON).sqrt()
             for cut, (mean, variance) in zip(received, self.moments, strict=True)
         ]
-        values = torch.cat([own[:, dense], *normalised], dim=1).relu()
+        values = torch.cat([own[:, : self._dense], *normalised], dim=1).relu()
         values = self.cross.forward(values) if self.cross else values
         outputs: Tensor = self.layers.forward(values)
         if self.second:
@@ -204,11 +209,17 @@ class Top(nn.Module):
 class LeadNetwork(nn.Module):
     """The lead's half; with no partners, a whole model."""
 
+    source_shares: Tensor
+    """Under `encrypted`, its share of each partner's layer."""
+
     def __init__(self, encoder: Encoder, design: Design, partners: int) -> None:
         super().__init__()
         self.cut_width, self.team = design.cut_width, design.team
         self.bottom = Bottom(encoder, design, position=0)
         self.top = Top(design, partners)
+        if partners and design.settings.protection == "encrypted":
+            shape = partners, SOURCE_INPUTS, design.cut_width
+            self.register_buffer("source_shares", torch.zeros(shape, dtype=torch.int64))
 
     def start_from(self, earlier: Self) -> None:
         self.bottom.start_from(earlier.bottom)

@@ -53,6 +53,10 @@ class Objective:
     def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
         return functional.binary_cross_entropy_with_logits(outputs[:, 0], labels, reduction="none")
 
+    def log_chances(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        """Of these labels, in a task that has classes."""
+        return -self.losses(outputs, labels)
+
     def condense(self, outputs: Tensor, labels: Tensor) -> Tensor:
         """All that `measure` needs of the outputs, in a few columns."""
         return outputs
@@ -92,6 +96,11 @@ class ClicksAndConversions(Objective):
         wanted = torch.stack([labels > 0, labels > 1], dim=1).float()
         losses = functional.binary_cross_entropy_with_logits(self.condense(outputs, labels), wanted, reduction="none")
         return losses.sum(1)
+
+    def log_chances(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        happened = torch.stack([labels > 0, labels > 1], dim=1)
+        click, conversion = functional.logsigmoid(torch.where(happened, outputs, -outputs)).unbind(1)
+        return click + conversion * (labels > 0)
 
     def condense(self, outputs: Tensor, labels: Tensor) -> Tensor:
         """The log odds of a click, and of a click and a conversion."""

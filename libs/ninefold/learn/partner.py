@@ -2,27 +2,33 @@
 
 A partner learns each matched row's role, the gradient of each training row's activations, and which epochs were the
 best so far. Under `plain`, those gradients give the labels away. It sends activations and their mean and variance.
+Under `encrypted` it sees neither gradients nor activations.
 """
 
+from typing import Any
+
 from ninefold.errors import InputError, ProtocolError
-from ninefold.learn import scoring
-from ninefold.learn.fitting import PartnerFit
+from ninefold.learn import ends, people
+from ninefold.learn.cut import PartnerEnd
+from ninefold.learn.fitting import Fit
 from ninefold.learn.model import JOINT, Model
-from ninefold.learn.network import Bottom, Design
+from ninefold.learn.network import Design
 from ninefold.learn.objectives import Objective
 from ninefold.learn.pauses import PartnerPauses, restore
+from ninefold.learn.protection.exposure import recoverable
 from ninefold.learn.schedule import Schedule
 from ninefold.learn.streams import Encoded, Stream
 from ninefold.learn.team import Team
-from ninefold.learn.wire import DTYPES, expect, pack, unpack
+from ninefold.learn.wire import expect
 from ninefold.spec.job import Train
 from ninefold.tables.snapshot import SnapshotFile
-from ninefold.v1.learn_pb2 import Activations, Gradients, TrainingPlan, Verdict
+from ninefold.v1.learn_pb2 import TrainingPlan, Verdict
 from ninefold.work.outcome import Outcome
 from ninefold.work.step import Step
 
 
 async def train(step: Step, team: Team, settings: Train, snapshot: SnapshotFile) -> Outcome:
+    end = ends.at_partner(step, settings)
     saved, kinds = await restore(step, team), step.earlier["match"].features
     if not kinds:
         raise InputError(
@@ -32,58 +38,61 @@ async def train(step: Step, team: Team, settings: Train, snapshot: SnapshotFile)
     plan = await step.channel.receive(step.lead, TrainingPlan) if team.first else TrainingPlan()
     plan = TrainingPlan.FromString(team.message(plan.SerializeToString()))
     schedule = Schedule.accept(plan, settings, snapshot.matched)
-    design = Design(settings, plan.outputs, step.modules.get(step.source.name), team)
+    module, warnings = step.modules.get(step.source.name), []
+    if module and settings.protection == "encrypted":
+        module, warnings = (
+            None,
+            [f'Under "encrypted" a partner has no layers, so {module} was not used.'],
+        )
+    design = Design(settings, plan.outputs, module, team)
     earlier = Model.to_start_from(step, design, classes=[])
     rows = Encoded.of(step, team, snapshot, kinds, schedule.roles, earlier.encoders[JOINT] if earlier else None)
-    bottom = Bottom(rows.encoder, design, step.terms.parties.index(step.party))
-    if earlier:
-        bottom.start_from(earlier.bottom(step.party))
-    fit = PartnerFit(bottom, design, rows, schedule)
+    fit = end.begin(design, rows, schedule, earlier)
     if saved:
         fit.load_state_dict(saved)
     del saved, earlier
     pauses = PartnerPauses(step, team, fit.state_dict)
 
+    await end.open(fit.network)
     await pauses.stand_by()  # while the lead fits its own model
-    await _fit(step, fit, pauses)
-    await _offer(step, fit, fit.kept, rows.holdout)
+    await _fit(step, fit, end, pauses)
+    if settings.protection == "dp":  # where it does that afterwards
+        await pauses.stand_by()
+    await _offer(fit, end, fit.kept, rows.holdout)
+    exposure = recoverable(rows.encoder, rows.training.sample, fit.kept.cut(rows.training.sample))
 
     model = Model.begin(step, design, Objective())
     model.add(JOINT, rows.encoder, fit.weights())
     if not team.first:
         return Outcome()
     half = model.save(step.storage, step.folders.model("model.safetensors"), kinds, metrics={})
-    return Outcome(report={"train": {**fit.report(), "weights_sha256": half.weights_sha256}}, model=half)
+    people.record(step, snapshot, schedule.roles, half)
+    report = {**fit.report(), "recoverable": exposure, "weights_sha256": half.weights_sha256}
+    return Outcome(report={"train": report}, model=half, warnings=warnings)
 
 
-async def _fit(step: Step, fit: PartnerFit, pauses: PartnerPauses) -> None:
+async def _fit(step: Step, fit: Fit[Any], end: PartnerEnd, pauses: PartnerPauses) -> None:
     """Keeps depth + 1 batches in flight. Which weights a batch meets follows from its step alone, never from timing."""
-    schedule = fit.schedule
-    dtype, window = DTYPES[schedule.settings.wire], schedule.depth + 1
-
-    async def run_ahead(number: int) -> None:
-        await step.channel.send(step.lead, Activations(step=number, values=pack(fit.run_ahead(number), dtype)))
-
-    while True:
+    schedule, window = fit.schedule, fit.schedule.depth + 1
+    while not fit.cursor.finished:
         span = schedule.span(fit.cursor.step)
         epoch_ended = schedule.follows_epoch(span.start)
         if epoch_ended and schedule.stops_early:
-            await _offer(step, fit, fit.average, fit.rows.validation)
+            await _offer(fit, end, fit.average, fit.rows.validation)
         for number in span[:window]:  # before the verdict comes, which saves a round trip an epoch
-            await run_ahead(number)
+            await end.run_ahead(number)
         if epoch_ended and await _end_epoch(step, fit):
-            return
+            fit.cursor.finished = True
+            break
         for number in span:
-            message = await step.channel.receive(step.lead, Gradients)
-            expect(step.lead, "step", message.step, number)
-            fit.learn(unpack(message.values, step.lead, fit.rows_awaited, fit.design.cut_width, dtype))
+            await end.learn(number)
             if number + window in span:
-                await run_ahead(number + window)
+                await end.run_ahead(number + window)
             step.progress(schedule.share_done(fit.cursor.step))
         await pauses.together()
 
 
-async def _end_epoch(step: Step, fit: PartnerFit) -> bool:
+async def _end_epoch(step: Step, fit: Fit[Any]) -> bool:
     """Keeps the weights if the lead says that they are the best so far, and tells whether training is over."""
     epoch = fit.epochs_done
     keep = stop = epoch == fit.schedule.epochs
@@ -100,7 +109,7 @@ async def _end_epoch(step: Step, fit: PartnerFit) -> bool:
     return stop
 
 
-async def _offer(step: Step, fit: PartnerFit, bottom: Bottom, rows: Stream) -> None:
+async def _offer(fit: Fit[Any], end: PartnerEnd, network: object, rows: Stream) -> None:
     """Lets the lead evaluate these weights on these rows."""
-    await scoring.send_moments(step.channel, step.lead, bottom, fit.rows.training)
-    await scoring.contribute(step.channel, step.lead, bottom, rows.chunks())
+    await end.send_moments(network, fit.rows.training)
+    await end.contribute(network, rows.chunks())

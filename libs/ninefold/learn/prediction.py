@@ -10,7 +10,7 @@ import pyarrow as pa
 import torch
 
 from ninefold.errors import InputError, ProtocolError
-from ninefold.learn import scoring, streams
+from ninefold.learn import ends, scoring, streams
 from ninefold.learn.encoder import Encoder, Records
 from ninefold.learn.model import JOINT, OWN, Model
 from ninefold.learn.recall import recommending
@@ -40,15 +40,18 @@ async def lead(step: Step, model: Model, snapshot: SnapshotFile) -> Outcome:
     scores = Scores(step, snapshot, columns)
     for partner in step.partners:
         await step.channel.send(partner, ScoringPlan(origin=model.origin, matched=joint, done=min(scores.done, joint)))
+    cut_ends = ends.at_lead(step, model.design.settings)
+    for cut_end in cut_ends:
+        await cut_end.open()
 
-    for part, end, partners in (JOINT, joint, step.partners), (OWN, snapshot.rows, []):
+    for part, end, partners in (JOINT, joint, cut_ends), (OWN, snapshot.rows, []):
         if scores.done >= end:
             continue
         network, recommend = model.lead_network(part), None
         if interactions and isinstance(network, Towers):
             recommend = recommending.Recommender(network, interactions, top or objective.top)
         span, chunks = [], _chunks(snapshot, model.encoders[part], scores.done, end)
-        async for _, one in scoring.score(step.channel, partners, network, chunks):
+        async for _, one in scoring.score(partners, network, chunks):
             span.append(one.cpu())
             if sum(map(len, span)) < min(SPAN_ROWS, _SPAN_OUTPUTS // one.shape[1], end - scores.done):
                 continue
@@ -82,7 +85,9 @@ async def partner(step: Step, model: Model, snapshot: SnapshotFile) -> Outcome:
             yield records
             step.progress((records["row"][-1] + 1) / rows)
 
-    await scoring.contribute(step.channel, step.lead, model.bottom(step.party), chunks())
+    end = ends.at_partner(step, model.design.settings)
+    await end.open(network := end.load(model))
+    await end.contribute(network, chunks())
 
     step.log(f"Helped to score {rows:,} rows")
     warnings = [] if rows else ["No rows matched, so this party's data added to no score."]

@@ -76,7 +76,7 @@ class Schedule:
         """A partner's reading of the lead's plan, which must keep to the terms that the partner approved."""
         chosen = {key: getattr(plan, key) for key in ("batch_size", "learning_rate", "pipeline", "epochs")}
         try:
-            Train.model_validate(chosen | {"workers": settings.workers})
+            Train.model_validate(chosen | {"workers": settings.workers, "protection": settings.protection})
         except ValidationError:
             raise ProtocolError("The lead's plan has a setting that no job may have.") from None
         for key, value in chosen.items():
@@ -99,7 +99,12 @@ class Schedule:
     @property
     def depth(self) -> int:
         """How many batches a partner runs ahead. It cannot run past the end of an epoch."""
-        return min(self.pipeline, self.steps_per_epoch - 1)
+        return 0 if self.settings.protection == "encrypted" else min(self.pipeline, self.steps_per_epoch - 1)
+
+    @property
+    def batch_rows(self) -> int:
+        """The most that one batch has."""
+        return math.ceil(self.training / self.steps_per_epoch)
 
     @property
     def stops_early(self) -> bool:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ninefold.learn.sampling import Rows
-from ninefold.tables.snapshot import MORE_IDS, SnapshotFile
+from ninefold.tables.snapshot import SnapshotFile
 from ninefold.work.step import Step
 
 FORMAT = 1
@@ -31,8 +31,7 @@ class Scores:
         self._ends = sorted(int(path.rpartition("/")[2]) for path in step.storage.files(self._folder))
         self._bounds = [*range(0, max(snapshot.rows, 1), RANGE_SCORES // (len(columns) + 1)), snapshot.rows]
 
-        more = [name for name in snapshot.columns if name.startswith(MORE_IDS)]
-        ids = {"ids": snapshot.id_column} | {name: name.removeprefix(MORE_IDS) for name in more}
+        ids = snapshot.id_names
         self._own = columns | {"joint": np.zeros(0, np.bool_)}
         self._headings = {column: f"{name}_id" if name in self._own else name for column, name in ids.items()}
         self.warnings = [

@@ -5,52 +5,44 @@ rows between its members.
 """
 
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ninefold.errors import ProtocolError
 from ninefold.learn.encoder import Records
 from ninefold.learn.evaluation import Scored
 from ninefold.learn.fitting import Assess
 from ninefold.learn.network import Bottom, LeadNetwork
 from ninefold.learn.streams import Stream
 from ninefold.learn.team import Team
-from ninefold.learn.wire import Diverged, expect, is_finite, pack, unpack
-from ninefold.v1.learn_pb2 import Moments, RowsToScore
-from ninefold.work.channel import Channel, Peer
+from ninefold.learn.wire import Diverged, is_finite
 
 _MOST_FIGURES = 3
 """That a task needs of each row, whatever its classes."""
 
 
+class Supply(Protocol):
+    """The lead's end of the cut layer."""
+
+    async def scored(self, network: LeadNetwork, first: int, rows: int) -> Tensor: ...
+
+
 async def score(
-    channel: Channel, partners: Sequence[Peer], network: LeadNetwork, chunks: Iterable[Records]
+    ends: Sequence[Supply], network: LeadNetwork, chunks: Iterable[Records]
 ) -> AsyncIterator[tuple[Records, Tensor]]:
-    """The lead's side. Gives each chunk with its outputs."""
+    """Gives each chunk with its outputs."""
     first = 0
-    for records in _own(network.team, chunks):
-        received = []
-        for partner in partners:
-            message = await channel.receive(partner, RowsToScore)
-            expect(partner, "row", message.first, first)
-            received.append(unpack(message.values, partner, len(records), network.cut_width))
+    for records in own_rows(network.team, chunks):
+        received = [await end.scored(network, first, len(records)) for end in ends]
         outputs, first = network.outputs(records, received), first + len(records)
         if not is_finite(outputs.cpu()):
             raise Diverged
         yield records, outputs
 
 
-async def contribute(channel: Channel, lead: Peer, bottom: Bottom, chunks: Iterable[Records]) -> None:
-    """A partner's side."""
-    first = 0
-    for records in _own(bottom.team, chunks):
-        await channel.send(lead, RowsToScore(first=first, values=pack(bottom.cut(records))))
-        first += len(records)
-
-
-def _own(team: Team, chunks: Iterable[Records]) -> Iterator[Records]:
+def own_rows(team: Team, chunks: Iterable[Records]) -> Iterator[Records]:
     """A member with no row of a chunk takes one of no weight, since the others need its part of the tables."""
     for records in chunks:
         if team.rank >= len(records):
@@ -61,12 +53,10 @@ def _own(team: Team, chunks: Iterable[Records]) -> Iterator[Records]:
             yield records[team.rank :: team.size]
 
 
-async def evaluate(
-    channel: Channel, partners: Sequence[Peer], network: LeadNetwork, assess: Assess, chunks: Iterable[Records]
-) -> Scored:
+async def evaluate(ends: Sequence[Supply], network: LeadNetwork, assess: Assess, chunks: Iterable[Records]) -> Scored:
     """Of the whole team's rows."""
     team, condensed, targets, loss = network.team, [], [np.zeros((0, 3), np.float32)], 0.0
-    async for records, outputs in score(channel, partners, network, chunks):
+    async for records, outputs in score(ends, network, chunks):
         some, losses = assess(records, outputs)
         condensed.append(some.cpu().numpy())
         targets.append(records["targets"].copy())
@@ -77,20 +67,11 @@ async def evaluate(
     return scored._replace(loss=scored.loss / (scored.weights.sum() or 1))
 
 
-async def receive_moments(channel: Channel, partners: Sequence[Peer], network: LeadNetwork) -> None:
-    """Sets the norm's statistics afresh. Those of past batches would describe weights that partners no longer have."""
-    for partner, moments in zip(partners, network.top.moments, strict=True):
-        moments.copy_(unpack((await channel.receive(partner, Moments)).values, partner, 2, network.cut_width))
-        if (moments[1] < 0).any():
-            raise ProtocolError(f"{partner.party} sent a negative variance.")
-
-
-async def send_moments(channel: Channel, lead: Peer, bottom: Bottom, training: Stream) -> None:
-    await channel.send(lead, Moments(values=pack(cut_moments(bottom, training))))
-
-
 def cut_moments(bottom: Bottom, training: Stream) -> Tensor:
-    """The mean and variance of the cut layer."""
-    cut = bottom.cut(training.sample)
+    return moments_of(bottom.cut(training.sample))
+
+
+def moments_of(cut: Tensor) -> Tensor:
+    """Its mean and variance."""
     mean = cut.mean(0)
     return torch.stack([mean, (cut - mean).square().mean(0)])

@@ -1,6 +1,7 @@
 """All that the lead decides before training: the rows' roles, the objective, the schedules and the first weights."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from ninefold.learn.fitting import LeadFit
 from ninefold.learn.model import JOINT, OWN, Model
 from ninefold.learn.network import Design, LeadNetwork
 from ninefold.learn.objectives import OBJECTIVES, Objective, Retrieval
+from ninefold.learn.protection.labels import Randomised, Response
+from ninefold.learn.protection.leak import Truth
 from ninefold.learn.recall.interactions import Attributes, Interactions
 from ninefold.learn.recall.towers import RecallFit, Towers
 from ninefold.learn.sampling import UNUSED, Roles
@@ -30,6 +33,12 @@ class Setup:
         self._interactions = Interactions.of(snapshot) if settings.task == "recall" else None
         move = self._interactions.hold_back if self._interactions else None
         held_out = roles.hold_out(snapshot, settings, move)
+        self._response, self._shown = None, snapshot
+        """The rows by which all is decided that a partner could notice."""
+        if settings.epsilon:
+            classes = OBJECTIVES[settings.task](snapshot.classes).label_values
+            self._response = Response.of(step, settings.epsilon, classes)
+            self._shown = Randomised(snapshot, self._response, held_out)
         if self._interactions:
             _check_interactions(self._interactions, held_out[: snapshot.matched])
             self.objective: Objective = Retrieval(self._interactions.catalogue.to_pylist())
@@ -38,7 +47,7 @@ class Setup:
             self.features = {name: kind for name, kind in self.features.items() if name not in self._of_items}
             step.log(f"Columns that describe the item: {', '.join(self._of_items) or 'none'}.")
         else:
-            labels = _check_labels(step, snapshot, held_out[: snapshot.matched])
+            labels = _check_labels(step, self._shown, held_out[: snapshot.matched])
             self.objective = OBJECTIVES[settings.task](snapshot.classes, labels.mean, math.sqrt(labels.variance))
             outputs = self.objective.outputs
         self.design = Design(settings, outputs, step.modules.get(step.source.name), team)
@@ -51,15 +60,35 @@ class Setup:
         self.schedules = {}
         for part, rows in {JOINT: snapshot.matched, OWN: snapshot.rows}.items():
             if step.partners or part == OWN:
-                own_roles = roles.with_validation(snapshot, held_out[:rows], settings, move)
+                own_roles = roles.with_validation(self._shown, held_out[:rows], settings, move)
                 self.schedules[part] = Schedule.choose(settings, own_roles, alone=part == OWN)
 
     def begin(self) -> dict[str, LeadFit]:
         """Encodes the rows, which can take long."""
         return {part: self._begin(part, schedule) for part, schedule in self.schedules.items()}
 
+    @cached_property
+    def truth(self) -> Truth:
+        """What the audit tries to tell of each matched row. A label that is no yes or no is made into one."""
+        snapshot, task = self._snapshot, self.design.settings.task
+        if self._interactions:
+            items = self._interactions.items[: snapshot.matched]
+            popularity = np.bincount(items.clip(0))[items.clip(0)]
+            return np.asarray(popularity > np.median(popularity))
+        labels = roles.tally(snapshot, self.schedules[JOINT].roles == TRAIN, self.objective.label_values)
+        truth = np.empty(snapshot.matched, np.bool_)
+        for places, table in snapshot.tables(["labels"], 0, snapshot.matched):
+            values = table["labels"].to_numpy()
+            if task == "multiclass":
+                truth[places] = values == labels.by_class.argmax()
+            else:
+                truth[places] = values > (labels.mean if task == "regression" else 0)
+        return truth
+
     def _begin(self, part: str, schedule: Schedule) -> LeadFit:
-        step, snapshot, design, earlier = self._step, self._snapshot, self.design, self._earlier
+        step, design, earlier = self._step, self.design, self._earlier
+        response = self._response if part == JOINT or not step.partners else None
+        snapshot = self._shown if response else self._snapshot
         grown_from = earlier.encoders[part] if earlier else None
         rows = Encoded.of(step, design.team, snapshot, self.features, schedule.roles, grown_from)
         labels = roles.tally(snapshot, schedule.roles == TRAIN, self.objective.label_values)
@@ -73,10 +102,12 @@ class Setup:
             )
             return RecallFit(towers, design, rows, schedule, self.objective, labels, interactions, attributes)
         network = LeadNetwork(rows.encoder, design, partners)
-        network.top.start_from(self.objective.prior(labels))
+        network.top.start_from(self.objective.prior(response.unbiased(labels) if response else labels))
         if earlier:
             network.start_from(earlier.lead_network(part))
-        return LeadFit(network, design, rows, schedule, self.objective, labels)
+        fit = LeadFit(network, design, rows, schedule, self.objective, labels)
+        fit.response = response
+        return fit
 
 
 def _check_interactions(interactions: Interactions, matched: Roles) -> None:

@@ -6,6 +6,7 @@ gateway or bus holds more than a window for it.
 """
 
 from collections import deque
+from typing import Protocol
 
 from ninefold.errors import ProtocolError, TemporaryError
 from ninefold.v1.envelope_pb2 import Route
@@ -21,9 +22,18 @@ GAP_PATIENCE = 15.0
 Chunk = tuple[Route, bytes]
 
 
+class Seal(Protocol):
+    """`receiver` is the origin of the end that opens the chunk."""
+
+    def seal(self, route: Route, receiver: int, data: memoryview) -> bytes: ...
+
+    def open(self, route: Route, receiver: int, data: bytes) -> bytes: ...
+
+
 class Conversation:
-    def __init__(self, peer: str, route: Route) -> None:
+    def __init__(self, peer: str, route: Route, seal: Seal) -> None:
         """`route` holds what all of this end's chunks have in common."""
+        self._seal = seal
         self._peer = peer
         self._route = route
         self._peer_origin: int | None = None
@@ -68,13 +78,12 @@ class Conversation:
 
     def next_chunk(self, now: float) -> Chunk | None:
         """What to send now, if anything. Ask again after every other call, and at the deadline."""
-        listening = self._peer_origin is not None
-        if self._outgoing and listening and self._sent_bytes - self._peer_consumed < WINDOW_BYTES:
+        if self._outgoing and self._peer_origin is not None and self._sent_bytes - self._peer_consumed < WINDOW_BYTES:
             data, more = self._outgoing.popleft()
             route = self._numbered(more=more)
             self._sent_chunks += 1
             self._sent_bytes += len(data) + CHUNK_OVERHEAD
-            return route, bytes(data)
+            return route, self._seal.seal(route, self._peer_origin, data)
         # A worker that waits to send makes room for all that has come, or two that both send would wait for ever.
         consumed = max(self._granted, self._arrived_bytes if self._outgoing else self._taken_bytes)
         if now >= self._pulse_at or consumed - self._granted >= WINDOW_BYTES // 8:
@@ -95,7 +104,7 @@ class Conversation:
         if route.index > self._expected:
             self._note_gap(now)
         elif route.index == self._expected and not route.pulse:
-            self._accept(data, route.more)
+            self._accept(self._seal.open(route, self._route.origin, data), route.more)
 
     def _accept(self, data: bytes, more: bool) -> None:
         if self._arrived_bytes - self._granted >= WINDOW_BYTES or self._held_bytes > MAX_HELD_BYTES:

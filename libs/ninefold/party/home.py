@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import hmac
+import json
 import os
 import secrets
 from collections.abc import Iterator
@@ -13,8 +14,10 @@ from typing import TYPE_CHECKING
 import tomli_w
 
 from ninefold.errors import InputError
+from ninefold.party import root_key
 from ninefold.spec.section import read_toml
 from ninefold.spec.settings import Settings
+from ninefold.storage.folder import sync_folder
 
 if TYPE_CHECKING:
     from ninefold.crypto.identity import Card
@@ -29,6 +32,7 @@ class Home:
         self.sealing_key_file = self.path / "keys" / "sealing.key"
         self.token_file = self.path / "keys" / "api.token"
         self.secret_file = self.path / "keys" / "secret"
+        self.endorsements_file = self.path / "keys" / "endorsements.json"
         self.store_file = self.path / "store.sqlite"
         self.bus_folder = self.path / "bus"
 
@@ -46,20 +50,25 @@ class Home:
 
         if self.settings_file.exists():
             raise InputError(f"{self.path} holds a party. Choose another --home, or edit its party.toml.")
+        if settings.root_key:
+            root_key.read(settings.root_key, self.path)
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.token_file.parent.mkdir(mode=0o700, exist_ok=True)
         keys = generate_keys(settings.name)
-        _write_privately(self.certificate_file, keys.certificate)
-        _write_privately(self.gateway_key_file, keys.gateway_key)
-        _write_privately(self.sealing_key_file, keys.sealing_key)
-        _write_privately(self.token_file, secrets.token_hex(32).encode())
-        _write_privately(self.secret_file, secrets.token_hex(32).encode())
+        write_privately(self.certificate_file, keys.certificate)
+        write_privately(self.gateway_key_file, keys.gateway_key)
+        write_privately(self.sealing_key_file, keys.sealing_key)
+        write_privately(self.token_file, secrets.token_hex(32).encode())
+        write_privately(self.secret_file, secrets.token_hex(32).encode())
+        if not settings.root_key:
+            write_privately(self.path / root_key.IN_THE_HOME, secrets.token_hex(32).encode())
+            settings = settings.model_copy(update={"root_key": root_key.IN_THE_HOME})
         self.save(settings)  # last, since this file is what makes the folder a party
 
     def save(self, settings: Settings) -> None:
         """Writes only what was chosen, so that the rest follows the defaults."""
         chosen = {"format": settings.format} | settings.model_dump(exclude_defaults=True)
-        _write_privately(self.settings_file, tomli_w.dumps(chosen).encode())
+        write_privately(self.settings_file, tomli_w.dumps(chosen).encode())
         self.settings = settings
 
     def token(self) -> str:
@@ -73,6 +82,26 @@ class Home:
         """A key for one purpose, which no partner can foresee, and which outlasts a change of the token."""
         return hmac.digest(self.secret_file.read_bytes().strip(), purpose.encode(), "sha256")
 
+    def root_key(self) -> bytes:
+        """By the settings as they are now, since a rotation does not stop the services."""
+        source = Home(self.path).settings.root_key
+        return self.secret("root key") if source is None else root_key.read(source, self.path)
+
+    def renew(self) -> None:
+        """Takes new keys, which the old ones endorse. After a crash in here, calling it again finishes that."""
+        from ninefold.crypto.identity import endorse, generate_keys
+
+        files = [self.certificate_file, self.gateway_key_file, self.sealing_key_file, self.endorsements_file]
+        drafts = [file.with_name(f"{file.name}.next") for file in files]
+        if not drafts[-1].exists():
+            keys = generate_keys(self.settings.name)
+            endorsements = json.dumps(endorse(self.card(), self.gateway_key_file.read_bytes(), keys)).encode()
+            for draft, content in zip(drafts, (*keys, endorsements), strict=True):
+                write_privately(draft, content)
+        for draft, file in zip(drafts, files, strict=True):
+            with contextlib.suppress(FileNotFoundError):
+                draft.replace(file)
+
     def card(self) -> "Card":
         from ninefold.crypto.identity import Card, public_sealing_key
 
@@ -81,6 +110,7 @@ class Home:
             address=self.settings.address or self.settings.listen,
             certificate=self.certificate_file.read_text(),
             sealing_key=public_sealing_key(self.sealing_key_file.read_bytes()),
+            endorsements=json.loads(self.endorsements_file.read_text()) if self.endorsements_file.exists() else None,
         )
 
     @contextlib.contextmanager
@@ -98,10 +128,11 @@ class Home:
             raise InputError(f"There is no party in {self.path}. Make one with `ninefold init`, or give --home.")
 
 
-def _write_privately(path: Path, content: bytes) -> None:
+def write_privately(path: Path, content: bytes) -> None:
     draft = path.with_suffix(".new")
     with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
         file.write(content)
         file.flush()
         os.fsync(file.fileno())
     draft.replace(path)
+    sync_folder(path.parent)

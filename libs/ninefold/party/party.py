@@ -9,16 +9,19 @@ from ninefold import s3
 from ninefold.bus.base import Bus
 from ninefold.crypto.identity import Card
 from ninefold.link.versions import NEWEST
+from ninefold.party.audit import AuditLog
 from ninefold.party.home import Home
 from ninefold.party.records import DataSet, Heartbeat, JobLog, Lease, LinkReport, LogLine, Tried
 from ninefold.party.topics import Topics
 from ninefold.storage.base import Storage
 from ninefold.storage.folder import FolderStorage
+from ninefold.storage.sealed import SealedStorage
 from ninefold.store.base import Store
 from ninefold.store.table import Table
 from ninefold.v1.control_pb2 import Control, Nudge
 from ninefold.v1.envelope_pb2 import Header
 from ninefold.work.task import Hand, Task
+from ninefold.work.traffic import Traffic
 
 MAX_LOG_LINES = 500
 
@@ -40,9 +43,17 @@ class Party:
         self.hands = Table(store, "hands", Hand)
         self.tried = Table(store, "tried", Tried)
         self.logs = Table(store, "logs", JobLog)
+        self.crossed = Table(store, "crossed", Traffic)
+        """By job, until it is in the audit log."""
+        self.audit = AuditLog(store, home)
 
     @cached_property
-    def storage(self) -> Storage:
+    def storage(self) -> SealedStorage:
+        return SealedStorage(
+            self._bare_storage(), self.name, self.home.root_key, takes_clear=not self.settings.root_key
+        )
+
+    def _bare_storage(self) -> Storage:
         if self.settings.storage and self.settings.storage.startswith(s3.SCHEME):
             from ninefold.storage.s3 import S3Storage
 

@@ -3,6 +3,7 @@
 from pydantic import BaseModel
 
 from ninefold import __version__
+from ninefold.spec.rules import Rules
 from ninefold.spec.table import TableOptions
 
 
@@ -10,6 +11,7 @@ class Share(BaseModel):
     """A partner may ask to use a data set."""
 
     auto_approve: bool = False
+    rules: Rules = Rules()
 
 
 class DataSet(BaseModel):

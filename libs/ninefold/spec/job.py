@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 import orjson
 from pydantic import Field, model_validator
 
+from ninefold.spec.protection import DEFAULT_EPSILON, LARGEST_ENCRYPTED_BATCH, Level, require_cover
 from ninefold.spec.section import PartyName, Section, Title
 from ninefold.spec.table import TableOptions
 
@@ -50,8 +51,6 @@ class Match(Section):
 class Train(Section):
     """Where a key is None, the lead chooses its value from the number of rows."""
 
-    unbuilt = frozenset({"epsilon"})
-
     task: TaskName = "binary"
     model: Literal["mlp", "linear", "deepfm", "dcn", "din"] = "mlp"
     embedding: Annotated[int, Field(ge=1, le=256)] = 16
@@ -65,7 +64,9 @@ class Train(Section):
     workers: Annotated[int, Field(ge=1, le=64)] = 1
     pipeline: Annotated[int, Field(ge=0, le=128)] | None = None
     wire: Literal["bfloat16", "float32"] = "bfloat16"
-    protection: Literal["plain"] = "plain"
+    protection: Level | None = None
+    """The terms always have one."""
+    epsilon: Annotated[float, Field(ge=0.01, le=20)] | None = None
     holdout_by: Literal["person", "time"] | None = None
     warm_start: bool | None = None
 
@@ -75,6 +76,17 @@ class Train(Section):
             raise ValueError('the task "recall" takes neither the model "linear" nor `warm_start`')
         if self.batch_size is not None and self.batch_size < 2 * self.workers:
             raise ValueError("the `workers` share each batch, so `batch_size` must be at least twice their number")
+        if self.epsilon is not None and self.protection != "dp":
+            raise ValueError('`epsilon` is for the protection "dp". Set that, or remove it')
+        beyond_encrypted = {
+            'the model "deepfm"': self.model == "deepfm",
+            "several `workers`": self.workers > 1,
+            "`warm_start`": self.warm_start,
+            f"a `batch_size` above {LARGEST_ENCRYPTED_BATCH}": (self.batch_size or 0) > LARGEST_ENCRYPTED_BATCH,
+        }
+        for what, asked in beyond_encrypted.items():
+            if asked and self.protection == "encrypted":
+                raise ValueError(f'the protection "encrypted" does not go with {what}. Change one of them')
         return self
 
     @property
@@ -82,6 +94,8 @@ class Train(Section):
         """How many numbers a partner sends for each row. For `linear` it is one for each of the network's outputs."""
         if self.model == "linear":
             return None
+        if self.protection == "encrypted":
+            return self.embedding
         return self.bottom[-1] + (self.embedding + 1) * (self.model == "deepfm")
 
 
@@ -111,6 +125,8 @@ class Steps(Section):
         negatives = self.train if self.match and self.match.negatives else None
         if negatives and (negatives.task != "binary" or negatives.holdout_by == "time"):
             raise ValueError("with `negatives`, the task is binary and the lead has no times to hold out by")
+        if self.train and self.train.protection:
+            require_cover(self.train.protection, self.train.task, negatives=negatives is not None)
         if self.match and self.match.negatives and self.predict and not self.train:
             raise ValueError("`negatives` are examples to train on. Remove it from a job that only predicts")
         if not (self.match or self.train or self.predict):
@@ -149,6 +165,8 @@ class Terms(Steps):
             raise ValueError("a party is listed twice")
         if len(self.parties) > 1 and self.match is None:
             raise ValueError("a job of several parties needs [match]")
+        if self.train and (not self.train.protection or (self.train.protection == "dp" and not self.train.epsilon)):
+            raise ValueError("the terms leave the protection open")
         for name in self.predict.data.values() if self.predict else ():
             Member(party=self.lead, data=name)
         return self
@@ -195,4 +213,14 @@ class JobFile(Steps):
         values["members"] = [{"party": party, "data": section.data} for party, section in self.parties.items()]
         if len(self.parties) > 1 and self.match is None:
             values["match"] = {}
+        if self.train:
+            level = values["train"]["protection"] = self._protection(self.train)
+            values["train"]["epsilon"] = (self.train.epsilon or DEFAULT_EPSILON) if level == "dp" else None
         return Terms.parse(values, "the job")
+
+    def _protection(self, train: Train) -> Level:
+        """Alone, nothing crosses, and only `dp` changes anything. With `negatives`, the partner knows the label."""
+        if len(self.parties) == 1:
+            return "dp" if train.protection == "dp" else "plain"
+        secret_label = train.task == "binary" and not (self.match and self.match.negatives)
+        return train.protection or ("noise" if secret_label else "plain")

@@ -196,6 +196,8 @@ class Settings(Section):
     address: Address | None = None
     api: Address | None = None
     storage: str | None = None
+    root_key: Text | None = None
+    """None in a home from before files were encrypted."""
     kafka: KafkaSettings | None = None
     redis: RedisSettings | None = None
     jobs: JobSettings = JobSettings()

@@ -30,7 +30,7 @@ class FolderStorage:
                 Path(draft).replace(target)
             finally:
                 Path(draft).unlink(missing_ok=True)
-            _sync(target.parent)
+            sync_folder(target.parent)
 
     def open(self, path: str) -> BinaryIO:
         return self._locate(path).open("rb")
@@ -58,10 +58,10 @@ class FolderStorage:
         if not folder.is_dir():
             self._make_folder(folder.parent)
             folder.mkdir(mode=0o700, exist_ok=True)
-            _sync(folder.parent)
+            sync_folder(folder.parent)
 
 
-def _sync(folder: Path) -> None:
+def sync_folder(folder: Path) -> None:
     handle = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(handle)

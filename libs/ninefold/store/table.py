@@ -53,6 +53,9 @@ class Table(Generic[Row]):
     async def put(self, key: str, row: Row | None) -> None:
         await self._store.commit(self.write(key, row))
 
+    async def commit(self, draft: Draft[Row]) -> bool:
+        return await self._store.commit(draft.write())
+
     async def update(self, key: str, change: Callable[[Row | None], Row | None]) -> Row | None:
         """Applies `change` atomically, calling it again if another writer comes between. Returns the new row."""
         while True:

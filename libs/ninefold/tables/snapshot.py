@@ -90,6 +90,12 @@ class SnapshotFile:
         self._starts = np.cumsum([0, *(group.num_rows for group in groups)])
         self._row_bytes = max([1, *(group.total_byte_size // max(group.num_rows, 1) for group in groups)])
 
+    @property
+    def id_names(self) -> dict[str, str]:
+        """Its columns of IDs, each with its name in the user's table."""
+        more = [name for name in self.columns if name.startswith(MORE_IDS)]
+        return {"ids": self.id_column} | {name: name.removeprefix(MORE_IDS) for name in more}
+
     @classmethod
     @contextlib.contextmanager
     def open(cls, storage: Storage, path: str) -> Iterator[Self]:

@@ -6,14 +6,16 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Control(_message.Message):
-    __slots__ = ("standing", "promotion", "nudge")
+    __slots__ = ("standing", "promotion", "nudge", "card")
     STANDING_FIELD_NUMBER: _ClassVar[int]
     PROMOTION_FIELD_NUMBER: _ClassVar[int]
     NUDGE_FIELD_NUMBER: _ClassVar[int]
+    CARD_FIELD_NUMBER: _ClassVar[int]
     standing: Standing
     promotion: Promotion
     nudge: Nudge
-    def __init__(self, standing: _Optional[_Union[Standing, _Mapping]] = ..., promotion: _Optional[_Union[Promotion, _Mapping]] = ..., nudge: _Optional[_Union[Nudge, _Mapping]] = ...) -> None: ...
+    card: str
+    def __init__(self, standing: _Optional[_Union[Standing, _Mapping]] = ..., promotion: _Optional[_Union[Promotion, _Mapping]] = ..., nudge: _Optional[_Union[Nudge, _Mapping]] = ..., card: _Optional[str] = ...) -> None: ...
 
 class Standing(_message.Message):
     __slots__ = ("terms", "state", "run", "attempt", "stage", "turn", "approved", "slot", "done", "interrupted", "reason", "model_version", "model_job", "recoveries", "reply")

@@ -1,5 +1,7 @@
+from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable
 from typing import ClassVar as _ClassVar, Optional as _Optional
 
 DESCRIPTOR: _descriptor.FileDescriptor
@@ -75,3 +77,25 @@ class ScoringPlan(_message.Message):
     matched: int
     done: int
     def __init__(self, origin: _Optional[str] = ..., matched: _Optional[int] = ..., done: _Optional[int] = ...) -> None: ...
+
+class PublicKey(_message.Message):
+    __slots__ = ("key",)
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    key: bytes
+    def __init__(self, key: _Optional[bytes] = ...) -> None: ...
+
+class SourceInputs(_message.Message):
+    __slots__ = ("count",)
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    count: int
+    def __init__(self, count: _Optional[int] = ...) -> None: ...
+
+class Ciphertexts(_message.Message):
+    __slots__ = ("number", "values", "tag")
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    TAG_FIELD_NUMBER: _ClassVar[int]
+    number: int
+    values: _containers.RepeatedScalarFieldContainer[bytes]
+    tag: bytes
+    def __init__(self, number: _Optional[int] = ..., values: _Optional[_Iterable[bytes]] = ..., tag: _Optional[bytes] = ...) -> None: ...

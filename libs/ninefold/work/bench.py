@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib
+import time
 import traceback
 from collections import deque
 from collections.abc import Awaitable, Callable
@@ -9,7 +10,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import TypeVar
 
+from ninefold.crypto.sealing import Sealing
 from ninefold.errors import InputError, NinefoldError, TemporaryError
+from ninefold.link.conversation import Seal
 from ninefold.party.party import Party
 from ninefold.party.records import Tried
 from ninefold.party.topics import inbox_partition
@@ -23,9 +26,11 @@ from ninefold.work.pipe import BusPipe
 from ninefold.work.step import Step
 from ninefold.work.task import Failure, Task
 from ninefold.work.threads import in_thread, on_loop
+from ninefold.work.traffic import Traffic
 
 LINE_SILENT_FOR = 60.0
 """A chore's peer may have left, with its last message lost on the way. Nothing else would end the wait for it."""
+TRAFFIC_EVERY = 2.0
 T = TypeVar("T")
 
 
@@ -36,6 +41,8 @@ class Bench:
         self._party = party
         self._task = task
         self._module = module
+        self._messages: deque[tuple[str, int]] = deque()
+        self._traffic, self._reported_at = Traffic(), time.monotonic()
         self._loop = asyncio.get_running_loop()
         leads = party.name == task.terms.lead
         self._lead = None if leads else Peer(task.terms.lead)
@@ -53,10 +60,10 @@ class Bench:
     ) -> T:
         """Without a line, the function cannot talk to other parties. Line 0 is that of the stage itself."""
         task, party = self._task, self._party
-        peers = [] if line is None else [Peer(peer.party, line) for peer in self._peers]
+        peers = {} if line is None else {Peer(peer.party, line): await self._seal(peer) for peer in self._peers}
         patience = LINE_SILENT_FOR if line else None
         pipe = BusPipe(party, task.job, task.attempt, max(task.stage, 0), peers, line or 0, patience)
-        step = self._step(Channel(_FromThread(pipe, self._loop, line or 0)), progress, hands)
+        step = self._step(Channel(_FromThread(pipe, self._loop, line or 0), self._count), progress, hands)
 
         async def compute() -> T:
             result = await in_thread(lambda: function(_load(self._module), step))
@@ -70,6 +77,27 @@ class Bench:
 
     async def do(self, order: Order, progress: Progress) -> None:
         await self.run(lambda _, step: Chore.carry_out(order, step), order.line, progress)
+
+    async def report_traffic(self, *, now: bool) -> None:
+        """Adds what has crossed since the last time to the job's row. A killed worker leaves some seconds uncounted."""
+        if not (self._messages or self._traffic.counts):
+            return
+        if not (now or time.monotonic() >= self._reported_at + TRAFFIC_EVERY):
+            return
+        while self._messages:
+            what, size = self._messages.popleft()
+            self._traffic.add(f"{self._task.planned().name} {what}", 1, size)
+        await self._party.crossed.update(self._task.job, self._traffic.plus)
+        self._traffic, self._reported_at = Traffic(), time.monotonic()
+
+    def _count(self, what: str, size: int) -> None:
+        self._messages.append((what, size))
+
+    async def _seal(self, peer: Peer) -> Seal:
+        party, task = self._party, self._task
+        if (card := await keep_trying("read a card", lambda: party.partners.get(peer.party))) is None:
+            raise InputError(f"{peer.party} is no longer a partner of {party.name}.", public="it has removed a partner")
+        return Sealing(party.name, party.home.sealing_key_file.read_bytes(), card, f"{task.job} {task.terms.digest()}")
 
     def _step(self, channel: Channel, progress: Progress, hands: Hands | None) -> Step:
         task, party, stage = self._task, self._party, self._task.planned()
@@ -95,6 +123,7 @@ class Bench:
             threads=party.settings.jobs.threads,
             gpu=party.settings.jobs.gpu,
             own_host=lambda: own_host(party.settings),
+            secret=party.home.secret,
             channel=channel,
             storage=party.storage,
             folders=folders,

@@ -15,7 +15,7 @@ import re
 import time
 from collections.abc import Callable
 
-from ninefold.errors import NinefoldError, ProtocolError, TemporaryError
+from ninefold.errors import Damaged, NinefoldError, ProtocolError, TemporaryError
 from ninefold.storage.base import Storage
 from ninefold.v1.checkpoint_pb2 import Committed, Resume, Saved
 from ninefold.work.channel import Channel, Peer
@@ -101,7 +101,7 @@ class Checkpoints:
         try:
             with self._storage.open(path) as file:
                 header, state = file.read(len(_MAGIC) + _DIGEST_BYTES), file.read()
-        except FileNotFoundError:
+        except (Damaged, FileNotFoundError):
             if any(later > step for later, _ in self._held()):
                 raise TemporaryError("an earlier attempt committed a later checkpoint meanwhile") from None
             header = state = b""

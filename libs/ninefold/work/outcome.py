@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from ninefold.spec.job import TaskName
-from ninefold.spec.table import Kind
+from ninefold.spec.table import Kind, TableOptions
 
 
 class ModelHalf(BaseModel):
@@ -17,6 +17,10 @@ class ModelHalf(BaseModel):
     """The columns that it needs, and how it reads them."""
     task: TaskName = "binary"
     metrics: dict[str, float | None] = {}
+    people: str | None = None
+    """The path of the list of those it was trained on. Earlier releases kept none."""
+    all_listed: bool = False
+    """False too if it started from a version without a list."""
 
 
 class Outcome(BaseModel):
@@ -28,5 +32,7 @@ class Outcome(BaseModel):
     """The path of the snapshot that later stages read."""
     features: dict[str, Kind] = {}
     """The snapshot's feature columns."""
+    ids: TableOptions | None = None
+    """How the table's IDs were read."""
     model: ModelHalf | None = None
     warnings: list[str] = []

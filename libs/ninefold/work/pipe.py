@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from ninefold.bus.base import Reader
 from ninefold.errors import TemporaryError
-from ninefold.link.conversation import Conversation
+from ninefold.link.conversation import Conversation, Seal
 from ninefold.link.versions import NEWEST
 from ninefold.party.party import Party
 from ninefold.tasks import Alarm, race
@@ -27,7 +27,7 @@ class BusPipe:
         job: str,
         attempt: int,
         stage: int,
-        peers: list[Peer],
+        peers: dict[Peer, Seal],
         rank: int = 0,
         patience: float | None = None,
     ) -> None:
@@ -40,9 +40,9 @@ class BusPipe:
         origin = secrets.randbits(64)
         self._conversations = {
             peer: Conversation(
-                peer.party, Route(attempt=attempt, stage=stage, from_rank=rank, to_rank=peer.rank, origin=origin)
+                peer.party, Route(attempt=attempt, stage=stage, from_rank=rank, to_rank=peer.rank, origin=origin), seal
             )
-            for peer in peers
+            for peer, seal in peers.items()
         }
         self._gathered: dict[Peer, list[bytes]] = {}
         self._gathering: asyncio.TimerHandle | None = None

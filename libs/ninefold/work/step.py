@@ -34,6 +34,8 @@ class Step:
     gpu: bool
     """Whether one may be used."""
     own_host: Callable[[], str]
+    secret: Callable[[str], bytes]
+    """This party's key for a purpose. It is the same in every job."""
     channel: Channel
     storage: Storage
     folders: JobFolders

@@ -40,6 +40,7 @@ class _Worker:
         finally:
             await stop(performing)
         with contextlib.suppress(Unavailable):
+            await self._bench.report_traffic(now=True)
             await (await self._party.nudge(task.job))
 
     async def _perform(self) -> Outcome | Failure:
@@ -72,6 +73,7 @@ class _Worker:
             await self._party.note(task.job, task.planned().service, *lines)
             for _ in lines:
                 self._bench.lines.popleft()
+        await self._bench.report_traffic(now=task.ended)
         task.beat += 1
         stored = await self._party.tasks.update(
             task.key, lambda row: task if row and row.worker == task.worker and not row.ended else row

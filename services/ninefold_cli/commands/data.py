@@ -29,23 +29,32 @@ def add(
         list[str] | None, typer.Option(metavar="PARTY", help="A partner that may ask for it.")
     ] = None,
     auto_approve: Annotated[bool, typer.Option("--auto-approve", help="Approve their jobs without asking.")] = False,
+    rules: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--rule",
+            metavar="[PARTY.]KEY=VALUE",
+            help="A bound on jobs with them: steps, protection, cut_width, epsilon, predictions_per_day or expires.",
+        ),
+    ] = None,
     home: HomeOption = None,
     json: JsonOption = False,
 ) -> None:
     """Register a data set, or replace its registration."""
     from ninefold.party.records import Share
     from ninefold_cli import registering
-    from ninefold_cli.assignments import parse_options
+    from ninefold_cli.assignments import parse_options, parse_rules
 
     found = find_home(home)
     options, path = parse_options(ids or [], settings or [], "data add"), registering.location(path)
     if auto_approve and not share_with:
         raise InputError("--auto-approve needs --share-with, to say whose jobs are approved.")
+    bounds = parse_rules(rules or [], share_with or [])
     if share_with and options.id is None:
         raise InputError("A shared data set needs --id, the column to match on.")
     partners = with_party(found, lambda party: party.partners.all())
     columns = registering.columns(name, path, options)
-    shares = {partner: Share(auto_approve=auto_approve) for partner in share_with or []}
+    shares = {partner: Share(auto_approve=auto_approve, rules=own) for partner, own in bounds.items()}
     with_party(found, lambda party: registering.register(party, name, path, options, shares))
     for stranger in shares.keys() - partners.keys():
         notice(f"{stranger} is not a partner yet. It can ask for nothing until you run `ninefold partner add`.")
@@ -121,7 +130,9 @@ def remove(name: str, home: HomeOption = None) -> None:
     """Forget a data set. Its file is not touched."""
     if with_party(find_home(home), lambda party: party.data_sets.get(name)) is None:
         raise InputError(f'There is no data set "{name}". `ninefold data list` shows those that there are.')
-    with_party(find_home(home), lambda party: party.data_sets.put(name, None))
+    with_party(
+        find_home(home), lambda party: party.audit.add("data set removed", party.data_sets.write(name, None), name=name)
+    )
     say(f'Removed "{name}".')
 
 
@@ -131,4 +142,10 @@ def _tried(by_party: dict[str, int], options: Any) -> str:
 
 
 def _sharing(shares: dict[str, Any]) -> str:
-    return ", ".join(name + " (approved automatically)" * share.auto_approve for name, share in shares.items())
+    def terms(share: Any) -> str:
+        rules = share.rules.model_dump(exclude_none=True).items()
+        words = [f"{key} {' '.join(value) if key == 'steps' else value}" for key, value in rules]
+        words = ["approved automatically"] * share.auto_approve + words
+        return f" ({'; '.join(words)})" if words else ""
+
+    return ", ".join(name + terms(share) for name, share in shares.items())

@@ -18,7 +18,7 @@ from ninefold_cli.options import (
     find_home,
 )
 from ninefold_cli.output import clock, notice, say, say_json, say_table
-from ninefold_cli.summary import describe_terms, summarise
+from ninefold_cli.summary import summarise
 
 if TYPE_CHECKING:
     from ninefold_cli.client import Client
@@ -75,6 +75,8 @@ def status(job: JobArgument, home: HomeOption = None, json: JsonOption = False) 
     if json:
         say_json(found)
         return
+    from ninefold_cli.terms import describe_terms
+
     about = client.get("jobs", job, "terms")
     say(f'job      {job} ("{found["name"]}"), submitted by {about["submitter"]}')
     say(f"state    {_state(found)}")

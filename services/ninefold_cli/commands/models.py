@@ -6,7 +6,7 @@ from typing import Any
 import typer
 
 from ninefold_cli.commands.jobs import connect
-from ninefold_cli.options import HomeOption, JsonOption
+from ninefold_cli.options import HomeOption, JsonOption, find_home, with_party
 from ninefold_cli.output import clock, say, say_json, say_table
 
 app = typer.Typer()
@@ -14,7 +14,7 @@ app = typer.Typer()
 
 @app.callback(invoke_without_command=True)
 def models(context: typer.Context, home: HomeOption = None, json: JsonOption = False) -> None:
-    """List the models and their versions, or choose the version in use."""
+    """List the models and their versions, choose the one in use, or erase one."""
     context.obj = home
     if context.invoked_subcommand is not None:
         return
@@ -36,6 +36,15 @@ def promote(context: typer.Context, name: str, version: int, home: HomeOption = 
 def rollback(context: typer.Context, name: str, home: HomeOption = None) -> None:
     """Go back to the version that was in use before."""
     _choose(home or context.obj, name, "rollback", None)
+
+
+@app.command()
+def erase(context: typer.Context, name: str, version: int, home: HomeOption = None) -> None:
+    """Destroy this party's half of a version, for good. Partners erase their own."""
+    from ninefold_coordinator.models import Models
+
+    with_party(find_home(home or context.obj), lambda party: Models(party).erase(name, version))
+    say(f'Erased this party\'s half of version {version} of "{name}".')
 
 
 def _choose(home: Path | None, name: str, how: str, body: object) -> None:

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from ninefold.errors import InputError
+from ninefold_cli.commands.keys import RootKeyOption, key_source
 from ninefold_cli.options import HomeOption, JsonOption, find_home
 from ninefold_cli.output import say, say_json
 
@@ -26,6 +27,7 @@ def init(
     kafka: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Use Kafka. Commas part brokers.")] = None,
     redis: Annotated[str | None, typer.Option(metavar="URL", help="Use Redis, with --kafka.")] = None,
     storage: Annotated[str | None, typer.Option(metavar="URL", help="A folder or s3:// URL for its files.")] = None,
+    root_key: RootKeyOption = None,
     home: HomeOption = None,
     json: JsonOption = False,
 ) -> None:
@@ -41,6 +43,7 @@ def init(
         "kafka": kafka and {"servers": kafka.split(",")},
         "redis": redis and {"url": redis},
         "storage": storage if storage is None or "://" in storage else str(Path(storage).expanduser().absolute()),
+        "root_key": key_source(root_key),
     }
     settings = Settings.parse(values, "init")
     made = find_home(home)
@@ -56,7 +59,7 @@ def init(
 
 def card(home: HomeOption = None, json: JsonOption = False) -> None:
     """Print the party's public card, for its partners. It is JSON."""
-    say_json(find_home(home).card().model_dump())
+    say_json(find_home(home).card().model_dump(exclude_none=True))
 
 
 def token(home: HomeOption = None, json: JsonOption = False) -> None:

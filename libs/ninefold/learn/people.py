@@ -1,0 +1,29 @@
+"""Records whom a model was trained on, so that `ninefold forget` can name the versions that a person is in."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ninefold.learn.sampling import Roles
+from ninefold.tables import forgetting
+from ninefold.tables.hashing import Hashes
+from ninefold.tables.snapshot import TEST, SnapshotFile
+from ninefold.work.outcome import ModelHalf
+from ninefold.work.step import Step
+
+
+def record(step: Step, snapshot: SnapshotFile, roles: Roles, half: ModelHalf) -> None:
+    """Rows that validate shape a model too, and so do those of the one it started from."""
+    earlier = step.stored_model
+    options, several = step.source.options, len(step.source.options.id_kinds) > 1
+
+    def people() -> Iterator[Hashes]:
+        for places, table in snapshot.tables(["people", *(snapshot.id_names if several else ())], 0, len(roles)):
+            used = table.filter(roles[places] < TEST)
+            ids = {name: used[column] for column, name in snapshot.id_names.items() if several}
+            yield np.concatenate([used["people"].to_numpy(), *forgetting.hashes_by_kind(ids, options)])
+        if earlier and earlier.people:
+            yield from forgetting.load(step.storage, earlier.people)
+
+    half.people, half.all_listed = step.folders.model("people"), earlier is None or earlier.all_listed
+    forgetting.save(step.storage, half.people, forgetting.once_each(people()) if earlier else people())

@@ -1,0 +1,92 @@
+"""Label differential privacy by randomised response (Warner, 1965), with the loss corrected for it.
+
+A label stays with a chance that is e^epsilon times that of becoming any one other. All that reaches a partner is
+computed from these labels alone. The correction is the forward one of Patrini et al. (CVPR 2017).
+"""
+
+import copy
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ninefold.crypto import keystream
+from ninefold.learn.roles import Tally
+from ninefold.learn.sampling import Roles
+from ninefold.tables.snapshot import TEST, SnapshotFile
+from ninefold.work.step import Step
+
+_CLASS_BITS = np.uint64(16)
+
+
+@dataclass(frozen=True)
+class Response:
+    key: bytes
+    epsilon: float
+    classes: int
+
+    @classmethod
+    def of(cls, step: Step, epsilon: float, classes: int) -> Self:
+        """No job or seed is in the key, so asking again shows nothing new. Another epsilon draws independently."""
+        secret, source = step.secret("randomised response"), step.source
+        key = keystream.derive(secret, source.name, *source.options.label_columns, classes, epsilon)
+        return cls(key, epsilon, classes)
+
+    @property
+    def replaced(self) -> float:
+        """The chance that a label gives way to a class drawn evenly, which may be the same."""
+        return self.classes / (math.exp(self.epsilon) + self.classes - 1)
+
+    def answer(
+        self, labels: NDArray[np.float32], people: NDArray[np.uint64], turns: NDArray[np.int64]
+    ) -> NDArray[np.float32]:
+        """A row is known by its person, and its turn among that person's rows.
+
+        The label is part of the draw. Otherwise a corrected label that changed its answer would be known to be true.
+        """
+        known = np.nan_to_num(labels).astype(np.uint64)
+        coin, choice = keystream.words_at(self.key, people, turns.astype(np.uint64) << _CLASS_BITS | known).T
+        replaced = (coin / 2.0**64 < self.replaced) & ~np.isnan(labels)
+        return np.where(replaced, (choice % np.uint64(self.classes)).astype(np.float32), labels)
+
+    def losses(self, log_chances: Tensor) -> Tensor:
+        """Given the log of the network's chance that a row's answer is its true label."""
+        by_chance = torch.full_like(log_chances, math.log(self.replaced / self.classes))
+        return -torch.logaddexp(log_chances + math.log1p(-self.replaced), by_chance)
+
+    def unbiased(self, answers: Tally) -> Tally:
+        """With the weights that the true classes are likely to have, and none less than the estimate's error."""
+        labels, by_chance = copy.copy(answers), answers.weight * self.replaced / self.classes
+        error = math.sqrt(by_chance * answers.weight / answers.rows)
+        estimates = np.maximum(answers.by_class - by_chance, error)
+        labels.by_class = estimates * answers.weight / estimates.sum()
+        return labels
+
+
+class Randomised(SnapshotFile):
+    """The same rows with answers for labels, but for those held out, which only the lead's own report sees."""
+
+    def __init__(self, true: SnapshotFile, response: Response, roles: Roles) -> None:
+        vars(self).update(vars(true), path=f"{true.path}, randomised")
+        self._answers = np.empty(true.rows, np.float16)  # which is exact for a class's number
+        last, before = None, 0
+        for places, table in true.tables(["people", "labels"], 0, true.rows):
+            people, labels, rows = table["people"].to_numpy(), table["labels"].to_numpy(), np.arange(len(table))
+            firsts = np.where(np.append(last is None or people[0] != last, people[1:] != people[:-1]), rows, -before)
+            turns = rows - np.maximum.accumulate(firsts)
+            self._answers[places] = np.where(roles[places] == TEST, labels, response.answer(labels, people, turns))
+            last, before = people[-1], int(turns[-1]) + 1
+
+    def tables(self, columns: list[str], start: int, stop: int) -> Iterator[tuple[slice, pa.Table]]:
+        for places, table in super().tables(columns, start, stop):
+            if "labels" in columns:
+                answers = pa.array(self._answers[places].astype(np.float32))
+                yield places, table.set_column(table.column_names.index("labels"), "labels", answers)
+            else:
+                yield places, table

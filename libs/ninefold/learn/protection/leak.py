@@ -1,0 +1,121 @@
+"""The lead's audit: it attacks its own labels with what one partner really sent and received.
+
+Each figure is an AUC, folded to 0.5 or more, since an attacker can tell which way round a score is.
+"""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from ninefold.learn.metrics import Chances, Metrics
+from ninefold.learn.sampling import Rows, uniform
+from ninefold.learn.schedule import Schedule
+from ninefold.learn.team import Team
+
+TESTS = ("norm", "direction", "norm_over_epochs", "direction_over_epochs", "spectral", "probe")
+KNOWN_LABELS = 40
+
+Truth = NDArray[np.bool_]
+Matrix = NDArray[np.float32]
+
+_BATCHES_AN_EPOCH, _LEAST_STRIDE = 16, 7
+_MOST_ROWS, _MOST_NUMBERS = 8192, 1 << 19
+_POWER_STEPS = 24
+_PROBES = 10
+
+
+class Audit(nn.Module):
+    batches: Tensor
+    """The sums of the norm and the direction test over a sample of the batches, and their number."""
+    sums: Tensor
+    """Of the gradients of every so many matched rows, and in the last column their number."""
+    latest: Tensor
+    latest_rows: Tensor
+    """The last activations, and their rows: -1 where there is none yet."""
+
+    def __init__(self, truth: Truth, schedule: Schedule, width: int) -> None:
+        """`truth` says of each matched row what the attacks try to tell."""
+        super().__init__()
+        self._truth = truth
+        self._stride = max(_LEAST_STRIDE, schedule.steps_per_epoch // _BATCHES_AN_EPOCH)
+        most = min(_MOST_ROWS, max(_MOST_NUMBERS // width, 512))
+        self._every = -(-len(truth) // most)
+        self.register_buffer("batches", torch.zeros(3, dtype=torch.float64))
+        self.register_buffer("sums", torch.zeros(len(truth[:: self._every]), width + 1))
+        own_rows = schedule.training // schedule.settings.workers
+        self.register_buffer("latest", torch.zeros(min(most // 2, own_rows), width))
+        self.register_buffer("latest_rows", torch.full((len(self.latest),), -1))
+
+    def watch(self, step: int, rows: Rows, activations: Tensor, sent: Tensor) -> None:
+        gradients = sent.float().numpy()
+        due = step % self._stride == 0 or not self.batches[2]
+        if due and None not in (tests := _gradient_tests(gradients, self._truth[rows])):
+            self.batches += torch.tensor([*tests, 1])
+        (followed,) = (rows % self._every == 0).nonzero()
+        sums, slots = self.sums.numpy(), rows[followed] // self._every
+        sums[slots, :-1] += gradients[followed]
+        sums[slots, -1] += 1
+        places = (step * len(rows) + np.arange(len(rows))) % len(self.latest)
+        self.latest.numpy()[places], self.latest_rows.numpy()[places] = activations.numpy(), rows
+
+    def figures(self, team: Team) -> Metrics:
+        """None where the rows have only one class."""
+        *totals, count = team.add_up(self.batches.clone()).tolist()
+        sums = team.add_up(self.sums.clone()).numpy()
+        seen = sums[:, -1] > 0
+        over_epochs = _gradient_tests(sums[seen, :-1] / sums[seen, -1:], self._truth[:: self._every][seen])
+        rows, places = np.unique(self.latest_rows.numpy(), return_index=True)
+        activations, truth = self.latest.numpy()[places[rows >= 0]], self._truth[rows[rows >= 0]]
+        activations = activations - activations.mean(0)
+        found = [total / count if count else None for total in totals]
+        found += [*over_epochs, _spectral(activations, truth), _probe(activations, truth)]
+        return dict(zip(TESTS, found, strict=True))
+
+
+def worst(audits: list[Metrics]) -> Metrics:
+    """Of several partners'."""
+    return {test: max(filter(None, (one[test] for one in audits)), default=None) for test in TESTS}
+
+
+def _gradient_tests(gradients: Matrix, truth: Truth) -> tuple[float | None, float | None]:
+    """A row's norm (Li et al., ICLR 2022), and its place along the first singular direction."""
+    return _folded(np.square(gradients).sum(1), truth), _folded(_first_component(gradients), truth)
+
+
+def _spectral(centred: Matrix, truth: Truth) -> float | None:
+    """Sun et al. (2022) score a row by its distance along the first component. Its side may tell more."""
+    places = _first_component(centred)
+    return max(filter(None, (_folded(scores, truth) for scores in (places, np.abs(places)))), default=None)
+
+
+def _probe(centred: Matrix, truth: Truth) -> float | None:
+    """Ridge regression on a few known labels, as many of each class, after Fu et al. (USENIX Security 2022)."""
+    classes = [np.flatnonzero(truth == value) for value in (False, True)]
+    if min(map(len, classes)) <= KNOWN_LABELS // 2:
+        return None
+    values, found = centred / (centred.std(0) + 1e-12) / np.sqrt(centred.shape[1]), []
+    for draw in range(_PROBES):
+        orders = (rows[uniform(rows.astype(np.uint64), draw).argsort()] for rows in classes)
+        known = np.concatenate([order[: KNOWN_LABELS // 2] for order in orders])
+        examples, others = values[known] - values[known].mean(0), np.setdiff1d(np.arange(len(truth)), known)
+        weights = examples.T @ np.linalg.solve(examples @ examples.T + np.eye(KNOWN_LABELS), truth[known] - 0.5)
+        found.append(_folded(values[others] @ weights, truth[others]))
+    return float(np.mean(np.array(found, float)))
+
+
+def _first_component(matrix: Matrix) -> Matrix:
+    """By power iteration, from the longest row."""
+    if not matrix.any():
+        return np.zeros(len(matrix), np.float32)
+    matrix = matrix / np.abs(matrix).max()
+    direction = matrix[np.square(matrix).sum(1).argmax()]
+    for _ in range(_POWER_STEPS):
+        direction = matrix @ direction @ matrix
+        direction /= np.abs(direction).max()
+    return np.asarray(matrix @ direction)
+
+
+def _folded(scores: NDArray[np.floating], truth: Truth) -> float | None:
+    auc = Chances(truth, scores).auc(np.ones(len(truth)))
+    return None if auc is None else max(auc, 1 - auc)

@@ -1,0 +1,92 @@
+"""Marvell (Li et al., ICLR 2022): the noise that makes the two classes' gradients most alike, for its power.
+
+Each class is taken to be a round Gaussian. Its noise has one variance along the line between the two means, and another
+across it. The four minimise the sum of the two KL divergences, which is the paper's Theorem 2.
+"""
+
+import math
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from ninefold.crypto import keystream
+
+STRENGTH = 13
+"""The noise's power, in squared distances between the classes' mean gradients."""
+
+_GRID = np.linspace(0, 1, 21)
+_MOST_LOG_RATIO = 3.0
+_TINY = 1e-30
+
+
+class Marvell(nn.Module):
+    """It keeps the last solution, for a batch that has only one class."""
+
+    direction: Tensor
+    deviations: Tensor
+    """By class: what is added along the direction, and in all directions."""
+
+    def __init__(self, key: bytes, width: int) -> None:
+        super().__init__()
+        self._key = key
+        self.register_buffer("direction", torch.zeros(width))
+        self.register_buffer("deviations", torch.zeros(2, 2))
+
+    def perturb(self, gradients: Tensor, positive: NDArray[np.bool_], step: int) -> Tensor:
+        """The same gradients always get the same noise, so a replay shows nothing new, and others get other noise."""
+        rows = gradients.cpu().contiguous().numpy()
+        key = keystream.derive(self._key, step, rows.data)
+        if 0 < positive.sum() < len(positive):
+            self._solve(rows, positive)
+        deviations = self.deviations.numpy()
+        if not deviations.any():
+            deviations = np.full((2, 2), math.sqrt(STRENGTH * np.square(rows).mean()), np.float32)
+        along, around = deviations[positive.astype(np.intp)].T
+        (some,), width = around.nonzero(), rows.shape[1]
+        draws = _normal(key, len(rows) + len(some) * width)
+        noisy = rows + np.outer(along * draws[: len(rows)], self.direction.numpy())
+        noisy[some] += around[some, None] * draws[len(rows) :].reshape(-1, width)
+        return torch.from_numpy(noisy)
+
+    def _solve(self, rows: NDArray[np.float32], positive: NDArray[np.bool_]) -> None:
+        classes, width = np.stack([~positive, positive]).astype(np.float32), rows.shape[1]
+        counts = classes.sum(1)
+        means = (classes @ rows / counts[:, None]).astype(np.float64)
+        squares = classes @ np.einsum("ij,ij->i", rows, rows) / counts
+        variances = (squares - np.square(means).sum(1)).clip(0) / width
+        if (distance := math.dist(*means)) > _TINY:
+            found = solve(variances / distance**2, counts / len(rows), width)
+            self.direction.numpy()[:] = (means[1] - means[0]) / distance
+            self.deviations.numpy()[:] = distance * np.sqrt([[along - across, across] for along, across in found])
+
+
+def solve(variances: NDArray[np.floating], shares: NDArray[np.floating], width: int) -> list[tuple[float, float]]:
+    """For classes whose means lie 1 apart: each one's noise variance along the line between them, and across it.
+
+    At the optimum all the power is spent, and only the narrower class gets noise across. That leaves two unknowns,
+    which a grid finds, and a finer one around its best point.
+    """
+    order = 1 if variances[0] <= variances[1] else -1
+    (narrow, wide), (few, many) = (variances[::order] + 1e-9).tolist(), shares[::order].tolist()
+    most_across = min(wide - narrow, STRENGTH / (few * width + many)) * (width > 1)
+    ranges = [(0.0, most_across), (-_MOST_LOG_RATIO, _MOST_LOG_RATIO)]
+    for _ in range(2):
+        across, log_ratio = (low + (high - low) * _GRID for low, high in ranges)
+        left, ratio = (STRENGTH - few * (width - 1) * across)[:, None], np.exp(log_ratio)
+        own = np.maximum(left * (ratio / (few * ratio + many)), across[:, None])
+        other = (left - few * own) / many
+        spread, first, second = ((across + narrow) / wide)[:, None], own + narrow, other + wide
+        divergence = (width - 1) * (spread + 1 / spread) + (first + 1) / second + (second + 1) / first
+        row, column = divmod(int(divergence.argmin()), len(_GRID))
+        ranges = [
+            (values[max(at - 1, 0)], values[min(at + 1, len(_GRID) - 1)])
+            for values, at in ((across, row), (log_ratio, column))
+        ]
+    return [(float(own[row, column]), float(across[row])), (float(other[row, column]), 0.0)][::order]
+
+
+def _normal(key: bytes, count: int) -> NDArray[np.float32]:
+    odd = (keystream.words(key, -(-count // 2)).view("<i4")[:count] >> 7 | 1).astype(np.float32)
+    return torch.from_numpy(odd).mul_(2.0**-24).erfinv_().mul_(math.sqrt(2)).numpy()

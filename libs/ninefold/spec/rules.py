@@ -1,0 +1,60 @@
+"""The standing rules under which a data set is shared with a partner. They bind every job that has them both."""
+
+import datetime
+from typing import Annotated, Literal
+
+from pydantic import Field, field_validator
+
+from ninefold.spec.job import Terms
+from ninefold.spec.protection import LEVELS, Level
+from ninefold.spec.section import Section
+
+EPSILON_BUDGET = 4.0
+"""Where a rule demands protection and sets no budget. With a large epsilon, `dp` would protect nothing."""
+
+
+class Rules(Section):
+    steps: Annotated[list[Literal["count", "match", "train", "predict"]], Field(min_length=1)] | None = None
+    protection: Level | None = None
+    cut_width: Annotated[int, Field(ge=1)] | None = None
+    epsilon: Annotated[float, Field(ge=0)] | None = None
+    predictions_per_day: Annotated[int, Field(ge=0)] | None = None
+    expires: str | None = None
+    """The last day, in UTC."""
+
+    @field_validator("expires")
+    @classmethod
+    def _a_date(cls, text: str | None) -> str | None:
+        try:
+            return None if text is None else datetime.date.fromisoformat(text).isoformat()
+        except ValueError:
+            raise ValueError("this should be a date, such as 2027-06-30") from None
+
+    @property
+    def epsilon_budget(self) -> float | None:
+        return EPSILON_BUDGET if self.epsilon is None and self.protection not in (None, "plain") else self.epsilon
+
+    def breach(self, terms: Terms, today: datetime.date) -> str | None:
+        """What these terms ask beyond the rules, in words for both parties. Budgets are counted elsewhere."""
+        if self.expires and today > datetime.date.fromisoformat(self.expires):
+            return f"expired on {self.expires}"
+        if self.steps and (beyond := sorted(_steps(terms) - _implied(set(self.steps)))):
+            return f"allow the steps {', '.join(self.steps)}, and not {' or '.join(beyond)}"
+        if (train := terms.train) is None:
+            return None
+        if self.protection and LEVELS.index(train.protection or "plain") < LEVELS.index(self.protection):
+            return f'ask for at least the protection "{self.protection}", and the job has "{train.protection}"'
+        width = train.cut_width or {"multiclass": None, "ctr_cvr": 2}.get(train.task, 1)
+        if self.cut_width and (width is None or width > self.cut_width):
+            return f"allow a cut layer {self.cut_width} wide, and the job's is {width or 'as wide as it has classes'}"
+        return None
+
+
+def _steps(terms: Terms) -> set[str]:
+    match = "count" if terms.match and terms.match.count_only else "match"
+    return {match} | {step for step in ("train", "predict") if getattr(terms, step)}
+
+
+def _implied(steps: set[str]) -> set[str]:
+    """Every step needs a match, which tells more than a count."""
+    return steps if steps == {"count"} else steps | {"match", "count"}

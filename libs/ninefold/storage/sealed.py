@@ -1,0 +1,68 @@
+"""Storage that encrypts and authenticates every file of another, and binds it to its party and its path."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import BinaryIO, cast
+
+from ninefold.crypto import sealed_file
+from ninefold.storage.base import Storage, inside
+from ninefold.storage.keyring import Keyring, scope_of
+
+
+class SealedStorage:
+    def __init__(self, storage: Storage, party: str, root: Callable[[], bytes], *, takes_clear: bool = False) -> None:
+        """With `takes_clear`, it also opens files that a release without encryption wrote."""
+        self._storage = storage
+        self._party = party
+        self._takes_clear = takes_clear
+        self.keys = Keyring(storage, root)
+
+    @contextlib.contextmanager
+    def create(self, path: str) -> Iterator[BinaryIO]:
+        key = self.keys.to_write(scope_of(path))
+        with self._storage.create(path) as file, sealed_file.Writer(file, self._name(path), *key) as writer:
+            yield cast(BinaryIO, writer)
+            writer.finish()
+
+    def open(self, path: str) -> BinaryIO:
+        with contextlib.ExitStack() as on_failure:
+            file = on_failure.enter_context(self._storage.open(path))
+            if not (self._takes_clear and _is_clear(file)):
+                key = functools.partial(self.keys.to_read, scope_of(path))
+                file = cast(BinaryIO, sealed_file.Reader(file, self._name(path), key))
+            on_failure.pop_all()
+        return file
+
+    def files(self, folder: str) -> list[str]:
+        return self._storage.files(folder)
+
+    def delete(self, path: str) -> None:
+        self._storage.delete(path)
+
+    def clear(self, folder: str, keep: frozenset[str] = frozenset()) -> None:
+        """A whole scope loses its keys first, so that what a crash leaves of it cannot be read."""
+        if len(inside(folder).parts) == 2 and not any(scope_of(path) == scope_of(folder) for path in keep):
+            self.keys.destroy(scope_of(folder))
+        self._storage.clear(folder, keep)
+
+    def seal_clear_files(self, folder: str) -> int:
+        """Returns how many there were."""
+        count = 0
+        for path in self.files(folder):
+            with contextlib.suppress(FileNotFoundError), self._storage.open(path) as file:
+                if _is_clear(file):
+                    with self.create(path) as sealed:
+                        while block := file.read(1 << 22):
+                            sealed.write(block)
+                    count += 1
+        return count
+
+    def _name(self, path: str) -> str:
+        return f"{inside(path)} of {self._party}"
+
+
+def _is_clear(file: BinaryIO) -> bool:
+    start = file.read(len(sealed_file.MAGIC))
+    file.seek(0)
+    return start != sealed_file.MAGIC

@@ -1,0 +1,97 @@
+"""Finds people by the hashes of their IDs: those that a party has forgotten, and those that a model was trained on."""
+
+import contextlib
+import hashlib
+import secrets
+from collections.abc import Iterable, Iterator, Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from ninefold.errors import InputError, NinefoldError
+from ninefold.spec.table import TableOptions
+from ninefold.storage.base import Storage
+from ninefold.tables.hashing import Hashes, hash_text
+from ninefold.tables.ids import id_text
+from ninefold.tables.keys import key_of
+from ninefold.tables.origin import Origin
+from ninefold.tables.values.text import Column
+
+_MAGIC = b"ninefold people 1\n"
+_BYTES_AT_ONCE, _HELD_AT_ONCE = 8 << 20, 1 << 26
+_ORIGIN = Origin("the table")
+
+
+def hashes_by_kind(ids: Mapping[str, Column], options: TableOptions) -> Iterator[Hashes]:
+    """Of each row's key of each kind. `ids` holds the ID columns as text."""
+    for kind, names in options.id_kinds.items():
+        if set(names) <= set(ids):
+            with contextlib.suppress(InputError):  # a kind that no job can match on
+                yield hash_text(key_of(kind, {name: ids[name] for name in names}, options, _ORIGIN))
+
+
+def rows_of(people: Hashes, ids: Mapping[str, Column], options: TableOptions, rows: int) -> NDArray[np.bool_]:
+    found = np.zeros(rows, np.bool_)
+    for hashes in hashes_by_kind(ids, options):
+        found |= np.isin(hashes, people)
+    return found
+
+
+def as_typed(typed: list[str], regions: Iterable[str | None]) -> Hashes:
+    """Of IDs that a person gives, as whatever kind each could be."""
+    ids = id_text(pa.chunked_array([typed], pa.string()), "ID", _ORIGIN).drop_null()
+    keys = [ids, key_of("email", {"ID": ids.filter(pc.match_substring(ids, "@"))}, TableOptions(), _ORIGIN)]
+    international = ids.filter(pc.match_substring(ids, "+"))
+    for region in {None, *regions}:
+        with contextlib.suppress(InputError):
+            numbers = {"ID": ids if region else international}
+            keys.append(key_of("phone", numbers, TableOptions(region=region), _ORIGIN).drop_null())
+    return np.unique(np.concatenate([hash_text(key) for key in keys]))
+
+
+def once_each(people: Iterable[Hashes]) -> Iterator[Hashes]:
+    """Without repeats, as far as they come within 67 million of each other."""
+    held = [np.zeros(0, np.uint64)]
+    for some in people:
+        held.append(some)
+        if sum(map(len, held)) >= _HELD_AT_ONCE:
+            yield _distinct(held)
+            del held[1:]
+    yield _distinct(held)
+
+
+def _distinct(parts: list[Hashes]) -> Hashes:
+    (hashes := np.concatenate(parts)).sort()
+    return np.append(hashes[:1], hashes[1:][hashes[1:] != hashes[:-1]])
+
+
+def save(storage: Storage, path: str, people: Iterable[Hashes]) -> None:
+    with storage.create(path) as file:
+        file.write(_MAGIC)
+        for some in people:
+            file.write(some.astype("<u8").tobytes())
+
+
+def load(storage: Storage, path: str) -> Iterator[Hashes]:
+    with storage.open(path) as file:
+        if file.read(len(_MAGIC)) != _MAGIC:
+            raise NinefoldError(f"{path} was stored by a later release of Ninefold. Upgrade.")
+        while block := file.read(_BYTES_AT_ONCE):
+            yield np.frombuffer(block, "<u8")
+
+
+def add_forgotten(storage: Storage, data_set: str | None, people: Hashes) -> None:
+    """In one data set, or in all. Each call adds a file, so that two at once lose nobody."""
+    if len(new := np.setdiff1d(people, forgotten(storage, data_set))):
+        save(storage, f"{_folder(data_set)}/{secrets.token_hex(8)}", [new])
+
+
+def forgotten(storage: Storage, data_set: str | None) -> Hashes:
+    paths = (path for folder in {_folder(None), _folder(data_set)} for path in storage.files(folder))
+    return np.concatenate([np.zeros(0, np.uint64), *(some for path in paths for some in load(storage, path))])
+
+
+def _folder(data_set: str | None) -> str:
+    return f"forgotten/{'everywhere' if data_set is None else hashlib.sha256(data_set.encode()).hexdigest()[:32]}"

@@ -1,0 +1,81 @@
+"""`keys`: changing a party's keys."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ninefold.errors import Unavailable
+from ninefold_cli.options import HomeOption, JsonOption, find_home, with_party
+from ninefold_cli.output import notice, say, say_json
+
+if TYPE_CHECKING:
+    from ninefold.party.party import Party
+
+app = typer.Typer(help="Change the root key or the certificate.", no_args_is_help=True)
+
+RootKeyOption = Annotated[
+    str | None, typer.Option(metavar="FILE|env:NAME", help="Where the root key is, if not in the home.")
+]
+
+
+def key_source(given: str | None) -> str | None:
+    return given if given is None or given.startswith("env:") else str(Path(given).expanduser().absolute())
+
+
+@app.command()
+def rotate(root_key: RootKeyOption = None, home: HomeOption = None, json: JsonOption = False) -> None:
+    """Put the stored files under a new root key. The old one then opens none of them."""
+    from ninefold.party import rotation
+
+    async def run(party: "Party") -> int:
+        count = rotation.rotate(party, key_source(root_key))
+        await party.audit.add("root key rotated", keys=count)
+        return count
+
+    found = find_home(home)
+    count, source = with_party(found, run), found.settings.root_key
+    if json:
+        say_json({"root_key": source, "keys": count})
+    else:
+        say(f"The new root key is {source}. Keys of models and jobs now under it: {count:,}.")
+    if str(source).startswith("env:"):
+        notice("Restart the services with that variable set.")
+    elif found.settings.kafka:
+        notice("Every machine of this party needs that key, and the same party.toml.")
+
+
+@app.command()
+def renew(home: HomeOption = None, json: JsonOption = False) -> None:
+    """Make a new certificate and sealing key. The old key signs the new card, so partners need not check it again."""
+    found = find_home(home)
+    told = with_party(found, _renew)
+    if json:
+        say_json({"fingerprint": found.card().fingerprint, "sent": told})
+        return
+    say(
+        f"The certificate is valid until {found.card().expires:%Y-%m-%d}. The fingerprint is {found.card().fingerprint}"
+    )
+    for partner, sent in told.items():
+        by_hand = f"{partner} is not connected. Send it the output of `ninefold card`, for `ninefold partner add`."
+        say(f"The new card is on its way to {partner}." if sent else by_hand)
+    if found.settings.kafka:
+        notice(f"Every machine of this party needs the new files in {found.certificate_file.parent}.")
+
+
+async def _renew(party: "Party") -> dict[str, bool]:
+    """The streams that are open outlast the change, and carry the new card."""
+    from ninefold.v1.control_pb2 import Control
+    from ninefold_coordinator.post import post
+
+    links, told = await party.links.all(), dict.fromkeys(sorted(await party.partners.all()), False)
+    party.home.renew()
+    card = party.home.card()
+    await party.audit.add("certificate renewed", fingerprint=card.fingerprint)
+    for partner in told:
+        try:
+            await (await post(party, partner, "0" * 16, Control(card=card.model_dump_json(exclude_none=True))))
+        except Unavailable:
+            break
+        told[partner] = partner in links and links[partner].connected
+    return told

@@ -1,0 +1,139 @@
+"""Removes people from what this party's jobs have stored. Its own tables and its partners' copies are not touched."""
+
+import contextlib
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ninefold.errors import InputError
+from ninefold.party.party import Party
+from ninefold.party.records import DataSet
+from ninefold.spec.table import TableOptions
+from ninefold.storage.base import Storage
+from ninefold.tables import forgetting
+from ninefold.tables.hashing import Hashes
+from ninefold.tables.snapshot import SnapshotFile
+from ninefold.work.folders import JobFolders
+from ninefold_coordinator import decisions
+from ninefold_coordinator.book import JobBook
+from ninefold_coordinator.job import Job
+from ninefold_coordinator.models import Models
+
+
+@dataclass
+class Forgotten:
+    results: list[dict[str, Any]] = field(default_factory=list)
+    cancelled: list[str] = field(default_factory=list)
+    """Failed jobs, whose working files held someone."""
+    unfinished: list[str] = field(default_factory=list)
+    """Jobs that have read a table, and may yet store someone."""
+    models: list[dict[str, Any]] = field(default_factory=list)
+
+
+async def forget(party: Party, typed: list[str], names: list[str]) -> Forgotten:
+    """In the data sets of these names, or with none in all. It is safe to repeat."""
+    book, storage, done = JobBook(party), party.storage, Forgotten()
+    data_sets, jobs = await party.data_sets.all(), await book.jobs.all()
+    for name in set(names) - set(data_sets) - {name for job in jobs.values() for name in job.fingerprints}:
+        raise InputError(f'There is no data set "{name}". `ninefold data list` shows those that there are.')
+    options = [one.options for one in data_sets.values()]
+    options += [one.ids for job in jobs.values() for one in job.outcomes if one.ids]
+    people = forgetting.as_typed(typed, (one.region for one in options))
+    for scope in names or (None,):
+        forgetting.add_forgotten(storage, scope, people)
+
+    def concerns(job: Job, *, to_score: bool) -> bool:
+        return not names or job.terms.data(party.name, to_score=to_score) in names
+
+    for job in sorted((await book.jobs.all()).values(), key=lambda job: job.created):
+        for stage, outcome in zip(job.plan, job.outcomes, strict=False):
+            to_score = stage.to_score or stage.name == "predict"
+            for name, path in outcome.results.items() if concerns(job, to_score=to_score) else ():
+                if rows := _blank(storage, path, people, _id_options(job, data_sets, to_score=to_score)):
+                    done.results.append({"job": job.id, "name": name, "rows": rows})
+        if concerns(job, to_score=False) or concerns(job, to_score=True):
+            await _drop_working_files(party, job, people, data_sets, done)
+
+    for name, version in await Models(party).versions():
+        if version.job not in jobs or concerns(jobs[version.job], to_score=False):
+            listed = forgetting.load(storage, version.half.people) if version.half.people else ()
+            if (certain := any(np.isin(some, people).any() for some in listed)) or not version.half.all_listed:
+                done.models.append({"name": name, "version": version.version, "job": version.job, "certain": certain})
+    await party.audit.add("forgot", ids=len(typed), data_sets=names, **vars(done))
+    return done
+
+
+async def _drop_working_files(
+    party: Party, job: Job, people: Hashes, data_sets: dict[str, DataSet], done: Forgotten
+) -> None:
+    storage, folders = party.storage, JobFolders(job.id)
+    if not job.own.ended:
+        done.unfinished += [job.id] * bool(storage.files(folders.roots[0]) or job.own.state == "running")
+        return
+    if job.own.state == "failed":
+        matches = [(stage, job.earlier.get(stage.name)) for stage in job.plan if stage.service == "matcher"]
+        snapshots = [(one.rows, stage.to_score) for stage, one in matches if one and one.rows]
+        held = (_holds(storage, path, people, _id_options(job, data_sets, to_score=to)) for path, to in snapshots)
+        if not any(held):  # then only a match's own files can, and it does without them
+            for stage, _ in matches:
+                storage.clear(folders.checkpoints(stage.name))
+            current = frozenset(path for one in job.outcomes for path in (one.rows, *one.results.values()) if path)
+            for folder in ("work", "results"):
+                storage.clear(f"{folders.roots[0]}/{folder}", current)
+            return
+        try:
+            await JobBook(party).amend(job.id, lambda job: decisions.cancel(job, time.time()))
+        except decisions.TooLate:
+            done.unfinished.append(job.id)
+            return
+        done.cancelled.append(job.id)
+    for root in folders.roots:
+        storage.clear(root, job.kept_files())
+
+
+def _id_options(job: Job, data_sets: dict[str, DataSet], *, to_score: bool) -> TableOptions:
+    """As the job read its table. Earlier releases did not keep that, and then the registration stands in."""
+    match = job.earlier.get("match_to_score" if to_score else "match") or job.earlier["match"]
+    data_set = data_sets.get(job.terms.data(job.party, to_score=to_score))
+    return match.ids or job.options.over(data_set.options if data_set else TableOptions())
+
+
+def _holds(storage: Storage, path: str, people: Hashes, options: TableOptions) -> bool:
+    with contextlib.suppress(FileNotFoundError), SnapshotFile.open(storage, path) as snapshot:
+        for _, table in snapshot.tables(list(snapshot.id_names), 0, snapshot.rows):
+            ids = {name: table[column] for column, name in snapshot.id_names.items()}
+            if forgetting.rows_of(people, ids, options, len(table)).any():
+                return True
+    return False
+
+
+def _blank(storage: Storage, path: str, people: Hashes, options: TableOptions) -> int:
+    """Empties their rows, and returns how many. The rows stay, since a row's place means the same at every party."""
+    with contextlib.suppress(FileNotFoundError), storage.open(path) as file:
+        stored = pq.ParquetFile(file, pre_buffer=False)
+        texts = {one.name for one in stored.schema_arrow if one.type == pa.string()}
+        columns = {name: one for name in options.id_columns for one in (f"{name}_id", name) if one in texts}
+
+        def theirs(batch: pa.RecordBatch) -> np.ndarray[Any, Any]:
+            ids = {name: pa.chunked_array([batch[column]]) for name, column in columns.items()}
+            return forgetting.rows_of(people, ids, options, len(batch))
+
+        wanted = list(columns.values())
+        if rows := sum(int(theirs(batch).sum()) for batch in stored.iter_batches(columns=wanted, use_threads=False)):
+            with storage.create(path) as target, pq.ParquetWriter(target, stored.schema_arrow) as writer:
+                for batch in stored.iter_batches(use_threads=False):
+                    kept = batch.take(pa.array(np.arange(len(batch)), mask=theirs(batch)))
+                    writer.write_batch(pa.record_batch(list(map(_without_unused, kept.columns)), schema=kept.schema))
+        return rows
+    return 0
+
+
+def _without_unused(column: pa.Array) -> pa.Array:
+    """A dictionary would keep the value that only an emptied row had."""
+    if not pa.types.is_dictionary(column.type):
+        return column
+    return column.dictionary_decode().dictionary_encode().cast(column.type)

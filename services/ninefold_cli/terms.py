@@ -1,0 +1,75 @@
+"""A job's terms in plain words: what would leave each party, and what each would learn."""
+
+import textwrap
+from typing import Any
+
+from ninefold.spec.job import Match, Terms, Train
+
+_WIDTH, _MARGIN = 110, 9
+
+
+def describe_terms(values: dict[str, Any], party: str) -> list[str]:
+    """What a person should know before approving."""
+    terms = Terms.model_validate(values)
+    data = ", ".join(f'"{member.data}" at {member.party}' for member in terms.members)
+    sections = {"data": [f"{data}; {terms.lead} leads"]}
+    if terms.match:
+        sections["match"] = _match(terms.match, terms.lead, terms.partners)
+    if terms.train:
+        sections["train"] = _train(terms.train, terms.lead, terms.partners)
+    if predict := terms.predict:
+        model = f'the model "{predict.model}"' if predict.model else "the new model"
+        own = f', on "{predict.data[party]}"' if party in predict.data else ""
+        sections["predict"] = [f"with {model}{own}; only {terms.lead} gets the scores"]
+        if terms.partners:
+            sections["predict"].append(f"{terms.lead} receives the same learned numbers for every matched row")
+    if terms.partners:
+        sections["stays"] = ["beyond this, no party sends a column, its name, a label, or an ID that the other lacks"]
+    lines = []
+    for name, sentences in sections.items():
+        wrapped = [line for one in sentences for line in textwrap.wrap(one, _WIDTH, subsequent_indent="  ")]
+        lines += [f"{'' if number else name:<{_MARGIN}}{line}" for number, line in enumerate(wrapped)]
+    return lines
+
+
+def _match(match: Match, lead: str, partners: list[str]) -> list[str]:
+    learned = "how many of its IDs, but not which," if match.count_only else "which of its IDs"
+    lines = [f"each party learns {learned} the other has too, and how many the other has"]
+    if len(partners) > 1:
+        lines = [
+            f"each partner learns which of its IDs all parties have, and how many {lead} has",
+            f"{lead} learns which of its IDs each partner has, even if another lacks them, and how many each has",
+        ]
+    if match.keys:
+        lines.append(f"by {', then '.join(match.keys)}")
+    if match.window:
+        lines += [
+            f"{lead} learns the time of each of {' and '.join(partners)}'s rows with a shared ID",
+            f"they learn which of those {lead}'s rows follow within {match.window}, and how many do",
+        ]
+    if match.negatives:
+        lines += [
+            f"{partners[0]}'s other rows are kept as negative examples, and {lead} learns their number",
+            f"attribution is the label, so {partners[0]} knows it",
+        ]
+    return lines
+
+
+def _train(train: Train, lead: str, partners: list[str]) -> list[str]:
+    level = f"{train.protection}, epsilon {train.epsilon:g}" if train.epsilon else train.protection
+    lines = [f"{train.model}, {train.task}, protection {level}{', from the last version' * bool(train.warm_start)}"]
+    if not partners:
+        return lines
+    partner = partners[0] if len(partners) == 1 else "each partner"
+    numbers = f"{train.cut_width} learned numbers" if train.cut_width else "one learned number a class"
+    receives = {
+        "noise": "gradients with noise, which hides the labels in one batch but less so over many; it is no guarantee",
+        "dp": "gradients of randomised labels, and so at most those: a guarantee, and stronger for a lower epsilon",
+        "encrypted": "only ciphertexts, and sees no gradient",
+    }.get(str(train.protection), "gradients, from which the labels can be inferred")
+    return [
+        *lines,
+        f"{lead} receives {numbers} for each matched row, from which it may infer some of {partner}'s columns",
+        f"{partner} receives {receives}",
+        f"{partner} learns which matched rows have a label, and which are held out",
+    ]

@@ -1,0 +1,48 @@
+"""What a data set's partners have used of its budgets. Charging a job again costs nothing more."""
+
+from pydantic import BaseModel
+
+from ninefold.party.party import Party
+from ninefold.spec.rules import Rules
+from ninefold.store.table import Table
+from ninefold_coordinator.job import Job
+
+
+class Spent(BaseModel):
+    """Its key is PARTY/DATA SET, and it outlives both."""
+
+    epsilons: dict[str, float] = {}
+    """By all that decides the randomised labels. The same ones again reveal nothing, and others add up."""
+    day: str = ""
+    predictions: dict[str, int] = {}
+    """The rows scored jointly on that day, by job."""
+
+
+class Budgets:
+    def __init__(self, party: Party, partner: str, data_set: str, rules: Rules) -> None:
+        self._table, self._key, self._rules = Table(party.store, "spent", Spent), f"{partner}/{data_set}", rules
+
+    async def train(self, job: Job, labels: list[str], *, charge: bool) -> str | None:
+        """What the job would exceed, if anything."""
+        train, match, most = job.terms.train, job.terms.match, self._rules.epsilon_budget
+        if not (train and train.epsilon):
+            return None
+        draw = repr((train.task, train.epsilon, labels, match and (match.keys, match.window)))
+        while True:
+            draft = await self._table.draft(self._key)
+            spent = draft.row = draft.row or Spent()
+            spent.epsilons[draw] = train.epsilon
+            if most is not None and (total := round(sum(spent.epsilons.values()), 9)) > most:
+                return f"allow an `epsilon` of {most:g} in all, and the job would bring it to {total:g}"
+            if not charge or await self._table.commit(draft):
+                return None
+
+    async def predict(self, job: Job, rows: int, day: str) -> str | None:
+        while True:
+            draft, most = await self._table.draft(self._key), self._rules.predictions_per_day
+            spent = draft.row = draft.row or Spent()
+            spent.day, spent.predictions = day, (spent.predictions if spent.day == day else {}) | {job.id: rows}
+            if most is not None and (total := sum(spent.predictions.values())) > most:
+                return f"allow {most:,} predictions a day, and the job would bring today's to {total:,}"
+            if await self._table.commit(draft):
+                return None

@@ -1,0 +1,34 @@
+"""What the audit log says of a job. Each entry is committed with the job's own row, so none is lost or repeated."""
+
+from ninefold.party.audit import Event
+from ninefold.party.party import Party
+from ninefold.store.base import Write
+from ninefold_coordinator.job import Job
+
+
+async def record(party: Party, job: Job, *, between_tasks: bool) -> list[Write]:
+    """The writes that bring the log up to date. It notes in the job what they hold."""
+    due = {key: event for key, event in _events(job).items() if key not in job.recorded}
+    job.recorded += due
+    events, writes = list(due.values()), []
+    if between_tasks and (crossed := await party.crossed.draft(job.id)).row:
+        place = len(events) - (bool(events) and events[-1].what == "ended")
+        events[place:place] = [Event(what="crossed", job=job.id, details=one) for one in crossed.row.listed()]
+        crossed.row = None
+        writes.append(crossed.write())
+    return [*writes, *await party.audit.writes(events)]
+
+
+def _events(job: Job) -> dict[str, Event]:
+    def event(what: str, **details: object) -> Event:
+        return Event(what=what, job=job.id, details=details)
+
+    terms, digest = job.terms.model_dump(exclude_none=True), job.terms.digest()
+    events = {"submitted": event("submitted", by=job.submitter, terms=terms, sha256=digest)}
+    if job.own.approved:
+        events["approved"] = event("approved", party=job.party, by=job.approved_by, sha256=digest)
+    for party in (party for party, theirs in job.heard.items() if theirs.approved):
+        events[f"approved by {party}"] = event("approved", party=party, sha256=digest)
+    if job.own.ended:
+        events[f"{job.own.state} {job.own.run}"] = event("ended", state=job.own.state, error=job.error)
+    return events

@@ -1,0 +1,124 @@
+"""Standing rules, against a real store."""
+
+import datetime
+
+import pytest
+
+from ninefold.errors import InputError
+from ninefold.party.home import Home
+from ninefold.party.party import join
+from ninefold.party.records import Share
+from ninefold.spec.job import JobFile
+from ninefold.spec.settings import Settings
+from ninefold.spec.table import TableOptions
+from ninefold.work.outcome import Outcome
+from ninefold_cli import registering
+from ninefold_cli.assignments import parse_rules
+from ninefold_coordinator import consent
+from ninefold_coordinator.budgets import Budgets
+from ninefold_coordinator.job import Job
+
+TODAY = datetime.datetime.now(datetime.UTC).date()
+
+
+@pytest.fixture
+async def party(tmp_path):
+    for name in "shop", "bank":
+        Home(tmp_path / name).create(Settings(name=name, listen="127.0.0.1:1"))
+    async with join(Home(tmp_path / "shop")) as party:
+        await registering.trust(party, Home(tmp_path / "bank").card())
+        yield party
+
+
+async def share(party, *rules):
+    shares = {"bank": Share(auto_approve=True, rules=parse_rules(rules, ["bank"])["bank"])}
+    await registering.register(party, "rows", "rows.csv", TableOptions(id="id", label="y"), shares)
+
+
+def job(name="a", submitter="bank", **steps):
+    file = JobFile.parse({"name": "offer", "parties": {one: {"data": "rows"} for one in ("shop", "bank")}, **steps}, "")
+    return Job(id=name, party="shop", terms=file.terms(), submitter=submitter, created=0)
+
+
+def dp(epsilon, **more):
+    return {"train": {"protection": "dp", "epsilon": epsilon, **more}}
+
+
+@pytest.mark.parametrize("submitter", ["bank", "shop"])
+@pytest.mark.parametrize(
+    ("rule", "within", "beyond", "cause"),
+    [
+        ("steps=count", {"match": {"count_only": True}}, {"match": {}}, "and not match"),
+        ("steps=train", {"train": {}}, {"train": {}, "predict": {}}, "and not predict"),
+        ("protection=noise", {"train": {}}, {"train": {"task": "regression"}}, 'the job has "plain"'),
+        ("protection=dp", {"train": {"protection": "encrypted"}}, {"train": {}}, 'at least the protection "dp"'),
+        ("protection=noise", dp(4), dp(20), "`epsilon` of 4 in all"),
+        ("cut_width=64", {"train": {}}, {"train": {"model": "deepfm"}}, "the job's is 81"),
+        (
+            "cut_width=2",
+            {"train": {"model": "linear"}},
+            {"train": {"model": "linear", "task": "multiclass"}},
+            "classes",
+        ),
+        ("bank.epsilon=1.5", dp(1.5), dp(2), "bring it to 2"),
+    ],
+)
+async def test_a_job_beyond_a_rule_is_refused_whoever_submits_it(party, submitter, rule, within, beyond, cause):
+    await share(party, rule)
+    await consent.admit(party, allowed := job(submitter=submitter, **within))
+    assert allowed.own.approved
+    with pytest.raises(InputError, match=cause) as refusal:
+        await consent.admit(party, job(submitter=submitter, **beyond))
+    assert refusal.value.public.startswith('its rules for "rows"')
+
+
+async def test_a_rule_that_expires_stops_a_job_at_its_next_stage(party):
+    await share(party, f"expires={TODAY + datetime.timedelta(days=1)}")
+    await consent.admit(party, waiting := job(train={}))
+    await share(party, f"expires={TODAY - datetime.timedelta(days=1)}")
+    with pytest.raises(InputError, match="expired on"):
+        await consent.source(party, waiting, waiting.plan[1])
+
+
+async def test_epsilons_add_up_unless_the_answers_are_the_same(party):
+    async def train(one):
+        await consent.source(party, one, one.plan[1])
+
+    await share(party, "epsilon=3")
+    for one in job(**dp(2)), job("b", **dp(2, seed=1)), job("c", **dp(1)):
+        await train(one)
+    await share(party, "epsilon=3")
+    with pytest.raises(InputError, match=r"bring it to 3\.5"):
+        await train(job("d", **dp(0.5)))
+    await train(job("e", **dp(1)))
+
+
+async def test_predictions_count_once_a_job_and_start_again_each_day(party):
+    async def predict(name, rows):
+        one = job(name, train={}, predict={})
+        one.outcomes = [Outcome(report={"match": {"matched": rows}}), Outcome(report={"train": {}})]
+        await consent.source(party, one, one.plan[2])
+
+    await share(party, "predictions_per_day=1_000")
+    for name, rows in ("a", 600), ("a", 600), ("b", 400):
+        await predict(name, rows)
+    with pytest.raises(InputError, match="today's to 1,001"):
+        await predict("c", 1)
+    rules = parse_rules(["predictions_per_day=1000"], ["bank"])["bank"]
+    assert await Budgets(party, "bank", "rows", rules).predict(job("c", match={}), 1000, "another day") is None
+
+
+@pytest.mark.parametrize(
+    ("rule", "cause"),
+    [
+        ("protection", "KEY=VALUE"),
+        ("protecton=dp", "Did you mean `protection`"),
+        ("expires=soon", "should be a date"),
+        ("expires=", "should be a date"),
+        ("steps=serve", "steps"),
+        ("guild.steps=match", "needs --share-with guild"),
+    ],
+)
+def test_a_mistaken_rule_is_named(rule, cause):
+    with pytest.raises(InputError, match=cause):
+        parse_rules([rule], ["bank"])
