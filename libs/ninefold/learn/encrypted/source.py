@@ -70,7 +70,7 @@ class Source(nn.Module):
         return whitened.clamp(-LARGEST_INPUT, LARGEST_INPUT)
 
     def fixed_inputs(self, records: Records) -> Numbers:
-        return np.rint(self.inputs(records).numpy() * 2**INPUT_BITS).astype(np.int64)
+        return np.asarray((self.inputs(records) * 2**INPUT_BITS).round().numpy(), np.int64)
 
     def cut(self, records: Records) -> Tensor:
         """For the audit, a random layer of the same width. The real one's outputs are not the partner's to know."""
