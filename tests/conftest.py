@@ -8,6 +8,7 @@ import numpy  # noqa: F401, first, so that conda's C++ library is loaded and not
 import pytest
 from pyarrow.fs import S3FileSystem
 
+from tests.support.browser import chromium
 from tests.support.servers import Kafka, Minio, Missing, Redis
 
 
@@ -51,6 +52,12 @@ def redis():
 @pytest.fixture(scope="session")
 def minio():
     yield from serving(Minio)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """For one module, since Playwright keeps an event loop running that other tests cannot live with."""
+    yield from serving(chromium)
 
 
 @pytest.fixture

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Gets the servers that tests start: Kafka with its Java, Redis and MinIO. What is not on the PATH goes in .tools/.
+# Gets the servers that tests start: Kafka with its Java, Redis, MinIO and a browser. Most go in .tools/.
 # A server that cannot be had is not an error here: the tests that need it skip, and say so.
 set -uo pipefail
 cd "$(dirname "$0")/.." || exit
@@ -49,6 +49,11 @@ get_minio() {
     from_conda minio minio-server
 }
 
+get_chromium() {
+    has chromium || has chromium-browser || has google-chrome || from_apt chromium
+}
+
+get_chromium || echo "Going on without a browser. The console's tests need Chromium or Chrome on the PATH." >&2
 get_kafka || echo "Going on without Kafka. It needs Java 17 or later and Maven, or else micromamba." >&2
 get_redis || echo "Going on without Redis. It needs redis-server on the PATH, or else micromamba." >&2
 get_minio || echo "Going on without MinIO. It needs minio on the PATH, or else micromamba." >&2

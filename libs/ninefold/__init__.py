@@ -1,3 +1,28 @@
-"""The library that Ninefold's services are built from. Its modules are internal: see docs/compatibility.md."""
+"""Ninefold from Python. Only these names are offered; all modules are internal: see docs/compatibility.md."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ninefold.errors import InputError, NinefoldError
+    from ninefold_cli.library.client import Client
+    from ninefold_cli.library.runs import Results, run_local
 
 __version__ = "0.1.0"
+__all__ = ["Client", "InputError", "NinefoldError", "Results", "run_local"]
+
+_MODULES = {
+    "Client": "ninefold_cli.library.client",
+    "InputError": "ninefold.errors",
+    "NinefoldError": "ninefold.errors",
+    "Results": "ninefold_cli.library.runs",
+    "run_local": "ninefold_cli.library.runs",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        """On first use, so that no service loads them."""
+        if name not in _MODULES:
+            raise AttributeError(f"module 'ninefold' has no attribute {name!r}")
+        return getattr(importlib.import_module(_MODULES[name]), name)

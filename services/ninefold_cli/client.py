@@ -5,6 +5,7 @@ import http.client
 import json
 import secrets
 import shutil
+import ssl
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -26,10 +27,20 @@ class NotFound(InputError):
 
 
 class Client:
-    def __init__(self, home: Home) -> None:
-        self.name = home.settings.name
-        self._home = home
-        self._address: str | None = None
+    def __init__(
+        self, home: Home | None, *, url: str | None = None, token: str | None = None, ca_file: Path | None = None
+    ) -> None:
+        """A home tells where the API is, and has a token. Without one, both are given."""
+        if url is not None and not (urlsplit(url).scheme in ("http", "https") and urlsplit(url).hostname):
+            raise InputError(f"{url} is not the address of an API, such as https://ninefold.example:7401.")
+        self.name = home.settings.name if home else str(url)
+        self._home, self._token, self._ca_file = home, token, ca_file
+        self._address = url
+
+    def console_link(self, job: str | None = None) -> str:
+        """A browser sends nothing after the # to anyone."""
+        self.get("services")
+        return f"{self._address}/#{f'/jobs/{job}' if job else '/jobs'}?token={quote(self._bearer(), safe='')}"
 
     def submit(self, job: dict[str, Any]) -> dict[str, Any]:
         """The key lets the request be repeated at another replica without making a second job."""
@@ -61,11 +72,11 @@ class Client:
     def _request(
         self, method: str, path: tuple[str, ...], body: object, key: str | None
     ) -> Iterator[http.client.HTTPResponse]:
-        headers = {"Authorization": f"Bearer {self._home.token()}", "Content-Type": "application/json"}
+        headers = {"Authorization": f"Bearer {self._bearer()}", "Content-Type": "application/json"}
         headers |= {"Idempotency-Key": key} if key else {}
         target = "/v1/" + "/".join(quote(part, safe="") for part in path)
         for address in self._addresses():
-            with contextlib.closing(http.client.HTTPConnection(address, timeout=CONNECT_SECONDS)) as connection:
+            with contextlib.closing(self._connection(address)) as connection:
                 try:
                     # A frozen replica accepts connections too, so first see that this one answers at all.
                     connection.request("GET", "/healthz")
@@ -74,6 +85,8 @@ class Client:
                     connection.sock.settimeout(ANSWER_SECONDS)
                     connection.request(method, target, None if body is None else json.dumps(body), headers)
                     response = connection.getresponse()
+                except ssl.SSLCertVerificationError as error:
+                    raise InputError(f"The certificate of {address} is not trusted: {error.verify_message}.") from None
                 except (OSError, ValueError, http.client.HTTPException):
                     continue
                 self._address = address
@@ -84,16 +97,32 @@ class Client:
                 return
         raise Unavailable(f"{self.name} is not running: no coordinator answers. Start it with `ninefold up`.")
 
+    def _bearer(self) -> str:
+        return self._token or (self._home.token() if self._home else "")
+
+    def _connection(self, address: str) -> http.client.HTTPConnection:
+        """At home, the API's certificate is known, and it need not name the address that is used here."""
+        parts, own = urlsplit(address), self._home and self._home.settings.api_certificate_file
+        if parts.scheme == "http":
+            return http.client.HTTPConnection(parts.netloc, timeout=CONNECT_SECONDS)
+        context = ssl.create_default_context(cafile=self._home.path / own if self._home and own else self._ca_file)
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+        context.check_hostname = not own
+        return http.client.HTTPSConnection(parts.netloc, timeout=CONNECT_SECONDS, context=context)
+
     def _addresses(self) -> Iterator[str]:
         """The one that last answered, then those that coordinators give in their heartbeats, the freshest first."""
         if self._address:
             yield self._address
-        heartbeats = with_party(self._home, lambda party: party.heartbeats.all()).values()
-        for heartbeat in sorted(heartbeats, key=lambda heartbeat: -heartbeat.time):
-            if heartbeat.api:
-                yield urlsplit(heartbeat.api).netloc
-        if self._home.settings.api:
-            yield self._home.settings.api
+        if self._home is None:
+            return
+        heartbeats, settings = (
+            with_party(self._home, lambda party: party.heartbeats.all()).values(),
+            self._home.settings,
+        )
+        yield from (one.api for one in sorted(heartbeats, key=lambda heartbeat: -heartbeat.time) if one.api)
+        if settings.api:
+            yield f"{'https' if settings.api_certificate_file else 'http'}://{settings.api}"
 
 
 def _successful(response: http.client.HTTPResponse) -> http.client.HTTPResponse:

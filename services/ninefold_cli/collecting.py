@@ -24,6 +24,8 @@ def collect(client: Client, job: str, folder: Path, table_format: Format) -> tup
                 parquet_to_csv(draft, draft.with_suffix(".csv"))
                 draft = draft.with_suffix(".csv")
             drafts.append(draft)
+        drafts.append(Path(scratch, "report.html"))
+        client.download(drafts[-1], "jobs", job, "report.html")
         drafts.append(Path(scratch, "report.json"))
         drafts[-1].write_text(json.dumps(report, indent=2) + "\n")
         return report, [draft.replace(folder / draft.name) for draft in drafts]

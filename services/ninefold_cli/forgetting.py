@@ -59,7 +59,8 @@ async def forget(party: Party, typed: list[str], names: list[str]) -> Forgotten:
             await _drop_working_files(party, job, people, data_sets, done)
 
     for name, version in await Models(party).versions():
-        if version.job not in jobs or concerns(jobs[version.job], to_score=False):
+        inherits = version.half.settings is None or version.half.settings.warm_start
+        if inherits or version.job not in jobs or concerns(jobs[version.job], to_score=False):
             listed = forgetting.load(storage, version.half.people) if version.half.people else ()
             if (certain := any(np.isin(some, people).any() for some in listed)) or not version.half.all_listed:
                 done.models.append({"name": name, "version": version.version, "job": version.job, "certain": certain})

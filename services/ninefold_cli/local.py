@@ -1,16 +1,16 @@
 """Runs all of a job's parties on this machine, by the same steps that real companies take."""
 
 import contextlib
+import os
 import random
-import signal
 import socket
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ninefold.crypto.identity import Card
 from ninefold.errors import InputError, NinefoldError
@@ -18,7 +18,6 @@ from ninefold.party.home import Home
 from ninefold.party.party import Party
 from ninefold.party.records import Share
 from ninefold.spec.job import JobFile
-from ninefold.spec.section import read_toml
 from ninefold.spec.settings import Settings
 from ninefold.spec.table import TableOptions
 from ninefold_cli import registering
@@ -30,14 +29,22 @@ from ninefold_cli.options import Format, with_party
 DATA, DATA_TO_SCORE = "data", "data to score"
 
 
-def run_local(job_file: Path, out: Path, homes: Path | None, table_format: Format) -> dict[str, dict[str, Any]]:
-    """Returns each party's report, the lead's first. With no `homes`, the parties are thrown away afterwards."""
-    job = JobFile.parse(read_toml(job_file), str(job_file))
+class Run(NamedTuple):
+    """The lead's comes first."""
+
+    reports: list[dict[str, Any]]
+    clients: list[Client]
+    check: Callable[[], None]
+    """Raises if a party's process has ended."""
+
+
+@contextlib.contextmanager
+def running(job: JobFile, folder: Path, out: Path, homes: Path | None, table_format: Format) -> Iterator[Run]:
+    """Runs the job, whose paths start from `folder`. The parties stay up in the context, and end with it."""
     out.mkdir(parents=True, exist_ok=True)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.ExitStack() as stack:
         root = homes or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ninefold-")))
-        parties = _set_up(job, job_file.parent, root)
+        parties = _set_up(job, folder, root)
         processes = [stack.enter_context(_up(home)) for home in parties]
         for process in processes:
             process.wait_until_ready()
@@ -55,7 +62,16 @@ def run_local(job_file: Path, out: Path, homes: Path | None, table_format: Forma
             client.expect(job_id)
             while client.get("jobs", job_id)["state"] not in ENDED:
                 time.sleep(0.05)
-        return {client.name: collect(client, job_id, out / client.name, table_format)[0] for client in clients}
+        yield Run([collect(client, job_id, out / client.name, table_format)[0] for client in clients], clients, check)
+
+
+def require_success(reports: list[dict[str, Any]]) -> None:
+    failed = [report for report in reports if report["state"] != "succeeded"]
+    for report in failed:
+        if report["bad_input"]:
+            raise InputError(f"at {report['party']}: {report['error']}")
+    if failed:
+        raise NinefoldError("\n".join(f"at {report['party']}: {report['error']}" for report in failed))
 
 
 def _set_up(job: JobFile, folder: Path, root: Path) -> list[Home]:
@@ -143,7 +159,13 @@ def _up(home: Home) -> Iterator[_Up]:
     log = home.path / "up.log"
     command = [sys.executable, "-P", "-m", "ninefold_cli", "up", "--tied", "--home", str(home.path)]
     with log.open("wb") as errors:
-        process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors)
+        process = subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=errors,
+            env=os.environ | {"NINEFOLD_LOG": "text"},
+        )
     with process:
         try:
             yield _Up(home, process, log)

@@ -8,14 +8,14 @@ import typer
 
 from ninefold import __version__
 from ninefold.errors import InputError, NinefoldError
-from ninefold_cli.commands import data, doctor, jobs, keys, models, partners, party, privacy, trials
+from ninefold_cli.commands import data, doctor, jobs, keys, models, partners, party, privacy, tokens, trials
 from ninefold_cli.output import notice
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 for panel, commands in {
     "Try it on one machine": [trials.demo, trials.local],
-    "Set up and run a party": [party.init, party.card, party.up, party.serve, party.token, doctor.doctor],
+    "Set up and run a party": [party.init, party.card, party.up, party.serve, tokens.console, doctor.doctor],
     "Jobs": [jobs.submit, jobs.jobs, jobs.status, jobs.wait, jobs.logs, jobs.results],
     "Privacy": [privacy.audit, privacy.forget],
 }.items():
@@ -25,6 +25,7 @@ for decision, purpose in jobs.DECISIONS.items():
     app.command(decision, help=purpose, rich_help_panel="Jobs")(jobs.deciding(decision))
 app.add_typer(partners.app, name="partner", rich_help_panel="Set up and run a party")
 app.add_typer(data.app, name="data", rich_help_panel="Set up and run a party")
+app.add_typer(tokens.app, name="token", rich_help_panel="Set up and run a party")
 app.add_typer(keys.app, name="keys", rich_help_panel="Privacy")
 app.add_typer(models.app, name="models", rich_help_panel="Jobs")
 

@@ -40,6 +40,7 @@ def find_home(path: Path | None) -> "Home":
 def with_party(home: "Home", action: Callable[["Party"], Awaitable[T]]) -> T:
     """Runs an action on the party's store, which needs none of its services to be up."""
     import asyncio
+    from concurrent.futures import ThreadPoolExecutor
 
     from ninefold.party.party import join
 
@@ -47,4 +48,9 @@ def with_party(home: "Home", action: Callable[["Party"], Awaitable[T]]) -> T:
         async with join(home) as party:
             return await action(party)
 
-    return asyncio.run(run())
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return asyncio.run(run())
+    with ThreadPoolExecutor(1) as thread:  # as in a notebook, which has a loop of its own
+        return thread.submit(asyncio.run, run()).result()

@@ -15,6 +15,7 @@ from ninefold.lifeline import when_orphaned
 from ninefold.party.home import Home
 from ninefold.party.party import Party, host, join
 from ninefold.tasks import race
+from ninefold.telemetry import logs
 from ninefold_cli.output import say
 
 SERVICES = ("gateway", "coordinator", "matcher", "trainer")
@@ -24,9 +25,7 @@ log = logging.getLogger(__name__)
 
 def run(home: Home, services: Sequence[str], *, tied: bool = False) -> None:
     """With `tied`, it also stops when its standard input closes."""
-    logging.basicConfig(format=f"%(asctime)s {home.settings.name} %(levelname)s %(message)s", level=logging.WARNING)
-    for package in ("ninefold", "ninefold_cli", *(f"ninefold_{service}" for service in SERVICES)):
-        logging.getLogger(package).setLevel(logging.INFO)
+    logs.set_up(home.settings.name, services[0] if len(services) == 1 else None)
     uvloop.run(_until_stopped(home, services, tied))
 
 
@@ -77,7 +76,9 @@ async def _announce(party: Party, services: Sequence[str], all_ready: asyncio.Ev
     places = [f"partners reach it at {party.settings.address or party.settings.listen}"] * ("gateway" in services)
     if "coordinator" in services:
         heartbeats = (await party.heartbeats.all()).values()
-        places += [f"API on {url}" for url in sorted({heartbeat.api for heartbeat in heartbeats if heartbeat.api})]
+        places += [
+            f"console and API on {url}" for url in sorted({heartbeat.api for heartbeat in heartbeats if heartbeat.api})
+        ]
     who = party.name if len(services) > 1 else f"The {services[0]} of {party.name}"
     say(f"{who} is ready" + (f": {'; '.join(places)}" if places else ""))
     await asyncio.Event().wait()

@@ -13,9 +13,9 @@ from ninefold.party.party import Party
 from ninefold.spec.job import JobFile
 from ninefold.spec.table import TableOptions
 from ninefold.store.table import Table
-from ninefold.work.task import task_key
-from ninefold_coordinator import consent, life
+from ninefold_coordinator import consent
 from ninefold_coordinator.job import Job, Status
+from ninefold_coordinator.listing import Listing, running_task
 
 
 class UnknownJob(InputError):
@@ -33,13 +33,16 @@ class JobBook:
         self._party = party
         self.jobs = Table(party.store, "jobs", Job)
         self.due = Table(party.store, "due", Due)
+        self.listing = Listing(party, self.jobs)
 
     def new_id(self, key: bytes | None) -> str:
         """A submission with a key always gets the same ID, which no other party can foresee."""
         secret = self._party.home.secret("job IDs")
         return hashlib.blake2b(key, key=secret, digest_size=8).hexdigest() if key else secrets.token_hex(8)
 
-    async def submit(self, values: object, job_id: str, event_key: bytes | None = None) -> Job:
+    async def submit(
+        self, values: object, job_id: str, event_key: bytes | None = None, trace: str = "", token: str | None = None
+    ) -> Job:
         """Raises InputError, and stores nothing, if the job cannot be run from here."""
         if existing := await self.jobs.get(job_id):
             return existing
@@ -61,8 +64,10 @@ class JobBook:
             options=TableOptions(**file.parties[name].given()),
             event_key=None if event_key is None else event_key.hex(),
         )
-        await consent.admit(self._party, job)
-        job = await self.add(job)
+        job.tokens = {"submit": token} if token else {}
+        with self._party.tracing("coordinator").span("submit", job_id, trace) as job.trace:
+            await consent.admit(self._party, job)
+            job = await self.add(job)
         await self._nudge(job_id)
         return job
 
@@ -90,8 +95,7 @@ class JobBook:
         return job
 
     async def status(self, job: Job) -> Status:
-        wanted = life.wanted_task(job, time.time()) if job.own.state == "running" else None
-        task = await self._party.tasks.get(task_key(job.id, *wanted)) if wanted else None
+        task = await self._party.tasks.get(key) if (key := running_task(job)) else None
         return job.status(round(task.progress, 4) if task else 0)
 
     async def _change(self, job_id: str, change: Callable[[Job | None], Job]) -> Job:
@@ -99,7 +103,8 @@ class JobBook:
             draft = await self.jobs.draft(job_id)
             job = draft.row = change(draft.row)
             write = draft.write()
-            if write.value == write.expect or await self._party.store.commit(write, self.due.write(job_id, Due())):
+            others = self.due.write(job_id, Due()), *self.listing.writes(job)
+            if write.value == write.expect or await self._party.store.commit(write, *others):
                 return job
 
     async def _nudge(self, job_id: str) -> None:

@@ -4,6 +4,7 @@ from pydantic import BaseModel
 
 from ninefold.party.party import Party
 from ninefold.spec.rules import Rules
+from ninefold.spec.table import TableOptions
 from ninefold.store.table import Table
 from ninefold_coordinator.job import Job
 
@@ -22,12 +23,12 @@ class Budgets:
     def __init__(self, party: Party, partner: str, data_set: str, rules: Rules) -> None:
         self._table, self._key, self._rules = Table(party.store, "spent", Spent), f"{partner}/{data_set}", rules
 
-    async def train(self, job: Job, labels: list[str], *, charge: bool) -> str | None:
+    async def train(self, job: Job, options: TableOptions, *, charge: bool) -> str | None:
         """What the job would exceed, if anything."""
-        train, match, most = job.terms.train, job.terms.match, self._rules.epsilon_budget
+        train, match, most = job.terms.train, job.terms.match, self._rules.epsilon_budget(leads=job.leads)
         if not (train and train.epsilon):
             return None
-        draw = repr((train.task, train.epsilon, labels, match and (match.keys, match.window)))
+        draw = repr((train.task, train.epsilon, options.label, options.id, options.time, match and match.keys))
         while True:
             draft = await self._table.draft(self._key)
             spent = draft.row = draft.row or Spent()

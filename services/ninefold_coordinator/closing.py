@@ -6,13 +6,16 @@ import time
 
 from ninefold.errors import NinefoldError
 from ninefold.party.party import Party
+from ninefold.telemetry import logs
 from ninefold.work.folders import JobFolders
 from ninefold_coordinator.book import Due, JobBook
-from ninefold_coordinator.job import Job
+from ninefold_coordinator.job import Job, Moment
+from ninefold_coordinator.standing import ENDED
 
 SWEEP_AGAIN_AFTER = 3.0
 """A stopped worker may write a file in the moment before it notices."""
 RETRY_SWEEP_AFTER = 60.0
+MOST_MOMENTS = 60
 log = logging.getLogger(__name__)
 
 
@@ -22,14 +25,24 @@ async def announce(party: Party, book: JobBook, job: Job) -> None:
         return
     key = bytes.fromhex(job.event_key) if job.event_key else job.id.encode()
     for event in job.events:
-        await (await party.bus.publish(party.topics.events, event.model_dump_json().encode(), key=key))
+        value = event.model_dump_json().encode()
+        await (await party.bus.publish(party.topics.events, value, key=key, trace=job.trace))
     for line in job.lines:
-        log.info("Job %s: %s", job.id, line)
+        log.info("%s", line, extra=logs.about(job.id, job.trace))
     await party.note(job.id, "coordinator", *job.lines)
+    now, phase = time.time(), job.phase
+    for event in job.events:
+        if phase is None or phase.text != event.state:
+            if phase is not None and phase.text not in ENDED:
+                party.tracing("coordinator").start(phase.text.replace("_", " "), job.id, job.trace, phase.time).end()
+            phase = Moment(time=now, text=event.state)
 
     def announced(stored: Job | None) -> Job | None:
         if stored and stored.events[: len(job.events)] == job.events and stored.lines[: len(job.lines)] == job.lines:
             del stored.events[: len(job.events)], stored.lines[: len(job.lines)]
+            stored.history += [Moment(time=now, text=line) for line in job.lines]
+            del stored.history[MOST_MOMENTS // 2 : -MOST_MOMENTS // 2]
+            stored.phase = phase
         return stored
 
     await book.jobs.update(job.id, announced)
@@ -63,6 +76,6 @@ def _sweep(party: Party, job: Job) -> bool:
         for root in JobFolders(job.id).roots:
             party.storage.clear(root, job.kept_files())
     except (OSError, NinefoldError) as error:
-        log.warning("Job %s: its working files could not be removed yet: %s", job.id, error)
+        log.warning("Its working files could not be removed yet: %s", error, extra=logs.about(job.id, job.trace))
         return False
     return True

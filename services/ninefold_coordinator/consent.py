@@ -5,8 +5,10 @@ import datetime
 from ninefold.errors import InputError
 from ninefold.party.party import Party
 from ninefold.party.records import DataSet, Share
+from ninefold.spec.job import Train
 from ninefold.spec.plan import Stage
 from ninefold.spec.table import Source
+from ninefold.work.outcome import ModelHalf
 from ninefold_coordinator.budgets import Budgets
 from ninefold_coordinator.job import Job
 from ninefold_coordinator.models import Models
@@ -24,7 +26,7 @@ async def admit(party: Party, job: Job) -> None:
     names = {terms.data(party.name, to_score=stage.to_score) for stage in job.plan}
     data_sets = [await _data_set(party, job, name) for name in sorted(names)]
     for stage in job.plan:
-        await _keep_rules(party, job, stage, starting=False)
+        await _keep_rules(party, job, stage, None, starting=False)
     if job.submitter == party.name:
         job.own.approved, job.approved_by = True, "submitting"
     elif job.leads and len(terms.partners) > 1:
@@ -50,23 +52,25 @@ async def admit(party: Party, job: Job) -> None:
         job.own.model_job = last.job
 
 
-async def source(party: Party, job: Job, stage: Stage) -> Source:
+async def source(party: Party, job: Job, stage: Stage, model: ModelHalf | None = None) -> Source:
     """Asked again for each stage, so that a data set that is withdrawn, or whose rules change, is used no further."""
     name = job.terms.data(party.name, to_score=stage.to_score)
     data_set = await _data_set(party, job, name)
-    await _keep_rules(party, job, stage, starting=True)
+    # A model that does not say how it was trained is taken for the least protected and the widest.
+    stored = (model.settings or Train(bottom=[4096])) if model else None
+    await _keep_rules(party, job, stage, stored, starting=True)
     return Source(name=name, path=data_set.path, options=job.options.over(data_set.options))
 
 
-async def _keep_rules(party: Party, job: Job, stage: Stage, *, starting: bool) -> None:
+async def _keep_rules(party: Party, job: Job, stage: Stage, stored: Train | None, *, starting: bool) -> None:
     """Whoever submitted the job. A stage that is starting is charged to the budgets."""
     name = job.terms.data(party.name, to_score=stage.to_score or stage.name == "predict")
     data_set, today = await _data_set(party, job, name), datetime.datetime.now(datetime.UTC).date()
     for peer in job.peers:
         rules = data_set.shared_with.get(peer, Share()).rules
-        breach, budgets = rules.breach(job.terms, today), Budgets(party, peer, name, rules)
+        breach, budgets = rules.breach(job.terms, today, stored), Budgets(party, peer, name, rules)
         if not breach and stage.name == "train":
-            breach = await budgets.train(job, job.options.over(data_set.options).label_columns, charge=starting)
+            breach = await budgets.train(job, job.options.over(data_set.options), charge=starting)
         if not breach and stage.name == "predict" and starting:
             report = job.report()
             breach = await budgets.predict(job, report.get("predict", report)["match"]["matched"], today.isoformat())

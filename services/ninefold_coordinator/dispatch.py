@@ -27,7 +27,7 @@ class Dispatch:
         name = terms.name if terms.train and terms.train.warm_start else terms.predict and terms.predict.model
         if isinstance(name, str) and job.own.model_job:
             stored_model = await Models(self._party).half(terms.lead, name, job.own.model_job)
-        source = await consent.source(self._party, job, job.plan[0 if stage == CHECK else stage])
+        source = await consent.source(self._party, job, job.plan[0 if stage == CHECK else stage], stored_model)
         return Task(
             job=job.id,
             attempt=attempt,
@@ -37,6 +37,7 @@ class Dispatch:
             earlier=job.earlier,
             stored_model=stored_model,
             fingerprint=job.fingerprints.get(source.name),
+            trace=job.trace,
         )
 
     async def look(self, key: str) -> Task | None:
@@ -58,7 +59,7 @@ class Dispatch:
             return
         topic = self._party.topics.tasks(service)
         offer = TaskOffer(key=task.key).SerializeToString()
-        await self._party.bus.publish(topic, offer, partition=secrets.randbelow(topic.partitions))
+        await self._party.bus.publish(topic, offer, partition=secrets.randbelow(topic.partitions), trace=task.trace)
         self._offered_at[task.key] = time.monotonic()
 
     def forget(self, key: str) -> None:

@@ -109,7 +109,8 @@ class Driver:
         job.waiting = waiting_for(job, facts, self._links, self._roster.services)
 
         write = draft.write()
-        if (writes or write.value != write.expect) and not await self._party.store.commit(self._fence, write, *writes):
+        writes += self._book.listing.writes(job) if write.value != write.expect else []
+        if writes and not await self._party.store.commit(self._fence, write, *writes):
             await asyncio.sleep(0.01)
             self.look_at(job_id)
             return
@@ -172,7 +173,8 @@ class Driver:
             if asked or told is None or told.standing != job.own or time.monotonic() >= told.at + pause:
                 self._owed.discard((job.id, peer))
                 message = job.own.to_message(job.terms.canonical(), reply=asked or job.own.ended)
-                receipt = await post(self._party, peer, job.id, message)
+                news = told is None or told.standing.state != job.own.state
+                receipt = await post(self._party, peer, job.id, message, job.trace, news=news and not job.own.ended)
                 if job.own.ended:
                     await receipt
                 self._told[job.id, peer] = _Told(job.own, time.monotonic())

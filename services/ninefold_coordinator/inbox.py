@@ -9,12 +9,14 @@ import orjson
 from google.protobuf.message import DecodeError
 
 from ninefold.bus.base import Record, Topic
-from ninefold.crypto.identity import Card
-from ninefold.errors import InputError, ProtocolError
+from ninefold.bus.limits import MAX_KEY_BYTES
+from ninefold.crypto.sealing import open_card
+from ninefold.errors import InputError, NinefoldError, ProtocolError, Unavailable
 from ninefold.party.audit import Event
 from ninefold.party.party import Party
 from ninefold.spec.job import Terms
 from ninefold.tasks import contained, keep_trying, race
+from ninefold.telemetry import logs
 from ninefold.v1 import control_pb2
 from ninefold.v1.envelope_pb2 import Header
 from ninefold_coordinator import consent, life
@@ -56,16 +58,25 @@ class Inbox:
 
     async def submission(self, record: Record) -> None:
         job_id = self._book.new_id(record.key or b"%d/%d/%b" % (record.partition, record.offset, record.value))
+        key = record.key if 0 < len(record.key or b"") <= MAX_KEY_BYTES else None
         try:
+            if record.key and not key:
+                raise InputError(f"The record's key is longer than {MAX_KEY_BYTES:,} bytes.")
             try:
                 values = orjson.loads(record.value)
             except orjson.JSONDecodeError as error:
                 raise InputError(f"The job is not valid JSON: {error}.") from None
-            await self._book.submit(values, job_id, record.key or None)
-        except InputError as error:
-            log.warning("Refused a submission: %s", error)
-            refusal = Status(job=job_id, state="failed", error=str(error)[:2000]).model_dump_json().encode()
-            await (await self._party.bus.publish(self._party.topics.events, refusal, key=record.key or job_id.encode()))
+            await self._book.submit(values, job_id, key, record.trace)
+            return
+        except Unavailable:
+            raise
+        except NinefoldError as error:
+            why = str(error)[:2000]
+        except Exception as error:
+            why = f"Ninefold met an unexpected {type(error).__name__} as it read the job."
+        log.warning("Refused a submission: %s", why, extra=logs.about(job_id, ""))
+        refusal = Status(job=job_id, state="failed", error=why).model_dump_json().encode()
+        await (await self._party.bus.publish(self._party.topics.events, refusal, key=key or job_id.encode()))
 
     async def control(self, record: Record) -> None:
         header = Header.FromString(record.key or b"")
@@ -76,7 +87,7 @@ class Inbox:
             elif await self._party.partners.get(header.sender) is None:
                 raise ProtocolError("it is no longer a partner")
             elif message.HasField("standing"):
-                await self._standing(header.sender, header.job, message.standing)
+                await self._standing(header.sender, header.job, message.standing, header.trace)
             elif message.HasField("promotion"):
                 await Models(self._party).hear(header.sender, message.promotion)
             elif message.HasField("card"):
@@ -84,28 +95,25 @@ class Inbox:
         except (DecodeError, ProtocolError) as error:
             log.warning("Refused a message from %s: %s", header.sender, error)
 
-    async def _card(self, sender: str, text: str) -> None:
+    async def _card(self, sender: str, sealed: bytes) -> None:
         """A partner renews its keys. Where this party dials it is not the partner's to change."""
-        try:
-            card = Card.parse(orjson.loads(text), "its card")
-        except (orjson.JSONDecodeError, InputError):
-            raise ProtocolError("its new card cannot be read") from None
-        while True:
-            draft = await self._party.partners.draft(sender)
-            if draft.row is None or not card.follows(draft.row):
+        while known := (draft := await self._party.partners.draft(sender)).row:
+            try:
+                card = open_card(self._party.name, self._party.home.sealing_key_file.read_bytes(), known, sealed)
+            except NinefoldError:
+                raise ProtocolError("its new card is not sealed with the key on its last one") from None
+            if not card.follows(known):
                 raise ProtocolError("its new card is not endorsed by the keys on its last one")
-            if card.fingerprint == draft.row.fingerprint:
-                return
-            draft.row = card.model_copy(update={"address": draft.row.address})
+            draft.row = card.model_copy(update={"address": known.address})
             event = Event(what="partner renewed", details={"partner": sender, "fingerprint": card.fingerprint})
             if await self._party.store.commit(draft.write(), *await self._party.audit.writes([event])):
                 return
 
-    async def _standing(self, sender: str, job_id: str, message: control_pb2.Standing) -> None:
+    async def _standing(self, sender: str, job_id: str, message: control_pb2.Standing, trace: str) -> None:
         theirs = Standing.from_message(message)
         try:
             terms = _read_terms(message.terms)
-            job = await self._book.jobs.get(job_id) or await self._proposal(sender, job_id, terms)
+            job = await self._book.jobs.get(job_id) or await self._proposal(sender, job_id, terms, trace)
             if sender not in job.peers or terms != job.terms:
                 raise InputError("the job's ID is in use with other terms")
         except InputError as error:
@@ -118,7 +126,7 @@ class Inbox:
         if amended.heard != job.heard or not message.reply:  # or two ended jobs would answer each other for ever
             self._driver.look_at(job_id)
 
-    async def _proposal(self, sender: str, job_id: str, terms: Terms) -> Job:
+    async def _proposal(self, sender: str, job_id: str, terms: Terms, trace: str) -> Job:
         """A job that this party has not heard of. One that it refuses is stored too, for its own people to see."""
         name = self._party.name
         if name not in terms.parties or sender not in terms.parties or terms.lead not in (name, sender):
@@ -126,11 +134,12 @@ class Inbox:
         if self._driver.open_jobs(sender) >= MAX_OPEN_JOBS:
             raise InputError(f"{sender} has too many unfinished jobs there")
         job = Job(id=job_id, party=name, terms=terms, submitter=sender, created=time.time())
-        try:
-            await consent.admit(self._party, job)
-        except InputError as error:
-            life.end(job, "rejected", time.time(), str(error), error.public)
-        return await self._book.add(job)
+        with self._party.tracing("coordinator").span("admit", job_id, trace, partner=sender) as job.trace:
+            try:
+                await consent.admit(self._party, job)
+            except InputError as error:
+                life.end(job, "rejected", time.time(), str(error), error.public)
+            return await self._book.add(job)
 
 
 def _read_terms(raw: bytes) -> Terms:

@@ -22,6 +22,11 @@ class Status(BaseModel):
     """What holds the job up, if anything does."""
 
 
+class Moment(BaseModel):
+    time: float
+    text: str
+
+
 class Job(BaseModel):
     id: str
     party: str
@@ -33,6 +38,9 @@ class Job(BaseModel):
     event_key: str | None = None
     """The key of its submission on the bus, in hex. Its events carry the same one."""
 
+    trace: str = ""
+    """The context under which this party's spans of it lie."""
+
     own: Standing = Standing()
     heard: dict[str, Standing] = {}
     outcomes: list[Outcome] = []
@@ -42,6 +50,8 @@ class Job(BaseModel):
     task: str | None = None
     """The key of its row in the table of tasks."""
     approved_by: str | None = None
+    tokens: dict[str, str] = {}
+    """The name of the one that last made each decision."""
     recorded: list[str] = []
     """What of it is in the audit log."""
     checked: bool = False
@@ -57,6 +67,14 @@ class Job(BaseModel):
     """Changes not yet published. They are stored with the change itself, so that none is lost."""
     lines: list[str] = []
     """Likewise, lines not yet in the job's log."""
+    history: list[Moment] = []
+    """The first and the latest of those that are."""
+    phase: Moment | None = None
+    """Its state as last published, and since when."""
+
+    @property
+    def needs_approval(self) -> bool:
+        return not self.own.approved and not self.own.ended
 
     @property
     def leads(self) -> bool:

@@ -8,6 +8,11 @@ from ninefold.v1.control_pb2 import Control
 from ninefold.v1.envelope_pb2 import Header
 
 
-async def post(party: Party, partner: str, job: str, message: Control) -> Awaitable[None]:
-    header = Header(version=NEWEST, job=job).SerializeToString()
-    return await party.bus.publish(party.topics.control_to(partner), message.SerializeToString(), key=header)
+async def post(
+    party: Party, partner: str, job: str, message: Control, trace: str = "", *, news: bool = False
+) -> Awaitable[None]:
+    """The gateways make a span of it if it is `news`."""
+    header = Header(version=NEWEST, job=job, trace=trace, spanned=news and bool(trace)).SerializeToString()
+    return await party.bus.publish(
+        party.topics.control_to(partner), message.SerializeToString(), key=header, trace=trace
+    )

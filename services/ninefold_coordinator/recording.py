@@ -5,6 +5,8 @@ from ninefold.party.party import Party
 from ninefold.store.base import Write
 from ninefold_coordinator.job import Job
 
+_ENDING = {"rejected": "reject", "cancelled": "cancel"}
+
 
 async def record(party: Party, job: Job, *, between_tasks: bool) -> list[Write]:
     """The writes that bring the log up to date. It notes in the job what they hold."""
@@ -24,11 +26,17 @@ def _events(job: Job) -> dict[str, Event]:
         return Event(what=what, job=job.id, details=details)
 
     terms, digest = job.terms.model_dump(exclude_none=True), job.terms.digest()
-    events = {"submitted": event("submitted", by=job.submitter, terms=terms, sha256=digest)}
+    events = {
+        "submitted": event("submitted", by=job.submitter, token=job.tokens.get("submit"), terms=terms, sha256=digest)
+    }
     if job.own.approved:
-        events["approved"] = event("approved", party=job.party, by=job.approved_by, sha256=digest)
+        events["approved"] = event(
+            "approved", party=job.party, by=job.approved_by, token=job.tokens.get("approve"), sha256=digest
+        )
     for party in (party for party, theirs in job.heard.items() if theirs.approved):
         events[f"approved by {party}"] = event("approved", party=party, sha256=digest)
     if job.own.ended:
-        events[f"{job.own.state} {job.own.run}"] = event("ended", state=job.own.state, error=job.error)
+        events[f"{job.own.state} {job.own.run}"] = event(
+            "ended", state=job.own.state, token=job.tokens.get(_ENDING.get(job.own.state, "")), error=job.error
+        )
     return events

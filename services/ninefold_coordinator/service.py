@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import socket
+import ssl
 from collections.abc import Callable, Iterator
 from typing import NoReturn
 
@@ -13,9 +14,11 @@ from ninefold.party.liveness import Instance
 from ninefold.party.party import Party
 from ninefold.spec.settings import host_and_port
 from ninefold.tasks import race
+from ninefold.telemetry.export import Export
 from ninefold_coordinator import api
 from ninefold_coordinator.book import JobBook
 from ninefold_coordinator.driver import Driver
+from ninefold_coordinator.filing import file_spans
 from ninefold_coordinator.inbox import Inbox
 
 
@@ -25,14 +28,15 @@ async def run(party: Party, ready: Callable[[], None]) -> NoReturn:
     async def coordinate() -> NoReturn:
         book = JobBook(party)
         driver = Driver(party, book, instance.fence())
-        await race(driver.run(), Inbox(party, book, driver).run())
+        await race(driver.run(), Inbox(party, book, driver).run(), file_spans(party, book, export))
 
     async def work() -> NoReturn:
         ready()
-        await race(_serve(party, listener), instance.lead(coordinate))
+        await race(_serve(party, listener, tls), instance.lead(coordinate))
 
-    with _listen(party) as listener:
-        instance.api = _url(listener)
+    tls = _tls(party)
+    with _listen(party) as listener, contextlib.closing(Export(party.name)) as export:
+        instance.api = _url(listener, "https" if tls else "http")
         await instance.run(work)
 
 
@@ -42,10 +46,12 @@ class _Server(uvicorn.Server):
         yield  # they belong to the command that started this service
 
 
-async def _serve(party: Party, listener: socket.socket) -> NoReturn:
+async def _serve(party: Party, listener: socket.socket, tls: ssl.SSLContext | None) -> NoReturn:
     config = uvicorn.Config(
         api.build(party), lifespan="off", log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=1
     )
+    config.load()
+    config.ssl = tls
     server = _Server(config)
     serving = asyncio.create_task(server.serve([listener]))
     try:
@@ -69,7 +75,22 @@ def _listen(party: Party) -> socket.socket:
         ) from None
 
 
-def _url(listener: socket.socket) -> str:
+def _tls(party: Party) -> ssl.SSLContext | None:
+    settings, home = party.settings, party.home.path
+    if settings.api_certificate_file is None or settings.api_key_file is None:
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(home / settings.api_certificate_file, home / settings.api_key_file, password="")
+    except OSError:
+        raise InputError(
+            "The API's certificate and key cannot be read, or do not belong together. Check `api_certificate_file` "
+            f"and `api_key_file` in {party.home.settings_file}: both are PEM, and the key has no password."
+        ) from None
+    return context
+
+
+def _url(listener: socket.socket, scheme: str) -> str:
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"

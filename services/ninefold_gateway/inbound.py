@@ -1,16 +1,19 @@
 """Where a partner's envelopes go. Their headers are the partner's word, so each is checked, and none names a topic."""
 
+import asyncio
 import logging
 from collections import deque
 from collections.abc import Awaitable, Callable
 
 from google.protobuf.message import DecodeError
 
+from ninefold.bus.base import Topic
 from ninefold.link.queue import Parcel
 from ninefold.link.versions import OLDEST, RELEASE
 from ninefold.party.party import Party
 from ninefold.party.topics import JOB_ID, inbox_partition
 from ninefold.v1.envelope_pb2 import Header, Probe
+from ninefold_gateway.spans import EnvelopeSpans
 
 MAX_OPEN_ANSWERS = 256
 """Probes go unanswered while the partner has not acknowledged this many answers."""
@@ -18,7 +21,10 @@ log = logging.getLogger(__name__)
 
 
 class Inbound:
-    def __init__(self, party: Party, partner: str, version: int, answer: Callable[[Parcel], None]) -> None:
+    def __init__(
+        self, party: Party, partner: str, version: int, spans: EnvelopeSpans, answer: Callable[[Parcel], None]
+    ) -> None:
+        self._spans = spans
         self._party = party
         self._partner = partner
         self._sender: bytes = Header(sender=partner).SerializeToString()
@@ -43,10 +49,23 @@ class Inbound:
             topic, partition = topics.control, 0
             if probe or header.HasField("route"):
                 topic, partition = topics.inbox, inbox_partition(header.job, header.route.to_rank)
+            if header.spanned:
+                receipts.append(await self._deliver_in_span(topic, partition, header, raw, payload))
+                continue
             receipt = await publish(topic, payload, key=raw + self._sender, partition=partition)
             if not receipts or receipt is not receipts[-1]:
                 receipts.append(receipt)
         return receipts
+
+    async def _deliver_in_span(
+        self, topic: Topic, partition: int, header: Header, raw: bytes, payload: bytes
+    ) -> Awaitable[None]:
+        span, parent = self._spans.start("receive", header, len(payload))
+        key, trace = raw + parent + self._sender, Header.FromString(parent).trace
+        receipt = await self._party.bus.publish(topic, payload, key=key, partition=partition, trace=trace)
+        if span is not None:
+            asyncio.ensure_future(receipt).add_done_callback(lambda _: span.end())
+        return receipt
 
     def _read(self, raw: bytes, header: Header) -> bool:
         try:

@@ -12,15 +12,18 @@ from ninefold.link.machine import MAX_HEADER_BYTES, Link
 from ninefold.link.queue import Parcel
 from ninefold.tasks import Alarm
 from ninefold.v1.envelope_pb2 import Header
+from ninefold_gateway.spans import EnvelopeSpans
 
 HELD_BYTES = 96 * 1024 * 1024
 """The most that is read from a topic ahead of the partner's acks: the windows of a dozen busy jobs."""
 COMMIT_EVERY = 0.5
+_ROOM_FOR_A_TRACE = 64
 log = logging.getLogger(__name__)
 
 
 class Outbound:
-    def __init__(self, reader: Reader, *, urgent: bool) -> None:
+    def __init__(self, reader: Reader, spans: EnvelopeSpans, *, urgent: bool) -> None:
+        self._spans = spans
         self._reader = reader
         self._urgent = urgent
         self._ledger: Ledger[Record] = Ledger()
@@ -34,8 +37,10 @@ class Outbound:
             header = Header()  # one for all, since making one costs as much as parsing into it
             for record in await self._reader.read():
                 parcel = Parcel(record.key or b"", record.value)
+                if (job := _job(parcel, header)) and header.spanned:
+                    self._spans.send(parcel, header)
                 self._ledger.add(record, parcel)
-                if job := _job(parcel, header):
+                if job:
                     link.offer(parcel, None if self._urgent else job)
                 else:  # the partner would end this stream over it, and every later one
                     log.warning("Skipped record %d of a topic for a partner: it is not an envelope", record.offset)
@@ -57,7 +62,7 @@ class Outbound:
 
 def _job(parcel: Parcel, header: Header) -> str:
     """Empty unless the parcel is an envelope that the link can carry."""
-    if len(parcel.header) > MAX_HEADER_BYTES or len(parcel.payload) > MAX_RECORD_BYTES:
+    if len(parcel.header) > MAX_HEADER_BYTES - _ROOM_FOR_A_TRACE or len(parcel.payload) > MAX_RECORD_BYTES:
         return ""
     try:
         header.ParseFromString(parcel.header)

@@ -59,6 +59,7 @@ class PartnerLine:
             connected=True,
             version=self._current.version,
             round_trip_seconds=link.congestion.round_trip,
+            network_seconds=self._current.session.spans.network_seconds(link.congestion.round_trip or 0),
             bytes_per_second=link.congestion.rate,
             window_bytes=link.congestion.window,
             resends=link.resends,

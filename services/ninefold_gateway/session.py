@@ -15,6 +15,7 @@ from ninefold.tasks import Alarm, race
 from ninefold.v1.link_pb2 import Frame
 from ninefold_gateway.inbound import Inbound
 from ninefold_gateway.outbound import Outbound
+from ninefold_gateway.spans import EnvelopeSpans
 
 UNSTORED_FRAMES = 64
 FLOOD_PIECES, FLOOD_PAUSE = 64, 0.005
@@ -37,7 +38,10 @@ class Session:
         self._party = party
         self._partner = partner
         self._stream = stream
-        self._inbound = Inbound(party, partner, version, answer=lambda parcel: self.link.offer(parcel, None))
+        self.spans = EnvelopeSpans(party, partner)
+        self._inbound = Inbound(
+            party, partner, version, self.spans, answer=lambda parcel: self.link.offer(parcel, None)
+        )
         self._to_send = Alarm()
         self._unstored: asyncio.Queue[tuple[int, list[Awaitable[None]]]] = asyncio.Queue(UNSTORED_FRAMES)
         self._delivering = False
@@ -53,7 +57,7 @@ class Session:
             bus.resume(topics.control_to(self._partner), group) as control,
             bus.resume(topics.work_to(self._partner), group) as work,
         ):
-            outbound = [Outbound(control, urgent=True), Outbound(work, urgent=False)]
+            outbound = [Outbound(control, self.spans, urgent=True), Outbound(work, self.spans, urgent=False)]
             await race(
                 self._receive(outbound, established),
                 self._send(),
@@ -79,6 +83,7 @@ class Session:
             arrivals = self.link.receive(frame, time.monotonic())
             for topic in outbound:
                 topic.settle()
+            self.spans.settle()
             self._delivering = True
             for arrival in arrivals:
                 await self._unstored.put((arrival.number, await self._inbound.deliver(arrival.envelopes)))

@@ -32,6 +32,8 @@ class Demands:
     task: TaskName
     by_time: bool
     """The lead holds out its latest rows."""
+    randomises: bool
+    """The lead trains under `dp`."""
 
     @classmethod
     def of(cls, step: Step) -> Self:
@@ -52,9 +54,10 @@ class Demands:
             model_features=features,
             task=train.task if train else step.stored_model.task if step.stored_model else "binary",
             by_time=step.leads and not scores and train is not None and train.holdout_by == "time",
+            randomises=step.leads and not scores and train is not None and train.protection == "dp",
         )
         demands._check()
-        if demands.trains and demands.labels and train and train.protection == "dp" and demands.options.weight:
+        if demands.randomises and demands.options.weight:
             raise InputError(
                 f'The protection "dp" cannot cover a weight, which may tell the label. Remove '
                 f'{demands.origin.key("weight")}, or choose "noise" or "encrypted".',

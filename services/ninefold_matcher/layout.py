@@ -44,12 +44,24 @@ class Layout(BaseModel):
     negatives: bool
     by_time: bool
     recalls: bool
+    randomises: bool = False
     target: Target | None
     """At a lead that has a label."""
 
     @property
     def rows(self) -> int:
         return sum(chunk.rows for chunk in self.chunks)
+
+    @property
+    def keeps_times(self) -> bool:
+        """Whether the trainer needs the table's times, if it has any."""
+        return self.by_time or self.recalls or self.randomises
+
+    @property
+    def ids(self) -> TableOptions:
+        """All its kinds of ID. A sole ID is also of the kind that the job takes it for."""
+        kinds: dict[str, str | list[str]] = {**self.options.id_kinds, **self.id_kinds}
+        return TableOptions(id=kinds or None, region=self.options.region)
 
     @property
     def labels(self) -> list[str]:

@@ -170,5 +170,6 @@ def _conclude(folder: str, demands: Demands, lots: list[Lot]) -> Layout:
         negatives=demands.negatives,
         by_time=demands.by_time,
         recalls=demands.recalls,
+        randomises=demands.randomises,
         target=target,
     )

@@ -68,7 +68,7 @@ class Rows:
         options, counts, given = layout.options, Checked(), layout.options.types or {}
         origin = dataclasses.replace(layout.origin, rows_before=rows_before if len(layout.chunks) > 1 else None)
         ids = {name: read_ids(cells[name], name, options, origin) for name in options.id_columns}
-        gone = rows_of(forgotten, ids, options, len(cells)) if len(forgotten) else np.zeros(0, np.bool_)
+        gone = rows_of(forgotten, ids, layout.ids, len(cells)) if len(forgotten) else np.zeros(0, np.bool_)
         counts.forgotten = int(gone.sum())
         if counts.forgotten:
             ids = {name: null_where(pa.array(gone), column) for name, column in ids.items()}
@@ -88,7 +88,7 @@ class Rows:
             if layout.trains and options.split is not None:
                 columns["split"] = splits = labels.read_splits(cells[options.split], options.split, known, origin)
                 counts.training = labels.count_training(splits, known)
-        if (layout.windowed or layout.by_time or layout.recalls) and (name := options.time) in layout.types:
+        if (layout.windowed or layout.keeps_times) and (name := options.time) in layout.types:
             columns["time"], counts.time_votes = read_times(
                 cells[name], name, layout.types[name], given.get(name), origin
             )
@@ -194,7 +194,7 @@ class Rows:
             splits=self._optional("split"),
             weights=self._optional("weight"),
             items=self.table["item"] if "item" in self.table.column_names else None,
-            times=self._optional("time") if self.layout.by_time or self.layout.recalls else None,
+            times=self._optional("time") if self.layout.keeps_times else None,
         ).as_table()
 
     def as_result(self) -> pa.Table:

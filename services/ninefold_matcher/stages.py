@@ -7,7 +7,6 @@ import time
 from typing import Any, Literal
 
 from ninefold.errors import ProtocolError
-from ninefold.spec.table import TableOptions
 from ninefold.v1.psi_pb2 import Unattributed
 from ninefold.work.crew import Crew
 from ninefold.work.outcome import Outcome
@@ -77,7 +76,7 @@ async def _prepare(step: Step, *, result: bool) -> Outcome:
         results={MATCHED: files["result"].path} if result else {},
         rows=files["snapshot"].path if snapshot else None,
         features=layout.kinds,
-        ids=TableOptions(id=layout.options.id, region=layout.options.region),
+        ids=layout.ids,
         warnings=reporter.warnings,
     )
 

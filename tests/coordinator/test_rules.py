@@ -8,10 +8,10 @@ from ninefold.errors import InputError
 from ninefold.party.home import Home
 from ninefold.party.party import join
 from ninefold.party.records import Share
-from ninefold.spec.job import JobFile
+from ninefold.spec.job import JobFile, Train
 from ninefold.spec.settings import Settings
 from ninefold.spec.table import TableOptions
-from ninefold.work.outcome import Outcome
+from ninefold.work.outcome import ModelHalf, Outcome
 from ninefold_cli import registering
 from ninefold_cli.assignments import parse_rules
 from ninefold_coordinator import consent
@@ -60,6 +60,7 @@ def dp(epsilon, **more):
             {"train": {"model": "linear", "task": "multiclass"}},
             "classes",
         ),
+        ("epsilon=1", dp(1), {"train": {}}, 'at least the protection "dp"'),
         ("bank.epsilon=1.5", dp(1.5), dp(2), "bring it to 2"),
     ],
 )
@@ -70,6 +71,18 @@ async def test_a_job_beyond_a_rule_is_refused_whoever_submits_it(party, submitte
     with pytest.raises(InputError, match=cause) as refusal:
         await consent.admit(party, job(submitter=submitter, **beyond))
     assert refusal.value.public.startswith('its rules for "rows"')
+
+
+@pytest.mark.parametrize("rule", ["cut_width=16", "protection=encrypted"])
+async def test_rules_bind_a_stored_model_too(party, rule):
+    await share(party, rule)
+    scoring, half = job(predict={"model": "old"}), ModelHalf(path="", weights_sha256="", features={})
+    await consent.source(
+        party, scoring, scoring.plan[0], half.model_copy(update={"settings": Train(protection="encrypted")})
+    )
+    for settings in None, Train(protection="noise"):
+        with pytest.raises(InputError, match="The rules"):
+            await consent.source(party, scoring, scoring.plan[0], half.model_copy(update={"settings": settings}))
 
 
 async def test_a_rule_that_expires_stops_a_job_at_its_next_stage(party):

@@ -3,7 +3,7 @@
 import pytest
 
 from ninefold.crypto.identity import Card, generate_keys, public_sealing_key
-from ninefold.crypto.sealing import Sealing
+from ninefold.crypto.sealing import Sealing, open_card, seal_card
 from ninefold.errors import TemporaryError
 from ninefold.link.conversation import Conversation
 from ninefold.v1.envelope_pb2 import Route
@@ -11,10 +11,13 @@ from ninefold.v1.envelope_pb2 import Route
 KEYS = {name: generate_keys(name) for name in ("shop", "bank", "other")}
 
 
+def card(name):
+    public = public_sealing_key(KEYS[name].sealing_key)
+    return Card(name=name, address="127.0.0.1:1", certificate=KEYS[name].certificate.decode(), sealing_key=public)
+
+
 def end(party, peer, origin, *, subject="job", keys=None, attempt=1):
-    public = public_sealing_key(KEYS[peer].sealing_key)
-    card = Card(name=peer, address="127.0.0.1:1", certificate=KEYS[peer].certificate.decode(), sealing_key=public)
-    sealing = Sealing(party, KEYS[keys or party].sealing_key, card, subject)
+    sealing = Sealing(party, KEYS[keys or party].sealing_key, card(peer), subject)
     return Conversation(peer, Route(origin=origin, attempt=attempt), sealing)
 
 
@@ -32,6 +35,13 @@ def test_only_the_peer_reads_them_and_repeats_do_no_harm():
     for route, data in first, first, second:
         bank.receive(route, data, 0)
     assert [bank.take(), bank.take(), bank.take()] == [b"first secret", b"second secret", None]
+
+
+def test_only_the_holder_of_a_sealing_key_can_send_its_partys_next_card():
+    shop, bank = card("shop"), card("bank")
+    assert open_card("bank", KEYS["bank"].sealing_key, shop, seal_card(shop, KEYS["shop"].sealing_key, bank)) == shop
+    with pytest.raises(TemporaryError):
+        open_card("bank", KEYS["bank"].sealing_key, shop, seal_card(shop, KEYS["other"].sealing_key, bank))
 
 
 def changed(route, **fields):

@@ -9,8 +9,8 @@ from ninefold.errors import InputError, ProtocolError
 from ninefold.psi import ecdh, protocols
 from ninefold.psi.sizes import Sizes
 from ninefold.v1.psi_pb2 import Blinded, SharedCount, Tags
-from ninefold_cli.summary import summarise
-from ninefold_cli.terms import describe_terms
+from ninefold.words.summary import summarise
+from ninefold.words.terms import describe_terms
 from ninefold_matcher import stages
 from tests.psi.talk import Faulty, sent
 

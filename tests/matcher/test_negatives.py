@@ -6,8 +6,8 @@ import pytest
 
 from ninefold.errors import InputError, ProtocolError
 from ninefold.v1.psi_pb2 import Unattributed
-from ninefold_cli.summary import summarise
-from ninefold_cli.terms import describe_terms
+from ninefold.words.summary import summarise
+from ninefold.words.terms import describe_terms
 from ninefold_matcher import stages
 from ninefold_trainer.stages import predict, train
 from tests.psi.talk import Faulty

@@ -12,6 +12,7 @@ from ninefold.party.home import Home
 from ninefold.party.party import Party
 from ninefold.spec.settings import Settings
 from ninefold.storage.folder import FolderStorage
+from ninefold.storage.sealed import SealedStorage
 from tests.storage.test_contract import read, write
 
 PATHS = "models/a/1/model", "jobs/b/results/1/scores"
@@ -71,6 +72,16 @@ def test_a_rotation_that_crashes_anywhere_loses_nothing_and_ends_the_old_key(tmp
     write(FolderStorage(folder / "storage"), PATHS[0])
     with pytest.raises(Damaged):
         read(opened(folder).storage, PATHS[0])
+
+
+def test_a_key_under_another_root_is_reported_and_only_alone_stops_a_rotation(tmp_path):
+    party = made(tmp_path)
+    write(SealedStorage(FolderStorage(tmp_path / "storage"), "shop", lambda: bytes(32)), PATHS[0])
+    with pytest.raises(InputError, match="opens none"):
+        rotation.rotate(party, None)
+    write(party.storage, PATHS[1])
+    assert rotation.rotate(party, None) == (1, party.storage.files("keys/models"))
+    assert read(opened(tmp_path).storage, PATHS[1]) == b"content"
 
 
 def test_a_root_key_in_a_variable_is_nowhere_in_the_home(tmp_path, monkeypatch):

@@ -15,13 +15,14 @@ def folded_auc(scores, labels):
     return max(auc, 1 - auc)
 
 
-def both_tests(gradients, labels):
-    direction = np.linalg.svd(gradients, full_matrices=False)[2][0]
-    return folded_auc(np.linalg.norm(gradients, axis=1), labels), folded_auc(gradients @ direction, labels)
+def scores_of_attacks(gradients, labels):
+    directions = np.linalg.svd(gradients, full_matrices=False)[2]
+    trailing = np.linalg.norm(gradients @ directions[len(directions) // 2 :].T, axis=1)
+    return [folded_auc(one, labels) for one in (np.linalg.norm(gradients, axis=1), gradients @ directions[0], trailing)]
 
 
 def attack(job):
-    """The means of both tests over all batches, and both on each row's gradients summed over the epochs."""
+    """The means of the tests over all batches, and each on each row's gradients summed over the epochs."""
     lead = job.terms.lead
     with SnapshotFile.open(job.storage[lead], job.outcomes[lead]["match"].rows) as rows:
         labels = np.concatenate([table["labels"].to_numpy() for _, table in rows.tables(["labels"], 0, rows.matched)])
@@ -34,7 +35,7 @@ def attack(job):
         gradients = (
             torch.frombuffer(bytearray(message.values), dtype=torch.bfloat16).float().view(len(batch), -1).numpy()
         )
-        found.append(both_tests(gradients, labels[batch]))
+        found.append(scores_of_attacks(gradients, labels[batch]))
         sums[batch] += gradients
-    names = "norm", "direction", "norm_over_epochs", "direction_over_epochs"
-    return dict(zip(names, [*np.mean(found, axis=0), *both_tests(sums, labels)], strict=True))
+    names = [test + span for span in ("", "_over_epochs") for test in ("norm", "direction", "residual")]
+    return dict(zip(names, [*np.mean(found, axis=0), *scores_of_attacks(sums, labels)], strict=True))

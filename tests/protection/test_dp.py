@@ -8,6 +8,7 @@ from ninefold.learn.protection.labels import Randomised, Response
 from ninefold.spec.plan import stages
 from ninefold.tables import snapshot
 from ninefold.tables.snapshot import TEST, TRAIN, SnapshotFile
+from ninefold_matcher.stages import match
 from tests.support.steps import Wires
 from tests.trainer.jobs import Job, changed, snapshots
 from tests.trainer.whole import Whole
@@ -56,7 +57,23 @@ def test_each_row_of_one_person_has_its_own_draw_however_the_rows_are_read(tmp_p
     whole = answers(job := prepared(tmp_path, rows, epsilon=1.0))
     assert whole[:500].mean() == pytest.approx(1 / (1 + math.e), abs=0.06)
     monkeypatch.setattr(snapshot, "_ROWS_AT_ONCE", 64)
+    monkeypatch.setattr("ninefold.learn.protection.labels.ROWS_A_PASS", 300)
     assert (answers(job) == whole).all()
+
+
+async def test_a_timed_row_keeps_its_answer_whichever_of_its_persons_rows_are_there(tmp_path):
+    async def by_time(folder, times):
+        shop = {"id": ["one"] * len(times), "t": times, "y": times % 2, "options": {"time": "t"}}
+        await (job := Whole(folder, shop, {"id": ["one"], "x": [1]}, protection="dp", epsilon=0.5)).run("match", match)
+        with SnapshotFile.open(job.storage["shop"], job.outcomes["shop"]["match"].rows) as true:
+            shown = Randomised(true, Response(bytes(32), 0.5, 2), np.zeros(true.rows, np.int8))
+            ((_, table),) = shown.tables(["times", "labels"], 0, true.rows)
+        return dict(zip(*table.to_pydict().values(), strict=True))
+
+    times = 1_700_000_000 + np.arange(200)
+    some, whole = await by_time(tmp_path / "some", times[::3]), await by_time(tmp_path / "all", times)
+    assert len(some) == 67
+    assert some.items() <= whole.items()
 
 
 async def test_true_labels_that_keep_their_answers_change_nothing_that_the_partner_receives(tmp_path):

@@ -5,7 +5,7 @@ import pytest
 
 from ninefold.errors import InputError
 from ninefold.spec.job import JobFile, Terms
-from ninefold_cli.terms import describe_terms
+from ninefold.words.terms import describe_terms
 from tests.trainer.jobs import Job, changed
 from tests.trainer.test_recovery import SHORT, SHORT_EPOCHS, Cut, Killed, results
 

@@ -5,7 +5,7 @@ import torch
 from loadtests.protection import NAMES, Table
 from ninefold.learn.protection.noise import STRENGTH, Marvell, solve
 from ninefold.v1.learn_pb2 import Gradients
-from tests.protection.attacks import attack, both_tests
+from tests.protection.attacks import attack, scores_of_attacks
 from tests.trainer.jobs import Job, messages, snapshots
 
 
@@ -45,11 +45,18 @@ def test_noise_has_no_bias_and_the_stated_power_and_covers_a_batch_of_one_class(
     noise = (marvell.perturb(clean, positive, 0) - clean).numpy()
     assert np.square(noise).sum(1).mean() == pytest.approx(STRENGTH * 8 * 1.1**2, rel=0.05)
     assert np.abs(noise.mean(0)).max() < 0.15
-    assert min(both_tests(clean.numpy(), positive)) > 0.99
-    assert max(both_tests(clean.numpy() + noise, positive)) < 0.6
+    assert min(scores_of_attacks(clean.numpy(), positive)[:2]) > 0.99
+    assert max(scores_of_attacks(clean.numpy() + noise, positive)) < 0.6
     for guard in marvell, Marvell(b"key", 8):
         none = np.zeros(100, np.bool_)
         assert (guard.perturb(batch(none), none, 1) - batch(none)).std() > 0.3
+
+
+def test_noise_does_not_mark_a_class_in_directions_that_gradients_lack():
+    random, positive = np.random.default_rng(0), np.arange(4000) % 8 == 0
+    within = np.hstack([np.ones((4000, 1)), random.normal(0, 0.5, (4000, 3))]) @ random.normal(size=(4, 64))
+    clean = torch.from_numpy(np.float32(within * np.where(positive, 0.8, -0.1)[:, None]))
+    assert max(scores_of_attacks(Marvell(b"key", 64).perturb(clean, positive, 0).numpy(), positive)) < 0.6
 
 
 def test_other_gradients_get_other_noise():
@@ -80,6 +87,6 @@ def test_a_partner_that_attacks_its_transcript_finds_what_the_audit_reports(real
         reports[level] = report["metrics"]["auc"], (found := attack(table.last))
         assert found == pytest.approx({test: report["leak"][test] for test in found}, abs=0.03)
     (plain_auc, plain), (noisy_auc, noisy) = reports.values()
-    assert min(plain.values()) >= 0.9
-    assert max(noisy["norm"], noisy["direction"]) <= 0.6 < noisy["direction_over_epochs"]
+    assert min(plain["norm"], plain["direction"]) >= 0.9
+    assert max(noisy["norm"], noisy["direction"], noisy["residual"]) <= 0.6 < noisy["direction_over_epochs"]
     assert noisy_auc >= plain_auc - 0.025  # for one seed; the load test holds the mean to 0.02

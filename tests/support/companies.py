@@ -104,6 +104,10 @@ class Company:
         (self.folder / "partner.card").write_text(other.prepare("card"))
         self.prepare("partner", "add", self.folder / "partner.card")
 
+    @property
+    def api(self):
+        return self.client.console_link().partition("/#")[0]
+
     def stored(self, action):
         return with_party(self.home, action)
 

@@ -59,7 +59,11 @@ def test_a_job_is_approved_then_matches_trains_and_predicts(pair, tables, tmp_pa
     assert scores["id"] == ids_in(tables[0])
     assert scores["joint"] == [person in shared for person in scores["id"]]
     assert all(0 < score < 1 for score in scores["score"])
-    assert sorted(path.name for path in (tmp_path / "paper").iterdir()) == ["matched.parquet", "report.json"]
+    assert sorted(path.name for path in (tmp_path / "paper").iterdir()) == [
+        "matched.parquet",
+        "report.html",
+        "report.json",
+    ]
 
     ours, theirs = (json.loads((tmp_path / name / "report.json").read_text()) for name in ("shop", "paper"))
     assert ours["train"]["metrics"]["auc"] > ours["train"]["alone"]["auc"] + 0.1

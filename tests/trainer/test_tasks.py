@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ninefold.errors import InputError
-from ninefold_cli.summary import summarise
+from ninefold.words.summary import summarise
 from tests.trainer.whole import Whole
 
 ROWS = 2500

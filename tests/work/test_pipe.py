@@ -22,7 +22,7 @@ async def behind(monkeypatch):
     monkeypatch.setattr(pipe, "GATHER_SECONDS", 3600)
     published, inbox = [], asyncio.Queue()
 
-    async def publish(topic, value, key):
+    async def publish(topic, value, key, trace):
         published.append(value)
         return asyncio.sleep(0)
 

@@ -28,6 +28,7 @@ class Record(NamedTuple):
     value: bytes
     partition: int
     offset: int
+    trace: str = ""
 
 
 class Reader(Protocol):
@@ -40,11 +41,12 @@ class Reader(Protocol):
 
 class Bus(Protocol):
     async def publish(
-        self, topic: Topic, value: bytes, *, key: bytes | None = None, partition: int = 0
+        self, topic: Topic, value: bytes, *, key: bytes | None = None, partition: int = 0, trace: str = ""
     ) -> Awaitable[None]:
         """Puts a record in line and returns its receipt, so that many can be on their way at once.
 
         The receipt completes when the record is safely on the bus, or raises `Unavailable`. It may be ignored.
+        On Kafka, `trace` is the header `traceparent`. The embedded bus, which only Ninefold reads, drops it.
         """
 
     def resume(self, topic: Topic, group: str) -> AbstractAsyncContextManager[Reader]:

@@ -40,7 +40,7 @@ class Broker:
         await self.close()
 
     async def publish(
-        self, topic: Topic, value: bytes, *, key: bytes | None = None, partition: int = 0
+        self, topic: Topic, value: bytes, *, key: bytes | None = None, partition: int = 0, trace: str = ""
     ) -> Awaitable[None]:
         check_record(topic, value, key, partition)
         receipt = self._topics.publish(topic, value, key, partition)

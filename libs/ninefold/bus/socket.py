@@ -31,7 +31,7 @@ class SocketBus:
         self._closed = False
 
     async def publish(
-        self, topic: Topic, value: bytes, *, key: bytes | None = None, partition: int = 0
+        self, topic: Topic, value: bytes, *, key: bytes | None = None, partition: int = 0, trace: str = ""
     ) -> Awaitable[None]:
         check_record(topic, value, key, partition)
         connection = await self._connect()

@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PublicKey
 from pyhpke import AEADId, CipherSuite, KDFId, KEMId, KEMKey, PyHPKEError
 
 from ninefold.crypto.identity import Card
-from ninefold.errors import TemporaryError
+from ninefold.errors import ProtocolError, TemporaryError
 from ninefold.v1.envelope_pb2 import Route
 
 _SUITE = CipherSuite.new(KEMId.DHKEM_X25519_HKDF_SHA256, KDFId.HKDF_SHA256, AEADId.AES256_GCM)
@@ -58,3 +58,18 @@ class Sealing:
     def _info(self, sender: str, addressee: str, route: Route, receiver: int) -> bytes:
         places = route.attempt, route.stage, route.from_rank, route.to_rank, route.origin, receiver
         return orjson.dumps(["ninefold workers 1", self._subject, sender, addressee, *places])
+
+
+def seal_card(card: Card, old_private_pem: bytes, partner: Card) -> bytes:
+    sealing = Sealing(card.name, old_private_pem, partner, "a new card")
+    return sealing.seal(Route(), 0, card.model_dump_json(exclude_none=True).encode())
+
+
+def open_card(party: str, private_pem: bytes, sender: Card, sealed: bytes) -> Card:
+    """`sender` is its last card. Raises NinefoldError unless the holder of that sealing key made this one."""
+    try:
+        return Card.parse(
+            orjson.loads(Sealing(party, private_pem, sender, "a new card").open(Route(), 0, sealed)), "its card"
+        )
+    except orjson.JSONDecodeError:
+        raise ProtocolError("its card cannot be read") from None

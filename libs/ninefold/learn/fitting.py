@@ -115,7 +115,9 @@ class Fit(nn.Module, Generic[Network]):
 
 class LeadFit(Fit[LeadNetwork]):
     batch: Records
-    """The one last trained on."""
+    outputs: Tensor
+    batch_loss: float
+    """Of the batch last trained on, from before it was learned."""
     response: Response | None = None
     """What has been done to the labels that it trains and validates on."""
 
@@ -148,7 +150,8 @@ class LeadFit(Fit[LeadNetwork]):
         self.bottom_optimiser.step(own, gradients[0])
         if self.schedule.follows_epoch(self.cursor.step):
             self.cursor.epoch_loss = 0.0
-        self.cursor.epoch_loss += loss.item() / self.schedule.steps_per_epoch
+        self.outputs, self.batch_loss = outputs.detach(), loss.item()
+        self.cursor.epoch_loss += self.batch_loss / self.schedule.steps_per_epoch
         self._advance()
         return gradients[1 : len(cuts)]
 

@@ -6,12 +6,14 @@ variance. It sends each row's role, the gradients of those activations, and whic
 Every member of a team runs this, with the partners' workers of its own rank.
 """
 
+import contextlib
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from torch import nn
 
 from ninefold.learn import ends, evaluation, people, scoring
+from ninefold.learn.curves import Curves
 from ninefold.learn.cut import LeadEnd
 from ninefold.learn.fitting import LeadFit
 from ninefold.learn.metrics import Metrics
@@ -25,6 +27,7 @@ from ninefold.learn.team import Team
 from ninefold.spec.job import Train
 from ninefold.tables.snapshot import SnapshotFile
 from ninefold.v1.learn_pb2 import Verdict
+from ninefold.work.observer import Observer
 from ninefold.work.outcome import Outcome
 from ninefold.work.step import Step
 
@@ -36,7 +39,8 @@ async def train(step: Step, team: Team, settings: Train, snapshot: SnapshotFile)
     setup = Setup(step, team, settings, snapshot)
     for partner in step.partners if team.first else ():
         await step.channel.send(partner, setup.schedules[JOINT].plan(setup.design.outputs))
-    fits, features = setup.begin(), setup.features
+    with step.observer.span("encode"):
+        fits, features = setup.begin(), setup.features
     model = Model.begin(step, setup.design, setup.objective)
     for end in cut_ends:
         end.begin(fits[JOINT], setup.truth)
@@ -56,16 +60,20 @@ async def train(step: Step, team: Team, settings: Train, snapshot: SnapshotFile)
     # Under `dp` the lead's own model has the true labels, which must not decide how long partners wait for it.
     own_last = bool(cut_ends) and settings.protection == "dp"
     if not own_last:
-        await _fit(step, fits[OWN], [], pauses.alone, progress)
+        with step.observer.span("fit alone"):
+            await _fit(step, fits[OWN], [], pauses.alone, progress)
     await pauses.release()
     if cut_ends:
-        await _fit(step, fits[JOINT], cut_ends, pauses.together, progress)
+        with step.observer.span("fit jointly"):
+            await _fit(step, fits[JOINT], cut_ends, pauses.together, progress)
     if own_last:
-        await _fit(step, fits[OWN], [], pauses.alone, progress, epochs=fits[JOINT].epochs_done)
+        with step.observer.span("fit alone"):
+            await _fit(step, fits[OWN], [], pauses.alone, progress, epochs=fits[JOINT].epochs_done)
         await pauses.release()
 
     main = fits.get(JOINT, fits[OWN])
-    report = {**main.report(), **await _evaluate(cut_ends, main, fits[OWN])}
+    with step.observer.span("evaluate"):
+        report = {**main.report(), **await _evaluate(cut_ends, main, fits[OWN])}
     if cut_ends:
         report["leak"] = leak.worst([end.leak(main) for end in cut_ends])
     for part, fit in fits.items():
@@ -88,10 +96,12 @@ async def _fit(
     epochs: int | None = None,
 ) -> None:
     """With `epochs`, it runs for so many whatever the validation shows, and keeps the best."""
-    schedule = fit.schedule
+    schedule, main = fit.schedule, bool(cut_ends) or not step.partners
+    observer = step.observer if main else Observer()
+    curves = Curves(observer, fit)
     while not fit.cursor.finished:
         span = schedule.span(fit.cursor.step)
-        if schedule.follows_epoch(span.start) and await _end_epoch(step, fit, cut_ends, epochs):
+        if schedule.follows_epoch(span.start) and await _end_epoch(step, fit, cut_ends, curves, epochs):
             for end in cut_ends:
                 await end.discard(fit, span)
             fit.cursor.finished = True
@@ -101,19 +111,24 @@ async def _fit(
             for end, activations, gradient in zip(cut_ends, received, fit.learn(received), strict=True):
                 await end.answer(fit, number, activations, gradient)
             progress()
+            if main:
+                curves.learned()
+                observer.stepped(number, pipelined=schedule.depth > 0)
         await pause()
     fit.rows.training.release()
 
 
-async def _end_epoch(step: Step, fit: LeadFit, cut_ends: Sequence[LeadEnd], epochs: int | None) -> bool:
+async def _end_epoch(step: Step, fit: LeadFit, cut_ends: Sequence[LeadEnd], curves: Curves, epochs: int | None) -> bool:
     """Validates, keeps the weights if they are the best so far, and tells whether training is over."""
     schedule, epoch, name = fit.schedule, fit.epochs_done, fit.objective.loss_name
     line = f"{'Epoch' if cut_ends else 'Alone, epoch'} {epoch}: training {name} {fit.training_loss():.4f}"
     keep = stop = epoch in (schedule.epochs, epochs)
     if schedule.stops_early:
-        await _renew_moments(cut_ends, fit, fit.average)
-        chunks, assess = fit.rows.validation.chunks(), fit.assessing(fit.average, fully=False)
-        loss = (await scoring.evaluate(cut_ends, fit.average, assess, chunks)).loss
+        with step.observer.span("validate", epoch=epoch) if cut_ends else contextlib.nullcontext():
+            await _renew_moments(cut_ends, fit, fit.average)
+            chunks, assess = fit.rows.validation.chunks(), fit.assessing(fit.average, fully=False)
+            condensed, targets, loss = await scoring.evaluate(cut_ends, fit.average, assess, chunks)
+        curves.plot("validation", loss, [(condensed, targets)])
         keep, stalled = fit.judge(loss)
         stop = stop or (stalled and epochs is None)
         for end in cut_ends:

@@ -108,6 +108,7 @@ class Model:
             file.write(safetensors.torch.save(self.weights | {"about": described}))
         return ModelHalf(
             task=self.design.settings.task,
+            settings=self.design.settings,
             path=path,
             weights_sha256=self.weights_sha256(),
             features=features,

@@ -27,6 +27,7 @@ class Objective:
 
     compared: ClassVar[tuple[str, ...]] = ("auc", "log_loss")
     """The metrics in which the partners' lift is reported."""
+    has_auc: ClassVar[bool] = True
     loss_name: ClassVar[str] = "log loss"
     diverged_loss: ClassVar[float] = 100
     top: ClassVar[int] = 20
@@ -170,6 +171,7 @@ class Amounts(Objective):
     """The network works in standard deviations of the label."""
 
     compared = ("rmse", "mae")
+    has_auc = False
     loss_name = "relative squared error"
     diverged_loss = 1e8
 
@@ -209,6 +211,7 @@ class Retrieval(Objective):
     """The loss and the scores are in `learn.recall`. A row's one figure is its item's rank, or 0 beyond the top."""
 
     compared = ("recall_at_20", "ndcg_at_20")
+    has_auc = False
     loss_name = "softmax loss"
 
     @property

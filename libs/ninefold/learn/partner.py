@@ -46,7 +46,8 @@ async def train(step: Step, team: Team, settings: Train, snapshot: SnapshotFile)
         )
     design = Design(settings, plan.outputs, module, team)
     earlier = Model.to_start_from(step, design, classes=[])
-    rows = Encoded.of(step, team, snapshot, kinds, schedule.roles, earlier.encoders[JOINT] if earlier else None)
+    with step.observer.span("encode"):
+        rows = Encoded.of(step, team, snapshot, kinds, schedule.roles, earlier.encoders[JOINT] if earlier else None)
     fit = end.begin(design, rows, schedule, earlier)
     if saved:
         fit.load_state_dict(saved)
@@ -54,8 +55,10 @@ async def train(step: Step, team: Team, settings: Train, snapshot: SnapshotFile)
     pauses = PartnerPauses(step, team, fit.state_dict)
 
     await end.open(fit.network)
-    await pauses.stand_by()  # while the lead fits its own model
-    await _fit(step, fit, end, pauses)
+    with step.observer.span("wait for the lead"):  # while it fits its own model
+        await pauses.stand_by()
+    with step.observer.span("fit jointly"):
+        await _fit(step, fit, end, pauses)
     if settings.protection == "dp":  # where it does that afterwards
         await pauses.stand_by()
     await _offer(fit, end, fit.kept, rows.holdout)
@@ -88,6 +91,7 @@ async def _fit(step: Step, fit: Fit[Any], end: PartnerEnd, pauses: PartnerPauses
             await end.learn(number)
             if number + window in span:
                 await end.run_ahead(number + window)
+            step.observer.stepped(number, pipelined=schedule.depth > 0)
             step.progress(schedule.share_done(fit.cursor.step))
         await pauses.together()
 

@@ -26,12 +26,13 @@ async def restore(step: Step, team: Team) -> dict[str, Tensor] | None:
 
 
 async def _save(step: Step, team: Team, number: int, state: State) -> None:
-    saved = safetensors.torch.save(storable(state()))
-    if not team.first:
-        step.checkpoints.write(number, saved, team.rank)
-    team.wait_for_all()
-    if team.first:
-        await step.checkpoints.save(number, saved)
+    with step.observer.span("checkpoint", step=number):
+        saved = safetensors.torch.save(storable(state()))
+        if not team.first:
+            step.checkpoints.write(number, saved, team.rank)
+        team.wait_for_all()
+        if team.first:
+            await step.checkpoints.save(number, saved)
 
 
 class LeadPauses:

@@ -15,7 +15,8 @@ from ninefold.work.step import Step
 def record(step: Step, snapshot: SnapshotFile, roles: Roles, half: ModelHalf) -> None:
     """Rows that validate shape a model too, and so do those of the one it started from."""
     earlier = step.stored_model
-    options, several = step.source.options, len(step.source.options.id_kinds) > 1
+    options = step.earlier["match"].ids or step.source.options
+    several = len(options.id_kinds) > 1
 
     def people() -> Iterator[Hashes]:
         for places, table in snapshot.tables(["people", *(snapshot.id_names if several else ())], 0, len(roles)):

@@ -65,6 +65,7 @@ class Instance:
             with contextlib.suppress(Unavailable, TimeoutError):
                 async with asyncio.timeout(1):
                     await self._party.heartbeats.put(self.id, None)
+                    await self._party.flush_spans()
 
     async def lead(
         self, work: Callable[[], Coroutine[Any, Any, NoReturn]], standing_by: Callable[[], None] = lambda: None
@@ -85,6 +86,7 @@ class Instance:
         self._beats += 1
         heartbeat = Heartbeat(service=self._service, beat=self._beats, time=time.time(), pid=os.getpid(), api=self.api)
         await self._party.heartbeats.put(self.id, heartbeat)
+        await self._party.flush_spans()
 
     async def _acquire(self, standing_by: Callable[[], None]) -> None:
         watch = Watch()

@@ -4,6 +4,7 @@ import contextlib
 import time
 from collections.abc import AsyncIterator, Awaitable
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from ninefold import s3
 from ninefold.bus.base import Bus
@@ -18,10 +19,14 @@ from ninefold.storage.folder import FolderStorage
 from ninefold.storage.sealed import SealedStorage
 from ninefold.store.base import Store
 from ninefold.store.table import Table
+from ninefold.telemetry.records import Charts, Spans
 from ninefold.v1.control_pb2 import Control, Nudge
 from ninefold.v1.envelope_pb2 import Header
 from ninefold.work.task import Hand, Task
 from ninefold.work.traffic import Traffic
+
+if TYPE_CHECKING:
+    from ninefold.telemetry.tracing import Tracing
 
 MAX_LOG_LINES = 500
 
@@ -46,6 +51,21 @@ class Party:
         self.crossed = Table(store, "crossed", Traffic)
         """By job, until it is in the audit log."""
         self.audit = AuditLog(store, home)
+        self.unfiled_spans = Table(store, "unfiled_spans", Spans)
+        self.spans = Table(store, "spans", Spans)
+        self.charts = Table(store, "charts", Charts)
+        self._tracing: dict[str, Tracing] = {}
+
+    def tracing(self, service: str) -> "Tracing":
+        from ninefold.telemetry.tracing import Tracing  # which most commands can do without
+
+        if service not in self._tracing:
+            self._tracing[service] = Tracing(service, self.unfiled_spans)
+        return self._tracing[service]
+
+    async def flush_spans(self) -> None:
+        for tracing in list(self._tracing.values()):
+            await tracing.flush()
 
     @cached_property
     def storage(self) -> SealedStorage:

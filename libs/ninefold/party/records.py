@@ -53,6 +53,8 @@ class LinkReport(BaseModel):
     problem: str | None = None
     version: int | None = None
     round_trip_seconds: float | None = None
+    network_seconds: float = 0
+    """The network's part of a round trip between two workers, with their wait for the line."""
     bytes_per_second: float = 0
     window_bytes: int = 0
     resends: int = 0

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
-from ninefold.spec.job import Terms
+from ninefold.spec.job import Terms, Train
 from ninefold.spec.protection import LEVELS, Level
 from ninefold.spec.section import Section
 
@@ -30,20 +30,24 @@ class Rules(Section):
         except ValueError:
             raise ValueError("this should be a date, such as 2027-06-30") from None
 
-    @property
-    def epsilon_budget(self) -> float | None:
-        return EPSILON_BUDGET if self.epsilon is None and self.protection not in (None, "plain") else self.epsilon
+    def epsilon_budget(self, *, leads: bool) -> float | None:
+        demands = leads and self.protection not in (None, "plain")
+        return EPSILON_BUDGET if self.epsilon is None and demands else self.epsilon
 
-    def breach(self, terms: Terms, today: datetime.date) -> str | None:
-        """What these terms ask beyond the rules, in words for both parties. Budgets are counted elsewhere."""
+    def breach(self, terms: Terms, today: datetime.date, stored: Train | None = None) -> str | None:
+        """What these terms ask beyond the rules, in words for both parties. Budgets are counted elsewhere.
+
+        `stored` is how the model was trained that a job only predicts with.
+        """
         if self.expires and today > datetime.date.fromisoformat(self.expires):
             return f"expired on {self.expires}"
         if self.steps and (beyond := sorted(_steps(terms) - _implied(set(self.steps)))):
             return f"allow the steps {', '.join(self.steps)}, and not {' or '.join(beyond)}"
-        if (train := terms.train) is None:
+        if (train := terms.train or stored) is None:
             return None
-        if self.protection and LEVELS.index(train.protection or "plain") < LEVELS.index(self.protection):
-            return f'ask for at least the protection "{self.protection}", and the job has "{train.protection}"'
+        least, level = self.protection or ("plain" if self.epsilon is None else "dp"), train.protection or "plain"
+        if LEVELS.index(level) < LEVELS.index(least):
+            return f'ask for at least the protection "{least}", and the job has "{level}"'
         width = train.cut_width or {"multiclass": None, "ctr_cvr": 2}.get(train.task, 1)
         if self.cut_width and (width is None or width > self.cut_width):
             return f"allow a cut layer {self.cut_width} wide, and the job's is {width or 'as wide as it has classes'}"

@@ -76,14 +76,20 @@ def _explain(error: ErrorDetails) -> str:
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        content = path.read_bytes()
+        return parse_toml(path.read_bytes(), str(path))
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
+
+
+def parse_toml(content: bytes, source: str) -> dict[str, Any]:
+    try:
         wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # as PowerShell and Notepad save it
         text = re.sub(r"\r\n?", "\n", content.decode("utf-16" if wide else "utf-8-sig"))
         return tomllib.loads(text)
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
+    except RecursionError:
+        raise InputError(f"{source} is nested too deeply.") from None
     except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+        raise InputError(f"{source} is not UTF-8 text. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         pasted = " It holds a no-break space or curly quotes, as pasted text may." * bool(re.search("[\xa0“”]", text))
-        raise InputError(f"{path} is not valid TOML: {error}.{pasted}") from None
+        raise InputError(f"{source} is not valid TOML: {error}.{pasted}") from None

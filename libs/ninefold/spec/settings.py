@@ -195,6 +195,8 @@ class Settings(Section):
     listen: Address
     address: Address | None = None
     api: Address | None = None
+    api_certificate_file: Text | None = None
+    api_key_file: Text | None = None
     storage: str | None = None
     root_key: Text | None = None
     """None in a home from before files were encrypted."""
@@ -214,4 +216,6 @@ class Settings(Section):
     def _both_or_neither(self) -> Self:
         if (self.kafka is None) != (self.redis is None):
             raise ValueError("Kafka and Redis go together: give both, or neither to run embedded")
+        if (self.api_certificate_file is None) != (self.api_key_file is None):
+            raise ValueError("`api_certificate_file` and `api_key_file` go together: give both, or neither")
         return self

@@ -56,13 +56,20 @@ class Keyring:
         self._held.clear()
         self._storage.clear(f"{FOLDER}/{scope}")
 
-    def rewrap(self, known: list[bytes], wanted: list[bytes]) -> int:
-        """Wraps every key, which one of the known root keys opens, with each of those wanted. Returns their number."""
-        paths = self._storage.files(FOLDER)
-        for path in paths:
-            with contextlib.suppress(FileNotFoundError):  # its job has ended meanwhile
-                self._save(path, self._unwrap(path, known), wanted)
-        return len(paths)
+    def rewrap(self, known: list[bytes], wanted: list[bytes]) -> tuple[int, list[str]]:
+        """Wraps the keys that a known root key opens with each one wanted. Returns their number, and the others."""
+        count, closed = 0, []
+        for path in self._storage.files(FOLDER):
+            try:
+                key = self._unwrap(path, known)
+            except FileNotFoundError:  # its job has ended meanwhile
+                continue
+            except (Damaged, InputError):
+                closed.append(path)
+                continue
+            self._save(path, key, wanted)
+            count += 1
+        return count, closed
 
     def _save(self, path: str, key: bytes, roots: list[bytes]) -> None:
         wrapped = [keywrap.aes_key_wrap(root, key).hex() for root in roots]

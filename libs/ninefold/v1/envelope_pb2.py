@@ -24,17 +24,19 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1aninefold/v1/envelope.proto\x12\x0bninefold.v1\"|\n\x06Header\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\x0e\n\x06sender\x18\x02 \x01(\t\x12\x0b\n\x03job\x18\x03 \x01(\t\x12!\n\x05route\x18\x04 \x01(\x0b\x32\x12.ninefold.v1.Route\x12!\n\x05probe\x18\x05 \x01(\x0b\x32\x12.ninefold.v1.Probe\"8\n\x05Probe\x12\x0e\n\x06number\x18\x01 \x01(\r\x12\x0e\n\x06\x61nswer\x18\x02 \x01(\x08\x12\x0f\n\x07release\x18\x03 \x01(\t\"\x99\x01\n\x05Route\x12\x0f\n\x07\x61ttempt\x18\x01 \x01(\r\x12\r\n\x05stage\x18\x02 \x01(\r\x12\x11\n\tfrom_rank\x18\x03 \x01(\r\x12\x0f\n\x07to_rank\x18\x04 \x01(\r\x12\x0e\n\x06origin\x18\x05 \x01(\x06\x12\r\n\x05index\x18\x06 \x01(\x04\x12\x0c\n\x04more\x18\x07 \x01(\x08\x12\r\n\x05pulse\x18\x08 \x01(\x08\x12\x10\n\x08\x63onsumed\x18\t \x01(\x04\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1aninefold/v1/envelope.proto\x12\x0bninefold.v1\"\xc1\x01\n\x06Header\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\x0e\n\x06sender\x18\x02 \x01(\t\x12\x0b\n\x03job\x18\x03 \x01(\t\x12!\n\x05route\x18\x04 \x01(\x0b\x32\x12.ninefold.v1.Route\x12!\n\x05probe\x18\x05 \x01(\x0b\x32\x12.ninefold.v1.Probe\x12\r\n\x05trace\x18\x06 \x01(\t\x12\x0f\n\x07spanned\x18\x07 \x01(\x08\x12#\n\x06timing\x18\x08 \x01(\x0b\x32\x13.ninefold.v1.Timing\"C\n\x06Timing\x12\r\n\x05\x63lock\x18\x01 \x01(\x04\x12\x0e\n\x06waited\x18\x02 \x01(\x04\x12\x0c\n\x04\x65\x63ho\x18\x03 \x01(\x04\x12\x0c\n\x04held\x18\x04 \x01(\x04\"8\n\x05Probe\x12\x0e\n\x06number\x18\x01 \x01(\r\x12\x0e\n\x06\x61nswer\x18\x02 \x01(\x08\x12\x0f\n\x07release\x18\x03 \x01(\t\"\x99\x01\n\x05Route\x12\x0f\n\x07\x61ttempt\x18\x01 \x01(\r\x12\r\n\x05stage\x18\x02 \x01(\r\x12\x11\n\tfrom_rank\x18\x03 \x01(\r\x12\x0f\n\x07to_rank\x18\x04 \x01(\r\x12\x0e\n\x06origin\x18\x05 \x01(\x06\x12\r\n\x05index\x18\x06 \x01(\x04\x12\x0c\n\x04more\x18\x07 \x01(\x08\x12\r\n\x05pulse\x18\x08 \x01(\x08\x12\x10\n\x08\x63onsumed\x18\t \x01(\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'ninefold.v1.envelope_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_HEADER']._serialized_start=43
-  _globals['_HEADER']._serialized_end=167
-  _globals['_PROBE']._serialized_start=169
-  _globals['_PROBE']._serialized_end=225
-  _globals['_ROUTE']._serialized_start=228
-  _globals['_ROUTE']._serialized_end=381
+  _globals['_HEADER']._serialized_start=44
+  _globals['_HEADER']._serialized_end=237
+  _globals['_TIMING']._serialized_start=239
+  _globals['_TIMING']._serialized_end=306
+  _globals['_PROBE']._serialized_start=308
+  _globals['_PROBE']._serialized_end=364
+  _globals['_ROUTE']._serialized_start=367
+  _globals['_ROUTE']._serialized_end=520
 # @@protoc_insertion_point(module_scope)

@@ -6,18 +6,36 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Header(_message.Message):
-    __slots__ = ("version", "sender", "job", "route", "probe")
+    __slots__ = ("version", "sender", "job", "route", "probe", "trace", "spanned", "timing")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     SENDER_FIELD_NUMBER: _ClassVar[int]
     JOB_FIELD_NUMBER: _ClassVar[int]
     ROUTE_FIELD_NUMBER: _ClassVar[int]
     PROBE_FIELD_NUMBER: _ClassVar[int]
+    TRACE_FIELD_NUMBER: _ClassVar[int]
+    SPANNED_FIELD_NUMBER: _ClassVar[int]
+    TIMING_FIELD_NUMBER: _ClassVar[int]
     version: int
     sender: str
     job: str
     route: Route
     probe: Probe
-    def __init__(self, version: _Optional[int] = ..., sender: _Optional[str] = ..., job: _Optional[str] = ..., route: _Optional[_Union[Route, _Mapping]] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ...) -> None: ...
+    trace: str
+    spanned: bool
+    timing: Timing
+    def __init__(self, version: _Optional[int] = ..., sender: _Optional[str] = ..., job: _Optional[str] = ..., route: _Optional[_Union[Route, _Mapping]] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., trace: _Optional[str] = ..., spanned: _Optional[bool] = ..., timing: _Optional[_Union[Timing, _Mapping]] = ...) -> None: ...
+
+class Timing(_message.Message):
+    __slots__ = ("clock", "waited", "echo", "held")
+    CLOCK_FIELD_NUMBER: _ClassVar[int]
+    WAITED_FIELD_NUMBER: _ClassVar[int]
+    ECHO_FIELD_NUMBER: _ClassVar[int]
+    HELD_FIELD_NUMBER: _ClassVar[int]
+    clock: int
+    waited: int
+    echo: int
+    held: int
+    def __init__(self, clock: _Optional[int] = ..., waited: _Optional[int] = ..., echo: _Optional[int] = ..., held: _Optional[int] = ...) -> None: ...
 
 class Probe(_message.Message):
     __slots__ = ("number", "answer", "release")

@@ -14,18 +14,18 @@ def main() -> None:
 
     gc.set_threshold(50_000)  # imports make many objects, and no garbage
 
-    import logging
     from pathlib import Path
 
     import uvloop
 
     from ninefold.party.home import Home
     from ninefold.party.party import join
+    from ninefold.telemetry import logs
     from ninefold.work import hand, worker
     from ninefold.work.launcher import Assignment
 
     home, assignment = Home(Path(sys.argv[1])), Assignment(*sys.argv[2:])
-    logging.basicConfig(format=f"%(asctime)s {home.settings.name} %(levelname)s Task {assignment.key}: %(message)s")
+    logs.set_up(home.settings.name, assignment.module.partition(".")[0].removeprefix("ninefold_"))
 
     async def work() -> None:
         async with join(home) as party:

@@ -17,11 +17,14 @@ from ninefold.party.party import Party
 from ninefold.party.records import Tried
 from ninefold.party.topics import inbox_partition
 from ninefold.tasks import keep_trying, race
+from ninefold.telemetry import logs
 from ninefold.work.channel import Channel, Peer
 from ninefold.work.checkpoints import Checkpoints
 from ninefold.work.chores import Chore, Hands, Order, Progress
 from ninefold.work.folders import JobFolders
 from ninefold.work.hosts import own_host
+from ninefold.work.observer import Observer
+from ninefold.work.observing import Observing
 from ninefold.work.pipe import BusPipe
 from ninefold.work.step import Step
 from ninefold.work.task import Failure, Task
@@ -38,6 +41,8 @@ class Bench:
     def __init__(self, party: Party, task: Task, module: str) -> None:
         self.lines: deque[str] = deque()
         """For `ninefold logs`."""
+        self._observer: Observing | None = None
+        logs.work_on(task.job, task.trace)
         self._party = party
         self._task = task
         self._module = module
@@ -57,13 +62,29 @@ class Bench:
         line: int | None,
         progress: Progress,
         hands: Hands | None = None,
+        chore: str | None = None,
     ) -> T:
         """Without a line, the function cannot talk to other parties. Line 0 is that of the stage itself."""
+        task, observer = self._task, Observing(self._party, self._task)
+        self._observer = self._observer if chore else observer
+        with observer.span(chore or task.planned().name, attempt=task.attempt):
+            task.trace = task.trace if chore else observer.context  # so that chores, here and in hands, are under it
+            return await self._run(function, line, progress, hands, observer)
+
+    async def _run(
+        self,
+        function: Callable[[ModuleType, Step], Awaitable[T]],
+        line: int | None,
+        progress: Progress,
+        hands: Hands | None,
+        observer: Observing,
+    ) -> T:
         task, party = self._task, self._party
         peers = {} if line is None else {Peer(peer.party, line): await self._seal(peer) for peer in self._peers}
         patience = LINE_SILENT_FOR if line else None
-        pipe = BusPipe(party, task.job, task.attempt, max(task.stage, 0), peers, line or 0, patience)
-        step = self._step(Channel(_FromThread(pipe, self._loop, line or 0), self._count), progress, hands)
+        pipe = BusPipe(party, task.job, task.attempt, max(task.stage, 0), peers, line or 0, patience, observer.context)
+        observer.stopwatch = pipe.stopwatch
+        step = self._step(Channel(_FromThread(pipe, self._loop, line or 0), self._count), progress, hands, observer)
 
         async def compute() -> T:
             result = await in_thread(lambda: function(_load(self._module), step))
@@ -76,9 +97,14 @@ class Bench:
             return await race(compute(), pipe.run(inbox))
 
     async def do(self, order: Order, progress: Progress) -> None:
-        await self.run(lambda _, step: Chore.carry_out(order, step), order.line, progress)
+        await self.run(lambda _, step: Chore.carry_out(order, step), order.line, progress, chore=order.kind.lower())
 
-    async def report_traffic(self, *, now: bool) -> None:
+    async def report(self, *, now: bool) -> None:
+        """Stores what has been observed. Unless `now`, only if that is due."""
+        await (self._observer.report(now=now) if self._observer else self._party.flush_spans())
+        await self._report_traffic(now=now)
+
+    async def _report_traffic(self, *, now: bool) -> None:
         """Adds what has crossed since the last time to the job's row. A killed worker leaves some seconds uncounted."""
         if not (self._messages or self._traffic.counts):
             return
@@ -99,7 +125,7 @@ class Bench:
             raise InputError(f"{peer.party} is no longer a partner of {party.name}.", public="it has removed a partner")
         return Sealing(party.name, party.home.sealing_key_file.read_bytes(), card, f"{task.job} {task.terms.digest()}")
 
-    def _step(self, channel: Channel, progress: Progress, hands: Hands | None) -> Step:
+    def _step(self, channel: Channel, progress: Progress, hands: Hands | None, observer: Observing) -> Step:
         task, party, stage = self._task, self._party, self._task.planned()
         folders = JobFolders(task.job, task.attempt)
         checkpoints = Checkpoints(
@@ -132,6 +158,7 @@ class Bench:
             count_tried=lambda peer, ids: on_loop(self._loop, self._count_tried(peer, ids)),
             progress=lambda share: progress(min(max(float(share), 0.0), 1.0)),
             log=self.lines.append,
+            observer=observer if hands else Observer(),
         )
 
     async def _count_tried(self, peer: Peer, ids: int) -> tuple[int, int]:

@@ -61,7 +61,7 @@ class _Worker:
         """False if it is no longer wanted."""
         hand = self._hand
         hand.beat += 1
-        await self._bench.report_traffic(now=True)
+        await self._bench.report(now=True)
 
         def write(row: Hand | None) -> Hand | None:
             if row is None or row.worker != hand.worker or row.failure:

@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from ninefold.spec.job import TaskName
+from ninefold.spec.job import TaskName, Train
 from ninefold.spec.table import Kind, TableOptions
 
 
@@ -17,6 +17,8 @@ class ModelHalf(BaseModel):
     """The columns that it needs, and how it reads them."""
     task: TaskName = "binary"
     metrics: dict[str, float | None] = {}
+    settings: Train | None = None
+    """How it was trained, if its release kept that."""
     people: str | None = None
     """The path of the list of those it was trained on. Earlier releases kept none."""
     all_listed: bool = False

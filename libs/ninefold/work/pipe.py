@@ -9,6 +9,7 @@ from typing import NoReturn
 from ninefold.bus.base import Reader
 from ninefold.errors import TemporaryError
 from ninefold.link.conversation import Conversation, Seal
+from ninefold.link.stopwatch import Stopwatch
 from ninefold.link.versions import NEWEST
 from ninefold.party.party import Party
 from ninefold.tasks import Alarm, race
@@ -18,6 +19,7 @@ from ninefold.work.channel import Peer
 GATHER_BYTES, GATHER_SECONDS = 500_000, 0.25
 """Messages that leave together share the requests to the bus, which cost more than their bytes do. So a worker that has
 more to read than it has gathered lets its answers wait: the peer is ahead, and loses nothing by it."""
+SPAN_EVERY = 1.0
 
 
 class BusPipe:
@@ -30,8 +32,11 @@ class BusPipe:
         peers: dict[Peer, Seal],
         rank: int = 0,
         patience: float | None = None,
+        trace: str = "",
     ) -> None:
         """With `patience`, a wait fails once a peer that was heard has been silent for so long."""
+        self.stopwatch = Stopwatch(time.monotonic())
+        self._trace, self._span_at = trace, 0.0
         self._patience = patience
         self._heard_at: dict[Peer, float] = {}
         self._party = party
@@ -94,14 +99,17 @@ class BusPipe:
 
     async def _change(self, peer: Peer) -> None:
         self._changed.clear()
-        if self._patience is None or peer not in self._heard_at:
-            await self._changed.wait()
-            return
+        self.stopwatch.wait(time.monotonic())
         try:
+            if self._patience is None or peer not in self._heard_at:
+                await self._changed.wait()
+                return
             async with asyncio.timeout(self._heard_at[peer] + self._patience - time.monotonic()):
                 await self._changed.wait()
         except TimeoutError:
             raise TemporaryError(f"{peer.party}'s worker has been silent for {self._patience:.0f} seconds") from None
+        finally:
+            self.stopwatch.resume(time.monotonic())
 
     async def _read(self, inbox: Reader) -> NoReturn:
         while True:
@@ -111,6 +119,7 @@ class BusPipe:
                 conversation = self._conversations.get(peer := Peer(header.sender, route.from_rank))
                 if conversation and (header.job, route.attempt, route.stage, route.to_rank) == self._here:
                     self._heard_at[peer] = time.monotonic()
+                    self.stopwatch.hear(peer, header.timing, self._heard_at[peer])
                     conversation.receive(route, record.value, self._heard_at[peer])
                     self._to_send.ring()
                     self._changed.set()
@@ -121,12 +130,20 @@ class BusPipe:
                 for peer, conversation in self._conversations.items():
                     topic = self._party.topics.work_to(peer.party)
                     while chunk := conversation.next_chunk(time.monotonic()):
-                        key = Header(version=NEWEST, job=self._job, route=chunk[0]).SerializeToString()
-                        self._receipts.put_nowait(await self._party.bus.publish(topic, chunk[1], key=key))
+                        header = self._header(peer, chunk[0])
+                        key, trace = header.SerializeToString(), header.trace
+                        self._receipts.put_nowait(await self._party.bus.publish(topic, chunk[1], key=key, trace=trace))
                         if not chunk[0].pulse:
                             self._changed.set()
             deadline = min(conversation.deadline() for conversation in self._conversations.values())
             await self._to_send.sleep(deadline - time.monotonic())
+
+    def _header(self, peer: Peer, route: Route) -> Header:
+        now = time.monotonic()
+        header = Header(version=NEWEST, job=self._job, route=route, timing=self.stopwatch.stamp(peer, now))
+        if not route.pulse and now >= self._span_at:
+            header.trace, header.spanned, self._span_at = self._trace, True, now + SPAN_EVERY
+        return header
 
     async def _confirm(self) -> NoReturn:
         while True:

@@ -13,6 +13,7 @@ from ninefold.party.liveness import Instance
 from ninefold.party.party import Party
 from ninefold.store.table import Table
 from ninefold.tasks import keep_trying, race
+from ninefold.telemetry import logs
 from ninefold.v1.control_pb2 import TaskOffer
 from ninefold.work.launcher import Assignment, Launcher, ProcessLauncher
 from ninefold.work.task import Failure, Hand, Task
@@ -107,5 +108,5 @@ class TaskService:
 
         task = await self._rows(assignment).update(assignment.key, lose)
         if isinstance(task, Task) and task.failure == failure:
-            log.warning("Job %s: %s", task.job, failure.message)
+            log.warning("%s", failure.message, extra=logs.about(task.job, task.trace))
             await self._party.nudge(task.job)

@@ -5,7 +5,7 @@ can be killed at any moment and run again, and must then give the same outcome.
 """
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ninefold.spec.job import Terms
 from ninefold.spec.plan import Stage
@@ -15,6 +15,7 @@ from ninefold.work.channel import Channel, Peer
 from ninefold.work.checkpoints import Checkpoints
 from ninefold.work.chores import Hands
 from ninefold.work.folders import JobFolders
+from ninefold.work.observer import Observer
 from ninefold.work.outcome import ModelHalf, Outcome
 
 
@@ -47,6 +48,7 @@ class Step:
     """Takes the share of the stage that is done. Cheap enough for every batch."""
     log: Callable[[str], None]
     """Adds a line to `ninefold logs`."""
+    observer: Observer = field(default_factory=Observer)
 
     @property
     def leads(self) -> bool:

@@ -48,6 +48,7 @@ class Task(BaseModel):
     stored_model: ModelHalf | None = None
     fingerprint: str | None = None
     """Of the source, when the job first read it. The first worker to read it fills this in."""
+    trace: str = ""
 
     worker: str | None = None
     beat: int = 0

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 from types import ModuleType
 
 from ninefold.errors import InputError, Unavailable
@@ -14,6 +15,8 @@ from ninefold.work.launcher import Assignment
 from ninefold.work.outcome import Outcome
 from ninefold.work.step import Step
 from ninefold.work.task import CHECK, REPORT_EVERY, Failure, Task
+
+log = logging.getLogger(__name__)
 
 
 async def work(party: Party, assignment: Assignment) -> None:
@@ -40,7 +43,7 @@ class _Worker:
         finally:
             await stop(performing)
         with contextlib.suppress(Unavailable):
-            await self._bench.report_traffic(now=True)
+            await self._bench.report(now=True)
             await (await self._party.nudge(task.job))
 
     async def _perform(self) -> Outcome | Failure:
@@ -71,9 +74,10 @@ class _Worker:
         task = self._task
         if lines := list(self._bench.lines):
             await self._party.note(task.job, task.planned().service, *lines)
-            for _ in lines:
+            for line in lines:
+                log.info("%s", line)
                 self._bench.lines.popleft()
-        await self._bench.report_traffic(now=task.ended)
+        await self._bench.report(now=task.ended)
         task.beat += 1
         stored = await self._party.tasks.update(
             task.key, lambda row: task if row and row.worker == task.worker and not row.ended else row

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ninefold.errors import NinefoldError
+from ninefold.words.summary import summarise
 from ninefold_cli.options import (
     Format,
     FormatOption,
@@ -18,7 +19,6 @@ from ninefold_cli.options import (
     find_home,
 )
 from ninefold_cli.output import clock, notice, say, say_json, say_table
-from ninefold_cli.summary import summarise
 
 if TYPE_CHECKING:
     from ninefold_cli.client import Client
@@ -75,7 +75,7 @@ def status(job: JobArgument, home: HomeOption = None, json: JsonOption = False) 
     if json:
         say_json(found)
         return
-    from ninefold_cli.terms import describe_terms
+    from ninefold.words.terms import describe_terms
 
     about = client.get("jobs", job, "terms")
     say(f'job      {job} ("{found["name"]}"), submitted by {about["submitter"]}')

@@ -28,13 +28,15 @@ def rotate(root_key: RootKeyOption = None, home: HomeOption = None, json: JsonOp
     """Put the stored files under a new root key. The old one then opens none of them."""
     from ninefold.party import rotation
 
-    async def run(party: "Party") -> int:
-        count = rotation.rotate(party, key_source(root_key))
+    async def run(party: "Party") -> tuple[int, list[str]]:
+        count, closed = rotation.rotate(party, key_source(root_key))
         await party.audit.add("root key rotated", keys=count)
-        return count
+        return count, closed
 
     found = find_home(home)
-    count, source = with_party(found, run), found.settings.root_key
+    (count, closed), source = with_party(found, run), found.settings.root_key
+    for path in closed:
+        notice(f"Warning: {path} is damaged or under another root key, and was left as it is.")
     if json:
         say_json({"root_key": source, "keys": count})
     else:
@@ -47,7 +49,7 @@ def rotate(root_key: RootKeyOption = None, home: HomeOption = None, json: JsonOp
 
 @app.command()
 def renew(home: HomeOption = None, json: JsonOption = False) -> None:
-    """Make a new certificate and sealing key. The old key signs the new card, so partners need not check it again."""
+    """Make a new certificate and sealing key. Connected partners take the new card by themselves."""
     found = find_home(home)
     told = with_party(found, _renew)
     if json:
@@ -65,16 +67,18 @@ def renew(home: HomeOption = None, json: JsonOption = False) -> None:
 
 async def _renew(party: "Party") -> dict[str, bool]:
     """The streams that are open outlast the change, and carry the new card."""
+    from ninefold.crypto.sealing import seal_card
     from ninefold.v1.control_pb2 import Control
     from ninefold_coordinator.post import post
 
-    links, told = await party.links.all(), dict.fromkeys(sorted(await party.partners.all()), False)
+    links, partners = await party.links.all(), await party.partners.all()
+    told, old_key = dict.fromkeys(sorted(partners), False), party.home.sealing_key_file.read_bytes()
     party.home.renew()
     card = party.home.card()
     await party.audit.add("certificate renewed", fingerprint=card.fingerprint)
     for partner in told:
         try:
-            await (await post(party, partner, "0" * 16, Control(card=card.model_dump_json(exclude_none=True))))
+            await (await post(party, partner, "0" * 16, Control(card=seal_card(card, old_key, partners[partner]))))
         except Unavailable:
             break
         told[partner] = partner in links and links[partner].connected

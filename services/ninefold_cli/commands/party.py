@@ -62,15 +62,6 @@ def card(home: HomeOption = None, json: JsonOption = False) -> None:
     say_json(find_home(home).card().model_dump(exclude_none=True))
 
 
-def token(home: HomeOption = None, json: JsonOption = False) -> None:
-    """Print a token for the API."""
-    secret = find_home(home).token()
-    if json:
-        say_json({"token": secret})
-    else:
-        say(secret)
-
-
 def up(home: HomeOption = None, tied: Annotated[bool, typer.Option("--tied", hidden=True)] = False) -> None:
     """Run all four services in the foreground."""
     from ninefold_cli import running

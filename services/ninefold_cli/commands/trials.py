@@ -1,27 +1,47 @@
 """`demo` and `local`: all parties on one machine."""
 
+import contextlib
+import signal
+import time
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ninefold_cli.options import Format, FormatOption, JobFileArgument, JsonOption, OutOption
 from ninefold_cli.output import notice, say, say_json
 
+if TYPE_CHECKING:
+    from ninefold_cli.local import Run
+
 HomesOption = Annotated[
     Path | None, typer.Option("--home", metavar="DIR", help="Keep the parties and their models here, for the next run.")
 ]
 
 
-def demo(out: OutOption = Path("ninefold-demo"), home: HomesOption = None, json: JsonOption = False) -> None:
+def demo(
+    out: OutOption = Path("ninefold-demo"),
+    console: Annotated[bool, typer.Option("--console", help="Keep both parties up, to be explored.")] = False,
+    home: HomesOption = None,
+    json: JsonOption = False,
+) -> None:
     """Generate two companies' ad data, then match, train and predict."""
     from ninefold_cli.demo import write_demo
 
-    job_file = write_demo(out)
+    job_file, tell = write_demo(out), notice if json else say
     notice(f"Generated a retailer's and a media company's data in {out}. Starting both parties.")
-    local(job_file, out, Format.parquet, home, json)
-    if not json:
-        say(f"To use your own files, copy {job_file}, edit it, and run `ninefold local JOB.toml --out DIR`.")
+    with _run(job_file, out, Format.parquet, home, json) as run:
+        tell(f"To use your own files, copy {job_file}, edit it, and run `ninefold local JOB.toml --out DIR`.")
+        tell(f"Open the report in a browser: {out / run.clients[0].name / 'report.html'}")
+        if console:
+            tell("Both parties stay up until Ctrl-C. Their consoles:")
+            for client in run.clients:
+                tell(f"  {client.name:<9} {client.console_link(run.reports[0]['job'])}")
+            with contextlib.suppress(KeyboardInterrupt):
+                while True:
+                    time.sleep(1)
+                    run.check()
 
 
 def local(
@@ -32,22 +52,28 @@ def local(
     json: JsonOption = False,
 ) -> None:
     """Run all of a job's parties here. In its file, `data` is a path."""
-    from ninefold.errors import InputError, NinefoldError
-    from ninefold_cli.local import run_local
-    from ninefold_cli.summary import summarise
+    with _run(job_file, out, table_format, home, json):
+        pass
 
-    reports = list(run_local(job_file, out, home, table_format).values())
-    if json:
-        say_json(reports[0])
-    warnings = list(dict.fromkeys(warning for report in reports for warning in report["warnings"]))
-    failed = [report for report in reports if report["state"] != "succeeded"]
-    for warning in warnings if failed else ():
-        notice(f"Warning: {warning}")
-    for report in failed:
-        if report["bad_input"]:
-            raise InputError(f"at {report['party']}: {report['error']}")
-    if failed:
-        raise NinefoldError("\n".join(f"at {report['party']}: {report['error']}" for report in failed))
-    if not json:
-        say(summarise(reports[0] | {"warnings": warnings}))
-        say(f"Results are in {' and '.join(str(out / report['party']) for report in reports)}.")
+
+@contextlib.contextmanager
+def _run(job_file: Path, out: Path, table_format: Format, home: Path | None, json: bool) -> Iterator["Run"]:
+    from ninefold.spec.job import JobFile
+    from ninefold.spec.section import read_toml
+    from ninefold.words.summary import summarise
+    from ninefold_cli.local import require_success, running
+
+    job = JobFile.parse(read_toml(job_file), str(job_file))
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with running(job, job_file.parent, out, home, table_format) as run:
+        reports = run.reports
+        if json:
+            say_json(reports[0])
+        warnings = list(dict.fromkeys(warning for report in reports for warning in report["warnings"]))
+        for warning in warnings if any(report["state"] != "succeeded" for report in reports) else ():
+            notice(f"Warning: {warning}")
+        require_success(reports)
+        if not json:
+            say(summarise(reports[0] | {"warnings": warnings}))
+            say(f"Results are in {' and '.join(str(out / report['party']) for report in reports)}.")
+        yield run

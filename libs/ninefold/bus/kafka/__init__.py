@@ -24,10 +24,10 @@ class KafkaBus:
         self._readers: set[KafkaReader] = set()
 
     async def publish(
-        self, topic: Topic, value: bytes, *, key: bytes | None = None, partition: int = 0
+        self, topic: Topic, value: bytes, *, key: bytes | None = None, partition: int = 0, trace: str = ""
     ) -> Awaitable[None]:
         check_record(topic, value, key, partition)
-        return await self._writer.publish(topic, value, key, partition)
+        return await self._writer.publish(topic, value, key, partition, trace)
 
     def resume(self, topic: Topic, group: str) -> AbstractAsyncContextManager[Reader]:
         check_topic(topic)

@@ -155,4 +155,6 @@ class Tailer(KafkaReader):
 
 
 def _record(message: Any) -> Record:
-    return Record(message.key, message.value or b"", message.partition, message.offset)  # others may send no value
+    """Other producers may send no value, and any header."""
+    trace = (dict(message.headers).get("traceparent") or b"")[:55].decode(errors="replace")
+    return Record(message.key, message.value or b"", message.partition, message.offset, trace)

@@ -25,13 +25,13 @@ class Writer:
         self._turn = asyncio.Lock()  # or a small record could pass one that waits for room
         self._closed = False
 
-    async def publish(self, topic: Topic, value: bytes, key: bytes | None, partition: int) -> Receipt:
-        session = None
+    async def publish(self, topic: Topic, value: bytes, key: bytes | None, partition: int, trace: str) -> Receipt:
+        session, headers = None, [("traceparent", trace.encode())] if trace else None
         try:
             async with self._cluster.calling(), self._turn:
                 session = await self._connected()
                 partition %= await self._cluster.partitions(topic)
-                return session.follow(await session.producer.send(topic.name, value, key, partition))
+                return session.follow(await session.producer.send(topic.name, value, key, partition, headers=headers))
         except Unavailable as error:
             if session is not None:
                 session.end(str(error))

@@ -19,9 +19,11 @@ from torch import Tensor
 from ninefold.crypto import keystream
 from ninefold.learn.roles import Tally
 from ninefold.learn.sampling import Roles
+from ninefold.tables.hashing import hash_feature, hash_rows
 from ninefold.tables.snapshot import TEST, SnapshotFile
 from ninefold.work.step import Step
 
+ROWS_A_PASS = 1 << 23
 _CLASS_BITS = np.uint64(16)
 
 
@@ -44,14 +46,14 @@ class Response:
         return self.classes / (math.exp(self.epsilon) + self.classes - 1)
 
     def answer(
-        self, labels: NDArray[np.float32], people: NDArray[np.uint64], turns: NDArray[np.int64]
+        self, labels: NDArray[np.float32], names: NDArray[np.uint64], turns: NDArray[np.int64]
     ) -> NDArray[np.float32]:
-        """A row is known by its person, and its turn among that person's rows.
+        """A row is named by its person and any time, and known by its turn among the rows of that name.
 
         The label is part of the draw. Otherwise a corrected label that changed its answer would be known to be true.
         """
         known = np.nan_to_num(labels).astype(np.uint64)
-        coin, choice = keystream.words_at(self.key, people, turns.astype(np.uint64) << _CLASS_BITS | known).T
+        coin, choice = keystream.words_at(self.key, names, turns.astype(np.uint64) << _CLASS_BITS | known).T
         replaced = (coin / 2.0**64 < self.replaced) & ~np.isnan(labels)
         return np.where(replaced, (choice % np.uint64(self.classes)).astype(np.float32), labels)
 
@@ -75,13 +77,18 @@ class Randomised(SnapshotFile):
     def __init__(self, true: SnapshotFile, response: Response, roles: Roles) -> None:
         vars(self).update(vars(true), path=f"{true.path}, randomised")
         self._answers = np.empty(true.rows, np.float16)  # which is exact for a class's number
-        last, before = None, 0
-        for places, table in true.tables(["people", "labels"], 0, true.rows):
-            people, labels, rows = table["people"].to_numpy(), table["labels"].to_numpy(), np.arange(len(table))
-            firsts = np.where(np.append(last is None or people[0] != last, people[1:] != people[:-1]), rows, -before)
-            turns = rows - np.maximum.accumulate(firsts)
-            self._answers[places] = np.where(roles[places] == TEST, labels, response.answer(labels, people, turns))
-            last, before = people[-1], int(turns[-1]) + 1
+        passes = np.uint64(-(-true.rows // ROWS_A_PASS))
+        for number in range(passes):
+            parts = []
+            for places, table in true.tables(["people", "times", "labels"], 0, true.rows):
+                people = table["people"].to_numpy()
+                names = (
+                    hash_rows([people, hash_feature(table["times"])], len(table)) if "times" in true.columns else people
+                )
+                (own,) = (names % passes == number).nonzero()
+                parts.append((own + places.start, names[own], table["labels"].to_numpy()[own]))
+            rows, names, labels = map(np.concatenate, zip(*parts, strict=True))
+            self._answers[rows] = np.where(roles[rows] == TEST, labels, response.answer(labels, names, _turns(names)))
 
     def tables(self, columns: list[str], start: int, stop: int) -> Iterator[tuple[slice, pa.Table]]:
         for places, table in super().tables(columns, start, stop):
@@ -90,3 +97,10 @@ class Randomised(SnapshotFile):
                 yield places, table.set_column(table.column_names.index("labels"), "labels", answers)
             else:
                 yield places, table
+
+
+def _turns(names: NDArray[np.uint64]) -> NDArray[np.int64]:
+    """How many rows of the same name come before each."""
+    order, turns = np.argsort(names, kind="stable"), np.empty(len(names), np.int64)
+    turns[order] = np.arange(len(names)) - names[order].searchsorted(names[order])
+    return turns

@@ -13,21 +13,23 @@ from ninefold.learn.sampling import Rows, uniform
 from ninefold.learn.schedule import Schedule
 from ninefold.learn.team import Team
 
-TESTS = ("norm", "direction", "norm_over_epochs", "direction_over_epochs", "spectral", "probe")
+GRADIENT_TESTS = ("norm", "direction", "residual")
+TESTS = (*GRADIENT_TESTS, *(f"{test}_over_epochs" for test in GRADIENT_TESTS), "spectral", "probe")
 KNOWN_LABELS = 40
 
 Truth = NDArray[np.bool_]
 Matrix = NDArray[np.float32]
 
-_BATCHES_AN_EPOCH, _LEAST_STRIDE = 16, 7
+_BATCHES_AN_EPOCH, _LEAST_STRIDE = 12, 9
 _MOST_ROWS, _MOST_NUMBERS = 8192, 1 << 19
 _POWER_STEPS = 24
 _PROBES = 10
+_RESIDUAL_COLUMNS = 64
 
 
 class Audit(nn.Module):
     batches: Tensor
-    """The sums of the norm and the direction test over a sample of the batches, and their number."""
+    """The sums of the gradient tests over a sample of the batches, and their number."""
     sums: Tensor
     """Of the gradients of every so many matched rows, and in the last column their number."""
     latest: Tensor
@@ -41,7 +43,7 @@ class Audit(nn.Module):
         self._stride = max(_LEAST_STRIDE, schedule.steps_per_epoch // _BATCHES_AN_EPOCH)
         most = min(_MOST_ROWS, max(_MOST_NUMBERS // width, 512))
         self._every = -(-len(truth) // most)
-        self.register_buffer("batches", torch.zeros(3, dtype=torch.float64))
+        self.register_buffer("batches", torch.zeros(len(GRADIENT_TESTS) + 1, dtype=torch.float64))
         self.register_buffer("sums", torch.zeros(len(truth[:: self._every]), width + 1))
         own_rows = schedule.training // schedule.settings.workers
         self.register_buffer("latest", torch.zeros(min(most // 2, own_rows), width))
@@ -49,7 +51,7 @@ class Audit(nn.Module):
 
     def watch(self, step: int, rows: Rows, activations: Tensor, sent: Tensor) -> None:
         gradients = sent.float().numpy()
-        due = step % self._stride == 0 or not self.batches[2]
+        due = step % self._stride == 0 or not self.batches[-1]
         if due and None not in (tests := _gradient_tests(gradients, self._truth[rows])):
             self.batches += torch.tensor([*tests, 1])
         (followed,) = (rows % self._every == 0).nonzero()
@@ -78,9 +80,12 @@ def worst(audits: list[Metrics]) -> Metrics:
     return {test: max(filter(None, (one[test] for one in audits)), default=None) for test in TESTS}
 
 
-def _gradient_tests(gradients: Matrix, truth: Truth) -> tuple[float | None, float | None]:
-    """A row's norm (Li et al., ICLR 2022), and its place along the first singular direction."""
-    return _folded(np.square(gradients).sum(1), truth), _folded(_first_component(gradients), truth)
+def _gradient_tests(gradients: Matrix, truth: Truth) -> list[float | None]:
+    """A row's norm (Li et al., ICLR 2022), its place along the first singular direction, its norm along the last."""
+    some = gradients[:, :_RESIDUAL_COLUMNS].astype(np.float64)
+    last = np.linalg.eigh(some.T @ some)[1][:, max(some.shape[1] - len(some), 0) :]
+    residuals = np.square(some @ last[:, : -(-last.shape[1] // 2)]).sum(1)
+    return [_folded(scores, truth) for scores in (np.square(gradients).sum(1), _first_component(gradients), residuals)]
 
 
 def _spectral(centred: Matrix, truth: Truth) -> float | None:

@@ -2,6 +2,9 @@
 
 Each class is taken to be a round Gaussian. Its noise has one variance along the line between the two means, and another
 across it. The four minimise the sum of the two KL divergences, which is the paper's Theorem 2.
+
+Real gradients are far from round: they lie in a few directions. The paper gives only one class noise across, and in the
+other directions that noise would show the class by itself. So here the other class gets as much.
 """
 
 import math
@@ -13,8 +16,8 @@ from torch import Tensor, nn
 
 from ninefold.crypto import keystream
 
-STRENGTH = 13
-"""The noise's power, in squared distances between the classes' mean gradients."""
+STRENGTH = 12
+"""The power of the paper's noise, in squared distances between the classes' mean gradients."""
 
 _GRID = np.linspace(0, 1, 21)
 _MOST_LOG_RATIO = 3.0
@@ -44,10 +47,9 @@ class Marvell(nn.Module):
         if not deviations.any():
             deviations = np.full((2, 2), math.sqrt(STRENGTH * np.square(rows).mean()), np.float32)
         along, around = deviations[positive.astype(np.intp)].T
-        (some,), width = around.nonzero(), rows.shape[1]
-        draws = _normal(key, len(rows) + len(some) * width)
+        draws = _normal(key, len(rows) + rows.size)
         noisy = rows + np.outer(along * draws[: len(rows)], self.direction.numpy())
-        noisy[some] += around[some, None] * draws[len(rows) :].reshape(-1, width)
+        noisy += around[:, None] * draws[len(rows) :].reshape(rows.shape)
         return torch.from_numpy(noisy)
 
     def _solve(self, rows: NDArray[np.float32], positive: NDArray[np.bool_]) -> None:
@@ -59,7 +61,8 @@ class Marvell(nn.Module):
         if (distance := math.dist(*means)) > _TINY:
             found = solve(variances / distance**2, counts / len(rows), width)
             self.direction.numpy()[:] = (means[1] - means[0]) / distance
-            self.deviations.numpy()[:] = distance * np.sqrt([[along - across, across] for along, across in found])
+            across = max(across for _, across in found)
+            self.deviations.numpy()[:] = distance * np.sqrt([[max(along - across, 0), across] for along, _ in found])
 
 
 def solve(variances: NDArray[np.floating], shares: NDArray[np.floating], width: int) -> list[tuple[float, float]]:

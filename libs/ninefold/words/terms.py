@@ -9,8 +9,16 @@ _WIDTH, _MARGIN = 110, 9
 
 
 def describe_terms(values: dict[str, Any], party: str) -> list[str]:
-    """What a person should know before approving."""
-    terms = Terms.model_validate(values)
+    """For a terminal."""
+    lines = []
+    for name, sentences in in_words(Terms.model_validate(values), party).items():
+        wrapped = [line for one in sentences for line in textwrap.wrap(one, _WIDTH, subsequent_indent="  ")]
+        lines += [f"{'' if number else name:<{_MARGIN}}{line}" for number, line in enumerate(wrapped)]
+    return lines
+
+
+def in_words(terms: Terms, party: str) -> dict[str, list[str]]:
+    """What a person should know before approving, by subject."""
     data = ", ".join(f'"{member.data}" at {member.party}' for member in terms.members)
     sections = {"data": [f"{data}; {terms.lead} leads"]}
     if terms.match:
@@ -25,11 +33,7 @@ def describe_terms(values: dict[str, Any], party: str) -> list[str]:
             sections["predict"].append(f"{terms.lead} receives the same learned numbers for every matched row")
     if terms.partners:
         sections["stays"] = ["beyond this, no party sends a column, its name, a label, or an ID that the other lacks"]
-    lines = []
-    for name, sentences in sections.items():
-        wrapped = [line for one in sentences for line in textwrap.wrap(one, _WIDTH, subsequent_indent="  ")]
-        lines += [f"{'' if number else name:<{_MARGIN}}{line}" for number, line in enumerate(wrapped)]
-    return lines
+    return sections
 
 
 def _match(match: Match, lead: str, partners: list[str]) -> list[str]:
@@ -63,7 +67,7 @@ def _train(train: Train, lead: str, partners: list[str]) -> list[str]:
     partner = partners[0] if len(partners) == 1 else "each partner"
     numbers = f"{train.cut_width} learned numbers" if train.cut_width else "one learned number a class"
     receives = {
-        "noise": "gradients with noise, which hides the labels in one batch but less so over many; it is no guarantee",
+        "noise": "gradients with noise, which blurs the labels in one batch but less so over many; it is no guarantee",
         "dp": "gradients of randomised labels, and so at most those: a guarantee, and stronger for a lower epsilon",
         "encrypted": "only ciphertexts, and sees no gradient",
     }.get(str(train.protection), "gradients, from which the labels can be inferred")

@@ -86,17 +86,21 @@ def _train(report: dict[str, Any]) -> list[str]:
     return lines
 
 
-def _protection(train: dict[str, Any], lead: str) -> list[str]:
-    claim = {
+def claim(train: dict[str, Any]) -> str:
+    """What a training's protection did."""
+    return {
         "plain": "no column was sent, but labels can be inferred from the gradients",
         "noise": 'it lowers what gradients tell of the labels; "dp" gives a guarantee',
         "dp": f"labels were randomised, at epsilon {train.get('epsilon', 0):g}",
         "encrypted": "no partner saw a gradient or an activation",
     }[train["protection"]]
-    lines, leak = [f"Protection is {train['protection']}: {claim}"], train.get("leak", {})
+
+
+def _protection(train: dict[str, Any], lead: str) -> list[str]:
+    lines, leak = [f"Protection is {train['protection']}: {claim(train)}"], train.get("leak", {})
     attacks = {
-        "one batch's gradients": ("norm", "direction"),
-        "gradients over all epochs": ("norm_over_epochs", "direction_over_epochs"),
+        "one batch's gradients": ("norm", "direction", "residual"),
+        "gradients over all epochs": ("norm_over_epochs", "direction_over_epochs", "residual_over_epochs"),
         "activations, and 40 known labels": ("spectral", "probe"),
     }
     found = {words: max(leak.get(test) or 0 for test in tests) for words, tests in attacks.items()}
@@ -105,13 +109,14 @@ def _protection(train: dict[str, Any], lead: str) -> list[str]:
         lines += [f"  AUC {auc:.2f} from {words}" for words, auc in found.items() if auc]
     if columns := list(train.get("recoverable", {}).items()):
         most = ", ".join(f"{share:.0%} of {name}" for name, share in columns[:3])
+        most += " (estimated with a random layer)" * (train["protection"] == "encrypted")
         lines.append(f"If {lead} knew your columns for 1,000 people, it could infer for the others {most}")
     return lines
 
 
 def _metrics(metrics: dict[str, Any]) -> str:
     known = [(name, words) for name, words in METRICS.items() if metrics.get(name) is not None]
-    return ", ".join(f"{words} {_figure(name, metrics[name])}" for name, words in known)
+    return ", ".join(f"{words} {figure_of(name, metrics[name])}" for name, words in known)
 
 
 def _lift(train: dict[str, Any]) -> list[str]:
@@ -121,12 +126,12 @@ def _lift(train: dict[str, Any]) -> list[str]:
     for rows, lift in lifts.items():
         name, found = next(iter((lift or {"": {}}).items()))
         if found.get("low") is not None and (rows == "matched rows" or lift != lifts["matched rows"]):
-            value, low, high = (_figure(name, found[key], "+") for key in ("value", "low", "high"))
+            value, low, high = (figure_of(name, found[key], "+") for key in ("value", "low", "high"))
             lines.append(f"  lift on {rows}: {METRICS[name]} {value} (95% interval {low} to {high})")
     return lines
 
 
-def _figure(name: str, value: float, sign: str = "") -> str:
+def figure_of(name: str, value: float, sign: str = "") -> str:
     return f"{value:{sign}.4g}" if name in ("rmse", "mae") else f"{value:{sign}.3f}"
 
 

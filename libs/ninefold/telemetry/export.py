@@ -1,0 +1,96 @@
+"""Sends a party's spans to a collector by OTLP, if the standard variables name one."""
+
+import logging
+import os
+import threading
+from collections.abc import Sequence
+from functools import cache
+
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
+from opentelemetry.trace import SpanContext, Status, StatusCode, TraceFlags
+
+from ninefold import __version__
+from ninefold.telemetry.records import Span
+from ninefold.telemetry.tracing import JOB
+
+LAST_CHANCE = 0.5
+"""At shutdown, in seconds. A collector that has failed or is slow does not get it."""
+_SCOPE = InstrumentationScope("ninefold", __version__)
+log = logging.getLogger(__name__)
+
+
+class Export(SpanExporter):
+    def __init__(self, party: str) -> None:
+        self._party, self._exporter, self._answers, self._complained = party, _exporter(), True, False
+        delay = None if "OTEL_BSP_SCHEDULE_DELAY" in os.environ else 1000
+        self._batches = BatchSpanProcessor(self, schedule_delay_millis=delay) if self._exporter else None
+
+    def add(self, spans: list[Span]) -> None:
+        """Never waits. When too many are held, the oldest are dropped."""
+        if self._batches:
+            for span in spans:
+                self._batches.on_end(_readable(self._party, span))
+
+    def close(self) -> None:
+        if self._batches and not self._complained:
+            (flushing := threading.Thread(target=self._batches.force_flush, daemon=True)).start()
+            flushing.join(LAST_CHANCE if self._answers else LAST_CHANCE / 5)
+
+    def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
+        assert self._exporter is not None
+        self._answers = False
+        result = self._exporter.export(spans)
+        self._answers = result is SpanExportResult.SUCCESS
+        if not self._answers and not self._complained:
+            log.warning("The collector did not take some spans. Check OTEL_EXPORTER_OTLP_ENDPOINT and its protocol")
+        self._complained = not self._answers
+        return result
+
+
+def _exporter() -> SpanExporter | None:
+    def setting(name: str) -> str | None:
+        return os.environ.get(f"OTEL_EXPORTER_OTLP_TRACES_{name}") or os.environ.get(f"OTEL_EXPORTER_OTLP_{name}")
+
+    asked = os.environ.get("OTEL_TRACES_EXPORTER") or ("otlp" if setting("ENDPOINT") else "")
+    if "otlp" not in asked.replace(" ", "").split(","):
+        return None
+    logging.getLogger("opentelemetry").setLevel(logging.CRITICAL)  # or it tells of every retry
+    protocol = setting("PROTOCOL") or ("grpc" if (setting("ENDPOINT") or "").endswith(":4317") else "http/protobuf")
+    try:
+        if protocol == "grpc":
+            from opentelemetry.exporter.otlp.proto.grpc import trace_exporter as by_grpc
+
+            return by_grpc.OTLPSpanExporter()
+        if protocol == "http/protobuf":
+            from opentelemetry.exporter.otlp.proto.http import trace_exporter as by_http
+
+            return by_http.OTLPSpanExporter()
+        log.warning("No spans are exported: the protocol should be grpc or http/protobuf, and is %r", protocol)
+    except Exception as error:  # a mistake in these variables must not stop jobs
+        log.warning("No spans are exported: the OTEL_EXPORTER_OTLP variables cannot be used (%s)", type(error).__name__)
+    return None
+
+
+@cache
+def _resource(party: str, service: str) -> Resource:
+    return Resource.create({"service.namespace": party, "service.name": service, "service.version": __version__})
+
+
+def _readable(party: str, span: Span) -> ReadableSpan:
+    def context(span_id: str) -> SpanContext:
+        return SpanContext(int(span.trace, 16), int(span_id, 16), False, TraceFlags(TraceFlags.SAMPLED))
+
+    return ReadableSpan(
+        span.name,
+        context(span.id),
+        context(span.parent) if span.parent else None,
+        _resource(party, span.service),
+        {JOB: span.job} | span.attributes,
+        status=Status(StatusCode.ERROR if span.failed else StatusCode.UNSET),
+        start_time=span.start,
+        end_time=span.end,
+        instrumentation_scope=_SCOPE,
+    )

@@ -1,0 +1,16 @@
+"""How job code tells of its course, for traces and charts. Nothing that it is told shapes a result."""
+
+import contextlib
+
+
+class Observer:
+    """This one ignores it all."""
+
+    def span(self, name: str, **attributes: str | float) -> contextlib.AbstractContextManager[object]:
+        return contextlib.nullcontext()
+
+    def stepped(self, number: int, *, pipelined: bool) -> None:
+        """After each training step. Few of them are looked at."""
+
+    def plot(self, curve: str, epochs: float, figure: float | None) -> None:
+        pass

@@ -1,0 +1,177 @@
+"""`ninefold.Client`."""
+
+import hashlib
+import json
+import os
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypedDict, cast
+
+from ninefold.crypto.identity import Card
+from ninefold.errors import InputError, NinefoldError
+from ninefold.party.home import Home
+from ninefold.party.records import Share
+from ninefold.spec.job import JobFile, Member
+from ninefold.spec.rules import Rules
+from ninefold.spec.table import TableOptions
+from ninefold_cli import client, registering
+from ninefold_cli.collecting import collect
+from ninefold_cli.following import follow
+from ninefold_cli.library.frames import Frame, JobLike, PathLike, read_job, write_frame
+from ninefold_cli.library.runs import Results, folder_for
+from ninefold_cli.options import Format, find_home, with_party
+
+
+class Status(TypedDict):
+    job: str
+    name: str
+    state: str
+    step: str | None
+    progress: float
+    error: str | None
+    waiting: str | None
+
+
+class Client:
+    """Does what the commands do, for the party of a home, or through the API at `url` with a token."""
+
+    def __init__(
+        self,
+        home: PathLike | None = None,
+        *,
+        url: str | None = None,
+        token: str | None = None,
+        ca_file: PathLike | None = None,
+    ) -> None:
+        if url is not None and (home is not None or not token):
+            raise InputError("With `url`, give a `token` and no `home`.")
+        self._home = None if url else find_home(None if home is None else Path(home))
+        self._api = client.Client(self._home, url=url, token=token, ca_file=ca_file and Path(ca_file))  # type: ignore[arg-type]
+
+    def submit(self, job: JobLike) -> str:
+        """Submitting is this party's approval. Returns the job's ID."""
+        values = JobFile.parse(read_job(job)[0], "the job").model_dump(exclude_none=True)
+        return str(self._api.submit(values)["job"])
+
+    def jobs(self) -> list[Status]:
+        return cast(list[Status], self._api.get("jobs"))
+
+    def status(self, job: str) -> Status:
+        return cast(Status, self._of_job("GET", job))
+
+    def terms(self, job: str) -> dict[str, Any]:
+        return dict(self._of_job("GET", job, "terms"))
+
+    def logs(self, job: str) -> list[dict[str, Any]]:
+        return list(self._of_job("GET", job, "logs"))
+
+    def approve(self, job: str) -> Status:
+        return cast(Status, self._of_job("POST", job, "approve"))
+
+    def reject(self, job: str) -> Status:
+        return cast(Status, self._of_job("POST", job, "reject"))
+
+    def cancel(self, job: str) -> Status:
+        return cast(Status, self._of_job("POST", job, "cancel"))
+
+    def resume(self, job: str) -> Status:
+        return cast(Status, self._of_job("POST", job, "resume"))
+
+    def wait(self, job: str, timeout: float | None = None) -> Status:
+        """Raises NinefoldError unless the job succeeds. After TimeoutError, it goes on."""
+        began = time.monotonic()
+
+        def check() -> None:
+            if timeout is not None and time.monotonic() - began > timeout:
+                raise TimeoutError(f"Job {job} has not ended after {timeout:g} seconds.")
+
+        self._api.expect(job)
+        if (status := follow(self._api, job, check))["state"] != "succeeded":
+            raise NinefoldError(f"Job {job} ended as {status['state']}. {status['error']}")
+        return cast(Status, status)
+
+    def results(self, job: str, out: PathLike | None = None) -> Results:
+        """Copies what this party has so far, to `out` or else to a temporary folder."""
+        folder, scratch = folder_for(out)
+        return Results(collect(self._api, job, folder, Format.parquet)[0], folder, _scratch=scratch)
+
+    def models(self) -> list[dict[str, Any]]:
+        return list(self._api.get("models"))
+
+    def promote(self, name: str, version: int) -> None:
+        self._api.call("POST", "models", name, "promote", body={"version": version})
+
+    def rollback(self, name: str) -> int:
+        """Returns the version that is now in use."""
+        return int(self._api.call("POST", "models", name, "rollback")["version"])
+
+    def erase(self, name: str, version: int) -> None:
+        self._api.call("POST", "models", name, "erase", body={"version": version})
+
+    def partners(self) -> list[dict[str, Any]]:
+        return list(self._api.get("partners"))
+
+    def data_sets(self) -> list[dict[str, Any]]:
+        return list(self._api.get("data"))
+
+    def card(self) -> dict[str, Any]:
+        return self._at_home().card().model_dump(exclude_none=True)
+
+    def add_partner(self, card: Mapping[str, Any] | PathLike) -> str:
+        """Takes a card or its file, and returns its fingerprint, to be compared with the partner."""
+        try:
+            values = dict(card) if isinstance(card, Mapping) else json.loads(Path(card).read_bytes())
+        except ValueError:
+            raise InputError(f"{card} is not a card. It should hold what `ninefold card` printed.") from None
+        known = Card.parse(values, "the card")
+        with_party(self._at_home(), lambda party: registering.trust(party, known))
+        return known.fingerprint
+
+    def add_data(
+        self,
+        name: str,
+        data: Frame | PathLike,
+        *,
+        share_with: str | Sequence[str] = (),
+        auto_approve: bool = False,
+        rules: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> None:
+        """Registers a table. `options` are the keys of a party's section, such as `id` and `label`.
+
+        A data frame is copied into the home, in the clear.
+        """
+        home, partners = self._at_home(), [share_with] if isinstance(share_with, str) else list(share_with)
+        read_as, bounds = TableOptions.parse(options, "add_data"), Rules.parse(dict(rules or {}), "rules")
+        Member.parse({"party": home.settings.name, "data": name}, "the data set's name")
+        if (auto_approve or rules) and not partners:
+            raise InputError("`auto_approve` and `rules` need `share_with`, to say whose jobs they are for.")
+        if partners and read_as.id is None:
+            raise InputError("A shared data set needs `id`, the column to match on.")
+        copies = home.path / "tables" / hashlib.sha256(name.encode()).hexdigest()[:16]
+        if isinstance(data, str | os.PathLike):
+            path, copy = registering.location(os.fspath(data)), None
+        else:
+            copies.parent.mkdir(mode=0o700, exist_ok=True)
+            write_frame(data, copy := copies / f"{time.time_ns()}.parquet", name)
+            path = str(copy)
+        try:
+            registering.columns(name, path, read_as)
+        except InputError:
+            if copy:
+                copy.unlink()
+            raise
+        shares = dict.fromkeys(partners, Share(auto_approve=auto_approve, rules=bounds))
+        with_party(home, lambda party: registering.register(party, name, path, read_as, shares))
+        for earlier in set(copies.glob("*.parquet")) - {Path(path)}:
+            earlier.unlink()
+
+    def _of_job(self, method: str, job: str, *path: str) -> Any:
+        self._api.expect(job)
+        return self._api.call(method, "jobs", job, *path)
+
+    def _at_home(self) -> Home:
+        if self._home is None:
+            raise InputError("Partners and data sets are added at the party's home. Give this client a `home`.")
+        return self._home

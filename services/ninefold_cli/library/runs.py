@@ -1,0 +1,89 @@
+"""`run_local`, and what a finished job gives."""
+
+import html
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ninefold.errors import InputError
+from ninefold.spec.job import JobFile
+from ninefold.words.summary import summarise
+from ninefold_cli import local
+from ninefold_cli.library.frames import JobLike, PathLike, as_pandas, file_name, read_job, write_frame
+from ninefold_cli.options import Format
+
+if TYPE_CHECKING:
+    import pandas
+
+
+@dataclass(frozen=True, repr=False)
+class Results:
+    """One party's results of a job. A notebook shows them as the job's page."""
+
+    report: dict[str, Any]
+    folder: Path
+    partners: dict[str, "Results"] = field(default_factory=dict)
+    """From `run_local`: the other parties'."""
+    _scratch: object = None
+    """The temporary folder, which lasts as long as these do."""
+
+    def table(self, name: str) -> pa.Table:
+        """`scores` or `matched`."""
+        if not (path := self.folder / file_name(name)).is_file():
+            known = ", ".join(sorted(one.stem for one in self.folder.glob("*.parquet"))) or "none"
+            raise InputError(f"{self.report['party']} has no result {name!r}. Its tables are: {known}.")
+        return pq.read_table(path)
+
+    def frame(self, name: str) -> "pandas.DataFrame":
+        return as_pandas(self.table(name))
+
+    def __repr__(self) -> str:
+        return summarise(self.report)
+
+    def _repr_html_(self) -> str:
+        page = html.escape((self.folder / "report.html").read_text(encoding="utf-8"))
+        return f'<iframe sandbox srcdoc="{page}" title="Report" style="width:100%;height:720px;border:0"></iframe>'
+
+
+def folder_for(out: PathLike | None) -> tuple[Path, object]:
+    if out is not None:
+        return Path(out), None
+    scratch = tempfile.TemporaryDirectory(prefix="ninefold-")
+    return Path(scratch.name), scratch
+
+
+def run_local(job: JobLike, out: PathLike | None = None, *, home: PathLike | None = None) -> Results:
+    """Runs all of a job's parties on this machine, as `ninefold local` does, and returns the lead's results.
+
+    Wherever the job has a path under `data`, it may have a data frame. Raises NinefoldError unless the job succeeds.
+    """
+    (values, start), (folder, scratch) = read_job(job), folder_for(out)
+    with tempfile.TemporaryDirectory(prefix="ninefold-") as frames:
+
+        def as_path(data: Any, party: object, purpose: str = "") -> Any:
+            if isinstance(data, Path):
+                return str(data)
+            if isinstance(data, str) or data is None:
+                return data
+            name = "".join(letter for letter in f"{party}{purpose}" if letter.isalnum() or letter in "-_")
+            write_frame(data, path := Path(tempfile.mkdtemp(dir=frames), f"{name}.parquet"), str(party))
+            return str(path)
+
+        if isinstance(parties := values.get("parties"), dict):
+            values["parties"] = {
+                party: own | {"data": as_path(own["data"], party)} if isinstance(own, dict) and "data" in own else own
+                for party, own in parties.items()
+            }
+        if isinstance(predict := values.get("predict"), dict) and isinstance(predict.get("data"), dict):
+            paths = {party: as_path(data, party, "-to-score") for party, data in predict["data"].items()}
+            values["predict"] = predict | {"data": paths}
+        file, homes = JobFile.parse(values, "the job"), None if home is None else Path(home)
+        with local.running(file, start, folder, homes, Format.parquet) as run:
+            local.require_success(run.reports)
+    lead, *others = (Results(report, folder / report["party"], _scratch=scratch) for report in run.reports)
+    lead.partners.update({other.report["party"]: other for other in others})
+    return lead

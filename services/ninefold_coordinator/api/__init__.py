@@ -1,0 +1,44 @@
+"""The HTTP API. Every replica serves it, straight from the store."""
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+
+from ninefold import __version__
+from ninefold.errors import InputError, NinefoldError, Unavailable
+from ninefold.party.party import Party
+from ninefold_coordinator.api import jobs, metrics, models, party_routes
+from ninefold_coordinator.api.access import Guard, Routers
+from ninefold_coordinator.book import UnknownJob
+from ninefold_coordinator.console import pages
+from ninefold_coordinator.decisions import TooLate
+
+STATUS_CODES = {UnknownJob: 404, TooLate: 409, InputError: 400, Unavailable: 503}
+
+
+def build(party: Party) -> FastAPI:
+    app, routers = FastAPI(title="Ninefold", version=__version__, docs_url=None, redoc_url=None), Routers()
+    for module in jobs, models, party_routes, metrics, pages:
+        module.add_routes(routers, party)
+    for router in vars(routers).values():
+        app.include_router(router)
+    app.add_middleware(Guard, party=party, open_paths={getattr(route, "path", "") for route in routers.anyone.routes})
+    _explain_errors(app)
+    return app
+
+
+def _explain_errors(app: FastAPI) -> None:
+    @app.exception_handler(NinefoldError)
+    async def expected(_: Request, error: NinefoldError) -> Response:
+        code = next((code for kind, code in STATUS_CODES.items() if isinstance(error, kind)), 500)
+        return JSONResponse({"error": str(error)}, code)
+
+    @app.exception_handler(HTTPException)
+    async def refused(_: Request, error: HTTPException) -> Response:
+        return JSONResponse({"error": error.detail}, error.status_code, headers=error.headers)
+
+    @app.exception_handler(RequestValidationError)
+    async def malformed(_: Request, error: RequestValidationError) -> Response:
+        first = error.errors()[0]
+        return JSONResponse({"error": f"{first['loc'][-1]}: {first['msg']}."}, 400)

@@ -1,0 +1,83 @@
+"""Who may do what. A token travels only in a header, which no other site can make a browser send."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Request
+from fastapi.responses import JSONResponse
+from fastapi.security import HTTPBearer
+from pydantic import BaseModel
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from ninefold.errors import NinefoldError
+from ninefold.party.party import Party
+from ninefold.party.tokens import Role, Token, Tokens
+
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+)
+_HEADERS = [
+    (b"content-security-policy", _POLICY.encode()),
+    (b"x-content-type-options", b"nosniff"),
+    (b"referrer-policy", b"no-referrer"),
+    (b"cache-control", b"no-store"),
+]
+
+
+class Problem(BaseModel):
+    error: str
+
+
+async def _caller(request: Request) -> Token:
+    token: Token = request.scope["ninefold.token"]
+    return token
+
+
+Caller = Annotated[Token, Depends(_caller)]
+
+
+def _for(role: Role) -> APIRouter:
+    async def check(token: Caller) -> None:
+        if not token.may(role):
+            raise HTTPException(403, f'This needs the role {role}, which the token "{token.name}" does not have.')
+
+    problem: dict[int | str, dict[str, Any]] = {"4XX": {"model": Problem, "description": "Refused"}}
+    return APIRouter(dependencies=[Depends(HTTPBearer()), Depends(check)], tags=[role], responses=problem)
+
+
+class Routers:
+    """A route is added to that of the role that it needs."""
+
+    def __init__(self) -> None:
+        self.anyone = APIRouter(tags=["anyone"])
+        self.viewer, self.operator, self.approver = _for("viewer"), _for("operator"), _for("approver")
+
+
+class Guard:
+    """Middleware, so that nothing is read from a request without a token, and no route is open by mistake."""
+
+    def __init__(self, app: ASGIApp, party: Party, open_paths: set[str]) -> None:
+        self._app, self._tokens, self._open = app, Tokens(party), open_paths
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_safely(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message["headers"], *_HEADERS]
+            await send(message)
+
+        refusal = None if scope["path"] in self._open else await self._identify(scope)
+        await (refusal or self._app)(scope, receive, send_safely)
+
+    async def _identify(self, scope: Scope) -> JSONResponse | None:
+        scheme, _, given = Headers(scope=scope).get("authorization", "").partition(" ")
+        try:
+            token = await self._tokens.find(given.strip()) if scheme.lower() == "bearer" else None
+        except NinefoldError:
+            return JSONResponse({"error": "This party cannot check tokens now. Its store may be away."}, 503)
+        if token is None:
+            message = "This needs the header `Authorization: Bearer TOKEN`. `ninefold token` prints a token."
+            return JSONResponse({"error": message}, 401, headers={"WWW-Authenticate": "Bearer"})
+        scope["ninefold.token"] = token
+        return None

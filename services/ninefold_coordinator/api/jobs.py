@@ -1,0 +1,149 @@
+"""The routes of jobs."""
+
+import asyncio
+from collections.abc import Iterator
+from typing import Annotated, Any, BinaryIO
+
+import orjson
+from fastapi import APIRouter, Header, Query, Request, Response
+from fastapi.responses import HTMLResponse, StreamingResponse
+from pydantic import BaseModel
+from starlette.exceptions import HTTPException
+
+from ninefold.errors import InputError
+from ninefold.party.party import Party
+from ninefold.party.records import LogLine
+from ninefold.spec.job import JobFile, Terms
+from ninefold.spec.section import parse_toml
+from ninefold.telemetry.records import Charts, Span
+from ninefold_coordinator.api.access import Caller, Routers
+from ninefold_coordinator.book import JobBook
+from ninefold_coordinator.console.pages import Pages
+from ninefold_coordinator.decisions import DECISIONS
+from ninefold_coordinator.job import Job, Status
+from ninefold_coordinator.standing import State
+
+MAX_BODY_BYTES = 512 * 1024
+
+
+class Proposal(BaseModel):
+    submitter: str
+    sha256: str
+    terms: Terms
+
+
+class Trace(Charts):
+    spans: list[Span]
+
+
+def add_routes(routers: Routers, party: Party) -> None:
+    book, viewer, operator = JobBook(party), routers.viewer, routers.operator
+
+    @viewer.get("/v1/jobs", response_model=list[Status])
+    async def jobs(state: State | None = None, limit: Annotated[int | None, Query(ge=1)] = None) -> Response:
+        """Oldest first. With a limit, the latest so many."""
+        rows = [row for row in await book.listing.rows() if state in (None, row["status"]["state"])][-(limit or 0) :]
+        await book.listing.add_progress(rows)
+        return Response(orjson.dumps([row["status"] for row in rows]), media_type="application/json")
+
+    @operator.post("/v1/jobs", status_code=201, openapi_extra={"requestBody": _job_body()})
+    async def submit(
+        request: Request,
+        caller: Caller,
+        idempotency_key: Annotated[str | None, Header()] = None,
+        traceparent: Annotated[str, Header()] = "",
+    ) -> Status:
+        """Submitting a job is this party's approval of it."""
+        job_id = book.new_id(idempotency_key.encode() if idempotency_key else None)
+        return await book.status(await book.submit(await _read(request), job_id, trace=traceparent, token=caller.name))
+
+    @viewer.get("/v1/jobs/{job}")
+    async def status(job: str) -> Status:
+        return await book.status(await book.get(job))
+
+    @viewer.get("/v1/jobs/{job}/terms")
+    async def terms(job: str) -> Proposal:
+        found = await book.get(job)
+        return Proposal(submitter=found.submitter, sha256=found.terms.digest(), terms=found.terms)
+
+    @viewer.get("/v1/jobs/{job}/logs")
+    async def logs(job: str) -> list[LogLine]:
+        log = await party.logs.get((await book.get(job)).id)
+        return log.lines if log else []
+
+    @viewer.get("/v1/jobs/{job}/trace")
+    async def trace(job: str) -> Trace:
+        """This party's spans, its curves, and where its training steps' time went."""
+        spans, charts = await party.spans.get((await book.get(job)).id), await party.charts.get(job)
+        return Trace(spans=spans.spans if spans else [], **vars(charts or Charts()))
+
+    @viewer.get("/v1/jobs/{job}/report")
+    async def report(job: str) -> dict[str, Any]:
+        return (await book.get(job)).report()
+
+    @viewer.get("/v1/jobs/{job}/report.html", response_class=HTMLResponse)
+    async def report_page(job: str) -> str:
+        """The job's page, as one file."""
+        return await Pages(party).report(job)
+
+    @viewer.get("/v1/jobs/{job}/results")
+    async def results(job: str) -> list[str]:
+        return sorted((await book.get(job)).results())
+
+    @operator.get("/v1/jobs/{job}/results/{name}", response_class=StreamingResponse)
+    async def result(job: str, name: str) -> StreamingResponse:
+        try:
+            file = await asyncio.to_thread(party.storage.open, (await book.get(job)).results()[name])
+        except (KeyError, FileNotFoundError):
+            raise HTTPException(404, f"Job {job} has no result {name!r} in this party's storage.") from None
+        return StreamingResponse(_blocks(file), media_type="application/octet-stream")
+
+    for decision in DECISIONS:
+        _add_decision(routers.approver if decision in ("approve", "reject") else operator, book, decision)
+
+
+def _add_decision(router: APIRouter, book: JobBook, decision: str) -> None:
+    @router.post(f"/v1/jobs/{{job}}/{decision}", name=decision)
+    async def decide(job: str, caller: Caller) -> Status:
+        def apply(found: Job, now: float) -> None:
+            before = found.own.model_copy()
+            DECISIONS[decision](found, now)
+            if found.own != before:
+                found.tokens[decision] = caller.name
+
+        return await book.status(await book.decide(job, apply))
+
+
+def _job_body() -> dict[str, Any]:
+    """The route reads its own body, for errors that name a key as the job file's do."""
+    schema = JobFile.model_json_schema()
+    parts = schema.pop("$defs")
+
+    def inlined(value: Any) -> Any:
+        if isinstance(value, dict):
+            named = parts[value["$ref"].rpartition("/")[2]] if "$ref" in value else {}
+            return {key: inlined(one) for key, one in (named | value).items() if key != "$ref"}
+        return list(map(inlined, value)) if isinstance(value, list) else value
+
+    content = {"application/json": {"schema": inlined(schema)}, "application/toml": {"schema": {"type": "string"}}}
+    return {"required": True, "content": content}
+
+
+async def _read(request: Request) -> object:
+    body = bytearray()
+    async for block in request.stream():
+        body += block
+        if len(body) > MAX_BODY_BYTES:
+            raise HTTPException(413, f"A job may be at most {MAX_BODY_BYTES // 1024} KiB.")
+    if request.headers.get("content-type", "").startswith("application/toml"):
+        return parse_toml(bytes(body), "The job")
+    try:
+        return orjson.loads(body)
+    except orjson.JSONDecodeError as error:
+        raise InputError(f"The job is not valid JSON: {error}.") from None
+
+
+def _blocks(file: BinaryIO) -> Iterator[bytes]:
+    with file:
+        while block := file.read(1024 * 1024):
+            yield block

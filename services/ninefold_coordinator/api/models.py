@@ -1,0 +1,42 @@
+"""The routes of models."""
+
+from pydantic import BaseModel
+
+from ninefold.party.party import Party
+from ninefold_coordinator.api.access import Routers
+from ninefold_coordinator.models import Models
+
+
+class Choice(BaseModel):
+    version: int
+
+
+class ModelVersion(Choice):
+    name: str
+    promoted: bool
+    job: str
+    created: float
+    parties: list[str]
+    weights_sha256: str
+    metrics: dict[str, float | None]
+
+
+def add_routes(routers: Routers, party: Party) -> None:
+    register = Models(party)
+
+    @routers.viewer.get("/v1/models")
+    async def models() -> list[ModelVersion]:
+        return [ModelVersion(**version) for version in await register.listing()]
+
+    @routers.operator.post("/v1/models/{name:path}/promote")
+    async def promote(name: str, choice: Choice) -> Choice:
+        return Choice(version=await register.promote(name, choice.version))
+
+    @routers.operator.post("/v1/models/{name:path}/rollback")
+    async def rollback(name: str) -> Choice:
+        return Choice(version=await register.promote(name, None))
+
+    @routers.operator.post("/v1/models/{name:path}/erase")
+    async def erase(name: str, choice: Choice) -> Choice:
+        await register.erase(name, choice.version)
+        return choice

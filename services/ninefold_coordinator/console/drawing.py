@@ -1,0 +1,90 @@
+"""Where things go in a chart. Places are percentages, so a chart takes any width and its text keeps its size."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+from ninefold.telemetry.records import Span
+
+Point = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Axis:
+    low: float
+    high: float
+    step: float
+
+    @classmethod
+    def over(cls, values: Iterable[float], least_step: float = 0) -> Self:
+        """From one round number to another, in about four steps."""
+        low, high = min(numbers := list(values)), max(numbers)
+        rough = max((high - low) / 4, least_step) or abs(high) / 10 or 1
+        power = 10.0 ** math.floor(math.log10(rough))
+        step = next(factor * power for factor in (1, 2, 5, 10) if factor * power >= rough * 0.999)
+        first = math.floor(low / step + 1e-9)
+        return cls(first * step, max(math.ceil(high / step - 1e-9), first + 1) * step, step)
+
+    def at(self, value: float) -> float:
+        return round(100 * (value - self.low) / (self.high - self.low), 2)
+
+    @property
+    def ticks(self) -> list[tuple[float, str]]:
+        digits = max(0, -math.floor(math.log10(self.step) + 1e-9))
+        values = (self.low + number * self.step for number in range(round((self.high - self.low) / self.step) + 1))
+        return [(self.at(value), f"{round(value, digits) + 0:,.{digits}f}") for value in values]
+
+
+class Lines(NamedTuple):
+    x: Axis
+    y: Axis
+    series: dict[str, list[Point]]
+    """With y from the top."""
+
+
+def lines(series: Mapping[str, Sequence[Point]], *, square: bool = False) -> Lines | None:
+    """Along epochs, or with `square` on two equal axes."""
+    if not (points := [point for one in series.values() for point in one]):
+        return None
+    across, up = zip(*points, strict=True)
+    x = Axis.over([0, *across, *up]) if square else Axis.over([0, *across], 1 if max(across) > 1 else 0)
+    y = x if square else Axis.over(up)
+    placed = {name: [(x.at(one), round(100 - y.at(two), 2)) for one, two in own] for name, own in series.items() if own}
+    return Lines(x, y, placed)
+
+
+class Bar(NamedTuple):
+    span: Span
+    depth: int
+    left: float
+    width: float
+
+
+class Waterfall(NamedTuple):
+    axis: Axis
+    bars: list[Bar]
+    messages: list[Bar]
+    """The gateway's spans, which share a row."""
+
+
+def waterfall(spans: list[Span]) -> Waterfall | None:
+    """Each span stands below its parent. The axis is in seconds."""
+    if not spans:
+        return None
+    began, known = min(span.start for span in spans), {span.id for span in spans if span.service != "gateway"}
+    axis = Axis.over([0, (max(span.end for span in spans) - began) / 1e9])
+    children: dict[str | None, list[Span]] = {}
+    for span in sorted(spans, key=lambda span: span.start):
+        children.setdefault(
+            "gateway" if span.id not in known else span.parent if span.parent in known else None, []
+        ).append(span)
+
+    def bar(span: Span, depth: int) -> Bar:
+        left, right = (axis.at((time - began) / 1e9) for time in (span.start, span.end))
+        return Bar(span, depth, min(left, 99.6), round(max(right - left, 0.4), 2))
+
+    def below(parent: str | None, depth: int) -> list[Bar]:
+        return [one for span in children.pop(parent, []) for one in (bar(span, depth), *below(span.id, depth + 1))]
+
+    return Waterfall(axis, below(None, 0), [bar(span, 0) for span in children.get("gateway", [])])

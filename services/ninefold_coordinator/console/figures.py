@@ -1,0 +1,128 @@
+"""What a job's page draws, from its report and its charts."""
+
+from typing import Any, NamedTuple
+
+from ninefold.telemetry.records import Charts, StepTime
+from ninefold.words.summary import METRICS, SKIPPED, figure_of
+from ninefold_coordinator.console.drawing import Axis, Lines, lines
+from ninefold_coordinator.job import Job
+
+Report = dict[str, Any]
+
+ATTACKS = {
+    "One batch's gradients": {"norm": "Length", "direction": "First direction", "residual": "Last directions"},
+    "Gradients over all epochs": {
+        "norm_over_epochs": "Length",
+        "direction_over_epochs": "First direction",
+        "residual_over_epochs": "Last directions",
+    },
+    "The partner's activations": {"spectral": "First direction", "probe": "With 40 known labels"},
+}
+PARTS = {"compute": "Own compute", "bus": "Bus", "network": "Network", "partner": "Waiting for the partner"}
+
+
+class Tile(NamedTuple):
+    label: str
+    value: str
+    note: str
+
+
+class Lift(NamedTuple):
+    metric: str
+    axis: Axis
+    rows: dict[str, dict[str, float]]
+
+
+def steps(job: Job, progress: float) -> dict[str, float]:
+    """Each section's share done."""
+    shares: dict[str, list[float]] = {}
+    for number, stage in enumerate(job.plan):
+        running = job.own.state == "running" and number == job.own.stage
+        shares.setdefault(stage.section, []).append(1 if number < job.own.done else progress * running)
+    return {section: sum(own) / len(own) for section, own in shares.items()}
+
+
+def tiles(report: Report) -> list[Tile]:
+    found, train = [], report.get("train", {})
+    if match := report.get("match"):
+        whole, what = (match["ids"], "IDs shared") if match.get("count_only") else (match["rows"], "Rows matched")
+        matched = match["matched"] - match.get("negatives", 0)
+        share = f"{matched / whole:.1%} of {whole:,}" if 0 < whole >= matched else f"from {whole:,}"
+        found.append(Tile(what, f"{matched:,}", share))
+    if name := next(
+        (name for name in METRICS if train.get("metrics", {}).get(name) is not None and name != "log_loss"), None
+    ):
+        alone = train["alone"].get(name) if report["parties"][1:] else None
+        note = f"on {train['holdout_rows']:,} held-out rows" if alone is None else f"{figure_of(name, alone)} alone"
+        found.append(Tile(METRICS[name][0].upper() + METRICS[name][1:], figure_of(name, train["metrics"][name]), note))
+    if train:
+        epochs = f"{train['epochs']} epoch{'s' * (train['epochs'] != 1)}"
+        found.append(
+            Tile("Rows trained on", f"{train['rows']:,}", f"{epochs}, {train['rows_per_second']:,.0f} rows a second")
+        )
+    if "joint" in (predict := report.get("predict", {})):
+        found.append(Tile("Rows scored", f"{predict['rows']:,}", f"{predict['joint']:,} jointly"))
+    return found
+
+
+def funnel(report: Report) -> tuple[dict[str, int], str]:
+    """How many rows reached each point, and what became of the others."""
+    if not (data := report.get("data")):
+        return {}, ""
+    counts, match = {"Read": data["rows"]}, report.get("match")
+    if match:
+        counts |= {
+            "Offered for matching": match["used"],
+            "Shared" if match.get("count_only") else "Matched": match["matched"],
+        }
+    if train := report.get("train"):
+        counts |= {"Trained on": train["rows"], "Held out": train["holdout_rows"]}
+    left = [f"{count:,} {SKIPPED.get(why, why)}" for why, count in data["skipped"].items() if count]
+    return counts, ", ".join(left)
+
+
+def lift(train: Report) -> Lift | None:
+    lifts = {"Matched rows": train.get("lift"), "All rows": train.get("all_rows", {}).get("lift")}
+    name = next(iter(train.get("lift") or [""]))
+    rows = {which: own[name] for which, own in lifts.items() if own and own[name]["low"] is not None}
+    if not rows:
+        return None
+    return Lift(name, Axis.over([0, *(value for one in rows.values() for value in one.values())]), rows)
+
+
+def curves(charts: Charts, figure: str) -> Lines | None:
+    return lines({rows.title(): charts.curves.get(f"{rows} {figure}", []) for rows in ("training", "validation")})
+
+
+def calibration(train: Report) -> Lines | None:
+    points = [
+        (one["predicted"], one["observed"]) for one in train.get("calibration_curve", ()) if None not in one.values()
+    ]
+    return lines({"A tenth of the held-out rows": points}, square=True)
+
+
+def verdict(times: StepTime, job: Job) -> tuple[str, str]:
+    """The part that takes longest, and that in words."""
+    part = max(times.parts, key=times.parts.__getitem__)
+    share, peers = f"{times.parts[part] / (sum(times.parts.values()) or 1):.0%} of a step", " or ".join(job.peers)
+    return part, {
+        "compute": f"This party sets the pace: its own compute takes {share}.",
+        "bus": f"The buses and gateways set the pace: they take {share}.",
+        "network": f"The network sets the pace: it takes {share}.",
+        "partner": f"The partner sets the pace: waiting for {peers} to compute takes {share}.",
+    }[part]
+
+
+def tone(moment: str) -> str:
+    """Of a line on the timeline."""
+    if moment.startswith(("Attempt", "Resumed")):
+        return "recovery"
+    return next((state for state in ("failed", "rejected", "succeeded") if moment.lower().startswith(state)), "plain")
+
+
+def duration(seconds: float) -> str:
+    if seconds < 1:
+        return f"{1000 * seconds:.{int(seconds < 0.1)}f} ms"
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
