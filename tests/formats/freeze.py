@@ -1,7 +1,8 @@
 """Keeps a pair of parties as this release stores them: `python -m tests.formats.freeze VERSION`.
 
-Run it once, when a format changes. Each party has a model, results, and a failed job with a checkpoint. Private keys
-are left out, and a store is kept as SQL, with FOLDER in place of where the tables were.
+Run it once, when a format changes. Each party has a model, results, and a failed job with a checkpoint. Of their
+keys, only those that open the stored files are kept. A store is kept as SQL, with FOLDER in place of
+where the tables were.
 """
 
 import contextlib
@@ -32,6 +33,9 @@ def replace_in(database, old, new):
 def keep(company, folder, target):
     shutil.copytree(company.home.storage_folder, target / "storage")
     shutil.copy(company.home.settings_file, target)
+    (target / "keys").mkdir()
+    for name in "root.key", "secret":
+        shutil.copy(company.home.path / "keys" / name, target / "keys")
     (target / "card.json").write_text(company.prepare("card"))
     for name, path in databases(company.home).items():
         with contextlib.closing(sqlite3.connect(path)) as database:

@@ -10,6 +10,7 @@ import pytest
 
 from tests.formats.freeze import FOLDER, databases, replace_in
 from tests.support.companies import Company, eventually
+from tests.support.requests import call
 
 VERSIONS = sorted(path for path in Path(__file__).parent.iterdir() if path.name.isdigit())
 
@@ -18,6 +19,8 @@ def thaw(company, stored, tables):
     listen = company.listen
     shutil.copytree(stored / "storage", company.home.storage_folder)
     shutil.copy(stored / "party.toml", company.home.settings_file)
+    for key in stored.glob("keys/*"):
+        shutil.copy(key, company.home.path / "keys")
     del company.home.settings
     company.home.save(company.home.settings.model_copy(update={"listen": listen}))
     for name, path in databases(company.home).items():
@@ -38,6 +41,7 @@ def test_stored_parties_show_their_results_predict_and_resume(tmp_path, version)
             company.prepare("partner", "add", version / other.name / "card.json")
             company.stored(lambda party, other=other: party.partners.put(other.name, other.home.card()))  # new keys
             company.start()
+        paper.prepare("keys", "rotate")  # which encrypts files from before that. The shop reads its own as they are.
 
         for company, report in zip((shop, paper), jobs["reports"], strict=True):
             assert report.items() <= company.report(report["job"]).items()
@@ -49,8 +53,14 @@ def test_stored_parties_show_their_results_predict_and_resume(tmp_path, version)
         then, now = (shop.table(job, "scores.parquet").to_pydict() for job in (jobs["reports"][0]["job"], again))
         assert now == then | {"score": pytest.approx(then["score"], abs=1e-3)}
 
+        assert "Match funnel" in call(shop, f"/v1/jobs/{jobs['reports'][0]['job']}/report.html")[1]
         shop.run("resume", jobs["failed"])
         eventually(lambda: paper.status(jobs["failed"])["state"] != "failed")
         assert shop.report(jobs["failed"])["train"]["epochs"] == 150
         lines = [line["message"] for line in shop.client.get("jobs", jobs["failed"], "logs")]
         assert sum(line.startswith("Epoch 1:") for line in lines) == 1
+
+        forgotten = json.loads(shop.prepare("forget", *then["id"], "--json"))
+        assert [model["name"] for model in forgotten["models"]] == ["later", "offer"]
+        assert shop.table(jobs["reports"][0]["job"], "scores.parquet")["id"].null_count == len(then["id"])
+        assert json.loads(shop.prepare("audit", "--json"))["entries"][-1]["what"] == "forgot"

@@ -2,8 +2,6 @@
 
 import json
 import re
-import urllib.error
-import urllib.request
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -15,20 +13,10 @@ from ninefold_coordinator import api
 from tests.support.certificates import Authority
 from tests.support.companies import Company, Partnership, eventually
 from tests.support.many_jobs import copy_job
+from tests.support.requests import call
 
 OPEN = {"/", "/healthz", "/console/console.js", "/console/console.css", "/console/icon.svg"}
 NEEDS = {"approver": r"POST .*/(approve|reject)", "operator": r"POST .*|GET .*/results/\{name\}"}
-
-
-def call(company, path, token=None, body=None):
-    headers = {"Authorization": f"Bearer {company.home.token() if token is None else token}"}
-    request = urllib.request.Request(company.api + path, body, headers | {"Content-Type": "application/json"})
-    try:
-        response = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request)
-    except urllib.error.HTTPError as refusal:
-        response = refusal
-    with response:
-        return response.status, response.read().decode()
 
 
 @pytest.fixture(scope="module")

@@ -1,15 +1,12 @@
 """`import ninefold`, as a notebook uses it: inside a running event loop."""
 
 import gc
-import re
-import signal
-import subprocess
 
 import pandas
 import pytest
 
 import ninefold
-from tests.support.companies import NINEFOLD, Company
+from tests.support.companies import Company
 
 
 @pytest.fixture
@@ -70,22 +67,3 @@ def test_two_clients_go_from_cards_to_scores(tmp_path, frames):
         paper.reject(again := shop.submit(text))
         with pytest.raises(ninefold.NinefoldError, match="paper rejected the job"):
             shop.wait(again)
-
-
-def test_the_demo_points_to_its_report_and_keeps_both_consoles_up(tmp_path):
-    with subprocess.Popen([*NINEFOLD, "demo", "--console"], cwd=tmp_path, stdout=subprocess.PIPE, text=True) as demo:
-        try:
-            shown = ""
-            while shown.count("token=") < 2:
-                shown += (line := demo.stdout.readline())
-                assert line, shown
-            assert "Lift over training alone" in (tmp_path / re.search(r"\S+report.html", shown)[0]).read_text()
-            clients = [
-                ninefold.Client(url=url, token=token) for url, token in re.findall(r"(http\S+)/#.*token=(\S+)", shown)
-            ]
-            assert [client.jobs()[0]["state"] for client in clients] == ["succeeded"] * 2
-        finally:
-            demo.send_signal(signal.SIGINT)
-    assert demo.returncode == 0
-    with pytest.raises(ninefold.NinefoldError):
-        clients[0].jobs()

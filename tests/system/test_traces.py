@@ -14,7 +14,7 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 
 from tests.support.collector import Collector, variables
 from tests.support.companies import SERVICES, Company, Partnership, eventually
-from tests.system.test_api import call
+from tests.support.requests import call
 
 TRACE, CALLER = "1234567890abcdef" * 2, "fedcba0987654321"
 

@@ -45,7 +45,7 @@ class Tracing(SpanProcessor):
         span = self.start(name, job, parent, None, **attributes)
         try:
             yield context_of(span)
-        except BaseException:
+        except Exception:
             span.set_status(trace.StatusCode.ERROR)
             raise
         finally:

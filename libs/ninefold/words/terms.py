@@ -68,7 +68,7 @@ def _train(train: Train, lead: str, partners: list[str]) -> list[str]:
     numbers = f"{train.cut_width} learned numbers" if train.cut_width else "one learned number a class"
     receives = {
         "noise": "gradients with noise, which blurs the labels in one batch but less so over many; it is no guarantee",
-        "dp": "gradients of randomised labels, and so at most those: a guarantee, and stronger for a lower epsilon",
+        "dp": "gradients of labels that were randomised first, and learns no more of a true one than epsilon allows",
         "encrypted": "only ciphertexts, and sees no gradient",
     }.get(str(train.protection), "gradients, from which the labels can be inferred")
     return [

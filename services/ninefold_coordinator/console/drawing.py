@@ -1,7 +1,7 @@
 """Where things go in a chart. Places are percentages, so a chart takes any width and its text keeps its size."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -56,35 +56,39 @@ def lines(series: Mapping[str, Sequence[Point]], *, square: bool = False) -> Lin
 
 class Bar(NamedTuple):
     span: Span
-    depth: int
     left: float
     width: float
 
+    @property
+    def seconds(self) -> float:
+        return (self.span.end - self.span.start) / 1e9
 
-class Waterfall(NamedTuple):
-    axis: Axis
+
+class Row(NamedTuple):
+    """A span, or siblings of one name that have no children."""
+
+    depth: int
     bars: list[Bar]
-    messages: list[Bar]
-    """The gateway's spans, which share a row."""
 
 
-def waterfall(spans: list[Span]) -> Waterfall | None:
-    """Each span stands below its parent. The axis is in seconds."""
-    if not spans:
-        return None
+def waterfall(spans: list[Span]) -> tuple[Axis, list[Row]]:
+    """Each span stands below its parent, and the gateway's come last. The axis is in seconds."""
     began, known = min(span.start for span in spans), {span.id for span in spans if span.service != "gateway"}
     axis = Axis.over([0, (max(span.end for span in spans) - began) / 1e9])
     children: dict[str | None, list[Span]] = {}
-    for span in sorted(spans, key=lambda span: span.start):
-        children.setdefault(
-            "gateway" if span.id not in known else span.parent if span.parent in known else None, []
-        ).append(span)
+    for span in sorted(spans, key=lambda span: (span.id not in known, span.start)):
+        children.setdefault(span.parent if {span.id, span.parent} <= known else None, []).append(span)
 
-    def bar(span: Span, depth: int) -> Bar:
+    def bar(span: Span) -> Bar:
         left, right = (axis.at((time - began) / 1e9) for time in (span.start, span.end))
-        return Bar(span, depth, min(left, 99.6), round(max(right - left, 0.4), 2))
+        return Bar(span, min(left, 99.6), round(max(right - left, 0.4), 2))
 
-    def below(parent: str | None, depth: int) -> list[Bar]:
-        return [one for span in children.pop(parent, []) for one in (bar(span, depth), *below(span.id, depth + 1))]
+    def below(parent: str | None, depth: int) -> Iterator[Row]:
+        rows: dict[str, list[Span]] = {}
+        for span in children.get(parent, ()):
+            rows.setdefault(span.id if span.id in children else span.name, []).append(span)
+        for row in rows.values():
+            yield Row(depth, list(map(bar, row)))
+            yield from below(row[0].id, depth + 1)
 
-    return Waterfall(axis, below(None, 0), [bar(span, 0) for span in children.get("gateway", [])])
+    return axis, list(below(None, 0))
