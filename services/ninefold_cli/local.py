@@ -33,6 +33,7 @@ class Run(NamedTuple):
     """The lead's comes first."""
 
     reports: list[dict[str, Any]]
+    files: list[list[Path]]
     clients: list[Client]
     check: Callable[[], None]
     """Raises if a party's process has ended."""
@@ -62,7 +63,8 @@ def running(job: JobFile, folder: Path, out: Path, homes: Path | None, table_for
             client.expect(job_id)
             while client.get("jobs", job_id)["state"] not in ENDED:
                 time.sleep(0.05)
-        yield Run([collect(client, job_id, out / client.name, table_format)[0] for client in clients], clients, check)
+        collected = [collect(client, job_id, out / client.name, table_format) for client in clients]
+        yield Run([report for report, _ in collected], [files for _, files in collected], clients, check)
 
 
 def require_success(reports: list[dict[str, Any]]) -> None:

@@ -28,15 +28,24 @@ class Listing:
     def __init__(self, party: Party, jobs: Table[Job]) -> None:
         self._party, self._jobs = party, jobs
         self._rows = Table(party.store, "listing", Listed)
-        self.inbox = Table(party.store, "inbox", Listed)
-        """The jobs that wait for this party's approval."""
+        self._inbox = Table(party.store, "inbox", Listed)
 
     def writes(self, job: Job) -> list[Write]:
         row = Listed(status=job.status(), created=job.created, parties=job.terms.parties, task=running_task(job))
-        return [self._rows.write(job.id, row), self.inbox.write(job.id, row if job.needs_approval else None)]
+        return [self._rows.write(job.id, row), self._inbox.write(job.id, row if job.needs_approval else None)]
 
     async def rows(self) -> list[dict[str, Any]]:
         """Oldest first, and as plain values, which is several times quicker."""
+        await self._complete()
+        rows = [orjson.loads(value)["row"] for value in (await self._party.store.scan("listing")).values()]
+        return sorted(rows, key=lambda row: row["created"])
+
+    async def inbox(self) -> list[Listed]:
+        """The jobs that wait for this party's approval, oldest first."""
+        await self._complete()
+        return sorted((await self._inbox.all()).values(), key=lambda row: row.created)
+
+    async def _complete(self) -> None:
         store = self._party.store
         if await store.get("listings", _WHOLE) is None:  # An earlier release kept no such rows.
             for job_id in (await store.scan("jobs")).keys() - (await store.scan("listing")).keys():
@@ -45,8 +54,6 @@ class Listing:
                 ):
                     pass
             await store.commit(Write("listings", _WHOLE, b"1"))
-        rows = [orjson.loads(value)["row"] for value in (await store.scan("listing")).values()]
-        return sorted(rows, key=lambda row: row["created"])
 
     async def add_progress(self, rows: list[dict[str, Any]]) -> None:
         for row in rows:

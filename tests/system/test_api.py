@@ -2,12 +2,14 @@
 
 import json
 import re
+from unittest import mock
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import ninefold
 from ninefold.party.party import Party
+from ninefold.party.tokens import Tokens
 from ninefold.store.base import Write
 from ninefold_coordinator import api
 from tests.support.certificates import Authority
@@ -55,6 +57,9 @@ def test_a_decision_names_its_token_which_ends_when_revoked(pair):
         paper.run("token", "revoke", name)
         assert call(paper, "/v1/jobs", old)[0] == 401
     assert call(paper, "/v1/jobs")[0] == 200
+    assert paper.stored(lambda party: Tokens(party).find(paper.home.token())).name == "home"
+    with mock.patch.object(paper.home, "token", return_value=old):  # as in another machine's copy of the home
+        assert paper.stored(lambda party: Tokens(party).find(old)) is None
 
 
 def test_metrics_and_the_schema_describe_the_party(pair):

@@ -33,7 +33,7 @@ async def test_run_local_takes_and_gives_data_frames(frames):
     assert not folder.exists()
 
     shop["mixed"] = ["secret", 1] * 900
-    with pytest.raises(ninefold.InputError, match=r"data of shop .* column mixed") as refusal:
+    with pytest.raises(ninefold.InputError, match='data of shop, column "mixed"') as refusal:
         ninefold.run_local(job)
     assert "secret" not in str(refusal.value)
 
@@ -67,3 +67,5 @@ def test_two_clients_go_from_cards_to_scores(tmp_path, frames):
         paper.reject(again := shop.submit(text))
         with pytest.raises(ninefold.NinefoldError, match="paper rejected the job"):
             shop.wait(again)
+        one.prepare("data", "remove", "customers")
+        assert not list(one.home.tables_folder.glob("*/*"))

@@ -34,6 +34,7 @@ class Home:
         self.secret_file = self.path / "keys" / "secret"
         self.endorsements_file = self.path / "keys" / "endorsements.json"
         self.store_file = self.path / "store.sqlite"
+        self.tables_folder = self.path / "tables"
         self.bus_folder = self.path / "bus"
 
     @cached_property

@@ -38,12 +38,14 @@ class Tokens:
     def __init__(self, party: Party) -> None:
         self._party = party
         self._table = Table(party.store, "tokens", Token)
+        self._revoked = Table(party.store, "revoked_tokens", Token)
+        """The home's earlier ones, by their hashes. Other machines may still have them in their copies."""
         self._own = Token(name=HOME, roles=list(get_args(Role)))
 
     async def find(self, text: str) -> Token | None:
         """A token is its row's key, a dot and its secret."""
         if hmac.compare_digest(text.encode(), self._party.home.token().encode()):
-            return self._own
+            return None if await self._revoked.has(_hash(text)) else self._own
         key, dot, _ = text.partition(".")
         token = await self._table.get(key) if dot and key.isalnum() and len(key) == 16 else None
         return token if token and hmac.compare_digest(token.sha256, _hash(text)) else None
@@ -63,6 +65,7 @@ class Tokens:
     async def revoke(self, name: str) -> None:
         """It fails from its next request on. The home's is replaced by a new one."""
         if name == HOME:
+            await self._revoked.put(_hash(self._party.home.token()), self._own)
             write_privately(self._party.home.token_file, secrets.token_hex(32).encode())
         elif await self._table.get(_key(name)) is None:
             raise InputError(f'There is no token named "{name}". `ninefold token list` shows those that there are.')

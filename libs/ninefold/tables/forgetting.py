@@ -14,7 +14,7 @@ from ninefold.errors import InputError, NinefoldError
 from ninefold.spec.table import TableOptions
 from ninefold.storage.base import Storage
 from ninefold.tables.hashing import Hashes, hash_text
-from ninefold.tables.ids import id_text
+from ninefold.tables.ids import read_ids
 from ninefold.tables.keys import key_of
 from ninefold.tables.origin import Origin
 from ninefold.tables.values.text import Column
@@ -41,7 +41,7 @@ def rows_of(people: Hashes, ids: Mapping[str, Column], options: TableOptions, ro
 
 def as_typed(typed: list[str], regions: Iterable[str | None]) -> Hashes:
     """Of IDs that a person gives, as whatever kind each could be."""
-    ids = id_text(pa.chunked_array([typed], pa.string()), "ID", _ORIGIN).drop_null()
+    ids = read_ids(pa.chunked_array([typed], pa.string()), "ID", TableOptions(), Origin("the list")).drop_null()
     keys = [ids, key_of("email", {"ID": ids.filter(pc.match_substring(ids, "@"))}, TableOptions(), _ORIGIN)]
     international = ids.filter(pc.match_substring(ids, "+"))
     for region in {None, *regions}:

@@ -24,9 +24,14 @@ log = logging.getLogger(__name__)
 
 class Export(SpanExporter):
     def __init__(self, party: str) -> None:
-        self._party, self._exporter, self._answers, self._complained = party, _exporter(), True, False
+        self._party, self._answers, self._complained = party, True, False
         delay = None if "OTEL_BSP_SCHEDULE_DELAY" in os.environ else 1000
-        self._batches = BatchSpanProcessor(self, schedule_delay_millis=delay) if self._exporter else None
+        try:
+            self._exporter = _exporter()
+            self._batches = BatchSpanProcessor(self, schedule_delay_millis=delay) if self._exporter else None
+        except Exception as error:  # a mistake in the variables must not stop jobs
+            log.warning("No spans are exported: the OTEL_ variables cannot be used (%s)", type(error).__name__)
+            self._batches = None
 
     def add(self, spans: list[Span]) -> None:
         """Never waits. When too many are held, the oldest are dropped."""
@@ -59,18 +64,15 @@ def _exporter() -> SpanExporter | None:
         return None
     logging.getLogger("opentelemetry").setLevel(logging.CRITICAL)  # or it tells of every retry
     protocol = setting("PROTOCOL") or ("grpc" if (setting("ENDPOINT") or "").endswith(":4317") else "http/protobuf")
-    try:
-        if protocol == "grpc":
-            from opentelemetry.exporter.otlp.proto.grpc import trace_exporter as by_grpc
+    if protocol == "grpc":
+        from opentelemetry.exporter.otlp.proto.grpc import trace_exporter as by_grpc
 
-            return by_grpc.OTLPSpanExporter()
-        if protocol == "http/protobuf":
-            from opentelemetry.exporter.otlp.proto.http import trace_exporter as by_http
+        return by_grpc.OTLPSpanExporter()
+    if protocol == "http/protobuf":
+        from opentelemetry.exporter.otlp.proto.http import trace_exporter as by_http
 
-            return by_http.OTLPSpanExporter()
-        log.warning("No spans are exported: the protocol should be grpc or http/protobuf, and is %r", protocol)
-    except Exception as error:  # a mistake in these variables must not stop jobs
-        log.warning("No spans are exported: the OTEL_EXPORTER_OTLP variables cannot be used (%s)", type(error).__name__)
+        return by_http.OTLPSpanExporter()
+    log.warning("No spans are exported: the protocol should be grpc or http/protobuf, and is %r", protocol)
     return None
 
 

@@ -5,6 +5,8 @@ waits for a collector, and needs no route to one. A context is passed as the tex
 """
 
 import contextlib
+import logging
+import os
 import secrets
 from collections import deque
 from collections.abc import Iterator
@@ -13,6 +15,7 @@ from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
+from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from ninefold.store.table import Table
@@ -27,9 +30,16 @@ class Tracing(SpanProcessor):
     def __init__(self, service: str, unfiled: Table[Spans]) -> None:
         self._service, self._unfiled = service, unfiled
         self._ended: deque[ReadableSpan] = deque(maxlen=_MOST_WAITING)
-        provider = TracerProvider(resource=Resource.get_empty(), shutdown_on_exit=False)
-        provider.add_span_processor(self)
-        self._tracer = provider.get_tracer("ninefold")
+        # The SDK's default follows the parent, and a partner's sampling would then empty this party's console.
+        sampler = None if "OTEL_TRACES_SAMPLER" in os.environ else ALWAYS_ON
+        self._tracer: trace.Tracer = trace.NoOpTracer()
+        try:
+            provider = TracerProvider(sampler, Resource.get_empty(), shutdown_on_exit=False)
+        except ValueError:
+            logging.getLogger(__name__).warning("No spans are made: one of the OTEL_ variables cannot be read")
+        else:
+            provider.add_span_processor(self)
+            self._tracer = provider.get_tracer("ninefold")
 
     def start(
         self, name: str, job: str, parent: str, since: float | None = None, **attributes: str | float

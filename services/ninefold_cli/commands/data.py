@@ -127,12 +127,14 @@ def check(
 
 @app.command()
 def remove(name: str, home: HomeOption = None) -> None:
-    """Forget a data set. Its file is not touched."""
-    if with_party(find_home(home), lambda party: party.data_sets.get(name)) is None:
+    """Forget a data set. Its file is not touched, unless it is the home's copy of a data frame."""
+    if (known := with_party(find_home(home), lambda party: party.data_sets.get(name))) is None:
         raise InputError(f'There is no data set "{name}". `ninefold data list` shows those that there are.')
     with_party(
         find_home(home), lambda party: party.audit.add("data set removed", party.data_sets.write(name, None), name=name)
     )
+    if Path(known.path).parent.parent == find_home(home).tables_folder and Path(known.path).stem.isdigit():
+        Path(known.path).unlink(missing_ok=True)
     say(f'Removed "{name}".')
 
 

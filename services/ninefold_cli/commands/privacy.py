@@ -70,7 +70,12 @@ def _lines(file: Path) -> list[str]:
         text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
     except UnicodeDecodeError:
         raise InputError(f"{file} is not UTF-8 text. Save it as UTF-8, with one ID a line.") from None
-    lines = (line.strip() for line in text.splitlines())
+    lines = [line.strip() for line in text.splitlines()]
+    for number, line in enumerate(lines, 1):
+        if set(line) & set(",;\t\0"):
+            raise InputError(
+                f"Line {number} of {file} has several cells. Give one ID a line, or such an ID as an argument."
+            )
     return [line[1:-1] if len(line) > 1 and line[0] == line[-1] == '"' else line for line in lines]
 
 

@@ -60,6 +60,8 @@ def revoke(context: typer.Context, name: str, home: HomeOption = None) -> None:
 
     with_party(find_home(home or context.obj), lambda party: Tokens(party).revoke(name))
     say(f'Revoked the token "{name}".')
+    if name == "home" and (found := find_home(home or context.obj)).settings.kafka:
+        notice(f"Every machine of this party needs the new {found.token_file}.")
 
 
 def console(home: HomeOption = None) -> None:

@@ -94,7 +94,7 @@ class Client:
     def results(self, job: str, out: PathLike | None = None) -> Results:
         """Copies what this party has so far, to `out` or else to a temporary folder."""
         folder, scratch = folder_for(out)
-        return Results(collect(self._api, job, folder, Format.parquet)[0], folder, _scratch=scratch)
+        return Results(*collect(self._api, job, folder, Format.parquet), _scratch=scratch)
 
     def models(self) -> list[dict[str, Any]]:
         return list(self._api.get("models"))
@@ -149,7 +149,7 @@ class Client:
             raise InputError("`auto_approve` and `rules` need `share_with`, to say whose jobs they are for.")
         if partners and read_as.id is None:
             raise InputError("A shared data set needs `id`, the column to match on.")
-        copies = home.path / "tables" / hashlib.sha256(name.encode()).hexdigest()[:16]
+        copies = home.tables_folder / hashlib.sha256(name.encode()).hexdigest()[:16]
         if isinstance(data, str | os.PathLike):
             path, copy = registering.location(os.fspath(data)), None
         else:

@@ -1,7 +1,8 @@
 """Data frames in and out, and jobs as Python gives them."""
 
+import contextlib
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -39,15 +40,37 @@ def write_frame(frame: Any, path: Path, owner: str) -> None:
     if hasattr(frame, "reset_index") and hasattr(frame, "columns"):
         named = [name for name in frame.index.names if name is not None and name not in frame.columns]
         frame = (frame.reset_index(named) if named else frame).reset_index(drop=True)
+        names = [str(name) for name in frame.columns]
+        columns = [_column(frame.iloc[:, place], name, owner) for place, name in enumerate(names)]
+        frame = pa.Table.from_arrays(columns, names)
     try:
         table = pa.table(frame).replace_schema_metadata()
-    except (pa.ArrowException, TypeError, ValueError) as error:
-        column = next((part for part in error.args[1:] if isinstance(part, str)), None)  # the first quotes a value
-        cause = f"{column}: give all its values one type" if column else "give a data frame with distinct column names"
-        raise InputError(f"The data of {owner} cannot be read as a table. {cause[0].upper()}{cause[1:]}.") from None
+    except (pa.ArrowException, TypeError, ValueError):
+        raise InputError(f"The data of {owner} should be a path, or a data frame of pandas, Polars or Arrow.") from None
+    for field in table.schema:
+        with _storing(field.name, owner):
+            pq.write_table(pa.schema([field]).empty_table(), pa.BufferOutputStream())
     path.parent.mkdir(mode=0o700, exist_ok=True)
     pq.write_table(table, draft := path.with_suffix(".new"))
     draft.replace(path)
+
+
+def _column(values: Any, name: str, owner: str) -> pa.Array:
+    """Of pandas. Intervals, as `cut` makes them, are categories."""
+    if str(values.dtype) == "category" and str(values.cat.categories.dtype).startswith("interval"):
+        values = values.cat.rename_categories(str)
+    with _storing(name, owner):
+        return pa.array(values.sparse.to_dense() if hasattr(values, "sparse") else values)
+
+
+@contextlib.contextmanager
+def _storing(name: str, owner: str) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OverflowError, TypeError, ValueError):  # whose text quotes a value
+        raise InputError(
+            f'In the data of {owner}, column "{name}" cannot be stored. Give all its values one type, such as text.'
+        ) from None
 
 
 def as_pandas(table: pa.Table) -> "pandas.DataFrame":
@@ -55,7 +78,3 @@ def as_pandas(table: pa.Table) -> "pandas.DataFrame":
         return table.to_pandas()
     except ImportError:
         raise InputError("A data frame needs pandas. Install it, or use `table`, which gives Arrow's.") from None
-
-
-def file_name(result: str) -> str:
-    return f"{result.removesuffix('.parquet')}.parquet"

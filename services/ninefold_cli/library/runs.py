@@ -13,7 +13,7 @@ from ninefold.errors import InputError
 from ninefold.spec.job import JobFile
 from ninefold.words.summary import summarise
 from ninefold_cli import local
-from ninefold_cli.library.frames import JobLike, PathLike, as_pandas, file_name, read_job, write_frame
+from ninefold_cli.library.frames import JobLike, PathLike, as_pandas, read_job, write_frame
 from ninefold_cli.options import Format
 
 if TYPE_CHECKING:
@@ -25,16 +25,21 @@ class Results:
     """One party's results of a job. A notebook shows them as the job's page."""
 
     report: dict[str, Any]
-    folder: Path
+    _files: list[Path]
     partners: dict[str, "Results"] = field(default_factory=dict)
     """From `run_local`: the other parties'."""
     _scratch: object = None
     """The temporary folder, which lasts as long as these do."""
 
+    @property
+    def folder(self) -> Path:
+        return self._files[0].parent
+
     def table(self, name: str) -> pa.Table:
         """`scores` or `matched`."""
-        if not (path := self.folder / file_name(name)).is_file():
-            known = ", ".join(sorted(one.stem for one in self.folder.glob("*.parquet"))) or "none"
+        tables = {path.stem: path for path in self._files if path.suffix == ".parquet"}
+        if (path := tables.get(name.removesuffix(".parquet"))) is None:
+            known = ", ".join(tables) or "none"
             raise InputError(f"{self.report['party']} has no result {name!r}. Its tables are: {known}.")
         return pq.read_table(path)
 
@@ -84,6 +89,6 @@ def run_local(job: JobLike, out: PathLike | None = None, *, home: PathLike | Non
         file, homes = JobFile.parse(values, "the job"), None if home is None else Path(home)
         with local.running(file, start, folder, homes, Format.parquet) as run:
             local.require_success(run.reports)
-    lead, *others = (Results(report, folder / report["party"], _scratch=scratch) for report in run.reports)
+    lead, *others = (Results(*own, _scratch=scratch) for own in zip(run.reports, run.files, strict=True))
     lead.partners.update({other.report["party"]: other for other in others})
     return lead

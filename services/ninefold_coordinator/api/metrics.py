@@ -37,7 +37,7 @@ def add_routes(routers: Routers, party: Party) -> None:
         counts = Counter(row["status"]["state"] for row in rows)
         for state in get_args(State):
             jobs.labels(state).set(counts[state])
-        gauge("approvals_waiting", "Jobs that wait for this party's approval").set(len(await book.listing.inbox.all()))
+        gauge("approvals_waiting", "Jobs that wait for this party's approval").set(len(await book.listing.inbox()))
 
         progress = gauge("job_progress", "The share of its step that a running job has done", "job_id", "step")
         step_time = gauge("step_seconds", "A running job's latest training step, by where it went", "job_id", "part")

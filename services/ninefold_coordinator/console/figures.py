@@ -67,12 +67,12 @@ def tiles(report: Report) -> list[Tile]:
 
 def funnel(report: Report) -> tuple[dict[str, int], str]:
     """How many rows reached each point, and what became of the others."""
-    if not (data := report.get("data")):
+    if not (data := report.get("data") or report.get("match")):
         return {}, ""
     counts, match = {"Read": data["rows"]}, report.get("match")
     if match:
         counts |= {
-            "Offered for matching": match["used"],
+            "Offered for matching": match["rows"] - sum(match["skipped"].values()),
             "Shared" if match.get("count_only") else "Matched": match["matched"],
         }
     if train := report.get("train"):

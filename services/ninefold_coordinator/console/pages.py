@@ -45,7 +45,7 @@ class Pages:
         self._party, self._book = party, JobBook(party)
 
     async def render(self, page: str, token: Token, /, **values: Any) -> HTMLResponse:
-        waiting = len(await self._book.listing.inbox.all())
+        waiting = len(await self._book.listing.inbox())
         template = _templates().get_template(f"{page}.html")
         return HTMLResponse(template.render(party=self._party.name, token=token, waiting=waiting, **values))
 
@@ -82,7 +82,7 @@ class Pages:
         return {"rows": rows, "counts": counts, "show": show, "search": search, "page": page, "pages": pages}
 
     async def inbox(self) -> dict[str, Any]:
-        waiting = sorted((await self._book.listing.inbox.all()).values(), key=lambda row: row.created)
+        waiting = await self._book.listing.inbox()
         return {"jobs": [await self._book.get(row.status.job) for row in waiting[:PAGE_ROWS]]}
 
 
