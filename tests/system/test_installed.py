@@ -1,7 +1,6 @@
 """The wheel, built from the source archive and run away from the checkout."""
 
 import re
-import signal
 import subprocess
 import sys
 import sysconfig
@@ -49,7 +48,7 @@ def test_the_wheel_alone_runs_the_demo_with_its_report_and_its_consoles(tmp_path
             ) as page:
                 assert b"console.js" in page.read()
         finally:
-            demo.send_signal(signal.SIGINT)
+            demo.terminate()
     assert demo.returncode == 0
     with pytest.raises(ninefold.NinefoldError):
         clients[0].jobs()

@@ -11,7 +11,7 @@ from ninefold.party.party import host
 from ninefold.tasks import stop
 from tests.support.companies import SERVICES, Partnership, eventually
 
-STEPS = {"train": {"epochs": 3}, "predict": {}}
+STEPS = {"train": {"epochs": 3, "protection": "plain"}, "predict": {}}
 
 
 def stammer(bus):
