@@ -10,7 +10,7 @@ from tests.conftest import go_without
 from tests.support.companies import Partnership, eventually
 from tests.support.people import write_people
 
-STEPS = {"train": {"epochs": 60, "batch_size": 128}, "predict": {}}
+STEPS = {"train": {"epochs": 60, "batch_size": 128, "protection": "plain"}, "predict": {}}
 
 
 @pytest.fixture(scope="module")
