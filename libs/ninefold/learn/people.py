@@ -16,12 +16,13 @@ def record(step: Step, snapshot: SnapshotFile, roles: Roles, half: ModelHalf) ->
     """Rows that validate shape a model too, and so do those of the one it started from."""
     earlier = step.stored_model
     options = step.earlier["match"].ids or step.source.options
-    several = len(options.id_kinds) > 1
+    # `people` is the hash of one kind of ID, and in a snapshot of an earlier release may be another hash.
+    by_id = len(options.id_kinds) > 1 or step.earlier["match"].ids is None
 
     def people() -> Iterator[Hashes]:
-        for places, table in snapshot.tables(["people", *(snapshot.id_names if several else ())], 0, len(roles)):
+        for places, table in snapshot.tables(["people", *(snapshot.id_names if by_id else ())], 0, len(roles)):
             used = table.filter(roles[places] < TEST)
-            ids = {name: used[column] for column, name in snapshot.id_names.items() if several}
+            ids = {name: used[column] for column, name in snapshot.id_names.items() if by_id}
             yield np.concatenate([used["people"].to_numpy(), *forgetting.hashes_by_kind(ids, options)])
         if earlier and earlier.people:
             yield from forgetting.load(step.storage, earlier.people)
