@@ -50,7 +50,7 @@ def submit(trio, submitter, **steps):
 
 def test_three_parties_match_train_and_predict(trio):
     shop, paper, telco = trio
-    job = submit(trio, paper, train={"epochs": 8}, predict={})
+    job = submit(trio, paper, train={"epochs": 8, "protection": "plain"}, predict={})
     assert "shop learns which of its IDs each partner has" in telco.run("status", job).stdout
     telco.prepare("approve", job)
     assert shop.status(job)["waiting"] == "waiting for your approval"  # although it has a rule for paper's jobs
