@@ -11,6 +11,8 @@ from ninefold_gateway import partner
 from tests.support.gateways import free_address, until
 from tests.support.relay import Relay
 
+pytestmark = pytest.mark.slow
+
 
 async def connect(shop, paper, *, to_paper=None, to_shop=None):
     await shop.trust(paper.home, to_paper)

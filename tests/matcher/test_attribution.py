@@ -13,6 +13,8 @@ from ninefold.v1.psi_pb2 import Attributed, EventTimes
 from ninefold_matcher import alignment, stages
 from tests.psi.talk import Faulty, sent
 
+pytestmark = pytest.mark.slow
+
 
 def party(data, **options):
     return {"data": data, "id": "id", "time": "at", **options}
@@ -131,7 +133,6 @@ async def test_a_message_outside_the_protocol_is_refused(job, monkeypatch, sende
         await run.run("match", stages.match, Faulty(sender, message))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("window", "attributed"), [("10m", 135), ("1h", 168), ("24h", 227)])
 async def test_real_installs_are_attributed_to_their_clicks(job, real_data, window, attributed):
     installs = {"data": real_data / "installs/installs.csv.gz", "id": "ip", "time": "install_time"}

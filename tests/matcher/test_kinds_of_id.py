@@ -11,6 +11,8 @@ from ninefold_matcher import stages
 from ninefold_trainer.stages import predict, train
 from tests.support.companies import Company
 
+pytestmark = pytest.mark.slow
+
 KINDS = {"phone": "mobile", "email": "mail"}
 BY_BOTH = {"keys": ["phone", "email"]}
 

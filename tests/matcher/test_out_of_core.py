@@ -23,6 +23,8 @@ from ninefold_matcher.order import Sort
 from tests.psi.talk import Faulty
 from tests.support.steps import Wires
 
+pytestmark = pytest.mark.slow
+
 
 @contextlib.contextmanager
 def small(rows=8, ids=8, bits=8, lot=100):
@@ -126,7 +128,6 @@ JOBS = {
 }
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("steps", JOBS.values(), ids=JOBS)
 async def test_no_size_of_part_and_no_number_of_workers_changes_a_result(job, steps):
     results = []
@@ -219,7 +220,6 @@ class Killed(Exception):
     pass
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("victim", ["bank", "agency"])
 @pytest.mark.parametrize("kind", CHORES)
 async def test_a_new_attempt_repeats_no_finished_chore(job, victim, kind):

@@ -13,6 +13,8 @@ from ninefold.tables.names import fold
 from ninefold_trainer.stages import predict, train
 from tests.support.saving import WAYS, Csv
 
+pytestmark = pytest.mark.slow
+
 TINY = {"epochs": 2, "embedding": 2, "bottom": [4], "top": []}
 
 

@@ -10,6 +10,8 @@ from ninefold.v1.learn_pb2 import Gradients, RowsToScore
 from tests.support.steps import Wires
 from tests.trainer.jobs import Job, alone, changed, kind_of, messages, snapshots
 
+pytestmark = pytest.mark.slow
+
 # Stops early, so that a cut can fall in a validation, and drains in the middle of each epoch.
 LONG = changed(snapshots(170, unmatched=10), "shop", splits=np.resize(np.int8([0] * 8 + [1, 2]), 180))
 LONG_EPOCHS = {"batch_size": 2, "pipeline": 1, "learning_rate": 0.01}
@@ -61,7 +63,6 @@ async def test_training_recovers_from_a_cut_at_any_message(tmp_path, stride):
     await recovers(tmp_path, SHORT, SHORT_EPOCHS, range(0, len(expected.wires.transcript), stride), expected)
 
 
-@pytest.mark.slow
 async def test_early_stopping_recovers_from_a_cut_at_every_message_between_spans(tmp_path):
     expected = await undisturbed(tmp_path, LONG, LONG_EPOCHS)
     kinds = [kind_of(payload) for _, _, payload in expected.wires.transcript]
