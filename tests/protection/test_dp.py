@@ -1,4 +1,5 @@
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -91,7 +92,8 @@ async def test_true_labels_that_keep_their_answers_change_nothing_that_the_partn
 
 
 @pytest.mark.parametrize("task", ["binary", "multiclass", "ctr_cvr"])
-async def test_scores_stay_calibrated(tmp_path, task):
+async def test_scores_stay_calibrated(tmp_path, monkeypatch, task):
+    monkeypatch.chdir(tmp_path)  # a rehearsal's data set is named by its path, and the name seeds the answers
     random, rows = np.random.default_rng(0), 20_000
     wealth = random.normal(size=rows)
     clicked = random.logistic(size=rows) < 1.5 * wealth - 2
@@ -101,7 +103,7 @@ async def test_scores_stay_calibrated(tmp_path, task):
         "multiclass": {"y": clicked + bought.astype(int)},
         "ctr_cvr": {"c": clicked, "b": bought, "options": {"label": {"click": "c", "conversion": "b"}}},
     }[task]
-    job = Whole(tmp_path, shop, {"wealth": wealth}, task=task, protection="dp", epsilon=1.5, epochs=2, batch_size=512)
+    job = Whole(Path(), shop, {"wealth": wealth}, task=task, protection="dp", epsilon=1.5, epochs=2, batch_size=512)
     assert (await job.train())["metrics"]["auc"] > 0.75
     scores = await job.scores()
     yes = 1 - scores["score_0"].to_numpy() if task == "multiclass" else scores[1].to_numpy()
