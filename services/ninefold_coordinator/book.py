@@ -103,8 +103,9 @@ class JobBook:
             draft = await self.jobs.draft(job_id)
             job = draft.row = change(draft.row)
             write = draft.write()
-            others = self.due.write(job_id, Due()), *self.listing.writes(job)
-            if write.value == write.expect or await self._party.store.commit(write, *others):
+            if write.value == write.expect:
+                return job
+            if await self._party.store.commit(write, self.due.write(job_id, Due()), *self.listing.writes(job)):
                 return job
 
     async def _nudge(self, job_id: str) -> None:

@@ -30,12 +30,8 @@ async def announce(party: Party, book: JobBook, job: Job) -> None:
     for line in job.lines:
         log.info("%s", line, extra=logs.about(job.id, job.trace))
     await party.note(job.id, "coordinator", *job.lines)
-    now, phase = time.time(), job.phase
-    for event in job.events:
-        if phase is None or phase.text != event.state:
-            if phase is not None and phase.text not in ENDED:
-                party.tracing("coordinator").start(phase.text.replace("_", " "), job.id, job.trace, phase.time).end()
-            phase = Moment(time=now, text=event.state)
+    now = time.time()
+    phase = _trace_phases(party, job, now)
 
     def announced(stored: Job | None) -> Job | None:
         if stored and stored.events[: len(job.events)] == job.events and stored.lines[: len(job.lines)] == job.lines:
@@ -46,6 +42,17 @@ async def announce(party: Party, book: JobBook, job: Job) -> None:
         return stored
 
     await book.jobs.update(job.id, announced)
+
+
+def _trace_phases(party: Party, job: Job, now: float) -> Moment | None:
+    """Makes a span of each state that the job's events have ended, and returns the one that it is in."""
+    phase = job.phase
+    for event in job.events:
+        if phase is None or phase.text != event.state:
+            if phase is not None and phase.text not in ENDED:
+                party.tracing("coordinator").start(phase.text.replace("_", " "), job.id, job.trace, phase.time).end()
+            phase = Moment(time=now, text=event.state)
+    return phase
 
 
 async def close(party: Party, book: JobBook, job_id: str) -> None:

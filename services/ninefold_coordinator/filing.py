@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 from collections import Counter, defaultdict
 from typing import NoReturn
 
@@ -25,7 +26,7 @@ async def file_spans(party: Party, book: JobBook, export: Export) -> NoReturn:
                 by_job[span.job].append(span)
             for job, spans in by_job.items():
                 if await book.jobs.has(job):  # a partner can name any job to the gateway
-                    await party.spans.update(job, lambda row, new=spans: _kept([*(row.spans if row else ()), *new]))  # type: ignore[misc]
+                    await party.spans.update(job, functools.partial(_with, spans))
                     export.add(spans)
             if batches:
                 await party.store.commit(*(party.unfiled_spans.write(key, None) for key in batches))
@@ -39,8 +40,10 @@ async def file_spans(party: Party, book: JobBook, export: Export) -> NoReturn:
                 await file()
 
 
-def _kept(spans: list[Span]) -> Spans:
-    spans = sorted({span.id: span for span in spans}.values(), key=lambda span: span.start)
+def _with(new: list[Span], row: Spans | None) -> Spans:
+    spans = sorted(
+        {span.id: span for span in [*(row.spans if row else ()), *new]}.values(), key=lambda span: span.start
+    )
     totals, seen, kept = Counter(span.name for span in spans), Counter[str](), []
     for span in spans:
         seen[span.name] += 1

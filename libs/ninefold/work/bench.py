@@ -65,7 +65,7 @@ class Bench:
         chore: str | None = None,
     ) -> T:
         """Without a line, the function cannot talk to other parties. Line 0 is that of the stage itself."""
-        task, observer = self._task, Observing(self._party, self._task)
+        task, observer = self._task, Observing(self._party, self._task, self._peers)
         self._observer = self._observer if chore else observer
         with observer.span(chore or task.planned().name, attempt=task.attempt):
             task.trace = task.trace if chore else observer.context  # so that chores, here and in hands, are under it

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from ninefold.link.stopwatch import Reading, Stopwatch, divide
 from ninefold.party.party import Party
 from ninefold.telemetry.records import Charts, StepTime
+from ninefold.work.channel import Peer
 from ninefold.work.observer import Observer
 from ninefold.work.task import Task
 
@@ -18,13 +19,13 @@ MOST_POINTS = 240
 
 
 class Observing(Observer):
-    def __init__(self, party: Party, task: Task) -> None:
+    def __init__(self, party: Party, task: Task, peers: list[Peer]) -> None:
         self.context = task.trace
         """Of the span that is running."""
         self.stopwatch = Stopwatch(time.monotonic())
         self._party, self._job = party, task.job
         self._tracing = party.tracing(task.planned().service)
-        self._peers = task.terms.partners if party.name == task.terms.lead else [task.terms.lead]
+        self._peers = peers
         self._network_trip, self._reported_at = 0.0, 0.0
         self._window: tuple[Reading, int, float] | None = None
         self._stepped_at = 0.0
@@ -62,7 +63,7 @@ class Observing(Observer):
         if not now and time.monotonic() < self._reported_at + SAMPLE_EVERY:
             return
         self._reported_at = time.monotonic()
-        links = [await self._party.links.get(peer) for peer in self._peers]
+        links = [await self._party.links.get(peer.party) for peer in self._peers]
         self._network_trip = max((link.network_seconds for link in links if link), default=0)
         await self._tracing.flush()
         points, times = list(self._points), list(self._times)
