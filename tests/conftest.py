@@ -9,6 +9,7 @@ import pytest
 from pyarrow.fs import S3FileSystem
 
 from tests.support.browser import chromium
+from tests.support.kubernetes import ControlPlane
 from tests.support.servers import Kafka, Minio, Missing, Redis
 
 
@@ -52,6 +53,12 @@ def redis():
 @pytest.fixture(scope="session")
 def minio():
     yield from serving(Minio)
+
+
+@pytest.fixture(scope="session")
+def kubernetes():
+    """One control plane for the whole run. A test uses a namespace of its own, and clears the nodes that it adds."""
+    yield from serving(ControlPlane)
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Gets the servers that tests start: Kafka with its Java, Redis, MinIO and a browser. Most go in .tools/.
+# Gets the servers that tests start: Kafka with its Java, Redis, MinIO, Kubernetes and a browser, and the tools that
+# build images. Most go in .tools/.
 # A server that cannot be had is not an error here: the tests that need it skip, and say so.
 set -uo pipefail
 cd "$(dirname "$0")/.." || exit
@@ -49,6 +50,17 @@ get_minio() {
     from_conda minio minio-server
 }
 
+get_kubernetes() {
+    [ -x .tools/kubernetes/bin/kube-apiserver ] && return
+    echo "Getting Kubernetes, Helm and Compose"
+    from_conda kubernetes kubernetes-server kubernetes-client etcd kubernetes-helm docker-compose
+}
+
+get_buildah() {
+    has buildah && has mmdebstrap && return
+    from_apt buildah mmdebstrap
+}
+
 get_chromium() {
     has chromium || has chromium-browser || has google-chrome || from_apt chromium
 }
@@ -57,3 +69,5 @@ get_chromium || echo "Going on without a browser. The console's tests need Chrom
 get_kafka || echo "Going on without Kafka. It needs Java 17 or later and Maven, or else micromamba." >&2
 get_redis || echo "Going on without Redis. It needs redis-server on the PATH, or else micromamba." >&2
 get_minio || echo "Going on without MinIO. It needs minio on the PATH, or else micromamba." >&2
+get_kubernetes || echo "Going on without Kubernetes, Helm and Compose. They need micromamba." >&2
+get_buildah || echo "Going on without buildah. The images' tests need buildah and mmdebstrap on the PATH." >&2
