@@ -16,6 +16,7 @@ from ninefold.party.home import Home
 from ninefold.party.party import Party, host, join
 from ninefold.tasks import race
 from ninefold.telemetry import logs
+from ninefold_cli import probes
 from ninefold_cli.output import say
 
 SERVICES = ("gateway", "coordinator", "matcher", "trainer")
@@ -23,22 +24,22 @@ PATIENCE_AT_START = 20.0
 log = logging.getLogger(__name__)
 
 
-def run(home: Home, services: Sequence[str], *, tied: bool = False) -> None:
-    """With `tied`, it also stops when its standard input closes."""
+def run(home: Home, services: Sequence[str], *, tied: bool = False, health: str | None = None) -> None:
+    """With `tied`, it also stops when its standard input closes. `health` is where it answers probes."""
     logs.set_up(home.settings.name, services[0] if len(services) == 1 else None)
-    uvloop.run(_until_stopped(home, services, tied))
+    uvloop.run(_until_stopped(home, services, tied, health))
 
 
-async def _until_stopped(home: Home, services: Sequence[str], tied: bool) -> None:
+async def _until_stopped(home: Home, services: Sequence[str], tied: bool, health: str | None) -> None:
     stop, loop = asyncio.Event(), asyncio.get_running_loop()
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, stop.set)
     if tied:
         when_orphaned(lambda: loop.call_soon_threadsafe(stop.set))
-    await race(_serve(home, services), stop.wait())
+    await race(_serve(home, services, health), stop.wait())
 
 
-async def _serve(home: Home, services: Sequence[str]) -> NoReturn:
+async def _serve(home: Home, services: Sequence[str], health: str | None) -> NoReturn:
     waiting, all_ready = set(services), asyncio.Event()
 
     def readiness(service: str) -> Callable[[], None]:
@@ -49,7 +50,7 @@ async def _serve(home: Home, services: Sequence[str]) -> NoReturn:
 
         return ready
 
-    async with (host if len(services) > 1 else join)(home) as party:
+    async with probes.answering(health, all_ready), (host if len(services) > 1 else join)(home) as party:
         await _reach_servers(party)
         running = [importlib.import_module(f"ninefold_{name}.service").run(party, readiness(name)) for name in services]
         await race(*running, _announce(party, services, all_ready))

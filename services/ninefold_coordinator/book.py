@@ -62,6 +62,7 @@ class JobBook:
             submitter=name,
             created=time.time(),
             options=TableOptions(**file.parties[name].given()),
+            resources=file.resources,
             event_key=None if event_key is None else event_key.hex(),
         )
         job.tokens = {"submit": token} if token else {}

@@ -9,6 +9,7 @@ from ninefold.spec.job import Train
 from ninefold.spec.plan import Stage
 from ninefold.spec.table import Source
 from ninefold.work.outcome import ModelHalf
+from ninefold_coordinator.allotting.requests import require_possible
 from ninefold_coordinator.budgets import Budgets
 from ninefold_coordinator.job import Job
 from ninefold_coordinator.models import Models
@@ -27,6 +28,7 @@ async def admit(party: Party, job: Job) -> None:
     data_sets = [await _data_set(party, job, name) for name in sorted(names)]
     for stage in job.plan:
         await _keep_rules(party, job, stage, None, starting=False)
+    require_possible(job, party.settings)
     if job.submitter == party.name:
         job.own.approved, job.approved_by = True, "submitting"
     elif job.leads and len(terms.partners) > 1:

@@ -9,6 +9,7 @@ from ninefold.party.party import Party
 from ninefold.v1.control_pb2 import TaskOffer
 from ninefold.work.task import CHECK, WORKER_DEAD_AFTER, Failure, Task
 from ninefold_coordinator import consent
+from ninefold_coordinator.allotting.requests import resources_of, workers_of
 from ninefold_coordinator.job import Job
 from ninefold_coordinator.models import Models
 
@@ -28,6 +29,8 @@ class Dispatch:
         if isinstance(name, str) and job.own.model_job:
             stored_model = await Models(self._party).half(terms.lead, name, job.own.model_job)
         source = await consent.source(self._party, job, job.plan[0 if stage == CHECK else stage], stored_model)
+        settings, planned = self._party.settings, job.plan[max(stage, 0)]
+        in_pods = settings.kubernetes if stage != CHECK else None
         return Task(
             job=job.id,
             attempt=attempt,
@@ -38,6 +41,9 @@ class Dispatch:
             stored_model=stored_model,
             fingerprint=job.fingerprints.get(source.name),
             trace=job.trace,
+            resources=resources_of(job, settings, planned.service),
+            nodes=(job.seats or [""] * workers_of(job))[: workers_of(job, planned.name)] if in_pods else [],
+            steered=bool(in_pods and in_pods.placement.steers and job.seats),
         )
 
     async def look(self, key: str) -> Task | None:
@@ -53,14 +59,19 @@ class Dispatch:
     async def offer(self, task: Task, services: set[str]) -> None:
         """Repeated until the task is claimed, on any partition, since the one before may belong to a dead replica."""
         service, last = task.planned().service, self._offered_at.get(task.key)
-        if task.worker or (
-            last is not None and (service not in services or time.monotonic() < last + OFFER_AGAIN_AFTER)
+        if (
+            task.worker
+            or task.nodes
+            or (last is not None and (service not in services or time.monotonic() < last + OFFER_AGAIN_AFTER))
         ):
             return
         topic = self._party.topics.tasks(service)
         offer = TaskOffer(key=task.key).SerializeToString()
         await self._party.bus.publish(topic, offer, partition=secrets.randbelow(topic.partitions), trace=task.trace)
         self._offered_at[task.key] = time.monotonic()
+
+    async def hurry(self, key: str) -> None:
+        await self._party.tasks.update(key, lambda task: task and task.model_copy(update={"hurry": True}))
 
     def forget(self, key: str) -> None:
         self._beats.forget(key)

@@ -6,17 +6,19 @@ It keeps nothing that matters in memory. Every job that is due is looked at each
 import asyncio
 import time
 from collections import Counter
-from dataclasses import dataclass
-from typing import NoReturn
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, NoReturn
 
 from ninefold.errors import InputError
 from ninefold.party.liveness import Watch
 from ninefold.party.party import Party
 from ninefold.party.records import LinkReport
 from ninefold.store.base import Write
-from ninefold.tasks import Alarm, contained, keep_trying
+from ninefold.tasks import Alarm, contained, keep_trying, race
 from ninefold.work.task import CHECK, Task, task_key
 from ninefold_coordinator import life
+from ninefold_coordinator.allotting.allotter import Allotter
+from ninefold_coordinator.allotting.quota import Allotment, team_words
 from ninefold_coordinator.book import JobBook
 from ninefold_coordinator.closing import announce, close
 from ninefold_coordinator.dispatch import Dispatch
@@ -27,6 +29,9 @@ from ninefold_coordinator.recording import record
 from ninefold_coordinator.roster import Roster
 from ninefold_coordinator.standing import Standing
 from ninefold_coordinator.waiting import waiting_for
+
+if TYPE_CHECKING:
+    from ninefold_coordinator.kubernetes.fleet import Fleet
 
 ROUND_EVERY = 1.0
 REPEAT_EVERY = 2.0
@@ -40,7 +45,7 @@ class _Told:
 
 
 class Driver:
-    def __init__(self, party: Party, book: JobBook, fence: Write) -> None:
+    def __init__(self, party: Party, book: JobBook, fence: Write, fleet: "Fleet | None" = None) -> None:
         """`fence` fails any commit once another coordinator has taken over."""
         self._party = party
         self._book = book
@@ -48,6 +53,10 @@ class Driver:
         self._models = Models(party)
         self._roster = Roster(party)
         self._dispatch = Dispatch(party)
+        self._fleet = fleet
+        self._allotter = Allotter(party.settings)
+        self._allotment: Allotment | None = None
+        """While nothing that it rests on has changed."""
         self._links: dict[str, LinkReport] = {}
         self._open: dict[str, Job] = {}
         self._stale: set[str] = set()
@@ -70,7 +79,17 @@ class Driver:
         return sum(job.submitter == submitter for job in self._open.values())
 
     async def run(self) -> NoReturn:
-        await keep_trying("move jobs on", self._loop)
+        tending = [self._fleet.run(self._allotter, self._busy, self._news)] if self._fleet else []
+        await race(keep_trying("move jobs on", self._loop), *tending)
+
+    def _busy(self) -> bool:
+        return any(job.own.slot or life.wants_slot(job) for job in self._open.values())
+
+    def _news(self, job_id: str | None) -> None:
+        if job_id is None:
+            self._reconsider()
+        else:
+            self.look_at(job_id)
 
     async def _loop(self) -> NoReturn:
         next_round = 0.0
@@ -86,12 +105,15 @@ class Driver:
 
     async def _begin_round(self) -> None:
         await self._roster.call()
+        if not self._fleet:
+            self._allotter.pool(self._roster.machines)
         self._links = await self._party.links.all()
         due = [job_id for job_id, row in (await self._book.due.all()).items() if row.at <= time.time()]
         for job_id in due:  # all slots must be known before any is given
             if job_id not in self._open and (job := await self._book.jobs.get(job_id)):
                 self._open[job_id] = job
         self._stale.update(due, self._open)
+        self._allotment = None
 
     async def _drive(self, job_id: str) -> None:
         draft = await self._book.jobs.draft(job_id)
@@ -101,12 +123,13 @@ class Driver:
         facts = await self._facts(job)
         had_succeeded, had_task = job.own.state == "succeeded", job.task
         life.advance(job, facts)
+        lacks = self._allot(job, facts)
         task, writes = await self._settle_task(job, facts)
         if job.own.state == "succeeded" and not had_succeeded:
             halves = [outcome.model for outcome in job.outcomes if outcome.model]
             writes += [await self._models.register(job, half, facts.now) for half in halves]
         writes += await record(self._party, job, between_tasks=job.task != had_task or job.own.ended)
-        job.waiting = waiting_for(job, facts, self._links, self._roster.services)
+        job.waiting = waiting_for(job, facts, self._links, self._roster.services, lacks, in_pods=bool(self._fleet))
 
         write = draft.write()
         writes += self._book.listing.writes(job) if write.value != write.expect else []
@@ -115,8 +138,12 @@ class Driver:
             self.look_at(job_id)
             return
         self._remember(job)
+        if self._fleet and job.task != had_task:
+            self._fleet.wake()
         if task is not None:
             await self._dispatch.offer(task, self._roster.services)
+            if job.leads and job.leave_by is not None and not task.hurry:
+                await self._dispatch.hurry(task.key)
         await self._tell_peers(job, facts)
         await announce(self._party, self._book, job)
         if job.own.ended:
@@ -124,17 +151,31 @@ class Driver:
             self._forget(job)
 
     async def _facts(self, job: Job) -> life.Facts:
-        settings = self._party.settings.jobs
-        others = [other for other in self._open.values() if other.id != job.id]
-        ahead = [other for other in others if other.own.slot or (life.wants_slot(other) and _rank(other) < _rank(job))]
         clock = time.monotonic()
         return life.Facts(
             now=time.time(),
-            settings=settings,
-            slot_free=len(ahead) < settings.concurrent,
+            settings=self._party.settings.jobs,
             task=await self._dispatch.look(job.task) if job.task else None,
             silence={peer: self._silence.still_for(f"{job.id}/{peer}", self._heard[peer], clock) for peer in job.peers},
         )
+
+    def _allot(self, job: Job, facts: life.Facts) -> str | None:
+        """Gives the job its slot, or recalls it, as the quota says. Returns what it waits for."""
+        if not (job.own.slot or life.wants_slot(job)):
+            return None
+        known = self._open.get(job.id)
+        if known is None or _stake(known) != _stake(job):
+            allotment = self._allotter.decide((self._open | {job.id: job}).values())
+        else:
+            allotment = self._allotment = self._allotment or self._allotter.decide(self._open.values())
+        if job.id in allotment.granted and life.wants_slot(job):
+            job.seats = list(allotment.granted[job.id])
+            life.advance(job, replace(facts, slot_free=True))
+        elif job.id in allotment.recalled:
+            why = f"It stops at a checkpoint, to give back the share of {team_words(allotment.recalled[job.id])}."
+            life.give_way(job, facts.now + facts.settings.preempt_seconds, why)
+            life.advance(job, facts)
+        return allotment.waiting.get(job.id)
 
     async def _settle_task(self, job: Job, facts: life.Facts) -> tuple[Task | None, list[Write]]:
         """The task that the job should have, and the writes that make it so. Removing a row stops its worker."""
@@ -148,6 +189,8 @@ class Driver:
             self._dispatch.forget(job.task)
         job.task = task = None
         if wanted is not None and not (wanted[1] == CHECK and self._checking()):
+            if self._fleet and wanted[1] != CHECK:
+                self._allotter.reseat(job, (other for other in self._open.values() if other.id != job.id))
             try:
                 task = await self._dispatch.draw_up(job, *wanted)
             except InputError as error:
@@ -181,10 +224,16 @@ class Driver:
 
     def _remember(self, job: Job) -> None:
         before, self._open[job.id] = self._open.get(job.id), job
-        if before is not None and before.own.slot and not job.own.slot:
-            for other in self._open.values():
-                if life.wants_slot(other):
-                    self.look_at(other.id)
+        if before is None or _stake(before) != _stake(job):
+            self._allotment = None
+            if before is not None and before.own.slot and not job.own.slot:
+                self._reconsider()
+
+    def _reconsider(self) -> None:
+        self._allotment = None
+        for job in self._open.values():
+            if life.wants_slot(job):
+                self.look_at(job.id)
 
     def _forget(self, job: Job) -> None:
         del self._open[job.id]
@@ -193,8 +242,9 @@ class Driver:
             self._silence.forget(f"{job.id}/{peer}")
 
     def _rank(self, job_id: str) -> tuple[int, float, str]:
-        return _rank(self._open[job_id]) if job_id in self._open else (0, time.time(), job_id)
+        return self._open[job_id].rank if job_id in self._open else (0, time.time(), job_id)
 
 
-def _rank(job: Job) -> tuple[int, float, str]:
-    return -job.terms.priority, job.created, job.id
+def _stake(job: Job) -> tuple[object, ...]:
+    """All that the quota knows of a job, and that can change."""
+    return job.own.slot, job.own.yielding, life.wants_slot(job), job.seats, job.ask_again_at

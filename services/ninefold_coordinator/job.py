@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from ninefold.spec.job import Terms
 from ninefold.spec.plan import Stage, stages
+from ninefold.spec.resources import Request
 from ninefold.spec.table import TableOptions
 from ninefold.work.outcome import Outcome
 from ninefold_coordinator.standing import Standing, State
@@ -35,6 +36,8 @@ class Job(BaseModel):
     created: float
     options: TableOptions = TableOptions()
     """What this party's own section of the job file said. It never leaves."""
+    resources: Request = Request()
+    """Nor does this."""
     event_key: str | None = None
     """The key of its submission on the bus, in hex. Its events carry the same one."""
 
@@ -58,6 +61,14 @@ class Job(BaseModel):
     failures: int = 0
     """Attempts lost since the job last made progress."""
     not_before: float = 0
+    seats: list[str] = []
+    """While it has a slot: the node that is booked for each worker."""
+    leave_by: float | None = None
+    """It is giving way, and then stops with or without a checkpoint."""
+    no_room: str | None = None
+    """Why the cluster last did not take its pods, until it has."""
+    refusals: int = 0
+    ask_again_at: float = 0
 
     error: str | None = None
     bad_input: bool = False
@@ -75,6 +86,11 @@ class Job(BaseModel):
     @property
     def needs_approval(self) -> bool:
         return not self.own.approved and not self.own.ended
+
+    @property
+    def rank(self) -> tuple[int, float, str]:
+        """In the queue."""
+        return -self.terms.priority, self.created, self.id
 
     @property
     def leads(self) -> bool:

@@ -7,7 +7,8 @@ standing, repeated until the job ends, so a lost, late or repeated message chang
                                                                failed (until resumed), rejected, cancelled
 
 Slots are taken one party at a time, in the order of the parties' names. A job that holds a slot thus waits only for
-a party later in that order, and no circle of waiting jobs can form.
+a party later in that order, and no circle of waiting jobs can form. A running job that must give way at any party goes
+back to the queue at all of them.
 """
 
 from dataclasses import dataclass, field
@@ -22,6 +23,8 @@ AWAY_AFTER = 8.0
 CHECK_AFTER = 1.0
 """A job that starts sooner than this reads its table anyway."""
 MAX_BACKOFF = 30.0
+ASK_AGAIN_AFTER = (5.0, 60.0)
+"""When the cluster had no room for its pods: at first, and in the end."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +85,13 @@ def wanted_task(job: Job, now: float) -> tuple[int, int] | None:
 def wants_slot(job: Job) -> bool:
     own = job.own
     asked = sorted(job.terms.parties).index(job.party) < own.turn
-    return asked and own.approved and not own.slot and own.state in ("queued", "running")
+    return asked and own.approved and not own.slot and not own.yielding and own.state in ("queued", "running")
+
+
+def give_way(job: Job, leave_by: float, why: str) -> None:
+    if job.own.slot and not job.own.yielding:
+        job.own.yielding, job.leave_by = True, min(leave_by, job.leave_by or leave_by)
+        job.lines.append(why)
 
 
 def enter(job: Job, state: State) -> None:
@@ -106,6 +115,7 @@ def reopen(job: Job, run: int) -> None:
     """Starts a new run from the last checkpoint. Consent stands, and slots are queued for again."""
     own = job.own
     own.run, own.reason, own.slot, own.turn, own.interrupted = run, "", False, 0, False
+    own.yielding, job.leave_by = False, None
     job.error, job.bad_input, job.ended_at, job.failures, job.not_before = None, False, None, 0, 0
     read = {job.terms.data(job.party, to_score=stage.to_score) for stage in job.plan[: own.done]}
     job.fingerprints = {name: value for name, value in job.fingerprints.items() if name in read}  # others may be mended
@@ -122,7 +132,15 @@ def _read_task(job: Job, task: Task, now: float) -> None:
         job.fingerprints.setdefault(task.source.name, task.fingerprint)
     if task.checkpoint:
         job.failures = 0
-    if task.failure and task.failure.kind != "temporary":
+    if task.pods:
+        job.no_room, job.refusals = None, 0
+    job.seats[: len(task.nodes)] = task.nodes
+    if task.no_room:
+        first, last = ASK_AGAIN_AFTER
+        job.ask_again_at = now + min(first * 2 ** min(job.refusals, 10), last)
+        job.no_room, job.refusals, job.own.interrupted = task.no_room, job.refusals + 1, True
+        give_way(job, now, f"Its pods could not all start, so none did: {task.no_room}.")
+    elif task.failure and task.failure.kind != "temporary":
         fail(job, task.failure.error(), now)
     elif task.stage == CHECK:
         job.checked = task.ended
@@ -176,27 +194,49 @@ def _lead(job: Job, facts: Facts) -> None:
         _new_attempt(job)  # a partner repeats what we said, so our store has forgotten saying it
     if own.state == "awaiting_approval" and _all_approve(job):
         enter(job, "queued")
+    if own.state == "queued" and _must_give_way(job):
+        _requeue(job)
     if own.state == "queued":
         _gather_slots(job, facts)
     if own.state != "running":
         return
     standings = [own, *(theirs for theirs in job.heard.values() if theirs.attempt == own.attempt)]
     if any(standing.interrupted for standing in standings):
-        _retry(job, facts)
+        if _must_give_way(job):
+            _requeue(job)
+        else:
+            _retry(job, facts)
     elif len(standings) == len(job.terms.parties) and all(standing.done > own.stage for standing in standings):
         job.failures = 0
         if own.stage + 1 == len(job.plan):
             end(job, "succeeded", facts.now)
         else:
             _move_to(job, own.stage + 1)
+    if own.state == "running" and _must_give_way(job):
+        if job.leave_by is None:
+            job.leave_by = facts.now + facts.settings.preempt_seconds
+            job.lines.append("A partner needs its slot for another job, so this one stops at a checkpoint.")
+        task = facts.task
+        unsaved = task and (task.attempt, task.stage) == (own.attempt, own.stage) and task.worker and not task.saved
+        if facts.now >= job.leave_by or not (unsaved or own.done > own.stage):
+            _requeue(job)
+
+
+def _must_give_way(job: Job) -> bool:
+    return any(one.yielding and one.attempt == job.own.attempt for one in (job.own, *job.heard.values()))
+
+
+def _requeue(job: Job) -> None:
+    job.own.turn, job.own.slot = 0, False
+    _new_attempt(job)
+    enter(job, "queued")
 
 
 def _gather_slots(job: Job, facts: Facts) -> None:
     own, order = job.own, sorted(job.terms.parties)
     if facts.away:
         if own.turn:  # nobody should keep a slot for a job that cannot start
-            own.turn, own.slot = 0, False
-            _new_attempt(job)
+            _requeue(job)
         return
     while True:
         own.slot = own.slot or (wants_slot(job) and facts.slot_free)
@@ -232,6 +272,8 @@ def _new_attempt(job: Job) -> None:
 
 def _follow(job: Job, facts: Facts) -> None:
     own, lead = job.own, job.heard.get(job.terms.lead)
+    if job.leave_by is not None and facts.now >= job.leave_by:  # whatever the lead does
+        own.slot, own.interrupted = False, True
     if lead is None or lead.run != own.run or lead.ended:
         return
     if lead.attempt != own.attempt:
@@ -254,6 +296,7 @@ def _restart(job: Job, attempt: int, stage: int) -> None:
     """A stage is done only when all parties finish it in the same attempt."""
     del job.outcomes[stage:]
     job.own.attempt, job.own.done, job.own.interrupted = attempt, len(job.outcomes), False
+    job.own.yielding, job.leave_by = False, None
     _move_to(job, stage)
 
 

@@ -5,6 +5,7 @@ import time
 
 from ninefold.party.liveness import DEAD_AFTER, Watch
 from ninefold.party.party import Party
+from ninefold.work.machine import Machine
 
 log = logging.getLogger(__name__)
 
@@ -12,17 +13,19 @@ log = logging.getLogger(__name__)
 class Roster:
     def __init__(self, party: Party) -> None:
         self.services: set[str] = set()
+        self.machines: list[Machine] = []
         self._party = party
         self._watch = Watch()
 
     async def call(self) -> None:
         """Strikes off the dead. One that was only frozen writes its heartbeat again when it wakes."""
-        services = set()
+        services, machines = set(), []
         for instance, heartbeat in (await self._party.heartbeats.all()).items():
             if self._watch.still_for(instance, heartbeat.beat, time.monotonic()) < DEAD_AFTER:
                 services.add(heartbeat.service)
+                machines += [heartbeat.machine] if heartbeat.machine else []
             else:
                 log.warning("%s has sent no heartbeat for %.0f seconds, and is taken for dead", instance, DEAD_AFTER)
                 await self._party.heartbeats.put(instance, None)
                 self._watch.forget(instance)
-        self.services = services
+        self.services, self.machines = services, machines

@@ -5,7 +5,8 @@ import contextlib
 import socket
 import ssl
 from collections.abc import Callable, Iterator
-from typing import NoReturn
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, NoReturn
 
 import uvicorn
 
@@ -21,23 +22,40 @@ from ninefold_coordinator.driver import Driver
 from ninefold_coordinator.filing import file_spans
 from ninefold_coordinator.inbox import Inbox
 
+if TYPE_CHECKING:
+    from ninefold_coordinator.kubernetes.fleet import Fleet
+
 
 async def run(party: Party, ready: Callable[[], None]) -> NoReturn:
     instance = Instance(party, "coordinator")
 
     async def coordinate() -> NoReturn:
         book = JobBook(party)
-        driver = Driver(party, book, instance.fence())
+        driver = Driver(party, book, instance.fence(), fleet)
         await race(driver.run(), Inbox(party, book, driver).run(), file_spans(party, book, export))
 
     async def work() -> NoReturn:
         ready()
         await race(_serve(party, listener, tls), instance.lead(coordinate))
 
-    tls = _tls(party)
+    tls, fleet = _tls(party), _fleet(party)
     with _listen(party) as listener, contextlib.closing(Export(party.name)) as export:
         instance.api = _url(listener, "https" if tls else "http")
-        await instance.run(work)
+        try:
+            await instance.run(work)
+        finally:
+            if fleet:
+                await fleet.close()
+
+
+def _fleet(party: Party) -> "Fleet | None":
+    if party.settings.kubernetes is None:
+        return None
+    if find_spec("lightkube") is None:
+        raise InputError("[kubernetes] needs an extra. Install Ninefold as `ninefold[kubernetes]`.")
+    from ninefold_coordinator.kubernetes.fleet import Fleet
+
+    return Fleet(party, party.settings.kubernetes)
 
 
 class _Server(uvicorn.Server):

@@ -31,6 +31,7 @@ class Standing(BaseModel):
     model_version: int = 0
     model_job: str = ""
     recoveries: int = 0
+    yielding: bool = False
 
     @property
     def ended(self) -> bool:
@@ -45,7 +46,7 @@ class Standing(BaseModel):
     def order(self) -> tuple[int, ...]:
         """Grows with every change that a party makes, so that a late or repeated standing is known for what it is."""
         progress = (self.interrupted, get_args(State).index(self.state), self.approved, self.slot, self.done)
-        return self.state in FINAL, self.run, self.ended, *self.position, *progress
+        return self.state in FINAL, self.run, self.ended, *self.position, self.yielding, *progress
 
     def to_message(self, terms: bytes, *, reply: bool) -> control_pb2.Control:
         return control_pb2.Control(standing=control_pb2.Standing(terms=terms, reply=reply, **self.model_dump()))

@@ -2,11 +2,13 @@
 
 from ninefold.party.records import LinkReport
 from ninefold_coordinator.job import Job
-from ninefold_coordinator.life import Facts
+from ninefold_coordinator.life import Facts, wants_slot
 
 
-def waiting_for(job: Job, facts: Facts, links: dict[str, LinkReport], services: set[str]) -> str | None:
-    """`services` are those of this party that have a live instance."""
+def waiting_for(
+    job: Job, facts: Facts, links: dict[str, LinkReport], services: set[str], lacks: str | None, *, in_pods: bool
+) -> str | None:
+    """`services` are those of this party that have a live instance. `lacks` is what the quota has not given it."""
     own = job.own
     if own.ended:
         return None
@@ -25,12 +27,23 @@ def waiting_for(job: Job, facts: Facts, links: dict[str, LinkReport], services: 
             if own.approved
             else "waiting for your approval"
         )
+    if job.no_room and not own.slot and facts.now < job.ask_again_at:
+        return f"waiting for room in the cluster for all of its pods: {job.no_room}"
+    if lacks and wants_slot(job):
+        return f"waiting for {lacks}"
+    if job.leave_by is not None:
+        return "stopping at a checkpoint, to give way to another job"
     if own.state == "queued" or not own.slot:
         order = sorted(job.terms.parties)
         return f"waiting for a free slot at {order[min(max(own.turn, 1), len(order)) - 1]}"
     service = job.plan[own.stage].service
-    if own.done == own.stage and service not in services:
+    task = facts.task if facts.task and facts.task.key == job.task else None
+    if task and task.waiting:
+        return task.waiting
+    if own.done == own.stage and service not in services and not in_pods:
         return f"waiting for a {service}: none is running at this party"
+    if task and task.resources.gpus and not task.worker and not in_pods:
+        return "waiting for a trainer with a free GPU"
     if own.interrupted or facts.now < job.not_before:
         return "recovering from an interruption"
     return None

@@ -6,14 +6,6 @@ from typing import NoReturn
 from ninefold.party.party import Party
 from ninefold.work.service import TaskService
 
-_KEEP_MEMORY = {
-    "ARROW_DEFAULT_MEMORY_POOL": "system",
-    "MALLOC_ARENA_MAX": "1",
-    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
-}
-"""One chore then gets the memory of the last. Fresh pages from the kernel took a tenth of a match's time."""
-
 
 async def run(party: Party, ready: Callable[[], None]) -> NoReturn:
-    await TaskService(party, "matcher", "ninefold_matcher.stages", _KEEP_MEMORY).run(ready)
+    await TaskService(party, "matcher").run(ready)

@@ -8,4 +8,4 @@ from ninefold.work.service import TaskService
 
 
 async def run(party: Party, ready: Callable[[], None]) -> NoReturn:
-    await TaskService(party, "trainer", "ninefold_trainer.stages").run(ready)
+    await TaskService(party, "trainer").run(ready)

@@ -19,6 +19,7 @@ from ninefold.party.party import Party
 from ninefold.party.records import Heartbeat, Lease
 from ninefold.store.base import Write
 from ninefold.tasks import every, keep_trying, race
+from ninefold.work.machine import Machine
 
 BEAT_EVERY = 1.0
 DEAD_AFTER = 8.0
@@ -52,6 +53,7 @@ class Instance:
     def __init__(self, party: Party, service: str) -> None:
         self.id = f"{service}-{secrets.token_hex(4)}"
         self.api: str | None = None
+        self.machine: Machine | None = None
         self._party = party
         self._service = service
         self._beats = 0
@@ -84,7 +86,14 @@ class Instance:
 
     async def _beat(self) -> None:
         self._beats += 1
-        heartbeat = Heartbeat(service=self._service, beat=self._beats, time=time.time(), pid=os.getpid(), api=self.api)
+        heartbeat = Heartbeat(
+            service=self._service,
+            beat=self._beats,
+            time=time.time(),
+            pid=os.getpid(),
+            api=self.api,
+            machine=self.machine,
+        )
         await self._party.heartbeats.put(self.id, heartbeat)
         await self._party.flush_spans()
 

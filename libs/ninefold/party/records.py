@@ -5,6 +5,7 @@ from pydantic import BaseModel
 from ninefold import __version__
 from ninefold.spec.rules import Rules
 from ninefold.spec.table import TableOptions
+from ninefold.work.machine import Machine
 
 
 class Share(BaseModel):
@@ -40,6 +41,8 @@ class Heartbeat(BaseModel):
     pid: int
     release: str = __version__
     api: str | None = None
+    machine: Machine | None = None
+    """Of a service that starts workers."""
 
 
 class Lease(BaseModel):

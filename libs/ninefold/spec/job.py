@@ -8,6 +8,7 @@ import orjson
 from pydantic import Field, model_validator
 
 from ninefold.spec.protection import DEFAULT_EPSILON, LARGEST_ENCRYPTED_BATCH, Level, require_cover
+from ninefold.spec.resources import Request
 from ninefold.spec.section import PartyName, Section, Title
 from ninefold.spec.table import TableOptions
 
@@ -202,6 +203,7 @@ class PartySection(TableOptions):
 
 class JobFile(Steps):
     parties: dict[PartyName, PartySection]
+    resources: Request = Request()
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -209,7 +211,7 @@ class JobFile(Steps):
         return self
 
     def terms(self) -> Terms:
-        values = self.model_dump(exclude={"parties"})
+        values = self.model_dump(exclude={"parties", "resources"})
         values["members"] = [{"party": party, "data": section.data} for party, section in self.parties.items()]
         if len(self.parties) > 1 and self.match is None:
             values["match"] = {}

@@ -1,7 +1,6 @@
 """A party's settings: party.toml in its home. docs/settings.md describes each key."""
 
 import contextlib
-import os
 import re
 import ssl
 from pathlib import Path
@@ -10,10 +9,12 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from ninefold.errors import InputError
-from ninefold.spec.section import PartyName, Section
+from ninefold.spec.cluster import KubernetesSettings, Team, Text
+from ninefold.spec.resources import Resources
+from ninefold.spec.section import PartyName, Section, Title
 
 
-def _address(text: str) -> str:
+def checked_address(text: str) -> str:
     found = re.fullmatch(r"(\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9][A-Za-z0-9._-]*):([0-9]{1,5})", text)
     if not found or not 0 < int(found[2]) < 65536:
         raise ValueError(f"{text!r} is not HOST:PORT, such as 127.0.0.1:7400")
@@ -26,9 +27,8 @@ def _class_name(text: str) -> str:
     return text
 
 
-Address = Annotated[str, AfterValidator(_address)]
+Address = Annotated[str, AfterValidator(checked_address)]
 Seconds = Annotated[float, Field(gt=0)]
-Text = Annotated[str, Field(min_length=1)]
 
 
 def host_and_port(address: str) -> tuple[str, int]:
@@ -174,6 +174,7 @@ class JobSettings(Section):
     concurrent: Annotated[int, Field(ge=1)] = 4
     retries: Annotated[int, Field(ge=0)] = 8
     checkpoint_seconds: Annotated[float, Field(ge=0)] = 15
+    preempt_seconds: Annotated[float, Field(ge=0)] = 90
     partner_deadline_seconds: Seconds = 3600
     keep_failed_seconds: Seconds = 7 * 24 * 3600
     threads: Annotated[int, Field(ge=1)] = 1
@@ -181,12 +182,6 @@ class JobSettings(Section):
     match_workers: Annotated[int, Field(ge=1)] | None = None
     train_workers: Annotated[int, Field(ge=1)] = 16
     worker_host: Text | None = None
-
-    @property
-    def most_match_workers(self) -> int:
-        """By default one for each core, if the machine has a GiB for each."""
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        return self.match_workers or max(1, min(cores, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 30))
 
 
 class Settings(Section):
@@ -203,6 +198,10 @@ class Settings(Section):
     kafka: KafkaSettings | None = None
     redis: RedisSettings | None = None
     jobs: JobSettings = JobSettings()
+    resources: Resources = Resources()
+    capacity: Resources = Resources()
+    teams: dict[Title, Team] = {}
+    kubernetes: KubernetesSettings | None = None
     modules: dict[str, Annotated[str, AfterValidator(_class_name)]] = {}
 
     @field_validator("storage")
@@ -218,4 +217,16 @@ class Settings(Section):
             raise ValueError("Kafka and Redis go together: give both, or neither to run embedded")
         if (self.api_certificate_file is None) != (self.api_key_file is None):
             raise ValueError("`api_certificate_file` and `api_key_file` go together: give both, or neither")
+        if self.kubernetes and not self.kafka:
+            raise ValueError("workers in pods cannot reach an embedded party: [kubernetes] needs [kafka] and [redis]")
         return self
+
+    @field_validator("teams")
+    @classmethod
+    def _no_more_than_all(cls, teams: dict[str, Team]) -> dict[str, Team]:
+        if (total := sum(team.share for team in teams.values())) > 1 + 1e-9:
+            raise ValueError(f"the shares add up to {total:g}, and may to at most 1")
+        owned = [name for team in teams.values() for name in set(team.data)]
+        if twice := sorted({name for name in owned if owned.count(name) > 1}):
+            raise ValueError(f'two teams have the data set "{twice[0]}"')
+        return teams

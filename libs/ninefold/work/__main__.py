@@ -1,4 +1,4 @@
-"""A worker process: `python -m ninefold.work HOME ROLE KEY WORKER MODULE`."""
+"""A worker process: `python -m ninefold.work HOME ROLE KEY WORKER MODULE`, or `HOME pod TASK RANK MODULE`."""
 
 import gc
 import os
@@ -10,7 +10,10 @@ from ninefold.lifeline import when_orphaned
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group; the service ends its workers
-    when_orphaned(lambda: os._exit(1))
+    if in_a_pod := sys.argv[2] == "pod":
+        signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))  # a first process has no default
+    else:
+        when_orphaned(lambda: os._exit(1))
 
     gc.set_threshold(50_000)  # imports make many objects, and no garbage
 
@@ -21,15 +24,20 @@ def main() -> None:
     from ninefold.party.home import Home
     from ninefold.party.party import join
     from ninefold.telemetry import logs
-    from ninefold.work import hand, worker
+    from ninefold.work import gate, hand, worker
     from ninefold.work.launcher import Assignment
+    from ninefold.work.programs import POD_NAME
 
-    home, assignment = Home(Path(sys.argv[1])), Assignment(*sys.argv[2:])
-    logs.set_up(home.settings.name, assignment.module.partition(".")[0].removeprefix("ninefold_"))
+    home, given = Home(Path(sys.argv[1])), Assignment(*sys.argv[2:])
+    logs.set_up(home.settings.name, given.module.partition(".")[0].removeprefix("ninefold_"))
 
     async def work() -> None:
         async with join(home) as party:
-            await (hand if assignment.role == "hand" else worker).work(party, assignment)
+            assignment: Assignment | None = given
+            if in_a_pod:
+                assignment = await gate.let_in(party, given.key, int(given.worker), os.environ[POD_NAME], given.module)
+            if assignment:
+                await (hand if assignment.role == "hand" else worker).work(party, assignment)
 
     uvloop.run(work())
     os._exit(0)  # job code may still be computing in its thread, and nothing that it does counts any more

@@ -136,7 +136,8 @@ class Bench:
             lead=self._lead,
             partners=[] if self._lead else self._peers,
             interval=party.settings.jobs.checkpoint_seconds,
-            on_commit=lambda step: setattr(task, "checkpoint", step),
+            on_commit=task.commit,
+            hurried=lambda: task.hurry and not task.saved,
         )
         return Step(
             party=party.name,
@@ -146,8 +147,8 @@ class Bench:
             earlier=task.earlier,
             stored_model=task.stored_model,
             modules=party.settings.modules,
-            threads=party.settings.jobs.threads,
-            gpu=party.settings.jobs.gpu,
+            threads=task.resources.threads(party.settings.jobs.threads),
+            gpu=party.settings.jobs.gpu and task.resources.gpus != 0,
             own_host=lambda: own_host(party.settings),
             secret=party.home.secret,
             channel=channel,

@@ -39,6 +39,7 @@ class Checkpoints:
         partners: list[Peer],
         interval: float,
         on_commit: Callable[[int], None] = lambda step: None,
+        hurried: Callable[[], bool] = lambda: False,
     ) -> None:
         """At the lead, `lead` is None."""
         self._storage = storage
@@ -49,13 +50,14 @@ class Checkpoints:
         self._partners = partners
         self._interval = interval
         self._on_commit = on_commit
+        self._hurried = hurried
         self._saved_at = time.monotonic()
         self.restored = (0, 0)
         """The step and the attempt of the commit that `restore` found."""
 
     def due(self) -> bool:
         """Whether it is time to save. Only the lead asks, and tells its partners the answer."""
-        return time.monotonic() - self._saved_at >= self._interval
+        return self._hurried() or time.monotonic() - self._saved_at >= self._interval
 
     def note_progress(self) -> None:
         """For work that a stage has stored by itself, so that interruptions around it do not count as in a row."""

@@ -19,7 +19,7 @@ from ninefold.tasks import keep_trying, race
 from ninefold.v1.control_pb2 import TaskOffer
 from ninefold.work.bench import Bench
 from ninefold.work.chores import Order, Progress
-from ninefold.work.task import LOOK_EVERY, REPORT_EVERY, WORKER_DEAD_AFTER, Hand, Task
+from ninefold.work.task import LOOK_EVERY, REPORT_EVERY, WORKER_DEAD_AFTER, Hand, Task, seat_key
 
 HIRE_AFTER = 1.0
 """A backlog that clears sooner is not worth starting a process."""
@@ -46,7 +46,7 @@ class HiredHands:
         self._arrived = asyncio.Event()
         self._vacancies = self._hands = 0
         self._beats = Watch()
-        self._numbers = itertools.count(1)
+        self._numbers, self._ranks = itertools.count(1), itertools.count(1)
         self._placing, self._fewer_than = asyncio.Lock(), 1
 
     async def do(self, order: Order, progress: Progress) -> None:
@@ -54,14 +54,16 @@ class HiredHands:
         self._waiting.put_nowait(_Waiting(order, progress, done))
         self._arrived.set()
         await done
-        self._task.checkpoint += not order.repeated
+        self._task.commit(self._task.checkpoint + (not order.repeated))
 
     async def do_beside(self, order: Order) -> None:
-        async with self._vacancy() as key:
-            hand = Hand(job=self._task.job, task=self._task.key, given=1, order=order)
+        task, rank = self._task, next(self._ranks)
+        pod = task.pods[rank] if task.pods else None
+        async with self._vacancy(pod and seat_key(task.key, rank)) as key:
+            hand = Hand(job=task.job, task=task.key, resources=task.resources, given=1, order=order, worker=pod)
             await keep_trying("make a vacancy", lambda: self._party.hands.put(key, hand))
             async with self._placing:
-                while not await keep_trying("place a worker", lambda: self._place(key)):
+                while not pod and not await keep_trying("place a worker", lambda: self._place(key)):
                     self._fewer_than += 1
             while not (await self._look(key)).finished:
                 await asyncio.sleep(REPORT_EVERY)
@@ -102,9 +104,9 @@ class HiredHands:
                 await self._keep_busy(key)
 
     @contextlib.asynccontextmanager
-    async def _vacancy(self) -> AsyncIterator[str]:
+    async def _vacancy(self, key: str | None = None) -> AsyncIterator[str]:
         """The key of a new hand, which ends with the context."""
-        key = f"{self._task.key}/{next(self._numbers)}"
+        key = key or f"{self._task.key}/{next(self._numbers)}"
         try:
             yield key
         finally:

@@ -1,13 +1,17 @@
 """The address at which a worker's teammates reach it."""
 
+import os
 import socket
 
 from ninefold.errors import TemporaryError
 from ninefold.spec.settings import Settings, host_and_port
+from ninefold.work.programs import POD_ADDRESS
 
 
 def own_host(settings: Settings) -> str:
     """By default the one from which this machine reaches Kafka, as the party's other machines do too."""
+    if in_a_pod := os.environ.get(POD_ADDRESS):
+        return in_a_pod
     if settings.jobs.worker_host or settings.kafka is None:
         return settings.jobs.worker_host or "127.0.0.1"
     for server in settings.kafka.servers:

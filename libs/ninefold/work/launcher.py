@@ -25,25 +25,25 @@ class Worker(Protocol):
 
 
 class Launcher(Protocol):
-    def start(self, assignment: Assignment) -> contextlib.AbstractAsyncContextManager[Worker]:
+    def start(
+        self, assignment: Assignment, variables: dict[str, str]
+    ) -> contextlib.AbstractAsyncContextManager[Worker]:
         """The worker is gone when the context ends."""
 
 
 class ProcessLauncher:
     """Runs each worker as a child process, which leaves by itself if this process dies."""
 
-    def __init__(self, home: Path, threads: int, environment: dict[str, str]) -> None:
+    def __init__(self, home: Path, environment: dict[str, str]) -> None:
         self._environment = environment
         self._home = home
-        self._threads = threads
 
     @contextlib.asynccontextmanager
-    async def start(self, assignment: Assignment) -> AsyncIterator[Worker]:
-        threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), str(self._threads))
+    async def start(self, assignment: Assignment, variables: dict[str, str]) -> AsyncIterator[Worker]:
         process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", "-m", "ninefold.work", str(self._home), *assignment),
             stdin=asyncio.subprocess.PIPE,
-            env=self._environment | dict(os.environ) | threads,
+            env=self._environment | dict(os.environ) | variables,
         )
         try:
             yield _Process(process)

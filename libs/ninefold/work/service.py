@@ -3,19 +3,25 @@
 import asyncio
 import contextlib
 import logging
+import math
 import secrets
 import time
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 from ninefold.errors import TemporaryError, Unavailable
 from ninefold.party.liveness import Instance
 from ninefold.party.party import Party
+from ninefold.spec.plan import WorkService
+from ninefold.spec.resources import Resources
 from ninefold.store.table import Table
 from ninefold.tasks import keep_trying, race
 from ninefold.telemetry import logs
 from ninefold.v1.control_pb2 import TaskOffer
+from ninefold.work import programs
 from ninefold.work.launcher import Assignment, Launcher, ProcessLauncher
+from ninefold.work.machine import measure
 from ninefold.work.task import Failure, Hand, Task
 
 UNSEEN_FOR = 30.0
@@ -24,14 +30,17 @@ log = logging.getLogger(__name__)
 
 
 class TaskService:
-    def __init__(self, party: Party, service: str, module: str, environment: dict[str, str] | None = None) -> None:
-        """`environment` has defaults for that of the workers."""
+    def __init__(self, party: Party, service: WorkService) -> None:
         self._party = party
         self._service = service
-        self._module = module
+        self._module = programs.MODULES[service]
         self._instance = Instance(party, service)
+        machine = self._instance.machine = measure()
+        self._most = party.settings.jobs.match_workers or max(1, min(machine.cpus, machine.memory >> 30))
+        self._gpus = Counter(dict.fromkeys(machine.gpus, 0))
+        """How many workers have each."""
         self._running = 0
-        self._launcher: Launcher = ProcessLauncher(party.home.path, party.settings.jobs.threads, environment or {})
+        self._launcher: Launcher = ProcessLauncher(party.home.path, programs.DEFAULTS[service])
 
     async def run(self, ready: Callable[[], None]) -> NoReturn:
         async def serve() -> NoReturn:
@@ -48,35 +57,41 @@ class TaskService:
                 for record in await offers.read():
                     offer, worker = TaskOffer.FromString(record.value), f"{self._instance.id}/{secrets.token_hex(4)}"
                     assignment = Assignment("hand" if offer.hand else "task", offer.key, worker, self._module)
-                    room = offer.fewer_than or self._party.settings.jobs.most_match_workers
-                    if (not offer.hand or self._running < room) and await self._claim(assignment):
+                    has_room = not offer.hand or self._running < (offer.fewer_than or self._most)
+                    if has_room and (row := await self._claim(assignment)):
+                        gpus = sorted(self._gpus, key=self._gpus.__getitem__)[: row.resources.gpus or 0]
                         self._running += 1
-                        workers.create_task(self._supervise(assignment))
+                        self._gpus.update(gpus)
+                        workers.create_task(self._supervise(assignment, row.resources, gpus))
                     await offers.commit(record)
 
     def _rows(self, assignment: Assignment) -> Table[Any]:
         return self._party.hands if assignment.role == "hand" else self._party.tasks
 
-    async def _claim(self, assignment: Assignment) -> bool:
+    async def _claim(self, assignment: Assignment) -> Row | None:
         """An offer may come twice, or to two replicas. Only one claim succeeds."""
+        free = list(self._gpus.values()).count(0) if self._party.settings.kafka else math.inf
 
         def claim(task: Row | None) -> Row | None:
-            if task and task.worker is None:
+            if task and task.worker is None and (task.resources.gpus or 0) <= free:
                 task.worker = assignment.worker
             return task
 
         task = await keep_trying("claim a task", lambda: self._rows(assignment).update(assignment.key, claim))
-        return task is not None and task.worker == assignment.worker
+        return task if task is not None and task.worker == assignment.worker else None
 
-    async def _supervise(self, assignment: Assignment) -> None:
+    async def _supervise(self, assignment: Assignment, resources: Resources, gpus: list[str]) -> None:
+        variables = programs.thread_variables(resources.threads(self._party.settings.jobs.threads))
+        variables |= {"CUDA_VISIBLE_DEVICES": ",".join(gpus)} if gpus else {}
         how = "was stopped with its service"
         try:
-            async with self._launcher.start(assignment) as worker:
+            async with self._launcher.start(assignment, variables) as worker:
                 how = await race(worker.ended(), self._until_withdrawn(assignment))
         except OSError as error:
             how = f"could not start ({error.strerror})"
         finally:
             self._running -= 1
+            self._gpus.subtract(gpus)
             with contextlib.suppress(Unavailable, TimeoutError):  # then its missing heartbeat tells the coordinator
                 async with asyncio.timeout(2):
                     await self._report_loss(assignment, how)

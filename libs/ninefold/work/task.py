@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from ninefold.errors import InputError, NinefoldError, TemporaryError
 from ninefold.spec.job import Terms
 from ninefold.spec.plan import Stage, stages
+from ninefold.spec.resources import Resources
 from ninefold.spec.table import Source
 from ninefold.work.chores import Order
 from ninefold.work.outcome import ModelHalf, Outcome
@@ -26,6 +27,11 @@ WORKER_DEAD_AFTER = 11.0
 
 def task_key(job: str, attempt: int, stage: int) -> str:
     return f"{job}/{attempt}/{stage}"
+
+
+def seat_key(task: str, rank: int) -> str:
+    """Of the hand that a further pod of the task waits for."""
+    return f"{task}/pod {rank}"
 
 
 class Failure(BaseModel):
@@ -49,12 +55,25 @@ class Task(BaseModel):
     fingerprint: str | None = None
     """Of the source, when the job first read it. The first worker to read it fills this in."""
     trace: str = ""
+    resources: Resources = Resources()
+    hurry: bool = False
+    """The job is to give way, so its next checkpoint is due now."""
+
+    nodes: list[str] = []
+    """If its workers are pods: the node of each, as booked and later as bound."""
+    steered: bool = False
+    pods: list[str] = []
+    waiting: str | None = None
+    no_room: str | None = None
+    """Why the cluster did not take all of them."""
 
     worker: str | None = None
     beat: int = 0
     progress: float = 0
     checkpoint: int = 0
     """The last step that this worker committed, or how many chores it has seen through."""
+    saved: bool = False
+    """Whether it has done either since it was told to hurry."""
     outcome: Outcome | None = None
     failure: Failure | None = None
 
@@ -64,7 +83,10 @@ class Task(BaseModel):
 
     @property
     def ended(self) -> bool:
-        return self.outcome is not None or self.failure is not None
+        return self.outcome is not None or self.failure is not None or self.no_room is not None
+
+    def commit(self, checkpoint: int) -> None:
+        self.checkpoint, self.saved = checkpoint, self.hurry
 
     def planned(self) -> Stage:
         plan = stages(self.terms)
@@ -76,6 +98,7 @@ class Hand(BaseModel):
 
     job: str
     task: str
+    resources: Resources = Resources()
     given: int = 0
     """How many orders it has had."""
     order: Order | None = None

@@ -79,7 +79,12 @@ class _Worker:
                 self._bench.lines.popleft()
         await self._bench.report(now=task.ended)
         task.beat += 1
-        stored = await self._party.tasks.update(
-            task.key, lambda row: task if row and row.worker == task.worker and not row.ended else row
-        )
+
+        def write(row: Task | None) -> Task | None:
+            if row is None or row.worker != task.worker or row.ended:
+                return row
+            task.hurry = row.hurry
+            return task
+
+        stored = await self._party.tasks.update(task.key, write)
         return stored is not None and stored.worker == task.worker

@@ -69,7 +69,11 @@ def up(home: HomeOption = None, tied: Annotated[bool, typer.Option("--tied", hid
     running.run(find_home(home), running.SERVICES, tied=tied)
 
 
-def serve(service: Service, home: HomeOption = None) -> None:
+def serve(
+    service: Service,
+    health: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Answer /healthz and /readyz there.")] = None,
+    home: HomeOption = None,
+) -> None:
     """Run one service, on Kafka and Redis."""
     from ninefold_cli import running
 
@@ -79,4 +83,4 @@ def serve(service: Service, home: HomeOption = None) -> None:
             f"{found.settings.name} has no Kafka and Redis, which separate services need. Use `ninefold up`, or set "
             f"[kafka] and [redis] in {found.settings_file}."
         )
-    running.run(found, [service.value])
+    running.run(found, [service.value], health=health)

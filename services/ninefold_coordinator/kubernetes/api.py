@@ -1,0 +1,72 @@
+"""The three calls that the coordinator makes of the API server, on plain JSON."""
+
+from pathlib import Path
+from typing import Any
+
+import httpx2
+import orjson
+from lightkube import ConfigError, KubeConfig
+from lightkube.config import client_adapter
+
+from ninefold.errors import InputError, NinefoldError, Unavailable
+from ninefold.spec.cluster import KubernetesSettings
+
+Object = dict[str, Any]
+_PAGE = 500
+
+
+class Refused(NinefoldError):
+    public = "it could not start its workers"
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Api:
+    def __init__(self, settings: KubernetesSettings, home: Path) -> None:
+        """The server is the one that the settings name, or the pod's own. No other is looked for."""
+        try:
+            named = settings.kubeconfig and KubeConfig.from_file(home / settings.kubeconfig)
+            if (config := (named or KubeConfig.from_service_account()).get()) is None:
+                raise ConfigError("it has no current context")
+            self._client = client_adapter.AsyncClient(config, client_adapter.ConnectionParams(trust_env=False))
+        except Exception as error:  # The text of a parser's error could quote a token.
+            why = f"{home / settings.kubeconfig} is missing or is no kubeconfig" if settings.kubeconfig else None
+            raise InputError(
+                f"Kubernetes cannot be reached: {why or 'this is no pod with a service account'} "
+                f"({type(error).__name__}). Check `kubeconfig` under [kubernetes] in party.toml."
+            ) from None
+
+    async def items(self, path: str, **selectors: str) -> list[Object]:
+        items: list[Object] = []
+        parameters = selectors | {"limit": str(_PAGE)}
+        while True:
+            page = await self._call("GET", path, params=parameters)
+            items += page["items"] or []
+            if not (more := page.get("metadata", {}).get("continue")):
+                return items
+            parameters["continue"] = more
+
+    async def create(self, path: str, body: Object) -> None:
+        await self._call("POST", path, done=409, json=body)
+
+    async def delete(self, path: str) -> None:
+        await self._call("DELETE", path, done=404, params={"propagationPolicy": "Background"})
+
+    async def close(self) -> None:
+        await self._client.aclose()
+
+    async def _call(self, method: str, path: str, done: int | None = None, **options: Any) -> Object:
+        """`done` is the status which says that there is nothing left to do."""
+        try:
+            response = await self._client.request(method, path, **options)
+            answer: Object = orjson.loads(response.content)
+        except (httpx2.HTTPError, OSError, ConfigError, orjson.JSONDecodeError) as error:
+            raise Unavailable(f"its API server gives no answer ({type(error).__name__})") from None
+        if response.is_success or response.status_code == done:
+            return answer
+        message = str(answer.get("message", response.status_code))[:500]
+        if response.status_code in (401, 410, 429) or response.is_server_error:
+            raise Unavailable(f"its API server says: {message}")
+        raise Refused(response.status_code, message)

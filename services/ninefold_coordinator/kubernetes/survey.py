@@ -1,0 +1,120 @@
+"""Reads from Kubernetes' objects what the nodes have for this party's workers."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from lightkube.utils.quantity import parse_quantity
+
+from ninefold.spec.cluster import KubernetesSettings
+from ninefold.spec.resources import NOTHING, UNLIMITED, Amounts, bit_rate
+from ninefold_coordinator.allotting.allotter import Supply
+from ninefold_coordinator.allotting.placement import Node
+from ninefold_coordinator.kubernetes.manifests import BANDWIDTH, PARTY, Manifests
+
+Object = dict[str, Any]
+
+
+class Survey:
+    def __init__(self, settings: KubernetesSettings, manifests: Manifests) -> None:
+        self._settings = settings
+        self._owner = manifests.owner
+        self._spec = manifests.template["spec"]
+
+    def supply(self, nodes: list[Object], pods: list[Object], loads: list[Object], quotas: list[Object]) -> Supply:
+        """`pods` are those that have not ended. `loads` are from the metrics API."""
+        others: dict[str, Amounts] = defaultdict(Amounts)
+        requested: dict[str, Amounts] = defaultdict(Amounts)
+        own = NOTHING
+        for pod in pods:
+            asked, node, metadata = self._requests(pod), pod["spec"].get("nodeName", ""), pod["metadata"]
+            requested[node] = requested[node].plus(asked)
+            if (metadata.get("labels", {}).get(PARTY), metadata["namespace"]) == (
+                self._owner,
+                self._settings.namespace,
+            ):
+                own = own.plus(asked)
+            else:
+                others[node] = others[node].plus(asked)
+        measured = {load["metadata"]["name"]: self._amounts(load.get("usage", {})) for load in loads}
+        found = []
+        for node in filter(self._usable, nodes):
+            name, labels = node["metadata"]["name"], node["metadata"].get("labels", {})
+            size = self._amounts(node["status"].get("allocatable", {}))
+            size = size._replace(bandwidth=_bandwidth(labels) or UNLIMITED.bandwidth)
+            unrequested = measured.get(name, NOTHING).plus(requested[name], -1).most(NOTHING)
+            found.append(Node(name, size, others[name], labels.get(self._settings.rack_label), unrequested))
+        return Supply(tuple(found), self._left_by(quotas).plus(own))
+
+    def _left_by(self, quotas: list[Object]) -> Amounts:
+        """A quota with scopes may not apply, and is left to the API server."""
+        left = UNLIMITED
+        for quota in (quota for quota in quotas if not {"scopes", "scopeSelector"} & set(quota.get("spec", {}))):
+            status = quota.get("status", {})
+            for prefix in "", "requests.", "limits.":
+                hard = self._amounts(status.get("hard", {}), prefix, UNLIMITED)
+                left = left.least(hard.plus(self._amounts(status.get("used", {}), prefix), -1))
+        return left
+
+    def _amounts(self, values: Mapping[str, str], prefix: str = "", otherwise: Amounts = NOTHING) -> Amounts:
+        kinds = {
+            "millicpus": "cpu",
+            "memory": "memory",
+            "gpus": self._settings.gpu_resource,
+            "disk": "ephemeral-storage",
+        }
+        found = {
+            kind: round((parse_quantity(values[prefix + name]) or 0) * (1000 if name == "cpu" else 1))
+            for kind, name in kinds.items()
+            if prefix + name in values
+        }
+        return otherwise._replace(**found)
+
+    def _requests(self, pod: Object) -> Amounts:
+        """As the scheduler counts them: sidecars add up, and other init containers run one at a time."""
+        spec = pod["spec"]
+        running = starting = NOTHING
+        for kind in "containers", "initContainers":
+            for container in spec.get(kind, []):
+                asked = self._amounts(container.get("resources", {}).get("requests", {}))
+                if kind == "containers" or container.get("restartPolicy") == "Always":
+                    running = running.plus(asked)
+                else:
+                    starting = starting.most(asked)
+        whole = running.most(starting).plus(self._amounts(spec.get("overhead", {})))
+        return whole._replace(bandwidth=_bandwidth(pod["metadata"].get("annotations", {})))
+
+    def _usable(self, node: Object) -> bool:
+        conditions = {one["type"]: one["status"] for one in node["status"].get("conditions", [])}
+        labels, spec = node["metadata"].get("labels", {}), node.get("spec", {})
+        affinity = (self._spec.get("affinity") or {}).get("nodeAffinity", {})
+        terms = affinity.get("requiredDuringSchedulingIgnoredDuringExecution", {}).get("nodeSelectorTerms") or [{}]
+        return (
+            conditions.get("Ready") == "True"
+            and not spec.get("unschedulable")
+            and all(labels.get(key) == value for key, value in (self._spec.get("nodeSelector") or {}).items())
+            and any(all(_matches(rule, labels) for rule in term.get("matchExpressions", [])) for term in terms)
+            and all(_tolerated(taint, self._spec.get("tolerations") or []) for taint in spec.get("taints", []))
+        )
+
+
+def _bandwidth(values: Mapping[str, str]) -> int:
+    with contextlib.suppress(KeyError, ValueError):
+        return bit_rate(values[BANDWIDTH])
+    return 0
+
+
+def _matches(rule: Object, labels: Mapping[str, str]) -> bool:
+    """Comparisons of numbers are left to the scheduler."""
+    present, listed = rule["key"] in labels, labels.get(rule["key"]) in rule.get("values", [])
+    return {"In": listed, "NotIn": not listed, "DoesNotExist": not present}.get(rule["operator"], present)
+
+
+def _tolerated(taint: Object, tolerations: Iterable[Object]) -> bool:
+    return taint["effect"] == "PreferNoSchedule" or any(
+        (one.get("key") or taint["key"]) == taint["key"]
+        and (one.get("effect") or taint["effect"]) == taint["effect"]
+        and (one.get("operator") == "Exists" or one.get("value", "") == taint.get("value", ""))
+        for one in tolerations
+    )
