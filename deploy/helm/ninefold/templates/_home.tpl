@@ -1,0 +1,63 @@
+{{/* "true" if a component opens storage and tables. Takes (list $ COMPONENT), as does the home. */}}
+{{- define "ninefold.usesData" -}}
+{{- $ := first . }}
+{{- $working := ternary (list "worker") (list "matcher" "trainer") (eq $.Values.workers.mode "pods") }}
+{{- if has (last .) (append $working "coordinator") }}true{{ end }}
+{{- end }}
+
+{{/* The sources of a component's home: the settings, and only the secrets that it reads. */}}
+{{- define "ninefold.homeSources" -}}
+{{- $ := first . }}
+{{- $component := last . }}
+{{- $values := $.Values }}
+{{- $keys := include "ninefold.keysSecret" $ }}
+{{- $launches := and (eq $component "coordinator") (eq $values.workers.mode "pods") }}
+
+{{- /* By its path in the home, a Secret's entry, or nothing. */}}
+{{- $files := dict "redis/sentinel-password" $values.redis.sentinelPassword }}
+{{- $certificates := dict }}
+{{- range $table := list "kafka" "redis" }}
+  {{- $server := get $values $table }}
+  {{- $_ := set $files (print $table "/password") $server.password }}
+  {{- $_ := set $files (print $table "/ca.crt") $server.ca }}
+  {{- $_ := set $certificates $table $server.certificateSecret }}
+{{- end }}
+{{- $own := list }}
+{{- if eq $component "gateway" }}
+  {{- $own = list "gateway.crt" "gateway.key" }}
+{{- end }}
+{{- if include "ninefold.usesData" . }}
+  {{- $own = list "sealing.key" "secret" }}
+  {{- $_ := set $files "keys/root.key" ($values.keys.root | default (dict "secret" $keys "key" "root.key")) }}
+{{- end }}
+{{- if eq $component "coordinator" }}
+  {{- $own = append $own "api.token" }}
+  {{- $_ := set $certificates "api" $values.coordinator.tlsSecret }}
+{{- end }}
+{{- if $launches }}
+  {{- $_ := set $files "kubeconfig" $values.workers.kubeconfig }}
+{{- end }}
+{{- range $own }}
+  {{- $_ := set $files (print "keys/" .) (dict "secret" $keys "key" .) }}
+{{- end }}
+{{- range $folder, $secret := $certificates }}
+  {{- range ternary (list) (list "tls.crt" "tls.key") (empty $secret) }}
+    {{- $_ := set $files (print $folder "/" .) (dict "secret" $secret "key" .) }}
+  {{- end }}
+{{- end -}}
+
+- configMap:
+    name: {{ include "ninefold.name" $ }}-home
+    items:
+      - {key: party.toml, path: party.toml}
+      {{- if $launches }}
+      - {key: worker.yaml, path: worker.yaml}
+      {{- end }}
+{{- range $path, $entry := $files }}
+{{- with $entry }}
+- secret:
+    name: {{ quote .secret }}
+    items: [{key: {{ quote .key }}, path: {{ $path }}}]
+{{- end }}
+{{- end }}
+{{- end }}
