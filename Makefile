@@ -1,7 +1,7 @@
 # Each target sets up what it needs, in .venv and .tools. docs/development.md says more.
 
 .DEFAULT_GOAL := help
-.PHONY: help setup demo test quick lint protos clean runtime dev servers
+.PHONY: help setup demo test quick images lint protos clean runtime dev servers
 .NOTPARALLEL:
 
 # Without cached bytecode, every process that a test or a job starts compiles torch again.
@@ -24,6 +24,9 @@ test: setup ## Run all tests, on real servers too; ARGS go to pytest
 
 quick: dev ## Run the tests that start no server and no whole party
 	$(BIN)/python -m pytest $(IN_PARALLEL) -m "not slow" $(ARGS)
+
+images: setup ## Build the container images and run jobs in them; takes minutes, and needs root
+	NINEFOLD_TEST_IMAGES=1 $(BIN)/python -m pytest tests/deploy/test_images.py $(ARGS)
 
 lint: dev ## Check style, formatting, types and the layers of imports
 	$(BIN)/ruff check .
