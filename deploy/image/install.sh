@@ -5,6 +5,7 @@ set -euo pipefail
 prefix=/opt/ninefold
 
 if [ -s /run/secrets/ca ]; then export PIP_CERT=/run/secrets/ca MAMBA_SSL_VERIFY=/run/secrets/ca; fi
+export PIP_ROOT_USER_ACTION=ignore
 
 add() { /usr/bin/python3 -m pip --python $prefix/bin/python install --quiet --no-cache-dir --no-compile "$@"; }
 needs() { /usr/bin/python3 deploy/image/requirements.py "$1"; }
@@ -18,13 +19,16 @@ from_conda() {
 
 # Nothing can write bytecode when the image runs. This kind is valid whatever becomes of the files' times.
 compile() { # FOLDER...
-    $prefix/bin/python -m compileall -q -f -j 0 --invalidation-mode unchecked-hash -x '/(tests?|testing/_internal)/' "$@"
+    $prefix/bin/python -m compileall -q -f -j 0 --invalidation-mode unchecked-hash -x '/tests?/' "$@"
 }
 
 case ${1:-}/${2:-} in
 slim/ | full/pypi) from_debian ;;
 full/conda) from_conda ;;
-full/http*://*) from_debian && add --index-url "$2" "$(needs full | grep '^torch\b')" || exit ;;
+full/http*://*)
+    from_debian
+    add --index-url "$2" "$(needs full | grep '^torch\b')"
+    ;;
 ninefold/)
     add --no-deps .
     compile $prefix/lib/python3.??/site-packages/ninefold*/
@@ -34,4 +38,4 @@ ninefold/)
 esac
 needs "$1" >/tmp/requirements.txt
 add --requirement /tmp/requirements.txt
-compile $prefix/lib/python3.??/
+compile $prefix/lib/python3.??/ >/dev/null || true # some packages ship files for other versions of Python
