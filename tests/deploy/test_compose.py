@@ -11,6 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 
 from ninefold import __version__
@@ -182,6 +183,7 @@ def test_the_services_run_the_documented_job(services, kafka, redis, tmp_path):
         assert done.returncode == 0, done.stderr
         status = json.loads(done.stdout)
         assert status["state"] == "succeeded"
-        assert list(tmp_path.glob(f"retailer/storage/jobs/{status['job']}/results/scores.parquet"))
+        containers.execute(lead, ["ninefold", "results", status["job"], "--out", "/var/lib/ninefold/results"])
+        assert pq.read_table(tmp_path / "retailer/results/scores.parquet").num_rows == 20_000
         everyone = {(party, service) for party in PARTIES for service in SERVICES}
         eventually(lambda: {(span.party, span.service) for span in collector.spans(status["job"])} == everyone)
