@@ -98,6 +98,7 @@ class Driver:
                 await self._begin_round()
                 next_round = time.monotonic() + ROUND_EVERY
             stale, self._stale = self._stale, set()
+            await self._meet(stale)
             for job_id in sorted(stale, key=self._rank):
                 with contained(f"move job {job_id} on"):
                     await self._drive(job_id)
@@ -109,11 +110,14 @@ class Driver:
             self._allotter.pool(self._roster.machines)
         self._links = await self._party.links.all()
         due = [job_id for job_id, row in (await self._book.due.all()).items() if row.at <= time.time()]
-        for job_id in due:  # all slots must be known before any is given
-            if job_id not in self._open and (job := await self._book.jobs.get(job_id)):
-                self._open[job_id] = job
         self._stale.update(due, self._open)
         self._allotment = None
+
+    async def _meet(self, job_ids: set[str]) -> None:
+        """All slots, and every job's place in the queue, must be known before any slot is given."""
+        for job_id in job_ids - self._open.keys():
+            if job := await self._book.jobs.get(job_id):
+                self._open[job_id], self._allotment = job, None
 
     async def _drive(self, job_id: str) -> None:
         draft = await self._book.jobs.draft(job_id)

@@ -261,7 +261,9 @@ def test_both_parties_end_alike_whatever_is_lost_repeated_or_late(seed):
             side.hears(other, rng.choice(said[other][-rng.choice([1, 3, 100]) :]))
         elif draw < 0.85 and side.task:
             side.worker(**rng.choices([{}, {"failure": LOST}, {"failure": BAD_FILE}], [6, 3, 1])[0])
-        elif draw >= 0.85:
+        elif 0.85 <= draw < 0.88:
+            life.give_way(side.job, side.now + 30, "It gives way.")
+        elif draw >= 0.88:
             decision = rng.choices([decisions.approve, decisions.resume, decisions.cancel], [20, 20, 1])[0]
             with contextlib.suppress(decisions.TooLate):
                 side.decides(decision)
@@ -281,3 +283,52 @@ def test_both_parties_end_alike_whatever_is_lost_repeated_or_late(seed):
     assert lead.job.own.ended
     if lead.state == "succeeded":
         assert lead.job.outcomes == partner.job.outcomes
+
+
+@pytest.mark.parametrize("who", [0, 1], ids=["lead", "partner"])
+def test_a_job_gives_way_at_its_next_checkpoint_and_goes_on_from_that_stage(who):
+    both = lead, partner = running(stage=1)
+    life.give_way(both[who].job, lead.now + 90, "It gives way.")
+    both[who].slot_free = False
+    life.hear(lead.job, "paper", partner.says())
+    lead.worker(worker="w", checkpoint=3)
+    assert lead.task == partner.task == (1, 1)
+    lead.worker(worker="w", checkpoint=4, saved=True)
+    talk(lead, partner)
+    assert (lead.state, partner.state, both[who].job.own.slot) == ("queued", "queued", False)
+    both[who].slot_free = True
+    talk(lead, partner)
+    assert lead.task == partner.task == (2, 1)
+    assert (lead.job.own.recoveries, lead.job.failures, lead.job.leave_by, partner.job.leave_by) == (0, 0, None, None)
+
+
+def test_a_job_that_has_finished_is_not_sent_back_to_the_queue():
+    lead, partner = running(stage=1)
+    lead.worker()
+    life.give_way(lead.job, lead.now + 90, "It gives way.")
+    lead.advance()
+    partner.worker()
+    talk(lead, partner)
+    assert lead.state == partner.state == "succeeded"
+
+
+def test_a_partner_takes_its_slot_back_in_time_whatever_the_lead_does():
+    lead, partner = running()
+    life.give_way(partner.job, 90, "It gives way.")
+    partner.now = 89
+    partner.hears(lead)
+    assert partner.job.own.slot
+    partner.now = 90
+    partner.hears(lead)
+    assert (partner.job.own.slot, partner.task) == (False, None)
+
+
+@pytest.mark.parametrize("who", [0, 1], ids=["lead", "partner"])
+def test_pods_that_find_no_room_send_the_job_to_the_queue_and_use_up_no_retry(who):
+    both = lead, partner = running(retries=0)
+    pauses = []
+    for _ in range(6):
+        both[who].worker(no_room="no node fits")
+        pauses.append(both[who].job.ask_again_at)
+        talk(lead, partner)
+    assert (lead.state, pauses) == ("running", [5, 10, 20, 40, 60, 60])

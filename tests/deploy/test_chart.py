@@ -243,11 +243,11 @@ def test_each_pod_gets_only_the_secrets_that_it_reads(rendered):
     assert {component: chart.files(component) for component in chart.pods} == {
         "gateway": common | {"keys/gateway.crt", "keys/gateway.key"},
         "coordinator": common | working | api | {"worker.yaml", "kubeconfig"},
-        "matcher": common,
-        "trainer": common,
+        "matcher": common | working,
+        "trainer": common | working,
         "worker": common | working,
     }
-    assert {name for name, pod in chart.pods.items() if "AWS_SECRET" in str(pod)} == {"coordinator", "worker"}
+    assert {name for name, pod in chart.pods.items() if "AWS_SECRET" not in str(pod)} == {"gateway"}
     assert rendered["processes"].files("matcher") == rendered["processes"].files("trainer") == {"party.toml", *working}
     for choice, holders in {"defaults": ["coordinator"], "processes": [], "everything": []}.items():
         pods = rendered[choice].pods

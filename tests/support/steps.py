@@ -91,6 +91,7 @@ class Rehearsal:
         """The party and the order of each that was finished."""
         self.tried = Counter()
         self.modules = {}
+        self.gpu = False
         self.secret = "of a rehearsal"
 
     async def carry_out(self, order, step):
@@ -133,7 +134,7 @@ class Rehearsal:
             stored_model=self.stored_models.get(party),
             modules=self.modules,
             threads=1,
-            gpu=False,
+            gpu=self.gpu,
             own_host=lambda: "127.0.0.1",
             secret=lambda purpose: hmac.digest(f"{self.secret} {party}".encode(), purpose.encode(), "sha256"),
             channel=channel,

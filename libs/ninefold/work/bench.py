@@ -221,6 +221,7 @@ def failure_of(error: BaseException) -> Failure:
         message = f"{error.filename or 'A file'} cannot be used: {error.strerror}."
     elif isinstance(error, ImportError):
         message = f"This installation is incomplete: {error}."
+        message += " A trainer needs the full image, not the slim one." * (error.name == "torch")
     else:
         # An unexpected error's own text may quote a row, so only its type and its place are told.
         frames = traceback.extract_tb(error.__traceback__)[-4:]

@@ -73,6 +73,9 @@ class Fleet:
                 except (Refused, Unavailable) as error:
                     allotter.supply, allotter.problem = None, str(error)
                     raise Unavailable(str(error)) from None
+                except Exception:  # Others' objects must not take the coordinator down.
+                    log.exception("Could not read the cluster's nodes and pods")
+                    allotter.supply, allotter.problem = None, "its nodes and pods cannot be read; see the log"
                 due = time.monotonic() + SURVEY_EVERY
                 changed(None)
             elif time.monotonic() >= due:
@@ -98,10 +101,12 @@ class Fleet:
 
     async def _tend(self, changed: Callable[[str | None], None]) -> NoReturn:
         while True:
-            try:
-                pause = await self._round(changed)
-            except Refused as error:
-                raise Unavailable(str(error)) from None
+            pause = SURVEY_EVERY
+            with contained("look after the pods"):
+                try:
+                    pause = await self._round(changed)
+                except Refused as error:
+                    raise Unavailable(str(error)) from None
             await self._alarm.sleep(pause)
 
     async def _round(self, changed: Callable[[str | None], None]) -> float:

@@ -1,11 +1,12 @@
 """Reads from Kubernetes' objects what the nodes have for this party's workers."""
 
 import contextlib
+import math
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from decimal import Decimal
 from typing import Any
-
-from lightkube.utils.quantity import parse_quantity
 
 from ninefold.spec.cluster import KubernetesSettings
 from ninefold.spec.resources import NOTHING, UNLIMITED, Amounts, bit_rate
@@ -14,6 +15,8 @@ from ninefold_coordinator.allotting.placement import Node
 from ninefold_coordinator.kubernetes.manifests import BANDWIDTH, PARTY, Manifests
 
 Object = dict[str, Any]
+_SUFFIXES = {suffix: Decimal(1000) ** power for power, suffix in enumerate(["n", "u", "m", "", *"kMGTPE"], -3)}
+_SUFFIXES |= {f"{letter}i": Decimal(1024) ** power for power, letter in enumerate("KMGTPE", 1)}
 
 
 class Survey:
@@ -65,7 +68,7 @@ class Survey:
             "disk": "ephemeral-storage",
         }
         found = {
-            kind: round((parse_quantity(values[prefix + name]) or 0) * (1000 if name == "cpu" else 1))
+            kind: math.ceil(quantity(values[prefix + name]) * (1000 if name == "cpu" else 1))
             for kind, name in kinds.items()
             if prefix + name in values
         }
@@ -97,6 +100,12 @@ class Survey:
             and any(all(_matches(rule, labels) for rule in term.get("matchExpressions", [])) for term in terms)
             and all(_tolerated(taint, self._spec.get("tolerations") or []) for taint in spec.get("taints", []))
         )
+
+
+def quantity(text: str) -> Decimal:
+    """The client library's parser refuses the nanocores in which load is measured."""
+    suffix = re.sub(r".*[0-9.]", "", text)
+    return Decimal(text.removesuffix(suffix)) * _SUFFIXES[suffix]
 
 
 def _bandwidth(values: Mapping[str, str]) -> int:

@@ -1,8 +1,6 @@
 {{/* "true" if a component opens storage and tables. Takes (list $ COMPONENT), as does the home. */}}
 {{- define "ninefold.usesData" -}}
-{{- $ := first . }}
-{{- $working := ternary (list "worker") (list "matcher" "trainer") (eq $.Values.workers.mode "pods") }}
-{{- if has (last .) (append $working "coordinator") }}true{{ end }}
+{{- if ne (last .) "gateway" }}true{{ end }}
 {{- end }}
 
 {{/* The sources of a component's home: the settings, and only the secrets that it reads. */}}
