@@ -44,14 +44,14 @@ async def admit(party: Party, job: Job) -> None:
                 f'Version {version.version} of "{terms.predict.model}" was trained by {" and ".join(version.parties)}. '
                 "A job that predicts with it must have the same parties, or its lead alone."
             )
-        job.own.model_version, job.own.model_job = version.version, version.job
-    if job.leads and terms.train and terms.train.warm_start and (last := await Models(party).latest(terms.name)):
+        job.own.model_version, job.own.model_job = version.version, version.key
+    if job.leads and terms.learning and terms.learning.warm_start and (last := await Models(party).latest(terms.name)):
         if last.parties != terms.parties:
             raise InputError(
                 f'The last version of "{terms.name}" was trained by {" and ".join(last.parties)}. '
                 "A warm start needs the same parties."
             )
-        job.own.model_job = last.job
+        job.own.model_job = last.key
 
 
 async def source(party: Party, job: Job, stage: Stage, model: ModelHalf | None = None) -> Source:

@@ -25,7 +25,8 @@ class Dispatch:
     async def draw_up(self, job: Job, attempt: int, stage: int) -> Task:
         """Raises InputError if the job may no longer use its data set, or its model is not here."""
         terms, stored_model = job.terms, None
-        name = terms.name if terms.train and terms.train.warm_start else terms.predict and terms.predict.model
+        warm = terms.learning and terms.learning.warm_start
+        name = terms.name if warm else terms.predict and terms.predict.model
         if isinstance(name, str) and job.own.model_job:
             stored_model = await Models(self._party).half(terms.lead, name, job.own.model_job)
         source = await consent.source(self._party, job, job.plan[0 if stage == CHECK else stage], stored_model)

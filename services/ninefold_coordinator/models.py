@@ -3,13 +3,11 @@
 import asyncio
 from typing import Any
 
-from pydantic import BaseModel
-
 from ninefold.errors import InputError
 from ninefold.party.audit import Event
+from ninefold.party.models import Model, Version
 from ninefold.party.party import Party
 from ninefold.store.base import Write
-from ninefold.store.table import Table
 from ninefold.v1.control_pb2 import Control, Promotion
 from ninefold.work.folders import JobFolders
 from ninefold.work.outcome import ModelHalf
@@ -17,30 +15,10 @@ from ninefold_coordinator.job import Job
 from ninefold_coordinator.post import post
 
 
-class Version(BaseModel):
-    version: int
-    job: str
-    """The job that trained it. Halves are paired by this, so those of different versions never combine."""
-    created: float
-    parties: list[str]
-    half: ModelHalf
-
-
-class Model(BaseModel):
-    name: str
-    lead: str
-    versions: list[Version] = []
-    promotions: list[int] = []
-    """The last is the version in use, and the one before it is what a rollback returns to."""
-    revision: int = 0
-    erased: list[int] = []
-    """Their numbers are not given again."""
-
-
 class Models:
     def __init__(self, party: Party) -> None:
         self._party = party
-        self._table = Table(party.store, "models", Model)
+        self._table = party.models
 
     async def listing(self) -> list[dict[str, Any]]:
         return [
@@ -74,7 +52,7 @@ class Models:
     async def half(self, lead: str, name: str, trained_by: str) -> ModelHalf:
         model = await self._table.get(f"{lead}/{name}")
         for version in model.versions if model else ():
-            if version.job == trained_by:
+            if version.key == trained_by:
                 return version.half
         raise InputError(
             f'This party does not hold its half of that version of the model "{name}". Train it again.',
@@ -86,7 +64,7 @@ class Models:
         draft = await self._table.draft(f"{job.terms.lead}/{job.terms.name}")
         model = draft.row = draft.row or Model(name=job.terms.name, lead=job.terms.lead)
         if job.leads:
-            job.own.model_version = max([0, *model.erased, *(version.version for version in model.versions)]) + 1
+            job.own.model_version = model.next_number()
         job.own.model_job = job.id
         number = job.own.model_version
         model.versions.append(Version(version=number, job=job.id, created=now, parties=job.terms.parties, half=half))
@@ -108,7 +86,7 @@ class Models:
                 raise InputError(f'"{name}" has no version {version}. It has: {", ".join(map(str, numbers))}.')
             elif [version] != model.promotions[-1:]:
                 model.promotions.append(version)
-            model.revision += 1
+            model.revision, model.held = model.revision + 1, model.promotions[-1] != max(numbers)
             return model
 
         model = _known(await self._table.update(f"{self._party.name}/{name}", change), name)
@@ -134,9 +112,8 @@ class Models:
                 raise InputError(f'This party holds no version {number} of "{name}". `ninefold models` lists them.')
             if model.lead == self._party.name and model.promotions[-1:] == [number] and len(model.versions) > 1:
                 raise InputError(f'Version {number} of "{name}" is in use. Promote another first, or erase the others.')
-            await asyncio.to_thread(self._party.storage.clear, JobFolders(found[0].job).roots[1])
-            model.versions.remove(found[0])
-            model.promotions = [one for one in model.promotions if one != number]
+            await asyncio.to_thread(self._party.storage.clear, JobFolders(found[0].key).roots[1])
+            model.remove(found[0])
             model.erased.append(number)
             event = Event(what="model erased", job=found[0].job, details={"name": model.name, "version": number})
             if await self._party.store.commit(draft.write(), *await self._party.audit.writes([event])):

@@ -77,6 +77,7 @@ async def _prepare(step: Step, *, result: bool) -> Outcome:
         rows=files["snapshot"].path if snapshot else None,
         features=layout.kinds,
         ids=layout.ids,
+        types={name: vars(found) for name, found in layout.types.items()},
         warnings=reporter.warnings,
     )
 

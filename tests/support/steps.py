@@ -16,6 +16,7 @@ from ninefold.work.chores import Chore
 from ninefold.work.folders import JobFolders
 from ninefold.work.step import Step
 from ninefold.work.threads import in_thread, on_loop
+from ninefold.work.versions import Published
 
 
 class Wires:
@@ -74,6 +75,25 @@ class _Hands:
         await in_thread(lambda: self.rehearsal.carry_out(order, dataclasses.replace(step, log=lambda line: None)))
 
 
+class _Versions:
+    """Keeps them all."""
+
+    def __init__(self):
+        self.halves, self.in_use, self.numbered = {}, 0, 0
+
+    async def begin(self, number=None):
+        self.numbered = number or self.numbered + 1
+        return self.numbered, JobFolders(f"{'0' * 16}.{self.numbered}")
+
+    async def publish(self, number, half, *, passed):
+        self.halves[number] = half
+        self.in_use = number if passed or not self.in_use else self.in_use
+        return Published(self.in_use, list(self.halves))
+
+    async def follow(self, decided):
+        self.in_use = decided.in_use
+
+
 class Rehearsal:
     """A job whose `data` keys are paths. `outcomes[party][stage]` fills as its stages run."""
 
@@ -91,6 +111,7 @@ class Rehearsal:
         """The party and the order of each that was finished."""
         self.tried = Counter()
         self.modules = {}
+        self.versions = defaultdict(_Versions)
         self.gpu = False
         self.secret = "of a rehearsal"
 
@@ -142,6 +163,7 @@ class Rehearsal:
             folders=folders,
             checkpoints=checkpoints,
             hands=_Hands(self, party, stage),
+            versions=self.versions[party],
             count_tried=count_tried,
             progress=lambda share: None,
             log=self.logs[party].append,

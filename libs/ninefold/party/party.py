@@ -12,6 +12,7 @@ from ninefold.crypto.identity import Card
 from ninefold.link.versions import NEWEST
 from ninefold.party.audit import AuditLog
 from ninefold.party.home import Home
+from ninefold.party.models import Model
 from ninefold.party.records import DataSet, Heartbeat, JobLog, Lease, LinkReport, LogLine, Tried
 from ninefold.party.topics import Topics
 from ninefold.storage.base import Storage
@@ -46,6 +47,7 @@ class Party:
         self.links = Table(store, "links", LinkReport)
         self.tasks = Table(store, "tasks", Task)
         self.hands = Table(store, "hands", Hand)
+        self.models = Table(store, "models", Model)
         self.tried = Table(store, "tried", Tried)
         self.logs = Table(store, "logs", JobLog)
         self.crossed = Table(store, "crossed", Traffic)

@@ -5,7 +5,7 @@ import re
 from typing import Annotated, Literal, Self
 
 import orjson
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, ValidationError, model_validator
 
 from ninefold.spec.protection import DEFAULT_EPSILON, LARGEST_ENCRYPTED_BATCH, Level, require_cover
 from ninefold.spec.resources import Request
@@ -20,6 +20,20 @@ MOST_PARTIES = 16
 
 _DURATION = re.compile(r"([0-9]{1,6}(?:\.[0-9]{1,6})?) ?(s|m|min|h|d|w)")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+
+
+def seconds_in(duration: str | None) -> float:
+    found = _DURATION.fullmatch(duration or "")
+    return float(found[1]) * _SECONDS[found[2][0]] if found else 0
+
+
+def _a_duration(text: str) -> str:
+    if not _DURATION.fullmatch(text):
+        raise ValueError('this should be a number and s, m, h, d or w, such as "10m"')
+    return text
+
+
+Duration = Annotated[str, AfterValidator(_a_duration)]
 
 
 class Match(Section):
@@ -45,31 +59,33 @@ class Match(Section):
 
     @property
     def window_microseconds(self) -> int:
-        found = _DURATION.fullmatch(self.window or "")
-        return round(1e6 * float(found[1]) * _SECONDS[found[2][0]]) if found else 0
+        return round(1e6 * seconds_in(self.window))
 
 
-class Train(Section):
-    """Where a key is None, the lead chooses its value from the number of rows."""
+class Learning(Section):
+    """The keys of every section that makes a model. Where one is None, the lead chooses its value."""
 
     task: TaskName = "binary"
     model: Literal["mlp", "linear", "deepfm", "dcn", "din"] = "mlp"
     embedding: Annotated[int, Field(ge=1, le=256)] = 16
     bottom: Annotated[list[Width], Field(min_length=1, max_length=8)] = [256, 64]
     top: Annotated[list[Width], Field(max_length=8)] = [64]
-    epochs: Annotated[int, Field(ge=1, le=100_000)] | None = None
     batch_size: Annotated[int, Field(ge=2, le=65_536)] | None = None
     learning_rate: Annotated[float, Field(gt=0)] | None = None
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
-    holdout: Annotated[float, Field(ge=0, lt=1)] = 0.2
-    workers: Annotated[int, Field(ge=1, le=64)] = 1
     pipeline: Annotated[int, Field(ge=0, le=128)] | None = None
     wire: Literal["bfloat16", "float32"] = "bfloat16"
     protection: Level | None = None
     """The terms always have one."""
     epsilon: Annotated[float, Field(ge=0.01, le=20)] | None = None
-    holdout_by: Literal["person", "time"] | None = None
     warm_start: bool | None = None
+
+
+class Train(Learning):
+    epochs: Annotated[int, Field(ge=1, le=100_000)] | None = None
+    holdout: Annotated[float, Field(ge=0, lt=1)] = 0.2
+    workers: Annotated[int, Field(ge=1, le=64)] = 1
+    holdout_by: Literal["person", "time"] | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -100,6 +116,34 @@ class Train(Section):
         return self.bottom[-1] + (self.embedding + 1) * (self.model == "deepfm")
 
 
+class Online(Learning):
+    stream: bool | None = None
+    """The lead's data set is one, so the job runs until it is cancelled. A lead that submits fills this in."""
+    window: Duration | None = None
+    memory: Annotated[int, Field(ge=100, le=100_000_000)] = 250_000
+    embeddings: Annotated[int, Field(ge=100, le=100_000_000)] = 500_000
+    l1: Annotated[float, Field(ge=0)] | None = None
+    l2: Annotated[float, Field(ge=0)] | None = None
+    publish_every: Duration = "1m"
+    min_auc: Annotated[float, Field(ge=0, le=1)] = 0.5
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.task == "recall":
+            raise ValueError('the task "recall" is not learned online. Use [train]')
+        if self.model != "linear" and (self.l1 is not None or self.l2 is not None):
+            raise ValueError('`l1` and `l2` are for the model "linear"')
+        try:
+            self.as_train()
+        except ValidationError as error:
+            raise ValueError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
+        return self
+
+    def as_train(self) -> Train:
+        """As a model stores how it was made."""
+        return Train(**self.model_dump(include=set(Learning.model_fields)))
+
+
 class Predict(Section):
     model: Title | None = None
     top: Annotated[int, Field(ge=1, le=1000)] | None = None
@@ -109,13 +153,19 @@ class Predict(Section):
 class Steps(Section):
     """What a job file and its terms have in common."""
 
-    unbuilt = frozenset({"online", "graph", "policy"})
+    unbuilt = frozenset({"graph", "policy"})
 
     name: Title
     priority: Annotated[int, Field(ge=-100, le=100)] = 0
     match: Match | None = None
     train: Train | None = None
+    online: Online | None = None
     predict: Predict | None = None
+
+    @property
+    def learning(self) -> Train | None:
+        """What all sections that make a model have in common."""
+        return self.online.as_train() if self.online else self.train
 
     def _check(self, parties: list[str]) -> None:
         if not 1 <= len(parties) <= MOST_PARTIES:
@@ -126,17 +176,19 @@ class Steps(Section):
         negatives = self.train if self.match and self.match.negatives else None
         if negatives and (negatives.task != "binary" or negatives.holdout_by == "time"):
             raise ValueError("with `negatives`, the task is binary and the lead has no times to hold out by")
-        if self.train and self.train.protection:
-            require_cover(self.train.protection, self.train.task, negatives=negatives is not None)
+        if self.online:
+            self._check_online(self.online)
+        if (learning := self.learning) and learning.protection:
+            require_cover(learning.protection, learning.task, negatives=negatives is not None)
         if self.match and self.match.negatives and self.predict and not self.train:
             raise ValueError("`negatives` are examples to train on. Remove it from a job that only predicts")
-        if not (self.match or self.train or self.predict):
-            raise ValueError("the job has no step. Add [match], [train] or [predict]")
+        if not (self.match or learning or self.predict):
+            raise ValueError("the job has no step. Add [match], [train], [online] or [predict]")
         if self.match and len(parties) == 1:
             raise ValueError("[match] needs two parties. Add a partner, or remove [match] to train alone")
-        if self.match and self.match.count_only and (self.train or self.predict):
-            raise ValueError("`count_only` matches no rows, so the job can have no [train] or [predict]")
-        if self.predict is None:
+        if self.match and self.match.count_only and (learning or self.predict):
+            raise ValueError("`count_only` matches no rows, so the job can have no [train], [online] or [predict]")
+        if self.predict is None or self.online:
             return
         if self.train and self.train.task != "recall" and self.predict.top:
             raise ValueError('`top` under [predict] is for the task "recall"')
@@ -147,6 +199,17 @@ class Steps(Section):
         for party in self.predict.data:
             if party not in parties:
                 raise ValueError(f"`data` under [predict] names {party}, which is not one of the job's parties")
+
+    def _check_online(self, online: Online) -> None:
+        match = self.match or Match()
+        if self.train:
+            raise ValueError("[online] takes the place of [train]. Remove one of them")
+        if self.predict not in (None, Predict()):
+            raise ValueError("[online] scores each of its own rows. For others, submit a job with only [predict]")
+        if match.negatives:
+            raise ValueError("[online] takes no `negatives`, which have no time at the lead")
+        if online.stream and (match.window or match.protocol == "vole" or len(match.keys or ()) > 1):
+            raise ValueError('a stream is matched by "ecdh" on one kind of ID, with no `window` under [match]')
 
 
 class Member(Section):
@@ -166,7 +229,7 @@ class Terms(Steps):
             raise ValueError("a party is listed twice")
         if len(self.parties) > 1 and self.match is None:
             raise ValueError("a job of several parties needs [match]")
-        if self.train and (not self.train.protection or (self.train.protection == "dp" and not self.train.epsilon)):
+        if (one := self.learning) and (not one.protection or (one.protection == "dp" and not one.epsilon)):
             raise ValueError("the terms leave the protection open")
         for name in self.predict.data.values() if self.predict else ():
             Member(party=self.lead, data=name)
@@ -215,9 +278,12 @@ class JobFile(Steps):
         values["members"] = [{"party": party, "data": section.data} for party, section in self.parties.items()]
         if len(self.parties) > 1 and self.match is None:
             values["match"] = {}
-        if self.train:
-            level = values["train"]["protection"] = self._protection(self.train)
-            values["train"]["epsilon"] = (self.train.epsilon or DEFAULT_EPSILON) if level == "dp" else None
+        if learning := self.learning:
+            section = values["online"] or values["train"]
+            level = section["protection"] = self._protection(learning)
+            section["epsilon"] = (learning.epsilon or DEFAULT_EPSILON) if level == "dp" else None
+        if self.online:
+            values["predict"] = None
         return Terms.parse(values, "the job")
 
     def _protection(self, train: Train) -> Level:

@@ -19,6 +19,9 @@ class Stage(NamedTuple):
 
 def stages(terms: Terms) -> list[Stage]:
     """Tables are read and matched first, all of them, so that a fault in one shows before hours of training."""
+    if terms.online:
+        section = "match" if terms.match and not terms.online.stream else "online"
+        return [Stage("match", "matcher", section), Stage("online", "trainer", "online")]
     if terms.train is None:
         first = Stage("match", "matcher", "match" if terms.match else "predict", to_score=True)
         return [first, *([Stage("predict", "trainer", "predict")] if terms.predict else [])]

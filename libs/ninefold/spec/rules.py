@@ -14,7 +14,7 @@ EPSILON_BUDGET = 4.0
 
 
 class Rules(Section):
-    steps: Annotated[list[Literal["count", "match", "train", "predict"]], Field(min_length=1)] | None = None
+    steps: Annotated[list[Literal["count", "match", "train", "online", "predict"]], Field(min_length=1)] | None = None
     protection: Level | None = None
     cut_width: Annotated[int, Field(ge=1)] | None = None
     epsilon: Annotated[float, Field(ge=0)] | None = None
@@ -43,7 +43,7 @@ class Rules(Section):
             return f"expired on {self.expires}"
         if self.steps and (beyond := sorted(_steps(terms) - _implied(set(self.steps)))):
             return f"allow the steps {', '.join(self.steps)}, and not {' or '.join(beyond)}"
-        if (train := terms.train or stored) is None:
+        if (train := terms.learning or stored) is None:
             return None
         least, level = self.protection or ("plain" if self.epsilon is None else "dp"), train.protection or "plain"
         if LEVELS.index(level) < LEVELS.index(least):
@@ -56,7 +56,7 @@ class Rules(Section):
 
 def _steps(terms: Terms) -> set[str]:
     match = "count" if terms.match and terms.match.count_only else "match"
-    return {match} | {step for step in ("train", "predict") if getattr(terms, step)}
+    return {match} | {step for step in ("train", "online", "predict") if getattr(terms, step)}
 
 
 def _implied(steps: set[str]) -> set[str]:

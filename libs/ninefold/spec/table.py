@@ -13,6 +13,8 @@ Mark = Literal[".", ","]
 DateOrder = Literal["dmy", "mdy", "ymd"]
 Count = Annotated[int, Field(ge=0)]
 _STEPS = ("click", "conversion")
+SOLE_PARTS = ("split", "time", "weight", "item", "event")
+"""The keys that each give one column a part."""
 CAPS = ("max_ids_per_job", "max_ids_total")
 
 
@@ -29,6 +31,7 @@ class TableOptions(Section):
     time: str | None = None
     weight: str | None = None
     item: str | None = None
+    event: str | None = None
     duplicates: Literal["first", "last"] | None = None
     types: dict[str, Kind] | None = None
     max_ids_per_job: Count | None = None
@@ -120,7 +123,7 @@ class TableOptions(Section):
         """Every column that the options name."""
         parts = [
             name
-            for name in (*self.id_columns, *self.label_columns, self.split, self.time, self.weight, self.item)
+            for name in (*self.id_columns, *self.label_columns, *(getattr(self, key) for key in SOLE_PARTS))
             if name is not None
         ]
         return [*parts, *(self.features or ()), *(self.ignore or ()), *(self.types or ())]
@@ -131,7 +134,7 @@ class TableOptions(Section):
                 return {kind: change(columns) for kind, columns in value.items()}
             return [change(name) for name in value] if isinstance(value, list) else names.get(value, value)
 
-        keys = "id", "label", "split", "time", "weight", "item", "features", "ignore"
+        keys = "id", "label", *SOLE_PARTS, "features", "ignore"
         types = self.types and {change(name): kind for name, kind in self.types.items()}
         return self.model_copy(update={key: change(getattr(self, key)) for key in keys} | {"types": types})
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from ninefold.errors import InputError
-from ninefold.spec.table import TableOptions
+from ninefold.spec.table import SOLE_PARTS, TableOptions
 from ninefold.tables.names import in_order, looks_like_data
 from ninefold.tables.origin import Origin
 
@@ -54,6 +54,6 @@ def feature_columns(columns: list[str], options: TableOptions) -> list[str]:
 def _parts(options: TableOptions) -> list[tuple[str, str]]:
     """Each key that gives a column a part, with that column."""
     several = {"id": options.id_columns, "label": options.label_columns}
-    others = {"split": options.split, "time": options.time, "weight": options.weight, "item": options.item}
+    others = {key: getattr(options, key) for key in SOLE_PARTS}
     parts = [(key, name) for key, names in several.items() for name in names]
     return parts + [(key, name) for key, name in others.items() if name]

@@ -23,8 +23,10 @@ FORMAT = 2
 TRAIN, VALIDATION, TEST = 0, 1, 2
 NO_POSITION = -1
 """Of a row that the lead holds in place of a partner's negative example."""
-FEATURE, MORE_IDS = "feature:", "id:"
-"""What the names of those columns start with."""
+FEATURE, MORE_IDS, PLACE = "feature:", "id:", "place:"
+"""What the names of those columns start with. Only a stream's lead has the last, one for each partner: the row's place
+in that partner's snapshot, or NO_PLACE. Elsewhere a matched row has the same place at every party."""
+NO_PLACE = -1
 
 _ROWS_AT_ONCE, _BYTES_AT_ONCE = 1 << 17, 32 << 20
 
@@ -85,7 +87,8 @@ class SnapshotFile:
         self.matched: int = about["matched"]
         self.id_column: str = about["id_column"]
         self.classes: list[str] = about.get("classes", [])
-        self.columns: list[str] = self._file.schema_arrow.names
+        self.schema: pa.Schema = self._file.schema_arrow
+        self.columns: list[str] = self.schema.names
         groups = [self._file.metadata.row_group(number) for number in range(self._file.num_row_groups)]
         self._starts = np.cumsum([0, *(group.num_rows for group in groups)])
         self._row_bytes = max([1, *(group.total_byte_size // max(group.num_rows, 1) for group in groups)])

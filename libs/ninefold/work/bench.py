@@ -26,6 +26,7 @@ from ninefold.work.hosts import own_host
 from ninefold.work.observer import Observer
 from ninefold.work.observing import Observing
 from ninefold.work.pipe import BusPipe
+from ninefold.work.publishing import Publishing
 from ninefold.work.step import Step
 from ninefold.work.task import Failure, Task
 from ninefold.work.threads import in_thread, on_loop
@@ -49,6 +50,7 @@ class Bench:
         self._messages: deque[tuple[str, int]] = deque()
         self._traffic, self._reported_at = Traffic(), time.monotonic()
         self._loop = asyncio.get_running_loop()
+        self._versions = Publishing(party, task)
         leads = party.name == task.terms.lead
         self._lead = None if leads else Peer(task.terms.lead)
         self._peers = [Peer(name) for name in (task.terms.partners if leads else [task.terms.lead])]
@@ -156,6 +158,7 @@ class Bench:
             folders=folders,
             checkpoints=checkpoints,
             hands=_HandsFromThread(hands, self._loop),
+            versions=self._versions,
             count_tried=lambda peer, ids: on_loop(self._loop, self._count_tried(peer, ids)),
             progress=lambda share: progress(min(max(float(share), 0.0), 1.0)),
             log=self.lines.append,

@@ -8,6 +8,18 @@ from ninefold.spec.job import TaskName, Train
 from ninefold.spec.table import Kind, TableOptions
 
 
+class ServedRows(BaseModel):
+    """A snapshot in which live predictions look people up. It is kept for as long as a version names it."""
+
+    name: str
+    """The same at every party, whose snapshots of this name agree on the places of the matched rows."""
+    path: str
+    data_set: str
+    ids: TableOptions
+    types: dict[str, dict[str, Any]] = {}
+    """As in `Outcome`."""
+
+
 class ModelHalf(BaseModel):
     """This party's part of a trained model."""
 
@@ -23,6 +35,7 @@ class ModelHalf(BaseModel):
     """The path of the list of those it was trained on. Earlier releases kept none."""
     all_listed: bool = False
     """False too if it started from a version without a list."""
+    rows: ServedRows | None = None
 
 
 class Outcome(BaseModel):
@@ -36,5 +49,15 @@ class Outcome(BaseModel):
     """The snapshot's feature columns."""
     ids: TableOptions | None = None
     """How the table's IDs were read."""
+    types: dict[str, dict[str, Any]] = {}
+    """For each of the table's columns, the fields of its `ColumnType`."""
     model: ModelHalf | None = None
+    scored: ServedRows | None = None
+    """The rows that a prediction had, if the model was trained on others."""
     warnings: list[str] = []
+
+    def served(self, name: str, data_set: str) -> ServedRows | None:
+        """Of a match."""
+        if self.rows is None or self.ids is None:
+            return None
+        return ServedRows(name=name, path=self.rows, data_set=data_set, ids=self.ids, types=self.types)

@@ -17,6 +17,7 @@ from ninefold.work.chores import Hands
 from ninefold.work.folders import JobFolders
 from ninefold.work.observer import Observer
 from ninefold.work.outcome import ModelHalf, Outcome
+from ninefold.work.versions import Versions
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class Step:
     folders: JobFolders
     checkpoints: Checkpoints
     hands: Hands
+    versions: Versions
     count_tried: Callable[[Peer, int], Awaitable[tuple[int, int]]]
     """Adds to the IDs that a peer has tried against the source, and returns their number in this job and in all."""
     progress: Callable[[float], None]

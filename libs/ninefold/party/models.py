@@ -1,0 +1,64 @@
+"""The register of models. Each party lists its own halves; the lead numbers the versions and chooses one."""
+
+from pydantic import BaseModel
+
+from ninefold.work.outcome import ModelHalf, ServedRows
+
+
+def model_key(lead: str, name: str) -> str:
+    return f"{lead}/{name}"
+
+
+class Version(BaseModel):
+    version: int
+    job: str
+    """The job that trained it."""
+    created: float
+    parties: list[str]
+    half: ModelHalf
+    online: bool = False
+    """Its job may have published others."""
+    scored: ServedRows | None = None
+    """Those of the latest job that predicted with it."""
+
+    @property
+    def key(self) -> str:
+        """Halves are paired by this, so those of different versions never combine. It also names their folder."""
+        return online_key(self.job, self.version) if self.online else self.job
+
+    @property
+    def served(self) -> list[ServedRows]:
+        """In the order in which a person is looked for."""
+        return [rows for rows in (self.scored, self.half.rows) if rows]
+
+
+def online_key(job: str, version: int) -> str:
+    return f"{job}.{version}"
+
+
+class Model(BaseModel):
+    name: str
+    lead: str
+    versions: list[Version] = []
+    promotions: list[int] = []
+    """The last is the version in use, and the one before it is what a rollback returns to."""
+    revision: int = 0
+    erased: list[int] = []
+    numbered: int = 0
+    """No number up to this one, and none that was erased, is given again."""
+    unlisted: list[str] = []
+    """The keys of online versions that are being written or removed."""
+    held: bool = False
+    """A person has chosen a version other than the latest, so none is promoted by itself."""
+
+    @property
+    def in_use(self) -> Version | None:
+        return next((version for version in self.versions if [version.version] == self.promotions[-1:]), None)
+
+    def next_number(self) -> int:
+        self.numbered = max([self.numbered, *self.erased, *(version.version for version in self.versions)]) + 1
+        return self.numbered
+
+    def remove(self, version: Version) -> None:
+        self.versions.remove(version)
+        self.promotions = [one for one in self.promotions if one != version.version]

@@ -1,0 +1,47 @@
+"""Values that came as JSON, read as a model's columns were read from its table."""
+
+import base64
+import binascii
+import math
+from typing import Any
+
+import orjson
+import pyarrow as pa
+
+from ninefold.spec.table import Kind
+from ninefold.tables.features import COMPOUND, kind_of, read_feature
+from ninefold.tables.origin import Origin
+from ninefold.tables.survey import ColumnType
+from ninefold.tables.values.text import Column
+
+_NUMBERS = frozenset({int, float, type(None)})
+
+
+def cell_text(value: Any, decimal: str = ".") -> str | None:
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0").replace(".", decimal) if math.isfinite(value) else None
+    return orjson.dumps(value).decode()
+
+
+def read_cells(values: list[Any], name: str, found: ColumnType, kind: Kind, origin: Origin) -> Column:
+    """As `read_feature` gives a column. Raises InputError if a value is not of its kind. An image is in base64."""
+    if kind in ("number", "date") and found.missing is None and _NUMBERS.issuperset(map(type, values)):
+        return pa.chunked_array([[None if value is None else float(value) for value in values]], pa.float64())
+    if kind == "image":
+        column = pa.chunked_array([list(map(_file, values))], pa.binary())
+        return read_feature(column, name, ColumnType("nested", holds="image"), kind, origin, trained=True)
+    decimal = found.decimal if kind == "number" else "."
+    column = pa.chunked_array([[cell_text(value, decimal) for value in values]], pa.string())
+    # As text of no known type, so that each cell is checked.
+    type_name = "boolean" if found.name == "boolean" and kind not in COMPOUND and kind_of(found) != kind else "text"
+    as_text = ColumnType(type_name, found.missing, found.decimal, found.date_order)  # type: ignore[arg-type]
+    return read_feature(column, name, as_text, kind, origin, trained=True)
+
+
+def _file(value: Any) -> bytes | None:
+    try:
+        return base64.b64decode(value) if value else None
+    except (binascii.Error, TypeError, ValueError):
+        return b"no image"
