@@ -5,6 +5,7 @@ import hashlib
 import secrets
 import time
 from collections.abc import Callable
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -98,6 +99,9 @@ class JobBook:
     async def status(self, job: Job) -> Status:
         task = await self._party.tasks.get(key) if (key := running_task(job)) else None
         return job.status(round(task.progress, 4) if task else 0)
+
+    async def report(self, job: Job) -> dict[str, Any]:
+        return job.report(await self._party.interim.get(job.id))
 
     async def _change(self, job_id: str, change: Callable[[Job | None], Job]) -> Job:
         while True:

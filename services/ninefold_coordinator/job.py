@@ -8,6 +8,7 @@ from ninefold.spec.job import Terms
 from ninefold.spec.plan import Stage, stages
 from ninefold.spec.resources import Request
 from ninefold.spec.table import TableOptions
+from ninefold.telemetry.records import Interim
 from ninefold.work.outcome import Outcome
 from ninefold_coordinator.standing import Standing, State
 
@@ -123,10 +124,13 @@ class Job(BaseModel):
             waiting=self.waiting,
         )
 
-    def report(self) -> dict[str, Any]:
+    def report(self, interim: Interim | None = None) -> dict[str, Any]:
         """report.json: what this party may know of the job."""
         sections: dict[str, dict[str, Any]] = {}
-        for outcome in self.outcomes:
+        outcomes = self.outcomes
+        if interim and len(outcomes) < len(self.plan):
+            outcomes = [*outcomes, Outcome(report=interim.sections, warnings=interim.warnings)]
+        for outcome in outcomes:
             for name, figures in outcome.report.items():
                 sections.setdefault(name, {}).update(figures)
         if "train" in sections:
@@ -143,7 +147,7 @@ class Job(BaseModel):
             "bad_input": self.bad_input,
             "party": self.party,
             "parties": self.terms.parties,
-            "warnings": list(dict.fromkeys(warning for outcome in self.outcomes for warning in outcome.warnings)),
+            "warnings": list(dict.fromkeys(warning for outcome in outcomes for warning in outcome.warnings)),
             **sections,
         }
 

@@ -20,7 +20,7 @@ from ninefold.storage.folder import FolderStorage
 from ninefold.storage.sealed import SealedStorage
 from ninefold.store.base import Store
 from ninefold.store.table import Table
-from ninefold.telemetry.records import Charts, Spans
+from ninefold.telemetry.records import Charts, Interim, Spans
 from ninefold.v1.control_pb2 import Control, Nudge
 from ninefold.v1.envelope_pb2 import Header
 from ninefold.work.task import Hand, Task
@@ -56,6 +56,7 @@ class Party:
         self.unfiled_spans = Table(store, "unfiled_spans", Spans)
         self.spans = Table(store, "spans", Spans)
         self.charts = Table(store, "charts", Charts)
+        self.interim = Table(store, "interim", Interim)
         self._tracing: dict[str, Tracing] = {}
 
     def tracing(self, service: str) -> "Tracing":

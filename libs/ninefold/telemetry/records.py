@@ -1,5 +1,7 @@
 """What a party stores of how its jobs ran."""
 
+from typing import Any
+
 from pydantic import BaseModel
 
 Attributes = dict[str, str | bool | int | float]
@@ -47,3 +49,10 @@ class Charts(BaseModel):
     step_time: StepTime = StepTime()
     latest: StepTime = StepTime()
     """Of the last second or so."""
+
+
+class Interim(BaseModel):
+    """The latest figures of a stage that has no outcome."""
+
+    sections: dict[str, dict[str, Any]] = {}
+    warnings: list[str] = []

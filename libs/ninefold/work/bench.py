@@ -103,7 +103,7 @@ class Bench:
 
     async def report(self, *, now: bool) -> None:
         """Stores what has been observed. Unless `now`, only if that is due."""
-        await (self._observer.report(now=now) if self._observer else self._party.flush_spans())
+        await (self._observer.store(now=now) if self._observer else self._party.flush_spans())
         await self._report_traffic(now=now)
 
     async def _report_traffic(self, *, now: bool) -> None:

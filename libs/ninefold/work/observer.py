@@ -1,6 +1,8 @@
 """How job code tells of its course, for traces and charts. Nothing that it is told shapes a result."""
 
 import contextlib
+from collections.abc import Sequence
+from typing import Any
 
 
 class Observer:
@@ -14,3 +16,6 @@ class Observer:
 
     def plot(self, curve: str, epochs: float, figure: float | None) -> None:
         pass
+
+    def report(self, sections: dict[str, dict[str, Any]], warnings: Sequence[str] = ()) -> None:
+        """What the job's report says until the stage has an outcome, and for good if it never has one."""

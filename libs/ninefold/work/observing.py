@@ -4,11 +4,12 @@ import contextlib
 import math
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from ninefold.link.stopwatch import Reading, Stopwatch, divide
 from ninefold.party.party import Party
-from ninefold.telemetry.records import Charts, StepTime
+from ninefold.telemetry.records import Charts, Interim, StepTime
 from ninefold.work.channel import Peer
 from ninefold.work.observer import Observer
 from ninefold.work.task import Task
@@ -31,6 +32,8 @@ class Observing(Observer):
         self._stepped_at = 0.0
         self._points: deque[tuple[str, float, float]] = deque()
         self._times: deque[StepTime] = deque()
+        self._interim: Interim | None = None
+        self._stored: Interim | None = None
 
     @contextlib.contextmanager
     def span(self, name: str, **attributes: str | float) -> Iterator[None]:
@@ -59,13 +62,19 @@ class Observing(Observer):
         if figure is not None and math.isfinite(figure):
             self._points.append((curve, round(epochs, 4), float(f"{figure:.5g}")))
 
-    async def report(self, *, now: bool) -> None:
+    def report(self, sections: dict[str, dict[str, Any]], warnings: Sequence[str] = ()) -> None:
+        self._interim = Interim(sections=sections, warnings=list(warnings)).model_copy(deep=True)
+
+    async def store(self, *, now: bool) -> None:
         if not now and time.monotonic() < self._reported_at + SAMPLE_EVERY:
             return
         self._reported_at = time.monotonic()
         links = [await self._party.links.get(peer.party) for peer in self._peers]
         self._network_trip = max((link.network_seconds for link in links if link), default=0)
         await self._tracing.flush()
+        if (interim := self._interim) is not self._stored:
+            await self._party.interim.put(self._job, interim)
+            self._stored = interim
         points, times = list(self._points), list(self._times)
         if points or times:
             await self._party.charts.update(self._job, lambda row: _added(row or Charts(), points, times))

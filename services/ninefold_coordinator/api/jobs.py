@@ -79,7 +79,7 @@ def add_routes(routers: Routers, party: Party) -> None:
 
     @viewer.get("/v1/jobs/{job}/report")
     async def report(job: str) -> dict[str, Any]:
-        return (await book.get(job)).report()
+        return await book.report(await book.get(job))
 
     @viewer.get("/v1/jobs/{job}/report.html", response_class=HTMLResponse)
     async def report_page(job: str) -> str:

@@ -60,7 +60,7 @@ class Pages:
         return {
             "job": job,
             "status": await self._book.status(job),
-            "report": job.report(),
+            "report": await self._book.report(job),
             "charts": await party.charts.get(job.id) or Charts(),
             "log": log.lines if log else [],
             "spans": spans.spans if spans else [],
