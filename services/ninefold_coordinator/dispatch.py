@@ -48,14 +48,20 @@ class Dispatch:
         )
 
     async def look(self, key: str) -> Task | None:
-        """The task's row, as failed if its worker has stopped beating."""
+        """The task's row, as failed if its worker has stopped beating, or can never come."""
         task = await self._party.tasks.get(key)
         if task and task.worker and not task.ended:
             still = self._beats.still_for(key, (task.worker, task.beat), time.monotonic())
             if still >= WORKER_DEAD_AFTER:
                 message = f"the {task.planned().service}'s worker sent no heartbeat for {WORKER_DEAD_AFTER:.0f} seconds"
                 task.failure = Failure(kind="temporary", message=message, public=TemporaryError.public)
+        elif task and not task.ended and bool(task.nodes) != self._in_pods(task.stage):
+            message = f"workers now run as {'processes' if task.nodes else 'pods'}"
+            task.failure = Failure(kind="temporary", message=message, public=TemporaryError.public)
         return task
+
+    def _in_pods(self, stage: int) -> bool:
+        return self._party.settings.kubernetes is not None and stage != CHECK
 
     async def offer(self, task: Task, services: set[str]) -> None:
         """Repeated until the task is claimed, on any partition, since the one before may belong to a dead replica."""

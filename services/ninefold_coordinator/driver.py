@@ -83,7 +83,7 @@ class Driver:
         await race(keep_trying("move jobs on", self._loop), *tending)
 
     def _busy(self) -> bool:
-        return any(job.own.slot or life.wants_slot(job) for job in self._open.values())
+        return any(job.own.slot or job.own.too_large or life.wants_slot(job) for job in self._open.values())
 
     def _news(self, job_id: str | None) -> None:
         if job_id is None:
@@ -107,7 +107,7 @@ class Driver:
     async def _begin_round(self) -> None:
         await self._roster.call()
         if not self._fleet:
-            self._allotter.pool(self._roster.machines)
+            self._allotter.pool(self._roster.machines, self._roster.trainers)
         self._links = await self._party.links.all()
         due = [job_id for job_id, row in (await self._book.due.all()).items() if row.at <= time.time()]
         self._stale.update(due, self._open)
@@ -165,6 +165,9 @@ class Driver:
 
     def _allot(self, job: Job, facts: life.Facts) -> str | None:
         """Gives the job its slot, or recalls it, as the quota says. Returns what it waits for."""
+        if why := self._allotter.size_up(job):
+            life.advance(job, facts)
+            return why
         if not (job.own.slot or life.wants_slot(job)):
             return None
         known = self._open.get(job.id)

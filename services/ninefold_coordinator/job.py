@@ -69,6 +69,8 @@ class Job(BaseModel):
     no_room: str | None = None
     """Why the cluster last did not take its pods, until it has."""
     refusals: int = 0
+    unmade: int = 0
+    """How many of the last of those were for a reason that waiting will not end."""
     ask_again_at: float = 0
 
     error: str | None = None

@@ -8,7 +8,7 @@ standing, repeated until the job ends, so a lost, late or repeated message chang
 
 Slots are taken one party at a time, in the order of the parties' names. A job that holds a slot thus waits only for
 a party later in that order, and no circle of waiting jobs can form. A running job that must give way at any party goes
-back to the queue at all of them.
+back to the queue at all of them, and one that is too large for any party holds a slot at none.
 """
 
 from dataclasses import dataclass, field
@@ -25,6 +25,7 @@ CHECK_AFTER = 1.0
 MAX_BACKOFF = 30.0
 ASK_AGAIN_AFTER = (5.0, 60.0)
 """When the cluster had no room for its pods: at first, and in the end."""
+MOST_UNMADE = 3
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,8 @@ def hear(job: Job, sender: str, theirs: Standing) -> None:
     known = job.heard.get(sender)
     if theirs.stage < len(job.plan) and (known is None or theirs.order > known.order):
         job.heard[sender] = theirs
+    elif known is not None and theirs.order == known.order:
+        known.too_large = theirs.too_large
 
 
 def advance(job: Job, facts: Facts) -> None:
@@ -85,7 +88,8 @@ def wanted_task(job: Job, now: float) -> tuple[int, int] | None:
 def wants_slot(job: Job) -> bool:
     own = job.own
     asked = sorted(job.terms.parties).index(job.party) < own.turn
-    return asked and own.approved and not own.slot and not own.yielding and own.state in ("queued", "running")
+    able = own.approved and not own.yielding and not own.too_large
+    return asked and able and not own.slot and own.state in ("queued", "running")
 
 
 def give_way(job: Job, leave_by: float, why: str) -> None:
@@ -103,6 +107,7 @@ def enter(job: Job, state: State) -> None:
 
 def end(job: Job, state: State, now: float, error: str | None = None, public: str = "") -> None:
     job.own.slot, job.own.reason, job.error, job.ended_at = False, public, error, now
+    job.own.too_large = False
     enter(job, state)
 
 
@@ -115,7 +120,7 @@ def reopen(job: Job, run: int) -> None:
     """Starts a new run from the last checkpoint. Consent stands, and slots are queued for again."""
     own = job.own
     own.run, own.reason, own.slot, own.turn, own.interrupted = run, "", False, 0, False
-    own.yielding, job.leave_by = False, None
+    own.yielding, job.leave_by, job.unmade = False, None, 0
     job.error, job.bad_input, job.ended_at, job.failures, job.not_before = None, False, None, 0, 0
     read = {job.terms.data(job.party, to_score=stage.to_score) for stage in job.plan[: own.done]}
     job.fingerprints = {name: value for name, value in job.fingerprints.items() if name in read}  # others may be mended
@@ -133,9 +138,14 @@ def _read_task(job: Job, task: Task, now: float) -> None:
     if task.checkpoint:
         job.failures = 0
     if task.pods:
-        job.no_room, job.refusals = None, 0
+        job.no_room, job.refusals, job.unmade = None, 0, 0
     job.seats[: len(task.nodes)] = task.nodes
     if task.no_room:
+        job.unmade = job.unmade + 1 if task.unmade else 0
+    if task.no_room and job.unmade >= MOST_UNMADE:
+        error = f"Its workers were refused {job.unmade} times in a row: {task.no_room}. Mend that, and resume the job."
+        fail(job, InputError(error, public="it could not start its workers"), now)
+    elif task.no_room:
         first, last = ASK_AGAIN_AFTER
         job.ask_again_at = now + min(first * 2 ** min(job.refusals, 10), last)
         job.no_room, job.refusals, job.own.interrupted = task.no_room, job.refusals + 1, True
@@ -234,7 +244,7 @@ def _requeue(job: Job) -> None:
 
 def _gather_slots(job: Job, facts: Facts) -> None:
     own, order = job.own, sorted(job.terms.parties)
-    if facts.away:
+    if facts.away or any(one.too_large for one in (own, *job.heard.values())):
         if own.turn:  # nobody should keep a slot for a job that cannot start
             _requeue(job)
         return

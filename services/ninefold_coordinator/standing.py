@@ -32,6 +32,8 @@ class Standing(BaseModel):
     model_job: str = ""
     recoveries: int = 0
     yielding: bool = False
+    too_large: bool = False
+    """It comes and goes with the party's machines, and so is no part of `order`: the last word on it stands."""
 
     @property
     def ended(self) -> bool:

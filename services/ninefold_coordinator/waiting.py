@@ -29,12 +29,16 @@ def waiting_for(
         )
     if job.no_room and not own.slot and facts.now < job.ask_again_at:
         return f"waiting for room in the cluster for all of its pods: {job.no_room}"
-    if lacks and wants_slot(job):
+    if lacks and (wants_slot(job) or own.too_large):
         return f"waiting for {lacks}"
+    if small := [party for party, theirs in job.heard.items() if theirs.too_large and own.state == "queued"]:
+        return f"waiting for {small[0]}, which has too few resources for the job's workers"
     if job.leave_by is not None:
         return "stopping at a checkpoint, to give way to another job"
     if own.state == "queued" or not own.slot:
         order = sorted(job.terms.parties)
+        if not own.turn and len(job.peers) + 1 < len(order):  # only the lead knows which
+            return "waiting for another party"
         return f"waiting for a free slot at {order[min(max(own.turn, 1), len(order)) - 1]}"
     service = job.plan[own.stage].service
     task = facts.task if facts.task and facts.task.key == job.task else None

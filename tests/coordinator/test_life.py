@@ -13,6 +13,7 @@ from ninefold.work.task import Failure, Task
 from ninefold_coordinator import decisions, life
 from ninefold_coordinator.job import Job
 from ninefold_coordinator.standing import Standing
+from ninefold_coordinator.waiting import waiting_for
 
 LOST = Failure(kind="temporary", message="the worker was killed", public="it was interrupted")
 BAD_FILE = Failure(kind="input", message="secret.csv has no column", public="its data cannot be used")
@@ -255,6 +256,8 @@ def test_both_parties_end_alike_whatever_is_lost_repeated_or_late(seed):
         side, other = rng.sample(both, 2)
         side.now += 10
         side.slot_free = rng.random() < 0.7
+        own = side.job.own
+        own.too_large = (own.too_large or life.wants_slot(side.job)) and seed % 2 == 1 and rng.random() < 0.3
         said[other].append(other.says())
         draw = rng.random()
         if draw < 0.6:
@@ -270,6 +273,7 @@ def test_both_parties_end_alike_whatever_is_lost_repeated_or_late(seed):
         assert side.task is None or (side.job.own.slot and lead.job.own.approved and partner.job.own.approved)
 
     lead.slot_free = partner.slot_free = True
+    lead.job.own.too_large = partner.job.own.too_large = False
     for _ in range(6):
         talk(lead, partner)
         for side in both:
@@ -332,3 +336,39 @@ def test_pods_that_find_no_room_send_the_job_to_the_queue_and_use_up_no_retry(wh
         pauses.append(both[who].job.ask_again_at)
         talk(lead, partner)
     assert (lead.state, pauses) == ("running", [5, 10, 20, 40, 60, 60])
+
+
+@pytest.mark.parametrize("names", [("a", "b"), ("b", "a")])
+def test_a_job_that_is_too_large_for_one_party_holds_no_slot_until_it_fits(names):
+    both = lead, partner = sides(*names)
+    first, second = sorted(both, key=lambda side: side.job.party)
+    second.slot_free = False
+    for side in both:
+        side.decides(decisions.approve)
+    talk(lead, partner)
+    assert first.job.own.slot
+    second.job.own.too_large = second.slot_free = True
+    talk(lead, partner)
+    attempt = lead.job.own.attempt
+    talk(lead, partner)
+    assert [(side.job.own.slot, side.job.own.turn, side.job.own.attempt) for side in both] == [(False, 0, attempt)] * 2
+    facts = life.Facts(0, first.settings)
+    said = waiting_for(first.job, facts, {}, {"gateway"}, None, in_pods=False)
+    assert said == "waiting for b, which has too few resources for the job's workers"
+    second.job.own.too_large = False
+    talk(lead, partner)
+    assert lead.task == partner.task == (attempt, 0)
+
+
+def test_pods_that_are_forbidden_three_times_in_a_row_fail_the_job_with_the_reason():
+    lead, partner = running()
+    for unmade in True, True, False, True, True, True:
+        assert partner.state == "running"
+        partner.worker(no_room="a policy forbids them", unmade=unmade)
+        talk(lead, partner)
+    assert "3 times in a row: a policy forbids them" in partner.job.error
+    assert lead.job.error == "The job failed at paper: it could not start its workers."
+    partner.decides(decisions.resume)
+    talk(lead, partner)
+    partner.worker(no_room="a policy forbids them", unmade=True)
+    assert partner.state == "running"

@@ -47,6 +47,23 @@ def test_jobs_that_ask_for_nothing_share_the_slots():
     assert (result.granted, result.recalled) == ({}, {"a3": "b", "a2": "b"})
 
 
+def test_a_share_of_less_than_a_slot_is_still_guaranteed_one():
+    teams = {"a": Team(share=0.8), "b": Team(share=0.2, borrow=False)}
+    waiting = [claim("b5", NOTHING), claim("b6", NOTHING)]
+    assert list(decide(waiting, NOTHING, teams, slots=4).granted) == ["b5"]
+    running = [claim(f"a{n}", NOTHING, on="n") for n in range(4)]
+    assert decide(running + waiting, NOTHING, teams, slots=4).recalled == {"a3": "b"}
+    assert decide(running + waiting, NOTHING, teams | {"b": Team(share=0)}, slots=4).recalled == {}
+
+
+def test_nothing_is_kept_beside_a_gpu_for_a_worker_that_fits_no_node():
+    nodes = [Node("gpu", size(64, 256, 4)), Node("cpu", size(4, 16))]
+    for gib, seats in (2000, ("gpu",)), (64, None):
+        room = Room(nodes, Placement(), [size(2, gib, 1)])
+        room.take(size(4, 2), ("cpu",))
+        assert room.place(size(4, 2), 1) == seats
+
+
 def test_a_team_that_may_not_borrow_keeps_to_its_share():
     fixed = {"a": Team(share=0.5, borrow=False)}
     result = decide([claim("a1", size(4)), claim("a2", size(1)), claim("a3", size(5))], size(8), fixed)

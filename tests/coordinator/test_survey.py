@@ -68,6 +68,14 @@ def test_others_pods_count_as_for_the_scheduler_and_load_counts_beyond_them(surv
     assert (found.others, found.unrequested) == (Amounts(1500), Amounts(4500))
 
 
+def test_a_pod_that_stands_in_for_a_spare_node_takes_no_room(survey):
+    def pod(priority, cpu):
+        spec = {"nodeName": "a", "priority": priority, "containers": [{"resources": {"requests": {"cpu": cpu}}}]}
+        return {"metadata": {"namespace": "web"}, "spec": spec}
+
+    assert survey.supply([node("a")], [pod(-10, "7"), pod(0, "1")], [], []).nodes[0].others == Amounts(1000)
+
+
 def test_a_pod_that_ran_out_of_memory_says_what_to_raise():
     state = {"name": "worker", "state": {"terminated": {"exitCode": 137, "reason": "OOMKilled"}}}
     pod = {"metadata": {"name": "p", "labels": {}}, "spec": {"containers": [{"name": "worker"}]}}

@@ -1,5 +1,6 @@
 import pytest
 
+from ninefold_cli.doctor.parts import own_certificate
 from tests.support.companies import Company, Partnership
 
 
@@ -39,6 +40,16 @@ def test_it_names_the_part_of_a_cluster_that_is_missing(tmp_path, servers):
         assert failed(findings(shop, status=1)) == {"services": "no trainer is running"}
         with servers[1].killed():
             assert failed(findings(shop, status=1)).keys() == {"store"}
+
+
+def test_a_key_that_is_absent_is_damage_except_in_a_pod(tmp_path, monkeypatch):
+    shop = Company(tmp_path, "shop")
+    shop.home.gateway_key_file.unlink()
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+    assert own_certificate(shop).state == "failed"
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    assert own_certificate(shop).state == "warning"
+    assert "this pod has no gateway.key." in own_certificate(shop).detail
 
 
 @pytest.mark.parametrize("broken", ["certificate", "storage"])

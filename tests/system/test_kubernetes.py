@@ -49,10 +49,10 @@ class Shop:
         eventually(lambda: not pods_of(self.plane, self.namespace, job))
         return status["state"]
 
-    def occupy(self, node, cpus):
+    def occupy(self, node, cpus, **more):
         """With a pod of another tenant."""
         container = {"name": "other", "image": "other", "resources": {"requests": {"cpu": str(cpus)}}}
-        pod = {"metadata": {"generateName": "other-"}, "spec": {"nodeName": node, "containers": [container]}}
+        pod = {"metadata": {"generateName": "other-"}, "spec": {"nodeName": node, "containers": [container], **more}}
         self.plane.request("POST", "/api/v1/namespaces/default/pods", pod)
 
 
@@ -82,12 +82,17 @@ def test_affinity_takes_a_node_or_else_a_rack(shop):
     assert set(shop.nodes(shop.submit(4, cpus=2))) == {"b1", "c1"}
 
 
-def test_without_strategies_the_scheduler_spreads_workers_and_sees_no_load(shop):
+def test_without_strategies_the_scheduler_spreads_workers_sees_no_load_and_evicts_stand_ins(shop):
     for name in "ab":
         shop.plane.add_node(name, 16, 64)
     shop.plane.set_load("a", 16)
     shop.start(cluster={"placement": PLAIN})
     assert sorted(shop.nodes(shop.submit(2, cpus=4))) == ["a", "b"]
+    spare = {"metadata": {"name": shop.namespace}, "value": -10}
+    shop.plane.request("POST", "/apis/scheduling.k8s.io/v1/priorityclasses", spare)
+    shop.plane.add_node("c", 32, 64)
+    shop.occupy("c", 30, priorityClassName=shop.namespace, terminationGracePeriodSeconds=0)
+    assert shop.nodes(shop.submit(cpus=20)) == ["c"]
 
 
 def test_mixed_deployment_fills_spare_cores_and_strands_no_gpu(shop):
@@ -120,7 +125,7 @@ def test_workers_keep_off_nodes_that_are_hot_tainted_or_short_of_bandwidth(shop)
 def test_a_job_that_does_not_fit_whole_binds_no_pod_and_holds_up_no_other(shop):
     for name in "ab":
         shop.plane.add_node(name, 6, 64)
-    quota = {"metadata": {"name": "memory"}, "spec": {"hard": {"requests.memory": "16Gi"}}}
+    quota = {"metadata": {"name": "memory"}, "spec": {"hard": {"requests.memory": "16Gi", "limits.cpu": "64"}}}
     shop.plane.request("POST", f"/api/v1/namespaces/{shop.namespace}/resourcequotas", quota)
     shop.start()
     large, greedy = shop.submit(3, cpus=4), shop.submit(2, memory="9GiB")

@@ -47,6 +47,14 @@ def test_twenty_jobs_from_both_sides_at_once_all_finish_within_the_limit_and_lea
         eventually(lambda: not pair.shop.leftovers() and not pair.paper.leftovers())
         assert asyncio.run(topics()) == before
 
+        # The paper's turn comes first, so it would keep both its slots for jobs that can never start.
+        large = [pair.shop.submit(pair.job(resources={"gpus": 64}, train={})) for _ in range(2)]
+        waiting = f"waiting for {pair.shop.name}, which has too few resources for the job's workers"
+        for job in large:
+            pair.paper.until(job, lambda status: status["waiting"] == waiting)
+            assert pair.shop.status(job)["waiting"] == "waiting for 64 GPUs, which is more than this party has"
+        pair.paper.report(pair.paper.submit(pair.job(lead=pair.paper, match={})))
+
 
 def test_a_job_waits_for_a_slot_at_both_parties_and_a_higher_priority_goes_first(tmp_path, tables):
     with Partnership(tmp_path, tables, start=False) as pair:

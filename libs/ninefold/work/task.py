@@ -66,6 +66,8 @@ class Task(BaseModel):
     waiting: str | None = None
     no_room: str | None = None
     """Why the cluster did not take all of them."""
+    unmade: bool = False
+    """It would not even make them, though the party had no other pod."""
 
     worker: str | None = None
     beat: int = 0

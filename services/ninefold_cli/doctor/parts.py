@@ -2,6 +2,7 @@
 
 import asyncio
 import datetime
+import os
 import secrets
 import ssl
 import time
@@ -85,6 +86,10 @@ async def storage(party: Party) -> str:
 
 def own_certificate(party: Party) -> Finding:
     home = party.home
+    files = home.certificate_file, home.gateway_key_file, home.sealing_key_file
+    if "KUBERNETES_SERVICE_HOST" in os.environ and (absent := [file.name for file in files if not file.exists()]):
+        detail = f"not checked, since this pod has no {' or '.join(absent)}. Check it in the home that `init` made"
+        return Finding("certificate", "warning", detail)
     try:
         ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_cert_chain(home.certificate_file, home.gateway_key_file, "")
         return certificate("certificate", home.card())

@@ -1,7 +1,7 @@
 """Gives the quota the open jobs and the machines, and asks it again only when one of them has changed."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ninefold.spec.cluster import Placement
@@ -10,7 +10,7 @@ from ninefold.spec.settings import Settings
 from ninefold.work.machine import Machine
 from ninefold_coordinator import life
 from ninefold_coordinator.allotting.placement import Node, Room
-from ninefold_coordinator.allotting.quota import OVERDUE_AFTER, Allotment, Claim, allot
+from ninefold_coordinator.allotting.quota import OVERDUE_AFTER, Allotment, Claim, allot, never
 from ninefold_coordinator.allotting.requests import claim_of
 from ninefold_coordinator.job import Job
 
@@ -22,6 +22,8 @@ POOL = "processes"
 class Supply:
     nodes: tuple[Node, ...]
     limit: Amounts = UNLIMITED
+    trainers: tuple[int, ...] | None = None
+    """The GPUs of each, where a worker must get all of its own from one."""
 
 
 class Allotter:
@@ -32,22 +34,34 @@ class Allotter:
         self._settings = settings
         self._waiting_since: dict[str, float] = {}
         self._last: tuple[Supply, list[Claim], Allotment] | None = None
+        self._sized: tuple[Supply | None, dict[tuple[str, Amounts, int], str | None]] = None, {}
 
-    def pool(self, machines: Iterable[Machine]) -> None:
+    def pool(self, machines: Iterable[Machine], trainers: Sequence[Machine]) -> None:
+        """Services on one machine may each see some of its GPUs, and only trainers use any."""
         measured = Amounts(bandwidth=UNLIMITED.bandwidth)
         for machine in {machine.name: machine for machine in machines}.values():
             measured = measured.plus(machine.amounts())
-        self.supply = Supply((Node(POOL, self._settings.capacity.amounts(measured)),))
+        measured = measured._replace(gpus=len({(one.name, gpu) for one in trainers for gpu in one.gpus}))
+        each = tuple(sorted(len(one.gpus) for one in trainers)) if self._settings.kafka else None
+        self.supply = Supply((Node(POOL, self._settings.capacity.amounts(measured)),), trainers=each)
+
+    def size_up(self, job: Job) -> str | None:
+        """Marks a waiting job that would not fit even if nothing else ran, and says what it needs."""
+        if self.supply is None:
+            return self._unknown() if job.own.too_large else None
+        asks = job.own.too_large or life.wants_slot(job)
+        why = self._never(self.supply, claim_of(job, self._settings)) if asks else None
+        job.own.too_large = why is not None
+        return why
 
     def decide(self, jobs: Iterable[Job]) -> Allotment:
-        claims, settings = self._claims(jobs), self._settings
-        if self.supply is None:
-            why = f"Kubernetes: {self.problem}" if self.problem else "a look at the cluster's nodes"
-            return Allotment(waiting=dict.fromkeys((claim.job for claim in claims), why))
-        if self._last is None or self._last[:2] != (self.supply, claims):
-            limit = settings.capacity.amounts(UNLIMITED)._replace(slots=settings.jobs.concurrent)
-            allotment = allot(claims, self._room(self.supply, claims), limit.least(self.supply.limit), settings.teams)
-            self._last = self.supply, claims, allotment
+        claims = self._claims(jobs)
+        if (supply := self.supply) is None:
+            return Allotment(waiting=dict.fromkeys((claim.job for claim in claims), self._unknown()))
+        claims = [claim for claim in claims if claim.seats is not None or not self._never(supply, claim)]
+        if self._last is None or self._last[:2] != (supply, claims):
+            allotment = allot(claims, self._room(supply, claims), self._limit(supply), self._settings.teams)
+            self._last = supply, claims, allotment
         return self._last[2]
 
     def reseat(self, job: Job, others: Iterable[Job]) -> None:
@@ -59,6 +73,24 @@ class Allotter:
                 room.take(claim.each, claim.seats or ())
             if not (own.seats and room.has(own.each, own.seats)):
                 job.seats = list(room.place(own.each, own.workers) or job.seats)
+
+    def _unknown(self) -> str:
+        return f"Kubernetes: {self.problem}" if self.problem else "a look at the cluster's nodes"
+
+    def _limit(self, supply: Supply) -> Amounts:
+        settings = self._settings
+        return settings.capacity.amounts(UNLIMITED)._replace(slots=settings.jobs.concurrent).least(supply.limit)
+
+    def _never(self, supply: Supply, claim: Claim) -> str | None:
+        if self._sized[0] is not supply:
+            self._sized = supply, {}
+        known, kind, gpus = self._sized[1], (claim.team, claim.each, claim.workers), claim.each.gpus
+        if kind not in known:
+            why = never(claim, self._room(supply, []), self._limit(supply), self._settings.teams)
+            if gpus and supply.trainers is not None and sum(own // gpus for own in supply.trainers) < claim.workers:
+                why = why or f"trainers that can give each worker {Amounts(gpus=gpus).words()}, all from one trainer"
+            known[kind] = why
+        return known[kind]
 
     def _claims(self, jobs: Iterable[Job]) -> list[Claim]:
         now, since, claims = time.time(), {}, []

@@ -39,8 +39,9 @@ class Room:
         self._empty = {name: node.size.plus(node.others, -1).most(NOTHING) for name, node in self._nodes.items()}
         self._free = dict(self._empty)
         self._beside_a_gpu = BESIDE_A_GPU
-        if gpu_workers:
-            each = sorted(Amounts(one.millicpus / one.gpus, one.memory / one.gpus) for one in gpu_workers)
+        possible = {one for one in set(gpu_workers) if any(empty.holds(one) for empty in self._empty.values())}
+        if counted := [one for one in gpu_workers if one in possible]:
+            each = sorted(Amounts(one.millicpus / one.gpus, one.memory / one.gpus) for one in counted)
             self._beside_a_gpu = each[len(each) // 2]
         self.total = Amounts(*map(sum, zip(*self._empty.values(), strict=True)))
         self._must_strand: dict[tuple[Amounts, int], bool] = {}

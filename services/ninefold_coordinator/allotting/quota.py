@@ -38,6 +38,9 @@ class Claim:
     def need(self) -> Amounts:
         return self.each.times(self.workers)._replace(slots=1)
 
+    def words(self) -> str:
+        return f"{self.workers} workers of {self.each.words()} each" if self.workers > 1 else self.each.words()
+
 
 @dataclass
 class Allotment:
@@ -51,6 +54,11 @@ class Allotment:
 def allot(claims: Sequence[Claim], room: Room, limit: Amounts, teams: Mapping[str, Team]) -> Allotment:
     """`room` has no bookings yet. `limit` is the most that all jobs may hold, with their slots."""
     return _Round(claims, room, limit, teams).run()
+
+
+def never(claim: Claim, room: Room, limit: Amounts, teams: Mapping[str, Team]) -> str | None:
+    """What a job would lack even if nothing else ran."""
+    return _Round([], room, limit, teams).never(claim)
 
 
 def team_words(team: str) -> str:
@@ -106,6 +114,15 @@ class _Round:
                     self._keep_room(claim)
         return self._result
 
+    def never(self, claim: Claim) -> str | None:
+        if any(lacking := claim.need.beyond(self._total)):
+            return f"{lacking.words()}, which is more than this party has"
+        if not self._empty.fits(claim):
+            return f"nodes that are large enough for {claim.words()}"
+        if not self._teams[claim.team].borrow and any(lacking := claim.need.beyond(self._guarantee(claim.team))):
+            return f"{lacking.words()}, which is more than the share of {team_words(claim.team)}, which may not borrow"
+        return None
+
     def _in_turn(self) -> Iterator[Claim]:
         queues: dict[str, deque[Claim]] = defaultdict(deque)
         for claim in self._waiting:
@@ -123,7 +140,10 @@ class _Round:
         return dominant / max(self._teams[team].share, _LEAST_SHARE)
 
     def _guarantee(self, team: str) -> Amounts:
-        return self._total.times(self._teams[team].share * (1 + 1e-9))
+        """Any share is worth a slot, since no job can use a part of one."""
+        share = self._teams[team].share
+        own = self._total.times(share * (1 + 1e-9))
+        return own.most(Amounts(slots=1)) if share >= _LEAST_SHARE else own
 
     def _guaranteed(self, claim: Claim) -> bool:
         return self._guarantee(claim.team).plus(self._used[claim.team], -1).holds(claim.need)
@@ -185,21 +205,14 @@ class _Round:
         self._book(claim, self._stock.room.nearest(claim.each, claim.workers))
 
     def _why(self, claim: Claim, *, allowed: bool) -> str | None:
-        workers = f"{claim.workers} workers of {claim.each.words()} each" if claim.workers > 1 else claim.each.words()
-        if any(lacking := claim.need.beyond(self._total)):
-            return f"{lacking.words()}, which is more than this party has"
-        if not self._empty.fits(claim):
-            return f"nodes that are large enough for {workers}"
+        if why := self.never(claim):
+            return why
         if not allowed:
-            if any(lacking := claim.need.beyond(self._guarantee(claim.team))):
-                return (
-                    f"{lacking.words()}, which is more than the share of {team_words(claim.team)}, which may not borrow"
-                )
             return f"the share of {team_words(claim.team)}, which is in use, and which may not borrow"
         lacking = claim.need.beyond(self._stock.free.most(NOTHING))
         if not any(lacking[:-1]) and lacking.slots:
             return None
-        what = f"{lacking.words()} to be free" if any(lacking) else f"room on the nodes for {workers}"
+        what = f"{lacking.words()} to be free" if any(lacking) else f"room on the nodes for {claim.words()}"
         if self._kept_for:
             return f"{what}, after job {self._kept_for}, which has waited long"
         borrows = len(self._teams) > 1 and not self._guaranteed(claim)

@@ -44,7 +44,7 @@ class Fleet:
         self._namespace = f"/api/v1/namespaces/{settings.namespace}"
         self._watches: dict[str, Watch] = defaultdict(Watch)
         self._alarm = Alarm()
-        self._missed: set[str] = set()
+        self._warned: set[str] = set()
 
     def wake(self) -> None:
         self._alarm.ring()
@@ -94,34 +94,40 @@ class Fleet:
         try:
             return await self._api.items(path, **selectors)
         except (Refused, Unavailable) as error:
-            if path not in self._missed:
-                self._missed.add(path)
-                log.warning("Workers are placed without knowing %s: %s", what, error)
+            self._warn_once(path, f"Workers are placed without knowing {what}: {error}")
             return []
+
+    def _warn_once(self, subject: str, message: str) -> None:
+        if subject not in self._warned:
+            self._warned.add(subject)
+            log.warning("%s", message)
 
     async def _tend(self, changed: Callable[[str | None], None]) -> NoReturn:
         while True:
             pause = SURVEY_EVERY
             with contained("look after the pods"):
-                try:
-                    pause = await self._round(changed)
-                except Refused as error:
-                    raise Unavailable(str(error)) from None
+                pause = await self.round(changed)
             await self._alarm.sleep(pause)
 
-    async def _round(self, changed: Callable[[str | None], None]) -> float:
+    async def round(self, changed: Callable[[str | None], None]) -> float:
         """The store is read last, so that no Job is newer than the tasks that it is judged by."""
         ours = f"{PARTY}={self._manifests.owner}"
-        jobs = await self._api.items(self._jobs, labelSelector=ours)
-        pods = [Pod(pod) for pod in await self._api.items(f"{self._namespace}/pods", labelSelector=ours)]
-        tasks = {key: task for key, task in (await self._party.tasks.all()).items() if task.nodes and not task.ended}
+        try:
+            jobs = await self._api.items(self._jobs, labelSelector=ours)
+            pods = [Pod(pod) for pod in await self._api.items(f"{self._namespace}/pods", labelSelector=ours)]
+        except (Refused, Unavailable) as error:
+            for task in (await self._tasks()).values():
+                if not task.worker and await self._record(task, _held_up(error)):
+                    changed(task.job)
+            raise Unavailable(str(error)) from None
+        tasks = await self._tasks()
         wanted = {self._manifests.name(_gang(task)): task for task in tasks.values()}
         made: dict[str, set[int]] = defaultdict(set)
         for metadata in (job["metadata"] for job in jobs):
             if metadata["labels"][GANG] in wanted and metadata["annotations"][TASK] in tasks:
                 made[metadata["labels"][GANG]].add(int(metadata["labels"][RANK]))
             elif "deletionTimestamp" not in metadata:
-                await self._api.delete(f"{self._jobs}/{metadata['name']}")
+                await self._remove(metadata["name"])
         crowded = {pod.node for pod in pods if pod.labels[GANG] not in wanted and not pod.over}
         self._watches = defaultdict(Watch, {name: self._watches[name] for name in wanted})
         for name, task in wanted.items():
@@ -132,18 +138,36 @@ class Fleet:
                 elif len(made[name]) < len(task.nodes):
                     news = await self._make(task, self._watches[name], crowded)
                 else:
-                    news = self._await_start(task, self._watches[name], own)
+                    alone = all(pod.over or pod.labels[GANG] == name for pod in pods)
+                    news = self._await_start(task, self._watches[name], own, alone=alone)
                 if news and await self._record(task, news):
                     changed(task.job)
         starting = any(not task.worker for task in tasks.values())
         return LOOK_AT_A_START_EVERY if starting else LOOK_EVERY if jobs or tasks else SURVEY_EVERY
 
+    async def _tasks(self) -> dict[str, Task]:
+        return {key: task for key, task in (await self._party.tasks.all()).items() if task.nodes and not task.ended}
+
+    async def _remove(self, job: str) -> None:
+        """Its worker stops anyway, and the next round tries again."""
+        try:
+            await self._api.delete(f"{self._jobs}/{job}")
+        except (Refused, Unavailable) as error:
+            self._warn_once(self._jobs, f"A worker's Job cannot be deleted: {error}")
+
     async def _make(self, task: Task, watch: Watch, crowded: set[str | None]) -> dict[str, Any]:
         if crowded.intersection(task.nodes) and watch.still_for("clearing", True, time.monotonic()) < CLEARING_FOR:
             return {"waiting": "waiting for earlier pods to end"}
         try:
+            quotas = await self._api.items(f"{self._namespace}/resourcequotas")
+        except (Refused, Unavailable) as error:
+            return _held_up(error)
+        limit_cpus = any("limits.cpu" in quota.get("spec", {}).get("hard", {}) for quota in quotas)
+        try:
             for rank in range(len(task.nodes)):
-                await self._api.create(self._jobs, self._manifests.job(_gang(task), rank))
+                await self._api.create(self._jobs, self._manifests.job(_gang(task), rank, limit_cpus=limit_cpus))
+        except Unavailable as error:
+            return _held_up(error)
         except Refused as error:
             if "exceeded quota" in str(error):
                 return {"no_room": str(error)}
@@ -153,21 +177,26 @@ class Fleet:
             return {"failure": Failure(kind="input", message=message, public=error.public)}
         return {"waiting": "waiting for its pods to be scheduled"}
 
-    def _await_start(self, task: Task, watch: Watch, own: dict[int, Pod]) -> dict[str, Any]:
+    def _await_start(self, task: Task, watch: Watch, own: dict[int, Pod], *, alone: bool) -> dict[str, Any]:
+        """`alone` says that the party has no other pod, whose end could make room in a quota."""
         now, pods = time.monotonic(), [own[rank] for rank in sorted(own)]
         if lost := next((pod for pod in pods if pod.loss), None):
             return _lost(task, f"{lost.name} {lost.loss}")
         bound = [pod.node for pod in pods if pod.node]
         if len(bound) < len(task.nodes):
             refusal = next((pod.unschedulable for pod in pods if pod.unschedulable), None)
-            if watch.still_for("binding", bool(refusal), now) < (UNSCHEDULABLE_FOR if refusal else UNBOUND_FOR):
-                return {}
+            evicting = any(pod.nominated for pod in pods)
+            patience = UNSCHEDULABLE_FOR if refusal else self._settings.start_seconds if evicting else UNBOUND_FOR
+            if watch.still_for("binding", (bool(refusal), evicting), now) < patience:
+                what = "pods of lower priority to end" if evicting else "its pods to be scheduled"
+                return {"waiting": f"waiting for {what}"}
             if refusal and task.steered:
                 return {"steered": False}
-            unmade = "Kubernetes did not make all its pods; the namespace's events name the quota or the policy"
-            return {
-                "no_room": refusal or (unmade if len(pods) < len(task.nodes) else "the scheduler did not bind them")
-            }
+            if refusal or len(pods) >= len(task.nodes):
+                return {"no_room": refusal or "the scheduler did not bind them"}
+            events = f"kubectl get events -n {self._settings.namespace} --field-selector reason=FailedCreate"
+            why = f"a quota or a policy of the namespace forbids its pods, and `{events}` says which"
+            return {"no_room": why, "unmade": alone}
         if all(pod.running for pod in pods):
             return {"worker": pods[0].name, "pods": [pod.name for pod in pods], "nodes": bound, "waiting": None}
         delay = "".join([f": {pod.delay}" for pod in pods if pod.delay][:1])
@@ -205,6 +234,10 @@ def _check(task: Task, pods: list[Pod]) -> dict[str, Any]:
         if found[name].loss and not (rank and found[name].finished):
             return _lost(task, f"{name} {found[name].loss}")
     return {}
+
+
+def _held_up(error: Exception) -> dict[str, Any]:
+    return {"waiting": f"waiting for Kubernetes: {error}"}
 
 
 def _lost(task: Task, how: str) -> dict[str, Any]:

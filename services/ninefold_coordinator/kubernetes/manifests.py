@@ -44,7 +44,7 @@ class Manifests:
     def name(self, gang: Gang) -> str:
         return f"ninefold-{gang.task.partition('/')[0]}-{_short(f'{self.owner} {gang.task} {gang.steered}')}"
 
-    def job(self, gang: Gang, rank: int) -> dict[str, Any]:
+    def job(self, gang: Gang, rank: int, *, limit_cpus: bool = False) -> dict[str, Any]:
         labels = {PARTY: self.owner, GANG: self.name(gang), RANK: str(rank), JOB: gang.task.partition("/")[0]}
         labels["app.kubernetes.io/component"] = "worker"
         annotations = {TASK: gang.task} | ({BANDWIDTH: gang.resources.bandwidth} if gang.resources.bandwidth else {})
@@ -58,6 +58,9 @@ class Manifests:
         if self._settings.host_network:  # It declares no port: the kernel gives each worker one that is free.
             spec |= {"hostNetwork": True, "dnsPolicy": "ClusterFirstWithHostNet"}
         self._fill(spec["containers"][0], gang, rank)
+        if limit_cpus:
+            resources = spec["containers"][0]["resources"]
+            resources["limits"]["cpu"] = resources["requests"]["cpu"]
         self._steer(spec, gang, rank)
         return {
             "apiVersion": "batch/v1",

@@ -43,10 +43,15 @@ class Pod:
         return f"ended ({self._status.get('reason', 'no reason was given')})" if self.over else None
 
     @property
+    def nominated(self) -> bool:
+        """The scheduler is evicting others for it, which may take their whole grace period."""
+        return not self.node and bool(self._status.get("nominatedNodeName"))
+
+    @property
     def unschedulable(self) -> str | None:
         """The scheduler's words, unless it is making room."""
         scheduled = self._conditions.get("PodScheduled", {})
-        if self.node or scheduled.get("reason") != "Unschedulable" or self._status.get("nominatedNodeName"):
+        if self.node or scheduled.get("reason") != "Unschedulable" or self.nominated:
             return None
         return str(scheduled.get("message", "no node fits")).partition(". ")[0].rstrip(".")[:300]
 

@@ -32,14 +32,14 @@ class Survey:
         own = NOTHING
         for pod in pods:
             asked, node, metadata = self._requests(pod), pod["spec"].get("nodeName", ""), pod["metadata"]
-            requested[node] = requested[node].plus(asked)
-            if (metadata.get("labels", {}).get(PARTY), metadata["namespace"]) == (
-                self._owner,
-                self._settings.namespace,
-            ):
+            owner = metadata.get("labels", {}).get(PARTY), metadata["namespace"]
+            if owner == (self._owner, self._settings.namespace):
                 own = own.plus(asked)
+            elif pod["spec"].get("priority", 0) < 0:  # the scheduler evicts it for a worker
+                continue
             else:
                 others[node] = others[node].plus(asked)
+            requested[node] = requested[node].plus(asked)
         measured = {load["metadata"]["name"]: self._amounts(load.get("usage", {})) for load in loads}
         found = []
         for node in filter(self._usable, nodes):
