@@ -93,3 +93,29 @@ def test_a_bad_file_names_itself_and_shows_none_of_its_text(tmp_path, content):
         with pytest.raises(InputError, match=name) as caught:
             read()
         assert "s3cret" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("more", "said"),
+    [
+        ("metadata: {labels: team}", "`metadata`, `env` or `affinity`"),
+        ("metadata: {annotations: {since: 2026-01-01}}", "a date lacks its quotes"),
+        ("Metadata: {}", "the key 'Metadata'"),
+        ("\tmetadata: {}", "at line 10"),
+    ],
+)
+def test_a_flaw_in_the_template_is_named_before_any_job_needs_it(tmp_path, more, said):
+    (tmp_path / "pod.yaml").write_text(TEMPLATE + more)
+    with pytest.raises(InputError, match=said):
+        Manifests("shop", tmp_path, SETTINGS)
+
+
+def test_a_whole_pod_serves_as_a_template(tmp_path):
+    (tmp_path / "pod.yaml").write_text(f"apiVersion: v1\nkind: Pod\nmetadata:{TEMPLATE}")
+    assert Manifests("shop", tmp_path, SETTINGS).template.keys() == {"metadata", "spec"}
+
+
+def test_a_kubeconfig_names_the_context_that_it_lacks(tmp_path):
+    (tmp_path / "config").write_text("{current-context: prod, clusters: [], contexts: []}")
+    with pytest.raises(InputError, match="Context 'prod' not found"):
+        Api(SETTINGS, tmp_path)

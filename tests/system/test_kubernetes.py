@@ -154,6 +154,13 @@ def test_when_the_scheduler_refuses_one_pod_all_are_taken_back(shop):
     assert sorted(shop.nodes(job)) == ["a", "b"]
 
 
+def test_a_misspelt_key_in_the_template_fails_the_job(shop):
+    (shop.company.home.path / "pod.yaml").write_text("spec: {containers: [{}], nodeselector: {pool: ours}}")
+    shop.plane.add_node("a", 16, 64)
+    shop.start(cluster={"pod_file": "pod.yaml"})
+    assert "nodeselector" in shop.company.ended(shop.submit())["error"]
+
+
 def test_a_team_borrows_idle_nodes_and_gives_them_back(shop):
     for name in "abcd":
         shop.plane.add_node(name, 4, 64)

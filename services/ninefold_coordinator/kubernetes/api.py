@@ -5,6 +5,7 @@ from typing import Any
 
 import httpx2
 import orjson
+import yaml
 from lightkube import ConfigError, KubeConfig
 from lightkube.config import client_adapter
 
@@ -31,11 +32,11 @@ class Api:
             if (config := (named or KubeConfig.from_service_account()).get()) is None:
                 raise ConfigError("it has no current context")
             self._client = client_adapter.AsyncClient(config, client_adapter.ConnectionParams(trust_env=False))
-        except Exception as error:  # The text of a parser's error could quote a token.
-            why = f"{home / settings.kubeconfig} is missing or is no kubeconfig" if settings.kubeconfig else None
+        except Exception as error:
+            why = f"{home / settings.kubeconfig} {_flaw(error)}" if settings.kubeconfig else None
             raise InputError(
-                f"Kubernetes cannot be reached: {why or 'this is no pod with a service account'} "
-                f"({type(error).__name__}). Check `kubeconfig` under [kubernetes] in party.toml."
+                f"Kubernetes cannot be reached: {why or 'this is no pod with a service account'}. "
+                "Check `kubeconfig` under [kubernetes] in party.toml."
             ) from None
 
     async def items(self, path: str, **selectors: str) -> list[Object]:
@@ -49,7 +50,8 @@ class Api:
             parameters["continue"] = more
 
     async def create(self, path: str, body: Object) -> None:
-        await self._call("POST", path, done=409, json=body)
+        """Unless it is strict, the server drops a misspelt key of the pod template without a word."""
+        await self._call("POST", path, done=409, json=body, params={"fieldValidation": "Strict"})
 
     async def delete(self, path: str) -> None:
         await self._call("DELETE", path, done=404, params={"propagationPolicy": "Background"})
@@ -70,3 +72,17 @@ class Api:
         if response.status_code in (401, 410, 429) or response.is_server_error:
             raise Unavailable(f"its API server says: {message}")
         raise Refused(response.status_code, message)
+
+
+def bad_yaml(error: yaml.MarkedYAMLError) -> str:
+    """The parser's own words could quote a token."""
+    line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
+    return f"is not valid YAML{line}; look for a tab, a stray character or a wrong indent"
+
+
+def _flaw(error: Exception) -> str:
+    if isinstance(error, yaml.MarkedYAMLError):
+        return bad_yaml(error)
+    return (
+        f"cannot be used: {error}" if isinstance(error, ConfigError) else f"is no kubeconfig ({type(error).__name__})"
+    )

@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from ninefold.spec.cluster import KubernetesSettings
 from ninefold.spec.plan import WorkService
 from ninefold.spec.resources import Resources
 from ninefold.work import programs
+from ninefold_coordinator.kubernetes.api import bad_yaml
 
 PARTY, GANG, RANK, JOB = "ninefold/party", "ninefold/gang", "ninefold/rank", "ninefold/job"
 """Labels. A gang is the pods of one try at starting a task."""
@@ -35,11 +37,17 @@ class Manifests:
     def __init__(self, party: str, home: Path, settings: KubernetesSettings) -> None:
         self.owner = _short(party)
         """Stands for the party, whose name may be no valid label."""
-        self.template = (
-            _read_template(home / settings.pod_file) if settings.pod_file else {"spec": {"containers": [{}]}}
-        )
+        given = _read_template(home / settings.pod_file) if settings.pod_file else {"spec": {"containers": [{}]}}
+        self.template: dict[str, Any] = {"metadata": given.get("metadata") or {}, "spec": given["spec"]}
         self._home = home
         self._settings = settings
+        try:
+            json.dumps(self.job(Gang("job/1/0", "trainer", Resources(), ["node"], steered=True), 0))
+        except (TypeError, AttributeError, LookupError):
+            raise InputError(
+                f"In {home / str(settings.pod_file)}, `metadata`, `env` or `affinity` does not have the form that it "
+                "has in a pod, or a date lacks its quotes."
+            ) from None
 
     def name(self, gang: Gang) -> str:
         return f"ninefold-{gang.task.partition('/')[0]}-{_short(f'{self.owner} {gang.task} {gang.steered}')}"
@@ -49,7 +57,7 @@ class Manifests:
         labels["app.kubernetes.io/component"] = "worker"
         annotations = {TASK: gang.task} | ({BANDWIDTH: gang.resources.bandwidth} if gang.resources.bandwidth else {})
         pod: dict[str, Any] = copy.deepcopy(self.template)
-        metadata, spec = pod.setdefault("metadata", {}), pod["spec"]
+        metadata, spec = pod["metadata"], pod["spec"]
         metadata["labels"] = (metadata.get("labels") or {}) | labels
         metadata["annotations"] = (metadata.get("annotations") or {}) | annotations
         spec["restartPolicy"] = "Never"
@@ -119,9 +127,13 @@ def _read_template(path: Path) -> dict[str, Any]:
     try:
         template: dict[str, Any] = yaml.safe_load(path.read_bytes())
         if isinstance(template["spec"]["containers"][0], dict):
+            if unknown := template.keys() - {"apiVersion", "kind", "metadata", "spec"}:
+                raise InputError(f"{path} has the key {unknown.pop()!r}. A pod template has `metadata` and `spec`.")
             return template
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}. Check `pod_file` under [kubernetes].") from None
-    except (yaml.YAMLError, TypeError, LookupError):
+    except yaml.MarkedYAMLError as error:
+        raise InputError(f"{path} {bad_yaml(error)}.") from None
+    except (yaml.YAMLError, ValueError, TypeError, LookupError):
         pass
     raise InputError(f"{path} should be a pod template in YAML, with the worker as the first of `spec.containers`.")
