@@ -9,7 +9,7 @@ from ninefold.spec.rules import Rules
 from ninefold.spec.table import CAPS, TableOptions
 
 _LISTS = ("features", "ignore", "missing", "steps")
-_COUNTS = ("header_line", "skip_rows", "skip_footer", "cut_width", "predictions_per_day", *CAPS)
+_COUNTS = ("header_line", "skip_rows", "skip_footer", "cut_width", "predictions_per_day", "cache_seconds", *CAPS)
 
 
 def parse_options(ids: list[str], assignments: list[str], command: str) -> TableOptions:

@@ -18,7 +18,7 @@ from ninefold.party.topics import JOB_ID
 from ninefold_cli.options import with_party
 
 CONNECT_SECONDS = 3
-ANSWER_SECONDS = 15
+ANSWER_SECONDS = 35
 ARRIVAL_SECONDS = 5
 
 
@@ -132,5 +132,5 @@ def _successful(response: http.client.HTTPResponse) -> http.client.HTTPResponse:
         message = json.loads(response.read())["error"]
     except (ValueError, KeyError):
         message = f"The coordinator answered with status {response.status}. See its log."
-    kinds = {404: NotFound, 503: Unavailable}
+    kinds = {404: NotFound, 429: Unavailable, 503: Unavailable}
     raise kinds.get(response.status, InputError if response.status < 500 else NinefoldError)(message)

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from ninefold.errors import InputError
 from ninefold.party.party import Party
-from ninefold.party.records import DataSet
+from ninefold.party.records import DataSet, Moment
 from ninefold.spec.table import TableOptions
 from ninefold.storage.base import Storage
 from ninefold.tables import forgetting
@@ -45,6 +45,7 @@ async def forget(party: Party, typed: list[str], names: list[str]) -> Forgotten:
     people = forgetting.as_typed(typed, (one.region for one in options))
     for scope in names or (None,):
         forgetting.add_forgotten(storage, scope, people)
+    await party.forgettings.put("latest", Moment(time=time.time()))
 
     def concerns(job: Job, *, to_score: bool) -> bool:
         return not names or job.terms.data(party.name, to_score=to_score) in names
@@ -58,7 +59,12 @@ async def forget(party: Party, typed: list[str], names: list[str]) -> Forgotten:
         if concerns(job, to_score=False) or concerns(job, to_score=True):
             await _drop_working_files(party, job, people, data_sets, done)
 
-    for name, version in await Models(party).versions():
+    versions = await Models(party).versions()
+    at_work = tuple(f"jobs/{job.id}/" for job in jobs.values() if not job.own.ended)
+    for path, served in {rows.path: rows for _, version in versions for rows in version.served}.items():
+        if (not names or served.data_set in names) and not path.startswith(at_work):
+            _blank_snapshot(storage, path, people, served.ids)
+    for name, version in versions:
         inherits = version.half.settings is None or version.half.settings.warm_start
         if inherits or version.job not in jobs or concerns(jobs[version.job], to_score=False):
             listed = forgetting.load(storage, version.half.people) if version.half.people else ()
@@ -75,6 +81,7 @@ async def _drop_working_files(
     if not job.own.ended:
         done.unfinished += [job.id] * bool(storage.files(folders.roots[0]) or job.own.state == "running")
         return
+    served = await Models(party).kept_files()
     if job.own.state == "failed":
         matches = [(stage, job.earlier.get(stage.name)) for stage in job.plan if stage.service == "matcher"]
         snapshots = [(one.rows, stage.to_score) for stage, one in matches if one and one.rows]
@@ -84,7 +91,7 @@ async def _drop_working_files(
                 storage.clear(folders.checkpoints(stage.name))
             current = frozenset(path for one in job.outcomes for path in (one.rows, *one.results.values()) if path)
             for folder in ("work", "results"):
-                storage.clear(f"{folders.roots[0]}/{folder}", current)
+                storage.clear(f"{folders.roots[0]}/{folder}", current | served)
             return
         try:
             await JobBook(party).amend(job.id, lambda job: decisions.cancel(job, time.time()))
@@ -93,7 +100,7 @@ async def _drop_working_files(
             return
         done.cancelled.append(job.id)
     for root in folders.roots:
-        storage.clear(root, job.kept_files())
+        storage.clear(root, job.kept_files() | served)
 
 
 def _id_options(job: Job, data_sets: dict[str, DataSet], *, to_score: bool) -> TableOptions:
@@ -131,6 +138,25 @@ def _blank(storage: Storage, path: str, people: Hashes, options: TableOptions) -
                     writer.write_batch(pa.record_batch(list(map(_without_unused, kept.columns)), schema=kept.schema))
         return rows
     return 0
+
+
+def _blank_snapshot(storage: Storage, path: str, people: Hashes, options: TableOptions) -> None:
+    """Their rows keep only their positions."""
+    if not _holds(storage, path, people, options):
+        return
+    with (
+        SnapshotFile.open(storage, path) as snapshot,
+        storage.create(path) as target,
+        pq.ParquetWriter(target, snapshot.schema) as writer,
+    ):
+        for _, table in snapshot.tables(snapshot.columns, 0, snapshot.rows):
+            ids = {name: table[column] for column, name in snapshot.id_names.items()}
+            theirs = forgetting.rows_of(people, ids, options, len(table))
+            kept = table.take(pa.array(np.arange(len(table)), mask=theirs))
+            own = {"people": kept["people"].fill_null(0), "positions": table["positions"]}
+            writer.write_table(
+                pa.table([own.get(name, kept[name]) for name in snapshot.columns], schema=snapshot.schema)
+            )
 
 
 def _without_unused(column: pa.Array) -> pa.Array:

@@ -7,26 +7,18 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from pydantic import BaseModel
-
 from ninefold.errors import InputError, Unavailable
 from ninefold.party.party import Party
 from ninefold.spec.job import JobFile
 from ninefold.spec.table import TableOptions
 from ninefold.store.table import Table
 from ninefold_coordinator import consent
-from ninefold_coordinator.job import Job, Status
+from ninefold_coordinator.job import Due, Job, Status
 from ninefold_coordinator.listing import Listing, running_task
 
 
 class UnknownJob(InputError):
     pass
-
-
-class Due(BaseModel):
-    """A row for each job that still needs the coordinator, so that finished jobs cost nothing."""
-
-    at: float = 0
 
 
 class JobBook:

@@ -1,27 +1,15 @@
 """What a data set's partners have used of its budgets. Charging a job again costs nothing more."""
 
-from pydantic import BaseModel
-
 from ninefold.party.party import Party
+from ninefold.party.records import Spent
 from ninefold.spec.rules import Rules
 from ninefold.spec.table import TableOptions
-from ninefold.store.table import Table
 from ninefold_coordinator.job import Job
-
-
-class Spent(BaseModel):
-    """Its key is PARTY/DATA SET, and it outlives both."""
-
-    epsilons: dict[str, float] = {}
-    """By all that decides the randomised labels. The same ones again reveal nothing, and others add up."""
-    day: str = ""
-    predictions: dict[str, int] = {}
-    """The rows scored jointly on that day, by job."""
 
 
 class Budgets:
     def __init__(self, party: Party, partner: str, data_set: str, rules: Rules) -> None:
-        self._table, self._key, self._rules = Table(party.store, "spent", Spent), f"{partner}/{data_set}", rules
+        self._table, self._key, self._rules = party.spent, f"{partner}/{data_set}", rules
 
     async def train(self, job: Job, options: TableOptions, *, charge: bool) -> str | None:
         """What the job would exceed, if anything."""

@@ -5,11 +5,13 @@ import logging
 import time
 
 from ninefold.errors import NinefoldError
+from ninefold.party.models import model_key
 from ninefold.party.party import Party
 from ninefold.telemetry import logs
 from ninefold.work.folders import JobFolders
-from ninefold_coordinator.book import Due, JobBook
-from ninefold_coordinator.job import Job, Moment
+from ninefold_coordinator.book import JobBook
+from ninefold_coordinator.job import Due, Job, Moment
+from ninefold_coordinator.models import Models
 from ninefold_coordinator.standing import ENDED
 
 SWEEP_AGAIN_AFTER = 3.0
@@ -57,7 +59,7 @@ def _trace_phases(party: Party, job: Job, now: float) -> Moment | None:
 
 async def close(party: Party, book: JobBook, job_id: str) -> None:
     """Keeps a successful job's results and model, and for a while all that a failed one needs to be resumed."""
-    draft = await book.jobs.draft(job_id)
+    draft, due = await book.jobs.draft(job_id), await book.due.draft(job_id)
     job, now = draft.row, time.time()
     if job is None or job.ended_at is None or job.events or job.lines or job.task:
         return  # it has changed, and is due again
@@ -72,16 +74,20 @@ async def close(party: Party, book: JobBook, job_id: str) -> None:
         if not await party.store.commit(write):
             return
         draft.stored = write.value
-    if (job.own.state != "failed" or expired) and not await asyncio.to_thread(_sweep, party, job):
+    if (job.own.state != "failed" or expired) and not await _sweep(party, job):
         again_at, expired = now + RETRY_SWEEP_AFTER, False
     hands = [party.hands.write(key, None) for key, hand in (await party.hands.all()).items() if hand.job == job_id]
-    await party.store.commit(draft.write(), book.due.write(job_id, None if expired else Due(at=again_at)), *hands)
+    due.row = None if expired else Due(at=again_at)
+    await party.store.commit(draft.write(), due.write(), *hands)
 
 
-def _sweep(party: Party, job: Job) -> bool:
+async def _sweep(party: Party, job: Job) -> bool:
+    model = await party.models.get(model_key(job.terms.lead, job.terms.name))
+    unlisted = [JobFolders(key).roots[1] for key in (model.unlisted if model else ()) if key.startswith(job.id)]
+    kept = job.kept_files() | await Models(party).kept_files()
     try:
-        for root in JobFolders(job.id).roots:
-            party.storage.clear(root, job.kept_files())
+        for root in (*JobFolders(job.id).roots, *unlisted):
+            await asyncio.to_thread(party.storage.clear, root, kept)
     except (OSError, NinefoldError) as error:
         log.warning("Its working files could not be removed yet: %s", error, extra=logs.about(job.id, job.trace))
         return False

@@ -130,8 +130,7 @@ class Driver:
         lacks = self._allot(job, facts)
         task, writes = await self._settle_task(job, facts)
         if job.own.state == "succeeded" and not had_succeeded:
-            halves = [outcome.model for outcome in job.outcomes if outcome.model]
-            writes += [await self._models.register(job, half, facts.now) for half in halves]
+            writes += await self._models.register(job, facts.now)
         writes += await record(self._party, job, between_tasks=job.task != had_task or job.own.ended)
         job.waiting = waiting_for(job, facts, self._links, self._roster.services, lacks, in_pods=bool(self._fleet))
 

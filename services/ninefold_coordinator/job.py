@@ -29,6 +29,12 @@ class Moment(BaseModel):
     text: str
 
 
+class Due(BaseModel):
+    """A row for each job that still needs the coordinator, so that finished jobs cost nothing."""
+
+    at: float = 0
+
+
 class Job(BaseModel):
     id: str
     party: str

@@ -1,17 +1,19 @@
 """The register of trained models. Each party lists its own halves; the lead numbers the versions and chooses one."""
 
 import asyncio
+import time
 from typing import Any
 
 from ninefold.errors import InputError
 from ninefold.party.audit import Event
-from ninefold.party.models import Model, Version
+from ninefold.party.models import Model, Version, model_key
 from ninefold.party.party import Party
 from ninefold.store.base import Write
+from ninefold.store.table import Table
 from ninefold.v1.control_pb2 import Control, Promotion
 from ninefold.work.folders import JobFolders
-from ninefold.work.outcome import ModelHalf
-from ninefold_coordinator.job import Job
+from ninefold.work.outcome import ModelHalf, ServedRows
+from ninefold_coordinator.job import Due, Job
 from ninefold_coordinator.post import post
 
 
@@ -19,6 +21,7 @@ class Models:
     def __init__(self, party: Party) -> None:
         self._party = party
         self._table = party.models
+        self._due = Table(party.store, "due", Due)
 
     async def listing(self) -> list[dict[str, Any]]:
         return [
@@ -59,18 +62,30 @@ class Models:
             public="it does not hold its half of the model",
         )
 
-    async def register(self, job: Job, half: ModelHalf, now: float) -> Write:
-        """The write that adds a job's model, to be committed together with the job's success."""
-        draft = await self._table.draft(f"{job.terms.lead}/{job.terms.name}")
-        model = draft.row = draft.row or Model(name=job.terms.name, lead=job.terms.lead)
-        if job.leads:
-            job.own.model_version = model.next_number()
-        job.own.model_job = job.id
-        number = job.own.model_version
-        model.versions.append(Version(version=number, job=job.id, created=now, parties=job.terms.parties, half=half))
-        if (number == 1 or job.leads) and not model.promotions:
-            model.promotions = [number]
-        return draft.write()
+    async def register(self, job: Job, now: float) -> list[Write]:
+        """What a job adds to the register, to be committed together with its success."""
+        half = next((outcome.model for outcome in job.outcomes if outcome.model), None)
+        scored = next((outcome.scored for outcome in job.outcomes if outcome.scored), None)
+        name = (job.terms.predict and job.terms.predict.model) or job.terms.name
+        if not (half or scored):
+            return []
+        draft, writes = await self._table.draft(model_key(job.terms.lead, name)), list[Write]()
+        model = draft.row = draft.row or Model(name=name, lead=job.terms.lead)
+        if half:
+            _add(model, job, half, now)
+        for version in model.versions:
+            if scored and version.key == job.own.model_job and version.parties == job.terms.parties:
+                writes, version.scored = self._release([version.scored]), scored
+        return [draft.write(), *writes]
+
+    async def kept_files(self) -> frozenset[str]:
+        """The jobs' files that versions need."""
+        return frozenset(rows.path for _, version in await self.versions() for rows in version.served)
+
+    def _release(self, tables: list[ServedRows | None]) -> list[Write]:
+        """Has their jobs swept again."""
+        paths = (rows.path.split("/") for rows in tables if rows)
+        return [self._due.write(job, Due(at=time.time())) for job in {path[1] for path in paths if path[0] == "jobs"}]
 
     async def promote(self, name: str, version: int | None) -> int:
         """With no version, rolls back to the one that was in use before. Returns the version now in use."""
@@ -116,7 +131,9 @@ class Models:
             model.remove(found[0])
             model.erased.append(number)
             event = Event(what="model erased", job=found[0].job, details={"name": model.name, "version": number})
-            if await self._party.store.commit(draft.write(), *await self._party.audit.writes([event])):
+            if await self._party.store.commit(
+                draft.write(), *self._release([*found[0].served]), *await self._party.audit.writes([event])
+            ):
                 return
 
     async def hear(self, lead: str, notice: Promotion) -> None:
@@ -128,6 +145,16 @@ class Models:
             return model
 
         await self._table.update(f"{lead}/{notice.model}", change)
+
+
+def _add(model: Model, job: Job, half: ModelHalf, now: float) -> None:
+    if job.leads:
+        job.own.model_version = model.next_number()
+    job.own.model_job = job.id
+    number = job.own.model_version
+    model.versions.append(Version(version=number, job=job.id, created=now, parties=job.terms.parties, half=half))
+    if (number == 1 or job.leads) and not model.promotions:
+        model.promotions = [number]
 
 
 def _known(model: Model | None, name: str) -> Model:

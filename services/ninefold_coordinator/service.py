@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, NoReturn
 
 import uvicorn
+from fastapi import FastAPI
 
 from ninefold.errors import InputError, NinefoldError
 from ninefold.party.liveness import Instance
@@ -20,6 +21,7 @@ from ninefold_coordinator import api
 from ninefold_coordinator.book import JobBook
 from ninefold_coordinator.driver import Driver
 from ninefold_coordinator.filing import file_spans
+from ninefold_coordinator.front import Front
 from ninefold_coordinator.inbox import Inbox
 
 if TYPE_CHECKING:
@@ -36,7 +38,8 @@ async def run(party: Party, ready: Callable[[], None]) -> NoReturn:
 
     async def work() -> NoReturn:
         ready()
-        await race(_serve(party, listener, tls), instance.lead(coordinate))
+        front = Front(party)
+        await race(_serve(api.build(party, front), listener, tls), front.run(), instance.lead(coordinate))
 
     tls, fleet = _tls(party), _fleet(party)
     with _listen(party) as listener, contextlib.closing(Export(party.name)) as export:
@@ -64,9 +67,9 @@ class _Server(uvicorn.Server):
         yield  # they belong to the command that started this service
 
 
-async def _serve(party: Party, listener: socket.socket, tls: ssl.SSLContext | None) -> NoReturn:
+async def _serve(app: FastAPI, listener: socket.socket, tls: ssl.SSLContext | None) -> NoReturn:
     config = uvicorn.Config(
-        api.build(party), lifespan="off", log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=1
+        app, lifespan="off", log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=1
     )
     config.load()
     config.ssl = tls
@@ -85,7 +88,9 @@ def _listen(party: Party) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         # In a cluster a chosen port is shared, so that replicas on one machine can all serve it.
-        return socket.create_server((host, port), family=family, reuse_port=bool(port and party.settings.kafka))
+        return socket.create_server(
+            (host, port), family=family, backlog=2048, reuse_port=bool(port and party.settings.kafka)
+        )
     except OSError as error:
         raise InputError(
             f"The API cannot listen on {party.settings.api}: {error.strerror}. "

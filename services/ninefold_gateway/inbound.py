@@ -11,7 +11,7 @@ from ninefold.bus.base import Topic
 from ninefold.link.queue import Parcel
 from ninefold.link.versions import OLDEST, RELEASE
 from ninefold.party.party import Party
-from ninefold.party.topics import JOB_ID, inbox_partition
+from ninefold.party.topics import JOB_ID, inbox_partition, live_partition
 from ninefold.v1.envelope_pb2 import Header, Probe
 from ninefold_gateway.spans import EnvelopeSpans
 
@@ -47,7 +47,9 @@ class Inbound:
                 self._answer_probe(header, len(raw) + len(payload))
                 continue
             topic, partition = topics.control, 0
-            if probe or header.HasField("route"):
+            if header.live:
+                topic, partition = topics.live, live_partition(header.route.to_rank)
+            elif probe or header.HasField("route"):
                 topic, partition = topics.inbox, inbox_partition(header.job, header.route.to_rank)
             if header.spanned:
                 receipts.append(await self._deliver_in_span(topic, partition, header, raw, payload))

@@ -56,8 +56,9 @@ class Session:
         async with (
             bus.resume(topics.control_to(self._partner), group) as control,
             bus.resume(topics.work_to(self._partner), group) as work,
+            bus.tail(topics.live_to(self._partner), 0) as live,
         ):
-            outbound = [Outbound(control, self.spans, urgent=True), Outbound(work, self.spans, urgent=False)]
+            outbound = [Outbound(reader, self.spans, urgent=reader is not work) for reader in (control, work, live)]
             await race(
                 self._receive(outbound, established),
                 self._send(),

@@ -1,11 +1,13 @@
-"""The trainer service. Its workers run the functions in `stages`, which this process never imports."""
+"""The trainer service. Its workers run `stages` and its replica `serving`, neither of which this process imports."""
 
 from collections.abc import Callable
 from typing import NoReturn
 
 from ninefold.party.party import Party
+from ninefold.tasks import race
 from ninefold.work.service import TaskService
+from ninefold_trainer.keeper import keep_serving
 
 
 async def run(party: Party, ready: Callable[[], None]) -> NoReturn:
-    await TaskService(party, "trainer").run(ready)
+    await race(TaskService(party, "trainer").run(ready), keep_serving(party))

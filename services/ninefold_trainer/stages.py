@@ -41,7 +41,10 @@ class Share(Chore[Outcome]):
 async def _train(step: Step, rank: int) -> Outcome:
     settings, role = _settings(step), lead.train if step.leads else partner.train
     with _rows(step, "match") as snapshot, Team(rank, settings.workers, choose_device(step, rank)).joined(step) as team:
-        return await role(step, team, settings, snapshot)
+        outcome = await role(step, team, settings, snapshot)
+    if outcome.model:
+        outcome.model.rows = step.earlier["match"].served("training", step.source.name)
+    return outcome
 
 
 async def predict(step: Step) -> Outcome:
@@ -49,8 +52,12 @@ async def predict(step: Step) -> Outcome:
     if half is None:
         raise NinefoldError("A job without a model was asked to predict.")
     role = prediction.lead if step.leads else prediction.partner
-    with _rows(step, "match_to_score" if "match_to_score" in step.earlier else "match") as snapshot:
-        return await role(step, Model.load(step, half, Team(device=choose_device(step))), snapshot)
+    match = "match_to_score" if "match_to_score" in step.earlier else "match"
+    with _rows(step, match) as snapshot:
+        outcome = await role(step, Model.load(step, half, Team(device=choose_device(step))), snapshot)
+    if match == "match_to_score" or "train" not in step.earlier:
+        outcome.scored = step.earlier[match].served(step.folders.job, step.terms.data(step.party, to_score=True))
+    return outcome
 
 
 def _settings(step: Step) -> Train:

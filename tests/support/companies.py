@@ -23,6 +23,7 @@ from ninefold_cli.client import Client
 from ninefold_cli.local import free_ports
 from ninefold_cli.main import app
 from ninefold_cli.options import with_party
+from ninefold_coordinator.models import Models
 from tests.support.relay import Relay
 
 NINEFOLD = [sys.executable, "-m", "ninefold_cli"]
@@ -55,6 +56,11 @@ def alive(processes):
             return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
 
     return [process for process in processes if runs(process)]
+
+
+def _serves(process):
+    with contextlib.suppress(psutil.Error):
+        return "ninefold_trainer.serving" in process.cmdline()
 
 
 class Company:
@@ -135,6 +141,12 @@ class Company:
                 os.killpg(process.pid, how)
 
     def workers(self):
+        return [child for child in self._children() if not _serves(child)]
+
+    def replicas(self):
+        return [child for child in self._children() if _serves(child)]
+
+    def _children(self):
         parents = [psutil.Process(process.pid) for process in self.processes.values() if process.poll() is None]
         return alive(child for parent in parents for child in parent.children())
 
@@ -176,6 +188,13 @@ class Company:
         eventually(lambda: self.client.download(target, "jobs", job, "results", name) or True)
         return pq.read_table(target)
 
+    def snapshot(self, path):
+        async def read(party):
+            with party.storage.open(path) as file:
+                return pq.ParquetFile(file).read()
+
+        return self.stored(read)
+
     def files(self):
         root = self.home.storage_folder
         return sorted(str(path.relative_to(root)) for path in root.rglob("*") if path.is_file())
@@ -189,6 +208,7 @@ class Company:
         ]
         files = self.files()
         kept = [file for file in files if re.fullmatch(r"models/.*(safetensors|people)|.*/results/.*parquet", file)]
+        kept += self.stored(lambda party: Models(party).kept_files())
         keys = tuple(f"keys/{scope_of(file)}/" for file in kept)
         files = [file for file in files if file not in kept and not file.startswith(keys)]
         return [*self.workers(), *rows, *files]

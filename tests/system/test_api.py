@@ -30,7 +30,7 @@ def pair(tmp_path_factory, tables):
 def test_every_route_needs_its_role(pair, monkeypatch):
     shop, routes, include = pair.shop, [], api.FastAPI.include_router
     monkeypatch.setattr(api.FastAPI, "include_router", lambda app, one: routes.extend(one.routes) or include(app, one))
-    api.build(Party(shop.home, None, None))
+    api.build(Party(shop.home, None, None), None)
     tokens = {role: shop.prepare("token", "create", role, "--role", role).strip() for role in ("viewer", *NEEDS)}
     assert len(routes) > 35
     for route in routes:

@@ -2,7 +2,7 @@
 
 import hashlib
 from dataclasses import asdict, dataclass, field
-from typing import Self
+from typing import Protocol, Self
 
 import orjson
 import safetensors
@@ -29,6 +29,16 @@ FORMAT = 3
 
 JOINT, OWN = "joint", "own"
 """The parts of a model: this party's half of the split network, and the lead's model without partners."""
+
+
+class Holder(Protocol):
+    """A step, or a replica that serves."""
+
+    @property
+    def storage(self) -> Storage: ...
+
+    @property
+    def modules(self) -> dict[str, str]: ...
 
 
 @dataclass
@@ -116,7 +126,7 @@ class Model:
         )
 
     @classmethod
-    def load(cls, step: Step, half: ModelHalf, team: Team = ALONE) -> Self:
+    def load(cls, step: Holder, half: ModelHalf, team: Team = ALONE) -> Self:
         unusable = "it could not load its half of the model"
         damaged = NinefoldError(
             f"The model file {half.path} is missing or damaged, or is not that version's. Restore it, or train the "

@@ -13,7 +13,7 @@ from ninefold.link.versions import NEWEST
 from ninefold.party.audit import AuditLog
 from ninefold.party.home import Home
 from ninefold.party.models import Model
-from ninefold.party.records import DataSet, Heartbeat, JobLog, Lease, LinkReport, LogLine, Tried
+from ninefold.party.records import DataSet, Heartbeat, JobLog, Lease, LinkReport, LogLine, Moment, Spent, Tried
 from ninefold.party.topics import Topics
 from ninefold.storage.base import Storage
 from ninefold.storage.folder import FolderStorage
@@ -49,6 +49,10 @@ class Party:
         self.hands = Table(store, "hands", Hand)
         self.models = Table(store, "models", Model)
         self.tried = Table(store, "tried", Tried)
+        self.spent = Table(store, "spent", Spent)
+        self.served = Table(store, "served", Moment)
+        """When each model was lately asked for live. A replica that starts loads these."""
+        self.forgettings = Table(store, "forgettings", Moment)
         self.logs = Table(store, "logs", JobLog)
         self.crossed = Table(store, "crossed", Traffic)
         """By job, until it is in the audit log."""

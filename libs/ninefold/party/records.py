@@ -31,6 +31,20 @@ class Tried(BaseModel):
         return sum(self.jobs.values())
 
 
+class Spent(BaseModel):
+    """What a partner has used of a data set's budgets. Its key is PARTY/DATA SET, and it outlives both."""
+
+    epsilons: dict[str, float] = {}
+    """By all that decides the randomised labels. The same ones again reveal nothing, and others add up."""
+    day: str = ""
+    predictions: dict[str, int] = {}
+    """The rows scored jointly on that day, by job, and under "live" those served."""
+
+
+class Moment(BaseModel):
+    time: float
+
+
 class Heartbeat(BaseModel):
     """A running service's sign of life."""
 

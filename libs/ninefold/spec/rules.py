@@ -19,6 +19,8 @@ class Rules(Section):
     cut_width: Annotated[int, Field(ge=1)] | None = None
     epsilon: Annotated[float, Field(ge=0)] | None = None
     predictions_per_day: Annotated[int, Field(ge=0)] | None = None
+    cache_seconds: Annotated[int, Field(ge=0, le=366 * 86_400)] | None = None
+    """For how long a lead that serves may keep this party's activations."""
     expires: str | None = None
     """The last day, in UTC."""
 
@@ -39,11 +41,14 @@ class Rules(Section):
 
         `stored` is how the model was trained that a job only predicts with.
         """
+        return self.breach_by(_steps(terms), today, terms.learning or stored)
+
+    def breach_by(self, steps: set[str], today: datetime.date, train: Train | None) -> str | None:
         if self.expires and today > datetime.date.fromisoformat(self.expires):
             return f"expired on {self.expires}"
-        if self.steps and (beyond := sorted(_steps(terms) - _implied(set(self.steps)))):
+        if self.steps and (beyond := sorted(steps - _implied(set(self.steps)))):
             return f"allow the steps {', '.join(self.steps)}, and not {' or '.join(beyond)}"
-        if (train := terms.learning or stored) is None:
+        if train is None:
             return None
         least, level = self.protection or ("plain" if self.epsilon is None else "dp"), train.protection or "plain"
         if LEVELS.index(level) < LEVELS.index(least):

@@ -29,6 +29,7 @@ def _class_name(text: str) -> str:
 
 Address = Annotated[str, AfterValidator(checked_address)]
 Seconds = Annotated[float, Field(gt=0)]
+MOST_DEADLINE_MS = 4000
 
 
 def host_and_port(address: str) -> tuple[str, int]:
@@ -184,6 +185,10 @@ class JobSettings(Section):
     worker_host: Text | None = None
 
 
+class ServingSettings(Section):
+    deadline_ms: Annotated[float, Field(ge=0, le=MOST_DEADLINE_MS)] = 250
+
+
 class Settings(Section):
     format: Literal[1] = 1
     name: PartyName
@@ -198,6 +203,7 @@ class Settings(Section):
     kafka: KafkaSettings | None = None
     redis: RedisSettings | None = None
     jobs: JobSettings = JobSettings()
+    serving: ServingSettings = ServingSettings()
     resources: Resources = Resources()
     capacity: Resources = Resources()
     teams: dict[Title, Team] = {}

@@ -1,3 +1,4 @@
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from collections.abc import Mapping as _Mapping
@@ -5,8 +6,25 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class Live(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    LIVE_UNSPECIFIED: _ClassVar[Live]
+    CALL: _ClassVar[Live]
+    HERE: _ClassVar[Live]
+    ASKED: _ClassVar[Live]
+    ANSWERED: _ClassVar[Live]
+    TALK: _ClassVar[Live]
+    BYE: _ClassVar[Live]
+LIVE_UNSPECIFIED: Live
+CALL: Live
+HERE: Live
+ASKED: Live
+ANSWERED: Live
+TALK: Live
+BYE: Live
+
 class Header(_message.Message):
-    __slots__ = ("version", "sender", "job", "route", "probe", "trace", "spanned", "timing")
+    __slots__ = ("version", "sender", "job", "route", "probe", "trace", "spanned", "timing", "live")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     SENDER_FIELD_NUMBER: _ClassVar[int]
     JOB_FIELD_NUMBER: _ClassVar[int]
@@ -15,6 +33,7 @@ class Header(_message.Message):
     TRACE_FIELD_NUMBER: _ClassVar[int]
     SPANNED_FIELD_NUMBER: _ClassVar[int]
     TIMING_FIELD_NUMBER: _ClassVar[int]
+    LIVE_FIELD_NUMBER: _ClassVar[int]
     version: int
     sender: str
     job: str
@@ -23,7 +42,8 @@ class Header(_message.Message):
     trace: str
     spanned: bool
     timing: Timing
-    def __init__(self, version: _Optional[int] = ..., sender: _Optional[str] = ..., job: _Optional[str] = ..., route: _Optional[_Union[Route, _Mapping]] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., trace: _Optional[str] = ..., spanned: _Optional[bool] = ..., timing: _Optional[_Union[Timing, _Mapping]] = ...) -> None: ...
+    live: Live
+    def __init__(self, version: _Optional[int] = ..., sender: _Optional[str] = ..., job: _Optional[str] = ..., route: _Optional[_Union[Route, _Mapping]] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., trace: _Optional[str] = ..., spanned: _Optional[bool] = ..., timing: _Optional[_Union[Timing, _Mapping]] = ..., live: _Optional[_Union[Live, str]] = ...) -> None: ...
 
 class Timing(_message.Message):
     __slots__ = ("clock", "waited", "echo", "held")

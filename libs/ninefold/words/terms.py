@@ -31,6 +31,11 @@ def in_words(terms: Terms, party: str) -> dict[str, list[str]]:
         sections["predict"] = [f"with {model}{own}; only {terms.lead} gets the scores"]
         if terms.partners:
             sections["predict"].append(f"{terms.lead} receives the same learned numbers for every matched row")
+    if terms.partners and (terms.learning or terms.predict):
+        sections["serve"] = [
+            f"{terms.lead} may then ask live for the model's numbers of any matched row, as the data set's rules allow",
+            "its partners learn which matched rows it asks for, and when",
+        ]
     if terms.partners:
         sections["stays"] = ["beyond this, no party sends a column, its name, a label, or an ID that the other lacks"]
     return sections

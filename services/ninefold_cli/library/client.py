@@ -99,6 +99,10 @@ class Client:
     def models(self) -> list[dict[str, Any]]:
         return list(self._api.get("models"))
 
+    def predict(self, name: str, rows: Sequence[Mapping[str, Any]], **options: Any) -> dict[str, Any]:
+        """Scores rows live. `options` are the request's other keys."""
+        return dict(self._api.call("POST", "models", name, "predict", body={"rows": list(map(dict, rows)), **options}))
+
     def promote(self, name: str, version: int) -> None:
         self._api.call("POST", "models", name, "promote", body={"version": version})
 

@@ -8,19 +8,22 @@ from starlette.exceptions import HTTPException
 from ninefold import __version__
 from ninefold.errors import InputError, NinefoldError, Unavailable
 from ninefold.party.party import Party
-from ninefold_coordinator.api import jobs, metrics, models, party_routes
+from ninefold_coordinator.api import jobs, metrics, models, party_routes, predictions
 from ninefold_coordinator.api.access import Guard, Routers
 from ninefold_coordinator.book import UnknownJob
 from ninefold_coordinator.console import pages
 from ninefold_coordinator.decisions import TooLate
+from ninefold_coordinator.front import Busy, Front
 
-STATUS_CODES = {UnknownJob: 404, TooLate: 409, InputError: 400, Unavailable: 503}
+STATUS_CODES = {UnknownJob: 404, TooLate: 409, Busy: 429, InputError: 400, Unavailable: 503}
 
 
-def build(party: Party) -> FastAPI:
+def build(party: Party, front: Front) -> FastAPI:
     app, routers = FastAPI(title="Ninefold", version=__version__, docs_url=None, redoc_url=None), Routers()
-    for module in jobs, models, party_routes, metrics, pages:
+    for module in jobs, party_routes, pages:
         module.add_routes(routers, party)
+    for serving in predictions, models, metrics:
+        serving.add_routes(routers, party, front)
     for router in vars(routers).values():
         app.include_router(router)
     app.add_middleware(Guard, party=party, open_paths={getattr(route, "path", "") for route in routers.anyone.routes})
@@ -32,7 +35,7 @@ def _explain_errors(app: FastAPI) -> None:
     @app.exception_handler(NinefoldError)
     async def expected(_: Request, error: NinefoldError) -> Response:
         code = next((code for kind, code in STATUS_CODES.items() if isinstance(error, kind)), 500)
-        return JSONResponse({"error": str(error)}, code)
+        return JSONResponse({"error": str(error)}, code, headers={"Retry-After": "1"} if code == 429 else None)
 
     @app.exception_handler(HTTPException)
     async def refused(_: Request, error: HTTPException) -> Response:

@@ -1,5 +1,6 @@
 """Who may do what. A token travels only in a header, which no other site can make a browser send."""
 
+import asyncio
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Request
@@ -60,6 +61,7 @@ class Guard:
 
     def __init__(self, app: ASGIApp, party: Party, open_paths: set[str]) -> None:
         self._app, self._tokens, self._open = app, Tokens(party), open_paths
+        self._finding: dict[str, asyncio.Task[Token | None]] = {}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_safely(message: Message) -> None:
@@ -70,10 +72,21 @@ class Guard:
         refusal = None if scope["path"] in self._open else await self._identify(scope)
         await (refusal or self._app)(scope, receive, send_safely)
 
+    async def _find(self, text: str) -> Token | None:
+        """Requests that come together share one look at the store, which begins after the last of them has come."""
+
+        async def find() -> Token | None:
+            del self._finding[text]
+            return await self._tokens.find(text)
+
+        if text not in self._finding:
+            self._finding[text] = asyncio.create_task(find())
+        return await asyncio.shield(self._finding[text])
+
     async def _identify(self, scope: Scope) -> JSONResponse | None:
         scheme, _, given = Headers(scope=scope).get("authorization", "").partition(" ")
         try:
-            token = await self._tokens.find(given.strip()) if scheme.lower() == "bearer" else None
+            token = await self._find(given.strip()) if scheme.lower() == "bearer" else None
         except NinefoldError:
             return JSONResponse({"error": "This party cannot check tokens now. Its store may be away."}, 503)
         if token is None:

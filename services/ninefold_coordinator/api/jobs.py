@@ -17,13 +17,12 @@ from ninefold.spec.job import JobFile, Terms
 from ninefold.spec.section import parse_toml
 from ninefold.telemetry.records import Charts, Span
 from ninefold_coordinator.api.access import Caller, Routers
+from ninefold_coordinator.api.bodies import read_body
 from ninefold_coordinator.book import JobBook
 from ninefold_coordinator.console.pages import Pages
 from ninefold_coordinator.decisions import DECISIONS
 from ninefold_coordinator.job import Job, Status
 from ninefold_coordinator.standing import State
-
-MAX_BODY_BYTES = 512 * 1024
 
 
 class Proposal(BaseModel):
@@ -130,13 +129,9 @@ def _job_body() -> dict[str, Any]:
 
 
 async def _read(request: Request) -> object:
-    body = bytearray()
-    async for block in request.stream():
-        body += block
-        if len(body) > MAX_BODY_BYTES:
-            raise HTTPException(413, f"A job may be at most {MAX_BODY_BYTES // 1024} KiB.")
+    body = await read_body(request, "A job")
     if request.headers.get("content-type", "").startswith("application/toml"):
-        return parse_toml(bytes(body), "The job")
+        return parse_toml(body, "The job")
     try:
         return orjson.loads(body)
     except orjson.JSONDecodeError as error:

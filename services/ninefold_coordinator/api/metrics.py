@@ -1,5 +1,6 @@
-"""Prometheus metrics. They are read from the store, so any coordinator gives those of the whole party."""
+"""Prometheus metrics. But for predictions, they are read from the store, so any coordinator gives the whole party's."""
 
+import re
 from collections import Counter
 from typing import get_args
 
@@ -10,8 +11,10 @@ from ninefold.party.party import Party
 from ninefold_coordinator import overview
 from ninefold_coordinator.api.access import Routers
 from ninefold_coordinator.book import JobBook
+from ninefold_coordinator.front import Front
 from ninefold_coordinator.standing import State
 
+_CREATED = re.compile(rb"(# \w+ )?ninefold_\w+_created\b")
 _LINK = {
     "connected": ("link_up", "Whether the gateways are connected"),
     "round_trip_seconds": ("link_round_trip_seconds", "From a frame to its ack, smoothed"),
@@ -20,7 +23,7 @@ _LINK = {
 }
 
 
-def add_routes(routers: Routers, party: Party) -> None:
+def add_routes(routers: Routers, party: Party, front: Front) -> None:
     book = JobBook(party)
 
     @routers.viewer.get("/metrics", response_class=PlainTextResponse)
@@ -56,13 +59,17 @@ def add_routes(routers: Routers, party: Party) -> None:
                 if (value := getattr(partner.link, field)) is not None:
                     metric.labels(partner.name).set(value)
 
+        rows_served = Total("ninefold_predictions", "Rows scored live through this API", ["how"], registry=registry)
+        for how in ("joint", "alone"):
+            rows_served.labels(how).inc(front.counts[how])
+        refused = Total("ninefold_predictions_refused", "Requests that this API answered with 429", registry=registry)
+        refused.inc(front.counts["refused"])
+
         alive, services = (
             gauge("services", "Instances with a fresh heartbeat", "service"),
             await overview.services(party),
         )
         for name in ("gateway", "coordinator", "matcher", "trainer"):
             alive.labels(name).set(sum(one.alive for one in services if one.service == name))
-        lines = (
-            line for line in generate_latest(registry).splitlines(keepends=True) if b"_resends_created" not in line
-        )
+        lines = (line for line in generate_latest(registry).splitlines(keepends=True) if not _CREATED.match(line))
         return Response(b"".join(lines), media_type="text/plain; version=0.0.4; charset=utf-8")

@@ -2,8 +2,10 @@
 
 from pydantic import BaseModel
 
+from ninefold.party.models import model_key
 from ninefold.party.party import Party
 from ninefold_coordinator.api.access import Routers
+from ninefold_coordinator.front import Front
 from ninefold_coordinator.models import Models
 
 
@@ -21,8 +23,13 @@ class ModelVersion(Choice):
     metrics: dict[str, float | None]
 
 
-def add_routes(routers: Routers, party: Party) -> None:
+def add_routes(routers: Routers, party: Party, front: Front) -> None:
     register = Models(party)
+
+    async def settled(name: str, version: int) -> Choice:
+        if await party.served.has(model_key(party.name, name)):
+            await front.settle(name)
+        return Choice(version=version)
 
     @routers.viewer.get("/v1/models")
     async def models() -> list[ModelVersion]:
@@ -30,13 +37,13 @@ def add_routes(routers: Routers, party: Party) -> None:
 
     @routers.operator.post("/v1/models/{name:path}/promote")
     async def promote(name: str, choice: Choice) -> Choice:
-        return Choice(version=await register.promote(name, choice.version))
+        return await settled(name, await register.promote(name, choice.version))
 
     @routers.operator.post("/v1/models/{name:path}/rollback")
     async def rollback(name: str) -> Choice:
-        return Choice(version=await register.promote(name, None))
+        return await settled(name, await register.promote(name, None))
 
     @routers.operator.post("/v1/models/{name:path}/erase")
     async def erase(name: str, choice: Choice) -> Choice:
         await register.erase(name, choice.version)
-        return choice
+        return await settled(name, choice.version)

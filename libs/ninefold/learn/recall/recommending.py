@@ -1,5 +1,6 @@
 """Prediction for `recall`: the best items for each person, from the last of the person's rows."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -39,3 +40,14 @@ class Recommender:
         names = self._interactions.catalogue.take(items[people, ranks])
         columns = {"rank": ranks + 1, "item": names, "score": scores[people, ranks].astype(np.float64)}
         return columns, starts[ending[people] + 1] - 1 - first
+
+    @torch.no_grad()
+    def for_people(self, outputs: Tensor, lasts: Rows, top: int | None) -> Iterator[tuple[int, str, float]]:
+        """Each one's number, with an item and its score, best first. A newcomer's last row is -1."""
+        ends = lasts + 1
+        firsts = np.where(ends, self._interactions.first_rows(lasts.clip(0)), 0)
+        users = self._towers.users(outputs, self._towers.look_back(self._interactions.history(firsts, ends)))
+        items, scores = self._index.best(users.numpy(), firsts, ends, top or self._top)
+        people, ranks = np.nonzero(items != NO_ITEM)
+        names = self._interactions.catalogue.take(items[people, ranks]).to_pylist()
+        return zip(people.tolist(), names, scores[people, ranks].tolist(), strict=True)

@@ -1,0 +1,1 @@
+"""A stored model's halves, as they score a few rows at a time."""

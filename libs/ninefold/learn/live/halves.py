@@ -1,0 +1,159 @@
+"""Each party's half with its rows. Scores are those of batch prediction, since both read the same snapshots."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ninefold.errors import InputError, ProtocolError
+from ninefold.learn.encoder import Records
+from ninefold.learn.live.ends import ClearReceiver, ClearSender, Receiver, Sender
+from ninefold.learn.live.rows import Reading, for_few_rows, taken
+from ninefold.learn.model import JOINT, OWN, Model
+from ninefold.learn.recall.interactions import Interactions
+from ninefold.learn.recall.recommending import Recommender
+from ninefold.learn.recall.towers import Towers
+from ninefold.learn.streams import take
+from ninefold.spec.table import Kind
+from ninefold.tables.lookup import NOT_FOUND, Integers, Lookup
+from ninefold.tables.snapshot import FEATURE, NO_PLACE, PLACE, SnapshotFile
+from ninefold.tables.values.text import Column
+from ninefold.work.channel import Channel, Peer
+from ninefold.work.extras import require_extras
+
+_MOST_ITEMS = 20_000
+
+
+@dataclass
+class Batch:
+    ids: list[str | None]
+    numbers: Integers
+    rows: Integers
+    """For each, the table in which it was found and its row there."""
+    features: dict[str, Column]
+    top: int | None
+    matched: list[int]
+    places: list[dict[int, tuple[int, int]]]
+    """For each partner and each of `matched`: the table, and the place in the partner's."""
+
+
+class LeadHalf:
+    def __init__(self, kinds: dict[str, Kind], model: Model, tables: list[Lookup]) -> None:
+        self.origin, self.cut_width = model.origin, model.design.cut_width
+        self._objective, self._settings, self._partners = model.objective, model.design.settings, model.parties[1:]
+        self._tables, self._reading = tables, Reading(kinds, tables)
+        self._encoders = {part: for_few_rows(encoder) for part, encoder in model.encoders.items()}
+        self._networks = {part: model.lead_network(part) for part in model.encoders}
+        self._people: list[Interactions] = []
+        for table in tables if self._settings.task == "recall" else ():
+            with SnapshotFile.open(table.storage, table.about.path) as snapshot:
+                self._people.append(Interactions.of(snapshot, pa.array(self._objective.classes, pa.string())))
+        self._recommenders = {
+            part: [Recommender(network, people, self._objective.top) for people in self._people or [self._nobody()]]
+            for part, network in self._networks.items()
+            if isinstance(network, Towers)
+        }
+        self.answer(self.read([{}], None), None, [], [])  # so that no request pays for what loads on first use
+
+    async def open(self, channel: Channel, partner: Peer) -> Receiver:
+        if self._settings.protection != "encrypted":
+            return ClearReceiver(channel, partner, self.cut_width)
+        require_extras(self._settings)
+        from ninefold.learn.live.encrypted import EncryptedReceiver
+
+        share = self._networks[JOINT].source_shares[self._partners.index(partner.party)]
+        return await EncryptedReceiver.open(channel, partner, share.numpy())
+
+    def read(self, rows: list[dict[str, Any]], top: int | None) -> Batch:
+        if top is not None and not self._recommenders:
+            raise InputError("`top` is for a model of the task `recall`. Remove it from the request.")
+        if len(rows) * (top or 0) > _MOST_ITEMS:
+            raise InputError(f"A request may ask for {_MOST_ITEMS:,} items in all. Lower `top`, or send fewer rows.")
+        ids, numbers, found = self._reading.find(rows)
+        for number, people in enumerate(self._people):  # whose last row is the latest in time
+            own = numbers == number
+            found[own] = people.starts[people.starts.searchsorted(found[own], "right")] - 1
+        stored = taken(self._tables, numbers, found)
+        shared = found < np.array([*(table.matched for table in self._tables), NOT_FOUND])[numbers]
+        places = np.tile(np.where(shared, found, NO_PLACE), (len(self._partners), 1))
+        for own, partner in zip(places, self._partners, strict=True):
+            if stored is not None and PLACE + partner in stored.schema.names:
+                np.maximum(own, stored[PLACE + partner].fill_null(NO_PLACE).to_numpy(), out=own)
+        matched = np.flatnonzero((places != NO_PLACE).all(0)).tolist() if self._partners else []
+        tables = numbers.tolist()
+        by_partner = [{row: (tables[row], own[row]) for row in matched} for own in places.tolist()]
+        return Batch(ids, numbers, found, self._reading.features(rows, stored), top, matched, by_partner)
+
+    def encode_matched(self, batch: Batch) -> Records | None:
+        return self._encode(JOINT, batch) if batch.matched else None
+
+    def answer(
+        self, batch: Batch, records: Records | None, joint: list[int], received: list[NDArray[np.float32]]
+    ) -> list[dict[str, Any]]:
+        """`received` has each partner's activations for the rows in `joint`. The lead's own model scores the rest."""
+        answers: list[dict[str, Any]] = [{}] * len(batch.ids)
+        alone = sorted(set(range(len(answers))) - set(joint))
+        for part, rows, cuts in (JOINT, joint, received), (OWN, alone, []):
+            if not rows:
+                continue
+            encoded = records if part == JOINT and records is not None else self._encode(part, batch)
+            outputs = self._networks[part].outputs(take(encoded, np.array(rows)), list(map(torch.from_numpy, cuts)))
+            columns = self._items(part, batch, rows, outputs) if self._recommenders else self._scores(outputs)
+            for row, *values in zip(rows, *columns.values(), strict=True):
+                answers[row] = {"id": batch.ids[row], **dict(zip(columns, values, strict=True)), "joint": part == JOINT}
+        return answers
+
+    def _encode(self, part: str, batch: Batch) -> Records:
+        return self._encoders[part].encode(batch.features.__getitem__, len(batch.ids))
+
+    def _scores(self, outputs: Tensor) -> dict[str, list[Any]]:
+        return {name: column.tolist() for name, column in self._objective.scores(outputs).items()}
+
+    def _items(self, part: str, batch: Batch, rows: list[int], outputs: Tensor) -> dict[str, list[Any]]:
+        numbers, lasts, items = batch.numbers[rows], batch.rows[rows], [list[dict[str, Any]]() for _ in rows]
+        for number, recommender in enumerate(self._recommenders[part]):
+            if len(own := np.flatnonzero(numbers.clip(0) == number)):
+                for person, item, score in recommender.for_people(outputs[own], lasts[own], batch.top):
+                    items[own[person]].append({"item": item, "score": score})
+        return {"items": items}
+
+    def _nobody(self) -> Interactions:
+        catalogue = pa.array(self._objective.classes, pa.string())
+        return Interactions(catalogue, np.zeros(1, np.int32), np.zeros(1, np.int64), timed=False)
+
+
+class PartnerHalf:
+    def __init__(self, party: str, model: Model, tables: list[Lookup]) -> None:
+        self.origin, self._model, self._tables = model.origin, model, tables
+        self._encoder = for_few_rows(model.encoders[JOINT])
+        self._bottom = None if model.design.settings.protection == "encrypted" else model.bottom(party)
+        if self._bottom is None:
+            require_extras(model.design.settings)
+        elif tables[0].matched:
+            self._bottom.cut(self.records(*np.zeros((2, 1), np.int64)))
+
+    async def open(self, channel: Channel, lead: Peer) -> Sender:
+        if self._bottom is not None:
+            return ClearSender(channel, lead, self._bottom)
+        from ninefold.learn.live.encrypted import EncryptedSender
+
+        return await EncryptedSender.open(channel, lead, self._model.weights_of(JOINT))
+
+    def present(self, numbers: Integers, places: Integers, lead: Peer) -> NDArray[np.bool_]:
+        """Which of the rows that the lead asks for have not been forgotten."""
+        present, checked = np.zeros(len(places), np.bool_), 0
+        for number, table in enumerate(self._tables):
+            own = (numbers == number) & (places >= 0) & (places < table.matched)
+            present[own], checked = table.present(places[own]), checked + int(own.sum())
+        if checked < len(places):
+            raise ProtocolError(f"{lead.party} asked for a row that was not matched.")
+        return present
+
+    def records(self, numbers: Integers, places: Integers) -> Records:
+        stored = taken(self._tables, numbers, places)
+        assert stored is not None
+        return self._encoder.encode(lambda name: stored[FEATURE + name], len(places))

@@ -1,0 +1,184 @@
+"""Live predictions between two real parties, with the cache off, across a relay with a 50 ms round trip.
+
+    python -m loadtests.serving [--kafka] [--seconds N]
+
+Requests are for one matched person each, and are sent on time whatever becomes of the earlier ones. Targets, embedded:
+at 200 a second every answer is joint, and the 99th percentile is under 1.5 round trips, and under 3 beside a bulk match
+on 100 Mbit/s. The highest rate is the best of several numbers of callers that each wait for their answer.
+"""
+
+import argparse
+import asyncio
+import contextlib
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
+import uvloop
+
+from ninefold_cli.local import free_ports
+from tests.support.asking import Caller
+from tests.support.companies import Partnership, eventually
+from tests.support.people import write_people
+from tests.support.servers import Kafka, Redis
+
+ROUND_TRIP, LINK, RATE = 0.05, 100e6, 200
+BULK_IDS, CALLERS, FLOOD = 12_000_000, (64, 128, 256), 1000
+BARE = """
+import sys, fastapi, uvicorn
+app = fastapi.FastAPI()
+@app.post("/v1/models/{name}/predict")
+async def predict(name: str, request: fastapi.Request):
+    return fastapi.Response(await request.body(), media_type="application/json")
+uvicorn.run(app, port=int(sys.argv[1]), log_level="error", access_log=False)
+"""
+
+
+def run(api, token, work):
+    async def with_caller():
+        with contextlib.closing(Caller(api, token, "offer")) as caller:
+            return await work(caller)
+
+    return uvloop.run(with_caller())
+
+
+def for_seconds(seconds):
+    end = time.monotonic() + seconds
+    return lambda: time.monotonic() > end
+
+
+async def in_turns(caller, people, callers, seconds, pause=0.0):
+    """`pause` follows a refusal."""
+    over, answers = for_seconds(seconds), []
+
+    async def one(number):
+        while not over():
+            answers.append(answer := await caller.ask([{"id": people[(number := number + callers) % len(people)]}]))
+            if answer.status == 429:
+                await asyncio.sleep(pause)
+
+    await asyncio.gather(*map(one, range(callers)))
+    return answers
+
+
+def highest_rate(api, token, people, seconds):
+    counts = (run(api, token, lambda caller, n=n: in_turns(caller, people, n, seconds)) for n in CALLERS)
+    return (
+        max(sum(one.status == 200 and b'"joint":false' not in one.content for one in some) for some in counts) / seconds
+    )
+
+
+def bare_rate(people, seconds):
+    (port,) = free_ports(1)
+    with subprocess.Popen([sys.executable, "-c", BARE, str(port)]) as server:
+        try:
+            eventually(lambda: psutil.Process(server.pid).net_connections())
+            return highest_rate(f"http://127.0.0.1:{port}", "", people, seconds)
+        finally:
+            server.kill()
+
+
+def latency(name, answers, scores):
+    """Prints the figures. Returns the 99th percentile in round trips, or infinity unless all are joint and right."""
+    rows = [answer.body["rows"][0] for answer in answers if answer.status == 200]
+    joint = [row for row in rows if row["joint"]]
+    gap = max(abs(row["score"] - scores[row["id"]]) for row in joint)
+    median, late = np.percentile([answer.seconds for answer in answers], [50, 99])
+    print(
+        f"{name}: {len(joint):,} of {len(answers):,} joint, within {gap:.0e} of the batch scores; median "
+        f"{1000 * median:.1f} ms, 99th percentile {1000 * late:.1f} ms = {late / ROUND_TRIP:.2f} round trips",
+        flush=True,
+    )
+    return late / ROUND_TRIP if len(joint) == len(answers) and gap < 1e-4 else np.inf
+
+
+def beside_a_match(pair, folder, steadily):
+    """The requests that were sent in the seconds when the match filled at least half of the link."""
+    for number, (company, other) in enumerate((pair.both, pair.both[::-1])):
+        pq.write_table(
+            pa.table({"id": np.arange(BULK_IDS) + number * BULK_IDS // 2}), path := folder / f"{number}.parquet"
+        )
+        company.prepare("data", "add", "bulk", path, "--id", "id", "--share-with", other.name, "--auto-approve")
+    job = pair.shop.submit({"name": "bulk", "parties": {one.name: {"data": "bulk"} for one in pair.both}, "match": {}})
+    carried, ended = [], []
+
+    async def watch():
+        while not ended:
+            carried.append((time.monotonic(), pair.relay.carried))
+            await asyncio.sleep(1)
+            if (await asyncio.to_thread(pair.shop.client.get, "jobs", job))["state"] not in ("queued", "running"):
+                ended.append(job)
+
+    async def both(caller):
+        return (await asyncio.gather(steadily(caller, lambda: ended), watch()))[0]
+
+    answers = run(pair.shop.api, pair.shop.home.token(), both)
+    times, totals = np.array(carried).T
+    rates = 8 * np.diff(totals) / np.diff(times)
+    busy = np.flatnonzero(rates > LINK / 2)
+    print(f"The match took {times[-1] - times[0]:.0f} s, {len(busy)} of them at {rates[busy].mean() / 1e6:.0f} Mbit/s.")
+    return answers, [one for one in answers if times.searchsorted(one.sent) - 1 in busy]
+
+
+def flood(pair, people, seconds):
+    processes = [*(psutil.Process(one.pid) for one in pair.shop.processes.values()), *pair.shop.replicas()]
+    sizes = []
+    for _ in range(4):
+        answers = run(pair.shop.api, pair.shop.home.token(), lambda one: in_turns(one, people, FLOOD, seconds, 0.2))
+        sizes.append(sum(process.memory_info().rss for process in processes) >> 20)
+    by_status = {
+        code: [one.seconds for one in answers if one.status == code] for code in {one.status for one in answers}
+    }
+    for code, times in sorted(by_status.items()):
+        print(
+            f"With {FLOOD:,} callers, {len(times) / seconds:,.0f} a second get {code}, "
+            f"in a median of {1000 * np.median(times):.0f} ms."
+        )
+    print(f"The lead's memory after each of four such floods: {', '.join(map(str, sizes))} MiB.")
+    return set(by_status) == {200, 429} and sizes[-1] < 1.05 * sizes[0]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--kafka", action="store_true")
+    parser.add_argument("--seconds", type=int, default=20)
+    parser.add_argument("--parts", nargs="+", choices=("quiet", "bulk", "rate"), default=("quiet", "bulk", "rate"))
+    options, missed = parser.parse_args(), []
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        servers = (stack.enter_context(Kafka()), stack.enter_context(Redis())) if options.kafka else None
+        tables, link = write_people(folder, 20_000, columns=8), {"round_trip": ROUND_TRIP, "rate": LINK}
+        pair = stack.enter_context(Partnership(folder, tables, link=link, servers=servers))
+        pair.shop.report(job := pair.shop.submit(pair.job(train={"epochs": 1, "protection": "plain"}, predict={})))
+        scores = {row["id"]: row["score"] for row in pair.shop.table(job, "scores.parquet").to_pylist() if row["joint"]}
+        people, api, token = list(scores), pair.shop.api, pair.shop.home.token()
+
+        def steadily(caller, over):
+            return caller.steadily(people, RATE, over)
+
+        run(api, token, lambda caller: caller.ask([{"id": people[0]}]))
+        run(api, token, lambda caller: steadily(caller, for_seconds(10 if options.kafka else 2)))
+        if "quiet" in options.parts:
+            answers = run(api, token, lambda caller: steadily(caller, for_seconds(options.seconds)))
+            missed += ["on a quiet link"] * int(latency("On a quiet link", answers, scores) >= 1.5)
+        if "bulk" in options.parts:
+            whole, busy = beside_a_match(pair, folder, steadily)
+            worst = max(
+                latency("During the whole match", whole, scores), latency("While it fills the link", busy, scores)
+            )
+            missed += ["beside a match"] * int(worst >= 3)
+        if "rate" in options.parts:
+            ours, bare = highest_rate(api, token, people, options.seconds / 4), bare_rate(people, options.seconds / 4)
+            print(f"At most {ours:,.0f} joint answers a second: {ours / bare:.2f} of bare FastAPI's {bare:,.0f}.")
+            missed += ["in a flood"] * (not flood(pair, people, options.seconds / 4))
+    return f"Missed: {', '.join(missed)}." if missed and not options.kafka else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

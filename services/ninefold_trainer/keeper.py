@@ -1,0 +1,56 @@
+"""Starts this trainer's serving replica when one is first called for, and again whenever it ends."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import sys
+import time
+from typing import NoReturn
+
+from ninefold.party.lane import EVERYONE
+from ninefold.party.party import Party
+from ninefold.party.topics import live_partition
+from ninefold.tasks import keep_trying
+from ninefold.work.programs import thread_variables
+
+WARM_FOR = 24 * 3600
+"""After a model was last asked for, a trainer that starts loads it without being called."""
+log = logging.getLogger(__name__)
+
+
+async def keep_serving(party: Party) -> NoReturn:
+    await keep_trying("wait for a call", lambda: _called(party))
+    pause = 0.0
+    while True:
+        began = time.monotonic()
+        log.warning("The serving replica %s, and starts again", await _serve(party))
+        pause = min(2 * pause + 0.5, 30) if time.monotonic() - began < 5 else 0
+        await asyncio.sleep(pause)
+
+
+async def lately_served(party: Party) -> list[str]:
+    return [key for key, last in (await party.served.all()).items() if time.time() < last.time + WARM_FOR]
+
+
+async def _called(party: Party) -> None:
+    async with party.bus.tail(party.topics.live, live_partition(EVERYONE)) as calls:
+        if not await lately_served(party):
+            await calls.read()
+
+
+async def _serve(party: Party) -> str:
+    try:
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", "ninefold_trainer.serving", str(party.home.path)),
+            stdin=asyncio.subprocess.PIPE,
+            env=dict(os.environ) | thread_variables(1),
+        )
+    except OSError as error:
+        return f"could not start ({error.strerror})"
+    try:
+        return f"ended with status {await process.wait()}"
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            process.kill()
+        await process.wait()

@@ -1,0 +1,75 @@
+"""What a lead may be served of one data set: its standing rules, and its budget for the day."""
+
+import datetime
+
+from ninefold.party.party import Party
+from ninefold.party.records import Spent
+from ninefold.spec.job import Train
+from ninefold.spec.rules import Rules
+
+LIVE = "live"
+_SHARE_AHEAD = 100
+"""A replica charges a hundredth of what is left before it needs it, so that few requests wait for the store."""
+_MOST_AHEAD = 1000
+
+
+class Allowance:
+    """A budget is charged before it is used, so neither a crash nor a further replica can exceed it."""
+
+    def __init__(self, party: Party, lead: str, data_set: str) -> None:
+        self._party, self._lead, self._data_set = party, lead, data_set
+        self.rules: Rules | None = None
+        """None while the data set is not shared with the lead."""
+        self._day, self._charged = _today(), 0
+        """Rows that are charged and not yet served. Without a budget it goes below 0, until `refresh`."""
+        self._spent = False
+
+    async def refresh(self) -> None:
+        data_set = await self._party.data_sets.get(self._data_set)
+        share = data_set.shared_with.get(self._lead) if data_set else None
+        rules, self.rules, self._spent = self.rules, share.rules if share else None, False
+        if self._charged < 0 or (self._charged and rules != self.rules):
+            unused, self._charged = self._charged, 0
+            await self._charge(-unused, None)
+
+    def refusal(self, trained: Train | None) -> str:
+        if self.rules is None:
+            return f'"{self._data_set}" is not shared with {self._lead}'
+        breach = self.rules.breach_by({"predict"}, _today(), trained)
+        if not breach and self._spent:
+            breach = f"allow {self.rules.predictions_per_day:,} predictions a day, which have been made"
+        return f'its rules for "{self._data_set}" {breach}' if breach else ""
+
+    async def take(self, rows: int) -> int:
+        """How many of so many may be served."""
+        if self._day != _today():
+            self._day, self._charged, self._spent = _today(), 0, False
+        most = self.rules.predictions_per_day if self.rules else 0
+        if most is not None:
+            if self._charged < rows:
+                charged = await self._charge(rows - self._charged, most)
+                self._charged += charged
+            self._spent = self._charged < rows
+            rows = max(min(rows, self._charged), 0)
+        self._charged -= rows
+        return rows
+
+    async def _charge(self, rows: int, most: int | None) -> int:
+        day, charged = self._day.isoformat(), rows
+
+        def add(row: Spent | None) -> Spent:
+            nonlocal charged
+            spent = row or Spent()
+            spent.day, spent.predictions = day, spent.predictions if spent.day == day else {}
+            if most is not None:
+                left = max(most - sum(spent.predictions.values()), 0)
+                charged = min(max(rows, min(left // _SHARE_AHEAD, _MOST_AHEAD)), left)
+            spent.predictions[LIVE] = max(spent.predictions.get(LIVE, 0) + charged, 0)
+            return spent
+
+        await self._party.spent.update(f"{self._lead}/{self._data_set}", add)
+        return charged
+
+
+def _today() -> datetime.date:
+    return datetime.datetime.now(datetime.UTC).date()

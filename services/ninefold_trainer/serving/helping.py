@@ -1,0 +1,94 @@
+"""A partner's side of live predictions. `asking` is the lead's.
+
+It learns which matched rows are asked for, and when. It sends their activations, and learns no score.
+"""
+
+import logging
+from functools import partial
+
+import numpy as np
+
+from ninefold.errors import InputError, NinefoldError, ProtocolError
+from ninefold.learn.live.halves import PartnerHalf
+from ninefold.party.models import Version, model_key
+from ninefold.party.party import Party
+from ninefold.v1.serving_pb2 import Granted, OpenVersion, Places, VersionOpened
+from ninefold.work.channel import Channel, Peer
+from ninefold_trainer.serving.allowance import Allowance
+from ninefold_trainer.serving.bodies import MOST_ROWS
+from ninefold_trainer.serving.shelf import Shelf
+
+log = logging.getLogger(__name__)
+
+
+class Helping:
+    def __init__(self, party: Party, shelf: Shelf) -> None:
+        self._party, self._shelf = party, shelf
+        self._allowances: dict[tuple[str, str], Allowance] = {}
+        self._versions: dict[Channel, tuple[str, str]] = {}
+        """The model and the version's key that each conversation is about."""
+
+    async def serve(self, channel: Channel, lead: Peer) -> None:
+        try:
+            await self._serve(channel, lead, await channel.receive(lead, OpenVersion))
+        finally:
+            self._versions.pop(channel, None)
+
+    async def refresh(self) -> list[Channel]:
+        """Returns the conversations about versions that have been erased."""
+        for allowance in list(self._allowances.values()):
+            await allowance.refresh()
+        return [channel for channel, about in list(self._versions.items()) if not await self._find(*about)]
+
+    async def _serve(self, channel: Channel, lead: Peer, wanted: OpenVersion) -> None:
+        try:
+            version = await self._admit(lead.party, wanted)
+            self._versions[channel] = model_key(lead.party, wanted.model), wanted.key
+            served = {rows.name: rows for rows in version.served}
+            tables = [served[name] for name in wanted.tables]
+            allowances = [await self._allowance(lead.party, rows.data_set) for rows in tables]
+            half = await self._shelf.load(partial(PartnerHalf, self._party.name), version, tables)
+            if half.origin != wanted.origin:
+                raise InputError("The halves differ.", public="the parties hold halves of different versions")
+        except NinefoldError as error:
+            log.warning("Cannot serve %s: %s", lead.party, error)
+            await channel.send(lead, VersionOpened(refusal=error.public))
+            return
+        await self._shelf.note_use(model_key(lead.party, wanted.model), version)
+        await channel.send(lead, VersionOpened())
+        end = await half.open(channel, lead)
+
+        while True:
+            raw = (await channel.receive(lead, Places)).places
+            if len(raw) % 16 or not 0 < len(raw) <= 16 * MOST_ROWS:
+                raise ProtocolError(f"{lead.party} asked for no whole number of rows, or for too many.")
+            numbers, places = np.frombuffer(raw, "<i8").reshape(-1, 2).T
+            granted, refusals = half.present(numbers, places, lead), [""]
+            for number, allowance in enumerate(allowances):
+                if len(own := np.flatnonzero(granted & (numbers == number))):
+                    allowed = 0 if allowance.refusal(version.half.settings) else await allowance.take(len(own))
+                    granted[own[allowed:]] = False
+                    refusals += [allowance.refusal(version.half.settings)] * (allowed < len(own))
+            seconds = min((one.rules.cache_seconds or 0) if one.rules else 0 for one in allowances)
+            await channel.send(lead, Granted(flags=granted.tobytes(), cache_seconds=seconds, refusal=refusals[-1]))
+            if granted.any():
+                await end.send(half.records(numbers[granted], places[granted]))
+
+    async def _admit(self, lead: str, wanted: OpenVersion) -> Version:
+        version = await self._find(model_key(lead, wanted.model), wanted.key)
+        names = set(wanted.tables)
+        if not (
+            version and names and len(names) == len(wanted.tables) and names <= {one.name for one in version.served}
+        ):
+            cause = "it does not hold its half of that version, or its rows"
+            raise InputError(f"{cause.capitalize()}.", public=cause)
+        return version
+
+    async def _find(self, model: str, key: str) -> Version | None:
+        row = await self._party.models.get(model)
+        return next((version for version in row.versions if version.key == key), None) if row else None
+
+    async def _allowance(self, lead: str, data_set: str) -> Allowance:
+        allowance = self._allowances.setdefault((lead, data_set), Allowance(self._party, lead, data_set))
+        await allowance.refresh()
+        return allowance

@@ -1,0 +1,141 @@
+"""A model that this party leads, as one replica serves it: the version in use, and the change to another."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from functools import partial
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ninefold.errors import InputError, NinefoldError
+from ninefold.learn.live.halves import LeadHalf
+from ninefold.party.models import Version, model_key
+from ninefold.party.party import Party
+from ninefold.tasks import Alarm, keep_trying
+from ninefold.v1.serving_pb2 import OpenVersion
+from ninefold_trainer.serving.asking import UNANSWERED_FOR, Asking, Found
+from ninefold_trainer.serving.lines import Lines
+from ninefold_trainer.serving.shelf import Shelf
+
+LOOK_EVERY, LOAD_AGAIN_AFTER = 0.2, 5.0
+PARTNERS_LOAD_WITHIN = 10.0
+"""A version waits so long for a partner that is connected, before it is used without it."""
+log = logging.getLogger(__name__)
+
+
+class Served:
+    """A version, with a conversation of its own to each partner. So halves of different versions never combine."""
+
+    def __init__(self, name: str, version: Version, half: LeadHalf, lines: Lines) -> None:
+        self.version, self._half = version, half
+        wanted = OpenVersion(
+            model=name, key=version.key, origin=half.origin, tables=[one.name for one in version.served]
+        )
+        self.partners = {one: Asking(lines, one, half, wanted) for one in version.parties[1:] if version.served}
+
+    async def answer(self, rows: list[dict[str, Any]], deadline: float, top: int | None) -> list[dict[str, Any]]:
+        """Raises InputError for a row that cannot be read, before any partner is asked."""
+        batch = self._half.read(rows, top)
+        asked = [
+            await one.ask(list(own.values())) for one, own in zip(self.partners.values(), batch.places, strict=False)
+        ]
+        records = self._half.encode_matched(batch)  # while the partners work
+        if awaited := [answer for _, answer in asked if answer]:
+            await asyncio.wait(awaited, timeout=max(deadline - time.monotonic(), 0))
+        found: list[Found] = [own | (answer.result() if answer and answer.done() else {}) for own, answer in asked]
+        pairs = list(zip(batch.places, found, strict=False))
+        joint = [row for row in batch.matched if all(places[row] in own for places, own in pairs)]
+        received = [np.stack([own[places[row]] for row in joint]) for places, own in pairs] if joint else []
+        return self._half.answer(batch, records, joint, received)
+
+
+class Leading:
+    def __init__(self, party: Party, name: str, shelf: Shelf, lines: Lines) -> None:
+        self._party, self._name, self._shelf, self._lines = party, name, shelf, lines
+        self._served: Served | None = None
+        self._error: NinefoldError | None = None
+        self._running: dict[Served, list[asyncio.Task[NoReturn]]] = {}
+        self._looks, self._looked, self._alarm = 0, asyncio.Condition(), Alarm()
+        self._failed: tuple[object, float] = None, 0
+        self._used = False
+
+    async def in_use(self) -> Served:
+        """Waits only while no version has been loaded."""
+        self._used = True
+        if self._served is None:
+            await self.settle(looks=1 if self._error is None else 2)
+        if self._served is None:
+            raise self._error.with_traceback(None) if self._error else NinefoldError("The model is not loaded.")
+        return self._served
+
+    async def settle(self, looks: int = 2) -> None:
+        """Returns after a look at the register that began after this call."""
+        wanted = self._looks + looks
+        async with self._looked:
+            while self._looks < wanted:
+                self._alarm.ring()
+                await self._looked.wait()
+
+    def tick(self) -> None:
+        for served in self._running:
+            for asking in served.partners.values():
+                asking.tick()
+
+    async def run(self) -> NoReturn:
+        async with asyncio.TaskGroup() as self._tasks:
+            while True:
+                await keep_trying("look at the models", self._look)
+                async with self._looked:
+                    self._looks += 1
+                    self._looked.notify_all()
+                await self._alarm.sleep(LOOK_EVERY)
+
+    def unload(self) -> None:
+        self._use(None)
+
+    async def _look(self) -> None:
+        key = model_key(self._party.name, self._name)
+        model = await self._party.models.get(key)
+        wanted, served = model.in_use if model else None, self._served
+        if served and served.version.key not in (one.key for one in (model.versions if model else ())):
+            self._use(None)
+        if wanted is None:
+            self._error = InputError(f'No version of "{self._name}" is in use. Train it again, or promote one.')
+        elif self._served is None or self._served.version != wanted:
+            if self._failed[0] != wanted or time.monotonic() > self._failed[1]:
+                await self._change_to(wanted)
+        elif self._used:
+            self._used = False
+            await self._shelf.note_use(key, wanted)
+
+    async def _change_to(self, version: Version) -> None:
+        """The version in use goes on answering until all halves of this one are loaded."""
+        links = await self._party.links.all()
+        try:
+            half = await self._shelf.load(partial(LeadHalf, version.half.features), version, version.served)
+        except NinefoldError as error:
+            if self._failed[0] != version:
+                log.warning('Version %d of "%s" cannot be served: %s', version.version, self._name, error)
+            self._error, self._failed = NinefoldError(str(error)), (version, time.monotonic() + LOAD_AGAIN_AFTER)
+            return
+        served = Served(self._name, version, half, self._lines)
+        self._running[served] = [self._tasks.create_task(asking.run()) for asking in served.partners.values()]
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(PARTNERS_LOAD_WITHIN):
+                for partner, asking in served.partners.items():
+                    if partner in links and links[partner].connected:
+                        await asking.opened.wait()
+        self._use(served)
+        log.info('Serving version %d of "%s"', version.version, self._name)
+
+    def _use(self, served: Served | None) -> None:
+        """Requests that are under way end with the version that they began with."""
+        before, self._served, self._error = self._served, served, None
+        if before:
+            asyncio.get_running_loop().call_later(UNANSWERED_FOR, self._hang_up, before)
+
+    def _hang_up(self, served: Served) -> None:
+        for task in self._running.pop(served):
+            task.cancel()

@@ -1,0 +1,216 @@
+"""Live predictions between two running parties. The tests of one pair build on each other."""
+
+import asyncio
+import json
+import signal
+import time
+
+import pytest
+
+import ninefold
+from ninefold.v1.envelope_pb2 import Header
+from tests.support.asking import Caller, load
+from tests.support.companies import Partnership, eventually
+from tests.support.people import write_people
+from tests.support.requests import call
+
+TRAIN = {"epochs": 2, "protection": "plain", "bottom": [32, 16]}
+
+
+def trained(pair, **train):
+    """Each person's batch score."""
+    job = pair.shop.submit(pair.job(train=TRAIN | train, predict={}))
+    return batch_scores(pair, job)
+
+
+def batch_scores(pair, job):
+    pair.shop.report(job)
+    return {row["id"]: row for row in pair.shop.table(job, "scores.parquet").to_pylist()}
+
+
+def ask(pair, *rows, **options):
+    rows = [row if isinstance(row, dict) else {"id": row} for row in rows]
+    return ninefold.Client(pair.shop.home.path).predict("offer", rows, **{"deadline_ms": 4000} | options)
+
+
+def joint(pair, *people, **options):
+    return [row["joint"] for row in ask(pair, *people, **options)["rows"]]
+
+
+def alike(rows):
+    return [row | {"score": pytest.approx(row["score"], abs=1e-4)} for row in rows]
+
+
+def matched(scores):
+    return [person for person, row in scores.items() if row["joint"]]
+
+
+def share(pair, *rules):
+    path = pair.paper.stored(lambda party: party.data_sets.get("people")).path
+    sharing = "--share-with", pair.shop.name, "--auto-approve", *(f"--rule={rule}" for rule in rules)
+    pair.paper.prepare("data", "add", "people", path, "--id", "id", *sharing)
+    time.sleep(0.7)
+
+
+def check_under_load(answers, scores):
+    """No request failed, and every joint score is one version's, whole."""
+    assert {answer.status for answer in answers} == {200}
+    bodies = [answer.body for answer in answers]
+    for body in bodies:
+        if (row := body["rows"][0])["joint"]:
+            assert [row] == alike([scores[body["version"]][row["id"]]])
+    return bodies
+
+
+@pytest.fixture(scope="module")
+def pair(tmp_path_factory, tables):
+    with Partnership(tmp_path_factory.mktemp("serving"), tables, link={}) as pair:
+        pair.scores = {1: trained(pair), 2: trained(pair, seed=1)}
+        pair.people = matched(pair.scores[1])
+        yield pair
+        assert not any(word in company.log() for company in pair.both for word in ("Traceback", "person-0"))
+
+
+def test_served_scores_are_the_batch_scores_from_the_first_request(pair):
+    assert not pair.shop.replicas()
+    expected = list(pair.scores[1].values())[:1000]
+    assert ask(pair, *(row["id"] for row in expected)) == {"version": 1, "rows": alike(expected)}
+    assert {row["joint"] for row in expected} == {True, False}
+    assert [entry["what"] for entry in pair.paper.json("audit")["entries"]][-1] == "served"
+    assert 'ninefold_predictions_total{how="alone"}' in call(pair.shop, "/metrics")[1]
+
+
+def test_a_faulty_request_is_refused_and_fails_no_other(pair):
+    async def together():
+        caller, good = Caller(pair.shop.api, pair.shop.home.token(), "offer"), [{"id": pair.people[0]}]
+        answers = await asyncio.gather(*map(caller.ask, [good, [{"s0": "secret"}], good, [{"s9": 1}], [7], good]))
+        caller.close()
+        return answers
+
+    answers = asyncio.run(together())
+    assert [answer.status for answer in answers] == [200, 400, 200, 400, 400, 200]
+    assert '"s0"' in answers[1].body["error"] and b"secret" not in answers[1].content
+    for name, body, code, words in [
+        ("other", b"{}", 404, "no model"),
+        ("offer", b"{", 400, "not valid JSON"),
+        ("offer", b'{"row": []}', 400, "Did you mean `rows`"),
+        ("offer", b'{"rows": [], "top": 3}', 400, "recall"),
+        ("offer", json.dumps({"rows": [{}] * 1001}).encode(), 400, "at most 1000"),
+        ("offer", b" " * 600_000, 413, "512 KiB"),
+        ("offer", b'\xef\xbb\xbf{"rows": []}', 200, '"rows":[]'),
+    ]:
+        status, text = call(pair.shop, f"/v1/models/{name}/predict", body=body)
+        assert (status, words in text) == (code, True), text
+
+
+def test_promoting_and_rolling_back_switch_all_halves_and_fail_no_request(pair):
+    with load(pair.shop, "offer", pair.people, 50) as answers:
+        time.sleep(0.5)
+        pair.shop.prepare("models", "promote", "offer", 2)
+        assert ask(pair, pair.people[0]) == {"version": 2, "rows": alike([pair.scores[2][pair.people[0]]])}
+        time.sleep(0.5)
+        pair.shop.prepare("models", "rollback", "offer")
+        assert ask(pair, pair.people[0])["version"] == 1
+    assert {body["version"] for body in check_under_load(answers, pair.scores)} == {1, 2}
+
+
+def test_the_partners_budget_and_rules_hold(pair):
+    share(pair, "steps=train")
+    assert joint(pair, pair.people[0]) == [False]
+    assert "and not predict" in pair.shop.log()
+    used = sum(pair.paper.stored(lambda party: party.spent.get("shop/people")).predictions.values())
+    assert used > len(pair.people) * 2 + 800
+    share(pair, f"predictions_per_day={used + 250}")
+    assert sum(sum(joint(pair, *pair.people[start : start + 7])) for start in range(0, 350, 7)) == 250
+    share(pair)
+    assert joint(pair, pair.people[0]) == [True]
+
+
+def test_past_the_deadline_the_lead_answers_alone_unless_the_partner_allows_a_cache(pair):
+    first, second = pair.people[:2]
+    (replica,) = pair.paper.replicas()
+    for rules, expected in ((), [False, False]), (("cache_seconds=3",), [True, False]):
+        share(pair, *rules)
+        assert joint(pair, first) == [True]
+        replica.suspend()
+        assert joint(pair, first, second, deadline_ms=50) == expected
+        if rules:
+            eventually(lambda: joint(pair, first, deadline_ms=0) == [False], seconds=10)
+        replica.resume()
+    share(pair)
+    eventually(lambda: joint(pair, second) == [True])
+
+
+def test_a_flood_gets_429_and_nothing_worse(pair):
+    async def flood():
+        caller = Caller(pair.shop.api, pair.shop.home.token(), "offer")
+        answers = await asyncio.gather(*(caller.ask([{"id": one} for one in pair.people[:500]]) for _ in range(400)))
+        caller.close()
+        return answers
+
+    assert {answer.status for answer in asyncio.run(flood())} == {200, 429}
+    eventually(lambda: joint(pair, pair.people[0]) == [True])
+
+
+def test_killing_the_replica_or_the_partner_fails_no_request(pair):
+    with load(pair.shop, "offer", pair.people, 40) as answers:
+        pair.shop.replicas()[0].kill()
+        eventually(lambda: joint(pair, pair.people[0]) == [True])
+        pair.paper.stop()
+        assert joint(pair, pair.people[0], deadline_ms=100) == [False]
+        pair.paper.start()
+        eventually(lambda: joint(pair, pair.people[0]) == [True])
+    assert {body["rows"][0]["joint"] for body in check_under_load(answers, pair.scores)} == {True, False}
+
+
+def test_a_prediction_job_brings_new_people_and_forgetting_takes_them_away(pair, tmp_path):
+    for company, other, path in zip(pair.both, pair.both[::-1], write_people(tmp_path, 2500), strict=True):
+        company.prepare("data", "add", "later", path, "--id", "id", "--share-with", other.name, "--auto-approve")
+    job = pair.shop.submit(pair.job(predict={"model": "offer", "data": {"shop": "later", "paper": "later"}}))
+    later = batch_scores(pair, job)
+    new = [person for person in matched(later) if person not in pair.scores[1]][:3]
+    old = next(person for person in pair.people if person not in later)
+    expected = [*map(later.get, new), pair.scores[1][old]]
+    eventually(lambda: ask(pair, *new, old)["rows"] == alike(expected), lambda: ask(pair, *new, old), 30)
+
+    pair.shop.prepare("forget", new[0])
+    pair.paper.prepare("forget", new[1])
+    eventually(lambda: joint(pair, *new) == [False, False, True], seconds=30)
+    assert ask(pair, new[0])["rows"][0]["score"] == ask(pair, "nobody")["rows"][0]["score"]
+    for company, person in zip(pair.both, new, strict=False):
+        (path,) = [file for file in company.files() if file.startswith(f"jobs/{job}/work")]
+        assert person not in company.snapshot(path)["ids"].to_pylist()
+
+
+def test_erasing_a_version_ends_its_serving_and_removes_its_rows(pair):
+    pair.paper.prepare("models", "erase", "offer", 1)
+    eventually(lambda: joint(pair, pair.people[0], deadline_ms=50) == [False], seconds=30)
+    eventually(lambda: sum("/work/" in file for file in pair.paper.files()) == 1, pair.paper.files, 30)
+    for version in 2, 1:
+        pair.shop.prepare("models", "erase", "offer", version)
+    eventually(lambda: "Train it again" in call(pair.shop, "/v1/models/offer/predict", body=b'{"rows": []}')[1])
+    eventually(lambda: not any("/work/" in file for file in pair.shop.files()), pair.shop.files, 30)
+
+
+def test_on_kafka_any_replica_serves_and_no_id_is_on_the_bus(tmp_path, tables, servers):
+    with Partnership(tmp_path, tables, servers=servers) as pair:
+        scores = {1: trained(pair)}
+        people, shop = matched(scores[1]), pair.shop
+        assert joint(pair, people[0]) == [True]
+        shop.start(("trainer", 1))
+        eventually(lambda: shop.log().count("Serving version 1") == 2)
+
+        async def overhear(party):
+            topic, heard = party.topics.live, []
+            async with party.bus.resume(topic, f"{party.name}.test") as reader:
+                while len({Header.FromString(record.key).live for record in heard}) < 5:
+                    heard += await reader.read()
+            return b"".join(record.key + record.value for record in heard)
+
+        with load(shop, "offer", people, 40) as answers:
+            time.sleep(1)
+            shop.stop(("trainer", 0), how=signal.SIGKILL)
+            time.sleep(2)
+            assert joint(pair, people[0]) == [True]
+        assert any(body["rows"][0]["joint"] for body in check_under_load(answers, scores))
+        assert b"person-" not in shop.stored(overhear)

@@ -1,0 +1,124 @@
+"""A model's halves score single rows as batch prediction does."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from ninefold.errors import InputError, ProtocolError
+from ninefold.learn.live.halves import LeadHalf, PartnerHalf
+from ninefold.learn.model import Model
+from ninefold.spec.plan import stages
+from ninefold.tables import directory, lookup, snapshot
+from ninefold.tables.lookup import Lookup
+from ninefold.tasks import together
+from ninefold.work.channel import Peer
+from tests.support.steps import Wires
+from tests.trainer.test_devices import JOBS, PAPER
+from tests.trainer.whole import Whole
+
+pytestmark = pytest.mark.slow
+RNG = np.random.default_rng(0)
+SHOP = {
+    "amount": RNG.normal(size=300).round(2),
+    "town": RNG.choice(["a", "b", "7"], 300),
+    "day": [f"2026-03-{1 + number % 28:02}" for number in range(300)],
+    "member": RNG.random(300) < 0.5,
+    "tags": [["x", "y", "z"][: number % 4] for number in range(300)],
+    "y": RNG.integers(2, size=300),
+}
+OTHERS = {"id": range(100, 400), "age": RNG.integers(90, size=300)}
+
+
+class Live:
+    def __init__(self, job):
+        self.asked = []
+
+        def load(party):
+            half = job.models[party]
+            model = Model.load(job.step(party, stages(job.terms)[-1]), half)
+            return model, [Lookup(job.storage[party], half.rows, leads=party == "shop")]
+
+        self.lead = LeadHalf(job.models["shop"].features, *load("shop"))
+        self.partner = PartnerHalf("paper", *load("paper")) if "paper" in job.models else None
+
+    async def answer(self, rows, top=None):
+        batch, received = self.lead.read(rows, top), []
+        if batch.matched:
+            wires = Wires()
+            receiver, sender = await together(
+                self.lead.open(wires.channel("shop"), Peer("paper")),
+                self.partner.open(wires.channel("paper"), Peer("shop")),
+            )
+            self.asked += batch.places[0].values()
+            await sender.send(self.partner.records(*np.array(list(batch.places[0].values())).T))
+            received = [await receiver.receive(len(batch.matched))]
+        return self.lead.answer(batch, self.lead.encode_matched(batch), batch.matched, received)
+
+
+def close_to(rows):
+    return [pytest.approx(row, abs=1e-4) for row in rows]
+
+
+async def trained(folder, shop, paper=None, **settings):
+    job = Whole(folder, shop, paper, epochs=1, batch_size=32, **settings)
+    await job.train()
+    return Live(job), (await job.scores()).to_pylist()
+
+
+@pytest.mark.parametrize("name", JOBS)
+async def test_each_task_and_model_serves_its_batch_scores(tmp_path, name):
+    shop, settings = JOBS[name]
+    live, expected = await trained(tmp_path, shop, PAPER, **settings)
+    served = await live.answer([{"id": person} for person in dict.fromkeys(row["id"] for row in expected)])
+    if settings.get("task") == "recall":
+        served = [
+            {"id": row["id"], "rank": rank, **item, "joint": row["joint"]}
+            for row in served
+            for rank, item in enumerate(row["items"], 1)
+        ]
+        newcomer, known = await live.answer([{"id": "new"}, {"id": expected[0]["id"]}], top=2)
+        assert (len(newcomer["items"]), newcomer["joint"], known["items"][0]["item"]) == (2, False, expected[0]["item"])
+    assert served == close_to(expected)
+
+
+@pytest.mark.parametrize("settings", [{"model": "linear"}, {"protection": "encrypted"}], ids=str)
+async def test_only_matched_rows_are_asked_for_however_the_rows_are_divided(tmp_path, monkeypatch, settings):
+    for module, name in (snapshot, "_ROWS_AT_ONCE"), (lookup, "PIECE_ROWS"), (directory, "_BLOCK_BYTES"):
+        monkeypatch.setattr(module, name, 70)
+    live, expected = await trained(tmp_path, SHOP, OTHERS, **settings)
+    assert await live.answer([{"id": row["id"]} for row in expected]) == close_to(expected)
+    assert [row["joint"] for row in await live.answer([{"id": "350"}, {"id": "0150"}, {"id": None}, {}])] == [False] * 4
+    assert sorted(live.asked) == [(0, place) for place in range(200)]
+    for place in (0, 200), (0, -1), (1, 0):
+        with pytest.raises(ProtocolError, match="not matched"):
+            live.partner.present(*np.array([place]).T, Peer("shop"))
+
+
+async def test_a_row_may_bring_some_or_all_of_its_features(tmp_path):
+    live, expected = await trained(tmp_path, SHOP)
+    rows = pa.table(SHOP).to_pylist()
+    scores = [row["score"] for row in expected]
+
+    async def score(*some):
+        return [row["score"] for row in await live.answer(list(some))]
+
+    assert await score(*rows) == pytest.approx(scores, abs=1e-4)
+    as_text = [{name: " ".join(one) if name == "tags" else str(one) for name, one in row.items()} for row in rows]
+    assert await score(*as_text) == pytest.approx(scores, abs=1e-4)
+    changes = {"amount": 9}, {"town": 7}, {"tags": ["z"]}, {"day": None}, {"member": not rows[1]["member"]}
+    partly = await score({"id": 2}, *({"id": " 1 "} | change for change in changes))
+    assert partly == pytest.approx([scores[2], *await score(*(rows[1] | change for change in changes))], abs=1e-6)
+    assert partly[1] != pytest.approx(scores[1], abs=1e-6)
+    for row, words in ({"amuont": 1}, 'Did you mean "amount"'), ({"day": "soon"}, "not a date"), ({"id": 1e20}, "`id`"):
+        with pytest.raises(InputError, match=words):
+            await score(row)
+
+
+async def test_a_person_is_found_by_any_kind_of_id_at_their_last_row(tmp_path):
+    people = [number % 100 for number in range(300)]
+    ids = {"mobile": [f"(415) 555-2{n:03}" for n in people], "mail": [f"P{n}@x.org" for n in people]}
+    ids |= {"shop": [f"s|{n % 7}" for n in people], "card": people}
+    kinds = {"phone": "mobile", "email": "mail", "member": ["shop", "card"]}
+    live, expected = await trained(tmp_path, SHOP | ids | {"options": {"id": kinds, "region": "US", "ignore": ["id"]}})
+    rows = [{"id": "+1 415 555 2005"}, {"id": "p5@X.ORG"}, {"id": ["s|5", 5]}, {"mobile": "4155552005"}]
+    assert [row["score"] for row in await live.answer(rows)] == pytest.approx([expected[205]["score"]] * 4, abs=1e-6)
