@@ -13,10 +13,12 @@ class Budgets:
 
     async def train(self, job: Job, options: TableOptions, *, charge: bool) -> str | None:
         """What the job would exceed, if anything."""
-        train, match, most = job.terms.train, job.terms.match, self._rules.epsilon_budget(leads=job.leads)
+        train, match, most = job.terms.learning, job.terms.match, self._rules.epsilon_budget(leads=job.leads)
         if not (train and train.epsilon):
             return None
         draw = repr((train.task, train.epsilon, options.label, options.id, options.time, match and match.keys))
+        if online := job.terms.online:  # whose events have other names than rows, and labels that a window decides
+            draw += repr((options.event, online.window, online.memory if options.event else None))
         while True:
             draft = await self._table.draft(self._key)
             spent = draft.row = draft.row or Spent()

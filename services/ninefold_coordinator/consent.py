@@ -71,7 +71,7 @@ async def _keep_rules(party: Party, job: Job, stage: Stage, stored: Train | None
     for peer in job.peers:
         rules = data_set.shared_with.get(peer, Share()).rules
         breach, budgets = rules.breach(job.terms, today, stored), Budgets(party, peer, name, rules)
-        if not breach and stage.name == "train":
+        if not breach and stage.name in ("train", "online"):
             breach = await budgets.train(job, job.options.over(data_set.options), charge=starting)
         if not breach and stage.name == "predict" and starting:
             report = job.report()

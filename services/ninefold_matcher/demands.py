@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from ninefold.errors import InputError
-from ninefold.spec.job import TaskName
+from ninefold.spec.job import Online, TaskName
 from ninefold.spec.table import Kind, TableOptions
 from ninefold.tables.columns import check_options, feature_columns, listing, require
 from ninefold.tables.origin import Origin
@@ -24,7 +24,7 @@ class Demands:
     negatives: bool
     """The partner's unattributed rows are kept, and attribution is the label."""
     trains: bool
-    """The rows feed [train]."""
+    """The rows feed [train] or [online]."""
     scores: bool
     """The rows are only scored, so the table needs nothing but its ID and `model_features`."""
     model_features: dict[str, Kind] | None
@@ -34,12 +34,14 @@ class Demands:
     """The lead holds out its latest rows."""
     randomises: bool
     """The lead trains under `dp`."""
+    replays: bool
+    """The lead learns online."""
 
     @classmethod
     def of(cls, step: Step) -> Self:
         """Opens the table. Raises InputError unless its header has what this party's role needs."""
         scores = step.stage.to_score and step.terms.predict is not None
-        train = step.terms.train
+        train = step.terms.learning
         model = step.earlier.get("match") if train and scores else step.stored_model
         features = model.features if model else None
         demands = cls(
@@ -49,14 +51,17 @@ class Demands:
             keys=step.terms.match.keys if step.terms.match else None,
             windowed=step.terms.match is not None and step.terms.match.window is not None,
             negatives=bool(step.terms.match and step.terms.match.negatives) and not scores,
-            trains=step.terms.train is not None and not step.stage.to_score,
+            trains=train is not None and not step.stage.to_score,
             scores=scores,
             model_features=features,
             task=train.task if train else step.stored_model.task if step.stored_model else "binary",
             by_time=step.leads and not scores and train is not None and train.holdout_by == "time",
             randomises=step.leads and not scores and train is not None and train.protection == "dp",
+            replays=step.leads and step.terms.online is not None,
         )
         demands._check()
+        if demands.replays and step.terms.online:
+            demands._check_events(step.terms.online)
         if demands.randomises and demands.options.weight:
             raise InputError(
                 f'The protection "dp" cannot cover a weight, which may tell the label. Remove '
@@ -107,13 +112,26 @@ class Demands:
                 )
         return {kind: kinds[kind] for kind in self.keys or kinds}
 
+    def _check_events(self, online: Online) -> None:
+        key = self.origin.key("event")
+        if online.window and self.options.event is None:
+            raise InputError(
+                f"A `window` under [online] needs the column that joins an event and its label. Set {key}."
+            )
+        if self.options.event and not self.alone and online.protection in ("dp", "encrypted"):
+            raise InputError(
+                f'The protection "{online.protection}" cannot cover a file with {key}: a match shows partners how many '
+                "rows each person has, and a label may be a row. Join the labels first, or send the rows as a stream.",
+                public=f'the protection "{online.protection}" cannot cover its file',
+            )
+
     def _check(self) -> None:
         columns, options, origin = self.reader.columns, self.options, self.origin
         if options.id is None and not self.alone:
             raise InputError(f"Matching {origin.file} needs an ID column. {listing(columns)} Set {origin.key('id')}.")
         self.id_kinds()
-        if options.time is None and (self.windowed or self.by_time):
-            what = "A window" if self.windowed else "A holdout by time"
+        if options.time is None and (self.windowed or self.by_time or self.replays):
+            what = "A window" if self.windowed else "[online]" if self.replays else "A holdout by time"
             raise InputError(f"{what} needs a time in {origin.file}. {listing(columns)} Set {origin.key('time')}.")
         require(columns, self.model_features or (), origin, "The model was trained with that column: add it.")
         if self.scores:
@@ -129,12 +147,13 @@ class Demands:
                         f"Recall needs an {key} in {origin.file}. {listing(columns)} Set {origin.key(key)}."
                     )
             return
+        section = "[online]" if self.replays else "[train]"
         if self.leads and options.label is None and not self.negatives:
-            raise InputError(f"[train] needs a label in {origin.file}. {listing(columns)} Set {origin.key('label')}.")
+            raise InputError(f"{section} needs a label in {origin.file}. {listing(columns)} Set {origin.key('label')}.")
         if self.labels and (len(self.labels) == 2) != (self.task == "ctr_cvr"):
             raise InputError(
                 f'The task "ctr_cvr", and no other, takes {{ click = "COLUMN", conversion = "COLUMN" }} as '
-                f"{origin.key('label')}. Change that, or `task` under [train]."
+                f"{origin.key('label')}. Change that, or `task` under {section}."
             )
         # A lead with partners may bring the label alone.
         if (self.alone or not self.leads) and not feature_columns(columns, options):

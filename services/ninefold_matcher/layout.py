@@ -45,6 +45,7 @@ class Layout(BaseModel):
     by_time: bool
     recalls: bool
     randomises: bool = False
+    replays: bool = False
     target: Target | None
     """At a lead that has a label."""
 
@@ -55,7 +56,7 @@ class Layout(BaseModel):
     @property
     def keeps_times(self) -> bool:
         """Whether the trainer needs the table's times, if it has any."""
-        return self.by_time or self.recalls or self.randomises
+        return self.by_time or self.recalls or self.randomises or self.replays
 
     @property
     def ids(self) -> TableOptions:

@@ -60,7 +60,7 @@ class Partition(Chore[Divided]):
         rows, checked = Rows(layout, table), Checked()
         if self.rows_before is not None:
             rows, checked = Rows.check(layout, table, self.rows_before, forgotten(step.storage, step.source.name))
-            if checked.missing_id and not (step.leads and (step.terms.train or step.terms.predict)):
+            if checked.missing_id and not (step.leads and (step.terms.learning or step.terms.predict)):
                 rows = rows.take(np.flatnonzero(rows.ids.is_valid().to_numpy()))  # nothing needs the others
             if step.terms.match and step.terms.match.count_only:  # so that a count for one part says nothing of an ID
                 rows = _sorted_by(rows, rows.ids, layout.derive("parts")[:16])

@@ -171,5 +171,6 @@ def _conclude(folder: str, demands: Demands, lots: list[Lot]) -> Layout:
         by_time=demands.by_time,
         recalls=demands.recalls,
         randomises=demands.randomises,
+        replays=demands.replays,
         target=target,
     )

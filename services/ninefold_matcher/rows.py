@@ -52,7 +52,7 @@ class Rows:
     position  where the row stands in the user's table
     people    the hash of its first key that is not null, or else of its content
     key:KIND  what is matched, where that is not a cell as it stands
-    time, label, split, weight, item, if the job has them
+    time, label, split, weight, item, event, if the job has them
     hash, offered, from the second kind of ID on: what it is now sorted by, and whether it stood for an ID before
     """
 
@@ -92,7 +92,8 @@ class Rows:
             columns["time"], counts.time_votes = read_times(
                 cells[name], name, layout.types[name], given.get(name), origin
             )
-
+        if layout.replays and (name := options.event) is not None:
+            columns["event"] = read_ids(cells[name], name, options, origin)
         if layout.recalls and options.item in layout.types:
             columns["item"] = read_items(cells, layout.types, options, origin)
 
@@ -194,6 +195,7 @@ class Rows:
             splits=self._optional("split"),
             weights=self._optional("weight"),
             items=self.table["item"] if "item" in self.table.column_names else None,
+            events=self.table["event"] if "event" in self.table.column_names else None,
             times=self._optional("time") if self.layout.keeps_times else None,
         ).as_table()
 

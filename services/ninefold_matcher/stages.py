@@ -45,7 +45,7 @@ async def match_to_score(step: Step) -> Outcome:
 
 async def _prepare(step: Step, *, result: bool) -> Outcome:
     started, crew, section, furthest = time.monotonic(), Crew(step), step.terms.match, 0.0
-    result, snapshot = result and not (section and section.count_only), bool(step.terms.train or step.terms.predict)
+    result, snapshot = result and not (section and section.count_only), bool(step.terms.learning or step.terms.predict)
 
     def progress(share: float) -> None:
         nonlocal furthest

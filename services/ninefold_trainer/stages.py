@@ -3,10 +3,12 @@
 from contextlib import AbstractContextManager
 
 from ninefold.errors import NinefoldError
+from ninefold.events.replay import Replay
 from ninefold.learn import lead, partner, prediction
-from ninefold.learn.devices import choose_device
+from ninefold.learn.devices import choose_device, use_one_thread
 from ninefold.learn.model import Model
 from ninefold.learn.team import Team
+from ninefold.learn.wire import Diverged
 from ninefold.spec.job import Train
 from ninefold.tables.snapshot import SnapshotFile
 from ninefold.tasks import together
@@ -45,6 +47,23 @@ async def _train(step: Step, rank: int) -> Outcome:
     if outcome.model:
         outcome.model.rows = step.earlier["match"].served("training", step.source.name)
     return outcome
+
+
+async def online(step: Step) -> Outcome:
+    # Here, since only this stage needs the kernel compiled.
+    from ninefold.learn.online import lead, partner
+
+    settings = step.terms.online
+    if settings is None:
+        raise NinefoldError("A job without [online] was asked to learn online.")
+    use_one_thread()
+    try:
+        with _rows(step, "match") as snapshot:
+            if step.leads:
+                return await lead.learn(step, settings, Replay(step, settings, snapshot), snapshot)
+            return await partner.learn(step, settings, snapshot)
+    except Diverged:
+        raise Diverged("online") from None
 
 
 async def predict(step: Step) -> Outcome:

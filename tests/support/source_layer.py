@@ -47,7 +47,7 @@ def in_the_clear():
             self.key = keystream.derive(step.secret("first shares"), settings.seed, step.lead.party)
 
         def begin(self, design, rows, schedule, earlier):
-            weights = Source.fit(rows, design.cut_width, self.key).state_dict()
+            weights = Source.fit(rows.training.chunks(), design.cut_width, self.key).state_dict()
             whole = weights["share"] + first_share(lead_keys[self._party], *weights["share"].shape)
             layer = Layer(weights | {"share": whole / 2 ** (INPUT_BITS + GRADIENT_BITS)})
             layer.team = design.team

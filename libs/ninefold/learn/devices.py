@@ -22,6 +22,11 @@ def choose_device(step: Step, rank: int = 0) -> torch.device:
     return device
 
 
+def use_one_thread() -> None:
+    """For batches so small that a second thread, or a GPU, costs more than it saves."""
+    torch.set_num_threads(1)
+
+
 def storable(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """On the CPU, and copied only where they must be: a party's own module may tie two weights together."""
     stored, seen = {}, set()

@@ -53,8 +53,10 @@ class Model:
     weights: dict[str, Tensor] = field(default_factory=dict)
 
     @classmethod
-    def begin(cls, step: Step, design: Design, objective: Objective) -> Self:
-        return cls(f"{step.folders.job}-{step.terms.digest()}", step.terms.parties, design, objective)
+    def begin(cls, step: Step, design: Design, objective: Objective, version: int | None = None) -> Self:
+        """A job that makes several versions gives the number of each."""
+        origin = f"{step.folders.job}-{step.terms.digest()}" + (f"-{version}" if version else "")
+        return cls(origin, step.terms.parties, design, objective)
 
     @classmethod
     def to_start_from(cls, step: Step, design: Design, classes: list[str]) -> Self | None:

@@ -20,8 +20,8 @@ from ninefold.spec.job import Train
 SOURCE_INPUTS = 256
 """The most that a partner's layer has under `encrypted`."""
 
-_NORM_EPSILON = 1e-5
-_FIRST_EMBEDDINGS = {"deepfm": 0.02, "dcn": 0.02, "din": 0.1}
+NORM_EPSILON = 1e-5
+FIRST_EMBEDDINGS = {"deepfm": 0.02, "dcn": 0.02, "din": 0.1}
 """Their spread, where they are multiplied with each other. Elsewhere they start from zero."""
 
 
@@ -69,7 +69,7 @@ class Bottom(nn.Module):
         settings, generator = design.settings, generator_for(design.settings.seed, f"bottom {position}")
         self._model, self._encoder, self.team = settings.model, encoder, design.team
         width = design.outputs if self._model == "linear" else settings.embedding
-        rows, spread = sum(map(len, encoder.table_rows.values())), _FIRST_EMBEDDINGS.get(self._model, 0)
+        rows, spread = sum(map(len, encoder.table_rows.values())), FIRST_EMBEDDINGS.get(self._model, 0)
         self.register_buffer("table", new_table(self.team, rows, width, spread, generator))
 
         pools: list[Bag] = []
@@ -164,7 +164,7 @@ class Top(nn.Module):
             self.bias = nn.Parameter(torch.zeros(design.outputs))
             return
         theirs = self._dense if self._model == "deepfm" else design.cut_width
-        self._theirs = slice(theirs)
+        self.normalised = slice(theirs)
         width, towers = self._dense + theirs * partners, 2 if settings.task == "ctr_cvr" else 1
         self.layers = Perceptron([width, *settings.top, design.outputs // towers], generator)
         self.second = Perceptron([width, *settings.top, 1], generator) if towers == 2 else None
@@ -172,23 +172,27 @@ class Top(nn.Module):
         if self._model == "deepfm":  # what the machine adds to each output: at first, the same to a sole one
             self.shares = nn.Parameter(torch.full((design.outputs,), float(design.outputs == 1)))
 
+    @property
+    def biases(self) -> list[Tensor]:
+        """Of the outputs, in their order."""
+        if self._model == "linear":
+            return [self.bias]
+        return [tower.weights[-1] for tower in (self.layers, self.second) if tower]
+
     @torch.no_grad()
     def start_from(self, prior: list[float]) -> None:
         """Makes these the untrained network's outputs, nearly."""
-        biases = (
-            [self.bias] if self._model == "linear" else [one.weights[-1] for one in (self.layers, self.second) if one]
-        )
-        for bias, values in zip(biases, torch.tensor(prior).chunk(len(biases)), strict=True):
+        for bias, values in zip(self.biases, torch.tensor(prior).chunk(len(self.biases)), strict=True):
             bias.copy_(values)
 
     def forward(self, own: Tensor, received: Sequence[Tensor], *, training: bool) -> Tensor:
         if self._model == "linear":
             return sum(received, own + self.bias)
-        dense = self._theirs
+        dense = self.normalised
         normalised = [
-            functional.batch_norm(cut[:, dense], None, None, training=True, eps=_NORM_EPSILON)
+            functional.batch_norm(cut[:, dense], None, None, training=True, eps=NORM_EPSILON)
             if training
-            else (cut[:, dense] - mean[dense]) / (variance[dense] + _NORM_EPSILON).sqrt()
+            else (cut[:, dense] - mean[dense]) / (variance[dense] + NORM_EPSILON).sqrt()
             for cut, (mean, variance) in zip(received, self.moments, strict=True)
         ]
         values = torch.cat([own[:, : self._dense], *normalised], dim=1).relu()

@@ -38,7 +38,8 @@ class Adam(nn.Module):
         self.register_buffer("square", torch.zeros(sum(self._sizes), device=team.device))
 
     @torch.no_grad()
-    def step(self, gradients: Sequence[Tensor]) -> None:
+    def step(self, gradients: Sequence[Tensor], pace: float = 1) -> None:
+        """`pace` scales the rate of this step."""
         if not self._weights:
             return
         steps = int(self.steps.add_(1))
@@ -47,7 +48,7 @@ class Adam(nn.Module):
         self.square.lerp_(gradient.square_(), 1 - _SQUARE_DECAY)
         direction = self.mean / (self.square / (1 - _SQUARE_DECAY**steps)).sqrt_().add_(_EPSILON)
         for weight, part in zip(self._weights, direction.split_with_sizes(self._sizes), strict=True):
-            weight.sub_(part.view_as(weight), alpha=self._rate / (1 - _MEAN_DECAY**steps))
+            weight.sub_(part.view_as(weight), alpha=pace * self._rate / (1 - _MEAN_DECAY**steps))
 
 
 class RowAdagrad(nn.Module):
@@ -119,10 +120,10 @@ class BottomOptimiser(nn.Module):
         cut = torch.func.functional_call(bottom, copies, (inputs, values))
         return ForwardPass(cut, embedded, list(copies.values()))
 
-    def step(self, forward: ForwardPass, gradient: Tensor) -> None:
+    def step(self, forward: ForwardPass, gradient: Tensor, pace: float = 1) -> None:
         # The same as passing `grad_outputs`, which would import sympy.
         product = (forward.cut * gradient).sum()
         wanted = [forward.embedded.values, *forward.weights]
         embedded, *dense = torch.autograd.grad(product, wanted, materialize_grads=True)
-        self.dense.step(dense)
+        self.dense.step(dense, pace)
         self.sparse.step(*forward.embedded.returned(embedded))

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 from ninefold.learn.sampling import Rows
 from ninefold.tables.snapshot import SnapshotFile
@@ -46,7 +47,7 @@ class Scores:
     def done(self) -> int:
         return self._ends[-1] if self._ends else 0
 
-    def add(self, count: int, scores: dict[str, Any], of: Rows | None, *, joint: bool) -> None:
+    def add(self, count: int, scores: dict[str, Any], of: Rows | None, *, joint: bool | NDArray[np.bool_]) -> None:
         """Those of the snapshot's next rows: one for each, or else for those that they are `of`."""
         while self._ahead is None or len(self._ahead) < count:
             self._ahead = pa.concat_tables([*filter(None, [self._ahead]), next(self._tables)[1]])

@@ -11,10 +11,10 @@ DTYPES = {"bfloat16": torch.bfloat16, "float32": torch.float32}
 
 
 class Diverged(InputError):
-    def __init__(self) -> None:
+    def __init__(self, section: str = "train") -> None:
         super().__init__(
-            "Training diverged: the network's values grew without bound. Lower `learning_rate` under [train].",
-            public="training diverged. Lower `learning_rate` under [train]",
+            f"Training diverged: the network's values grew without bound. Lower `learning_rate` under [{section}].",
+            public=f"training diverged. Lower `learning_rate` under [{section}]",
         )
 
 

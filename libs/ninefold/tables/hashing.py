@@ -58,6 +58,13 @@ def hash_feature(feature: Column) -> Hashes:
     return hashes
 
 
+def turns(names: Hashes) -> NDArray[np.int64]:
+    """How many rows of the same name come before each."""
+    order, found = np.argsort(names, kind="stable"), np.empty(len(names), np.int64)
+    found[order] = np.arange(len(names)) - names[order].searchsorted(names[order])
+    return found
+
+
 def _mix(values: Hashes) -> Hashes:
     """A step of SplitMix64."""
     values = values + np.uint64(0x9E37_79B9_7F4A_7C15)

@@ -61,13 +61,15 @@ class Snapshot:
     times: NDArray[np.float64] | None = None
     """In any one unit, and NaN where missing."""
     items: pa.ChunkedArray | None = None
+    events: pa.ChunkedArray | None = None
+    """For [online], the key that joins an event and its label."""
     more_ids: dict[str, pa.ChunkedArray] = field(default_factory=dict)
     """The ID columns after the first, in a table that has several."""
     classes: list[str] = field(default_factory=list)
 
     def as_table(self) -> pa.Table:
         """As it is stored. The rows of several such tables, under the metadata of the whole, make one file."""
-        names = "ids", "people", "positions", "labels", "splits", "weights", "times", "items"
+        names = "ids", "people", "positions", "labels", "splits", "weights", "times", "items", "events"
         columns = {name: values for name in names if (values := getattr(self, name)) is not None}
         columns |= {FEATURE + name: self.features[name] for name in self.features.column_names}
         columns |= {MORE_IDS + name: ids for name, ids in self.more_ids.items()}

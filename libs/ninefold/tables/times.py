@@ -23,9 +23,12 @@ def read_times(
     is_number = given == "number" or (given != "date" and found.name in ("integer", "number"))
     values = read_feature(column, name, found, "number" if is_number else "date", origin, trained=False)
     ticks = values.to_numpy(zero_copy_only=False)
-    sizes = np.abs(ticks[~np.isnan(ticks)]) * is_number
-    votes = np.bincount(np.searchsorted(_LATEST_SECOND * _TICKS_A_SECOND[:-1], sizes, "right"), minlength=4)
-    return ticks, votes.tolist()
+    return ticks, time_votes(ticks * is_number)
+
+
+def time_votes(ticks: NDArray[np.float64]) -> list[int]:
+    lengths = np.searchsorted(_LATEST_SECOND * _TICKS_A_SECOND[:-1], np.abs(ticks[~np.isnan(ticks)]), "right")
+    return [int(count) for count in np.bincount(lengths, minlength=4)]
 
 
 def ticks_a_second(votes: list[list[int]]) -> float:

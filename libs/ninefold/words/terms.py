@@ -3,7 +3,7 @@
 import textwrap
 from typing import Any
 
-from ninefold.spec.job import Match, Terms, Train
+from ninefold.spec.job import Match, Online, Terms, Train
 
 _WIDTH, _MARGIN = 110, 9
 
@@ -24,7 +24,11 @@ def in_words(terms: Terms, party: str) -> dict[str, list[str]]:
     if terms.match:
         sections["match"] = _match(terms.match, terms.lead, terms.partners)
     if terms.train:
-        sections["train"] = _train(terms.train, terms.lead, terms.partners)
+        sections["train"] = _train(
+            terms.train, terms.lead, terms.partners, "which matched rows have a label, and which are held out"
+        )
+    if terms.online:
+        sections["online"] = _online(terms.online, terms.lead, terms.partners)
     if predict := terms.predict:
         model = f'the model "{predict.model}"' if predict.model else "the new model"
         own = f', on "{predict.data[party]}"' if party in predict.data else ""
@@ -64,7 +68,23 @@ def _match(match: Match, lead: str, partners: list[str]) -> list[str]:
     return lines
 
 
-def _train(train: Train, lead: str, partners: list[str]) -> list[str]:
+def _online(online: Online, lead: str, partners: list[str]) -> list[str]:
+    also = "which of its people have events, how many, in what order, and which events have a label"
+    first, *rest = _train(online.as_train(), lead, partners, also)
+    course = "runs until it is cancelled" if online.stream else f"replays {lead}'s file in time order"
+    lines = [first, f"it {course}, and adds a version every {online.publish_every}", *rest]
+    if partners and online.protection == "plain":
+        lines.append("an event whose label comes late is asked for again, which shows that label")
+    if partners and online.stream:
+        lines += [
+            "partners learn when each event is learned, which is soon after it happens or its window ends",
+            f"a partner cannot check that {lead} asks only for rows whose ID it has",
+        ]
+    return lines
+
+
+def _train(train: Train, lead: str, partners: list[str], also: str) -> list[str]:
+    """`also` is what else a partner learns."""
     level = f"{train.protection}, epsilon {train.epsilon:g}" if train.epsilon else train.protection
     lines = [f"{train.model}, {train.task}, protection {level}{', from the last version' * bool(train.warm_start)}"]
     if not partners:
@@ -80,5 +100,5 @@ def _train(train: Train, lead: str, partners: list[str]) -> list[str]:
         *lines,
         f"{lead} receives {numbers} for each matched row, from which it may infer some of {partner}'s columns",
         f"{partner} receives {receives}",
-        f"{partner} learns which matched rows have a label, and which are held out",
+        f"{partner} learns {also}",
     ]

@@ -44,17 +44,22 @@ _OUTPUT_BITS = 2 * INPUT_BITS + GRADIENT_BITS
 _LARGEST_OUTPUT = 2 ** (bfv.PLAIN_BITS - _OUTPUT_BITS - 2)
 """Half of what fits. An output that has wrapped around is as likely to be beyond it as not."""
 
+NO_LEAK = dict.fromkeys(TESTS, 0.5)
+"""The partner holds no gradient and no activation to test, so it can only guess."""
+
 Factors = list[list[Any]]
 
 
-class EncryptedLeadEnd(LeadEnd):
-    def __init__(self, step: Step, partner: Peer) -> None:
-        super().__init__(step, partner)
-        self._place, self._owner = step.partners.index(partner), bfv.Owner()
+class LeadLayer:
+    """The lead's side of the protocol. `shares` has SOURCE_INPUTS rows, of which the partner's number are used."""
 
-    def begin(self, fit: LeadFit, truth: Truth) -> None:
-        key = keystream.derive(self.secret("first shares"), fit.schedule.settings.seed, self.partner.party)
-        fit.network.source_shares[self._place] = first_share(key, SOURCE_INPUTS, fit.design.cut_width)
+    def __init__(self, step: Step, partner: Peer) -> None:
+        self.channel, self.partner, self.secret, self._owner = step.channel, partner, step.secret, bfv.Owner()
+
+    def first_shares(self, seed: int, width: int) -> Tensor:
+        return first_share(
+            keystream.derive(self.secret("first shares"), seed, self.partner.party), SOURCE_INPUTS, width
+        )
 
     async def open(self) -> None:
         await self.channel.send(self.partner, PublicKey(key=self._owner.public_key))
@@ -62,48 +67,26 @@ class EncryptedLeadEnd(LeadEnd):
         if not 1 <= self._inputs <= SOURCE_INPUTS:
             raise ProtocolError(f"{self.partner.party} has more inputs than an encrypted layer takes, or none.")
 
-    async def activations(self, fit: LeadFit, number: int) -> Tensor:
-        packing, (_, start, stop) = self._packing(fit.schedule.batch_rows, fit.network), fit.schedule.batch(number)
-        await self._send(number, self._share(fit.network).cpu().numpy(), packing.weights)
-        return await self._outputs(number, stop - start, fit.network, packing)
+    def packing(self, most_rows: int, width: int) -> Packing:
+        return Packing.cheapest(most_rows, self._inputs, width)
 
-    async def answer(self, fit: LeadFit, number: int, activations: Tensor, gradient: Tensor) -> None:
-        packing, share = self._packing(fit.schedule.batch_rows, fit.network), self._share(fit.network)
-        steps = (descent(gradient.cpu(), fit.schedule.learning_rate) * 2**GRADIENT_BITS).round().long().numpy()
-        tag = keystream.derive(self.secret("step tags"), number, steps.tobytes())
-        await self._send(number, steps, packing.gradients, tag)
-        changes = await self._receive(number, share.shape, packing.changes)
-        share.copy_(torch.from_numpy(bfv.signed(share.cpu().numpy() + changes)))
-        self._share(fit.average).copy_(share)
+    async def send_share(self, number: int, shares: Tensor, packing: Packing) -> None:
+        await self._send(number, shares[: self._inputs].cpu().numpy(), packing.weights)
 
-    async def discard(self, fit: LeadFit, span: range) -> None:
-        pass
-
-    async def moments(self, network: LeadNetwork, training: Stream) -> Tensor:
-        return moments_of(await self.scored(network, 0, len(training.sample)))
-
-    async def scored(self, network: LeadNetwork, first: int, rows: int) -> Tensor:
-        packing = self._packing(CHUNK_ROWS, network)
-        if not first:
-            await self._send(0, self._share(network).cpu().numpy(), packing.weights)
-        return await self._outputs(first, rows, network, packing)
-
-    def leak(self, fit: LeadFit) -> Metrics:
-        """The partner holds no gradient and no activation to test, so it can only guess."""
-        return dict.fromkeys(TESTS, 0.5)
-
-    def _share(self, network: LeadNetwork) -> Tensor:
-        return network.source_shares[self._place, : self._inputs]
-
-    def _packing(self, rows: int, network: LeadNetwork) -> Packing:
-        return Packing.cheapest(rows, self._inputs, network.cut_width)
-
-    async def _outputs(self, number: int, rows: int, network: LeadNetwork, packing: Packing) -> Tensor:
-        fixed = await self._receive(number, (rows, network.cut_width), packing.activations)
+    async def outputs(self, number: int, rows: int, width: int, packing: Packing) -> Tensor:
+        fixed = await self._receive(number, (rows, width), packing.activations)
         outputs = torch.from_numpy(bfv.signed(fixed) / 2**_OUTPUT_BITS).float()
         if outputs.abs().max() > _LARGEST_OUTPUT:
             raise Diverged
         return outputs
+
+    async def descend(self, number: int, shares: Tensor, by_row: Tensor, packing: Packing) -> None:
+        """`by_row` is the step for each row's outputs."""
+        steps, share = (by_row * 2**GRADIENT_BITS).round().long().numpy(), shares[: self._inputs]
+        tag = keystream.derive(self.secret("step tags"), number, steps.tobytes())
+        await self._send(number, steps, packing.gradients, tag)
+        changes = await self._receive(number, share.shape, packing.changes)
+        share.copy_(torch.from_numpy(bfv.signed(share.cpu().numpy() + changes)))
 
     async def _send(self, number: int, matrix: Numbers, layout: Numbers, tag: bytes = b"") -> None:
         values = [self._owner.encrypt(polynomial(block, layout)) for row in blocks(matrix, layout) for block in row]
@@ -117,16 +100,55 @@ class EncryptedLeadEnd(LeadEnd):
         return matrix[: shape[0], : shape[1]]
 
 
+class EncryptedLeadEnd(LeadEnd):
+    def __init__(self, step: Step, partner: Peer) -> None:
+        super().__init__(step, partner)
+        self._place, self._layer = step.partners.index(partner), LeadLayer(step, partner)
+
+    def begin(self, fit: LeadFit, truth: Truth) -> None:
+        self._shares(fit.network).copy_(self._layer.first_shares(fit.schedule.settings.seed, fit.design.cut_width))
+
+    async def open(self) -> None:
+        await self._layer.open()
+
+    async def activations(self, fit: LeadFit, number: int) -> Tensor:
+        width, (_, start, stop) = fit.design.cut_width, fit.schedule.batch(number)
+        packing = self._layer.packing(fit.schedule.batch_rows, width)
+        await self._layer.send_share(number, self._shares(fit.network), packing)
+        return await self._layer.outputs(number, stop - start, width, packing)
+
+    async def answer(self, fit: LeadFit, number: int, activations: Tensor, gradient: Tensor) -> None:
+        packing, shares = self._layer.packing(fit.schedule.batch_rows, fit.design.cut_width), self._shares(fit.network)
+        await self._layer.descend(number, shares, descent(gradient.cpu(), fit.schedule.learning_rate), packing)
+        self._shares(fit.average).copy_(shares)
+
+    async def discard(self, fit: LeadFit, span: range) -> None:
+        pass
+
+    async def moments(self, network: LeadNetwork, training: Stream) -> Tensor:
+        return moments_of(await self.scored(network, 0, len(training.sample)))
+
+    async def scored(self, network: LeadNetwork, first: int, rows: int) -> Tensor:
+        packing = self._layer.packing(CHUNK_ROWS, network.cut_width)
+        if not first:
+            await self._layer.send_share(0, self._shares(network), packing)
+        return await self._layer.outputs(first, rows, network.cut_width, packing)
+
+    def leak(self, fit: LeadFit) -> Metrics:
+        return dict(NO_LEAK)
+
+    def _shares(self, network: LeadNetwork) -> Tensor:
+        return network.source_shares[self._place]
+
+
 class SourceFit(Fit[Source]):
     def next_inputs(self) -> Numbers:
         self._clock()
         return self.network.fixed_inputs(self._batch(self.cursor.step))
 
-    def learn(self, mask: Numbers) -> None:
-        share = self.network.share
-        share.copy_(torch.from_numpy(bfv.signed(share.cpu().numpy() - mask)))
+    def learned(self) -> None:
         self._advance()
-        self.average.share.copy_(share)
+        self.average.share.copy_(self.network.share)
 
 
 class EncryptedPartnerEnd:
@@ -134,9 +156,12 @@ class EncryptedPartnerEnd:
         self._channel, self._lead, self._secret = step.channel, step.lead, step.secret
 
     def begin(self, design: Design, rows: Encoded, schedule: Schedule, earlier: Model | None) -> SourceFit:
-        key = keystream.derive(self._secret("first shares"), design.settings.seed, self._lead.party)
-        self._fit = SourceFit(Source.fit(rows, design.cut_width, key), design, rows, schedule)
+        self._fit = SourceFit(self.new_source(design, rows.training.chunks()), design, rows, schedule)
         return self._fit
+
+    def new_source(self, design: Design, chunks: Iterable[Records]) -> Source:
+        key = keystream.derive(self._secret("first shares"), design.settings.seed, self._lead.party)
+        return Source.fit(chunks, design.cut_width, key)
 
     def load(self, model: Model) -> Source:
         return Source(model.weights_of(JOINT))
@@ -150,8 +175,13 @@ class EncryptedPartnerEnd:
         pass
 
     async def learn(self, number: int) -> None:
-        inputs, share = self._fit.next_inputs(), self._fit.network.share.cpu().numpy()
-        packing = Packing.cheapest(self._fit.schedule.batch_rows, *share.shape)
+        await self.take_step(number, self._fit.network, self._fit.next_inputs(), self._fit.schedule.batch_rows)
+        self._fit.learned()
+
+    async def take_step(self, number: int, network: Source, inputs: Numbers, most_rows: int) -> None:
+        """Forwards and backwards, for one batch."""
+        share = network.share.cpu().numpy()
+        packing = Packing.cheapest(most_rows, *share.shape)
         features = self._features(inputs, packing)
         weights, _ = await self._receive(number, share.shape, packing.weights)
         await self._send(number, features, weights, inputs @ share, packing.activations)
@@ -161,7 +191,7 @@ class EncryptedPartnerEnd:
         key = keystream.derive(self._secret("masks"), self._lead.party, number, tag, inputs.tobytes())
         mask = keystream.words(key, share.size).view(np.int64).reshape(share.shape)
         await self._send(number, _transposed(features), steps, mask, packing.changes)
-        self._fit.learn(mask)
+        network.share.copy_(torch.from_numpy(bfv.signed(share - mask)))
 
     async def send_moments(self, network: Source, training: Stream) -> None:
         await self.contribute(network, [training.sample])

@@ -5,6 +5,7 @@ product's cost grows with their number. So the inputs are the first principal co
 """
 
 import itertools
+from collections.abc import Iterable
 from typing import Self
 
 import numpy as np
@@ -16,7 +17,6 @@ from ninefold.errors import InputError
 from ninefold.learn.encoder import Records
 from ninefold.learn.encrypted.bfv import Numbers
 from ninefold.learn.network import SOURCE_INPUTS, generator_for
-from ninefold.learn.streams import Encoded
 
 INPUT_BITS, GRADIENT_BITS = 6, 22
 """After the binary point. Weights have both and activations the first again, so no share is ever rounded."""
@@ -43,8 +43,8 @@ class Source(nn.Module):
             self.register_buffer(name, weights[name])
 
     @classmethod
-    def fit(cls, rows: Encoded, width: int, key: bytes) -> Self:
-        chunks = list(itertools.islice(rows.training.chunks(), _FITTED_CHUNKS))
+    def fit(cls, rows: Iterable[Records], width: int, key: bytes) -> Self:
+        chunks = list(itertools.islice(rows, _FITTED_CHUNKS))
         if (numbers := chunks[0]["numbers"].shape[1] + chunks[0]["pixels"].shape[1]) > _MOST_NUMBERS:
             raise InputError(
                 f'The protection "encrypted" takes at most {_MOST_NUMBERS:,} numbers and pixels a row, and this data '

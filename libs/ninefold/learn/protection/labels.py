@@ -19,6 +19,7 @@ from torch import Tensor
 from ninefold.crypto import keystream
 from ninefold.learn.roles import Tally
 from ninefold.learn.sampling import Roles
+from ninefold.tables import hashing
 from ninefold.tables.hashing import hash_feature, hash_rows
 from ninefold.tables.snapshot import TEST, SnapshotFile
 from ninefold.work.step import Step
@@ -88,7 +89,9 @@ class Randomised(SnapshotFile):
                 (own,) = (names % passes == number).nonzero()
                 parts.append((own + places.start, names[own], table["labels"].to_numpy()[own]))
             rows, names, labels = map(np.concatenate, zip(*parts, strict=True))
-            self._answers[rows] = np.where(roles[rows] == TEST, labels, response.answer(labels, names, _turns(names)))
+            self._answers[rows] = np.where(
+                roles[rows] == TEST, labels, response.answer(labels, names, hashing.turns(names))
+            )
 
     def tables(self, columns: list[str], start: int, stop: int) -> Iterator[tuple[slice, pa.Table]]:
         for places, table in super().tables(columns, start, stop):
@@ -97,10 +100,3 @@ class Randomised(SnapshotFile):
                 yield places, table.set_column(table.column_names.index("labels"), "labels", answers)
             else:
                 yield places, table
-
-
-def _turns(names: NDArray[np.uint64]) -> NDArray[np.int64]:
-    """How many rows of the same name come before each."""
-    order, turns = np.argsort(names, kind="stable"), np.empty(len(names), np.int64)
-    turns[order] = np.arange(len(names)) - names[order].searchsorted(names[order])
-    return turns

@@ -52,7 +52,7 @@ class Audit(nn.Module):
     def watch(self, step: int, rows: Rows, activations: Tensor, sent: Tensor) -> None:
         gradients = sent.float().numpy()
         due = step % self._stride == 0 or not self.batches[-1]
-        if due and None not in (tests := _gradient_tests(gradients, self._truth[rows])):
+        if due and None not in (tests := gradient_tests(gradients, self._truth[rows])):
             self.batches += torch.tensor([*tests, 1])
         (followed,) = (rows % self._every == 0).nonzero()
         sums, slots = self.sums.numpy(), rows[followed] // self._every
@@ -66,12 +66,11 @@ class Audit(nn.Module):
         *totals, count = team.add_up(self.batches.clone()).tolist()
         sums = team.add_up(self.sums.clone()).numpy()
         seen = sums[:, -1] > 0
-        over_epochs = _gradient_tests(sums[seen, :-1] / sums[seen, -1:], self._truth[:: self._every][seen])
+        over_epochs = gradient_tests(sums[seen, :-1] / sums[seen, -1:], self._truth[:: self._every][seen])
         rows, places = np.unique(self.latest_rows.numpy(), return_index=True)
         activations, truth = self.latest.numpy()[places[rows >= 0]], self._truth[rows[rows >= 0]]
-        activations = activations - activations.mean(0)
         found = [total / count if count else None for total in totals]
-        found += [*over_epochs, _spectral(activations, truth), _probe(activations, truth)]
+        found += [*over_epochs, *activation_tests(activations, truth)]
         return dict(zip(TESTS, found, strict=True))
 
 
@@ -80,12 +79,17 @@ def worst(audits: list[Metrics]) -> Metrics:
     return {test: max(filter(None, (one[test] for one in audits)), default=None) for test in TESTS}
 
 
-def _gradient_tests(gradients: Matrix, truth: Truth) -> list[float | None]:
+def gradient_tests(gradients: Matrix, truth: Truth) -> list[float | None]:
     """A row's norm (Li et al., ICLR 2022), its place along the first singular direction, its norm along the last."""
     some = gradients[:, :_RESIDUAL_COLUMNS].astype(np.float64)
     last = np.linalg.eigh(some.T @ some)[1][:, max(some.shape[1] - len(some), 0) :]
     residuals = np.square(some @ last[:, : -(-last.shape[1] // 2)]).sum(1)
     return [_folded(scores, truth) for scores in (np.square(gradients).sum(1), _first_component(gradients), residuals)]
+
+
+def activation_tests(activations: Matrix, truth: Truth) -> list[float | None]:
+    centred = activations - activations.mean(0)
+    return [_spectral(centred, truth), _probe(centred, truth)]
 
 
 def _spectral(centred: Matrix, truth: Truth) -> float | None:

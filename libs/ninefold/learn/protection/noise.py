@@ -22,6 +22,7 @@ STRENGTH = 12
 _GRID = np.linspace(0, 1, 21)
 _MOST_LOG_RATIO = 3.0
 _TINY = 1e-30
+_RUNNING_ROWS, _LEAST_SHARE = 256, 0.01
 
 
 class Marvell(nn.Module):
@@ -41,8 +42,7 @@ class Marvell(nn.Module):
         """The same gradients always get the same noise, so a replay shows nothing new, and others get other noise."""
         rows = gradients.cpu().contiguous().numpy()
         key = keystream.derive(self._key, step, rows.data)
-        if 0 < positive.sum() < len(positive):
-            self._solve(rows, positive)
+        self._watch(rows, positive)
         deviations = self.deviations.numpy()
         if not deviations.any():
             deviations = np.full((2, 2), math.sqrt(STRENGTH * np.square(rows).mean()), np.float32)
@@ -52,17 +52,47 @@ class Marvell(nn.Module):
         noisy += around[:, None] * draws[len(rows) :].reshape(rows.shape)
         return torch.from_numpy(noisy)
 
-    def _solve(self, rows: NDArray[np.float32], positive: NDArray[np.bool_]) -> None:
-        classes, width = np.stack([~positive, positive]).astype(np.float32), rows.shape[1]
-        counts = classes.sum(1)
-        means = (classes @ rows / counts[:, None]).astype(np.float64)
-        squares = classes @ np.einsum("ij,ij->i", rows, rows) / counts
+    def _watch(self, rows: NDArray[np.float32], positive: NDArray[np.bool_]) -> None:
+        if 0 < positive.sum() < len(positive):
+            counts, sums, squares = _by_class(rows, positive)
+            self._solve(counts / len(rows), (sums / counts[:, None]).astype(np.float64), squares / counts)
+
+    def _solve(self, shares: NDArray[np.floating], means: NDArray[np.floating], squares: NDArray[np.floating]) -> None:
+        width = means.shape[1]
         variances = (squares - np.square(means).sum(1)).clip(0) / width
         if (distance := math.dist(*means)) > _TINY:
-            found = solve(variances / distance**2, counts / len(rows), width)
+            found = solve(variances / distance**2, shares, width)
             self.direction.numpy()[:] = (means[1] - means[0]) / distance
             across = max(across for _, across in found)
             self.deviations.numpy()[:] = distance * np.sqrt([[max(along - across, 0), across] for along, _ in found])
+
+
+class RunningMarvell(Marvell):
+    """For batches of any size, down to one row. It knows each class from its latest few hundred rows."""
+
+    counts: Tensor
+    means: Tensor
+    """By class, with the mean squared norm in the last column."""
+
+    def __init__(self, key: bytes, width: int) -> None:
+        super().__init__(key, width)
+        self.register_buffer("counts", torch.zeros(2, dtype=torch.float64))
+        self.register_buffer("means", torch.zeros(2, width + 1, dtype=torch.float64))
+
+    def _watch(self, rows: NDArray[np.float32], positive: NDArray[np.bool_]) -> None:
+        (new, sums, squares), counts, means = _by_class(rows, positive), self.counts.numpy(), self.means.numpy()
+        counts[:] = counts * math.exp(-len(rows) / _RUNNING_ROWS) + new
+        present = new > 0
+        means[present] += (np.column_stack([sums, squares]) - new[:, None] * means)[present] / counts[present, None]
+        if counts.all():
+            shares = (counts / counts.sum()).clip(_LEAST_SHARE, 1 - _LEAST_SHARE)
+            self._solve(shares, means[:, :-1], means[:, -1])
+
+
+def _by_class(rows: NDArray[np.float32], positive: NDArray[np.bool_]) -> tuple[NDArray[np.float32], ...]:
+    """The number of rows, their sum, and that of their squared norms."""
+    classes = np.stack([~positive, positive]).astype(np.float32)
+    return classes.sum(1), classes @ rows, classes @ np.einsum("ij,ij->i", rows, rows)
 
 
 def solve(variances: NDArray[np.floating], shares: NDArray[np.floating], width: int) -> list[tuple[float, float]]:

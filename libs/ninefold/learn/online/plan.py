@@ -1,0 +1,77 @@
+"""What the terms leave to the lead, and how many events it takes at a time."""
+
+import math
+from typing import Any, NamedTuple, Self
+
+from ninefold.errors import InputError, ProtocolError
+from ninefold.spec.job import Online
+from ninefold.tables.labels import MOST_CLASSES
+from ninefold.v1.online_pb2 import OnlinePlan
+
+DEEP_RATE, FTRL_RATE = 0.001, 0.03
+_HIGHEST_RATE = 100.0
+_BATCH = 64
+_BATCHES_A_LOT, _LARGEST_LOT = 32, 65_536
+_LINEAR_LOT = 8192
+_L1, _L2 = 0.0, 1.0
+
+
+class Plan(NamedTuple):
+    settings: Online
+    batch_size: int
+    learning_rate: float
+
+    @classmethod
+    def choose(cls, settings: Online) -> Self:
+        usual = FTRL_RATE if settings.model == "linear" else DEEP_RATE
+        if (settings.learning_rate or usual) > _HIGHEST_RATE:
+            raise InputError(f"Learning would diverge. Lower `learning_rate` under [online]: try {usual}.")
+        return cls(settings, settings.batch_size or _BATCH, settings.learning_rate or usual)
+
+    def message(self, outputs: int) -> OnlinePlan:
+        told = 0 if self.settings.as_train().cut_width else outputs
+        return OnlinePlan(batch_size=self.batch_size, learning_rate=self.learning_rate, outputs=told)
+
+    @classmethod
+    def accept(cls, plan: OnlinePlan, settings: Online) -> Self:
+        """A partner's reading of the lead's plan, which must keep to the terms that the partner approved."""
+        for key in ("batch_size", "learning_rate"):
+            if getattr(settings, key) not in (None, getattr(plan, key)):
+                raise ProtocolError(f"The lead's plan has another `{key}` than the approved terms.")
+        if not (2 <= plan.batch_size <= (settings.batch_size or 1024) and 0 < plan.learning_rate <= _HIGHEST_RATE):
+            raise ProtocolError("The lead's plan has a batch size or a learning rate that a lead may not choose.")
+        most = MOST_CLASSES if settings.task == "multiclass" else 2
+        if not settings.as_train().cut_width and not 1 <= plan.outputs <= most:
+            raise ProtocolError("The lead's plan has more outputs than its task can have.")
+        return cls(settings, plan.batch_size, plan.learning_rate)
+
+    @property
+    def depth(self) -> int:
+        """How many batches the lead asks for ahead."""
+        return 0 if self.settings.protection == "encrypted" else self.settings.pipeline or 0
+
+    @property
+    def rule(self) -> list[float]:
+        """FTRL's alpha, l1 and l2."""
+        l1, l2 = self.settings.l1, self.settings.l2
+        return [self.learning_rate, _L1 if l1 is None else l1, _L2 if l2 is None else l2]
+
+    def pace(self, events: int) -> float:
+        """Adam's steps are of one size, whatever the batch. A few events move the weights by this share of that."""
+        return math.sqrt(min(events / self.batch_size, 1))
+
+    def figures(self, rows: int, seconds: float) -> dict[str, Any]:
+        """For the report's section `train`."""
+        return {
+            "rows": rows,
+            "rows_per_second": round(rows / seconds, 1) if seconds else 0,
+            "seconds": round(seconds, 3),
+            "batch_size": self.batch_size,
+            "pipeline": self.depth,
+            **self.settings.model_dump(include={"protection", "epsilon"}, exclude_none=True),
+        }
+
+    def lot(self, *, alone: bool) -> int:
+        if alone and self.settings.model == "linear":
+            return _LINEAR_LOT
+        return max(min(self.batch_size * _BATCHES_A_LOT * (1 + self.depth // 8), _LARGEST_LOT), self.batch_size)

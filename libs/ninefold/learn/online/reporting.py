@@ -1,0 +1,73 @@
+"""The lead's figures: about once a second while it learns, and for the report."""
+
+import time
+from typing import Any
+
+from ninefold.events.feed import Feed, Lot, Opening
+from ninefold.learn.metrics import Metrics
+from ninefold.learn.online.drift import Drift
+from ninefold.learn.online.setup import Setup
+from ninefold.learn.protection import leak
+from ninefold.work.step import Step
+
+_REPORT_EVERY, _AUDIT_EVERY = 1.0, 15.0
+
+
+class Reporter:
+    def __init__(self, step: Step, held: Setup, feed: Feed, opening: Opening) -> None:
+        self._step, self._held, self._feed, self._drift = step, held, feed, Drift(opening.first)
+        self._clocked_at: float | None = None
+        self._reported_at = self._audited_at = -float("inf")
+        self._leak: Metrics = {}
+
+    def clock(self) -> None:
+        """Before a lot is learned."""
+        self._clocked_at = self._clocked_at or time.monotonic()
+
+    def learned(self, lot: Lot) -> None:
+        now = time.monotonic()
+        if len(lot.events):
+            self._held.seconds += now - (self._clocked_at or now)
+            self._clocked_at = now
+            self._drift.watch(lot.events)
+        elif not self._held.events:
+            self._clocked_at = None
+        if now >= self._reported_at + _REPORT_EVERY:
+            self.report(audit=now >= self._audited_at + _AUDIT_EVERY)
+
+    def report(self, *, audit: bool = True) -> dict[str, dict[str, Any]]:
+        step, held, plan = self._step, self._held, self._held.plan
+        self._reported_at, metrics = time.monotonic(), held.running.metrics()
+        if audit and held.ends and held.rows:
+            self._leak, self._audited_at = leak.worst([end.leak() for end in held.ends]), self._reported_at
+        train = {
+            **plan.figures(held.rows, held.seconds),
+            "metrics": metrics,
+            "alone": held.alone.metrics() if held.own else metrics,
+            **({"leak": self._leak} if self._leak else {}),
+            **({"weights_sha256": held.weights_sha256} if held.version else {}),
+        }
+        pool, figures = (held.own or held.main).pool, self._feed.figures()
+        step.progress(figures.pop("progress", 0))
+        online = {
+            **figures,
+            "scored": held.events,
+            "published": held.published,
+            "promoted": held.promoted,
+            "verdict": held.verdict,
+            "embeddings": {"held": pool.held, "admitted": pool.admitted, "evicted": pool.evicted},
+            **self._drift.figures(),
+        }
+        sections: dict[str, dict[str, Any]] = {"train": train, "online": online}
+        if held.version:
+            sections["model"] = {"name": step.terms.name, "version": held.version}
+        step.observer.report(sections, self._feed.warnings())
+        curves = {
+            "running auc": metrics.get("auc"),
+            "running loss": metrics.get("log_loss", metrics.get("rmse")),
+            "drift": online["drift"],
+            "lag": online.get("lag_events"),
+        }
+        for curve, figure in curves.items():
+            step.observer.plot(curve, held.events, figure)
+        return sections

@@ -1,0 +1,85 @@
+"""A party's checkpoint: the `state_dict` of a module whose tensors may have grown, and the bytes of the lead's feed."""
+
+from typing import Any
+
+import orjson
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from ninefold.errors import NinefoldError
+from ninefold.learn.devices import storable
+
+FORMAT = 1
+
+
+class Saved:
+    def __init__(self, state: bytes) -> None:
+        self._tensors = safetensors.torch.load(state)
+        if int(self._tensors.pop("format")) > FORMAT:
+            raise NinefoldError(
+                "The job's checkpoint was stored by a later release of Ninefold. Upgrade, and resume the job.",
+                public="it could not load its checkpoint",
+            )
+        self.feed = as_bytes(self._tensors.pop("feed"))
+
+    def load(self, module: nn.Module) -> None:
+        """Once."""
+        tensors, self._tensors = self._tensors, {}
+        for name, buffer in module.named_buffers():
+            if name in tensors and buffer.shape != tensors[name].shape:
+                buffer.data = buffer.new_empty(tensors[name].shape)
+        module.load_state_dict(tensors)
+
+
+def dump(module: nn.Module, feed: bytes = b"") -> bytes:
+    own = {"format": torch.tensor(FORMAT), "feed": as_tensor(feed)}
+    return safetensors.torch.save(storable(module.state_dict()) | own)
+
+
+def grow(tensor: Tensor, rows: int) -> None:
+    """With zeros. Whoever holds the tensor sees them."""
+    tensor.data = torch.cat([tensor, tensor.new_zeros(rows - len(tensor), *tensor.shape[1:])])
+
+
+def as_tensor(content: bytes) -> Tensor:
+    return torch.frombuffer(bytearray(content), dtype=torch.uint8) if content else torch.zeros(0, dtype=torch.uint8)
+
+
+def as_bytes(tensor: Tensor) -> bytes:
+    return tensor.numpy().tobytes()
+
+
+class Noted(nn.Module):
+    """A module whose state includes the attributes that it names, which are values of JSON."""
+
+    noted: tuple[str, ...] = ()
+
+    def get_extra_state(self) -> Tensor:
+        return as_tensor(orjson.dumps({name: getattr(self, name) for name in self.noted}))
+
+    def set_extra_state(self, state: Any) -> None:
+        vars(self).update(orjson.loads(as_bytes(state)))
+
+
+class Ring(nn.Module):
+    """The latest rows of a matrix."""
+
+    held: Tensor
+    count: Tensor
+
+    def __init__(self, rows: int, width: int) -> None:
+        super().__init__()
+        self.register_buffer("held", torch.zeros(rows, width))
+        self.register_buffer("count", torch.tensor(0))
+
+    def add(self, rows: Any) -> None:
+        held, end = self.held.numpy(), int(self.count.add_(len(rows)))
+        rows = rows[-len(held) :]
+        start = (end - len(rows)) % len(held)
+        fits = min(len(rows), len(held) - start)
+        held[start : start + fits], held[: len(rows) - fits] = rows[:fits], rows[fits:]
+
+    def latest(self, rows: int) -> Any:
+        end = int(self.count)
+        return self.held[torch.arange(end - min(rows, end, len(self.held)), end) % len(self.held)].numpy()
