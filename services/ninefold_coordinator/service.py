@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import resource
 import socket
 import ssl
 from collections.abc import Callable, Iterator
@@ -41,6 +42,7 @@ async def run(party: Party, ready: Callable[[], None]) -> NoReturn:
         front = Front(party)
         await race(_serve(api.build(party, front), listener, tls), front.run(), instance.lead(coordinate))
 
+    _allow_many_connections()
     tls, fleet = _tls(party), _fleet(party)
     with _listen(party) as listener, contextlib.closing(Export(party.name)) as export:
         instance.api = _url(listener, "https" if tls else "http")
@@ -49,6 +51,13 @@ async def run(party: Party, ready: Callable[[], None]) -> NoReturn:
         finally:
             if fleet:
                 await fleet.close()
+
+
+def _allow_many_connections() -> None:
+    """The usual 1,024 files would run out while requests wait for a replica."""
+    now, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(now, min(most, 65_536)), most))
 
 
 def _fleet(party: Party) -> "Fleet | None":

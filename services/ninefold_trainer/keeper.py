@@ -14,8 +14,6 @@ from ninefold.party.topics import live_partition
 from ninefold.tasks import keep_trying
 from ninefold.work.programs import thread_variables
 
-WARM_FOR = 24 * 3600
-"""After a model was last asked for, a trainer that starts loads it without being called."""
 log = logging.getLogger(__name__)
 
 
@@ -29,13 +27,9 @@ async def keep_serving(party: Party) -> NoReturn:
         await asyncio.sleep(pause)
 
 
-async def lately_served(party: Party) -> list[str]:
-    return [key for key, last in (await party.served.all()).items() if time.time() < last.time + WARM_FOR]
-
-
 async def _called(party: Party) -> None:
     async with party.bus.tail(party.topics.live, live_partition(EVERYONE)) as calls:
-        if not await lately_served(party):
+        if not await party.lately_served():
             await calls.read()
 
 

@@ -2,13 +2,17 @@
 
 import asyncio
 import json
+import time
 
 import psutil
 import pytest
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 
-from tests.support.companies import ENDED, Partnership
+from ninefold.v1.envelope_pb2 import Header
+from tests.support.asking import load
+from tests.support.companies import ENDED, Partnership, eventually
 from tests.support.people import write_people
+from tests.support.serving import batch_scores, check_under_load, joint, matched
 
 STEPS = {"train": {"pipeline": 4, "batch_size": 64, "protection": "plain"}, "predict": {}}
 
@@ -72,8 +76,33 @@ def test_a_job_is_submitted_and_followed_through_the_topics_alone(cluster, kafka
     assert "Did you mean `epochs`?" in events[b"typo"][0]["error"]
 
 
+def test_any_replica_serves_and_no_id_is_on_the_bus(cluster):
+    job = cluster.shop.submit(cluster.job(train={"epochs": 1}, predict={}))
+    shop, version = cluster.shop, cluster.shop.report(job)["model"]["version"]
+    scores = {version: batch_scores(cluster, job)}
+    people = matched(scores[version])
+    shop.prepare("models", "promote", "offer", version)
+    assert joint(cluster, people[0]) == [True]
+    shop.start(("trainer", 1))
+    eventually(lambda: shop.log().count("Serving version") == 2)
+
+    async def overhear(party):
+        topic, heard = party.topics.live, []
+        async with party.bus.resume(topic, f"{party.name}.test") as reader:
+            while len({Header.FromString(record.key).live for record in heard}) < 5:
+                heard += await reader.read()
+        return b"".join(record.key + record.value for record in heard)
+
+    with load(shop, "offer", people, 40) as answers:
+        time.sleep(1)
+        shop.stop(("trainer", 0))
+        time.sleep(2)
+        assert joint(cluster, people[0]) == [True]
+    assert any(body["rows"][0]["joint"] for body in check_under_load(answers, scores))
+    assert b"person-" not in shop.stored(overhear)
+
+
 def test_only_a_trainers_worker_loads_torch(cluster):
-    cluster.shop.report(cluster.shop.submit(cluster.job(train={"epochs": 1})))
     for role, process in cluster.shop.processes.items():
         maps = [region.path for region in psutil.Process(process.pid).memory_maps()]
         assert not [path for path in maps if "libtorch" in path or "libarrow" in path], role

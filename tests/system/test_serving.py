@@ -2,47 +2,15 @@
 
 import asyncio
 import json
-import signal
 import time
 
 import pytest
 
-import ninefold
-from ninefold.v1.envelope_pb2 import Header
 from tests.support.asking import Caller, load
 from tests.support.companies import Partnership, eventually
 from tests.support.people import write_people
 from tests.support.requests import call
-
-TRAIN = {"epochs": 2, "protection": "plain", "bottom": [32, 16]}
-
-
-def trained(pair, **train):
-    """Each person's batch score."""
-    job = pair.shop.submit(pair.job(train=TRAIN | train, predict={}))
-    return batch_scores(pair, job)
-
-
-def batch_scores(pair, job):
-    pair.shop.report(job)
-    return {row["id"]: row for row in pair.shop.table(job, "scores.parquet").to_pylist()}
-
-
-def ask(pair, *rows, **options):
-    rows = [row if isinstance(row, dict) else {"id": row} for row in rows]
-    return ninefold.Client(pair.shop.home.path).predict("offer", rows, **{"deadline_ms": 4000} | options)
-
-
-def joint(pair, *people, **options):
-    return [row["joint"] for row in ask(pair, *people, **options)["rows"]]
-
-
-def alike(rows):
-    return [row | {"score": pytest.approx(row["score"], abs=1e-4)} for row in rows]
-
-
-def matched(scores):
-    return [person for person, row in scores.items() if row["joint"]]
+from tests.support.serving import alike, ask, batch_scores, check_under_load, joint, matched, trained
 
 
 def share(pair, *rules):
@@ -50,16 +18,6 @@ def share(pair, *rules):
     sharing = "--share-with", pair.shop.name, "--auto-approve", *(f"--rule={rule}" for rule in rules)
     pair.paper.prepare("data", "add", "people", path, "--id", "id", *sharing)
     time.sleep(0.7)
-
-
-def check_under_load(answers, scores):
-    """No request failed, and every joint score is one version's, whole."""
-    assert {answer.status for answer in answers} == {200}
-    bodies = [answer.body for answer in answers]
-    for body in bodies:
-        if (row := body["rows"][0])["joint"]:
-            assert [row] == alike([scores[body["version"]][row["id"]]])
-    return bodies
 
 
 @pytest.fixture(scope="module")
@@ -190,27 +148,3 @@ def test_erasing_a_version_ends_its_serving_and_removes_its_rows(pair):
         pair.shop.prepare("models", "erase", "offer", version)
     eventually(lambda: "Train it again" in call(pair.shop, "/v1/models/offer/predict", body=b'{"rows": []}')[1])
     eventually(lambda: not any("/work/" in file for file in pair.shop.files()), pair.shop.files, 30)
-
-
-def test_on_kafka_any_replica_serves_and_no_id_is_on_the_bus(tmp_path, tables, servers):
-    with Partnership(tmp_path, tables, servers=servers) as pair:
-        scores = {1: trained(pair)}
-        people, shop = matched(scores[1]), pair.shop
-        assert joint(pair, people[0]) == [True]
-        shop.start(("trainer", 1))
-        eventually(lambda: shop.log().count("Serving version 1") == 2)
-
-        async def overhear(party):
-            topic, heard = party.topics.live, []
-            async with party.bus.resume(topic, f"{party.name}.test") as reader:
-                while len({Header.FromString(record.key).live for record in heard}) < 5:
-                    heard += await reader.read()
-            return b"".join(record.key + record.value for record in heard)
-
-        with load(shop, "offer", people, 40) as answers:
-            time.sleep(1)
-            shop.stop(("trainer", 0), how=signal.SIGKILL)
-            time.sleep(2)
-            assert joint(pair, people[0]) == [True]
-        assert any(body["rows"][0]["joint"] for body in check_under_load(answers, scores))
-        assert b"person-" not in shop.stored(overhear)

@@ -122,3 +122,16 @@ async def test_a_person_is_found_by_any_kind_of_id_at_their_last_row(tmp_path):
     live, expected = await trained(tmp_path, SHOP | ids | {"options": {"id": kinds, "region": "US", "ignore": ["id"]}})
     rows = [{"id": "+1 415 555 2005"}, {"id": "p5@X.ORG"}, {"id": ["s|5", 5]}, {"mobile": "4155552005"}]
     assert [row["score"] for row in await live.answer(rows)] == pytest.approx([expected[205]["score"]] * 4, abs=1e-6)
+
+
+async def test_clicks_and_conversions_are_served_by_a_version_that_kept_no_rows(tmp_path):
+    labels = {
+        "bought": SHOP["y"] * RNG.integers(2, size=300),
+        "options": {"label": {"click": "y", "conversion": "bought"}},
+    }
+    job = Whole(tmp_path, SHOP | labels, epochs=1, task="ctr_cvr")
+    await job.train()
+    expected, live, half = (await job.scores()).to_pylist(), Live(job), job.models["shop"]
+    live.lead = LeadHalf(half.features, Model.load(job.step("shop", stages(job.terms)[-1]), half), [])
+    rows = pa.table({name: SHOP[name] for name in half.features} | {"id": range(300)}).to_pylist()
+    assert await live.answer(rows) == close_to(expected)

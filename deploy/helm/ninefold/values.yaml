@@ -71,6 +71,8 @@ settings:
   # match_workers defaults to the matcher's CPUs.
   jobs:
     concurrent: 64
+  # deadline_ms
+  serving: {}
   # What a worker asks for by default, and the most that all jobs may hold: cpus, memory, gpus, disk, bandwidth.
   resources: {}
   capacity: {}

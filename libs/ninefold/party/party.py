@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from ninefold.telemetry.tracing import Tracing
 
 MAX_LOG_LINES = 500
+SERVING_FOR = 24 * 3600
+"""After a model was last asked for."""
 
 
 class Party:
@@ -86,6 +88,9 @@ class Party:
 
             return S3Storage(self.settings.storage)
         return FolderStorage(self.home.storage_folder)
+
+    async def lately_served(self) -> list[str]:
+        return [key for key, last in (await self.served.all()).items() if time.time() < last.time + SERVING_FOR]
 
     async def nudge(self, job: str) -> Awaitable[None]:
         """Has the coordinator look at a job now. If this is lost, it looks within a second anyway."""

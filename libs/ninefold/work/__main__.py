@@ -7,6 +7,9 @@ import sys
 
 from ninefold.lifeline import when_orphaned
 
+BEHIND_SERVING = 5
+"""A niceness that still leaves a worker enough of a busy machine to keep its heartbeat."""
+
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group; the service ends its workers
@@ -23,6 +26,7 @@ def main() -> None:
 
     from ninefold.party.home import Home
     from ninefold.party.party import join
+    from ninefold.tasks import keep_trying
     from ninefold.telemetry import logs
     from ninefold.work import gate, hand, worker
     from ninefold.work.launcher import Assignment
@@ -34,6 +38,9 @@ def main() -> None:
     async def work() -> None:
         async with join(home) as party:
             assignment: Assignment | None = given
+            served = await keep_trying("read the models", party.lately_served)
+            if served and not in_a_pod:
+                os.nice(BEHIND_SERVING)
             if in_a_pod:
                 assignment = await gate.let_in(party, given.key, int(given.worker), os.environ[POD_NAME], given.module)
             if assignment:

@@ -19,7 +19,6 @@ from ninefold.v1.envelope_pb2 import ANSWERED, ASKED, BYE, CALL, HERE, TALK, Hea
 from ninefold.v1.serving_pb2 import Requests, Responses
 from ninefold.work.bench import failure_of
 from ninefold.work.channel import Peer
-from ninefold_trainer.keeper import lately_served
 from ninefold_trainer.serving.bodies import MOST_ROWS, Body
 from ninefold_trainer.serving.helping import Helping
 from ninefold_trainer.serving.leading import Leading
@@ -60,7 +59,7 @@ class Replica:
 
     async def _warm_up(self) -> None:
         """Before it shows itself to the API, so that a replica that joins holds up no request."""
-        keys, own = await keep_trying("read the models", lambda: lately_served(self._party)), f"{self._party.name}/"
+        keys, own = await keep_trying("read the models", self._party.lately_served), f"{self._party.name}/"
         models = [self._leading(key.removeprefix(own)) for key in keys if key.startswith(own)]
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(asyncio.gather(*(model.settle(1) for model in models)), WARM_WITHIN)

@@ -1,0 +1,45 @@
+"""A model named "offer", served by a `Partnership`."""
+
+import pytest
+
+import ninefold
+
+TRAIN = {"epochs": 2, "protection": "plain", "bottom": [32, 16]}
+
+
+def trained(pair, **train):
+    """Each person's batch score."""
+    job = pair.shop.submit(pair.job(train=TRAIN | train, predict={}))
+    return batch_scores(pair, job)
+
+
+def batch_scores(pair, job):
+    pair.shop.report(job)
+    return {row["id"]: row for row in pair.shop.table(job, "scores.parquet").to_pylist()}
+
+
+def ask(pair, *rows, **options):
+    rows = [row if isinstance(row, dict) else {"id": row} for row in rows]
+    return ninefold.Client(pair.shop.home.path).predict("offer", rows, **{"deadline_ms": 4000} | options)
+
+
+def joint(pair, *people, **options):
+    return [row["joint"] for row in ask(pair, *people, **options)["rows"]]
+
+
+def alike(rows):
+    return [row | {"score": pytest.approx(row["score"], abs=1e-4)} for row in rows]
+
+
+def matched(scores):
+    return [person for person, row in scores.items() if row["joint"]]
+
+
+def check_under_load(answers, scores):
+    """No request failed, and every joint score is one version's, whole."""
+    assert {answer.status for answer in answers} == {200}
+    bodies = [answer.body for answer in answers]
+    for body in bodies:
+        if (row := body["rows"][0])["joint"]:
+            assert [row] == alike([scores[body["version"]][row["id"]]])
+    return bodies
