@@ -1,5 +1,7 @@
 """Gathers the commands, and turns a failure into a message and an exit status."""
 
+import atexit
+import gc
 import os
 import sys
 from typing import Annotated
@@ -44,6 +46,8 @@ def ninefold(
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # imports make many objects, and no garbage
+    atexit.register(gc.freeze)  # or Python goes through them all as it exits
     try:
         app(prog_name="ninefold")
     except NinefoldError as error:

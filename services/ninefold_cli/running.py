@@ -1,6 +1,7 @@
 """Runs services in the foreground until a signal stops them."""
 
 import asyncio
+import gc
 import importlib
 import logging
 import signal
@@ -53,6 +54,8 @@ async def _serve(home: Home, services: Sequence[str], health: str | None) -> NoR
     async with probes.answering(health, all_ready), (host if len(services) > 1 else join)(home) as party:
         await _reach_servers(party)
         running = [importlib.import_module(f"ninefold_{name}.service").run(party, readiness(name)) for name in services]
+        gc.freeze()
+        gc.set_threshold(700)  # Python's own, now that the imports are done: a service's garbage may hold payloads
         await race(*running, _announce(party, services, all_ready))
     raise AssertionError("a service returned")
 

@@ -1,7 +1,6 @@
 """Runs job code for a task: builds the `Step` that it sees, and carries its messages meanwhile."""
 
 import asyncio
-import importlib
 import time
 import traceback
 from collections import deque
@@ -23,6 +22,7 @@ from ninefold.work.checkpoints import Checkpoints
 from ninefold.work.chores import Chore, Hands, Order, Progress
 from ninefold.work.folders import JobFolders
 from ninefold.work.hosts import own_host
+from ninefold.work.loading import load
 from ninefold.work.observer import Observer
 from ninefold.work.observing import Observing
 from ninefold.work.pipe import BusPipe
@@ -56,7 +56,7 @@ class Bench:
         self._peers = [Peer(name) for name in (task.terms.partners if leads else [task.terms.lead])]
 
     async def load(self) -> None:
-        await asyncio.to_thread(_load, self._module)
+        await asyncio.to_thread(load, self._module)
 
     async def run(
         self,
@@ -89,7 +89,7 @@ class Bench:
         step = self._step(Channel(_FromThread(pipe, self._loop, line or 0), self._count), progress, hands, observer)
 
         async def compute() -> T:
-            result = await in_thread(lambda: function(_load(self._module), step))
+            result = await in_thread(lambda: function(load(self._module), step))
             await pipe.flush()
             return result
 
@@ -203,13 +203,6 @@ class _HandsFromThread:
     async def do_beside(self, order: Order) -> None:
         assert self._hands is not None, "a chore hands out no chores"
         await on_loop(self._loop, self._hands.do_beside(order))
-
-
-def _load(module: str) -> ModuleType:
-    try:
-        return importlib.import_module(module)
-    except OSError as error:  # as torch raises for a shared library that it lacks
-        raise ImportError(str(error)) from None
 
 
 def failure_of(error: BaseException) -> Failure:
