@@ -8,8 +8,9 @@
 unexport PYTHONDONTWRITEBYTECODE
 
 BIN := .venv/bin
-# Many tests mostly wait. A file stays in one process, since its tests may share running parties.
-IN_PARALLEL := --numprocesses 2 --dist loadfile --no-loadscope-reorder --durations 10
+# Many tests mostly wait, so two cores can serve three processes.
+# A file stays in one process, since its tests may share running parties.
+IN_PARALLEL := --numprocesses 3 --dist loadfile --no-loadscope-reorder --durations 10
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-8s %s\n", $$1, $$2 }' Makefile

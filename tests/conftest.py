@@ -12,6 +12,16 @@ from tests.support.browser import chromium
 from tests.support.kubernetes import ControlPlane
 from tests.support.servers import Kafka, Minio, Missing, Redis
 
+LONGEST = ("system/test_faults.py", "system/test_kubernetes.py", "system/test_resuming.py", "formats/test_stored.py")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """The longest files go first and the quick ones last, so that the processes end together."""
+    slow = {item.path for item in items if item.get_closest_marker("slow")}
+    longest = {Path(__file__).parent / name for name in LONGEST}
+    items.sort(key=lambda item: (item.path not in longest, item.path not in slow, item.path.parent.name != "system"))
+
 
 def go_without(reason):
     if os.environ.get("CI") == "true":
@@ -55,9 +65,12 @@ def minio():
     yield from serving(Minio)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def kubernetes():
-    """One control plane for the whole run. A test uses a namespace of its own, and clears the nodes that it adds."""
+    """For one module, since even an idle control plane takes time from the rest.
+
+    A test uses a namespace of its own, and clears the nodes that it adds.
+    """
     yield from serving(ControlPlane)
 
 

@@ -198,7 +198,9 @@ class Kafka(Server):
         port, controller = free_ports(2)
         super().__init__(port)
         self.controller = f"127.0.0.1:{controller}"
-        self._java = [java, "-Xms128m", "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"]
+        self._java = [java, "-Xms256m", "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"]
+        self._java += ["-Xmn96m", "-XX:MetaspaceSize=128m", "-Dlog4j2.disableJmx=true"]
+        self._java += ["-XX:+UnlockDiagnosticVMOptions", "-XX:-BytecodeVerificationRemote"]
         self._java += ["-Djava.net.preferIPv4Stack=true", f"-Djava.io.tmpdir={self.folder}"]
         self._java += ["-Dlog4j2.level=WARN", "-cp", f"{TOOLS}/kafka/lib/*"]
         settings = {
