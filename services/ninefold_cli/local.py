@@ -19,6 +19,7 @@ from ninefold.party.party import Party
 from ninefold.party.records import Share
 from ninefold.spec.job import JobFile
 from ninefold.spec.settings import Settings
+from ninefold.spec.stream import is_stream
 from ninefold.spec.table import TableOptions
 from ninefold_cli import registering
 from ninefold_cli.client import Client
@@ -102,6 +103,8 @@ async def _register(party: Party, job: JobFile, folder: Path, cards: list[Card])
     options = TableOptions(**job.parties[party.name].given())
     paths = {DATA: job.parties[party.name].data, DATA_TO_SCORE: _to_score(job).get(party.name)}
     for name, path in paths.items():
+        if path is not None and is_stream(path):
+            raise InputError("A stream needs a party that stays up. Use `ninefold data add` and `ninefold submit`.")
         if path is not None:
             await registering.register(party, name, registering.location(path, folder), options, shares)
 

@@ -11,7 +11,10 @@ def say_profile(profile: Profile) -> None:
     skipped = f", and {profile.not_data:,} more that {'is' if profile.not_data == 1 else 'are'} not data"
     size = f"{counted(profile.rows, 'row')} of {counted(len(profile.columns), 'column')}"
     say(f"{profile.name}: {size}{files}{skipped if profile.not_data else ''}.")
-    say(f"Read with {', '.join(f'{key} = {value!r}' for key, value in profile.settings.items())}.\n")
+    if profile.messages is None:
+        say(f"Read with {', '.join(f'{key} = {value!r}' for key, value in profile.settings.items())}.\n")
+    else:
+        say(f"They are the first events of a stream that holds {counted(profile.messages, 'message')}.\n")
     rows = [(column.name, column.role, column.type, _share(column.missing, profile.rows)) for column in profile.columns]
     say_table(("column", "role", "type", "missing"), rows, empty="")
     lines = []

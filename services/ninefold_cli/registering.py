@@ -4,6 +4,8 @@ from pathlib import Path
 
 from ninefold.crypto.identity import Card
 from ninefold.errors import InputError
+from ninefold.party.home import Home
+from ninefold.spec.stream import is_stream
 from ninefold.party.party import Party
 from ninefold.party.records import DataSet, Share
 from ninefold.spec.job import Member
@@ -53,11 +55,16 @@ def location(path: str, folder: Path = Path()) -> str:
     return path if "://" in path else str((folder / Path(path).expanduser()).absolute())
 
 
-def columns(name: str, path: str, options: TableOptions) -> list[str]:
+def columns(home: Home, name: str, path: str, options: TableOptions) -> list[str]:
     """Raises InputError unless the table opens and has every column that the options name."""
     from ninefold.tables.columns import check_options
     from ninefold.tables.reader import Reader
 
-    reader = Reader(Source(name=name, path=path, options=options))
+    source = Source(name=name, path=path, options=options)
+    if is_stream(path):
+        from ninefold_cli import streams
+
+        return streams.columns(home, source)
+    reader = Reader(source)
     check_options(reader.columns, reader.options, reader.origin)
     return reader.columns

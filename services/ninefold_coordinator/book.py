@@ -10,6 +10,7 @@ from typing import Any
 from ninefold.errors import InputError, Unavailable
 from ninefold.party.party import Party
 from ninefold.spec.job import JobFile
+from ninefold.spec.stream import is_stream
 from ninefold.spec.table import TableOptions
 from ninefold.store.table import Table
 from ninefold_coordinator import consent
@@ -48,6 +49,10 @@ class JobBook:
                     f"[parties.{other}] may hold only `data`. {other} sets `{next(iter(section.given()))}` itself, "
                     "when it registers the data set."
                 )
+        if file.online and file.online.stream is None and name == next(iter(file.parties)):
+            data_set = await self._party.data_sets.get(file.parties[name].data)
+            if data_set and is_stream(data_set.path):
+                file = file.model_copy(update={"online": file.online.model_copy(update={"stream": True})})
         job = Job(
             id=job_id,
             party=name,

@@ -7,6 +7,7 @@ from ninefold.party.party import Party
 from ninefold.party.records import DataSet, Share
 from ninefold.spec.job import Train
 from ninefold.spec.plan import Stage
+from ninefold.spec.stream import is_stream
 from ninefold.spec.table import Source
 from ninefold.work.outcome import ModelHalf
 from ninefold_coordinator.allotting.requests import require_possible
@@ -96,4 +97,18 @@ async def _data_set(party: Party, job: Job, name: str) -> DataSet:
             f"--share-with {job.submitter}.",
             public=public,
         )
+    _check_stream(job, name, data_set)
     return data_set
+
+
+def _check_stream(job: Job, name: str, data_set: DataSet) -> None:
+    online, streams = job.terms.online, is_stream(data_set.path)
+    if streams and not (online and job.leads):
+        fault, advice = "is a stream, which only the lead of an [online] job can read", "Register a table for this job"
+    elif online and job.leads and streams and not online.stream:
+        fault, advice = "is a stream, and the terms do not say so", "Set `stream = true` under [online]"
+    elif online and job.leads and online.stream and not streams:
+        fault, advice = "is a table, and the terms say that it is a stream", "Remove `stream` from [online]"
+    else:
+        return
+    raise InputError(f'The data set "{name}" {fault}. {advice}.', public=f'its data set "{name}" {fault}')

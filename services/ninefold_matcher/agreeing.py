@@ -12,10 +12,10 @@ from ninefold.psi.protocols import PROTOCOLS
 from ninefold.psi.sizes import Sizes
 from ninefold.spec.job import Match
 from ninefold.v1.psi_pb2 import IdCount, MatchPlan, PartReady
+from ninefold.work import caps
 from ninefold.work.channel import Peer
 from ninefold.work.chores import Chore
 from ninefold.work.step import Step
-from ninefold_matcher import caps
 from ninefold_matcher.alignment import most_added_rows
 from ninefold_matcher.layout import Layout
 from ninefold_matcher.partitioning import bits_for

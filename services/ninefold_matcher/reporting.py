@@ -51,6 +51,11 @@ class Reporter:
             skipped["no_label"], used = used - labelled, labelled
         return {"rows": self._read, "used": used, "skipped": skipped}
 
+    def offer(self) -> dict[str, Any]:
+        """Of a table in which a stream's people are looked up."""
+        skipped = self._left_out()
+        return {"rows": self._read, "used": self._read - sum(skipped.values()), "skipped": skipped}
+
     def match(self) -> dict[str, Any]:
         """Adds a warning if hardly anything matched."""
         rounds, section, skipped = self._course.rounds, self._step.terms.match, self._left_out()

@@ -78,6 +78,11 @@ class Course:
             if not (match and match.count_only):
                 await self._write(current, chosen, kind == kinds[-1], between(share, 0.9 if match else 0.6, 1))
 
+    async def arrange(self, kind: str, progress: Progress) -> Round:
+        """In place of `run`, for rows that are matched later."""
+        self.rounds.append(await self._arrange_first(kind, progress))
+        return self.rounds[0]
+
     async def _arrange_first(self, kind: str | None, progress: Progress) -> Round:
         """Meets every fault of the table, so that none shows once something has been sent."""
         layout = self._layout

@@ -7,10 +7,12 @@ import time
 from typing import Any, Literal
 
 from ninefold.errors import ProtocolError
+from ninefold.events.stream import Roles
 from ninefold.v1.psi_pb2 import Unattributed
 from ninefold.work.crew import Crew
 from ninefold.work.outcome import Outcome
 from ninefold.work.step import Step
+from ninefold_matcher import tagging
 from ninefold_matcher.alignment import most_added_rows
 from ninefold_matcher.assembling import Assemble
 from ninefold_matcher.demands import Demands
@@ -27,12 +29,14 @@ _READ, _WRITTEN = 0.05, 0.95
 
 async def check(step: Step) -> Outcome:
     """Whether the header suits this party's role in the job. Sends nothing and writes nothing."""
-    Demands.of(step)
+    (Roles if step.stream else Demands).of(step)
     return Outcome()
 
 
 async def match(step: Step) -> Outcome:
     """Prepares the job's first table. With partners, its matched rows are also a result."""
+    if step.terms.online and step.terms.online.stream:
+        return await (tagging.lead if step.leads else tagging.partner)(step)
     return await _prepare(step, result=bool(step.terms.partners))
 
 

@@ -182,3 +182,16 @@ async def test_durable_records_and_commits_outlive_the_server(backend, bus, topi
         assert (await take(reader, 1))[0] == due
     async with bus.resume(jobs, "group") as reader:
         assert [value for value in await until(reader, b"new") if value != b"unsure"] == [b"due", b"new"]
+
+
+async def test_records_are_read_by_their_offsets_any_number_of_times(backend, topic):
+    log, bus, large = topic(3), backend.connect(), [os.urandom(400_000) for _ in range(7)]
+    assert await bus.offsets(log) == [range(0)] * 3
+    for partition, sent in (0, numbered(50)), (2, large):
+        await asyncio.gather(*[await bus.publish(log, value, partition=partition) for value in sent])
+    assert await bus.offsets(log) == [range(50), range(0), range(7)]
+    for few, more in (range(10), range(6)), (range(10, 50), range(6, 7)), (range(5, 6), range(0)):
+        records = await bus.fetch(log, [few, range(0), more])
+        assert [record.value for record in records] == [numbered(50)[at] for at in few] + [large[at] for at in more]
+        assert [record.offset for record in records] == [*few, *more]
+    assert await bus.fits(topic(), 1000, 0)

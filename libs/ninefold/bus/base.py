@@ -4,7 +4,7 @@ Records of one partition are read in the order in which one client published the
 must cope with repeats. A call that cannot reach the bus raises `Unavailable` within seconds; none hangs.
 """
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
@@ -21,6 +21,8 @@ class Topic:
     partitions: int = 1
     durable: bool = True
     """False for job traffic, which recovery can replay: a restart may lose it, and it is kept only briefly."""
+    foreign: bool = False
+    """Another program's. Kafka does not make it, and raises `InputError` if it is not there."""
 
 
 class Record(NamedTuple):
@@ -29,6 +31,11 @@ class Record(NamedTuple):
     partition: int
     offset: int
     trace: str = ""
+
+
+def weight(value: bytes, key: bytes | None = None) -> int:
+    """With about what Python spends on a record, so that a cap also bounds empty ones."""
+    return len(value) + len(key or b"") + 200
 
 
 class Reader(Protocol):
@@ -62,6 +69,21 @@ class Bus(Protocol):
         """Reads every record published to one partition after the context is entered. Commits do nothing.
 
         Any number of readers may tail a partition, and each sees all of it.
+        """
+
+    async def offsets(self, topic: Topic) -> list[range]:
+        """Those that each partition still holds. Some within them may have no record."""
+
+    async def fetch(self, topic: Topic, wanted: Sequence[range]) -> list[Record]:
+        """What is still held of these offsets, partition by partition. None may lie beyond those of `offsets`.
+
+        For one reader of a topic in each client, who is quickest when it goes on where it stopped.
+        """
+
+    async def fits(self, topic: Topic, size: int, keep: int) -> bool:
+        """Whether records of this `weight` can be added to a topic of one partition, and none from `keep` on be lost.
+
+        Kafka keeps records by its own settings, and always says yes.
         """
 
     async def close(self) -> None: ...

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Self
@@ -59,6 +59,22 @@ class Broker:
     def tail(self, topic: Topic, partition: int) -> AbstractAsyncContextManager[Reader]:
         check_topic(topic, partition)
         return self._reading(topic, lambda: self._topics.tail(topic, partition))
+
+    async def offsets(self, topic: Topic) -> list[range]:
+        check_topic(topic)
+        return self._topics.offsets(topic)
+
+    async def fetch(self, topic: Topic, wanted: Sequence[range]) -> list[Record]:
+        records = []
+        for partition, offsets in enumerate(wanted):
+            start = offsets.start
+            while batch := self._topics.fetch(topic, partition, range(start, offsets.stop)):
+                records += batch
+                start = batch[-1].offset + 1
+        return records
+
+    async def fits(self, topic: Topic, size: int, keep: int) -> bool:
+        return self._topics.fits(topic, size, keep)
 
     async def close(self) -> None:
         self._listener.close()

@@ -92,6 +92,14 @@ class _Client(FrameProtocol):
             case BusRequest.LEAVE:
                 self._leave(request.reader)
                 self._reply(request.id)
+            case BusRequest.OFFSETS:
+                ends = [end for held in self._topics.offsets(topic) for end in (held.start, held.stop)]
+                self._reply(request.id, numbers=ends)
+            case BusRequest.FETCH:
+                wanted = range(request.offset, request.offset + request.amount)
+                self._reply(request.id, self._topics.fetch(topic, request.partition, wanted))
+            case BusRequest.FITS:
+                self._reply(request.id, numbers=[int(self._topics.fits(topic, request.amount, request.offset))])
             case BusRequest.PING:
                 self._reply(request.id)
             case _:
@@ -122,8 +130,10 @@ class _Client(FrameProtocol):
         else:
             receipt.add_done_callback(lambda _: self._confirm(request, receipt))
 
-    def _reply(self, request: int, records: Sequence[Record] = (), error: str = "") -> None:
-        reply = BusReply(id=request, error=error)
+    def _reply(
+        self, request: int, records: Sequence[Record] = (), error: str = "", numbers: Sequence[int] = ()
+    ) -> None:
+        reply = BusReply(id=request, error=error, numbers=numbers)
         for record in records:
             reply.records.add(key=record.key, partition=record.partition, offset=record.offset)
         self.send(reply.SerializeToString(), [record.value for record in records])

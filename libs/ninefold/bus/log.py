@@ -4,10 +4,12 @@ A record is kept until every group that has ever read the topic has committed it
 records for the first one, unless it is not durable and has been tailed. Past its cap, a topic drops its oldest.
 """
 
+import bisect
 import logging
 from collections import defaultdict, deque
 from collections.abc import Callable
 
+from ninefold.bus import base
 from ninefold.bus.base import Record
 from ninefold.errors import Unavailable
 
@@ -16,11 +18,9 @@ logger = logging.getLogger(__name__)
 BATCH_BYTES = 1 << 20
 """One read takes records until it has this much."""
 
-_OVERHEAD_BYTES = 200  # about what Python spends on a record, so that a cap also bounds empty ones
-
 
 def weight(record: Record) -> int:
-    return len(record.value) + len(record.key or b"") + _OVERHEAD_BYTES
+    return base.weight(record.value, record.key)
 
 
 class Backlog:
@@ -84,6 +84,7 @@ class Log:
         self._cap = cap
         self._partitions: list[Backlog] = []
         self._ends: defaultdict[int, int] = defaultdict(int)
+        self._appended: defaultdict[int, int] = defaultdict(int)
         self._bytes = 0
         self._subscriptions: list[Subscription] = []
         self._tailed = False
@@ -100,7 +101,7 @@ class Log:
         for positions in groups.values():
             for partition, offset in positions.items():
                 self._ends[partition] = max(self._ends[partition], offset)
-        freed = []
+        freed, self._appended = [], self._ends.copy()
         for record in records:
             self._ends[record.partition] = max(self._ends[record.partition], record.offset + 1)
             self.widen(record.partition + 1)
@@ -114,6 +115,7 @@ class Log:
         return Record(key, value, partition, offset)
 
     def append(self, record: Record) -> list[Record]:
+        self._appended[record.partition] = record.offset + 1
         for subscription in self._subscriptions:
             if record.partition in subscription.partitions:
                 self._deliver(subscription, record)
@@ -128,6 +130,28 @@ class Log:
         positions = self.groups.setdefault(group, {})
         positions[partition] = max(positions.get(partition, 0), offset + 1)
         return self._trim(partition)
+
+    def offsets(self) -> list[range]:
+        """Without those that are not on disk yet."""
+        held = [(backlog.records, self._appended[at]) for at, backlog in enumerate(self._partitions)]
+        return [range(records[0].offset if records else end, end) for records, end in held]
+
+    def fetch(self, partition: int, wanted: range) -> list[Record]:
+        """The first batch of them."""
+        records, batch = self._partitions[partition].records, Backlog()
+        for at in range(bisect.bisect_left(records, wanted.start, key=lambda record: record.offset), len(records)):
+            if (record := records[at]).offset >= wanted.stop or batch.bytes >= BATCH_BYTES:
+                break
+            batch.push(record)
+        return list(batch.records)
+
+    def fits(self, size: int, keep: int) -> bool:
+        lacking = self._bytes + size - self._cap
+        for record in self._partitions[0].records:
+            if lacking <= 0 or record.offset >= keep:
+                break
+            lacking -= weight(record)
+        return lacking <= 0
 
     def join(self, group: str, *, shared: bool) -> Subscription:
         self.groups.setdefault(group, {})

@@ -53,6 +53,28 @@ class SocketBus:
         check_topic(topic, partition)
         return self._reading(BusRequest(verb=BusRequest.TAIL, topic=_message(topic), partition=partition))
 
+    async def offsets(self, topic: Topic) -> list[range]:
+        check_topic(topic)
+        ends = await self._ask(topic, BusRequest(verb=BusRequest.OFFSETS))
+        return list(map(range, ends[::2], ends[1::2]))
+
+    async def fetch(self, topic: Topic, wanted: Sequence[range]) -> list[Record]:
+        records: list[Record] = []
+        for partition, offsets in enumerate(wanted):
+            start, stop = offsets.start, offsets.stop
+            while start < stop:
+                request = BusRequest(verb=BusRequest.FETCH, partition=partition, offset=start, amount=stop - start)
+                records += (batch := await self._ask(topic, request) or [])
+                start = batch[-1].offset + 1 if batch else stop
+        return records
+
+    async def fits(self, topic: Topic, size: int, keep: int) -> bool:
+        return bool((await self._ask(topic, BusRequest(verb=BusRequest.FITS, offset=keep, amount=size)))[0])
+
+    async def _ask(self, topic: Topic, request: BusRequest) -> Any:
+        request.topic.CopyFrom(_message(topic))
+        return await (await self._connect()).ask(request)
+
     async def close(self) -> None:
         self._closed = True
         async with self._connecting:
@@ -90,7 +112,7 @@ class _Connection(FrameProtocol):
         self._silent_ticks = 0
 
     def ask(self, request: BusRequest, values: Sequence[bytes] = ()) -> asyncio.Future[Any]:
-        """The answer is the records of a read, and otherwise None."""
+        """The answer is the reply's records or numbers, and otherwise None."""
         answer = self._loop.create_future()
         if self.lost:
             refuse(answer, self.lost)
@@ -128,7 +150,7 @@ class _Connection(FrameProtocol):
             Record(head.key if head.HasField("key") else None, value, head.partition, head.offset)
             for head, value in zip(reply.records, values, strict=True)
         ]
-        fulfil(answer, records or None)
+        fulfil(answer, records or list(reply.numbers) or None)
 
     def _tick(self) -> None:
         """Notices a frozen broker. It counts ticks, not time, so that a stall of this process is not taken for one."""

@@ -5,7 +5,7 @@ Each call takes effect at once and in order. A durable record reaches its reader
 
 from dataclasses import dataclass
 
-from ninefold.bus.base import Topic
+from ninefold.bus.base import Record, Topic
 from ninefold.bus.journal import Journal
 from ninefold.bus.log import Log, Subscription
 from ninefold.bus.receipts import Receipt, confirmed
@@ -66,6 +66,15 @@ class Topics:
 
     def tail(self, topic: Topic, partition: int) -> Subscription:
         return self._log(topic).tail(partition)
+
+    def offsets(self, topic: Topic) -> list[range]:
+        return self._log(topic).offsets()
+
+    def fetch(self, topic: Topic, partition: int, wanted: range) -> list[Record]:
+        return self._log(topic).fetch(partition, wanted)
+
+    def fits(self, topic: Topic, size: int, keep: int) -> bool:
+        return self._log(topic).fits(size, keep)
 
     def leave(self, topic: Topic, subscription: Subscription) -> None:
         if self._running:

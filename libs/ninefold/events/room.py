@@ -9,6 +9,7 @@ import io
 import math
 from array import array
 from collections import Counter, OrderedDict, deque
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,7 +35,8 @@ class Messages(NamedTuple):
 
     names: NDArray[np.uint64]
     """The hash of the event's key, or of its content where it has none."""
-    rows: NDArray[np.integer[Any]]
+    rows: NDArray[np.integer[Any]] | None
+    """If None, events are numbered from 0 as they come."""
     times: Floats
     """In seconds. An event without one is taken to happen now."""
     labels: Floats
@@ -77,23 +79,47 @@ class Room:
         if saved is not None:
             self._restore(saved)
 
-    def admit(self, messages: Messages, waited: float | None = None) -> None:
-        """`waited` says that nothing more has come, and how many seconds have passed since the last call."""
-        before = self._waited
+    def admit(self, messages: Messages, waited: float | None = None) -> list[int]:
+        """Returns which of them are new events.
+
+        `waited` says that nothing more has come, and how many seconds have passed since the last call.
+        """
+        before, new = self._waited, []
         self._waited += waited or 0
-        for name, row, time, label, bare in zip(*(column.tolist() for column in messages), strict=True):
+        columns = (repeat(None) if column is None else column.tolist() for column in messages)
+        for at, (name, row, time, label, bare) in enumerate(zip(*columns, strict=False)):
             if (serial := self._serials.get(name)) is not None:
                 self._label(serial % self._memory, label, time)
             elif bare:
                 self._keep_early(name, label, time)
-            elif not self._window:
-                self._release(self._add(name, row, time, label))
             else:
-                self._wait(name, row, time, label, before)
+                new.append(at)
+                self._enter(name, self._counts["events"] if row is None else row, time, label, before)
         if waited is not None:
             self._release_until(self._clock() + self._waited - self._window)
         if len(self._waiting) > 2 * self._memory:
             self._line_up()
+        return new
+
+    def inherit(self, events: Messages, left: NDArray[np.bool_]) -> None:
+        """Of a new room: takes over another's events, of which some have left it."""
+        for at, (name, time, label) in enumerate(zip(events.names, events.times, events.labels, strict=True)):
+            if left[at]:
+                self._ring["waits"][self._add(int(name), at, time, label)] = 0
+                self.waiting -= 1
+            else:
+                self._enter(int(name), at, float(time), float(label), 0)
+
+    def labels(self, first: int, rows: int) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
+        """For rows that are serial numbers: the label of each, and whether it has been taken."""
+        labels, taken = np.full(rows, np.nan, np.float32), np.ones(rows, np.bool_)
+        places = np.array(self._ring["rows"], np.int64) - first
+        labels[places], taken[places] = self._ring["labels"], np.array(self._ring["waits"]) == 0
+        for row, label, before in self._queue:
+            if before is None:
+                taken[row - first] = False
+            labels[row - first] = label
+        return labels, taken
 
     def close(self) -> None:
         """At a file's end, when no label can come any more."""
@@ -184,8 +210,11 @@ class Room:
         """Less all that has been waited."""
         return sorted(self._votes)[(len(self._votes) - 1) // 2] if self._votes else 0.0
 
-    def _wait(self, name: int, row: int, time: float, label: float, waited: float) -> None:
+    def _enter(self, name: int, row: int, time: float, label: float, waited: float) -> None:
         """Its coming lets older events go. The latest waiting does not yet, since their labels may be just behind."""
+        if not self._window:
+            self._release(self._add(name, row, time, label))
+            return
         if math.isnan(time):
             time = self._clock() + self._waited
         else:

@@ -27,6 +27,9 @@ class Topics:
     def tasks(self, service: str) -> Topic:
         return Topic(f"{self._prefix}.tasks.{service}", TASK_PARTITIONS[service])
 
+    def posted(self, stream: str) -> Topic:
+        return Topic(f"{self._prefix}.posted.{stream}")
+
     def control_to(self, partner: str) -> Topic:
         return Topic(f"{self._prefix}.to.{partner}.control")
 

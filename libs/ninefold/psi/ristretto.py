@@ -29,6 +29,11 @@ def scalar_from(uniform: bytes) -> bytes:
     return scalar
 
 
+def invert(scalar: bytes) -> bytes:
+    inverse: bytes = rbcl.crypto_core_ristretto255_scalar_invert(scalar)
+    return inverse
+
+
 def expand_message(message: bytes, domain: bytes, length: int) -> bytes:
     """RFC 9380's expand_message_xmd with SHA-512, for at most 64 bytes: its first block."""
     suffix = domain + bytes([len(domain)])

@@ -37,6 +37,12 @@ def ticks_a_second(votes: list[list[int]]) -> float:
     return float(_TICKS_A_SECOND[np.searchsorted(up_to, up_to[-1] / 2)])
 
 
+def seconds_of(ticks: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Where there is no whole table to vote, each goes by its own size."""
+    lengths = np.searchsorted(_LATEST_SECOND * _TICKS_A_SECOND[:-1], np.abs(ticks), "right")
+    return np.asarray(ticks / _TICKS_A_SECOND[lengths], np.float64)
+
+
 def microseconds(ticks: NDArray[np.float64], a_second: float) -> NDArray[np.int64]:
     micros: NDArray[np.int64] = np.rint((ticks / a_second).clip(-4e12, 4e12) * 1e6).astype(np.int64)
     return micros

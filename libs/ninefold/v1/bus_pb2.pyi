@@ -18,7 +18,7 @@ class BusTopic(_message.Message):
     def __init__(self, name: _Optional[str] = ..., partitions: _Optional[int] = ..., durable: _Optional[bool] = ...) -> None: ...
 
 class BusRequest(_message.Message):
-    __slots__ = ("id", "verb", "topic", "partition", "key", "group", "offset", "reader")
+    __slots__ = ("id", "verb", "topic", "partition", "key", "group", "offset", "reader", "amount")
     class Verb(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         VERB_UNSPECIFIED: _ClassVar[BusRequest.Verb]
@@ -30,6 +30,9 @@ class BusRequest(_message.Message):
         TAIL: _ClassVar[BusRequest.Verb]
         READ: _ClassVar[BusRequest.Verb]
         LEAVE: _ClassVar[BusRequest.Verb]
+        OFFSETS: _ClassVar[BusRequest.Verb]
+        FETCH: _ClassVar[BusRequest.Verb]
+        FITS: _ClassVar[BusRequest.Verb]
     VERB_UNSPECIFIED: BusRequest.Verb
     PING: BusRequest.Verb
     PUBLISH: BusRequest.Verb
@@ -39,6 +42,9 @@ class BusRequest(_message.Message):
     TAIL: BusRequest.Verb
     READ: BusRequest.Verb
     LEAVE: BusRequest.Verb
+    OFFSETS: BusRequest.Verb
+    FETCH: BusRequest.Verb
+    FITS: BusRequest.Verb
     ID_FIELD_NUMBER: _ClassVar[int]
     VERB_FIELD_NUMBER: _ClassVar[int]
     TOPIC_FIELD_NUMBER: _ClassVar[int]
@@ -47,6 +53,7 @@ class BusRequest(_message.Message):
     GROUP_FIELD_NUMBER: _ClassVar[int]
     OFFSET_FIELD_NUMBER: _ClassVar[int]
     READER_FIELD_NUMBER: _ClassVar[int]
+    AMOUNT_FIELD_NUMBER: _ClassVar[int]
     id: int
     verb: BusRequest.Verb
     topic: BusTopic
@@ -55,10 +62,11 @@ class BusRequest(_message.Message):
     group: str
     offset: int
     reader: int
-    def __init__(self, id: _Optional[int] = ..., verb: _Optional[_Union[BusRequest.Verb, str]] = ..., topic: _Optional[_Union[BusTopic, _Mapping]] = ..., partition: _Optional[int] = ..., key: _Optional[bytes] = ..., group: _Optional[str] = ..., offset: _Optional[int] = ..., reader: _Optional[int] = ...) -> None: ...
+    amount: int
+    def __init__(self, id: _Optional[int] = ..., verb: _Optional[_Union[BusRequest.Verb, str]] = ..., topic: _Optional[_Union[BusTopic, _Mapping]] = ..., partition: _Optional[int] = ..., key: _Optional[bytes] = ..., group: _Optional[str] = ..., offset: _Optional[int] = ..., reader: _Optional[int] = ..., amount: _Optional[int] = ...) -> None: ...
 
 class BusReply(_message.Message):
-    __slots__ = ("id", "error", "records")
+    __slots__ = ("id", "error", "records", "numbers")
     class Record(_message.Message):
         __slots__ = ("key", "partition", "offset")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -71,7 +79,9 @@ class BusReply(_message.Message):
     ID_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     RECORDS_FIELD_NUMBER: _ClassVar[int]
+    NUMBERS_FIELD_NUMBER: _ClassVar[int]
     id: int
     error: str
     records: _containers.RepeatedCompositeFieldContainer[BusReply.Record]
-    def __init__(self, id: _Optional[int] = ..., error: _Optional[str] = ..., records: _Optional[_Iterable[_Union[BusReply.Record, _Mapping]]] = ...) -> None: ...
+    numbers: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, id: _Optional[int] = ..., error: _Optional[str] = ..., records: _Optional[_Iterable[_Union[BusReply.Record, _Mapping]]] = ..., numbers: _Optional[_Iterable[int]] = ...) -> None: ...

@@ -14,7 +14,10 @@ from ninefold.errors import InputError, NinefoldError, TemporaryError
 from ninefold.link.conversation import Seal
 from ninefold.party.party import Party
 from ninefold.party.records import Tried
+from ninefold.party.streams import EventLog
 from ninefold.party.topics import inbox_partition
+from ninefold.spec.stream import is_stream
+from ninefold.spec.table import Source
 from ninefold.tasks import keep_trying, race
 from ninefold.telemetry import logs
 from ninefold.work.channel import Channel, Peer
@@ -28,6 +31,7 @@ from ninefold.work.observing import Observing
 from ninefold.work.pipe import BusPipe
 from ninefold.work.publishing import Publishing
 from ninefold.work.step import Step
+from ninefold.work.stream import Cursor, Piece
 from ninefold.work.task import Failure, Task
 from ninefold.work.threads import in_thread, on_loop
 from ninefold.work.traffic import Traffic
@@ -163,6 +167,7 @@ class Bench:
             progress=lambda share: progress(min(max(float(share), 0.0), 1.0)),
             log=self.lines.append,
             observer=observer if hands else Observer(),
+            stream=_StreamFromThread(party, task.source, self._loop) if is_stream(task.source.path) else None,
         )
 
     async def _count_tried(self, peer: Peer, ids: int) -> tuple[int, int]:
@@ -189,6 +194,18 @@ class _FromThread:
 
     async def receive(self, peer: Peer) -> bytes:
         return await on_loop(self._loop, self._pipe.receive(Peer(peer.party, peer.rank + self._line)))
+
+
+class _StreamFromThread:
+    def __init__(self, party: Party, source: Source, loop: asyncio.AbstractEventLoop) -> None:
+        self._log = EventLog(party, source.name, source.path)
+        self._loop = loop
+
+    async def read(self, cursor: Cursor, *, timing: bool) -> Piece | None:
+        return await on_loop(self._loop, keep_trying("read events", lambda: self._log.read(cursor, timing=timing)))
+
+    async def learned(self, cursor: Cursor) -> None:
+        await on_loop(self._loop, keep_trying("note what is learned", lambda: self._log.learned(cursor)))
 
 
 class _HandsFromThread:

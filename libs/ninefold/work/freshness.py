@@ -12,6 +12,8 @@ async def run_on_same_data(function: StageFunction, step: Step, task: Task) -> O
     from ninefold.tables.files import locate
 
     path = step.source.path
+    if step.stream:
+        return await function(step)
     if step.stage.service == "matcher":
         found = locate(path).fingerprint
         if task.fingerprint not in (None, found):

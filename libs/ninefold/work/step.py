@@ -17,6 +17,7 @@ from ninefold.work.chores import Hands
 from ninefold.work.folders import JobFolders
 from ninefold.work.observer import Observer
 from ninefold.work.outcome import ModelHalf, Outcome
+from ninefold.work.stream import Stream
 from ninefold.work.versions import Versions
 
 
@@ -51,6 +52,8 @@ class Step:
     log: Callable[[str], None]
     """Adds a line to `ninefold logs`."""
     observer: Observer = field(default_factory=Observer)
+    stream: Stream | None = None
+    """If the source is one."""
 
     @property
     def leads(self) -> bool:

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from ninefold.errors import InputError
+from ninefold.spec.stream import is_stream
 from ninefold_cli.options import HomeOption, JsonOption, find_home, with_party
 from ninefold_cli.output import notice, say, say_json, say_table
 
@@ -22,7 +23,7 @@ SetOption = Annotated[
 @app.command()
 def add(
     name: Annotated[str, typer.Argument(help="What jobs call it. Partners see this, and nothing else.")],
-    path: Annotated[str, typer.Argument(help="A file, a folder or a quoted glob, here or at s3://.")],
+    path: Annotated[str, typer.Argument(help="A file, a folder or a quoted glob, here or at s3://; or kafka://TOPIC or api://.")],
     ids: IdOption = None,
     settings: SetOption = None,
     share_with: Annotated[
@@ -53,7 +54,7 @@ def add(
     if share_with and options.id is None:
         raise InputError("A shared data set needs --id, the column to match on.")
     partners = with_party(found, lambda party: party.partners.all())
-    columns = registering.columns(name, path, options)
+    columns = registering.columns(found, name, path, options)
     shares = {partner: Share(auto_approve=auto_approve, rules=own) for partner, own in bounds.items()}
     with_party(found, lambda party: registering.register(party, name, path, options, shares))
     for stranger in shares.keys() - partners.keys():
@@ -62,7 +63,8 @@ def add(
         say_json({"name": name, "columns": columns, "shared_with": sorted(shares)})
     else:
         sharing = f"shared with {_sharing(shares)}" if shares else "shared with nobody"
-        say(f'Registered "{name}": {len(columns)} columns, {sharing}.')
+        what = "a stream" if is_stream(path) else f"{len(columns)} columns"
+        say(f'Registered "{name}": {what}, {sharing}.')
 
 
 @app.command("list")
@@ -98,8 +100,9 @@ def check(
 ) -> None:
     """Profile a data set: its types, gaps and IDs, and columns that look like an ID or a leak of the label."""
     from ninefold.spec.table import Source
-    from ninefold.tables.profile.profiling import profile
-    from ninefold_cli import registering
+    from ninefold.tables.profile import profiling
+    from ninefold.tables.profile.findings import Profile
+    from ninefold_cli import registering, streams
     from ninefold_cli.assignments import parse_options
     from ninefold_cli.profiles import say_profile
 
@@ -113,6 +116,10 @@ def check(
         sources = [Source(name=name, path=registering.location(name), options=options)]
     else:
         raise InputError(f'There is no data set or file "{name}". `ninefold data list` shows the data sets.')
+
+    def profile(source: Source) -> Profile:
+        return streams.profile(found, source) if is_stream(source.path) else profiling.profile(source)
+
     if json:
         profiles = [profile(source).model_dump() for source in sources]
         say_json(profiles if name is None else profiles[0])

@@ -15,6 +15,7 @@ from ninefold.link.versions import NEWEST, OLDEST, RELEASE
 from ninefold.party.liveness import BEAT_EVERY
 from ninefold.party.party import Party
 from ninefold.party.records import Heartbeat
+from ninefold.party.streams import EventLog
 from ninefold.party.topics import inbox_partition
 from ninefold.store.base import Write
 from ninefold.v1.envelope_pb2 import Header
@@ -82,6 +83,11 @@ async def storage(party: Party) -> str:
     if await asyncio.to_thread(write_and_read) != content:
         raise NinefoldError("A file came back changed.")
     return f"{party.settings.storage or party.home.storage_folder} can be written and read"
+
+
+async def stream(party: Party, name: str, path: str) -> str:
+    _, held = await EventLog(party, name, path).sample()
+    return f"{path} can be read, and holds {held:,} messages"
 
 
 def own_certificate(party: Party) -> Finding:

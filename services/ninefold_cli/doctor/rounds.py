@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 
 from ninefold.errors import InputError
 from ninefold.party.party import Party
+from ninefold.spec.stream import is_stream
 from ninefold_cli.doctor import link, parts
 from ninefold_cli.doctor.finding import Finding
 
@@ -22,6 +23,9 @@ async def examine(party: Party, partner: str | None) -> AsyncIterator[Finding]:
     yield bus
     yield store
     yield await parts.attempt("storage", parts.storage(party))
+    for name, data_set in sorted((await party.data_sets.all()).items()) if store.state == bus.state == "ok" else ():
+        if is_stream(data_set.path):
+            yield await parts.attempt(f"stream {name}", parts.stream(party, name, data_set.path))
     yield parts.own_certificate(party)
     for finding in await parts.services(party) if store.state == "ok" else ():
         yield finding

@@ -119,6 +119,10 @@ class Client:
     def data_sets(self) -> list[dict[str, Any]]:
         return list(self._api.get("data"))
 
+    def post_events(self, name: str, events: Sequence[Mapping[str, Any]]) -> None:
+        """To a data set that is registered as api://. Returns once they are durable."""
+        self._api.call("POST", "data", name, "events", body={"events": list(map(dict, events))})
+
     def card(self) -> dict[str, Any]:
         return self._at_home().card().model_dump(exclude_none=True)
 
@@ -161,7 +165,7 @@ class Client:
             write_frame(data, copy := copies / f"{time.time_ns()}.parquet", name)
             path = str(copy)
         try:
-            registering.columns(name, path, read_as)
+            registering.columns(home, name, path, read_as)
         except InputError:
             if copy:
                 copy.unlink()

@@ -8,7 +8,7 @@ from starlette.exceptions import HTTPException
 from ninefold import __version__
 from ninefold.errors import InputError, NinefoldError, Unavailable
 from ninefold.party.party import Party
-from ninefold_coordinator.api import jobs, metrics, models, party_routes, predictions
+from ninefold_coordinator.api import events, jobs, metrics, models, party_routes, predictions
 from ninefold_coordinator.api.access import Guard, Routers
 from ninefold_coordinator.book import UnknownJob
 from ninefold_coordinator.console import pages

@@ -5,13 +5,13 @@ and a client that has failed is thrown away; the next call makes another.
 """
 
 import contextlib
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 
-from ninefold.bus.base import Reader, Topic
+from ninefold.bus.base import Reader, Record, Topic
 from ninefold.bus.kafka.cluster import Cluster
-from ninefold.bus.kafka.readers import KafkaReader, Member, Resumer, Tailer
+from ninefold.bus.kafka.readers import KafkaReader, Member, Resumer, Seeker, Tailer
 from ninefold.bus.kafka.writer import Writer
 from ninefold.bus.limits import check_record, check_topic
 from ninefold.spec.settings import KafkaSettings
@@ -22,6 +22,7 @@ class KafkaBus:
         self._cluster = Cluster(settings, home)
         self._writer = Writer(self._cluster)
         self._readers: set[KafkaReader] = set()
+        self._seekers: dict[Topic, Seeker] = {}
 
     async def publish(
         self, topic: Topic, value: bytes, *, key: bytes | None = None, partition: int = 0, trace: str = ""
@@ -41,8 +42,23 @@ class KafkaBus:
         check_topic(topic, partition)
         return self._reading(Tailer(self._cluster, topic, partition))
 
+    async def offsets(self, topic: Topic) -> list[range]:
+        return await self._seeker(topic).offsets()
+
+    async def fetch(self, topic: Topic, wanted: Sequence[range]) -> list[Record]:
+        return await self._seeker(topic).fetch(wanted)
+
+    async def fits(self, topic: Topic, size: int, keep: int) -> bool:
+        return True
+
+    def _seeker(self, topic: Topic) -> Seeker:
+        check_topic(topic)
+        if topic not in self._seekers:
+            self._seekers[topic] = Seeker(self._cluster, topic)
+        return self._seekers[topic]
+
     async def close(self) -> None:
-        for reader in self._readers:
+        for reader in (*self._readers, *self._seekers.values()):
             reader.close()
         try:
             await self._writer.close()

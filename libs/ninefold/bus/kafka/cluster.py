@@ -12,7 +12,7 @@ from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
 from ninefold.bus.base import Topic
 from ninefold.bus.kafka.access import Access
-from ninefold.errors import Unavailable
+from ninefold.errors import InputError, Unavailable
 from ninefold.spec.settings import KafkaSettings
 
 logger = logging.getLogger(__name__)
@@ -75,13 +75,13 @@ class Cluster:
         self._partitions.clear()  # Kafka may come back without its topics
         return self._access.explain(error)
 
-    async def partitions(self, topic: Topic) -> int:
+    async def partitions(self, topic: Topic, *, anew: bool = False) -> int:
         """Makes the topic if need be. One that was there already may have more or fewer partitions than asked."""
-        if topic.name not in self._partitions:
+        if anew or topic.name not in self._partitions:
             admin = AIOKafkaAdminClient(**self.options())
             try:
                 await admin.start()
-                self._partitions[topic.name] = await _ensure(admin, topic)
+                self._partitions[topic.name] = await (_find if topic.foreign else _ensure)(admin, topic)
             finally:
                 self.dispose(admin)
         return self._partitions[topic.name]
@@ -132,6 +132,17 @@ async def _ensure(admin: AIOKafkaAdminClient, topic: Topic) -> int:
         if refusal is errors.TopicAuthorizationFailedError:
             raise refusal(topic.name)
         await asyncio.sleep(_RETRY_SECONDS)
+
+
+async def _find(admin: AIOKafkaAdminClient, topic: Topic) -> int:
+    """Asking for it by name would have a broker that auto-creates make it."""
+    for found in await admin.describe_topics():
+        if found["topic"] == topic.name and found["partitions"]:
+            return len(found["partitions"])
+    raise InputError(
+        f"This party's Kafka has no topic {topic.name} that its user may read. Make it, or correct the name.",
+        public="its stream is not there",
+    )
 
 
 async def _stop(client: Any) -> None:

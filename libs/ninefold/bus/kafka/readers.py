@@ -1,9 +1,11 @@
-"""The three ways to read Kafka. They differ in how a new consumer finds its partitions and its place in them."""
+"""The ways to read Kafka. They differ in how a new consumer finds its partitions and its place in them."""
 
 import abc
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+import time
+from collections import defaultdict, deque
+from collections.abc import AsyncIterator, Sequence
 from typing import Any, ClassVar
 
 from aiokafka import AIOKafkaConsumer, TopicPartition, errors
@@ -13,6 +15,7 @@ from ninefold.bus.kafka.cluster import CLOSED, Cluster
 from ninefold.errors import Unavailable
 
 _QUIET_SECONDS = 2  # after this long without a record, a reader asks whether Kafka is still there
+_RECOUNT_SECONDS = 20
 
 _OPTIONS = {
     "enable_auto_commit": False,
@@ -152,6 +155,62 @@ class Tailer(KafkaReader):
             self._positions[tailed.partition] = (await consumer.end_offsets([tailed]))[tailed]
         consumer.assign([tailed])
         consumer.seek(tailed, self._positions[tailed.partition])
+
+
+class Seeker(KafkaReader):
+    """Reads by offsets. It fetches only while it is asked to, and keeps what came beyond that for the next call."""
+
+    options: ClassVar[dict[str, Any]] = {
+        "isolation_level": "read_committed",
+        "fetch_max_wait_ms": 20,  # a question about offsets waits behind a fetch
+        "max_partition_fetch_bytes": 1 << 20,
+    }
+
+    def __init__(self, cluster: Cluster, topic: Topic) -> None:
+        super().__init__(cluster, topic, group=None)
+        self._ahead: defaultdict[int, deque[Record]] = defaultdict(deque)
+        self._asked_until: dict[int, int] = {}
+        self._counted_at = time.monotonic()
+
+    async def _place(self, consumer: AIOKafkaConsumer) -> None:
+        consumer.assign(self._partitions)
+        consumer.pause(*self._partitions)
+        self._asked_until.clear()
+
+    async def offsets(self) -> list[range]:
+        if time.monotonic() > self._counted_at + _RECOUNT_SECONDS:
+            async with self._cluster.calling():
+                if await self._cluster.partitions(self._topic, anew=True) != len(self._partitions):
+                    self._discard(self._consumer)
+            self._counted_at = time.monotonic()
+        async with self._using() as consumer:
+            firsts = await consumer.beginning_offsets(self._partitions)
+            ends = await consumer.end_offsets(self._partitions)
+        return [range(firsts[partition], ends[partition]) for partition in self._partitions]
+
+    async def fetch(self, wanted: Sequence[range]) -> list[Record]:
+        due = {TopicPartition(self._topic.name, at): offsets for at, offsets in enumerate(wanted) if offsets}
+        async with self._using() as consumer:
+            if len(wanted) > len(self._partitions):
+                raise errors.UnknownTopicOrPartitionError(self._topic.name)
+            for partition, offsets in due.items():
+                if self._asked_until.pop(partition.partition, None) != offsets.start:
+                    self._ahead[partition.partition].clear()
+                    consumer.seek(partition, offsets.start)
+            while short := [one for one, offsets in due.items() if await consumer.position(one) < offsets.stop]:
+                consumer.resume(*short)
+                try:  # briefly, since offsets without a record move the position and end no wait
+                    batches = await consumer.getmany(timeout_ms=100)
+                finally:
+                    consumer.pause(*short)
+                for partition, batch in batches.items():
+                    self._ahead[partition.partition].extend(map(_record, batch))
+        records = []
+        for partition, offsets in due.items():
+            ahead, self._asked_until[partition.partition] = self._ahead[partition.partition], offsets.stop
+            while ahead and ahead[0].offset < offsets.stop:
+                records.append(ahead.popleft())
+        return records
 
 
 def _record(message: Any) -> Record:

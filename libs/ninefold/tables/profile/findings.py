@@ -34,6 +34,8 @@ class Profile(BaseModel):
     settings: dict[str, str | int]
     rows: int
     not_data: int
+    messages: int | None = None
+    """Of a stream: how many it holds. All else is of its first events."""
     columns: list[ColumnProfile] = []
     ids: dict[str, IdProfile] = {}
     """By kind."""

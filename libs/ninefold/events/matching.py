@@ -1,0 +1,105 @@
+"""Matches a stream's people as they arrive. A person's place at a partner is the rank of their tag there.
+
+The stage `match` has left a partner its key, and the lead each partner's tags, beside the path in `Outcome.rows`.
+"""
+
+import shutil
+import tempfile
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from ninefold.psi import lookup
+from ninefold.tables.directory import mapped
+from ninefold.tables.snapshot import NO_PLACE, PLACE
+from ninefold.v1.psi_pb2 import Blinded
+from ninefold.work import caps
+from ninefold.work.channel import Peer
+from ninefold.work.step import Step
+
+Announce = Callable[[], Awaitable[None]]
+"""Has every partner call `Answerer.answer` next."""
+
+
+def key_path(rows: str) -> str:
+    return f"{rows}.key"
+
+
+def tags_path(rows: str, partner: Peer) -> str:
+    return f"{rows}.{partner.party}.tags"
+
+
+class Answerer:
+    """At a partner."""
+
+    def __init__(self, step: Step) -> None:
+        self._step = step
+        with step.storage.open(key_path(str(step.earlier["match"].rows))) as file:
+            self._key = file.read()
+
+    async def answer(self) -> None:
+        step = self._step
+        points = (await step.channel.receive(step.lead, Blinded)).points
+        await caps.charge(step, step.lead, lookup.count(points, step.lead.party))
+        await step.channel.send(step.lead, Blinded(points=lookup.answer(self._key, points, step.lead.party)))
+
+
+class Asker:
+    """At the lead. It remembers the answers for the people who were last seen."""
+
+    def __init__(self, step: Step, announce: Announce, memory: int) -> None:
+        self.asked = 0
+        self._step, self._announce, self._memory = step, announce, memory
+        self._tags = {partner: self._load(partner) for partner in step.partners}
+        self._known: OrderedDict[int, tuple[int, ...]] = OrderedDict()
+        self._nowhere = (NO_PLACE,) * len(self._tags)
+        self.columns = [PLACE + partner.party for partner in step.partners]
+
+    def remember(self, events: pa.Table) -> None:
+        if self.columns:
+            places = zip(*(events[name].to_pylist() for name in self.columns), strict=True)
+            self._note(dict(zip(events["people"].to_pylist(), places, strict=True)))
+
+    async def places(self, people: pa.ChunkedArray, keys: pa.ChunkedArray) -> dict[str, NDArray[np.int64]]:
+        """By the names of their columns."""
+        if not self.columns:
+            return {}
+        persons = list(zip(people.to_pylist(), keys.cast(pa.binary()).to_pylist(), strict=True))
+        found = {person: self._known[person] for person, _ in persons if person in self._known}
+        new = list({person: key for person, key in persons if key is not None and person not in found}.items())
+        for start in range(0, len(new), lookup.MOST_IDS):
+            batch = dict(new[start : start + lookup.MOST_IDS])
+            found |= zip(batch, await self._ask(list(batch.values())), strict=True)
+        self._note(found)
+        places = [self._nowhere if key is None else found[person] for person, key in persons]
+        return dict(zip(self.columns, np.array(places, np.int64).reshape(-1, len(self.columns)).T, strict=True))
+
+    async def _ask(self, keys: list[bytes]) -> list[tuple[int, ...]]:
+        channel, question, found = self._step.channel, lookup.Question(keys), []
+        await self._announce()
+        for partner in self._tags:
+            await channel.send(partner, Blinded(points=question.points))
+        for partner, theirs in self._tags.items():
+            ours = question.tags((await channel.receive(partner, Blinded)).points, partner.party)
+            ranks = theirs.searchsorted(ours)
+            has = ranks < len(theirs)
+            has[has] = theirs[ranks[has]] == ours[has]
+            found.append(np.where(has, ranks, NO_PLACE).tolist())
+        self.asked += len(keys)
+        return [self._nowhere if NO_PLACE in places else places for places in zip(*found, strict=True)]
+
+    def _note(self, found: dict[int, tuple[int, ...]]) -> None:
+        for person, places in found.items():
+            self._known[person] = self._nowhere if places == self._nowhere else places
+            self._known.move_to_end(person)
+        while len(self._known) > self._memory:
+            self._known.popitem(last=False)
+
+    def _load(self, partner: Peer) -> NDArray[np.bytes_]:
+        path = tags_path(str(self._step.earlier["match"].rows), partner)
+        with self._step.storage.open(path) as stored, tempfile.TemporaryFile() as scratch:
+            shutil.copyfileobj(stored, scratch)
+            return np.frombuffer(mapped(scratch) if scratch.tell() else b"", lookup.TAG)

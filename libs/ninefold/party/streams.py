@@ -1,0 +1,185 @@
+"""A data set that is a stream: its topic, and the cuts that divide it.
+
+A cut is where a reader found the log to end, or a bounded step towards that. It is the one choice that a clock makes,
+so it is stored before it is used, and whoever comes later follows it.
+"""
+
+import asyncio
+import hashlib
+import secrets
+import time
+from collections.abc import Sequence
+from itertools import zip_longest
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCMSIV
+from pydantic import BaseModel
+
+from ninefold.bus.base import Topic, weight
+from ninefold.errors import InputError, NinefoldError
+from ninefold.party.party import Party
+from ninefold.spec.stream import kafka_topic
+from ninefold.store.table import Table
+from ninefold.work.stream import Cursor, Piece
+
+CUT_MESSAGES = 1024
+KEPT_CUTS = 50_000
+CUT_EVERY, QUIET_CUT_EVERY, LOOK_EVERY = 0.1, 1.0, 1.0
+_SEALED, _NONCE_BYTES = b"\x01", 12
+
+
+class Full(NinefoldError):
+    pass
+
+
+class Cut(BaseModel):
+    era: int = 0
+    """It rises when the topic is made anew."""
+    ends: list[int] = []
+    clock: float = 0
+    caught_up: bool = False
+
+
+class Head(BaseModel):
+    first: int = 0
+    next: int = 0
+    """The numbers of the cuts that are kept."""
+    last: Cut = Cut()
+    learned: int = 0
+    """The furthest offset of the first partition that any job has in a checkpoint."""
+
+
+class EventLog:
+    def __init__(self, party: Party, name: str, path: str) -> None:
+        foreign = kafka_topic(path)
+        if foreign and party.settings.kafka is None:
+            raise InputError(
+                f"{path} needs `kafka` in party.toml, and {party.name} runs embedded. Register api:// and post events."
+            )
+        own = party.topics.posted(hashlib.sha256(name.encode()).hexdigest()[:16])
+        self._topic = Topic(foreign, foreign=True) if foreign else own
+        self._cipher = None if foreign else AESGCMSIV(party.home.secret(f"events of {own.name}"))
+        self._party, self._bus, self._key = party, party.bus, self._topic.name
+        self._heads, self._cuts = Table(party.store, "streams", Head), Table(party.store, "cuts", Cut)
+        self._head, self._held, self._looked_at = Head(), list[range](), -LOOK_EVERY
+        self._on_the_way = 0
+
+    async def post(self, events: list[bytes]) -> None:
+        """Returns once all are durable. Raises Full rather than push out events that no job has learned."""
+        assert self._cipher is not None
+        nonces = (secrets.token_bytes(_NONCE_BYTES) for _ in events)
+        sealed = [_SEALED + n + self._cipher.encrypt(n, one, _SEALED) for n, one in zip(nonces, events, strict=True)]
+        learned, size = (await self._heads.get(self._key) or Head()).learned, sum(map(weight, sealed))
+        self._on_the_way += size
+        try:
+            if not await self._bus.fits(self._topic, self._on_the_way, learned):
+                raise Full("The stream is full of events that no job has learned. Start one, or let it catch up.")
+            await asyncio.gather(*[await self._bus.publish(self._topic, one) for one in sealed])
+        finally:
+            self._on_the_way -= size
+
+    async def sample(self) -> tuple[list[bytes], int]:
+        """The oldest messages, and how many there are in all. It records nothing."""
+        held = await self._bus.offsets(self._topic)
+        starts = [offsets.start for offsets in held]
+        ends = _towards(starts, [offsets.stop for offsets in held])
+        records = await self._bus.fetch(self._topic, list(map(range, starts, ends)))
+        return [self._opened(record.value) for record in records], sum(map(len, held))
+
+    async def read(self, cursor: Cursor, *, timing: bool) -> Piece | None:
+        while True:
+            if time.monotonic() > self._looked_at + LOOK_EVERY:
+                await self._look()
+            number = max(cursor.cut, self._head.first)
+            if cut := await self._cuts.get(f"{self._key}/{number}"):
+                return await self._follow(cursor, number, cut)
+            if not await self._look(number, timing=timing):
+                return None
+
+    async def learned(self, cursor: Cursor) -> None:
+        def advance(head: Head | None) -> Head | None:
+            if head and head.last.era == cursor.era:
+                head.learned = max([head.learned, *cursor.offsets[:1]])
+            return head
+
+        await self._heads.update(self._key, advance)
+
+    async def _look(self, wanted: int | None = None, *, timing: bool = False) -> bool:
+        """Makes the next cut if that is the one that is `wanted`. False if it is, and there is nothing to cut."""
+        draft = await self._heads.draft(self._key)  # first, so that its last cut is no later than the offsets
+        head = self._head = draft.row or Head()
+        if wanted == head.next and head.last.caught_up:
+            await asyncio.sleep(min(head.last.clock + CUT_EVERY - time.time(), CUT_EVERY))
+        held = self._held = await self._bus.offsets(self._topic)
+        self._looked_at, now, last = time.monotonic(), time.time(), head.last
+        ends = [offsets.stop for offsets in held]
+        if anew := any(end < before for end, before in zip_longest(ends, last.ends, fillvalue=0)):
+            last = Cut(era=last.era + 1)
+        elif wanted is not None and wanted > head.next:
+            raise NinefoldError("The store has lost this stream's cuts. Submit the job again, with `warm_start`.")
+        elif wanted != head.next:
+            return True
+        starts = [max([offsets.start, *last.ends[at : at + 1]]) for at, offsets in enumerate(held)]
+        if starts == ends and not anew and not (timing and abs(now - last.clock) >= QUIET_CUT_EVERY):
+            return False
+        reached = _towards(starts, ends)
+        cut = Cut(era=last.era, ends=reached, clock=now, caught_up=reached == ends)
+        first = head.next if anew else max(head.first, head.next + 1 - KEPT_CUTS)
+        draft.row = Head(first=first, next=head.next + 1, last=cut, learned=0 if anew else head.learned)
+        cuts = {head.next: cut, head.next - KEPT_CUTS: None}
+        writes = [self._cuts.write(f"{self._key}/{number}", row) for number, row in cuts.items()]
+        if await self._party.store.commit(draft.write(), *writes):
+            self._head = draft.row
+        else:
+            self._looked_at = -LOOK_EVERY
+        return True
+
+    async def _follow(self, cursor: Cursor, number: int, cut: Cut) -> Piece:
+        """A reader whose cuts are no longer kept goes towards the oldest one in steps."""
+        anew = cut.era != cursor.era and bool(cursor.offsets)
+        known = [] if anew else cursor.offsets
+        if len(cut.ends) > len(self._held):
+            await self._look()
+        firsts = [offsets.start for offsets in self._held] + [0] * len(cut.ends)
+        starts = [min(end, max([firsts[at], *known[at : at + 1]])) for at, end in enumerate(cut.ends)]
+        ends = _towards(starts, cut.ends)
+        records = await self._bus.fetch(self._topic, list(map(range, starts, ends)))
+        lost = 0
+        if known and len(records) < sum(ends) - sum(known):  # or else those offsets never had a message
+            held, got = await self._bus.offsets(self._topic), list(ends)
+            for record in reversed(records):
+                got[record.partition] = record.offset
+            lost = sum(max(0, min(now.start, first) - was) for now, first, was in zip(held, got, known, strict=False))
+        whole = ends == cut.ends
+        after = Cursor(
+            cut=number + whole,
+            era=cut.era,
+            offsets=ends,
+            clock=cut.clock if whole else cursor.clock,
+            lost=cursor.lost + lost,
+            restarts=cursor.restarts + anew,
+        )
+        return Piece(
+            messages=[self._opened(record.value) for record in records],
+            places=[f"{cut.era}/{record.partition}/{record.offset}" for record in records],
+            waited=max(cut.clock - (cursor.clock or cut.clock), 0) if whole and cut.caught_up else None,
+            after=after,
+            behind=max(sum(offsets.stop for offsets in self._held) - sum(ends), 0),
+        )
+
+    def _opened(self, value: bytes) -> bytes:
+        """Empty if this party did not seal it."""
+        if self._cipher is None:
+            return value
+        try:
+            return self._cipher.decrypt(value[1 : 1 + _NONCE_BYTES], value[1 + _NONCE_BYTES :], value[:1])
+        except (InvalidTag, ValueError):
+            return b""
+
+
+def _towards(starts: Sequence[int], ends: Sequence[int]) -> list[int]:
+    """Each partition gives in proportion to its backlog, so that all stay at about the same time."""
+    backlogs = [end - start for start, end in zip(starts, ends, strict=True)]
+    if (backlog := sum(backlogs)) <= CUT_MESSAGES + len(backlogs):
+        return list(ends)
+    return [start - (-own * CUT_MESSAGES // backlog) for start, own in zip(starts, backlogs, strict=True)]
