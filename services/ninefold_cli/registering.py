@@ -5,10 +5,10 @@ from pathlib import Path
 from ninefold.crypto.identity import Card
 from ninefold.errors import InputError
 from ninefold.party.home import Home
-from ninefold.spec.stream import is_stream
 from ninefold.party.party import Party
 from ninefold.party.records import DataSet, Share
 from ninefold.spec.job import Member
+from ninefold.spec.stream import is_stream
 from ninefold.spec.table import CAPS, Source, TableOptions
 
 

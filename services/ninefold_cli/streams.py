@@ -1,7 +1,8 @@
 """Looks at a stream through its oldest messages, as the commands look at a file."""
 
 from ninefold.errors import InputError, Unavailable
-from ninefold.events.shape import Sample, check_roles
+from ninefold.events.roles import check_roles
+from ninefold.events.shape import Sample
 from ninefold.party.home import Home
 from ninefold.party.streams import EventLog
 from ninefold.spec.stream import kafka_topic

@@ -7,7 +7,7 @@ import time
 from typing import Any, Literal
 
 from ninefold.errors import ProtocolError
-from ninefold.events.stream import Roles
+from ninefold.events.roles import Roles
 from ninefold.v1.psi_pb2 import Unattributed
 from ninefold.work.crew import Crew
 from ninefold.work.outcome import Outcome

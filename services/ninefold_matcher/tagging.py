@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from ninefold.errors import ProtocolError
 from ninefold.events.matching import key_path, tags_path
-from ninefold.events.stream import Roles
+from ninefold.events.roles import Roles
 from ninefold.psi import lookup, ristretto
 from ninefold.psi.slots import receive_tags
 from ninefold.tables import snapshot

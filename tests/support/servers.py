@@ -214,6 +214,9 @@ class Kafka(Server):
             "auto.create.topics.enable": "false",
             "offsets.topic.replication.factor": 1,
             "offsets.topic.num.partitions": 1,
+            "transaction.state.log.replication.factor": 1,
+            "transaction.state.log.min.isr": 1,
+            "transaction.state.log.num.partitions": 1,
             "group.initial.rebalance.delay.ms": 0,
             # After kill -9, the broker cannot register again until its old session has run out.
             "broker.session.timeout.ms": 4000,

@@ -6,19 +6,21 @@ The stage `match` has left a partner its key, and the lead each partner's tags, 
 import shutil
 import tempfile
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from ninefold.psi import lookup
-from ninefold.tables.directory import mapped
-from ninefold.tables.snapshot import NO_PLACE, PLACE
+from ninefold.tables.directory import Directory, mapped
+from ninefold.tables.snapshot import NO_PLACE, PLACE, SnapshotFile
 from ninefold.v1.psi_pb2 import Blinded
 from ninefold.work import caps
 from ninefold.work.channel import Peer
 from ninefold.work.step import Step
+
+_ROWS_AT_ONCE = 1 << 14
 
 Announce = Callable[[], Awaitable[None]]
 """Has every partner call `Answerer.answer` next."""
@@ -30,6 +32,21 @@ def key_path(rows: str) -> str:
 
 def tags_path(rows: str, partner: Peer) -> str:
     return f"{rows}.{partner.party}.tags"
+
+
+class ByPerson(SnapshotFile):
+    """A partner's snapshot in an order that its key does not decide, so that every job fits the same encoder."""
+
+    def __init__(self, snapshot: SnapshotFile) -> None:
+        vars(self).update(vars(snapshot))
+        people = [table["people"].to_numpy() for _, table in snapshot.tables(["people"], 0, snapshot.rows)]
+        self._snapshot, self._order = snapshot, np.argsort(np.concatenate(people), kind="stable")
+
+    def tables(self, columns: list[str], start: int, stop: int) -> Iterator[tuple[slice, pa.Table]]:
+        directory = Directory(self._snapshot, columns)
+        for first in range(start, stop, _ROWS_AT_ONCE):
+            places = slice(first, min(first + _ROWS_AT_ONCE, stop))
+            yield places, directory.take(self._order[places])
 
 
 class Answerer:

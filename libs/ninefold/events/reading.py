@@ -24,6 +24,7 @@ from ninefold.tables.origin import Origin
 from ninefold.tables.snapshot import FEATURE, MORE_IDS
 from ninefold.tables.survey import ColumnType
 from ninefold.tables.times import seconds_of
+from ninefold.tables.values import images
 from ninefold.tables.values.booleans import MEANINGS
 from ninefold.tables.values.missing import USUAL, cleaned
 from ninefold.tables.values.text import Column, normalised, null_where
@@ -74,6 +75,8 @@ class EventReader:
         content = [hash_text(columns[KEY]), hash_feature(pa.array(times))]
         for name, kind in self._shape.kinds.items():
             columns[FEATURE + name] = feature = self._feature(given := cells(name), name, kind)
+            if kind == "vector":
+                columns[FEATURE + name] = self._of_one_width(feature, name)
             content.append(hash_feature(_text(given) if kind in COMPOUND else feature))
 
         known, names = columns[KEY].is_valid().to_numpy(False), hash_rows(content, len(rows))
@@ -115,7 +118,7 @@ class EventReader:
     def _feature(self, cells: list[Any], name: str, kind: Kind) -> Column:
         found = self._shape.types[name]
         try:
-            return read_cells(cells, name, found, kind, self._origin).combine_chunks()
+            feature = read_cells(cells, name, found, kind, self._origin)
         except InputError:
             if kind not in COMPOUND:
                 numbers, stray = self._amounts(cells, name, kind)
@@ -125,6 +128,21 @@ class EventReader:
                 self.unreadable[name] += 1
                 return self._feature([None], name, kind)
             return pa.concat_arrays([self._feature(part, name, kind) for part in (cells[:half], cells[half:])])
+        feature = feature.combine_chunks() if isinstance(feature, pa.ChunkedArray) else feature
+        if kind == "image":  # one that is damaged beyond its header would stop the learner, in every attempt
+            damaged = [file is not None and images.pixels(file, (1, 1, 1)) is None for file in feature.to_pylist()]
+            self.unreadable += Counter({name: sum(damaged)})
+            return null_where(pa.array(damaged, pa.bool_()), feature)
+        return feature
+
+    def _of_one_width(self, vectors: Column, name: str) -> Column:
+        """The first events' commonest. Any other would stop the learner, in every attempt."""
+        lengths = pc.list_value_length(vectors)
+        if vectors.null_count == len(vectors):
+            return vectors
+        other = pc.not_equal(lengths, self._shape.widths.setdefault(name, pc.mode(lengths)[0]["mode"].as_py()))
+        self.unreadable += Counter({name: pc.sum(other).as_py()})
+        return null_where(other, vectors)
 
     def _amounts(self, cells: list[Any], name: str, kind: Kind = "number") -> tuple[Floats, NDArray[np.bool_]]:
         """NaN where missing, and where a cell is of another kind, which the second array tells."""

@@ -1,5 +1,6 @@
 """What a stream's first events say of its columns. They are read as a file of JSON Lines would be."""
 
+import asyncio
 import contextlib
 import tempfile
 from collections.abc import Iterator
@@ -13,18 +14,21 @@ from pydantic import BaseModel
 from ninefold.errors import InputError
 from ninefold.events.messages import Keys, Values, parse
 from ninefold.spec.job import TaskName
-from ninefold.spec.table import Kind, Source, TableOptions
+from ninefold.spec.table import Kind, Source
 from ninefold.tables.cells import cell_text
 from ninefold.tables.columns import check_options, feature_columns, listing, require
 from ninefold.tables.features import kind_of
 from ninefold.tables.labels import label_text
-from ninefold.tables.origin import Origin
+from ninefold.tables.origin import Origin, counted
 from ninefold.tables.reader import Reader
 from ninefold.tables.survey import ColumnType, Survey
 from ninefold.tables.targets import Target
 from ninefold.work.outcome import ModelHalf
+from ninefold.work.step import Step
+from ninefold.work.stream import Cursor, Piece
 
 FIRST_EVENTS = 1000
+_MOST_FIRST_MESSAGES = 100_000
 
 
 class Sample:
@@ -35,6 +39,7 @@ class Sample:
         self.labels: list[Values] = []
         """The label's columns, of each message that has one."""
         self.messages = self.not_json = 0
+        self._featured = self._timed = False
         self._keys = Keys([*also, *source.options.columns()])
 
     def add(self, messages: list[bytes]) -> None:
@@ -49,9 +54,11 @@ class Sample:
             given = {name for name, value in values.items() if value not in (None, "")}
             if labelled := not given.isdisjoint(options.label_columns):
                 self.labels.append({name: values.get(name) for name in options.label_columns})
-            is_label = labelled and options.event in given and (given <= parts or options.time not in given)
-            only_people = options.time in given and not given.isdisjoint(options.id_columns)
-            if (not is_label or only_people) and len(self.events) < FIRST_EVENTS:
+            self._timed |= options.time in given
+            self._featured |= not given <= parts
+            bare = given <= parts and (self._featured or given.isdisjoint(options.id_columns))
+            is_label = labelled and options.event in given and (bare or (self._timed and options.time not in given))
+            if not is_label and len(self.events) < FIRST_EVENTS:
                 self.events.append(values)
 
     @contextlib.contextmanager
@@ -76,6 +83,8 @@ class Shape(BaseModel):
     kinds: dict[str, Kind]
     types: dict[str, ColumnType]
     classes: list[str] = []
+    widths: dict[str, int] = {}
+    """Of each column of vectors."""
     warnings: list[str] = []
 
     @classmethod
@@ -113,9 +122,30 @@ class Shape(BaseModel):
             raise InputError(f"{origin.file} has no feature to learn from. {listing(list(self.types))} Add a column.")
 
 
-def check_roles(options: TableOptions, origin: Origin) -> None:
-    """Those that every stream needs, whatever its events."""
-    for key in "time", "label":
-        if getattr(options, key) is None:
-            raise InputError(f"A stream needs {origin.key(key)}, the key that holds each event's {key}. Set it.")
-    check_options(options.columns(), options, origin)
+async def gather(step: Step, cursor: Cursor, origin: Origin) -> tuple[Sample, list[Piece]]:
+    """Amounts are scaled by the first labels, and classes found in them. A model to start from has both."""
+    assert step.stream is not None
+    assert step.terms.online is not None
+    model, pieces, told = step.stored_model, list[Piece](), False
+    sample, events = Sample(step.source, list(model.features) if model else []), 1 if model else FIRST_EVENTS
+    labels = FIRST_EVENTS if step.terms.online.task in ("regression", "multiclass") and not model else 0
+    needed = counted(events, "event") + f" and {counted(labels, 'label')}" * bool(labels)
+    while len(sample.events) < events or len(sample.labels) < labels:
+        if sample.messages >= FIRST_EVENTS:
+            sample.require_json()
+        if sample.messages >= _MOST_FIRST_MESSAGES:
+            raise InputError(
+                f"The first {sample.messages:,} messages of {origin.file} hold too few events or labels to start "
+                f"from. Check {origin.key('time')} and {origin.key('label')}."
+            )
+        if piece := await step.stream.read(cursor, timing=False):
+            sample.add(piece.messages)
+            pieces.append(piece)
+            cursor = piece.after
+            continue
+        if not told:
+            step.log(f"Waiting for {needed}, which show what the stream's columns hold.")
+            told = True
+        step.observer.report({"online": {"messages": sample.messages, "waits_for": needed}})
+        await asyncio.sleep(0.1)
+    return sample, pieces

@@ -5,7 +5,7 @@ import dataclasses
 import io
 import time
 from collections import Counter
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -17,14 +17,15 @@ from ninefold.errors import InputError, NinefoldError
 from ninefold.events.feed import Lot, Opening
 from ninefold.events.matching import Announce, Asker
 from ninefold.events.reading import CAUSES, KEY, EventReader
+from ninefold.events.roles import Roles
 from ninefold.events.room import Messages, Room
-from ninefold.events.shape import FIRST_EVENTS, Sample, Shape, check_roles
+from ninefold.events.shape import FIRST_EVENTS, Shape, gather
 from ninefold.events.shelf import Shelf
-from ninefold.spec.job import Online, seconds_in
+from ninefold.spec.job import seconds_in
 from ninefold.spec.table import TableOptions
 from ninefold.tables import snapshot
 from ninefold.tables.forgetting import forgotten, rows_of
-from ninefold.tables.origin import Origin, counted
+from ninefold.tables.origin import counted
 from ninefold.tables.snapshot import MORE_IDS, NO_PLACE
 from ninefold.tables.values.text import Column, null_where
 from ninefold.work.folders import JobFolders
@@ -34,45 +35,7 @@ from ninefold.work.stream import Cursor, Piece
 
 FORMAT = 1
 QUIET_LOT_EVERY, POLL_EVERY, FORGOTTEN_EVERY = 0.5, 0.05, 5.0
-MOST_FIRST_MESSAGES = 100_000
 _GONE, _TAKEN, _MARK = "forgotten", "taken", b"ninefold stream"
-
-
-class Roles(NamedTuple):
-    online: Online
-    options: TableOptions
-    """Its `id` has the kind that the job takes it for."""
-    kind: str | None
-    origin: Origin
-
-    @classmethod
-    def of(cls, step: Step) -> Self:
-        """Raises InputError unless the stream's options suit the job."""
-        online, options, origin = step.terms.online, step.source.options, Origin(step.source.name, step.party)
-        assert online is not None
-        check_roles(options, origin)
-        keys = step.terms.match and step.terms.match.keys
-        if keys and options.id and not isinstance(options.id, dict):
-            options = options.model_copy(update={"id": {keys[0]: options.id}})
-        kind = keys[0] if keys else next(iter(options.id_kinds), None)
-        faults = {
-            f"Matching a stream needs {origin.key('id')}, of one kind or of that in `keys` under [match]": (
-                step.partners and (kind not in options.id_kinds or (not keys and len(options.id_kinds) > 1))
-            ),
-            f"`window` needs {origin.key('event')}, by which a label names its event": (
-                seconds_in(online.window) and not options.event
-            ),
-            f'The task "ctr_cvr", and no other, takes a click and a conversion as {origin.key("label")}': (
-                (len(options.label_columns) == 2) != (online.task == "ctr_cvr")
-            ),
-            f'The protection "dp" cannot cover {origin.key("weight")}, which may tell the label': (
-                online.protection == "dp" and options.weight
-            ),
-        }
-        for message, faulty in faults.items():
-            if faulty:
-                raise InputError(f"{message}. Change that, or the job.")
-        return cls(online, options, kind, origin)
 
 
 class Mark(BaseModel):
@@ -196,7 +159,7 @@ class StreamFeed:
     async def _begin(self) -> None:
         """The first events are read twice: here for their shape, and then like all others."""
         start, inherited = self._inheritance()
-        sample, pieces = await self._sample(start)
+        sample, pieces = await gather(self._step, start, self._origin)
         shape = Shape.of(sample, self._online.task, self._origin, self._step.stored_model, self._classes)
         if not self._step.partners:
             shape.require_features(self._origin)
@@ -215,32 +178,6 @@ class StreamFeed:
         self._shelf = Shelf(0, self._shelf.schema.empty_table())
         if inherited is not None:
             await self._inherit(inherited)
-
-    async def _sample(self, cursor: Cursor) -> tuple[Sample, list[Piece]]:
-        """Amounts are scaled by the first labels, and classes found in them. A model to start from has both."""
-        model, pieces, told = self._step.stored_model, list[Piece](), False
-        sample = Sample(self._step.source, list(model.features) if model else [])
-        events = 1 if model else FIRST_EVENTS
-        labels = FIRST_EVENTS if self._online.task in ("regression", "multiclass") and not model else 0
-        while len(sample.events) < events or len(sample.labels) < labels:
-            if sample.messages >= FIRST_EVENTS:
-                sample.require_json()
-            if sample.messages >= MOST_FIRST_MESSAGES:
-                raise InputError(
-                    f"The first {sample.messages:,} messages of {self._origin.file} hold too few events or labels to "
-                    f"start from. Check {self._origin.key('time')} and {self._origin.key('label')}."
-                )
-            if piece := await self._stream.read(cursor, timing=False):
-                sample.add(piece.messages)
-                pieces, cursor = [*pieces, piece], piece.after
-                continue
-            needed = counted(events, "event") + f" and {counted(labels, 'label')}" * bool(labels)
-            if not told:
-                self._step.log(f"Waiting for {needed}, which show what the stream's columns hold.")
-            told, figures = True, {"messages": sample.messages, "waits_for": needed}
-            self._step.observer.report({"online": figures})
-            await asyncio.sleep(2 * POLL_EVERY)
-        return sample, pieces
 
     def _inheritance(self) -> tuple[Cursor, pa.Table | None]:
         """Where the version to start from stood in this stream, and the events that it remembered."""

@@ -24,7 +24,7 @@ from ninefold.work.stream import Cursor, Piece
 
 CUT_MESSAGES = 1024
 KEPT_CUTS = 50_000
-CUT_EVERY, QUIET_CUT_EVERY, LOOK_EVERY = 0.1, 1.0, 1.0
+CUT_EVERY, LOOK_EVERY = 0.1, 1.0
 _SEALED, _NONCE_BYTES = b"\x01", 12
 
 
@@ -120,7 +120,7 @@ class EventLog:
         elif wanted != head.next:
             return True
         starts = [max([offsets.start, *last.ends[at : at + 1]]) for at, offsets in enumerate(held)]
-        if starts == ends and not anew and not (timing and abs(now - last.clock) >= QUIET_CUT_EVERY):
+        if starts == ends and not anew and not (timing and int(now) != int(last.clock)):
             return False
         reached = _towards(starts, ends)
         cut = Cut(era=last.era, ends=reached, clock=now, caught_up=reached == ends)
@@ -162,7 +162,7 @@ class EventLog:
         return Piece(
             messages=[self._opened(record.value) for record in records],
             places=[f"{cut.era}/{record.partition}/{record.offset}" for record in records],
-            waited=max(cut.clock - (cursor.clock or cut.clock), 0) if whole and cut.caught_up else None,
+            waited=max(int(cut.clock) - int(cursor.clock or cut.clock), 0) if whole and cut.caught_up else None,
             after=after,
             behind=max(sum(offsets.stop for offsets in self._held) - sum(ends), 0),
         )

@@ -10,6 +10,12 @@ SKIPPED = {
     "unmatched": "unmatched",
     "no_label": "without a label",
 }
+EVENTS = {
+    "waiting": "waiting for a label",
+    "corrections": "corrected by a late label",
+    "repeats": "dropped as repeats",
+    "lag_events": "not yet read",
+}
 METRICS = {
     "accuracy": "accuracy",
     "auc": "AUC",
@@ -26,6 +32,8 @@ METRICS = {
 def summarise(report: dict[str, Any]) -> str:
     lines = [f'Job {report["job"]} ("{report["name"]}") {_state(report["state"])}.']
     sections = {"data": _data, "match": _match, "train": _train, "predict": _predict}
+    if "online" in report:
+        sections = {"data": _data, "match": _match, "online": _online, "predict": _predict}
     for name, describe in sections.items():
         for number, line in enumerate(describe(report) if name in report else ()):
             lines.append(f"  {name.capitalize() if number == 0 else '':<9}{line}")
@@ -62,24 +70,52 @@ def _match(report: dict[str, Any]) -> list[str]:
 
 
 def _train(report: dict[str, Any]) -> list[str]:
-    train, (lead, *partners) = report["train"], report["parties"]
+    train = report["train"]
     epochs = f"{train['epochs']} epoch{'' if train['epochs'] == 1 else 's'}"
     lines = [f"{train['rows']:,} rows, {epochs}, {train['rows_per_second']:,.0f} rows a second"]
+    return lines + _quality(report, f"On {train.get('holdout_rows', 0):,} held-out rows:") + _stored(report)
+
+
+def _online(report: dict[str, Any]) -> list[str]:
+    online, train = report["online"], report.get("train")
+    if train is None:
+        return [f"Waiting for {online['waits_for']}, with {online['messages']:,} messages so far"]
+    scored = online.get("scored", train["rows"])
+    which = "matched and labelled" if report["parties"][1:] else "labelled"
+    some = f", {train['rows']:,} of them {which}" if scored != train["rows"] else ""
+    lines = [f"{scored:,} events{some}, {train['rows_per_second']:,.0f} a second"]
+    if others := [f"{online[key]:,} {words}" for key, words in EVENTS.items() if online.get(key)]:
+        lines.append(", ".join(others))
+    lines += _quality(report, "Scored before they were learned:")
+    if online.get("drift") is not None:
+        lines.append(f"Drift is {online['drift']:.2f} at most, in {online['drift_column']}")
+    if verdict := online.get("verdict"):
+        use = "in use" if verdict["promoted"] else "not in use"
+        lines.append(f"Versions: {online['published']:,} published, {online['promoted']:,} promoted")
+        lines.append(f"The latest is {use}: {verdict['reason']}")
+    return lines + _stored(report)
+
+
+def _quality(report: dict[str, Any], heading: str) -> list[str]:
+    train, (lead, *partners), lines = report["train"], report["parties"], []
     joint, alone = train.get("metrics") or {}, train.get("alone") or {}
     if any(figure is not None for figure in joint.values()):
-        holdout = f"On {train['holdout_rows']:,} held-out rows:"
         if partners:
             labels = [f"{lead} alone", f"with {' and '.join(partners)}"]
             width = max(map(len, labels))
             lines += [
-                holdout,
+                heading,
                 f"  {labels[0]:<{width}}  {_metrics(alone)}",
                 f"  {labels[1]:<{width}}  {_metrics(joint)}",
             ]
             lines += _lift(train)
         else:
-            lines.append(f"{holdout} {_metrics(joint)}")
-    lines += _protection(train, lead) if partners else []
+            lines.append(f"{heading} {_metrics(joint)}")
+    return lines + (_protection(train, lead) if partners else [])
+
+
+def _stored(report: dict[str, Any]) -> list[str]:
+    partners, lines = report["parties"][1:], []
     if model := report.get("model"):
         half = f"; each party holds only its own {'half' if len(partners) == 1 else 'part'}" if partners else ""
         lines.append(f'Stored as "{model["name"]}", version {model["version"]}{half}')

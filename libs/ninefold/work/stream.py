@@ -24,7 +24,8 @@ class Piece(NamedTuple):
     places: list[str]
     """Of each message in the log."""
     waited: float | None
-    """If it ends where the log then did: the seconds since the cut before."""
+    """If it ends where the log then did: the seconds that have struck since the cut before. They are whole, so that
+    a cut that only brings a label lets no event go, which a partner would notice."""
     after: Cursor
     behind: int
     """About how many messages come after it, as of now. This alone differs between attempts."""
@@ -32,7 +33,7 @@ class Piece(NamedTuple):
 
 class Stream(Protocol):
     async def read(self, cursor: Cursor, *, timing: bool) -> Piece | None:
-        """None if nothing is new. With `timing`, a quiet stream gives an empty piece about once a second."""
+        """None if nothing is new. With `timing`, a quiet stream gives an empty piece each second."""
 
     async def learned(self, cursor: Cursor) -> None:
         """Says that a checkpoint has everything before it."""

@@ -23,7 +23,9 @@ SetOption = Annotated[
 @app.command()
 def add(
     name: Annotated[str, typer.Argument(help="What jobs call it. Partners see this, and nothing else.")],
-    path: Annotated[str, typer.Argument(help="A file, a folder or a quoted glob, here or at s3://; or kafka://TOPIC or api://.")],
+    path: Annotated[
+        str, typer.Argument(help="A file, a folder or a quoted glob, here or at s3://; or kafka://TOPIC or api://.")
+    ],
     ids: IdOption = None,
     settings: SetOption = None,
     share_with: Annotated[

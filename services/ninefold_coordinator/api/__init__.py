@@ -20,7 +20,7 @@ STATUS_CODES = {UnknownJob: 404, TooLate: 409, Busy: 429, InputError: 400, Unava
 
 def build(party: Party, front: Front) -> FastAPI:
     app, routers = FastAPI(title="Ninefold", version=__version__, docs_url=None, redoc_url=None), Routers()
-    for module in jobs, party_routes, pages:
+    for module in jobs, events, party_routes, pages:
         module.add_routes(routers, party)
     for serving in predictions, models, metrics:
         serving.add_routes(routers, party, front)

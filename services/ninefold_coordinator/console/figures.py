@@ -18,6 +18,21 @@ ATTACKS = {
     },
     "The partner's activations": {"spectral": "First direction", "probe": "With 40 known labels"},
 }
+RUNNING = {
+    "running auc": ("Running AUC", "Each event scored before it is learned"),
+    "running loss": ("Running loss", "Each event scored before it is learned"),
+    "drift": ("Drift", "Stability index of the column that moved most"),
+    "lag": ("Lag", "Messages not yet read"),
+}
+_EVENTS = {
+    "messages": "Messages",
+    "events": "Events",
+    "matched": "Matched",
+    "waiting": "Waiting for a label",
+    "labels": "Labels that came apart",
+    "corrections": "Late labels",
+    "repeats": "Repeats",
+}
 PARTS = {"compute": "Own compute", "bus": "Bus", "network": "Network", "partner": "Waiting for the partner"}
 
 
@@ -43,7 +58,7 @@ def steps(job: Job, progress: float) -> dict[str, float]:
 
 
 def tiles(report: Report) -> list[Tile]:
-    found, train = [], report.get("train", {})
+    found, train, online = [], report.get("train", {}), report.get("online")
     if match := report.get("match"):
         whole, what = (match["ids"], "IDs shared") if match.get("count_only") else (match["rows"], "Rows matched")
         matched = match["matched"] - match.get("negatives", 0)
@@ -53,9 +68,13 @@ def tiles(report: Report) -> list[Tile]:
         (name for name in METRICS if train.get("metrics", {}).get(name) is not None and name != "log_loss"), None
     ):
         alone = train["alone"].get(name) if report["parties"][1:] else None
-        note = f"on {train['holdout_rows']:,} held-out rows" if alone is None else f"{figure_of(name, alone)} alone"
-        found.append(Tile(METRICS[name][0].upper() + METRICS[name][1:], figure_of(name, train["metrics"][name]), note))
-    if train:
+        label = f"Running {METRICS[name]}" if online else METRICS[name][0].upper() + METRICS[name][1:]
+        note = "scored before learning" if online else f"on {train['holdout_rows']:,} held-out rows"
+        note = note if alone is None else f"{figure_of(name, alone)} alone"
+        found.append(Tile(label, figure_of(name, train["metrics"][name]), note))
+    if online:
+        found += _online_tiles(online, train) if train else []
+    elif train:
         epochs = f"{train['epochs']} epoch{'s' * (train['epochs'] != 1)}"
         found.append(
             Tile("Rows trained on", f"{train['rows']:,}", f"{epochs}, {train['rows_per_second']:,.0f} rows a second")
@@ -63,6 +82,29 @@ def tiles(report: Report) -> list[Tile]:
     if "joint" in (predict := report.get("predict", {})):
         found.append(Tile("Rows scored", f"{predict['rows']:,}", f"{predict['joint']:,} jointly"))
     return found
+
+
+def _online_tiles(online: Report, train: Report) -> list[Tile]:
+    found = [Tile("Events", f"{online.get('scored', train['rows']):,}", f"{train['rows_per_second']:,.0f} a second")]
+    if "messages" in online:
+        note = f"{duration(online['lag_seconds'])} behind" if online["lag_events"] else "up to date"
+        found.append(Tile("Lag", f"{online['lag_events']:,}", f"messages, {note}"))
+    if online.get("drift") is not None:
+        found.append(Tile("Drift", f"{online['drift']:.2f}", f"most in {online['drift_column']}"))
+    promoted = f"{online['promoted']:,} promoted" if "promoted" in online else "stored here"
+    return [*found, Tile("Versions", f"{online['published']:,}", promoted)]
+
+
+def events(online: Report) -> dict[str, int]:
+    """What became of a lead's messages."""
+    counts = {label: online.get(key, 0) for key, label in _EVENTS.items()}
+    counts["Unreadable"] = sum(online.get("skipped", {}).values())
+    return {label: count for label, count in counts.items() if count}
+
+
+def running(charts: Charts, curve: str, label: str) -> Lines | None:
+    points = charts.curves.get(curve, [])
+    return lines({label: points}) if any(figure for _, figure in points) else None
 
 
 def funnel(report: Report) -> tuple[dict[str, int], str]:
@@ -75,7 +117,7 @@ def funnel(report: Report) -> tuple[dict[str, int], str]:
             "Offered for matching": match["rows"] - sum(match["skipped"].values()),
             "Shared" if match.get("count_only") else "Matched": match["matched"],
         }
-    if train := report.get("train"):
+    if (train := report.get("train")) and "online" not in report:
         counts |= {"Trained on": train["rows"], "Held out": train["holdout_rows"]}
     left = [f"{count:,} {SKIPPED.get(why, why)}" for why, count in data["skipped"].items() if count]
     return counts, ", ".join(left)

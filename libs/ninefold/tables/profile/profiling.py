@@ -22,8 +22,11 @@ from ninefold.tables.survey import ColumnType, Survey
 from ninefold.tables.values.missing import count_missing
 
 
-def profile(source: Source) -> Profile:
-    """Counts are of all rows. Suspicions come from a sample. Raises InputError if the table cannot be read."""
+def profile(source: Source, *, streamed: bool = False) -> Profile:
+    """Counts are of all rows. Suspicions come from a sample. Raises InputError if the table cannot be read.
+
+    If the rows are `streamed`, their labels may be yet to come.
+    """
     reader = Reader(source)
     options, origin = reader.options, reader.origin
     check_options(reader.columns, options, origin)
@@ -54,7 +57,7 @@ def profile(source: Source) -> Profile:
         for tally in ids:
             tally.conclude(found)
 
-    meanings = _label(found, reader, spellings)
+    meanings = {} if streamed and options.event and len(spellings) < 2 else _label(found, reader, spellings)
     rows, features = sample.table().combine_chunks(), set(feature_columns(reader.columns, options))
     roles: dict[str | None, str] = {
         **{name: "label" for name in options.label_columns},  # noqa: C420, for the type checker
@@ -62,6 +65,7 @@ def profile(source: Source) -> Profile:
         options.item: "item",
         options.split: "split",
         options.time: "time",
+        options.event: "event",
     }
     known = None
     if isinstance(options.label, str) and meanings:

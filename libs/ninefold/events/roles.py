@@ -1,0 +1,54 @@
+"""What a job demands of a stream's options, whatever its events."""
+
+from typing import NamedTuple, Self
+
+from ninefold.errors import InputError
+from ninefold.spec.job import Online, seconds_in
+from ninefold.spec.table import TableOptions
+from ninefold.tables.columns import check_options
+from ninefold.tables.origin import Origin
+from ninefold.work.step import Step
+
+
+def check_roles(options: TableOptions, origin: Origin) -> None:
+    for key in "time", "label":
+        if getattr(options, key) is None:
+            raise InputError(f"A stream needs {origin.key(key)}, the key that holds each event's {key}. Set it.")
+    check_options(options.columns(), options, origin)
+
+
+class Roles(NamedTuple):
+    online: Online
+    options: TableOptions
+    """Its `id` has the kind that the job takes it for."""
+    kind: str | None
+    origin: Origin
+
+    @classmethod
+    def of(cls, step: Step) -> Self:
+        """Raises InputError unless the stream's options suit the job."""
+        online, options, origin = step.terms.online, step.source.options, Origin(step.source.name, step.party)
+        assert online is not None
+        check_roles(options, origin)
+        keys = step.terms.match and step.terms.match.keys
+        if keys and options.id and not isinstance(options.id, dict):
+            options = options.model_copy(update={"id": {keys[0]: options.id}})
+        kind = keys[0] if keys else next(iter(options.id_kinds), None)
+        faults = {
+            f"Matching a stream needs {origin.key('id')}, of one kind or of that in `keys` under [match]": (
+                step.partners and (kind not in options.id_kinds or (not keys and len(options.id_kinds) > 1))
+            ),
+            f"`window` needs {origin.key('event')}, by which a label names its event": (
+                seconds_in(online.window) and not options.event
+            ),
+            f'The task "ctr_cvr", and no other, takes a click and a conversion as {origin.key("label")}': (
+                (len(options.label_columns) == 2) != (online.task == "ctr_cvr")
+            ),
+            f'The protection "dp" cannot cover {origin.key("weight")}, which may tell the label': (
+                online.protection == "dp" and options.weight
+            ),
+        }
+        for message, faulty in faults.items():
+            if faulty:
+                raise InputError(f"{message}. Change that, or the job.")
+        return cls(online, options, kind, origin)
