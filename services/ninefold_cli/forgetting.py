@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ninefold.errors import InputError
+from ninefold.events.matching import key_path
 from ninefold.party.party import Party
 from ninefold.party.records import DataSet, Moment
 from ninefold.spec.table import TableOptions
@@ -85,11 +86,13 @@ async def _drop_working_files(
     if job.own.state == "failed":
         matches = [(stage, job.earlier.get(stage.name)) for stage in job.plan if stage.service == "matcher"]
         snapshots = [(one.rows, stage.to_score) for stage, one in matches if one and one.rows]
+        remembers = job.leads and job.terms.online and job.terms.online.stream  # its checkpoints hold events
         held = (_holds(storage, path, people, _id_options(job, data_sets, to_score=to)) for path, to in snapshots)
-        if not any(held):  # then only a match's own files can, and it does without them
+        if not (remembers or any(held)):  # then only a match's own files can, and it does without them
             for stage, _ in matches:
                 storage.clear(folders.checkpoints(stage.name))
             current = frozenset(path for one in job.outcomes for path in (one.rows, *one.results.values()) if path)
+            current |= {key_path(path) for path, _ in snapshots}
             for folder in ("work", "results"):
                 storage.clear(f"{folders.roots[0]}/{folder}", current | served)
             return

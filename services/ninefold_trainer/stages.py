@@ -3,7 +3,9 @@
 from contextlib import AbstractContextManager
 
 from ninefold.errors import NinefoldError
+from ninefold.events.matching import Answerer
 from ninefold.events.replay import Replay
+from ninefold.events.stream import StreamFeed
 from ninefold.learn import lead, partner, prediction
 from ninefold.learn.devices import choose_device, use_one_thread
 from ninefold.learn.model import Model
@@ -57,11 +59,19 @@ async def online(step: Step) -> Outcome:
     if settings is None:
         raise NinefoldError("A job without [online] was asked to learn online.")
     use_one_thread()
+
+    async def announce() -> None:
+        for peer in step.partners:
+            await lead.ask_to_match(step, peer)
+
     try:
+        if step.stream:
+            classes = Model.load(step, step.stored_model).objective.classes if step.stored_model else None
+            return await lead.learn(step, settings, StreamFeed(step, announce, classes))
         with _rows(step, "match") as snapshot:
             if step.leads:
                 return await lead.learn(step, settings, Replay(step, settings, snapshot), snapshot)
-            return await partner.learn(step, settings, snapshot)
+            return await partner.learn(step, settings, snapshot, Answerer(step).answer if settings.stream else None)
     except Diverged:
         raise Diverged("online") from None
 

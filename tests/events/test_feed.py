@@ -5,11 +5,13 @@ import pyarrow.parquet as pq
 import pytest
 
 from ninefold.errors import InputError
+from ninefold.events.matching import ByPerson
 from ninefold.tables import forgetting
 from ninefold.tables.snapshot import NO_PLACE, SnapshotFile
 from ninefold.work.folders import JobFolders
 from ninefold.work.outcome import ModelHalf
 from ninefold_matcher import spill
+from ninefold_matcher import stages as matcher
 from tests.events.streams import OPTIONS, START, Streamed, drain, event, events_of, party_in, post
 
 PAPER = {"id": [f"p{number}" for number in range(200)], "income": list(map(float, range(200)))}
@@ -45,6 +47,20 @@ async def test_people_are_matched_once_and_only_if_every_partner_has_them(party,
         assert job.tried[partner, "shop"] == 304
     assert feed.figures()["matched"] == 500
     assert not any(b"p101" in payload for _, _, payload in job.wires.transcript)
+
+
+async def test_each_job_has_its_own_places_and_the_same_order_to_fit_by(party, tmp_path):
+    def ids(snapshot):
+        return [one for _, table in snapshot.tables(["feature:income", "ids"], 0, 200) for one in table[1].to_pylist()]
+
+    found = []
+    for name in "one", "other":
+        await (job := Streamed(tmp_path / name, party, PAPER)).run("match", matcher.match)
+        with SnapshotFile.open(job.storage["paper"], job.outcomes["paper"]["match"].rows) as snapshot:
+            found.append((ids(snapshot), ids(ByPerson(snapshot))))
+    assert found[0][0] != found[1][0]
+    assert found[0][1] == found[1][1]
+    assert sorted(found[0][1]) == sorted(PAPER["id"])
 
 
 async def test_a_partners_cap_stops_the_matching(party, tmp_path):

@@ -46,7 +46,7 @@ class ByPerson(SnapshotFile):
         directory = Directory(self._snapshot, columns)
         for first in range(start, stop, _ROWS_AT_ONCE):
             places = slice(first, min(first + _ROWS_AT_ONCE, stop))
-            yield places, directory.take(self._order[places])
+            yield places, directory.take(self._order[places]).select([name for name in columns if name in self.columns])
 
 
 class Answerer:

@@ -114,14 +114,17 @@ def results(
 
     client = connect(home)
     found = client.get("jobs", job)
-    if found["state"] not in ENDED:
+    endless = (client.get("jobs", job, "terms")["terms"]["online"] or {}).get("stream")
+    so_far = endless and found["state"] in ("running", "cancelled")
+    if found["state"] not in ENDED and not so_far:
         raise NinefoldError(f"Job {job} has no results yet: it is {_state(found)}.")
     report, files = collect(client, job, out, table_format)
     if json:
         say_json({"job": job, "state": report["state"], "files": [str(file) for file in files]})
     else:
         say("\n".join(str(file) for file in files))
-    _require_success(report)
+    if not so_far:
+        _require_success(report)
 
 
 def deciding(decision: str) -> Callable[..., None]:
@@ -166,5 +169,6 @@ def _state(status: dict[str, Any]) -> str:
 
 
 def _detail(status: dict[str, Any]) -> str:
-    step = status["step"] and f"{status['step']} {status['progress']:.0%}"
+    endless = status["step"] == "online" and not status["progress"]
+    step = status["step"] and status["step"] + f" {status['progress']:.0%}" * (not endless)
     return "; ".join(part for part in (step, status["waiting"], status["error"]) if part)

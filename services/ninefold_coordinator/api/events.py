@@ -14,6 +14,7 @@ from ninefold.party.streams import EventLog, Full
 from ninefold.spec.stream import POSTED
 from ninefold.spec.table import TableOptions
 from ninefold_coordinator.api.access import Routers
+from ninefold_coordinator.api.bodies import read_body
 
 MAX_BODY_BYTES, MAX_EVENT_BYTES, MOST_EVENTS = 8 << 20, 512 << 10, 10_000
 
@@ -47,12 +48,7 @@ def add_routes(routers: Routers, party: Party) -> None:
 
 
 async def _read(request: Request) -> list[Any]:
-    body = bytearray()
-    async for block in request.stream():
-        body += block
-        if len(body) > MAX_BODY_BYTES:
-            raise HTTPException(413, f"Post at most {MAX_BODY_BYTES >> 20} MiB at once.")
-    values = parse(bytes(body))
+    values = parse(await read_body(request, "A request", MAX_BODY_BYTES))
     if values is None or set(values) != {"events"} or not isinstance(events := values["events"], list):
         raise InputError('The body should be JSON like {"events": [{"COLUMN": "VALUE"}]}.')
     if len(events) > MOST_EVENTS:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ninefold.errors import InputError, ProtocolError
+from ninefold.events.matching import ByPerson
 from ninefold.learn import streams
 from ninefold.learn.encoder import Encoder, Records
 from ninefold.learn.model import JOINT, Model
@@ -91,7 +92,8 @@ class Half(state.Noted):
         earlier = Model.to_start_from(step, self._design, classes=[])
         with step.observer.span("encode"):
             roles = np.full(snapshot.rows, TRAIN, np.int8)
-            encoder = streams.fit_encoder(snapshot, self._kinds, roles, attends=settings.model == "din")
+            ordered = ByPerson(snapshot) if settings.stream else snapshot
+            encoder = streams.fit_encoder(ordered, self._kinds, roles, attends=settings.model == "din")
             self._encoder = earlier.encoders[JOINT].grown(encoder) if earlier else encoder
             self._records = _encoded(snapshot, self._encoder)
         self.end, self.listed = kind(step, self.plan, self._design), Listed(step, snapshot)
