@@ -1,0 +1,182 @@
+"""How well, and how fast, is a file learned online with default settings?
+
+    NINEFOLD_TEST_DATA=FOLDER python -m loadtests.online quality [--seeds 3] [TABLE ...]
+    NINEFOLD_TEST_DATA=FOLDER python -m loadtests.online speed [--rounds 5]
+
+Both run the real stages, joined in memory, and take their figures from scores.parquet.
+
+`quality` is on the matched rows. The moving average is the best of nine lengths, chosen in hindsight, and sees the
+labels of all rows. A table without a time is replayed in the order of its file.
+
+`speed` needs River, which is no dependency of Ninefold. Both learners get the lead's columns of `bank`, score each
+event and then learn it, on one thread. River's events are made into its dictionaries before its clock starts, with
+categories one-hot and numbers scaled by the whole file. Ninefold's clock includes fetching and encoding rows, and its
+running metrics. River is tried in several settings, and the comparison is with the fastest of them and with the best.
+"""
+
+import argparse
+import asyncio
+import os
+import tempfile
+import time
+from importlib.util import find_spec
+from pathlib import Path
+from statistics import mean, median
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+
+from ninefold.learn.metrics import Chances
+from ninefold_matcher.stages import match
+from ninefold_trainer.stages import online
+from tests.support.steps import Rehearsal
+
+TABLES = {
+    "bank": ("stream", "agency", "customer_id", "y"),
+    "credit": ("guest", "host", "id", "y"),
+    "criteo": ("advertiser", "media", "id", "click"),
+}
+LENGTHS = (10, 20, 50, 100, 200, 500, 1000, 10_000, 100_000)
+
+
+class Table:
+    """The lead's rows in time order, and a match that many jobs share."""
+
+    def __init__(self, data, name, folder, *, alone=False):
+        lead, partner, self.id, self.label = TABLES[name]
+        as_text = pyarrow.csv.ConvertOptions(column_types={self.id: pa.string()})
+        path, self.folder, self.lead = data / name / f"{lead}.csv.gz", folder, lead
+        self.rows = pyarrow.csv.read_csv(path, convert_options=as_text)
+        if "seq" not in self.rows.column_names:
+            self.rows = self.rows.append_column("seq", pa.array(range(len(self.rows))))
+            pq.write_table(self.rows, path := folder / "timed.parquet")
+        self.order = np.argsort(self.rows["seq"].to_numpy(), kind="stable")
+        self.labels = np.isin(self.rows[self.label].cast(pa.string()).to_numpy(), ["1", "yes"])[self.order]
+        self.parties = {lead: {"data": str(path), "id": self.id, "label": self.label, "time": "seq"}}
+        if not alone:
+            self.parties[partner] = {"data": str(data / name / f"{partner}.csv.gz"), "id": self.id}
+        self.matched = None
+
+    async def learn(self, **settings):
+        """The lead's report, and each row's score and whether it is joint."""
+        job = Rehearsal(self.folder, {"name": "events", "parties": self.parties, "online": settings})
+        job.secret = f"of seed {settings.get('seed', 0)}"
+        self.matched = self.matched or await job.run("match", match)
+        for party in self.parties:
+            job.outcomes[party]["match"] = self.matched[party]
+            job.storage[party].clear(f"jobs/{'0' * 16}/checkpoints")  # those of the job before
+        outcome = (await job.run("online", online))[self.lead]
+        with job.storage[self.lead].open(outcome.results["scores.parquet"]) as file:
+            scores = pq.ParquetFile(file).read().take(self.order)
+        return outcome.report["train"], scores["score"].to_numpy(), scores["joint"].to_numpy()
+
+
+def measure(labels, scores):
+    scores = np.clip(scores, 1e-12, 1 - 1e-12)
+    return Chances(labels, np.log(scores / (1 - scores))).measure(np.ones(len(labels)))
+
+
+def moving_average(labels, chosen):
+    """The best AUC and the best log loss of any length, on the chosen rows. Each starts as a plain mean."""
+    found = []
+    for length in LENGTHS:
+        scores, average = np.empty(len(labels)), 0.5
+        for seen, label in enumerate(labels.tolist()):
+            scores[seen] = average
+            average += (label - average) / min(seen + 2, length)
+        found.append(measure(labels[chosen], scores[chosen].clip(0.005, 0.995)))
+    return {"auc": max(one["auc"] for one in found), "log_loss": min(one["log_loss"] for one in found)}
+
+
+async def quality(data, name, seeds, folder):
+    table = Table(data, name, folder)
+    for model in "mlp", "linear":
+        for level in "plain", "noise":
+            runs = [await table.learn(model=model, protection=level, seed=seed) for seed in range(seeds)]
+            found = [measure(table.labels[joint], scores[joint]) for _, scores, joint in runs]
+            cells = [f"{mean(one[key] for one in found):.4f}" for key in ("auc", "log_loss")]
+            cells += [f"{min(one['auc'] for one in found):.4f}"]
+            cells += [f"{mean(report['alone']['auc'] for report, *_ in runs):.4f}"]
+            cells += [f"{max(report['leak'][key] for report, *_ in runs for key in ('norm', 'direction')):.2f}"]
+            cells += [f"{median(report['rows_per_second'] for report, *_ in runs):,.0f}"]
+            print(f"| {name} | {model}, {level} | {' | '.join(cells)} |", flush=True)
+    baseline = moving_average(table.labels, runs[0][2])
+    print(f"| {name} | moving average | {baseline['auc']:.4f} | {baseline['log_loss']:.4f} | | | | |")
+
+
+def river_events(table):
+    events = [{} for _ in table.order]
+    for name in sorted(set(table.rows.column_names) - {table.id, table.label, "seq"}):
+        column = table.rows[name].take(table.order)
+        if column.type == pa.string():
+            cells = [(f"{name}={value}", 1.0) for value in column.to_pylist()]
+        else:
+            values = column.to_numpy()
+            cells = [(name, value) for value in ((values - values.mean()) / values.std()).tolist()]
+        for event, (key, value) in zip(events, cells, strict=True):
+            event[key] = value
+    return events
+
+
+def river_models():
+    from river import linear_model, optim
+
+    regression = linear_model.LogisticRegression
+    return {
+        "River, defaults": regression,
+        "River, SGD 0.003, intercept 0.1": lambda: regression(optim.SGD(0.003), intercept_lr=0.1),
+        "River, SGD 0.01, intercept 0.1": lambda: regression(optim.SGD(0.01), intercept_lr=0.1),
+        "River, SGD 0.03": lambda: regression(optim.SGD(0.03), intercept_lr=0.03),
+        "River, AdaGrad 0.03, intercept 0.1": lambda: regression(optim.AdaGrad(0.03), intercept_lr=0.1),
+        "River, FTRL-Proximal, intercept 0.1": lambda: regression(optim.FTRLProximal(), intercept_lr=0.1),
+    }
+
+
+async def speed(data, rounds, folder):
+    table = Table(data, "bank", folder, alone=True)
+    events, labels, rates, losses = river_events(table), table.labels.tolist(), {}, {}
+    for _ in range(rounds):
+        report, scores, _ = await table.learn(model="linear")
+        runs = {"Ninefold, linear": (report["rows_per_second"], scores)}
+        for name, make in river_models().items():
+            model, scores, started = make(), [], time.perf_counter()
+            for event, label in zip(events, labels, strict=True):
+                scores.append(model.predict_proba_one(event)[True])
+                model.learn_one(event, label)
+            runs[name] = len(events) / (time.perf_counter() - started), scores
+        for name, (rate, scores) in runs.items():
+            rates.setdefault(name, []).append(rate)
+            losses[name] = measure(table.labels, scores)
+    print("| Learner | Events a second | Ninefold's multiple | Log loss | AUC |\n" + "|---" * 5 + "|")
+    for name, own in rates.items():
+        times = median(rates["Ninefold, linear"]) / median(own)
+        print(f"| {name} | {median(own):,.0f} | {times:.1f} | {losses[name]['log_loss']:.4f} | {losses[name]['auc']:.4f} |")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("what", choices=["quality", "speed"])
+    parser.add_argument("tables", nargs="*", metavar="TABLE", help=", ".join(TABLES))
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
+    arguments = parser.parse_intermixed_args()
+    if unknown := set(arguments.tables) - set(TABLES):
+        parser.error(f"there is no table {', '.join(sorted(unknown))}")
+    if not (data := os.environ.get("NINEFOLD_TEST_DATA")):
+        parser.error(f"set NINEFOLD_TEST_DATA to the folder that holds {', '.join(TABLES)}")
+    if arguments.what == "speed":
+        if find_spec("river") is None:
+            parser.error("`speed` needs River: pip install river")
+        with tempfile.TemporaryDirectory() as folder:
+            asyncio.run(speed(Path(data), arguments.rounds, Path(folder)))
+        return
+    print("| Table | Model | AUC | Log loss | Lowest AUC | AUC alone | Leak | Events a second |\n" + "|---" * 8 + "|")
+    for name in arguments.tables or TABLES:
+        with tempfile.TemporaryDirectory() as folder:
+            asyncio.run(quality(Path(data), name, arguments.seeds, Path(folder)))
+
+
+if __name__ == "__main__":
+    main()
