@@ -152,7 +152,9 @@ async def speed(data, rounds, folder):
     print("| Learner | Events a second | Ninefold's multiple | Log loss | AUC |\n" + "|---" * 5 + "|")
     for name, own in rates.items():
         times = median(rates["Ninefold, linear"]) / median(own)
-        print(f"| {name} | {median(own):,.0f} | {times:.1f} | {losses[name]['log_loss']:.4f} | {losses[name]['auc']:.4f} |")
+        print(
+            f"| {name} | {median(own):,.0f} | {times:.1f} | {losses[name]['log_loss']:.4f} | {losses[name]['auc']:.4f} |"
+        )
 
 
 def main():

@@ -1,5 +1,6 @@
 """A file's rows as events, by their time and then their place in the file. The whole file has been matched before."""
 
+import tempfile
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from ninefold.errors import InputError
 from ninefold.events.feed import Lot, Opening
 from ninefold.events.room import Messages, Room, are_bare
 from ninefold.spec.job import Online, seconds_in
-from ninefold.tables.directory import Directory
+from ninefold.tables.directory import Directory, mapped
 from ninefold.tables.hashing import hash_feature, hash_rows, hash_text, turns
 from ninefold.tables.origin import counted
 from ninefold.tables.snapshot import FEATURE, NO_PLACE, PLACE, SnapshotFile
@@ -20,7 +21,7 @@ from ninefold.work.outcome import ServedRows
 from ninefold.work.step import Step
 
 _FIRST_EVENTS = 10_000
-_MESSAGES_AT_ONCE = 4096
+_MESSAGES_AT_ONCE, _SORTED_BYTES = 4096, 64 << 20
 
 
 class Replay:
@@ -59,13 +60,16 @@ class Replay:
         first = self._events(self._order[:_FIRST_EVENTS])
         if self._keyed:
             first = first.filter(~are_bare(first, first["events"].is_valid().to_numpy()))
+        else:
+            self._sorted, self._resumed_at = self._in_order(self._order[self._done :], first), self._done
+            del self._rows, self._names, self._times, self._order
         return Opening(self._match.features, snapshot.classes, first)
 
     async def next(self, size: int) -> Lot | None:
         if not (room := self._room):
-            rows = self._order[self._done : self._done + size]
-            self._done += len(rows)
-            return Lot(events := self._events(rows), events[:0]) if len(rows) else None
+            events = self._sorted.slice(self._done - self._resumed_at, size)
+            self._done += len(events)
+            return Lot(events, events.slice(0, 0)) if len(events) else None
         while not room.has(size) and self._done < len(self._order):
             rows = self._order[self._done : self._done + _MESSAGES_AT_ONCE]
             table, self._done = self._events(rows), self._done + len(rows)
@@ -105,6 +109,15 @@ class Replay:
         return np.concatenate(
             [table[0].to_numpy() for _, table in self._snapshot.tables([name], 0, self._snapshot.rows)]
         )
+
+    def _in_order(self, rows: NDArray[np.int64], first: pa.Table) -> pa.Table:
+        """Sorted in large pieces into nameless scratch, from where lots are read in one sweep."""
+        size = max(_SORTED_BYTES * len(first) // first.nbytes, 1)
+        with tempfile.TemporaryFile() as file:
+            with pa.ipc.new_stream(file, first.schema) as writer:
+                for start in range(0, len(rows), size):
+                    writer.write_table(self._events(rows[start : start + size]).combine_chunks())
+            return pa.ipc.open_stream(pa.py_buffer(mapped(file))).read_all()
 
     def _events(self, rows: NDArray[np.int64], labels: NDArray[np.float32] | None = None) -> pa.Table:
         table, places = self._rows.take(rows), np.where(rows < self._snapshot.matched, rows, NO_PLACE)

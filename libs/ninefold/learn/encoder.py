@@ -111,10 +111,17 @@ class Encoder:
         parts = [("codes", "<i4", codes), ("numbers", "<f4", numbers), ("targets", "<f4", 3), ("pixels", "u1", pixels)]
         return np.dtype([("row", "<i8"), *((name, kind, (count,)) for name, kind, count in parts)], align=True)
 
-    def encode(self, column: Callable[[str], pa.ChunkedArray], rows: int) -> Records:
+    def encode(
+        self,
+        column: Callable[[str], pa.ChunkedArray],
+        rows: int,
+        bin_and_rank: Callable[
+            [pa.ChunkedArray, NDArray[Any]], tuple[NDArray[Any], NDArray[Any]]
+        ] = columns.bin_and_rank,
+    ) -> Records:
         codes, numbers, pixels = list[NDArray[Any]](), list[NDArray[Any]](), list[NDArray[Any]]()
         for name, knots in self.quantiles.items():
-            bins, ranks = columns.bin_and_rank(column(name), np.array(knots))
+            bins, ranks = bin_and_rank(column(name), np.array(knots))
             codes.append(bins + self.table_rows[name].start)
             numbers.append(ranks)
         for name in self.categories:

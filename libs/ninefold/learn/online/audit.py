@@ -18,11 +18,11 @@ class Audit(nn.Module):
         self.ring = Ring(min(_ROWS, max(_MOST_NUMBERS // width, 512)), 2 * width + 1)
 
     def watch(self, activations: Array, sent: Array, truth: Array) -> None:
-        self.ring.add(np.column_stack([truth, activations, sent]))
+        self.ring.add(truth[:, None], activations, sent)
 
     def figures(self) -> Metrics:
         """None where the events have only one class. There are no epochs to average over."""
-        rows, found = self.ring.latest(_ROWS), dict[str, float | None].fromkeys(leak.TESTS)
+        rows, found = self.ring.latest(), dict[str, float | None].fromkeys(leak.TESTS)
         if len(rows):
             truth, (activations, sent) = rows[:, 0] > 0, np.hsplit(rows[:, 1:], 2)
             runs = np.array_split(np.arange(len(rows)), -(-len(rows) // _ROWS_A_TEST))

@@ -101,10 +101,10 @@ class LinearBottom(nn.Module):
     def inputs(self, records: Records) -> tuple[Array, Array, Array]:
         """The kernel's rows, values and factors."""
         encoder, dense, codes, numbers = self._encoder, self._dense, records["codes"], records["numbers"]
-        rows = np.empty((len(records), dense + codes.shape[1]), np.int32)
-        rows[:, :dense], rows[:, dense:] = np.arange(dense), codes + dense
-        values, factors = np.ones(rows.shape, np.float32), np.ones((rows.shape[1], self.table.shape[1]), np.float32)
-        values[:, : numbers.shape[1]] = numbers
+        shape = len(records), dense + codes.shape[1]
+        rows, values = np.empty(shape, np.int32), np.empty(shape, np.float32)
+        kernel.lay_out(codes, numbers, rows, values)
+        factors = np.ones((shape[1], self.table.shape[1]), np.float32)
         if encoder.images:
             images = Inputs.of(records).pixels.split_with_sizes(list(map(math.prod, encoder.images.values())), dim=1)
             seen = [see(image) for see, image in zip(self.fixed.sights, images, strict=True)]
@@ -119,18 +119,22 @@ class LinearBottom(nn.Module):
 
     def forward(self, records: Records) -> Tensor:
         self._in_flight.append(self.inputs(records))
-        return torch.from_numpy(kernel.sums(self.table.numpy(), *self._in_flight[-1])).float()
+        return self._sums(*self._in_flight[-1])
 
     def learn(self, gradient: Tensor) -> None:
         kernel.follow(self.table.numpy(), *self._in_flight.popleft(), self.rule, gradient.double().numpy())
 
     def cut(self, records: Records) -> Tensor:
-        return torch.from_numpy(kernel.sums(self.table.numpy(), *self.inputs(records))).float()
+        return self._sums(*self.inputs(records))
 
     def weights(self, rows: Rows) -> dict[str, Tensor]:
         weights, dense = self.table[..., WEIGHT].float(), self._dense
         own = {"layers.weights.0": weights[: dense - 1].T, "layers.weights.1": weights[dense - 1]}
         return self.fixed.state_dict() | own | {"table": weights[dense + rows]}
+
+    def _sums(self, rows: Array, values: Array, factors: Array) -> Tensor:
+        kernel.add_up(self.table.numpy(), rows, values, factors, sums := np.empty((len(rows), factors.shape[1])))
+        return torch.from_numpy(sums).float()
 
     def _set(self, rows: Rows, weights: Array, root: float) -> None:
         table, (alpha, l1, l2) = self.table.numpy(), self.rule

@@ -15,7 +15,8 @@ from ninefold.learn.online.learner import Bias, Learned
 from ninefold.learn.online.state import Noted, Ring
 
 FEWEST_EVENTS = 200
-_USUAL_EVENTS, _MOST_EVENTS = 2000, 50_000
+_USUAL_EVENTS, _MOST_EVENTS, _HELD_EVENTS = 2000, 40_000, 50_000
+"""The baseline warms up on those that are held and not judged."""
 _STANDARD_ERRORS = 2
 
 
@@ -33,24 +34,26 @@ class Gate(Noted):
 
     def __init__(self, design: Design, replaced: float, least_auc: float) -> None:
         super().__init__()
-        self._task, self._least_auc, self.unjudged = design.settings.task, least_auc, 0
-        self.baseline, self.ring = Bias(design, replaced), Ring(_MOST_EVENTS, 5)
+        self._design, self._replaced, self._least_auc, self.unjudged = design, replaced, least_auc, 0
+        self.ring = Ring(_HELD_EVENTS, 5)
 
     def watch(self, targets: Array, learned: Learned) -> None:
-        _, baseline = self.baseline.learn(targets, np.zeros_like(learned.outputs))
-        rows = np.column_stack([targets[:, :2], learned.outputs[:, 0], learned.losses, baseline])
-        self.ring.add(rows := rows[~np.isnan(targets[:, 0]) & (targets[:, 1] > 0)])
-        self.unjudged += len(rows)
-
-    def correct(self, targets: Array) -> None:
-        self.baseline.learn(targets, np.zeros((len(targets), len(self.baseline.debt))))
+        """Corrections too, which the baseline learns as the model does."""
+        self.ring.add(targets, learned.outputs[:, :1], learned.losses[:, None])
+        self.unjudged += len(targets)
 
     def judge(self) -> Verdict:
         """On the events since the last verdict that could be reached, or a few thousand if those are fewer."""
-        labels, weights, scores, losses, baseline = self.ring.latest(max(self.unjudged, _USUAL_EVENTS)).T.astype(float)
+        rows = self.ring.latest().astype(np.float64)
+        outputs = np.zeros((len(rows), self._design.outputs))
+        _, baseline = Bias(self._design, self._replaced).learn(rows[:, :3].copy(), outputs)
+        judged = np.flatnonzero(~np.isnan(rows[:, 0]) & (rows[:, 1] > 0) & np.isnan(rows[:, 2]))
+        recent = np.count_nonzero(judged >= len(rows) - min(self.unjudged, _MOST_EVENTS))
+        judged = judged[-max(recent, _USUAL_EVENTS) :]
+        (labels, weights, _, scores, losses), baseline = rows[judged].T, baseline[judged]
         if len(labels) < FEWEST_EVENTS:
             return Verdict(False, f"fewer than {FEWEST_EVENTS} events with a label have been scored", len(labels))
-        ranked = self._task in ("binary", "ctr_cvr")
+        ranked = self._design.settings.task in ("binary", "ctr_cvr")
         auc = Chances(labels > 0, scores).auc(weights) if ranked else None
         if labels.min() == labels.max() or (ranked and auc is None):
             return Verdict(False, "the latest events all have the same label", len(labels))

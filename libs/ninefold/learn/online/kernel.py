@@ -19,24 +19,25 @@ BINARY, MULTICLASS, REGRESSION, CTR_CVR = range(4)
 Z, ROOT, WEIGHT = range(3)
 BETA = 1.0
 
-MEMORIES = np.array([16.0, 64.0, 256.0, 1024.0, 8192.0, 65536.0])
+VALUE, BEND, RECORD = range(3)
+"""What is kept for each output and bias: its value, its recent curvature, and at the first output its recent loss."""
+MEMORIES = np.array([8.0, 16.0, 32.0, 128.0, 512.0, 2048.0, 8192.0, 65536.0])
 """Of each bias, in events. It takes Newton's step over so many, and the one with the least recent loss is used."""
-_JUDGED_OVER = 1024
-_LEAST_CURVATURE = 1.0
-_REPAID_OVER = 1024
-"""Corrections come in lumps, which would throw a quick bias far off. It gets their gradient over so many events."""
+_BIASES, _KEPT, _RECORD_KEPT = len(MEMORIES), 1 - 1 / MEMORIES, 1 - 1 / 1024
+_REPAID = 1 / 1024
+"""Corrections come in lumps, which would throw a quick bias far off. It gets this share of their debt each event."""
 _LARGEST_ERROR = 100.0
 """In deviations of a regression's label. One that is further off pulls no harder."""
-_TINY = 1e-300
+_TINY = 1e-100
 
 _EVENTS = "f8[:, :, ::1], i4[:, ::1], f4[:, ::1], f4[:, ::1]"
 
 
 def _compiled(signature: str) -> Callable[[Function], Function]:
-    """When the module is imported, so that no event waits for it."""
+    """When the module is imported, so that no event waits for it. It may not allocate, and so counts no references."""
 
     def build(function: Function) -> Function:
-        options = {"nogil": True, "error_model": "numpy"}
+        options = {"nogil": True, "error_model": "numpy", "_nrt": False}
         try:
             return cast(Function, numba.njit(signature, cache=True, **options)(function))
         except (OSError, RuntimeError):  # there is nowhere to keep it
@@ -62,7 +63,9 @@ def _loss(task: int, replaced: float, outputs: Array, label: float, slopes: Arra
         slopes[0], bends[0] = min(max(error, -_LARGEST_ERROR), _LARGEST_ERROR), 1
         return float(slopes[0] * (2 * error - slopes[0]))
     if task == MULTICLASS:
-        classes, highest, total = len(outputs), outputs.max(), 0.0
+        classes, highest, total = len(outputs), outputs[0], 0.0
+        for one in range(classes):
+            highest = max(highest, outputs[one])
         for one in range(classes):
             slopes[one] = math.exp(outputs[one] - highest)
             total += slopes[one]
@@ -119,12 +122,52 @@ def _update(table: Array, rows: Array, values: Array, factors: Array, at: int, s
                 table[row, output, WEIGHT] = math.copysign(max(abs(z) - l1, 0), -z) / ((BETA + root) * slowness + l2)
 
 
-@_compiled(f"f8[:, ::1]({_EVENTS})")
-def sums(table: Array, rows: Array, values: Array, factors: Array) -> Array:
-    found = np.empty((len(rows), table.shape[1]))
+@_inlined
+def _best(biases: Array) -> int:
+    """Of equals, the slowest."""
+    best = 0
+    for one in range(_BIASES):
+        best = one if biases[0, RECORD, one] <= biases[0, RECORD, best] else best
+    return best
+
+
+@_inlined
+def _track(
+    task: int, replaced: float, biases: Array, debt: Array, plain: Array, label: float, weight: float, spare: Array
+) -> None:
+    """Each bias takes its step."""
+    shifted, slopes, bends = spare[0], spare[1], spare[2]
+    for one in range(_BIASES):
+        for output in range(len(plain)):
+            shifted[output] = plain[output] + biases[output, VALUE, one]
+        loss = _loss(task, replaced, shifted, label, slopes, bends)
+        biases[0, RECORD, one] = biases[0, RECORD, one] * _RECORD_KEPT + weight * loss
+        for output in range(len(plain)):
+            bend = biases[output, BEND, one] = biases[output, BEND, one] * _KEPT[one] + weight * bends[output]
+            biases[output, VALUE, one] -= (weight * slopes[output] + debt[output] * _REPAID) / (bend + max(weight, 1))
+
+
+@_inlined
+def _track_odds(biases: Array, debt: float, best: int, click: float, label: float, weight: float) -> None:
+    """The same for true binary labels, given the best one's chance. It has no exp or log, and so runs in one vector."""
+    chosen, sign, least = biases[0, VALUE, best], 2 * label - 1, max(weight, 1)
+    for one in range(_BIASES):
+        gap = min(max(biases[0, VALUE, one] - chosen, -16.0), 16.0) / 8
+        up, down = (12 + gap * (6 + gap)) ** 8 * click, (12 - gap * (6 - gap)) ** 8 * (1 - click)  # Pade's exp
+        own = up / (up + down)
+        hit, best_hit = 1 - label + sign * own + _TINY, 1 - label + sign * click + _TINY
+        excess = (
+            3 * (best_hit - hit) * (best_hit + hit) / ((best_hit + hit) ** 2 + 2 * best_hit * hit + _TINY)
+        )  # and log
+        biases[0, RECORD, one] = biases[0, RECORD, one] * _RECORD_KEPT + weight * excess
+        bend = biases[0, BEND, one] = biases[0, BEND, one] * _KEPT[one] + weight * own * (1 - own)
+        biases[0, VALUE, one] -= (weight * (own - label) + debt * _REPAID) / (bend + least)
+
+
+@_compiled(f"void({_EVENTS}, f8[:, ::1])")
+def add_up(table: Array, rows: Array, values: Array, factors: Array, sums: Array) -> None:
     for at in range(len(rows)):
-        _add_up(table, rows, values, factors, at, found[at])
-    return found
+        _add_up(table, rows, values, factors, at, sums[at])
 
 
 @_compiled(f"void({_EVENTS}, f8[::1], f8[:, ::1])")
@@ -134,9 +177,7 @@ def follow(table: Array, rows: Array, values: Array, factors: Array, rule: Array
         _update(table, rows, values, factors, at, gradients[at], rule)
 
 
-@_compiled(
-    f"Tuple((f8[:, ::1], f8[::1]))({_EVENTS}, f8[::1], i8, f8, f8[:, :, ::1], f8[::1], f8[::1], f8[:, ::1], f8[:, ::1])"
-)
+@_compiled(f"void({_EVENTS}, f8[::1], i8, f8, f8[:, :, ::1], f8[::1], {'f8[:, ::1], ' * 4}f8[::1])")
 def learn(
     table: Array,
     rows: Array,
@@ -146,52 +187,66 @@ def learn(
     task: int,
     replaced: float,
     biases: Array,
-    records: Array,
     debt: Array,
+    spare: Array,
     targets: Array,
     outputs: Array,
-) -> tuple[Array, Array]:
-    """Adds to each event's `outputs` what the table and the bias say before it is learned. Gives gradients and losses.
+    gradients: Array,
+    losses: Array,
+) -> None:
+    """Adds to each event's `outputs` what the table and the best bias say before it is learned, and fills in the rest.
 
-    `biases` holds each one's values and their curvatures, and `records` its recent loss. A target is a label, a weight,
-    and the label that the event was learned with before, or NaN.
+    A target is a label, a weight, and the label that the event was learned with before, or NaN.
     """
-    width, count = outputs.shape[1], len(biases)
-    gradients, losses = np.zeros_like(outputs), np.zeros(len(outputs))
-    plain, shifted, slopes, bends, pull = np.empty(width), np.empty(width), np.empty(width), np.empty(width), debt * 0
+    slopes, bends, plain = spare[1], spare[2], spare[3]
     for at in range(len(outputs)):
-        label, weight, before, best = targets[at, 0], targets[at, 1], targets[at, 2], 0
-        for one in range(count):
-            best = one if records[one] <= records[best] else best
+        label, weight, before, best = targets[at, 0], targets[at, 1], targets[at, 2], _best(biases)
+        said, pull = outputs[at], gradients[at]
         _add_up(table, rows, values, factors, at, plain)
-        for output in range(width):
-            plain[output] += outputs[at, output]
-            outputs[at, output] = shifted[output] = plain[output] + biases[best, 0, output]
+        for output in range(len(said)):
+            plain[output] += said[output]
+            said[output] = plain[output] + biases[output, VALUE, best]
         if math.isnan(label) or not weight:
             continue
+        losses[at] = _loss(task, replaced, said, label, pull, bends)
         if not math.isnan(before):
-            _loss(task, replaced, shifted, label, pull, bends)
-            _loss(task, replaced, shifted, before, slopes, bends)
-            for output in range(width):
-                pull[output] = weight * (pull[output] - slopes[output])
-                debt[output] += pull[output]
+            _loss(task, replaced, said, before, slopes, bends)
+            for output in range(len(said)):
+                pull[output] -= slopes[output]
+                debt[output] += weight * pull[output]
         else:
-            for one in range(count):
-                for output in range(width):
-                    shifted[output] = plain[output] + biases[one, 0, output]
-                loss = _loss(task, replaced, shifted, label, slopes, bends)
-                records[one] += weight * loss - records[one] / _JUDGED_OVER
-                for output in range(width):
-                    if one == best:
-                        losses[at], pull[output] = loss, weight * slopes[output]
-                    bend = biases[one, 1, output] = (
-                        biases[one, 1, output] * (1 - 1 / MEMORIES[one]) + weight * bends[output]
-                    )
-                    slope = weight * slopes[output] + debt[output] / _REPAID_OVER
-                    biases[one, 0, output] -= slope / (bend + _LEAST_CURVATURE * max(weight, 1))
-            for output in range(width):
-                debt[output] *= 1 - 1 / _REPAID_OVER
-        for output in range(width):
-            gradients[at, output] = pull[output]
+            if task == BINARY and not replaced:
+                _track_odds(biases, debt[0], best, pull[0] + label, label, weight)
+            else:
+                _track(task, replaced, biases, debt, plain, label, weight, spare)
+            for output in range(len(said)):
+                debt[output] *= (1 - _REPAID) * (abs(debt[output]) > 1e-30)
+        for output in range(len(said)):
+            pull[output] *= weight
         _update(table, rows, values, factors, at, pull, rule)
-    return gradients, losses
+
+
+@_compiled("void(Array(f8, 1, 'C', True), f8[::1], i4[::1], f4[::1])")
+def bin_and_rank(values: Array, knots: Array, codes: Array, ranks: Array) -> None:
+    """As `columns.bin_and_rank`, in a third of the time."""
+    last = len(knots) - 1
+    for at in range(len(values)):
+        if math.isnan(values[at]) or last < 1:
+            codes[at], ranks[at] = 0 if math.isnan(values[at]) else last + 1, 0
+            continue
+        value, below = min(max(values[at], knots[0]), knots[last]), 0
+        for knot in range(1, last):
+            below += knots[knot] <= value
+        position = below + (value - knots[below]) / (knots[below + 1] - knots[below])
+        codes[at], ranks[at] = np.rint(position) + 1, 2 * position / last - 1
+
+
+@_compiled("void(Array(i4, 2, 'A', True), Array(f4, 2, 'A', True), i4[:, ::1], f4[:, ::1])")
+def lay_out(codes: Array, numbers: Array, rows: Array, values: Array) -> None:
+    """An event's numbers have the table's first rows, and its codes the last. Those between get the value 1."""
+    dense = rows.shape[1] - codes.shape[1]
+    for at in range(len(rows)):
+        for column in range(dense):
+            rows[at, column], values[at, column] = column, numbers[at, column] if column < numbers.shape[1] else 1
+        for column in range(codes.shape[1]):
+            rows[at, dense + column], values[at, dense + column] = dense + codes[at, column], 1

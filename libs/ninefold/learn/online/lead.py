@@ -71,18 +71,19 @@ async def ask_to_match(step: Step, partner: Peer) -> None:
 async def _learn_events(step: Step, held: Setup, events: pa.Table) -> None:
     targets, (matched, places) = held.targets(events), _places(step, events)
     outputs = np.empty((len(events), held.design.outputs))
-    labels, weights = events["labels"].to_numpy().astype(np.float64)[matched], targets[matched, 1]
+    chosen = slice(None) if matched.all() else matched
+    labels, weights = events["labels"].to_numpy().astype(np.float64)[chosen], targets[chosen, 1]
     if held.own:
         outputs = held.own.learn_alone(held.own.encode(events, admitting=True), targets).outputs
-        held.alone.add(outputs[matched], labels, weights)
+        held.alone.add(outputs[chosen], labels, weights)
     if matched.any():
-        shown, truth = held.shown(events, targets)[matched], held.truth(targets)[matched]
+        shown, truth = held.shown(events, targets)[chosen], held.truth(targets)[chosen]
         records = held.main.encode(events if matched.all() else events.filter(matched), admitting=True)
         if step.partners:
             learned = await _learn_jointly(step, held, records, shown, truth, places, typical=True)
         else:
             learned = held.main.learn_alone(records, shown)
-        outputs[matched] = learned.outputs
+        outputs[chosen] = learned.outputs
         held.running.add(learned.outputs, labels, weights)
         held.gate.watch(shown, learned)
     held.ledger.scored(events, outputs, matched & bool(step.partners))
@@ -103,10 +104,10 @@ async def _correct(step: Step, held: Setup, events: pa.Table) -> None:
     if matched.any():
         records, targets = held.main.encode(events.filter(matched), admitting=False), targets[matched]
         if step.partners and held.plan.settings.protection == "plain":
-            await _learn_jointly(step, held, records, targets, held.truth(targets), places, typical=False)
+            learned = await _learn_jointly(step, held, records, targets, held.truth(targets), places, typical=False)
         else:
-            held.main.learn_alone(records, targets, typical=False)
-        held.gate.correct(targets)
+            learned = held.main.learn_alone(records, targets, typical=False)
+        held.gate.watch(targets, learned)
 
 
 async def _learn_jointly(

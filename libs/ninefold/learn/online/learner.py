@@ -45,29 +45,32 @@ class Bias(nn.Module):
     """Added to a network's outputs. By itself, it is a moving average of the labels that chooses its own length."""
 
     biases: Tensor
-    records: Tensor
     debt: Tensor
 
     def __init__(self, design: Design, replaced: float) -> None:
         """`replaced` is as `Response` has it, or 0."""
         super().__init__()
-        self._loss, count = (_TASKS[design.settings.task], replaced), len(kernel.MEMORIES)
-        for name, shape in {"biases": (count, 2, design.outputs), "records": count, "debt": design.outputs}.items():
-            self.register_buffer(name, torch.from_numpy(np.zeros(shape)))
+        self._loss = _TASKS[design.settings.task], replaced
+        self.register_buffer("biases", torch.zeros(design.outputs, 3, len(kernel.MEMORIES), dtype=torch.float64))
+        self.register_buffer("debt", torch.zeros(design.outputs, dtype=torch.float64))
 
     @property
     def best(self) -> Tensor:
         """As the kernel chooses."""
-        return self.biases.flip(0)[self.records.flip(0).argmin(), 0].float()
+        biases = self.biases.flip(2)
+        return biases[:, kernel.VALUE, biases[0, kernel.RECORD].argmin()].float()
 
     def learn(self, targets: Array, outputs: Array, *linear: Array) -> tuple[Array, Array]:
-        """As the kernel does. `linear` is its first five arguments, where there is a table."""
+        """As the kernel does, whose first five arguments are `linear` if there is a table. Gives gradients and losses."""
         rows, width = outputs.shape
         none = np.zeros((rows, 0), np.int32), np.zeros((rows, 0), np.float32), np.zeros((0, width), np.float32)
         table, codes, values, factors, rule = linear or (np.zeros((0, width, 3)), *none, np.ones(3))
-        own = self.biases.numpy(), self.records.numpy(), self.debt.numpy()
-        found = kernel.learn(table, codes, values, factors, rule, *self._loss, *own, targets, outputs)
-        if not (np.abs(outputs) < _LARGEST_OUTPUT).all():
+        own, found = (
+            (self.biases.numpy(), self.debt.numpy(), np.zeros((4, width))),
+            (np.zeros((rows, width)), np.zeros(rows)),
+        )
+        kernel.learn(table, codes, values, factors, rule, *self._loss, *own, targets, outputs, *found)
+        if not np.abs(outputs).max(initial=0) < _LARGEST_OUTPUT:
             raise Diverged
         return found
 
@@ -96,7 +99,7 @@ class Learner(nn.Module):
         if earlier:
             self.bottom.start_from(earlier.bottom, self.pool.adopt(encoder))
             self.top.load_state_dict(earlier.top.state_dict())
-            self.bias.biases[:, 1] = torch.from_numpy(kernel.MEMORIES)[:, None].clamp(max=_MOMENTS_OVER) / 16
+            self.bias.biases[:, kernel.BEND] = torch.from_numpy(kernel.MEMORIES).clamp(max=_MOMENTS_OVER) / 16
 
     def encode(self, events: pa.Table, *, admitting: bool) -> Records:
         records, new = self.pool.encode(events, admitting=admitting)
@@ -114,7 +117,8 @@ class Learner(nn.Module):
             variance.lerp_(cut.var(0, correction=0) + (1 - share) * gap.square(), share)
             mean.add_(gap, alpha=share)
         if isinstance(self.bottom, LinearBottom):
-            outputs = sum(received, self.top.bias.detach().repeat(len(records), 1)).double().numpy()
+            start = np.full((len(records), self.cut_width), self.top.bias.detach().numpy(), np.float64)
+            outputs = sum((cut.numpy() for cut in received), start)
             inputs = self.bottom.table.numpy(), *self.bottom.inputs(records), self.bottom.rule
             slopes, losses = self.bias.learn(targets, outputs, *inputs)
             return Learned(outputs, losses, [torch.from_numpy(slopes).float() for _ in received])

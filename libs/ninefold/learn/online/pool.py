@@ -4,6 +4,7 @@ A value gets a row once it has been seen twice, and until then shares one. A ful
 """
 
 import dataclasses
+import zlib
 from typing import Any
 
 import numpy as np
@@ -15,15 +16,16 @@ from torch import Tensor
 
 from ninefold.learn.columns import MISSING, Vocabulary
 from ninefold.learn.encoder import Encoder, Records
+from ninefold.learn.online import kernel
 from ninefold.learn.online.state import Noted, grow
 from ninefold.learn.sampling import Rows
-from ninefold.tables.hashing import hash_text
 from ninefold.tables.snapshot import FEATURE
 
 _FREE = -1
 _LONGEST_VALUE = 1024
 _EVICTED_SHARE = 1 / 64
 _MOST_CANDIDATES = 1 << 22
+_SCATTER, _PRIME = 2_654_435_761, 4_294_967_291
 _NOTHING = pa.array([], pa.string())
 
 
@@ -77,12 +79,14 @@ class Pool(Noted):
         """Also gives the rows that have a new value, above the shared rows that they start from."""
         self._admitting, self._new = admitting, [np.zeros((2, 0), np.int64)]
         self.lots += admitting
-        return self.encoder.encode(lambda name: events[FEATURE + name], len(events)), np.hstack(self._new)
+        return self.encoder.encode(lambda name: events[FEATURE + name], len(events), _bin_and_rank), np.hstack(
+            self._new
+        )
 
     def codes(self, number: int, column: pa.Array) -> NDArray[np.int32]:
         """Counted from the vocabulary's own first row."""
         coded, known = pc.dictionary_encode(column), self._slots[number]
-        places = coded.indices.fill_null(len(coded.dictionary)).to_numpy()
+        places = (coded.indices.fill_null(len(coded.dictionary)) if coded.null_count else coded.indices).to_numpy()
         slots = np.array([known.get(value, _FREE) for value in coded.dictionary.to_pylist()], np.int64)
         if self._admitting:
             self.used.numpy()[slots[slots != _FREE]] = self.lots
@@ -96,7 +100,7 @@ class Pool(Noted):
                 chosen = unknown[chosen[: len(rows)]]
                 self._new.append(np.stack([rows, codes[chosen] + self._starts[number]]))
                 codes[chosen] = rows - self._starts[number]
-        return np.asarray(codes[places])
+        return np.asarray(codes.take(places))
 
     def adopt(self, earlier: Encoder) -> Rows:
         """Takes the first values of each vocabulary, as far as they fit. Gives the earlier row for each of these."""
@@ -132,9 +136,9 @@ class Pool(Noted):
 
     def _seen_twice(self, number: int, values: pa.Array, counts: Rows) -> Rows:
         """The commonest first."""
-        hashes, candidates = hash_text(values), self.candidates.numpy()
-        places = (hashes + np.uint64(number)) % np.uint64(len(candidates))
-        prints = (hashes >> np.uint64(33)).astype(np.int32) | 1
+        texts, candidates = values.cast(pa.binary()).to_pylist(), self.candidates.numpy()
+        prints = np.array([zlib.crc32(text, number + 1) for text in texts], np.uint32).view(np.int32)
+        places = prints.astype(np.int64) * _SCATTER % _PRIME % len(candidates)
         counts = counts + (candidates[places] == prints)
         candidates[places] = np.where(counts > 1, 0, prints)
         chosen = np.flatnonzero((counts > 1) & (pc.binary_length(values).to_numpy() <= _LONGEST_VALUE))
@@ -169,3 +173,9 @@ class Pool(Noted):
                 self.values[slot] = None
             owners[oldest] = _FREE
             self.evicted += len(oldest)
+
+
+def _bin_and_rank(column: pa.ChunkedArray, knots: NDArray[np.float64]) -> tuple[NDArray[Any], NDArray[Any]]:
+    found = np.empty(len(column), np.int32), np.empty(len(column), np.float32)
+    kernel.bin_and_rank(column.to_numpy(), knots, *found)
+    return found

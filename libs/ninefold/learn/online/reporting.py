@@ -17,8 +17,9 @@ class Reporter:
     def __init__(self, step: Step, held: Setup, feed: Feed, opening: Opening) -> None:
         self._step, self._held, self._feed, self._drift = step, held, feed, Drift(opening.first)
         self._clocked_at: float | None = None
-        self._reported_at = self._audited_at = -float("inf")
+        self._audited_at = -float("inf")
         self._leak: Metrics = {}
+        self.report()
 
     def clock(self) -> None:
         """Before a lot is learned."""
@@ -37,7 +38,8 @@ class Reporter:
 
     def report(self, *, audit: bool = True) -> dict[str, dict[str, Any]]:
         step, held, plan = self._step, self._held, self._held.plan
-        self._reported_at, metrics = time.monotonic(), held.running.metrics()
+        self._reported_at: float = time.monotonic()
+        metrics = held.running.metrics()
         if audit and held.ends and held.rows:
             self._leak, self._audited_at = leak.worst([end.leak() for end in held.ends]), self._reported_at
         train = {

@@ -82,7 +82,8 @@ class Setup(Noted):
         targets[:, 0], targets[:, 1] = events["labels"].to_numpy(), _weights(events) / self._usual_weight
         if "before" in events.column_names:
             targets[:, 2] = events["before"].to_numpy()
-        targets[:, ::2] = (targets[:, ::2] - self.objective.mean) / self.objective.deviation
+        if self.design.settings.task == "regression":
+            targets[:, ::2] = (targets[:, ::2] - self.objective.mean) / self.objective.deviation
         return targets
 
     def shown(self, events: pa.Table, targets: Array) -> Array:

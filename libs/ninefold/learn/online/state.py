@@ -2,9 +2,11 @@
 
 from typing import Any
 
+import numpy as np
 import orjson
 import safetensors.torch
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from ninefold.errors import NinefoldError
@@ -73,13 +75,13 @@ class Ring(nn.Module):
         self.register_buffer("held", torch.zeros(rows, width))
         self.register_buffer("count", torch.tensor(0))
 
-    def add(self, rows: Any) -> None:
-        held, end = self.held.numpy(), int(self.count.add_(len(rows)))
-        rows = rows[-len(held) :]
+    def add(self, *blocks: NDArray[Any]) -> None:
+        """The new rows' columns, from left to right."""
+        held, end, rows = self.held.numpy(), int(self.count.add_(len(blocks[0]))), np.hstack(blocks)[-len(self.held) :]
         start = (end - len(rows)) % len(held)
         fits = min(len(rows), len(held) - start)
         held[start : start + fits], held[: len(rows) - fits] = rows[:fits], rows[fits:]
 
-    def latest(self, rows: int) -> Any:
-        end = int(self.count)
-        return self.held[torch.arange(end - min(rows, end, len(self.held)), end) % len(self.held)].numpy()
+    def latest(self) -> NDArray[np.float32]:
+        """The oldest first."""
+        return np.roll(self.held.numpy()[: int(self.count)], -int(self.count), axis=0)
