@@ -8,10 +8,10 @@ Both run the real stages, joined in memory, and take their figures from scores.p
 `quality` is on the matched rows. The moving average is the best of nine lengths, chosen in hindsight, and sees the
 labels of all rows. A table without a time is replayed in the order of its file.
 
-`speed` needs River, which is no dependency of Ninefold. Both learners get the lead's columns of `bank`, score each
-event and then learn it, on one thread. River's events are made into its dictionaries before its clock starts, with
-categories one-hot and numbers scaled by the whole file. Ninefold's clock includes fetching and encoding rows, and its
-running metrics. River is tried in several settings, and the comparison is with the fastest of them and with the best.
+`speed` needs River, which is no dependency of Ninefold. Both learners get the lead's columns of `bank` in time order,
+score each event and then learn it, on one thread. Ninefold's clock includes encoding the rows and its running metrics.
+River is timed with its own encoders, which is the same work but for the metrics, and without: on dictionaries made
+beforehand, one-hot and scaled by the whole file. "tuned" is the best of five settings that were tried on this table.
 """
 
 import argparse
@@ -120,27 +120,33 @@ def river_events(table):
     return events
 
 
-def river_models():
-    from river import linear_model, optim
+def river_models(table):
+    """Each with the events that it is given."""
+    from river import compose, linear_model, optim, preprocessing
 
-    regression = linear_model.LogisticRegression
-    return {
-        "River, defaults": regression,
-        "River, SGD 0.003, intercept 0.1": lambda: regression(optim.SGD(0.003), intercept_lr=0.1),
-        "River, SGD 0.01, intercept 0.1": lambda: regression(optim.SGD(0.01), intercept_lr=0.1),
-        "River, SGD 0.03": lambda: regression(optim.SGD(0.03), intercept_lr=0.03),
-        "River, AdaGrad 0.03, intercept 0.1": lambda: regression(optim.AdaGrad(0.03), intercept_lr=0.1),
-        "River, FTRL-Proximal, intercept 0.1": lambda: regression(optim.FTRLProximal(), intercept_lr=0.1),
+    def with_own_encoders(model):
+        numbers = compose.Select(*(set(raw.column_names) - texts)) | preprocessing.StandardScaler()
+        return (numbers + (compose.Select(*texts) | preprocessing.OneHotEncoder(drop_zeros=True))) | model
+
+    raw = table.rows.drop_columns([table.id, table.label, "seq"]).take(table.order)
+    texts = {column.name for column in raw.schema if column.type == pa.string()}
+    rows, encoded, regression = raw.to_pylist(), river_events(table), linear_model.LogisticRegression
+    settings = {
+        "defaults": regression,
+        "tuned": lambda: regression(optim.SGD(0.01), intercept_lr=0.1),
+        "FTRL": lambda: regression(optim.FTRLProximal(), intercept_lr=0.1),
     }
+    models = {f"River, {name}, encoded beforehand": (make, encoded) for name, make in settings.items()}
+    return models | {"River, tuned, encoding as it goes": (lambda: with_own_encoders(settings["tuned"]()), rows)}
 
 
 async def speed(data, rounds, folder):
     table = Table(data, "bank", folder, alone=True)
-    events, labels, rates, losses = river_events(table), table.labels.tolist(), {}, {}
+    models, labels, rates, losses = river_models(table), table.labels.tolist(), {}, {}
     for _ in range(rounds):
         report, scores, _ = await table.learn(model="linear")
         runs = {"Ninefold, linear": (report["rows_per_second"], scores)}
-        for name, make in river_models().items():
+        for name, (make, events) in models.items():
             model, scores, started = make(), [], time.perf_counter()
             for event, label in zip(events, labels, strict=True):
                 scores.append(model.predict_proba_one(event)[True])
@@ -152,9 +158,8 @@ async def speed(data, rounds, folder):
     print("| Learner | Events a second | Ninefold's multiple | Log loss | AUC |\n" + "|---" * 5 + "|")
     for name, own in rates.items():
         times = median(rates["Ninefold, linear"]) / median(own)
-        print(
-            f"| {name} | {median(own):,.0f} | {times:.1f} | {losses[name]['log_loss']:.4f} | {losses[name]['auc']:.4f} |"
-        )
+        quality = " | ".join(f"{losses[name][key]:.4f}" for key in ("log_loss", "auc"))
+        print(f"| {name} | {median(own):,.0f} | {times:.1f} | {quality} |")
 
 
 def main():

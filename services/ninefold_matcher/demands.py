@@ -36,12 +36,14 @@ class Demands:
     """The lead trains under `dp`."""
     replays: bool
     """The lead learns online."""
+    silence_is_no: bool
+    """An event with no label by its window's end is a negative, so the label may have only the other class."""
 
     @classmethod
     def of(cls, step: Step) -> Self:
         """Opens the table. Raises InputError unless its header has what this party's role needs."""
         scores = step.stage.to_score and step.terms.predict is not None
-        train = step.terms.learning
+        train, online = step.terms.learning, step.terms.online
         model = step.earlier.get("match") if train and scores else step.stored_model
         features = model.features if model else None
         demands = cls(
@@ -57,11 +59,12 @@ class Demands:
             task=train.task if train else step.stored_model.task if step.stored_model else "binary",
             by_time=step.leads and not scores and train is not None and train.holdout_by == "time",
             randomises=step.leads and not scores and train is not None and train.protection == "dp",
-            replays=step.leads and step.terms.online is not None,
+            replays=step.leads and online is not None,
+            silence_is_no=bool(online and online.window and online.task in ("binary", "ctr_cvr")),
         )
         demands._check()
-        if demands.replays and step.terms.online:
-            demands._check_events(step.terms.online)
+        if demands.replays and online:
+            demands._check_events(online)
         if demands.randomises and demands.options.weight:
             raise InputError(
                 f'The protection "dp" cannot cover a weight, which may tell the label. Remove '

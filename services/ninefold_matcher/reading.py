@@ -145,6 +145,8 @@ def _conclude(folder: str, demands: Demands, lots: list[Lot]) -> Layout:
     if demands.labels or (demands.recalls and demands.trains):
         with contextlib.suppress(*() if demands.trains else [InputError]):  # a match asks nothing of a label
             spellings = {name: set[str]().union(*(lot.spellings[name] for lot in lots)) for name in demands.labels}
+            for found in spellings.values() if demands.silence_is_no else ():
+                found.update(["0"] * (len(set(map(labels.class_name, found))) == 1))
             target = Target.of(demands.task, spellings, options, origin)
     if demands.trains and demands.model_features is None and not (demands.leads and demands.negatives):
         kinds = {name: given.get(name) or kind_of(types[name]) for name in feature_columns(reader.columns, options)}

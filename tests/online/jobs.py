@@ -73,3 +73,14 @@ class Job(Rehearsal):
     @property
     def hashes(self):
         return {party: half.weights_sha256 for party, half in self.models.items()}
+
+
+def with_late_labels(shop, delays):
+    """Each click is a row of its own, so many seconds after its event. Some rows come twice."""
+    clicked, count = np.flatnonzero(shop["y"]), len(shop["y"])
+    events = pa.table(shop | {"key": np.arange(count), "y": pa.nulls(count, pa.int64())})
+    clicks = pa.table(
+        {"key": clicked, "at": shop["at"][clicked] + np.resize(delays, len(clicked)), "y": shop["y"][clicked]}
+    )
+    rows = pa.concat_tables([events, clicks, events[:50], clicks[:50]], promote_options="default")
+    return dict(zip(rows.column_names, rows.columns, strict=True)) | {"options": {"event": "key"}}

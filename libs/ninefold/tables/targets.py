@@ -65,6 +65,8 @@ class Target(BaseModel):
                 f'{origin.column(more[0])} has a conversion without a click in "{name}" {origin.on_rows(impossible)}. '
                 "Count those rows as clicks, or leave them out."
             )
+        if options.event:  # a conversion may be a row of its own
+            first = np.where(converted, np.float32(1), first)
         return np.where((first == 1) & np.isnan(second[0]), np.float32(1), first + converted)
 
 

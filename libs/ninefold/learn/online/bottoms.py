@@ -78,7 +78,7 @@ class LinearBottom(nn.Module):
         for pool in self.fixed.pools:
             if isinstance(pool, Places):
                 pool.factors.copy_(pool.factors[:, :1].div(2).pow(2 / len(pool.factors)))
-        self._encoder, self.rule = encoder, np.array(plan.rule)
+        self._encoder, self.rule = encoder, np.array(plan.rule(partner=position > 0))
         self._dense = self.fixed.state_dict()["layers.weights.0"].shape[1] + 1
         shape = self._dense + len(self.fixed.table), design.outputs, 3
         self.register_buffer("table", torch.zeros(shape, dtype=torch.float64))

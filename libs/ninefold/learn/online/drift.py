@@ -17,6 +17,7 @@ class Drift:
     """Of numbers and categories. It shapes nothing, so no checkpoint holds it."""
 
     def __init__(self, first: pa.Table) -> None:
+        first = first.slice(0, _LATEST_EVENTS)
         self._bins: dict[str, Array | pa.Array] = {}
         for name in (name for name in first.column_names if name.startswith(FEATURE)):
             if pa.types.is_floating(first[name].type):

@@ -6,18 +6,20 @@ import numpy as np
 from torch import Tensor
 
 from ninefold.learn.encoder import Encoder, Records
-from ninefold.learn.encrypted.ends import NO_LEAK, RATE_FACTOR, EncryptedPartnerEnd, LeadLayer
+from ninefold.learn.encrypted.ends import NO_LEAK, EncryptedPartnerEnd, LeadLayer
 from ninefold.learn.metrics import Metrics
 from ninefold.learn.model import Model
 from ninefold.learn.online.ends import LeadEnd, PartnerEnd
 from ninefold.learn.online.kernel import Array
 from ninefold.learn.online.learner import Learner
-from ninefold.learn.online.plan import DEEP_RATE, FTRL_RATE
+from ninefold.learn.online.plan import usual_rate
 from ninefold.learn.streams import CHUNK_ROWS
 from ninefold.work.channel import Peer
 from ninefold.work.step import Step
 
 _SQUARES_OVER = 2048
+_USUAL_STEP = 0.004
+"""About how far a weight moves for a full batch, at the default learning rate."""
 
 
 class EncryptedLead(LeadEnd):
@@ -47,7 +49,7 @@ class EncryptedLead(LeadEnd):
         self.events += len(gradient)
         share = min(len(gradient) / min(self.events, _SQUARES_OVER), 1)
         self.square += share * (float(gradient.square().mean()) - self.square)
-        rate = RATE_FACTOR * plan.learning_rate * (DEEP_RATE / FTRL_RATE if plan.settings.model == "linear" else 1)
+        rate = _USUAL_STEP * plan.learning_rate / usual_rate(plan.settings)
         steps = gradient * (-rate / max(math.sqrt(self.square * plan.batch_size), 1e-30))
         await self._layer.descend(self.answered, self._shares, steps, self._packing)
         self.answered += 1

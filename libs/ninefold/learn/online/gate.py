@@ -48,7 +48,7 @@ class Gate(Noted):
         outputs = np.zeros((len(rows), self._design.outputs))
         _, baseline = Bias(self._design, self._replaced).learn(rows[:, :3].copy(), outputs)
         judged = np.flatnonzero(~np.isnan(rows[:, 0]) & (rows[:, 1] > 0) & np.isnan(rows[:, 2]))
-        recent = np.count_nonzero(judged >= len(rows) - min(self.unjudged, _MOST_EVENTS))
+        recent = int((judged >= len(rows) - min(self.unjudged, _MOST_EVENTS)).sum())
         judged = judged[-max(recent, _USUAL_EVENTS) :]
         (labels, weights, _, scores, losses), baseline = rows[judged].T, baseline[judged]
         if len(labels) < FEWEST_EVENTS:

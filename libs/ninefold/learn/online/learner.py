@@ -61,7 +61,7 @@ class Bias(nn.Module):
         return biases[:, kernel.VALUE, biases[0, kernel.RECORD].argmin()].float()
 
     def learn(self, targets: Array, outputs: Array, *linear: Array) -> tuple[Array, Array]:
-        """As the kernel does, whose first five arguments are `linear` if there is a table. Gives gradients and losses."""
+        """Gives gradients and losses. `linear` is the kernel's first five arguments, if there is a table."""
         rows, width = outputs.shape
         none = np.zeros((rows, 0), np.int32), np.zeros((rows, 0), np.float32), np.zeros((0, width), np.float32)
         table, codes, values, factors, rule = linear or (np.zeros((0, width, 3)), *none, np.ones(3))

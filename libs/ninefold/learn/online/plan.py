@@ -8,12 +8,15 @@ from ninefold.spec.job import Online
 from ninefold.tables.labels import MOST_CLASSES
 from ninefold.v1.online_pb2 import OnlinePlan
 
-DEEP_RATE, FTRL_RATE = 0.001, 0.03
+_DEEP_RATE, _FTRL_RATE = 0.0005, 0.05
 _HIGHEST_RATE = 100.0
 _BATCH = 64
 _BATCHES_A_LOT, _LARGEST_LOT = 32, 65_536
 _LINEAR_LOT = 16_384
 _L1, _L2 = 0.0, 1.0
+_UNDER_NOISE = 3, 6000
+"""A partner's factor on alpha, and what it adds to l2. Its first few thousand gradients tell little, and later ones
+must go on counting although their noise makes each look large."""
 
 
 class Plan(NamedTuple):
@@ -23,7 +26,7 @@ class Plan(NamedTuple):
 
     @classmethod
     def choose(cls, settings: Online) -> Self:
-        usual = FTRL_RATE if settings.model == "linear" else DEEP_RATE
+        usual = usual_rate(settings)
         if (settings.learning_rate or usual) > _HIGHEST_RATE:
             raise InputError(f"Learning would diverge. Lower `learning_rate` under [online]: try {usual}.")
         return cls(settings, settings.batch_size or _BATCH, settings.learning_rate or usual)
@@ -50,11 +53,11 @@ class Plan(NamedTuple):
         """How many batches the lead asks for ahead."""
         return 0 if self.settings.protection == "encrypted" else self.settings.pipeline or 0
 
-    @property
-    def rule(self) -> list[float]:
+    def rule(self, *, partner: bool) -> list[float]:
         """FTRL's alpha, l1 and l2."""
         l1, l2 = self.settings.l1, self.settings.l2
-        return [self.learning_rate, _L1 if l1 is None else l1, _L2 if l2 is None else l2]
+        faster, stiffer = _UNDER_NOISE if partner and self.settings.protection == "noise" else (1, 0)
+        return [self.learning_rate * faster, _L1 if l1 is None else l1, (_L2 if l2 is None else l2) + stiffer]
 
     def pace(self, events: int) -> float:
         """Adam's steps are of one size, whatever the batch. A few events move the weights by this share of that."""
@@ -75,3 +78,7 @@ class Plan(NamedTuple):
         if alone and self.settings.model == "linear":
             return _LINEAR_LOT
         return max(min(self.batch_size * _BATCHES_A_LOT * (1 + self.depth // 8), _LARGEST_LOT), self.batch_size)
+
+
+def usual_rate(settings: Online) -> float:
+    return _FTRL_RATE if settings.model == "linear" else _DEEP_RATE

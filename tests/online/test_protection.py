@@ -1,0 +1,115 @@
+import numpy as np
+import pytest
+
+from ninefold.errors import ProtocolError
+from ninefold.learn.protection.labels import Response
+from ninefold.v1.learn_pb2 import Activations
+from ninefold.v1.online_pb2 import OnlinePlan, Order, VersionStored
+from tests.online.jobs import Job, tables
+from tests.support.steps import Wires
+from tests.trainer.jobs import kind_of, messages
+
+pytestmark = pytest.mark.slow
+
+SHOP, PAPER = tables()
+FEW, FEW_PEOPLE = tables(200, 40)
+
+
+@pytest.mark.parametrize(("model", "batch_size"), [("linear", 2), ("mlp", 64)])
+async def test_noise_hides_labels_even_in_the_smallest_batches(tmp_path, model, batch_size):
+    shop = SHOP | {"y": SHOP["y"] * (SHOP["price"] > 0.5)}
+    leaks = {}
+    for level in "plain", "noise":
+        job = Job(tmp_path / level, shop, PAPER, model=model, protection=level, batch_size=batch_size)
+        leak = (await job.learn())["train"]["leak"]
+        leaks[level] = max(leak["norm"], leak["direction"])
+    assert leaks["plain"] > 0.9
+    assert leaks["noise"] < 0.65
+
+
+async def test_under_dp_a_partner_sees_only_what_the_answers_decide(tmp_path, monkeypatch):
+    monkeypatch.setattr(Response, "answer", lambda self, labels, names, turns: (names % 2).astype(np.float32))
+    seen = []
+    for number, labels in enumerate([SHOP["y"], np.random.default_rng(1).permutation(SHOP["y"])]):
+        job = Job(tmp_path / str(number), SHOP | {"y": labels}, PAPER, protection="dp", publish_every="0s")
+        report = await job.learn()
+        seen.append((job.wires.transcript, report["online"]["verdict"], job.hashes["paper"]))
+    assert seen[0] == seen[1]
+
+
+async def test_under_dp_each_event_keeps_its_answer_from_job_to_job(tmp_path, monkeypatch):
+    answer, drawn = Response.answer, []
+
+    def watched(self, labels, names, turns):
+        drawn.append(np.stack([names % 2**20, labels, answers := answer(self, labels, names, turns)], axis=1))
+        return answers
+
+    monkeypatch.setattr(Response, "answer", watched)
+    shop = SHOP | {"at": SHOP["at"] // 1000}
+    for seed in 0, 1:
+        await Job(tmp_path, shop, model="linear", protection="dp", epsilon=1.0, seed=seed).learn()
+        (tmp_path / "shop").rename(tmp_path / f"shop {seed}")
+    first, second = drawn
+    assert (first == second).all()
+    assert len(set(first[:, 0])) > 2980
+    assert (first[:, 1] != first[:, 2]).mean() == pytest.approx(1 / (1 + np.e), abs=0.03)
+
+
+async def test_under_encrypted_no_activation_or_gradient_crosses(tmp_path):
+    shop, paper = tables(1000, 100)
+    job = Job(tmp_path, shop, paper, model="linear", protection="encrypted")
+    report = (await job.learn())["train"]
+    assert report["metrics"]["auc"] > report["alone"]["auc"] + 0.08
+    assert "Activations" not in {kind_of(payload) for _, _, payload in job.wires.transcript}
+    assert {order.WhichOneof("what") for order in messages(job.wires, Order)} == {
+        "plan",
+        "rows",
+        "checkpoint",
+        "publish",
+        "end",
+    }
+
+
+class Changing(Wires):
+    """Replaces the first message that is of the new one's kind, or that has this field."""
+
+    def __init__(self, field, new):
+        super().__init__()
+        self.field, self.new = field, new
+
+    async def carry(self, sender, receiver, payload):
+        if self.new and kind_of(payload) == type(self.new).__name__:
+            tag, old = payload[: 1 + payload[0]], type(self.new).FromString(payload[1 + payload[0] :])
+            if self.field is None or old.HasField(self.field):
+                payload, self.new = tag + self.new.SerializeToString(), None
+        await super().carry(sender, receiver, payload)
+
+
+def places(*numbers):
+    return Order(rows=np.array(numbers, "<i8").tobytes())
+
+
+@pytest.mark.parametrize(
+    ("field", "new", "message"),
+    [
+        ("plan", places(0), "does not have at this point"),
+        ("plan", Order(plan=OnlinePlan(batch_size=60_000, learning_rate=0.1, outputs=1)), "may not choose"),
+        ("plan", Order(plan=OnlinePlan(batch_size=8, learning_rate=float("nan"), outputs=1)), "may not choose"),
+        ("plan", Order(plan=OnlinePlan(batch_size=8, learning_rate=0.1, outputs=50)), "more outputs"),
+        ("rows", places(0, -1), "not among the matched"),
+        ("rows", places(0, 200), "not among the matched"),
+        ("rows", places(*[0] * 500), "a size that"),
+        ("rows", Order(rows=b"123456789"), "a size that"),
+        ("rows", Order(gradients=b"12"), "does not have at this point"),
+        ("rows", Order(match=True), "does not have at this point"),
+        ("gradients", places(0), "does not have at this point"),
+        ("gradients", Order(gradients=b"12"), "bytes for a matrix"),
+        ("checkpoint", Order(checkpoint=7), "does not have at this point"),
+        ("publish", Order(publish=0), "does not have at this point"),
+        (None, Activations(step=3), "paper sent step 3"),
+        (None, VersionStored(version=3), "paper sent version 3"),
+    ],
+)
+async def test_a_message_that_breaks_the_protocol_ends_the_job(tmp_path, field, new, message):
+    with pytest.raises(ProtocolError, match=message):
+        await Job(tmp_path, FEW, FEW_PEOPLE, model="linear").learn(Changing(field, new))
