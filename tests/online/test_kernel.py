@@ -10,7 +10,7 @@ from ninefold.learn.network import Design
 from ninefold.learn.objectives import OBJECTIVES
 from ninefold.learn.online import kernel
 from ninefold.learn.online.gate import Gate
-from ninefold.learn.online.learner import Bias, Learned
+from ninefold.learn.online.learner import Bias
 from ninefold.learn.online.running import Running
 from ninefold.learn.protection.labels import Response
 from ninefold.spec.job import Train
@@ -48,16 +48,15 @@ def test_the_table_follows_the_papers_algorithm():
 @pytest.mark.parametrize(
     ("task", "epsilon"), [*((task, None) for task in TASKS), *((task, 1) for task in TASKS[:2]), ("ctr_cvr", 1)]
 )
-def test_losses_and_gradients_are_those_of_training(task, epsilon):
+def test_gradients_are_those_of_training(task, epsilon):
     objective, outputs, labels, weights = drawn(task, 100)
     response = epsilon and Response(b"", epsilon, objective.label_values)
     bias = Bias(Design(Train(task=task), objective.outputs), response.replaced if response else 0.0)
-    gradients, losses = bias.learn(targets(labels, weights), outputs)
+    gradients = bias.learn(targets(labels, weights), outputs)
 
     said, labels = torch.tensor(outputs, requires_grad=True), torch.tensor(labels)
     wanted = response.losses(objective.log_chances(said, labels)) if response else objective.losses(said, labels)
     (wanted @ torch.tensor(weights).to(wanted.dtype)).backward()
-    np.testing.assert_allclose(losses, wanted.detach(), rtol=1e-4, atol=1e-6)
     np.testing.assert_allclose(gradients, said.grad / (2 if task == "regression" else 1), rtol=1e-4, atol=1e-6)
 
 
@@ -101,9 +100,18 @@ def test_numbers_are_encoded_as_in_a_stored_model(knots):
     ],
 )
 def test_the_gate_says_why(events, rate, skill, reason):
-    gate, labels = Gate(Design(Train(), 1), 0.0, 0.5), np.random.default_rng(0).random(events) < rate
+    gate, labels = Gate(Design(Train(), 1), None, 0.5), np.random.default_rng(0).random(events) < rate
     outputs = skill * (2 * labels[:, None] - 1.0)
-    gate.watch(targets(labels), Learned(outputs, np.full(events, np.log1p(np.exp(-skill)))))
+    gate.watch(np.arange(events, dtype=np.uint64), targets(labels), outputs)
     verdict = gate.judge()
     assert reason in verdict.reason
     assert verdict.passed == (reason == "passed")
+
+
+def test_the_gate_judges_an_event_by_its_last_label():
+    gate, labels = Gate(Design(Train(), 1), None, 0.9), np.random.default_rng(0).random(900) < 0.5
+    names, late = np.arange(900, dtype=np.uint64), labels & (np.arange(900) % 2 == 0)
+    gate.watch(names, targets(labels & ~late), 10 * labels[:, None] - 5.0)
+    assert not gate.judge().passed
+    gate.watch(names[late], targets(labels[late], before=0), np.zeros((late.sum(), 1)))
+    assert gate.judge()[:4] == (True, "it passed the gate", 900, 1)

@@ -12,14 +12,14 @@ SHOP, PAPER = tables(6000)
 MATCHED = np.isin(SHOP["id"], PAPER["id"])
 
 
-async def test_labels_within_the_window_give_the_weights_of_a_joined_file(tmp_path):
-    joined = Job(tmp_path / "joined", SHOP, PAPER, model="linear")
-    apart = Job(tmp_path / "apart", with_late_labels(SHOP, [-5, 3, 40]), PAPER, model="linear", window="1m")
+async def test_labels_within_the_window_give_the_scores_of_a_joined_file(tmp_path):
+    joined = Job(tmp_path / "joined", SHOP, model="linear")
+    apart = Job(tmp_path / "apart", with_late_labels(SHOP, [-5, 3, 40]), model="linear", window="1m")
     await joined.learn()
     online = (await apart.learn())["online"]
     assert (online["events"], online["repeats"], online["corrections"]) == (6000, 100, 0)
     assert apart.scores["score"][6000:].null_count == len(apart.scores) - 6000
-    np.testing.assert_allclose(apart.scores["score"][:6000], joined.scores["score"], atol=0.03)
+    assert apart.scores["score"][:6000] == joined.scores["score"]
 
 
 @pytest.mark.parametrize(("model", "protection"), [("linear", "plain"), ("mlp", "plain"), ("mlp", "noise")])
@@ -29,6 +29,7 @@ async def test_later_labels_correct_the_model_and_only_plain_shows_them(tmp_path
     report = await job.learn()
     assert report["online"]["corrections"] == pytest.approx(SHOP["y"].sum() / 2, rel=0.05)
     last = MATCHED & (SHOP["at"] > 3000) & (SHOP["at"] < 5900)
-    assert job.scores["score"].to_numpy()[:6000][last].mean() == pytest.approx(SHOP["y"][last].mean(), rel=0.12)
+    assert job.scores["score"].to_numpy()[:6000][last].mean() == pytest.approx(SHOP["y"][last].mean(), rel=0.08)
+    assert report["online"]["verdict"]["passed"]
     asked = sum(len(order.rows) // 8 for order in messages(job.wires, Order))
     assert asked > MATCHED.sum() + 1000 if protection == "plain" else asked == MATCHED.sum()

@@ -11,7 +11,7 @@ from tests.trainer.test_recovery import Cut, Killed
 
 pytestmark = pytest.mark.slow
 
-SHOP, PAPER = tables(100, 40)
+SHOP, PAPER = tables(70, 40)
 
 
 @pytest.fixture(autouse=True)

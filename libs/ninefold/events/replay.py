@@ -60,6 +60,7 @@ class Replay:
         first = self._events(self._order[:_FIRST_EVENTS])
         if self._keyed:
             first = first.filter(~are_bare(first, first["events"].is_valid().to_numpy()))
+            first = first.take(np.sort(np.unique(first["names"].to_numpy(), return_index=True)[1]))
         else:
             self._sorted, self._resumed_at = self._in_order(self._order[self._done :], first), self._done
             del self._rows, self._names, self._times, self._order

@@ -25,7 +25,8 @@ MEMORIES = np.array([8.0, 16.0, 32.0, 128.0, 512.0, 2048.0, 8192.0, 65536.0])
 """Of each bias, in events. It takes Newton's step over so many, and the one with the least recent loss is used."""
 _BIASES, _KEPT, _RECORD_KEPT = len(MEMORIES), 1 - 1 / MEMORIES, 1 - 1 / 1024
 _REPAID = 1 / 1024
-"""Corrections come in lumps, which would throw a quick bias far off. It gets this share of their debt each event."""
+"""Corrections come in lumps, which would throw a quick bias far off. It gets this share of their debt each event,
+and its record what that does to its loss."""
 _LARGEST_ERROR = 100.0
 """In deviations of a regression's label. One that is further off pulls no harder."""
 _TINY = 1e-100
@@ -144,6 +145,7 @@ def _track(
         biases[0, RECORD, one] = biases[0, RECORD, one] * _RECORD_KEPT + weight * loss
         for output in range(len(plain)):
             bend = biases[output, BEND, one] = biases[output, BEND, one] * _KEPT[one] + weight * bends[output]
+            biases[0, RECORD, one] += debt[output] * _REPAID * biases[output, VALUE, one]
             biases[output, VALUE, one] -= (weight * slopes[output] + debt[output] * _REPAID) / (bend + max(weight, 1))
 
 
@@ -159,7 +161,7 @@ def _track_odds(biases: Array, debt: float, best: int, click: float, label: floa
         excess = (
             3 * (best_hit - hit) * (best_hit + hit) / ((best_hit + hit) ** 2 + 2 * best_hit * hit + _TINY)
         )  # and log
-        biases[0, RECORD, one] = biases[0, RECORD, one] * _RECORD_KEPT + weight * excess
+        biases[0, RECORD, one] = biases[0, RECORD, one] * _RECORD_KEPT + weight * excess + debt * _REPAID * 8 * gap
         bend = biases[0, BEND, one] = biases[0, BEND, one] * _KEPT[one] + weight * own * (1 - own)
         biases[0, VALUE, one] -= (weight * (own - label) + debt * _REPAID) / (bend + least)
 
@@ -177,7 +179,7 @@ def follow(table: Array, rows: Array, values: Array, factors: Array, rule: Array
         _update(table, rows, values, factors, at, gradients[at], rule)
 
 
-@_compiled(f"void({_EVENTS}, f8[::1], i8, f8, f8[:, :, ::1], f8[::1], {'f8[:, ::1], ' * 4}f8[::1])")
+@_compiled(f"void({_EVENTS}, f8[::1], i8, f8, f8[:, :, ::1], f8[::1], {', '.join(['f8[:, ::1]'] * 4)})")
 def learn(
     table: Array,
     rows: Array,
@@ -192,9 +194,8 @@ def learn(
     targets: Array,
     outputs: Array,
     gradients: Array,
-    losses: Array,
 ) -> None:
-    """Adds to each event's `outputs` what the table and the best bias say before it is learned, and fills in the rest.
+    """Adds to each event's `outputs` what the table and the best bias say before it is learned, and gives its gradient.
 
     A target is a label, a weight, and the label that the event was learned with before, or NaN.
     """
@@ -208,7 +209,7 @@ def learn(
             said[output] = plain[output] + biases[output, VALUE, best]
         if math.isnan(label) or not weight:
             continue
-        losses[at] = _loss(task, replaced, said, label, pull, bends)
+        _loss(task, replaced, said, label, pull, bends)
         if not math.isnan(before):
             _loss(task, replaced, said, before, slopes, bends)
             for output in range(len(said)):

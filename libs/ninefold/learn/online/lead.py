@@ -14,7 +14,6 @@ from ninefold.learn.encoder import Records
 from ninefold.learn.model import JOINT, OWN, Model
 from ninefold.learn.online import state
 from ninefold.learn.online.kernel import Array
-from ninefold.learn.online.learner import Learned
 from ninefold.learn.online.plan import Plan
 from ninefold.learn.online.reporting import Reporter
 from ninefold.learn.online.setup import Setup
@@ -74,18 +73,18 @@ async def _learn_events(step: Step, held: Setup, events: pa.Table) -> None:
     chosen = slice(None) if matched.all() else matched
     labels, weights = events["labels"].to_numpy().astype(np.float64)[chosen], targets[chosen, 1]
     if held.own:
-        outputs = held.own.learn_alone(held.own.encode(events, admitting=True), targets).outputs
+        outputs = held.own.learn_alone(held.own.encode(events, admitting=True), targets)
         held.alone.add(outputs[chosen], labels, weights)
     if matched.any():
         shown, truth = held.shown(events, targets)[chosen], held.truth(targets)[chosen]
         records = held.main.encode(events if matched.all() else events.filter(matched), admitting=True)
         if step.partners:
-            learned = await _learn_jointly(step, held, records, shown, truth, places, typical=True)
+            said = await _learn_jointly(step, held, records, shown, truth, places, typical=True)
         else:
-            learned = held.main.learn_alone(records, shown)
-        outputs[chosen] = learned.outputs
-        held.running.add(learned.outputs, labels, weights)
-        held.gate.watch(shown, learned)
+            said = held.main.learn_alone(records, shown)
+        outputs[chosen] = said
+        held.running.add(said, labels, weights)
+        held.gate.watch(events["names"].to_numpy()[chosen], shown, said)
     held.ledger.scored(events, outputs, matched & bool(step.partners))
     held.ledger.learned_from(events)
     held.events, held.rows = held.events + len(events), held.rows + int(np.count_nonzero(~np.isnan(labels)))
@@ -104,15 +103,15 @@ async def _correct(step: Step, held: Setup, events: pa.Table) -> None:
     if matched.any():
         records, targets = held.main.encode(events.filter(matched), admitting=False), targets[matched]
         if step.partners and held.plan.settings.protection == "plain":
-            learned = await _learn_jointly(step, held, records, targets, held.truth(targets), places, typical=False)
+            said = await _learn_jointly(step, held, records, targets, held.truth(targets), places, typical=False)
         else:
-            learned = held.main.learn_alone(records, targets, typical=False)
-        held.gate.watch(targets, learned)
+            said = held.main.learn_alone(records, targets, typical=False)
+        held.gate.watch(events["names"].to_numpy()[matched], targets, said)
 
 
 async def _learn_jointly(
     step: Step, held: Setup, records: Records, targets: Array, truth: Array, places: list[Array], *, typical: bool
-) -> Learned:
+) -> Array:
     """Keeps depth + 1 batches in flight, and none at the end. Which weights one meets never follows from timing."""
     size, window, parts = held.plan.batch_size, held.plan.depth + 1, []
     batches = [slice(start, start + size) for start in range(0, len(records), size)]
@@ -131,7 +130,7 @@ async def _learn_jointly(
             await end.answer(activations, gradient, labelled[batch], truth[batch])
         await ask(batches[number + window : number + window + 1])
         step.observer.stepped(held.ends[0].answered, pipelined=window > 1)
-    return Learned.of(parts)
+    return np.vstack([part.outputs for part in parts])
 
 
 def _places(step: Step, events: pa.Table) -> tuple[Array, list[Array]]:

@@ -31,14 +31,9 @@ _LARGEST_OUTPUT = 1e6
 
 class Learned(NamedTuple):
     outputs: Array
-    losses: Array
-    """Both from before each event was learned."""
-    gradients: Sequence[Tensor] = ()
+    """From before each event was learned."""
+    gradients: Sequence[Tensor]
     """For each partner."""
-
-    @classmethod
-    def of(cls, parts: list["Learned"]) -> "Learned":
-        return cls(np.vstack([part.outputs for part in parts]), np.concatenate([part.losses for part in parts]))
 
 
 class Bias(nn.Module):
@@ -60,19 +55,16 @@ class Bias(nn.Module):
         biases = self.biases.flip(2)
         return biases[:, kernel.VALUE, biases[0, kernel.RECORD].argmin()].float()
 
-    def learn(self, targets: Array, outputs: Array, *linear: Array) -> tuple[Array, Array]:
-        """Gives gradients and losses. `linear` is the kernel's first five arguments, if there is a table."""
+    def learn(self, targets: Array, outputs: Array, *linear: Array) -> Array:
+        """Gives the gradients. `linear` is the kernel's first five arguments, if there is a table."""
         rows, width = outputs.shape
         none = np.zeros((rows, 0), np.int32), np.zeros((rows, 0), np.float32), np.zeros((0, width), np.float32)
         table, codes, values, factors, rule = linear or (np.zeros((0, width, 3)), *none, np.ones(3))
-        own, found = (
-            (self.biases.numpy(), self.debt.numpy(), np.zeros((4, width))),
-            (np.zeros((rows, width)), np.zeros(rows)),
-        )
-        kernel.learn(table, codes, values, factors, rule, *self._loss, *own, targets, outputs, *found)
+        own, gradients = (self.biases.numpy(), self.debt.numpy(), np.zeros((4, width))), np.zeros((rows, width))
+        kernel.learn(table, codes, values, factors, rule, *self._loss, *own, targets, outputs, gradients)
         if not np.abs(outputs).max(initial=0) < _LARGEST_OUTPUT:
             raise Diverged
-        return found
+        return gradients
 
 
 class Learner(nn.Module):
@@ -120,28 +112,28 @@ class Learner(nn.Module):
             start = np.full((len(records), self.cut_width), self.top.bias.detach().numpy(), np.float64)
             outputs = sum((cut.numpy() for cut in received), start)
             inputs = self.bottom.table.numpy(), *self.bottom.inputs(records), self.bottom.rule
-            slopes, losses = self.bias.learn(targets, outputs, *inputs)
-            return Learned(outputs, losses, [torch.from_numpy(slopes).float() for _ in received])
+            slopes = self.bias.learn(targets, outputs, *inputs)
+            return Learned(outputs, [torch.from_numpy(slopes).float() for _ in received])
 
         cuts = [cut.detach().requires_grad_() for cut in (self.bottom.forward(records), *received)]
         said = self.top.forward(cuts[0], cuts[1:], training=False)
-        slopes, losses = self.bias.learn(targets, outputs := said.detach().double().numpy())
+        slopes = self.bias.learn(targets, outputs := said.detach().double().numpy())
         product = (said * torch.from_numpy(slopes).float()).sum()
         own, *gradients = torch.autograd.grad(product, [*cuts, *self.top.parameters()])
         pace = self.plan.pace(int(np.count_nonzero(slopes.any(1))))
         self.optimiser.step(gradients[len(received) :], pace)
         self.bottom.learn(own)
         steadied = [self._steady(at, cut, gradients[at], share) for at, cut in enumerate(received)]
-        return Learned(outputs, losses, steadied)
+        return Learned(outputs, steadied)
 
-    def learn_alone(self, records: Records, targets: Array, *, typical: bool = True) -> Learned:
-        """Any number of events. Each partner is taken to have sent its mean."""
+    def learn_alone(self, records: Records, targets: Array, *, typical: bool = True) -> Array:
+        """The outputs of any number of events. Each partner is taken to have sent its mean."""
         size, parts = len(records) if isinstance(self.bottom, LinearBottom) else self.plan.batch_size, []
         for start in range(0, len(records), size):
             some = records[start : start + size]
             means = [mean.repeat(len(some), 1) for mean, _ in self.top.moments]
             parts.append(self.learn(some, targets[start : start + size], means, typical=typical))
-        return Learned.of(parts)
+        return np.vstack([part.outputs for part in parts])
 
     def export(self) -> tuple[Encoder, dict[str, Tensor]]:
         """As a `LeadNetwork` has them. The bias becomes part of the top's."""

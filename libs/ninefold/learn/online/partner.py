@@ -148,6 +148,8 @@ class Half(state.Noted):
         if self.version:
             sections["train"] |= {"recoverable": self._exposure, "weights_sha256": self.weights_sha256}
             sections["model"] = {"name": self._step.terms.name, "version": self.version}
+        if not self.plan.settings.stream:
+            self._step.progress(min(self.rows / len(self._records), 1))
         self._step.observer.report(sections, self.warnings)
         return sections
 

@@ -68,7 +68,7 @@ class Setup(Noted):
         self.own = learner(OWN, 0, 0.0) if step.partners else None
         self.ends = _ends(step, self.main)
         self.add_module("cut_ends", nn.ModuleList(self.ends))
-        self.gate = Gate(self.design, replaced, plan.settings.min_auc)
+        self.gate = Gate(self.design, self.response, plan.settings.min_auc)
         self.running, self.alone = Running(self.objective), Running(self.objective)
         self.ledger = FileLedger(step, snapshot, self.objective) if snapshot else StreamLedger(step)
 

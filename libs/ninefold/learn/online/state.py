@@ -70,9 +70,9 @@ class Ring(nn.Module):
     held: Tensor
     count: Tensor
 
-    def __init__(self, rows: int, width: int) -> None:
+    def __init__(self, rows: int, width: int, dtype: torch.dtype = torch.float32) -> None:
         super().__init__()
-        self.register_buffer("held", torch.zeros(rows, width))
+        self.register_buffer("held", torch.zeros(rows, width, dtype=dtype))
         self.register_buffer("count", torch.tensor(0))
 
     def add(self, *blocks: NDArray[Any]) -> None:
@@ -82,6 +82,6 @@ class Ring(nn.Module):
         fits = min(len(rows), len(held) - start)
         held[start : start + fits], held[: len(rows) - fits] = rows[:fits], rows[fits:]
 
-    def latest(self) -> NDArray[np.float32]:
+    def latest(self) -> NDArray[Any]:
         """The oldest first."""
         return np.roll(self.held.numpy()[: int(self.count)], -int(self.count), axis=0)
