@@ -3,7 +3,7 @@
     NINEFOLD_TEST_DATA=FOLDER python -m loadtests.online quality [--seeds 3] [TABLE ...]
     NINEFOLD_TEST_DATA=FOLDER python -m loadtests.online speed [--rounds 5]
 
-Both run the real stages, joined in memory, and take their figures from scores.parquet.
+Both run the real stages, joined in memory, take their figures from scores.parquet, and exit with 1 on a missed target.
 
 `quality` is on the matched rows. The moving average is the best of nine lengths, chosen in hindsight, and sees the
 labels of all rows. A table without a time is replayed in the order of its file.
@@ -38,6 +38,8 @@ TABLES = {
     "credit": ("guest", "host", "id", "y"),
     "criteo": ("advertiser", "media", "id", "click"),
 }
+LEAST_AUC, LEAST_MULTIPLE = 0.795, 10
+OURS, SAME_WORK = "Ninefold, linear", "River, tuned, encoding as it goes"
 LENGTHS = (10, 20, 50, 100, 200, 500, 1000, 10_000, 100_000)
 
 
@@ -91,19 +93,21 @@ def moving_average(labels, chosen):
 
 
 async def quality(data, name, seeds, folder):
-    table = Table(data, name, folder)
+    """Whether the target is met, which only `bank` has."""
+    table, every = Table(data, name, folder), []
     for model in "mlp", "linear":
         for level in "plain", "noise":
             runs = [await table.learn(model=model, protection=level, seed=seed) for seed in range(seeds)]
             found = [measure(table.labels[joint], scores[joint]) for _, scores, joint in runs]
+            every += found
             cells = [f"{mean(one[key] for one in found):.4f}" for key in ("auc", "log_loss")]
             cells += [f"{min(one['auc'] for one in found):.4f}"]
             cells += [f"{mean(report['alone']['auc'] for report, *_ in runs):.4f}"]
             cells += [f"{max(report['leak'][key] for report, *_ in runs for key in ('norm', 'direction')):.2f}"]
-            cells += [f"{median(report['rows_per_second'] for report, *_ in runs):,.0f}"]
             print(f"| {name} | {model}, {level} | {' | '.join(cells)} |", flush=True)
     baseline = moving_average(table.labels, runs[0][2])
-    print(f"| {name} | moving average | {baseline['auc']:.4f} | {baseline['log_loss']:.4f} | | | | |")
+    print(f"| {name} | moving average | {baseline['auc']:.4f} | {baseline['log_loss']:.4f} | | | |")
+    return name != "bank" or all(one["auc"] >= LEAST_AUC and one["log_loss"] < baseline["log_loss"] for one in every)
 
 
 def river_events(table):
@@ -137,7 +141,7 @@ def river_models(table):
         "FTRL": lambda: regression(optim.FTRLProximal(), intercept_lr=0.1),
     }
     models = {f"River, {name}, encoded beforehand": (make, encoded) for name, make in settings.items()}
-    return models | {"River, tuned, encoding as it goes": (lambda: with_own_encoders(settings["tuned"]()), rows)}
+    return models | {SAME_WORK: (lambda: with_own_encoders(settings["tuned"]()), rows)}
 
 
 async def speed(data, rounds, folder):
@@ -145,7 +149,7 @@ async def speed(data, rounds, folder):
     models, labels, rates, losses = river_models(table), table.labels.tolist(), {}, {}
     for _ in range(rounds):
         report, scores, _ = await table.learn(model="linear")
-        runs = {"Ninefold, linear": (report["rows_per_second"], scores)}
+        runs = {OURS: (report["rows_per_second"], scores)}
         for name, (make, events) in models.items():
             model, scores, started = make(), [], time.perf_counter()
             for event, label in zip(events, labels, strict=True):
@@ -157,9 +161,11 @@ async def speed(data, rounds, folder):
             losses[name] = measure(table.labels, scores)
     print("| Learner | Events a second | Ninefold's multiple | Log loss | AUC |\n" + "|---" * 5 + "|")
     for name, own in rates.items():
-        times = median(rates["Ninefold, linear"]) / median(own)
+        times = median(rates[OURS]) / median(own)
         quality = " | ".join(f"{losses[name][key]:.4f}" for key in ("log_loss", "auc"))
         print(f"| {name} | {median(own):,.0f} | {times:.1f} | {quality} |")
+    best = min(losses, key=lambda name: losses[name]["log_loss"])
+    return best == OURS and median(rates[OURS]) >= LEAST_MULTIPLE * median(rates[SAME_WORK])
 
 
 def main():
@@ -177,13 +183,14 @@ def main():
         if find_spec("river") is None:
             parser.error("`speed` needs River: pip install river")
         with tempfile.TemporaryDirectory() as folder:
-            asyncio.run(speed(Path(data), arguments.rounds, Path(folder)))
-        return
-    print("| Table | Model | AUC | Log loss | Lowest AUC | AUC alone | Leak | Events a second |\n" + "|---" * 8 + "|")
+            return asyncio.run(speed(Path(data), arguments.rounds, Path(folder)))
+    met = True
+    print("| Table | Model | AUC | Log loss | Lowest AUC | AUC alone | Leak |\n" + "|---" * 7 + "|")
     for name in arguments.tables or TABLES:
         with tempfile.TemporaryDirectory() as folder:
-            asyncio.run(quality(Path(data), name, arguments.seeds, Path(folder)))
+            met &= asyncio.run(quality(Path(data), name, arguments.seeds, Path(folder)))
+    return met
 
 
 if __name__ == "__main__":
-    main()
+    raise SystemExit(not main())

@@ -106,6 +106,15 @@ async def test_epsilons_add_up_unless_the_answers_are_the_same(party):
     await train(job("e", **dp(1)))
 
 
+async def test_online_answers_are_charged_beside_those_of_training(party):
+    online = {"online": dp(1)["train"]}
+    await share(party, "epsilon=2.5")
+    for one in job(**dp(1)), job("b", **online), job("c", **online):
+        await consent.source(party, one, one.plan[1])
+    with pytest.raises(InputError, match="bring it to 3"):
+        await consent.admit(party, job("d", online=online["online"] | {"window": "1h"}))
+
+
 async def test_predictions_count_once_a_job_and_start_again_each_day(party):
     async def predict(name, rows):
         one = job(name, train={}, predict={})

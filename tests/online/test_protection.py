@@ -3,8 +3,10 @@ import pytest
 
 from ninefold.errors import ProtocolError
 from ninefold.learn.protection.labels import Response
+from ninefold.spec.job import JobFile
 from ninefold.v1.learn_pb2 import Activations
 from ninefold.v1.online_pb2 import OnlinePlan, Order, VersionStored
+from ninefold.words.terms import in_words
 from tests.online.jobs import Job, tables
 from tests.support.steps import Wires
 from tests.trainer.jobs import kind_of, messages
@@ -113,3 +115,14 @@ def places(*numbers):
 async def test_a_message_that_breaks_the_protocol_ends_the_job(tmp_path, field, new, message):
     with pytest.raises(ProtocolError, match=message):
         await Job(tmp_path, FEW, FEW_PEOPLE, model="linear").learn(Changing(field, new))
+
+
+def test_the_terms_say_what_a_partner_learns():
+    def words(**online):
+        job = {"name": "offer", "parties": {party: {"data": "rows"} for party in ("shop", "paper")}, "online": online}
+        return " ".join(in_words(JobFile.parse(job, "job.toml").terms(), "paper")["online"])
+
+    assert "which of its people have events" in words()
+    assert "shows that label" in words(protection="plain")
+    assert "shows that label" not in words()
+    assert "until it is cancelled" in words(stream=True)

@@ -1,6 +1,6 @@
 import pytest
 
-from loadtests.online import Table, measure, moving_average
+from loadtests.online import LEAST_AUC, Table, measure, moving_average
 
 
 @pytest.mark.slow
@@ -10,5 +10,5 @@ async def test_defaults_beat_a_moving_average_on_the_banks_stream(real_data, tmp
         report, scores, joint = await table.learn(**settings)
         found = measure(table.labels[joint], scores[joint])
         assert (report["protection"], joint.sum()) == ("noise", 40_714)
-        assert found["auc"] >= 0.795
+        assert found["auc"] >= LEAST_AUC
         assert found["log_loss"] < moving_average(table.labels, joint)["log_loss"]

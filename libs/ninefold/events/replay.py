@@ -61,6 +61,10 @@ class Replay:
         if self._keyed:
             first = first.filter(~are_bare(first, first["events"].is_valid().to_numpy()))
             first = first.take(np.sort(np.unique(first["names"].to_numpy(), return_index=True)[1]))
+            if not len(first):
+                raise InputError(
+                    f"The first rows of {name} are only labels, with no feature. Check `event` and `time`."
+                )
         else:
             self._sorted, self._resumed_at = self._in_order(self._order[self._done :], first), self._done
             del self._rows, self._names, self._times, self._order
