@@ -15,6 +15,7 @@ from pydantic import BaseModel
 
 from ninefold.errors import InputError, NinefoldError
 from ninefold.events.feed import Lot, Opening
+from ninefold.events.forgotten import Forgotten
 from ninefold.events.matching import Announce, Asker
 from ninefold.events.reading import CAUSES, KEY, EventReader
 from ninefold.events.roles import Roles
@@ -24,7 +25,7 @@ from ninefold.events.shelf import Shelf
 from ninefold.spec.job import seconds_in
 from ninefold.spec.table import TableOptions
 from ninefold.tables import snapshot
-from ninefold.tables.forgetting import forgotten, rows_of
+from ninefold.tables.forgetting import rows_of
 from ninefold.tables.origin import counted
 from ninefold.tables.snapshot import MORE_IDS, NO_PLACE
 from ninefold.tables.values.text import Column, null_where
@@ -34,7 +35,7 @@ from ninefold.work.step import Step
 from ninefold.work.stream import Cursor, Piece
 
 FORMAT = 1
-QUIET_LOT_EVERY, POLL_EVERY, FORGOTTEN_EVERY = 0.5, 0.05, 5.0
+QUIET_LOT_EVERY, POLL_EVERY = 0.5, 0.05
 _GONE, _TAKEN, _MARK = "forgotten", "taken", b"ninefold stream"
 
 
@@ -67,7 +68,8 @@ class StreamFeed:
         self._asker = Asker(step, announce, self._online.memory)
         self._name = f"{step.source.path} {step.source.name}"
         self._saved: Cursor | None = None
-        self._gone, self._gone_at = forgotten(step.storage, step.source.name), time.monotonic()
+        self._gone = Forgotten(step)
+        self._gone.grew()
         self._behind, self._caught_up_at = 0, time.monotonic()
 
     async def open(self, saved: bytes | None) -> Opening:
@@ -234,19 +236,16 @@ class StreamFeed:
         return ["ids", *(name for name in table.column_names if name.startswith(MORE_IDS))]
 
     def _mind_forgotten(self, *, now: bool = False) -> None:
-        if now or time.monotonic() > self._gone_at + FORGOTTEN_EVERY:
-            before, self._gone_at = len(self._gone), time.monotonic()
-            self._gone = forgotten(self._step.storage, self._step.source.name)
-            if len(self._gone) != before:
-                self._shelf.rewrite(self._forget)
+        if self._gone.grew(now=now):
+            self._shelf.rewrite(self._forget)
 
     def _forget(self, table: pa.Table) -> pa.Table:
         """Forgotten people lose their IDs, their places and their labels."""
         names, columns = self._ids(table), set(table.column_names)
         gone = table[_GONE].to_numpy() if _GONE in columns else np.zeros(len(table), np.bool_)
-        if len(self._gone) and len(table):
+        if len(people := self._gone.people) and len(table):
             ids = {name: table[column] for name, column in zip(self._options.id_columns, names, strict=False)}
-            gone = gone | rows_of(self._gone, ids, self._options, len(table)) | np.isin(table["people"], self._gone)
+            gone = gone | rows_of(people, ids, self._options, len(table)) | np.isin(table["people"], people)
         changed: dict[str, Column] = {_GONE: gone}
         if gone.any():
             changed |= {name: null_where(pa.array(gone), table[name]) for name in columns & {*names, KEY}}

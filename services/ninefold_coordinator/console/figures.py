@@ -29,7 +29,7 @@ _EVENTS = {
     "events": "Events",
     "matched": "Matched",
     "waiting": "Waiting for a label",
-    "labels": "Labels that came apart",
+    "labels": "Separate labels",
     "corrections": "Late labels",
     "repeats": "Repeats",
 }

@@ -11,8 +11,10 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from ninefold.errors import InputError, ProtocolError
+from ninefold.events.forgotten import ForgottenRows
 from ninefold.events.matching import ByPerson
 from ninefold.learn import streams
 from ninefold.learn.encoder import Encoder, Records
@@ -26,7 +28,7 @@ from ninefold.learn.online.plan import Plan
 from ninefold.learn.protection.exposure import recoverable
 from ninefold.spec.job import Online
 from ninefold.tables.directory import mapped
-from ninefold.tables.snapshot import TRAIN, SnapshotFile
+from ninefold.tables.snapshot import FEATURE, TRAIN, SnapshotFile
 from ninefold.v1.online_pb2 import OnlinePlan, Order, VersionsInUse, VersionStored
 from ninefold.work.extras import require_extras
 from ninefold.work.outcome import Outcome
@@ -96,6 +98,8 @@ class Half(state.Noted):
             encoder = streams.fit_encoder(ordered, self._kinds, roles, attends=settings.model == "din")
             self._encoder = earlier.encoders[JOINT].grown(encoder) if earlier else encoder
             self._records = _encoded(snapshot, self._encoder)
+        self._forgotten, empty = ForgottenRows(step, snapshot), snapshot.schema.empty_table().take(pa.nulls(1, "int8"))
+        self._blank = self._encoder.encode(lambda name: empty[FEATURE + name], 1)
         self.end, self.listed = kind(step, self.plan, self._design), Listed(step, snapshot)
         self.end.begin(self._encoder, self._records, earlier)
 
@@ -112,8 +116,10 @@ class Half(state.Noted):
         if places.min() < 0 or places.max() >= len(self._records):
             raise ProtocolError(f"{self._step.lead.party} asked for a row that is not among the matched ones.")
         self._clocked_at = self._clocked_at or time.monotonic()
-        await self.end.offer(streams.take(self._records, places))
-        self.listed.mark(places)
+        records, gone = streams.take(self._records, places), self._forgotten.among(places)
+        records[gone] = self._blank
+        await self.end.offer(records)
+        self.listed.mark(places[~gone])
         self._step.observer.stepped(self.end.answered + len(self.end.awaited), pipelined=self.plan.depth > 0)
         now = time.monotonic()
         self.rows, self.seconds, self._clocked_at = self.rows + len(places), self.seconds + now - self._clocked_at, now
