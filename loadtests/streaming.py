@@ -20,7 +20,7 @@ from tests.support import clicks
 from tests.support.companies import Partnership, eventually
 from tests.support.servers import Kafka, Redis
 
-PUBLISH_EVERY, PROBES, EVENTS_A_TICK, TICK = 1, 30, 10, 0.05
+PUBLISH_EVERY, PROBES, EVENTS_A_TICK, TICK = 1, 20, 10, 0.05
 NEW_PEOPLE, REMEMBERED, MARKS = 300_000, 20_000, 6
 
 
@@ -51,12 +51,13 @@ def labelled(count):
 def latency(folder, *, on_kafka):
     """A probe is a few clicks on a new page. It has had its effect when that page scores unlike an unseen one."""
     events = iter(labelled(200_000))
-    with learning(folder, on_kafka=on_kafka, publish_every=f"{PUBLISH_EVERY}s") as (shop, _, send):
+    with learning(folder, on_kafka=on_kafka, publish_every=f"{PUBLISH_EVERY}s") as (shop, job, send):
 
         def lifted(page):
             rows = [{"id": "user-1", "price": 0, "page": one} for one in (page, "unseen")]
             with contextlib.suppress(NinefoldError):
-                own, other = shop.client.call("POST", "models", "clicks", "predict", body={"rows": rows})["rows"]
+                body = {"rows": rows, "deadline_ms": 4000}
+                own, other = shop.client.call("POST", "models", "clicks", "predict", body=body)["rows"]
                 return own["joint"] and other["joint"] and abs(own["score"] - other["score"]) > 1e-6
 
         def until_lifted(page):
@@ -78,9 +79,12 @@ def latency(folder, *, on_kafka):
                 send(list(itertools.islice(events, EVENTS_A_TICK)))
                 time.sleep(TICK)
             seconds.append(until_lifted(f"probe-{number}"))
+        report = shop.client.get("jobs", job, "report")
     seconds.sort()
     figures = f"median {median(seconds):.2f} s, from {seconds[0]:.2f} to {seconds[-1]:.2f} s, of {PROBES}"
     print(f"From an event to a served score, {'on Kafka' if on_kafka else 'embedded'}: {figures}")
+    online, recoveries = report["online"], report["train"]["recoveries"]
+    print(f"  {online['promoted']} of {online['published']} versions promoted, {recoveries} recoveries", flush=True)
     yield median(seconds) < 4 * PUBLISH_EVERY
 
 

@@ -51,7 +51,8 @@ class KafkaTopic:
 
     async def _open(self, partitions):
         await (admin := AIOKafkaAdminClient(bootstrap_servers=self._address)).start()
-        await admin.create_topics([NewTopic(self.name, partitions, 1)])
+        made = await admin.create_topics([NewTopic(self.name, partitions, 1)])
+        assert not made.topic_errors[0][1], made
         await admin.close()
         self._producer = AIOKafkaProducer(bootstrap_servers=self._address, enable_idempotence=True)
         await self._producer.start()

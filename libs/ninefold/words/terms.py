@@ -78,6 +78,7 @@ def _online(online: Online, lead: str, partners: list[str]) -> list[str]:
     if partners and online.stream:
         lines += [
             "partners learn when each event is learned, which is soon after it happens or its window ends",
+            "they also learn about how many new people arrive, and when",
             f"a partner cannot check that {lead} asks only for rows whose ID it has",
         ]
     return lines

@@ -22,6 +22,7 @@ CLOSED = "The connection to Kafka has been closed."
 
 _REQUEST_SECONDS = 7
 _RETRY_SECONDS = 0.05
+_LOOKS = 4
 _STOP_SECONDS = 60
 _CLOSE_SECONDS = 2
 _UNREACHED = (errors.KafkaConnectionError, errors.NodeNotReadyError, TimeoutError)
@@ -136,9 +137,11 @@ async def _ensure(admin: AIOKafkaAdminClient, topic: Topic) -> int:
 
 async def _find(admin: AIOKafkaAdminClient, topic: Topic) -> int:
     """Asking for it by name would have a broker that auto-creates make it."""
-    for found in await admin.describe_topics():
-        if found["topic"] == topic.name and found["partitions"]:
-            return len(found["partitions"])
+    for _ in range(_LOOKS):  # a broker hears of a new topic a little late
+        for found in await admin.describe_topics():
+            if found["topic"] == topic.name and found["partitions"]:
+                return len(found["partitions"])
+        await asyncio.sleep(10 * _RETRY_SECONDS)
     raise InputError(
         f"This party's Kafka has no topic {topic.name} that its user may read. Make it, or correct the name.",
         public="its stream is not there",
