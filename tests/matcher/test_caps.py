@@ -6,7 +6,8 @@ from ninefold.errors import InputError, ProtocolError, TemporaryError
 from ninefold.psi.sizes import Sizes
 from ninefold.spec.table import TableOptions
 from ninefold.v1.psi_pb2 import IdCount, PartReady, SharedSlots, Tags
-from ninefold_matcher import caps, stages
+from ninefold.work import caps
+from ninefold_matcher import stages
 from tests.matcher.test_out_of_core import party, small
 from tests.psi.talk import Faulty, parse, sent
 from tests.support.steps import Wires
