@@ -16,6 +16,7 @@ beforehand, one-hot and scaled by the whole file. "tuned" is the best of five se
 
 import argparse
 import asyncio
+import gc
 import os
 import tempfile
 import time
@@ -147,6 +148,7 @@ def river_models(table):
 async def speed(data, rounds, folder):
     table = Table(data, "bank", folder, alone=True)
     models, labels, rates, losses = river_models(table), table.labels.tolist(), {}, {}
+    gc.freeze()  # so that no learner's clock runs while the collector goes over River's events
     for _ in range(rounds):
         report, scores, _ = await table.learn(model="linear")
         runs = {OURS: (report["rows_per_second"], scores)}

@@ -38,7 +38,8 @@ class Running(nn.Module):
     def metrics(self) -> Metrics:
         """Under the names that training gives them."""
         (weight, *sums), objective = self.sums.tolist(), self._objective
-        aucs = [ratio(yes @ (no.cumsum() - no / 2), yes.sum() * no.sum()) for no, yes in self.counts.numpy()]
+        # Without `@`, for which BLAS would wake threads that then spin beside the learner.
+        aucs = [ratio((yes * (no.cumsum() - no / 2)).sum(), yes.sum() * no.sum()) for no, yes in self.counts.numpy()]
         if isinstance(objective, Amounts):
             squared, absolute, predicted, labels, squares = sums
             spread, centre = squares - labels**2 / (weight or 1), weight * objective.mean / objective.deviation
