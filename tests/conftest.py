@@ -12,7 +12,13 @@ from tests.support.browser import chromium
 from tests.support.kubernetes import ControlPlane
 from tests.support.servers import Kafka, Minio, Missing, Redis
 
-LONGEST = ("system/test_faults.py", "system/test_kubernetes.py", "system/test_resuming.py", "formats/test_stored.py")
+LONGEST = (
+    "system/test_faults.py",
+    "system/test_kubernetes.py",
+    "system/test_resuming.py",
+    "system/test_streams.py",
+    "formats/test_stored.py",
+)
 
 
 @pytest.hookimpl(trylast=True)
