@@ -19,6 +19,8 @@ class Budgets:
         draw = repr((train.task, train.epsilon, options.label, options.id, options.time, match and match.keys))
         if online := job.terms.online:  # whose events have other names than rows, and labels that a window decides
             draw += repr((options.event, online.window, online.memory if options.event else None))
+            if online.stream and not options.event:  # then an event is named by its features, which a job can choose
+                draw += job.id
         while True:
             draft = await self._table.draft(self._key)
             spent = draft.row = draft.row or Spent()

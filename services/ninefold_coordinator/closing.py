@@ -76,6 +76,8 @@ async def close(party: Party, book: JobBook, job_id: str) -> None:
         draft.stored = write.value
     if (job.own.state != "failed" or expired) and not await _sweep(party, job):
         again_at, expired = now + RETRY_SWEEP_AFTER, False
+    if expired and job.leads and job.own.model_job:
+        await Models(party).pin(job, None)
     hands = [party.hands.write(key, None) for key, hand in (await party.hands.all()).items() if hand.job == job_id]
     due.row = None if expired else Due(at=again_at)
     await party.store.commit(draft.write(), due.write(), *hands)

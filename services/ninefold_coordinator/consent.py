@@ -53,6 +53,13 @@ async def admit(party: Party, job: Job) -> None:
                 "A warm start needs the same parties."
             )
         job.own.model_job = last.key
+    if job.leads and job.own.model_job:
+        await Models(party).pin(job, job.own.model_job)
+
+
+async def still_given(party: Party, job: Job) -> None:
+    """For a stream, whose one stage never ends. Raises InputError once its data set or its rules no longer allow it."""
+    await _keep_rules(party, job, job.plan[job.own.stage], None, starting=False)
 
 
 async def source(party: Party, job: Job, stage: Stage, model: ModelHalf | None = None) -> Source:

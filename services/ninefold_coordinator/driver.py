@@ -16,7 +16,7 @@ from ninefold.party.records import LinkReport
 from ninefold.store.base import Write
 from ninefold.tasks import Alarm, contained, keep_trying, race
 from ninefold.work.task import CHECK, Task, task_key
-from ninefold_coordinator import life
+from ninefold_coordinator import consent, life
 from ninefold_coordinator.allotting.allotter import Allotter
 from ninefold_coordinator.allotting.quota import Allotment, team_words
 from ninefold_coordinator.book import JobBook
@@ -127,6 +127,11 @@ class Driver:
         facts = await self._facts(job)
         had_succeeded, had_task = job.own.state == "succeeded", job.task
         life.advance(job, facts)
+        if job.own.state == "running" and job.terms.online and job.terms.online.stream:
+            try:
+                await consent.still_given(self._party, job)
+            except InputError as error:
+                life.fail(job, error, facts.now)
         lacks = self._allot(job, facts)
         task, writes = await self._settle_task(job, facts)
         if job.own.state == "succeeded" and not had_succeeded:

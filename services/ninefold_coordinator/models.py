@@ -66,7 +66,7 @@ class Models:
         """What a job adds to the register, to be committed together with its success."""
         half = next((outcome.model for outcome in job.outcomes if outcome.model), None)
         scored = next((outcome.scored for outcome in job.outcomes if outcome.scored), None)
-        name = (job.terms.predict and job.terms.predict.model) or job.terms.name
+        name = _model_name(job)
         if not (half or scored):
             return []
         draft, writes = await self._table.draft(model_key(job.terms.lead, name)), list[Write]()
@@ -77,6 +77,16 @@ class Models:
             if scored and version.key == job.own.model_job and version.parties == job.terms.parties:
                 writes, version.scored = self._release([version.scored]), scored
         return [draft.write(), *writes]
+
+    async def pin(self, job: Job, key: str | None) -> None:
+        """Keeps the version that a job uses from being erased by a stream, until this is called with None."""
+
+        def change(model: Model | None) -> Model | None:
+            if model:
+                model.pinned = {one: own for one, own in (model.pinned | {job.id: key or ""}).items() if own}
+            return model
+
+        await self._table.update(model_key(job.terms.lead, _model_name(job)), change)
 
     async def kept_files(self) -> frozenset[str]:
         """The jobs' files that versions need."""
@@ -145,6 +155,10 @@ class Models:
             return model
 
         await self._table.update(f"{lead}/{notice.model}", change)
+
+
+def _model_name(job: Job) -> str:
+    return (job.terms.predict and job.terms.predict.model) or job.terms.name
 
 
 def _add(model: Model, job: Job, half: ModelHalf, now: float) -> None:

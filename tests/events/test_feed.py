@@ -175,3 +175,25 @@ async def test_a_stream_that_does_not_suit_the_job_says_why(party, tmp_path, opt
     with pytest.raises(InputError, match=words):
         async with Streamed(tmp_path, party, options=given, **online).feed():
             pass
+
+
+async def test_under_dp_nothing_that_crosses_depends_on_how_many_labels_come(tmp_path, monkeypatch):
+    monkeypatch.setattr("ninefold.events.shelf._BLOCK_ROWS", 300)
+    paper, seen = {"id": [f"p{n}" for n in range(0, 3000, 2)], "income": [1.0] * 1500}, []
+    for every in 2, 50:
+        log = []
+        for number in range(3000):
+            log += [event(number, user=f"p{number}", y=None), *[{"key": f"e{number}", "y": 1}] * (number % every == 0)]
+        async with party_in(tmp_path / str(every)) as party:
+            await post(party, log)
+            job = Streamed(tmp_path / str(every), party, paper, protection="dp", window="5s")
+            async with job.feed() as feed:
+                lots = await drain(feed, messages=1500)
+                saved = feed.state()
+            async with job.feed(saved) as feed:
+                events = events_of([*lots, *await drain(feed)])
+        assert [place != NO_PLACE for place in events["place:paper"].to_pylist()] == [
+            n % 2 == 0 for n in range(len(events))
+        ]
+        seen.append([len(payload) for sender, _, payload in job.wires.transcript if sender == "shop"])
+    assert seen[0] == seen[1]

@@ -51,6 +51,7 @@ def test_a_faulty_request_is_refused_and_fails_no_other(pair):
     for name, body, code, words in [
         ("other", b"{}", 404, "no model"),
         ("offer", b"{", 400, "not valid JSON"),
+        ("offer", b'{"rows": [{"s0": %b}]}' % (b"[" * 300 + b"]" * 300), 400, "not a number"),
         ("offer", b'{"row": []}', 400, "Did you mean `rows`"),
         ("offer", b'{"rows": [], "top": 3}', 400, "recall"),
         ("offer", json.dumps({"rows": [{}] * 1001}).encode(), 400, "at most 1000"),

@@ -154,3 +154,17 @@ def test_mistakes_with_streams_are_refused_at_once(embedded):
     ]:
         with pytest.raises(InputError, match=words):
             client.submit(job)
+
+
+def test_a_stream_stops_when_its_partner_withdraws_the_data_set(embedded):
+    job = embedded.shop.submit(job_of(embedded, "withdrawn"))
+    embedded.paper.until(job, lambda status: status["state"] == "running")
+    eventually(
+        lambda: [
+            task
+            for task in embedded.paper.stored(lambda one: one.tasks.all()).values()
+            if task.job == job and task.stage
+        ]
+    )
+    embedded.paper.prepare("data", "remove", "people")
+    assert "no data set named" in embedded.shop.ended(job)["error"]

@@ -234,7 +234,8 @@ class Room:
             if ring["waits"][slot]:
                 self._counts["hurried"] += 1
                 self._release(slot)
-            del self._serials[ring["names"][slot]]
+            if self._serials.get(ring["names"][slot]) == serial - self._memory:  # a warm start may inherit a name twice
+                del self._serials[ring["names"][slot]]
             for column, value in zip(ring.values(), values, strict=True):
                 column[slot] = value
         self._serials[name] = serial

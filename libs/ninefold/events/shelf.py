@@ -29,6 +29,17 @@ class Shelf:
     def rewrite(self, change: Callable[[pa.Table], pa.Table]) -> None:
         self._blocks = [change(block).combine_chunks() for block in self._blocks]
 
+    def put(self, row: int, columns: dict[str, NDArray[np.int64]]) -> None:
+        """New values for some columns, from this row on."""
+        start = row - self.first
+        for number, block in enumerate(self._blocks):
+            for name, values in columns.items():
+                if start < len(block) and start + len(values) > 0:
+                    own = self._blocks[number][name].to_numpy().copy()
+                    own[max(start, 0) : start + len(values)] = values[max(-start, 0) : len(block) - start]
+                    self._blocks[number] = self._blocks[number].set_column(block.column_names.index(name), name, [own])
+            start -= len(block)
+
     def whole(self) -> pa.Table:
         return pa.concat_tables(self._blocks) if self._blocks else self.schema.empty_table()
 

@@ -47,6 +47,8 @@ class Mark(BaseModel):
     shape: Shape
     cursor: Cursor
     first_row: int = 0
+    matched_rows: int = 0
+    """Under `dp`, later rows are not matched yet."""
     flushing: bool = False
     counts: dict[str, int] = {}
     skipped: dict[str, int] = {}
@@ -66,6 +68,8 @@ class StreamFeed:
         self._step, self._stream, self._classes = step, step.stream, classes
         self._online, self._options, self._kind, self._origin = Roles.of(step)
         self._asker = Asker(step, announce, self._online.memory)
+        self._matches_by_lot = bool(step.partners) and self._online.protection == "dp"
+        """Since the number of new people in a piece would show how many of its messages are labels."""
         self._name = f"{step.source.path} {step.source.name}"
         self._saved: Cursor | None = None
         self._gone = Forgotten(step)
@@ -80,6 +84,7 @@ class StreamFeed:
             self._take_up(Mark.read(parts["mark"]), parts["room"])
             self._first, kept = (pa.ipc.open_stream(parts[name]).read_all() for name in ("first", "shelf"))
             self._shelf = Shelf(self._mark.first_row, self._forget(kept))
+            kept = kept[: max(self._mark.matched_rows - self._mark.first_row, 0)] if self._matches_by_lot else kept
             self._asker.remember(kept.filter(kept["ids"].is_valid()))
         return Opening(self._mark.shape.kinds, self._mark.shape.classes, self._first)
 
@@ -98,6 +103,10 @@ class StreamFeed:
                 self._behind, self._caught_up_at = 0, time.monotonic()
                 await asyncio.sleep(POLL_EVERY)
         left = room.take(size)
+        if self._matches_by_lot and len(left.rows) and (stop := int(left.rows.max()) + 1) > mark.matched_rows:
+            events = self._shelf.take(np.arange(mark.matched_rows, stop))
+            self._shelf.put(mark.matched_rows, await self._match(events, self._keys(events)))
+            mark.matched_rows = stop
         mark.flushing &= room.queued > 0
         lot = Lot(self._labelled(left.rows, left.labels), self._labelled(*left[2:]))
         self._shelf.drop_before(room.lowest_row() or 0)
@@ -199,9 +208,8 @@ class StreamFeed:
         if not {name for name in schema.names if name not in self._asker.columns} <= set(events.column_names):
             raise InputError(f"A warm start on {self._origin.file} needs the `id` and `weight` that it had before.")
         events = self._forget(events.filter(events["names"].is_valid()))
-        ids = dict(zip(self._options.id_columns, (events[name] for name in self._ids(events)), strict=False))
-        keys = pa.chunked_array([], pa.string()) if not len(events) else self._reader.key(ids, len(events))
-        events = _with(events, await self._asker.places(events["people"], keys))
+        events = _with(events, await self._asker.places(events["people"], self._keys(events)))
+        self._mark.matched_rows = len(events)
         self._room.inherit(_messages(_with(events, {"bare": events[_TAKEN]})), events[_TAKEN].to_numpy())
         self._shelf = Shelf(0, events.select(schema.names).cast(schema))
         self._mark.counts["inherited"] = int(events[_TAKEN].to_numpy().sum())
@@ -219,12 +227,22 @@ class StreamFeed:
     async def _admit(self, piece: Piece) -> None:
         table = self._forget(self._reader.read(piece.messages, piece.places))
         events = table.take(pa.array(self._room.admit(_messages(table), piece.waited), pa.int64()))
-        places = await self._asker.places(events["people"], events[KEY])
+        mark, nowhere = self._mark, dict.fromkeys(self._asker.columns, np.full(len(events), NO_PLACE))
+        places = nowhere if self._matches_by_lot else await self._match(events, events[KEY])
         self._shelf.add(_with(events, places).select(self._shelf.schema.names))
-        mark, matched = self._mark, sum(int((one != NO_PLACE).sum()) for one in list(places.values())[:1])
-        mark.counts = dict(Counter(mark.counts) + Counter(messages=len(piece.messages), matched=matched))
+        mark.counts = dict(Counter(mark.counts) + Counter(messages=len(piece.messages)))
         mark.cursor, mark.flushing, self._behind = piece.after, piece.waited is not None, piece.behind
         self._caught_up_at = self._caught_up_at if piece.behind else time.monotonic()
+
+    async def _match(self, events: pa.Table, keys: Column) -> dict[str, NDArray[np.int64]]:
+        places = await self._asker.places(events["people"], keys)
+        matched = sum(int((one != NO_PLACE).sum()) for one in list(places.values())[:1])
+        self._mark.counts = dict(Counter(self._mark.counts) + Counter(matched=matched))
+        return places
+
+    def _keys(self, events: pa.Table) -> Column:
+        ids = dict(zip(self._options.id_columns, (events[name] for name in self._ids(events)), strict=False))
+        return self._reader.key(ids, len(events)) if len(events) else pa.chunked_array([], pa.string())
 
     def _labelled(self, rows: NDArray[np.int64], labels: NDArray[np.float32], before: Any = None) -> pa.Table:
         table = self._shelf.take(rows)

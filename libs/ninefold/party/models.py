@@ -48,6 +48,8 @@ class Model(BaseModel):
     """No number up to this one, and none that was erased, is given again."""
     unlisted: list[str] = []
     """The keys of online versions that are being written or removed."""
+    pinned: dict[str, str] = {}
+    """The key of the version that each unfinished job uses."""
     held: bool = False
     """A person has chosen a version other than the latest, so none is promoted by itself."""
 

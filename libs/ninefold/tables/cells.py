@@ -22,7 +22,10 @@ def cell_text(value: Any, decimal: str = ".") -> str | None:
         return value
     if isinstance(value, float):
         return repr(value).removesuffix(".0").replace(".", decimal) if math.isfinite(value) else None
-    return orjson.dumps(value).decode()
+    try:
+        return orjson.dumps(value).decode()
+    except orjson.JSONEncodeError:
+        return "nested too deeply"
 
 
 def read_cells(values: list[Any], name: str, found: ColumnType, kind: Kind, origin: Origin) -> Column:

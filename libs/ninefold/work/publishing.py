@@ -21,6 +21,8 @@ KEPT_VERSIONS = 5
 class Publishing:
     def __init__(self, party: Party, task: Task) -> None:
         self._party, self._task, self._loop = party, task, asyncio.get_running_loop()
+        self._unserved: list[str] = []
+        """The rows that prediction jobs left for versions that are gone."""
         self._leads = party.name == task.terms.lead
 
     async def begin(self, number: int | None = None) -> tuple[int, JobFolders]:
@@ -47,7 +49,8 @@ class Publishing:
                 if not model.promotions or (passed and not model.held):
                     model.promotions, model.revision = [*model.promotions, number], model.revision + 1
                 latest = [version.version for version in model.versions if version.job == job][-KEPT_VERSIONS:]
-                self._retire(model, [*latest, *model.promotions[-KEPT_VERSIONS:]])
+                used = [one.version for one in model.versions if one.key in model.pinned.values()]
+                self._retire(model, [*latest, *used, *model.promotions[-KEPT_VERSIONS:]])
 
         model = await self._change(add)
         await self._clear(model)
@@ -64,8 +67,12 @@ class Publishing:
         for version in [one for one in model.versions if one.job == self._task.job and one.version not in kept]:
             model.remove(version)
             model.unlisted.append(version.key)
+            self._unserved += [version.scored.path] if version.scored else []
 
     async def _clear(self, model: Model) -> None:
+        for path in set(self._unserved) - {rows.path for version in model.versions for rows in version.served}:
+            self._party.storage.delete(path)
+        self._unserved = []
         if gone := [key for key in model.unlisted if key.startswith(self._task.job)]:
             for key in gone:
                 self._party.storage.clear(JobFolders(key).roots[1])

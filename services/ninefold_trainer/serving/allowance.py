@@ -28,6 +28,7 @@ class Allowance:
         data_set = await self._party.data_sets.get(self._data_set)
         share = data_set.shared_with.get(self._lead) if data_set else None
         rules, self.rules, self._spent = self.rules, share.rules if share else None, False
+        self._turn_the_day()
         if self._charged < 0 or (self._charged and rules != self.rules):
             unused, self._charged = self._charged, 0
             await self._charge(-unused, None)
@@ -42,8 +43,7 @@ class Allowance:
 
     async def take(self, rows: int) -> int:
         """How many of so many may be served."""
-        if self._day != _today():
-            self._day, self._charged, self._spent = _today(), 0, False
+        self._turn_the_day()
         most = self.rules.predictions_per_day if self.rules else 0
         if most is not None:
             if self._charged < rows:
@@ -54,13 +54,18 @@ class Allowance:
         self._charged -= rows
         return rows
 
+    def _turn_the_day(self) -> None:
+        if self._day != _today():
+            self._day, self._charged, self._spent = _today(), 0, False
+
     async def _charge(self, rows: int, most: int | None) -> int:
         day, charged = self._day.isoformat(), rows
 
         def add(row: Spent | None) -> Spent:
             nonlocal charged
             spent = row or Spent()
-            spent.day, spent.predictions = day, spent.predictions if spent.day == day else {}
+            if spent.day < day:  # another machine's clock may be ahead
+                spent.day, spent.predictions = day, {}
             if most is not None:
                 left = max(most - sum(spent.predictions.values()), 0)
                 charged = min(max(rows, min(left // _SHARE_AHEAD, _MOST_AHEAD)), left)

@@ -59,7 +59,7 @@ class Leading:
         self._running: dict[Served, list[asyncio.Task[NoReturn]]] = {}
         self._looks, self._looked, self._alarm = 0, asyncio.Condition(), Alarm()
         self._failed: tuple[object, float] = None, 0
-        self._used = False
+        self._used, self._unloads = False, 0
 
     async def in_use(self) -> Served:
         """Waits only while no version has been loaded."""
@@ -93,6 +93,7 @@ class Leading:
                 await self._alarm.sleep(LOOK_EVERY)
 
     def unload(self) -> None:
+        self._unloads += 1
         self._use(None)
 
     async def _look(self) -> None:
@@ -112,7 +113,7 @@ class Leading:
 
     async def _change_to(self, version: Version) -> None:
         """The version in use goes on answering until all halves of this one are loaded."""
-        links = await self._party.links.all()
+        unloads, links = self._unloads, await self._party.links.all()
         try:
             half = await self._shelf.load(partial(LeadHalf, version.half.features), version, version.served)
         except NinefoldError as error:
@@ -127,6 +128,10 @@ class Leading:
                 for partner, asking in served.partners.items():
                     if partner in links and links[partner].connected:
                         await asking.opened.wait()
+        if unloads != self._unloads:  # someone was forgotten meanwhile
+            self._hang_up(served)
+            await self._change_to(version)
+            return
         self._use(served)
         log.info('Serving version %d of "%s"', version.version, self._name)
 

@@ -150,7 +150,7 @@ class Replica:
             deadline = since + (time.monotonic() - began) + milliseconds / 1000
             rows = await served.answer([row for _, _, body in batch for row in body.rows], deadline, top)
         except Exception as error:
-            if isinstance(error, InputError) and len(batch) > 1:  # one request's fault fails no other
+            if len(batch) > 1:  # one request's fault fails no other
                 for half in batch[::2], batch[1::2]:
                     self._start(self._answer(name, milliseconds, top, since, half))
             else:

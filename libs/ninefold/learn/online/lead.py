@@ -165,6 +165,8 @@ async def _publish(step: Step, held: Setup, feed: Feed) -> None:
         decided = await step.versions.publish(number, half, passed=verdict.passed)
         await _tell(step, VersionsInUse(in_use=decided.in_use, kept=decided.kept))
     promoted = decided.in_use == number
+    if verdict.passed and not promoted:
+        verdict = verdict._replace(reason="a person has chosen an earlier version. Promote the latest to lift that")
     held.published, held.promoted, held.unpublished = held.published + 1, held.promoted + promoted, False
     held.version, held.weights_sha256 = number, half.weights_sha256
     held.verdict = {"version": number, "promoted": promoted, **verdict._asdict()}
