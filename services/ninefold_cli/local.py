@@ -100,7 +100,7 @@ async def _register(party: Party, job: JobFile, folder: Path, cards: list[Card])
     for card in others:
         await registering.trust(party, card)
     shares = {card.name: Share(auto_approve=True) for card in others}
-    options = TableOptions(**job.parties[party.name].given())
+    options = TableOptions(**job.parties[party.name].given()).located(lambda path: registering.location(path, folder))
     paths = {DATA: job.parties[party.name].data, DATA_TO_SCORE: _to_score(job).get(party.name)}
     for name, path in paths.items():
         if path is not None and is_stream(path):

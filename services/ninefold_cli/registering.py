@@ -44,6 +44,8 @@ async def distrust(party: Party, name: str) -> None:
 
 async def register(party: Party, name: str, path: str, options: TableOptions, shares: dict[str, Share]) -> None:
     Member.parse({"party": party.name, "data": name}, "the data set's name")
+    known = await party.data_sets.all()
+    options = options.located(lambda named: named if named in known or not Path(named).exists() else location(named))
     write = party.data_sets.write(name, DataSet(path=path, options=options, shared_with=shares))
     sharing = {partner: share.model_dump(exclude_none=True) for partner, share in shares.items()}
     caps = options.model_dump(include=set(CAPS), exclude_none=True)

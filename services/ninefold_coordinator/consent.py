@@ -8,7 +8,7 @@ from ninefold.party.records import DataSet, Share
 from ninefold.spec.job import Train
 from ninefold.spec.plan import Stage
 from ninefold.spec.stream import is_stream
-from ninefold.spec.table import Source
+from ninefold.spec.table import Source, TableOptions, is_location
 from ninefold.work.outcome import ModelHalf
 from ninefold_coordinator.allotting.requests import require_possible
 from ninefold_coordinator.budgets import Budgets
@@ -29,6 +29,8 @@ async def admit(party: Party, job: Job) -> None:
     data_sets = [await _data_set(party, job, name) for name in sorted(names)]
     for stage in job.plan:
         await _keep_rules(party, job, stage, None, starting=False)
+    for name, data_set in zip(sorted(names), data_sets, strict=True):
+        await _with_named_tables(party, job, name, data_set)
     require_possible(job, party.settings)
     if job.submitter == party.name:
         job.own.approved, job.approved_by = True, "submitting"
@@ -69,7 +71,27 @@ async def source(party: Party, job: Job, stage: Stage, model: ModelHalf | None =
     # A model that does not say how it was trained is taken for the least protected and the widest.
     stored = (model.settings or Train(bottom=[4096])) if model else None
     await _keep_rules(party, job, stage, stored, starting=True)
-    return Source(name=name, path=data_set.path, options=job.options.over(data_set.options))
+    return await _with_named_tables(party, job, name, data_set)
+
+
+async def _with_named_tables(party: Party, job: Job, name: str, data_set: DataSet) -> Source:
+    """A registration may give the path of its edges, or of a table to join. A job names only data sets."""
+    options, registered = job.options.over(data_set.options), data_set.options
+
+    async def find(key: str, named: str) -> Source:
+        if (other := await party.data_sets.get(named)) and not is_stream(other.path):
+            return Source(name=named, path=other.path, options=other.options)
+        if named in (registered.edges, *(registered.join or {}).values()) and is_location(named):
+            return Source(name=named, path=named, options=TableOptions())
+        raise InputError(
+            f'`{key}` names "{named}", which is no table of {party.name}. Register it with `ninefold data add`.'
+        )
+
+    edges = await find("edges", options.edges) if job.terms.graph and options.edges else None
+    joined = {column: await find("join", named) for column, named in (options.join or {}).items()}
+    if joined and job.terms.online and job.terms.online.stream and job.leads:
+        raise InputError("A stream's events are joined with no table. Remove `join`, and send those values with them.")
+    return Source(name=name, path=data_set.path, options=options, edges=edges, joined=joined)
 
 
 async def _keep_rules(party: Party, job: Job, stage: Stage, stored: Train | None, *, starting: bool) -> None:

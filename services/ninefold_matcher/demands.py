@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from typing import Self
 
 from ninefold.errors import InputError
+from ninefold.spec.graph import TYPE, Graph
 from ninefold.spec.job import Online, TaskName
-from ninefold.spec.table import Kind, TableOptions
+from ninefold.spec.table import Kind, Source, TableOptions
 from ninefold.tables.columns import check_options, feature_columns, listing, require
 from ninefold.tables.origin import Origin
 from ninefold.tables.reader import Reader
@@ -38,6 +39,8 @@ class Demands:
     """The lead learns online."""
     silence_is_no: bool
     """An event with no label by its window's end is a negative, so the label may have only the other class."""
+    graph: Graph | None
+    """The rows are its nodes."""
 
     @classmethod
     def of(cls, step: Step) -> Self:
@@ -47,7 +50,7 @@ class Demands:
         model = step.earlier.get("match") if train and scores else step.stored_model
         features = model.features if model else None
         demands = cls(
-            reader=Reader(step.source, step.party, asked=features or ()),
+            reader=Reader(step.source, step.party, asked=features or [TYPE] * bool(step.terms.graph)),
             leads=step.leads,
             alone=not step.terms.partners,
             keys=step.terms.match.keys if step.terms.match else None,
@@ -61,8 +64,11 @@ class Demands:
             randomises=step.leads and not scores and train is not None and train.protection == "dp",
             replays=step.leads and online is not None,
             silence_is_no=bool(online and online.window and online.task in ("binary", "ctr_cvr")),
+            graph=step.terms.graph,
         )
         demands._check()
+        if demands.graph:
+            demands._check_nodes(step.source)
         if demands.replays and online:
             demands._check_events(online)
         if demands.randomises and demands.options.weight:
@@ -85,6 +91,8 @@ class Demands:
     def labels(self) -> list[str]:
         """The lead's, if they are to be read. A job that does not train only reports on one that suits it."""
         names, schema = self.options.label_columns, self.reader.schema
+        if self.graph and self.graph.task != "classify":
+            return []
         if not self.leads or self.negatives or self.recalls or not set(names) <= set(schema.names):
             return []
         binary = self.task == "binary" and len(names) == 1 and has_text(schema.field(names[0]).type)
@@ -115,6 +123,20 @@ class Demands:
                 )
         return {kind: kinds[kind] for kind in self.keys or kinds}
 
+    def _check_nodes(self, source: Source) -> None:
+        from ninefold.graphs.edges import Edges
+
+        options, origin, columns = self.options, self.origin, listing(self.reader.columns)
+        if len(options.id_columns) != 1:
+            raise InputError(f"A graph's nodes need one ID column in {origin.file}. {columns} Set {origin.key('id')}.")
+        if self.graph and self.graph.task == "classify" and len(options.label_columns) != 1:
+            raise InputError(
+                f'The task "classify" needs a label in {origin.file}. {columns} Set {origin.key("label")}.'
+            )
+        if source.edges is None:
+            raise InputError(f"[graph] needs a table of edges, with `src` and `dst`. Set {origin.key('edges')}.")
+        Edges.open(source.edges)
+
     def _check_events(self, online: Online) -> None:
         key = self.origin.key("event")
         if online.window and self.options.event is None:
@@ -141,7 +163,7 @@ class Demands:
             check_options(columns, TableOptions(id=options.id, time=options.time if self.windowed else None), origin)
             return
         check_options(columns, options, origin)
-        if not self.trains:
+        if not self.trains or self.graph:
             return
         if self.recalls:
             for key in ("id", "item"):

@@ -46,6 +46,7 @@ class Layout(BaseModel):
     recalls: bool
     randomises: bool = False
     replays: bool = False
+    nodes: bool = False
     target: Target | None
     """At a lead that has a label."""
 

@@ -11,11 +11,12 @@ import pyarrow.compute as pc
 from pydantic import BaseModel
 
 from ninefold.errors import InputError
+from ninefold.spec.graph import TYPE
 from ninefold.spec.table import CAPS
 from ninefold.tables import labels
 from ninefold.tables.columns import feature_columns
 from ninefold.tables.features import kind_of
-from ninefold.tables.files import changed, locate
+from ninefold.tables.files import changed, fingerprint_of
 from ninefold.tables.origin import counted
 from ninefold.tables.reader import Piece
 from ninefold.tables.survey import Survey, Tally
@@ -90,7 +91,7 @@ class Read(Chore[Lot]):
 
 async def read_table(step: Step, crew: Crew, progress: Progress) -> Layout:
     """Or finds that an earlier attempt has."""
-    fingerprint, options = locate(step.source.path).fingerprint, step.source.options.model_dump_json(exclude=set(CAPS))
+    fingerprint, options = fingerprint_of(step.source), step.source.options.model_dump_json(exclude=set(CAPS))
     digest = hashlib.sha256(repr((FORMAT, step.party, step.source.path, options, fingerprint)).encode()).hexdigest()
     folder = f"{step.folders.checkpoints(step.stage.name)}/{digest[:16]}"
     if (layout := Layout.find(step.storage, folder)) is None:
@@ -109,7 +110,7 @@ async def read_table(step: Step, crew: Crew, progress: Progress) -> Layout:
             if not (unsound := {lot[0].file for lot, one in zip(lots, found, strict=True) if not one.sound}):
                 break
             whole |= unsound
-        if locate(step.source.path).fingerprint != fingerprint:  # a chore looks only at its own files
+        if fingerprint_of(step.source) != fingerprint:  # a chore looks only at its own files
             raise changed(step.source.path)
         layout = _conclude(folder, demands, found)
         layout.save(step.storage)
@@ -150,6 +151,8 @@ def _conclude(folder: str, demands: Demands, lots: list[Lot]) -> Layout:
             target = Target.of(demands.task, spellings, options, origin)
     if demands.trains and demands.model_features is None and not (demands.leads and demands.negatives):
         kinds = {name: given.get(name) or kind_of(types[name]) for name in feature_columns(reader.columns, options)}
+    if demands.graph and TYPE in kinds:
+        kinds[TYPE] = "category"
     remarks = [types[name].remark for name in kinds if name not in given and kinds[name] == kind_of(types[name])]
     warnings = {subject: text for lot in lots[::-1] for subject, text in lot.warnings.items()}
     return Layout(
@@ -174,5 +177,6 @@ def _conclude(folder: str, demands: Demands, lots: list[Lot]) -> Layout:
         recalls=demands.recalls,
         randomises=demands.randomises,
         replays=demands.replays,
+        nodes=demands.graph is not None,
         target=target,
     )

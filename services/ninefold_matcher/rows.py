@@ -20,7 +20,7 @@ from ninefold.tables.keys import is_rewritten, key_of, unreadable
 from ninefold.tables.labels import Labels
 from ninefold.tables.names import in_order
 from ninefold.tables.origin import Origin
-from ninefold.tables.snapshot import Snapshot
+from ninefold.tables.snapshot import UNUSED, Snapshot
 from ninefold.tables.targets import read_items, read_weights
 from ninefold.tables.times import read_times
 from ninefold.tables.values.text import Column, null_where
@@ -86,7 +86,10 @@ class Rows:
             if layout.trains and (name := options.weight) is not None:
                 columns["weight"] = read_weights(cells[name], name, layout.types[name], origin)
             if layout.trains and options.split is not None:
-                columns["split"] = splits = labels.read_splits(cells[options.split], options.split, known, origin)
+                unused = UNUSED if layout.nodes else None
+                splits = columns["split"] = labels.read_splits(
+                    cells[options.split], options.split, known, origin, unused
+                )
                 counts.training = labels.count_training(splits, known)
         if (layout.windowed or layout.keeps_times) and (name := options.time) in layout.types:
             columns["time"], counts.time_votes = read_times(

@@ -47,6 +47,13 @@ async def match_to_score(step: Step) -> Outcome:
     return outcome
 
 
+async def build(step: Step) -> Outcome:
+    """Builds a graph on the nodes that `match` has read."""
+    from ninefold_matcher.graphing import build_graph  # here, since only this stage needs numba
+
+    return build_graph(step)
+
+
 async def _prepare(step: Step, *, result: bool) -> Outcome:
     started, crew, section, furthest = time.monotonic(), Crew(step), step.terms.match, 0.0
     result, snapshot = result and not (section and section.count_only), bool(step.terms.learning or step.terms.predict)

@@ -6,15 +6,18 @@ from ninefold.errors import NinefoldError
 from ninefold.events.matching import Answerer
 from ninefold.events.replay import Replay
 from ninefold.events.stream import StreamFeed
+from ninefold.graphs.layout import Layout
 from ninefold.learn import lead, partner, prediction
-from ninefold.learn.devices import choose_device, use_one_thread
+from ninefold.learn.devices import choose_device, use_threads
 from ninefold.learn.model import Model
 from ninefold.learn.team import Team
 from ninefold.learn.wire import Diverged
+from ninefold.spec.graph import Graph
 from ninefold.spec.job import Train
 from ninefold.tables.snapshot import SnapshotFile
 from ninefold.tasks import together
 from ninefold.work.chores import Chore
+from ninefold.work.extras import require_graph_extra
 from ninefold.work.outcome import Outcome
 from ninefold.work.step import Step
 from ninefold.work.threads import in_thread
@@ -33,6 +36,10 @@ async def train(step: Step) -> Outcome:
     return outcome
 
 
+async def graph(step: Step) -> Outcome:
+    return await train(step)
+
+
 class Share(Chore[Outcome]):
     """The training of one further worker."""
 
@@ -43,12 +50,24 @@ class Share(Chore[Outcome]):
 
 
 async def _train(step: Step, rank: int) -> Outcome:
+    if step.terms.graph:
+        return await _train_on_graph(step, step.terms.graph, rank)
     settings, role = _settings(step), lead.train if step.leads else partner.train
     with _rows(step, "match") as snapshot, Team(rank, settings.workers, choose_device(step, rank)).joined(step) as team:
         outcome = await role(step, team, settings, snapshot)
     if outcome.model:
         outcome.model.rows = step.earlier["match"].served("training", step.source.name)
     return outcome
+
+
+async def _train_on_graph(step: Step, settings: Graph, rank: int) -> Outcome:
+    from ninefold.learn.graph import training  # here, since only this stage needs numba
+
+    require_graph_extra(settings.model)
+    use_threads(step.threads)
+    layout = Layout.load(step.storage, str(step.earlier["build"].rows))
+    with _rows(step, "match") as snapshot, Team(rank, settings.workers).joined(step) as team:
+        return await training.train(step, team, settings, layout, snapshot)
 
 
 async def online(step: Step) -> Outcome:
@@ -58,7 +77,7 @@ async def online(step: Step) -> Outcome:
     settings = step.terms.online
     if settings is None:
         raise NinefoldError("A job without [online] was asked to learn online.")
-    use_one_thread()
+    use_threads(1)
 
     async def announce() -> None:
         for peer in step.partners:
@@ -90,9 +109,9 @@ async def predict(step: Step) -> Outcome:
 
 
 def _settings(step: Step) -> Train:
-    if step.terms.train is None:
+    if (settings := step.terms.learning) is None:
         raise NinefoldError("A job without [train] was asked to train.")
-    return step.terms.train
+    return settings
 
 
 def _rows(step: Step, stage: str) -> AbstractContextManager[SnapshotFile]:

@@ -5,9 +5,8 @@ import pyarrow as pa
 import pytest
 
 from ninefold.learn import roles
-from ninefold.learn.sampling import UNUSED
 from ninefold.spec.job import Train
-from ninefold.tables.snapshot import TEST, TRAIN, VALIDATION, Snapshot
+from ninefold.tables.snapshot import TEST, TRAIN, UNUSED, VALIDATION, Snapshot
 from tests.support.snapshots import as_file
 
 PEOPLE = np.random.default_rng(0).integers(0, 2**64, 5000, np.uint64).repeat(3)

@@ -94,6 +94,12 @@ class _Versions:
         self.in_use = decided.in_use
 
 
+def _source(path, options=None):
+    options = options or TableOptions()
+    joined = {column: _source(named) for column, named in (options.join or {}).items()}
+    return Source(name=path, path=path, options=options, edges=options.edges and _source(options.edges), joined=joined)
+
+
 class Rehearsal:
     """A job whose `data` keys are paths. `outcomes[party][stage]` fills as its stages run."""
 
@@ -150,7 +156,7 @@ class Rehearsal:
             party=party,
             terms=self.terms,
             stage=stage,
-            source=Source(name=path, path=path, options=TableOptions(**self.file.parties[party].given())),
+            source=_source(path, TableOptions(**self.file.parties[party].given())),
             earlier=dict(self.outcomes[party]),
             stored_model=self.stored_models.get(party),
             modules=self.modules,

@@ -22,9 +22,9 @@ def choose_device(step: Step, rank: int = 0) -> torch.device:
     return device
 
 
-def use_one_thread() -> None:
-    """For batches so small that a second thread, or a GPU, costs more than it saves."""
-    torch.set_num_threads(1)
+def use_threads(count: int) -> None:
+    """For work that stays on the CPU."""
+    torch.set_num_threads(count)
 
 
 def storable(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

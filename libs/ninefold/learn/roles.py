@@ -8,9 +8,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ninefold.errors import InputError
-from ninefold.learn.sampling import FOR_HOLDOUT, FOR_VALIDATION, UNUSED, Roles, uniform
+from ninefold.learn.sampling import FOR_HOLDOUT, FOR_VALIDATION, Roles, uniform
 from ninefold.spec.job import Train
-from ninefold.tables.snapshot import TEST, TRAIN, VALIDATION, SnapshotFile
+from ninefold.tables.snapshot import TEST, TRAIN, UNUSED, VALIDATION, SnapshotFile
 
 _VALIDATION_SHARE = 0.1
 _FEWEST_VALIDATION_ROWS = 20

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from ninefold.sorting import ascending
 
-UNUSED = 3
 """The role of a row without a label, beside the snapshot's TRAIN, VALIDATION and TEST."""
 
 Roles = NDArray[np.int8]

@@ -9,10 +9,10 @@ import numpy as np
 from pydantic import ValidationError
 
 from ninefold.errors import InputError, ProtocolError
-from ninefold.learn.sampling import UNUSED, Epoch, Roles
+from ninefold.learn.sampling import Epoch, Roles
 from ninefold.spec.job import Train
 from ninefold.tables.labels import MOST_CLASSES
-from ninefold.tables.snapshot import TEST, TRAIN, VALIDATION
+from ninefold.tables.snapshot import TEST, TRAIN, UNUSED, VALIDATION
 from ninefold.v1.learn_pb2 import TrainingPlan
 
 _LEARNING_RATE = 0.002

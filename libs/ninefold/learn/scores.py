@@ -23,17 +23,19 @@ RANGE_SCORES = 1 << 22
 class Scores:
     """Each span of rows is a file, with a batch for each range of the user's table. Its name says where it ends."""
 
-    def __init__(self, step: Step, snapshot: SnapshotFile, columns: dict[str, Any]) -> None:
-        """`columns` are those of the scores, with no rows."""
+    def __init__(
+        self, step: Step, snapshot: SnapshotFile, columns: dict[str, Any], *, alone: bool = False, weight: int = 0
+    ) -> None:
+        """`columns` are those of the scores, with no rows. They count as `weight` more. `alone` leaves out `joint`."""
         self._step = step
         self._snapshot = snapshot
         digest = hashlib.sha256(f"{FORMAT} {snapshot.path}".encode()).hexdigest()
         self._folder = f"{step.folders.checkpoints('scores')}/{digest[:16]}"
         self._ends = sorted(int(path.rpartition("/")[2]) for path in step.storage.files(self._folder))
-        self._bounds = [*range(0, max(snapshot.rows, 1), RANGE_SCORES // (len(columns) + 1)), snapshot.rows]
+        self._bounds = [*range(0, max(snapshot.rows, 1), RANGE_SCORES // (len(columns) + 1 + weight)), snapshot.rows]
 
         ids = snapshot.id_names
-        self._own = columns | {"joint": np.zeros(0, np.bool_)}
+        self._own = columns if alone else columns | {"joint": np.zeros(0, np.bool_)}
         self._headings = {column: f"{name}_id" if name in self._own else name for column, name in ids.items()}
         self.warnings = [
             f'scores.parquet has its own "{name}", so the ID column is "{name}_id" there.'
@@ -53,7 +55,7 @@ class Scores:
             self._ahead = pa.concat_tables([*filter(None, [self._ahead]), next(self._tables)[1]])
         rows, self._ahead = self._ahead[:count], self._ahead[count:]
         rows = rows if of is None else rows.take(of)
-        columns = [*rows.columns, *scores.values(), np.full(len(rows), joint)]
+        columns = [*rows.columns, *scores.values(), *[np.full(len(rows), joint)] * (len(self._own) > len(scores))]
         table = pa.table(columns, names=list(map(str, range(len(columns)))))
         order = np.argsort(positions := rows["positions"].to_numpy(), kind="stable")
         with (
@@ -75,7 +77,8 @@ class Scores:
                 table = pa.Table.from_batches(self._batch(end, number) for end in self._ends).sort_by(position)
                 table = table.drop_columns(position).rename_columns(schema.names)
                 writer.write_table(table)
-                rows, joint = rows + len(table), joint + pc.sum(table["joint"], min_count=0).as_py()
+                rows += len(table)
+                joint += pc.sum(table["joint"], min_count=0).as_py() if "joint" in self._own else 0
         return rows, joint
 
     def _batch(self, end: int, number: int) -> pa.RecordBatch:

@@ -15,13 +15,13 @@ from ninefold.learn.protection.labels import Randomised, Response
 from ninefold.learn.protection.leak import Truth
 from ninefold.learn.recall.interactions import Attributes, Interactions
 from ninefold.learn.recall.towers import RecallFit, Towers
-from ninefold.learn.sampling import UNUSED, Roles
+from ninefold.learn.sampling import Roles
 from ninefold.learn.schedule import Schedule
 from ninefold.learn.streams import Encoded
 from ninefold.learn.team import Team
 from ninefold.spec.job import Train
 from ninefold.tables.origin import counted
-from ninefold.tables.snapshot import TRAIN, SnapshotFile
+from ninefold.tables.snapshot import TRAIN, UNUSED, SnapshotFile
 from ninefold.work.step import Step
 
 

@@ -7,12 +7,11 @@ from typing import Annotated, Literal, Self
 import orjson
 from pydantic import AfterValidator, Field, ValidationError, model_validator
 
+from ninefold.spec.graph import Graph, Width
 from ninefold.spec.protection import DEFAULT_EPSILON, LARGEST_ENCRYPTED_BATCH, Level, require_cover
 from ninefold.spec.resources import Request
 from ninefold.spec.section import PartyName, Section, Title
 from ninefold.spec.table import TableOptions
-
-Width = Annotated[int, Field(ge=1, le=4096)]
 
 TaskName = Literal["binary", "multiclass", "regression", "ctr_cvr", "recall"]
 
@@ -153,18 +152,21 @@ class Predict(Section):
 class Steps(Section):
     """What a job file and its terms have in common."""
 
-    unbuilt = frozenset({"graph", "policy"})
+    unbuilt = frozenset({"policy"})
 
     name: Title
     priority: Annotated[int, Field(ge=-100, le=100)] = 0
     match: Match | None = None
     train: Train | None = None
     online: Online | None = None
+    graph: Graph | None = None
     predict: Predict | None = None
 
     @property
     def learning(self) -> Train | None:
         """What all sections that make a model have in common."""
+        if self.graph:
+            return Train(task="multiclass", workers=self.graph.workers, protection="plain")
         return self.online.as_train() if self.online else self.train
 
     def _check(self, parties: list[str]) -> None:
@@ -176,6 +178,10 @@ class Steps(Section):
         negatives = self.train if self.match and self.match.negatives else None
         if negatives and (negatives.task != "binary" or negatives.holdout_by == "time"):
             raise ValueError("with `negatives`, the task is binary and the lead has no times to hold out by")
+        if self.graph and (
+            len(parties) > 1 or self.match or self.train or self.online or self.predict not in (None, Predict())
+        ):
+            raise ValueError("a graph stays inside its party, so [graph] takes one party and no other step")
         if self.online:
             self._check_online(self.online)
         if (learning := self.learning) and learning.protection:
@@ -183,12 +189,12 @@ class Steps(Section):
         if self.match and self.match.negatives and self.predict and not self.train:
             raise ValueError("`negatives` are examples to train on. Remove it from a job that only predicts")
         if not (self.match or learning or self.predict):
-            raise ValueError("the job has no step. Add [match], [train], [online] or [predict]")
+            raise ValueError("the job has no step. Add [match], [train], [online], [graph] or [predict]")
         if self.match and len(parties) == 1:
             raise ValueError("[match] needs two parties. Add a partner, or remove [match] to train alone")
         if self.match and self.match.count_only and (learning or self.predict):
             raise ValueError("`count_only` matches no rows, so the job can have no [train], [online] or [predict]")
-        if self.predict is None or self.online:
+        if self.predict is None or self.online or self.graph:
             return
         if self.train and self.train.task != "recall" and self.predict.top:
             raise ValueError('`top` under [predict] is for the task "recall"')
@@ -278,11 +284,11 @@ class JobFile(Steps):
         values["members"] = [{"party": party, "data": section.data} for party, section in self.parties.items()]
         if len(self.parties) > 1 and self.match is None:
             values["match"] = {}
-        if learning := self.learning:
+        if not self.graph and (learning := self.learning):
             section = values["online"] or values["train"]
             level = section["protection"] = self._protection(learning)
             section["epsilon"] = (learning.epsilon or DEFAULT_EPSILON) if level == "dp" else None
-        if self.online:
+        if self.online or self.graph:
             values["predict"] = None
         return Terms.parse(values, "the job")
 

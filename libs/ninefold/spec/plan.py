@@ -19,6 +19,10 @@ class Stage(NamedTuple):
 
 def stages(terms: Terms) -> list[Stage]:
     """Tables are read and matched first, all of them, so that a fault in one shows before hours of training."""
+    if terms.graph:
+        return [
+            Stage(name, "trainer" if name == "graph" else "matcher", "graph") for name in ("match", "build", "graph")
+        ]
     if terms.online:
         section = "match" if terms.match and not terms.online.stream else "online"
         return [Stage("match", "matcher", section), Stage("online", "trainer", "online")]

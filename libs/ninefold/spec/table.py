@@ -1,6 +1,7 @@
 """How a party reads one of its tables: the keys of its section in a job file. None of them leaves the party."""
 
 import codecs
+from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -18,8 +19,12 @@ SOLE_PARTS = ("split", "time", "weight", "item", "event")
 CAPS = ("max_ids_per_job", "max_ids_total")
 
 
+def is_location(text: str) -> bool:
+    return text.startswith("/") or "://" in text
+
+
 class TableOptions(Section):
-    unbuilt = frozenset({"edges", "action", "reward", "propensity", "episode"})
+    unbuilt = frozenset({"action", "reward", "propensity", "episode"})
 
     id: str | list[str] | dict[str, str | list[str]] | None = None
     region: str | None = None
@@ -32,6 +37,8 @@ class TableOptions(Section):
     weight: str | None = None
     item: str | None = None
     event: str | None = None
+    edges: str | None = None
+    join: dict[str, str] | None = None
     duplicates: Literal["first", "last"] | None = None
     types: dict[str, Kind] | None = None
     max_ids_per_job: Count | None = None
@@ -126,7 +133,7 @@ class TableOptions(Section):
             for name in (*self.id_columns, *self.label_columns, *(getattr(self, key) for key in SOLE_PARTS))
             if name is not None
         ]
-        return [*parts, *(self.features or ()), *(self.ignore or ()), *(self.types or ())]
+        return [*parts, *(self.features or ()), *(self.ignore or ()), *(self.types or ()), *(self.join or ())]
 
     def renamed(self, names: dict[str, str]) -> Self:
         def change(value: Any) -> Any:
@@ -135,8 +142,14 @@ class TableOptions(Section):
             return [change(name) for name in value] if isinstance(value, list) else names.get(value, value)
 
         keys = "id", "label", *SOLE_PARTS, "features", "ignore"
-        types = self.types and {change(name): kind for name, kind in self.types.items()}
-        return self.model_copy(update={key: change(getattr(self, key)) for key in keys} | {"types": types})
+        tables = {"types": self.types, "join": self.join}
+        named = {key: own and {change(name): value for name, value in own.items()} for key, own in tables.items()}
+        return self.model_copy(update={key: change(getattr(self, key)) for key in keys} | named)
+
+    def located(self, locate: Callable[[str], str]) -> Self:
+        """With each table that it names as `locate` gives it."""
+        join = self.join and {column: locate(named) for column, named in self.join.items()}
+        return self.model_copy(update={"edges": self.edges and locate(self.edges), "join": join})
 
     def over(self, registered: "TableOptions") -> "TableOptions":
         """These options, with the registration's wherever they are silent. They cannot raise its caps."""
@@ -160,3 +173,10 @@ class Source(Section):
     name: str
     path: str
     options: TableOptions
+    edges: "Source | None" = None
+    joined: "dict[str, Source]" = {}
+    """By the column that holds their IDs."""
+
+    @property
+    def paths(self) -> list[str]:
+        return [one.path for one in (self, self.edges, *self.joined.values()) if one]

@@ -1,8 +1,10 @@
 """A snapshot's rows in any order. They are copied to nameless scratch, which the kernel pages in as it is read."""
 
+import itertools
 import mmap
 import tempfile
-from typing import IO, Any
+from collections.abc import Iterable
+from typing import IO, Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -23,17 +25,25 @@ class Directory:
     def __init__(self, snapshot: SnapshotFile, columns: list[str], rows: int | None = None) -> None:
         """Of those of these columns that it has, and its first rows."""
         self.rows = snapshot.rows if rows is None else rows
-        self._blocks: list[pa.RecordBatch] = []
-        self._schema = pa.schema([field for field in snapshot.schema if field.name in set(columns)])
+        schema = pa.schema([field for field in snapshot.schema if field.name in set(columns)])
+        self._copy(schema, (table for _, table in snapshot.tables(schema.names, 0, self.rows if schema else 0)))
+
+    @classmethod
+    def of(cls, schema: pa.Schema, tables: Iterable[pa.Table]) -> Self:
+        (directory := cls.__new__(cls))._copy(schema, tables)
+        directory.rows = int(directory._starts[-1])
+        return directory
+
+    def _copy(self, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
+        self._schema, held = schema, list[pa.Table]()
         with tempfile.TemporaryFile() as file:
-            with pa.ipc.new_stream(file, self._schema) as writer:
-                held: list[pa.Table] = []
-                for places, table in snapshot.tables(self._schema.names, 0, self.rows if self._schema else 0):
-                    held.append(table)
-                    if places.stop == self.rows or sum(one.nbytes for one in held) >= _BLOCK_BYTES:
+            with pa.ipc.new_stream(file, schema) as writer:
+                for table in itertools.chain(tables, [None]):
+                    held += [] if table is None else [table]
+                    if held and (table is None or sum(one.nbytes for one in held) >= _BLOCK_BYTES):
                         writer.write_table(pa.concat_tables(held).combine_chunks())
                         held = []
-            self._blocks = list(pa.ipc.open_stream(pa.py_buffer(mapped(file))))
+            self._blocks: list[pa.RecordBatch] = list(pa.ipc.open_stream(pa.py_buffer(mapped(file))))
         self._starts = np.cumsum([0, *map(len, self._blocks)])
 
     def take(self, rows: NDArray[np.integer[Any]]) -> pa.Table:

@@ -15,6 +15,7 @@ import pyarrow.fs as fs
 
 from ninefold import s3
 from ninefold.errors import InputError, NinefoldError
+from ninefold.spec.table import Source
 
 _WILDCARD = re.compile(r"[*?[]")
 _TABLE = re.compile(
@@ -158,3 +159,8 @@ def _unreachable(name: str, error: Exception) -> NinefoldError | None:
     if isinstance(error, OSError) and error.errno:
         return InputError(f"{name} cannot be read: {os.strerror(error.errno)}.")
     return s3.explain(name, error)
+
+
+def fingerprint_of(source: Source) -> str:
+    """Of its own files, and those of the tables that it names."""
+    return " ".join(locate(path).fingerprint for path in source.paths)

@@ -66,16 +66,20 @@ def label_meanings(spellings: Iterable[str], name: str, options: TableOptions, o
     return {spelling: float(name == positive) for spelling, name in classes.items()}
 
 
-def read_splits(column: Column, name: str, labels: Labels, origin: Origin) -> NDArray[np.int8]:
-    """TRAIN, VALIDATION or TEST. A row without a label needs no split."""
-    text = pc.ascii_lower(_text(column, name, "split", origin, CERTAIN))
+def read_splits(
+    column: Column, name: str, labels: Labels, origin: Origin, unused: int | None = None
+) -> NDArray[np.int8]:
+    """TRAIN, VALIDATION or TEST. A row without a label needs no split. With `unused`, any may be empty or "none"."""
+    text = pc.ascii_lower(_text(column, name, "split", origin, CERTAIN if unused is None else USUAL))
     places = pc.index_in(text, pa.array(list(_SPLITS)))
+    if unused is not None:
+        places = pc.if_else(text.is_null(), len(_SPLITS), places)
     if (unknown := places.is_null().to_numpy(False) & ~np.isnan(labels)).any():
         raise InputError(
             f"{origin.column(name)}, the split, is not train, val or test {origin.on_rows(unknown)}. "
             f"Correct those cells, or remove {origin.key('split')} for a random holdout."
         )
-    splits: NDArray[np.int8] = np.array(list(_SPLITS.values()), np.int8)[places.fill_null(0).to_numpy()]
+    splits: NDArray[np.int8] = np.array([*_SPLITS.values(), unused or 0], np.int8)[places.fill_null(0).to_numpy()]
     return splits
 
 

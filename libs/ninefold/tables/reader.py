@@ -10,10 +10,12 @@ import pyarrow.compute as pc
 from ninefold.errors import InputError
 from ninefold.spec.table import Source
 from ninefold.tables import limits
+from ninefold.tables.columns import require
 from ninefold.tables.files import DataFile, locate, unchanged
 from ninefold.tables.formats.base import Empty, Reading, Span
 from ninefold.tables.formats.cells import floats_text
 from ninefold.tables.formats.detection import open_table
+from ninefold.tables.joining import Join
 from ninefold.tables.names import quoted, resolve, tidy
 from ninefold.tables.origin import Origin, counted
 from ninefold.tables.readahead import ahead
@@ -49,6 +51,21 @@ class Reader:
         self.columns: list[str] = [spellings.get(column, column) for column in self._columns]
         self.schema = pa.schema([field.with_name(name) for field, name in zip(self.schema, self.columns, strict=True)])
         self.options = source.options.renamed({name: spellings[column] for name, column in meant.items()})
+        self._own_types, self._others = self.schema.types, [locate(path).fingerprint for path in source.paths[1:]]
+        self._joins = [
+            Join(spellings.get(meant.get(name, name), name), Reader(one)) for name, one in source.joined.items()
+        ]
+        for join in self._joins:
+            self._add(join)
+
+    def _add(self, join: Join) -> None:
+        require(self.columns, [join.column], self.origin, f"Correct {self.origin.key('join')}.")
+        names = [field.name for field in join.fields]
+        for name in set(names) & set(self.columns):
+            raise InputError(f"{self.origin.column(name)} has the name of a joined one. Rename it.")
+        self.columns, self.schema = [*self.columns, *names], pa.schema([*self.schema, *join.fields])
+        if (features := self.options.features) is not None:
+            self.options = self.options.model_copy(update={"features": [*features, *names]})
 
     @property
     def settings(self) -> dict[str, str | int]:
@@ -71,7 +88,7 @@ class Reader:
 
     @property
     def fingerprint(self) -> str:
-        return self._listing.fingerprint
+        return " ".join([self._listing.fingerprint, *self._others])
 
     @property
     def warnings(self) -> list[str]:
@@ -84,6 +101,11 @@ class Reader:
         if passed := self._listing.passed_over:
             others = f" and {counted(len(passed) - 1, 'other file')}" * (len(passed) > 1)
             found["files"] = f"In {self.origin.file}, {passed[0]}{others} did not look like a table, and went unread."
+        for join in self._joins:
+            if 2 * join.found < join.rows:
+                found[f"join {join.column}"] = (
+                    f"{self.origin.column(join.column)} mostly has IDs that its joined table lacks."
+                )
         return found
 
     def divide(self, size: int, whole: set[int]) -> list[list[Piece]]:
@@ -109,8 +131,10 @@ class Reader:
             for number, span in map(Piece, range(len(self._parts))) if pieces is None else pieces:
                 part = self._parts[number]
                 for batch in ahead(part.table.batches(span)):
-                    wanted = zip(self._columns, self.schema.types, strict=True)
+                    wanted = zip(self._columns, self._own_types, strict=True)
                     columns = [part.column(batch, name, kind) for name, kind in wanted]
+                    for join in self._joins:
+                        columns += join.columns(columns[self.columns.index(join.column)], self.options, self.origin)
                     yield pa.RecordBatch.from_arrays(columns, schema=self.schema)
 
 

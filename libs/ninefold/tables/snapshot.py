@@ -20,7 +20,7 @@ from ninefold.storage.base import Storage
 
 FORMAT = 2
 """Format 1 is the same without weights, times, items, classes, lists and images."""
-TRAIN, VALIDATION, TEST = 0, 1, 2
+TRAIN, VALIDATION, TEST, UNUSED = 0, 1, 2, 3
 NO_POSITION = -1
 """Of a row that the lead holds in place of a partner's negative example."""
 FEATURE, MORE_IDS, PLACE = "feature:", "id:", "place:"

@@ -3,20 +3,22 @@
 import dataclasses
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ninefold.spec.table import DateOrder, Kind, Mark, TableOptions
 from ninefold.tables.origin import at_rows
-from ninefold.tables.reader import Reader
 from ninefold.tables.values.images import is_image
 from ninefold.tables.values.lists import is_list
 from ninefold.tables.values.missing import cleaned
 from ninefold.tables.values.numbers import is_numeric
 from ninefold.tables.values.tallies import BooleanTally, DateTally, NumberTally
 from ninefold.tables.values.text import decoded, has_text
+
+if TYPE_CHECKING:
+    from ninefold.tables.reader import Reader
 
 T = TypeVar("T")
 TypeName = Literal["integer", "number", "boolean", "date", "text", "empty", "nested"]
@@ -49,7 +51,7 @@ class Tally:
 
 
 class Survey:
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: "Reader") -> None:
         self.rows = 0
         self._reader = reader
         self._columns = {field.name: _Tallies(field.type, reader.options) for field in reader.schema}

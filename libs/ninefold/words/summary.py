@@ -16,6 +16,13 @@ EVENTS = {
     "repeats": "dropped as repeats",
     "lag_events": "not yet read",
 }
+EDGES = {
+    "unknown_node": "to an unknown node",
+    "self_loop": "from a node to itself",
+    "no_weight": "of weight 0",
+    "repeated": "repeated",
+    "held_out": "held out",
+}
 METRICS = {
     "accuracy": "accuracy",
     "auc": "AUC",
@@ -31,7 +38,7 @@ METRICS = {
 
 def summarise(report: dict[str, Any]) -> str:
     lines = [f'Job {report["job"]} ("{report["name"]}") {_state(report["state"])}.']
-    sections = {"data": _data, "match": _match, "train": _train, "predict": _predict}
+    sections = {"data": _data, "match": _match, "graph": _graph, "train": _train, "predict": _predict}
     if "online" in report:
         sections = {"data": _data, "match": _match, "online": _online, "predict": _predict}
     for name, describe in sections.items():
@@ -73,7 +80,19 @@ def _train(report: dict[str, Any]) -> list[str]:
     train = report["train"]
     epochs = f"{train['epochs']} epoch{'' if train['epochs'] == 1 else 's'}"
     lines = [f"{train['rows']:,} rows, {epochs}, {train['rows_per_second']:,.0f} rows a second"]
-    return lines + _quality(report, f"On {train.get('holdout_rows', 0):,} held-out rows:") + _stored(report)
+    what = "rows" if "graph" not in report else "edges" if "popularity" in train else "nodes"
+    lines += _quality(report, f"On {train.get('holdout_rows', 0):,} held-out {what}:")
+    if (popularity := train.get("popularity", {}).get("auc")) is not None:
+        lines.append(f"Popularity alone has AUC {popularity:.3f}")
+    return lines + _stored(report)
+
+
+def _graph(report: dict[str, Any]) -> list[str]:
+    graph = report["graph"]
+    lines = [f"{graph['nodes']:,} nodes, {graph['isolated']:,} of them isolated, and {graph['edges']:,} edges"]
+    left_out = graph["skipped"] | {"held_out": graph["held_out"]}
+    others = [f"{count:,} {EDGES[why]}" for why, count in left_out.items() if count]
+    return [*lines, f"Other edges: {', '.join(others)}"] if others else lines
 
 
 def _online(report: dict[str, Any]) -> list[str]:

@@ -29,6 +29,8 @@ def in_words(terms: Terms, party: str) -> dict[str, list[str]]:
         )
     if terms.online:
         sections["online"] = _online(terms.online, terms.lead, terms.partners)
+    if graph := terms.graph:
+        sections["graph"] = [f"{graph.model}, {graph.task}; nothing leaves {terms.lead}"]
     if predict := terms.predict:
         model = f'the model "{predict.model}"' if predict.model else "the new model"
         own = f', on "{predict.data[party]}"' if party in predict.data else ""

@@ -55,9 +55,9 @@ class Checkpoints:
         self.restored = (0, 0)
         """The step and the attempt of the commit that `restore` found."""
 
-    def due(self) -> bool:
+    def due(self, least_interval: float = 0) -> bool:
         """Whether it is time to save. Only the lead asks, and tells its partners the answer."""
-        return self._hurried() or time.monotonic() - self._saved_at >= self._interval
+        return self._hurried() or time.monotonic() - self._saved_at >= max(self._interval, least_interval)
 
     def note_progress(self) -> None:
         """For work that a stage has stored by itself, so that interruptions around it do not count as in a row."""

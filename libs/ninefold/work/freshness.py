@@ -9,13 +9,13 @@ from ninefold.work.task import Task
 async def run_on_same_data(function: StageFunction, step: Step, task: Task) -> Outcome:
     """A stage that reads the user's file must find it as the job first did. Later stages read the job's own copy."""
     # Not before the stage's own imports: pyarrow loads the system's C++ library, which may be too old for torch.
-    from ninefold.tables.files import locate
+    from ninefold.tables.files import fingerprint_of
 
-    path = step.source.path
+    path = " or ".join(dict.fromkeys(step.source.paths))
     if step.stream:
         return await function(step)
     if step.stage.service == "matcher":
-        found = locate(path).fingerprint
+        found = fingerprint_of(step.source)
         if task.fingerprint not in (None, found):
             raise InputError(f"{path} has changed since the job first read it. Resume the job to use it as it is now.")
         task.fingerprint = found
@@ -23,7 +23,7 @@ async def run_on_same_data(function: StageFunction, step: Step, task: Task) -> O
 
     outcome = await function(step)
     try:
-        changed = task.fingerprint not in (None, locate(path).fingerprint)
+        changed = task.fingerprint not in (None, fingerprint_of(step.source))
     except NinefoldError:
         changed = False  # a trainer need not be able to see the user's files
     if changed:

@@ -61,11 +61,11 @@ class _Worker:
             return failure_of(error)
 
     def _check_workers(self) -> None:
-        train, most = self._task.terms.train, self._party.settings.jobs.train_workers
+        train, most = self._task.terms.learning, self._party.settings.jobs.train_workers
         if train and train.workers > most:
             raise InputError(
-                f"The job asks for {train.workers} workers, and this party allows {most}. Lower `workers` under "
-                "[train], or raise `jobs.train_workers` in party.toml.",
+                f"The job asks for {train.workers} workers, and this party allows {most}. Lower `workers`, "
+                "or raise `jobs.train_workers` in party.toml.",
                 public=f"it allows a job at most {most} `workers`",
             )
 

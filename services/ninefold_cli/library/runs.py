@@ -78,10 +78,17 @@ def run_local(job: JobLike, out: PathLike | None = None, *, home: PathLike | Non
             write_frame(data, path := Path(tempfile.mkdtemp(dir=frames), f"{name}.parquet"), str(party))
             return str(path)
 
+        def with_paths(own: dict[str, Any], party: object) -> dict[str, Any]:
+            paths: dict[str, Any] = {
+                key: as_path(own[key], party, "-edges" * (key == "edges")) for key in ("data", "edges") if key in own
+            }
+            if isinstance(join := own.get("join"), dict):
+                paths["join"] = {column: as_path(data, party, "-joined") for column, data in join.items()}
+            return own | paths
+
         if isinstance(parties := values.get("parties"), dict):
             values["parties"] = {
-                party: own | {"data": as_path(own["data"], party)} if isinstance(own, dict) and "data" in own else own
-                for party, own in parties.items()
+                party: with_paths(own, party) if isinstance(own, dict) else own for party, own in parties.items()
             }
         if isinstance(predict := values.get("predict"), dict) and isinstance(predict.get("data"), dict):
             paths = {party: as_path(data, party, "-to-score") for party, data in predict["data"].items()}

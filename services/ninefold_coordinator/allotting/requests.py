@@ -21,7 +21,7 @@ def resources_of(job: Job, settings: Settings, service: str = "trainer") -> Reso
 
 
 def workers_of(job: Job, stage: str = "train") -> int:
-    return job.terms.train.workers if job.terms.train and stage == "train" else 1
+    return learning.workers if (learning := job.terms.learning) and stage in ("train", "graph") else 1
 
 
 def claim_of(job: Job, settings: Settings, *, overdue: bool = False) -> Claim:

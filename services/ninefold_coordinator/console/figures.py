@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from ninefold.telemetry.records import Charts, StepTime
-from ninefold.words.summary import METRICS, SKIPPED, figure_of
+from ninefold.words.summary import EDGES, METRICS, SKIPPED, figure_of
 from ninefold_coordinator.console.drawing import Axis, Lines, lines
 from ninefold_coordinator.job import Job
 
@@ -59,6 +59,8 @@ def steps(job: Job, progress: float) -> dict[str, float]:
 
 def tiles(report: Report) -> list[Tile]:
     found, train, online = [], report.get("train", {}), report.get("online")
+    if graph := report.get("graph"):
+        found.append(Tile("Nodes", f"{graph['nodes']:,}", f"{graph['edges']:,} edges, {graph['isolated']:,} isolated"))
     if match := report.get("match"):
         whole, what = (match["ids"], "IDs shared") if match.get("count_only") else (match["rows"], "Rows matched")
         matched = match["matched"] - match.get("negatives", 0)
@@ -109,6 +111,10 @@ def running(charts: Charts, curve: str, label: str) -> Lines | None:
 
 def funnel(report: Report) -> tuple[dict[str, int], str]:
     """How many rows reached each point, and what became of the others."""
+    if graph := report.get("graph"):
+        left = [f"{count:,} {EDGES[why]}" for why, count in graph["skipped"].items() if count]
+        held = {"Edges held out": graph["held_out"]} if graph["held_out"] else {}
+        return {"Edges read": graph["rows"], "Edges in the graph": graph["edges"]} | held, ", ".join(left)
     if not (data := report.get("data") or report.get("match")):
         return {}, ""
     counts, match = {"Read": data["rows"]}, report.get("match")

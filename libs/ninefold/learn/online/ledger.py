@@ -13,10 +13,9 @@ from ninefold.learn import people
 from ninefold.learn.objectives import Objective
 from ninefold.learn.online.kernel import Array
 from ninefold.learn.online.state import Noted
-from ninefold.learn.sampling import UNUSED
 from ninefold.learn.scores import Scores
 from ninefold.tables import forgetting
-from ninefold.tables.snapshot import TRAIN, SnapshotFile
+from ninefold.tables.snapshot import TRAIN, UNUSED, SnapshotFile
 from ninefold.work.folders import JobFolders
 from ninefold.work.outcome import ModelHalf, Outcome
 from ninefold.work.step import Step

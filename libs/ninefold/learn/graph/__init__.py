@@ -1,0 +1,1 @@
+"""Learning on a graph that a team of workers shares. Start with `training`."""

@@ -1,0 +1,131 @@
+"""GCN (Kipf and Welling, ICLR 2017) and GraphSAGE (Hamilton et al., NeurIPS 2017), on sampled neighbours.
+
+Their sums are one `embedding_bag`, which unlike a scatter makes no copy of each message.
+"""
+
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ninefold.graphs.sampling import Numbers, renumbered
+from ninefold.learn.graph.models import GraphModel
+from ninefold.learn.graph.shared import SharedGraph
+from ninefold.scratch import scratch
+from ninefold.spec.graph import Graph
+
+HIDDEN, NEIGHBOURS, DROPOUT = 64, [10, 10], 0.5
+MOST_NEIGHBOURS = 256
+"""In the end, a node with more is given a sample of so many."""
+
+
+class Block(NamedTuple):
+    """The neighbours of the first nodes of `nodes`."""
+
+    nodes: Numbers
+    counts: Numbers
+    places: Numbers
+    shares: Tensor
+
+    @classmethod
+    def around(cls, graph: SharedGraph, nodes: Numbers, most: int, runs: Numbers | None = None) -> "Block":
+        counts, reached, shares = graph.neighbours(nodes, most, runs)
+        distinct, places = renumbered(np.concatenate([nodes, reached]))
+        return cls(distinct, counts, places[len(nodes) :], torch.from_numpy(shares))
+
+    def mean(self, values: Tensor) -> Tensor:
+        places, offsets = torch.from_numpy(self.places), torch.from_numpy(self.counts.cumsum() - self.counts)
+        return functional.embedding_bag(places, values, offsets, mode="sum", per_sample_weights=self.shares)
+
+
+def dropped(values: Tensor, share: float) -> Tensor:
+    """Dropout that draws only for what is not 0, where that is little, as in a bag of words."""
+    if not share:
+        return values
+    if values.requires_grad or 8 * np.count_nonzero(values.numpy()[:64]) > values[:64].numel():
+        return values * (torch.rand(values.shape) >= share) / (1 - share)
+    flat = values.numpy().reshape(-1)
+    places = np.flatnonzero(flat != 0)
+    flat[places] *= (torch.rand(len(places)).numpy() >= share) / (1 - share)
+    return values
+
+
+class Attributed(GraphModel):
+    """A node starts from its attributes. Without any of its own, or without labels to learn, it also has a vector."""
+
+    supervised = True
+
+    def __init__(self, graph: SharedGraph, settings: Graph, width: int) -> None:
+        super().__init__(graph, settings, width)
+        self.hidden, self._classifies = settings.hidden or HIDDEN, settings.task == "classify"
+        remembers = not graph.layout.described or settings.task == "link"
+        self.identities = self.table(settings.embedding) if remembers else None
+        self.inputs = graph.layout.width + settings.embedding * remembers
+
+    @property
+    def dropout(self) -> float:
+        return DROPOUT * (self.training and self._classifies)
+
+    def start(self, nodes: Numbers) -> Tensor:
+        parts = [self.identities(nodes)] if self.identities else []
+        if self.graph.layout.width:
+            (attributes,) = self.graph.look_up(nodes, lambda rows: self.graph.shard.attributes.take(rows, axis=0))
+            parts.append(torch.from_numpy(attributes).float())
+        return dropped(torch.cat(parts, dim=1) if parts[1:] else parts[0], self.dropout)
+
+
+class Convolution(Attributed):
+    def __init__(self, graph: SharedGraph, settings: Graph, width: int) -> None:
+        super().__init__(graph, settings, width)
+        self._most, self._sage = settings.neighbours or NEIGHBOURS, settings.model == "sage"
+        widths = list(itertools.pairwise([self.inputs, *[self.hidden] * (len(self._most) - 1), width]))
+        self.theirs = nn.ModuleList(nn.Linear(*pair, bias=False) for pair in widths)
+        self.own = nn.ModuleList(nn.Linear(*pair, bias=False) for pair in widths if self._sage)
+        self.biases = nn.ParameterList(torch.zeros(outputs) for _, outputs in widths)
+
+    def forward(self, nodes: Numbers) -> Tensor:
+        blocks: list[Block] = []
+        for most in self._most:
+            blocks.insert(0, Block.around(self.graph, blocks[0].nodes if blocks else nodes, most))
+        values = self.start(blocks[0].nodes)
+        for number, block in enumerate(blocks):
+            values = self.layer(number, block, values)
+        return values
+
+    def everything(self) -> Iterator[Tensor]:
+        """A layer at a time, so that each node's is worked out once."""
+        graph, earlier = self.graph, None
+        for number, bias in enumerate(self.biases):
+            outputs = None if number + 1 == len(self.biases) else scratch((graph.shard.count, len(bias)), np.float32)
+            for nodes in self.own_chunks():
+                block = Block.around(graph, nodes, MOST_NEIGHBOURS)
+                if earlier is None:
+                    values = self.layer(number, block, self.start(block.nodes))
+                else:
+                    (rows,) = graph.look_up(block.nodes, lambda rows, earlier=earlier: earlier.take(rows, axis=0))  # type: ignore[misc]
+                    values = self.layer(number, block, torch.from_numpy(rows))
+                if outputs is None:
+                    yield values
+                else:
+                    outputs[nodes - graph.shard.first] = values.numpy()
+            earlier = outputs
+
+    def layer(self, number: int, block: Block, values: Tensor) -> Tensor:
+        count, theirs = len(block.counts), self.theirs[number]
+        early = values.shape[1] > 4 * len(self.biases[number])  # then a narrow sum repays multiplying every neighbour
+        messages = theirs(values) if early else values
+        if self._sage:
+            summed = block.mean(messages)
+        else:
+            strengths = torch.from_numpy(self.graph.look_up(block.nodes, self.graph.shard.strengths)[0])[:, None]
+            scales = (strengths + 1).rsqrt()
+            scaled = messages * scales
+            summed = (block.mean(scaled) * strengths[:count] + scaled[:count]) * scales[:count]
+        outputs: Tensor = (summed if early else theirs(summed)) + self.biases[number]
+        if self._sage:
+            outputs = outputs + self.own[number](values[:count])
+        return outputs if number + 1 == len(self.biases) else dropped(outputs.relu(), self.dropout)

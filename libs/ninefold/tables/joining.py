@@ -1,0 +1,75 @@
+"""Another of a party's tables, whose columns are added to each row by an ID, such as a graph's embeddings."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from ninefold.errors import InputError
+from ninefold.spec.table import TableOptions
+from ninefold.tables.columns import feature_columns
+from ninefold.tables.directory import Directory
+from ninefold.tables.hashing import Hashes, hash_text
+from ninefold.tables.ids import read_ids
+from ninefold.tables.keys import key_of
+from ninefold.tables.origin import Origin, counted
+from ninefold.tables.values.text import Column, decoded
+
+if TYPE_CHECKING:
+    from ninefold.tables.reader import Reader
+
+
+class Join:
+    def __init__(self, column: str, reader: "Reader") -> None:
+        """`column` holds its IDs in the other table. Its own are in its first column, unless it has an `id`."""
+        self.column, self._reader = column, reader
+        self._options = (
+            reader.options if reader.options.id else reader.options.model_copy(update={"id": reader.columns[0]})
+        )
+        if len(self._options.id_columns) > 1:
+            raise InputError(f"{reader.origin.file} is joined by one column, so register it with one `id`.")
+        self._names = feature_columns(reader.columns, self._options)
+        kinds = (reader.schema.field(name).type for name in self._names)
+        plain = [kind.value_type if pa.types.is_dictionary(kind) else kind for kind in kinds]
+        self.fields = [pa.field(f"{column}.{name}", kind) for name, kind in zip(self._names, plain, strict=True)]
+        self.rows = self.found = 0
+
+    def columns(self, cells: Column, options: TableOptions, origin: Origin) -> list[pa.Array]:
+        """Null where a row's ID is not in the table."""
+        hashes, rows, table = self._loaded
+        wanted, present = self._hashes(cells, self.column, options, origin)
+        places = hashes.searchsorted(wanted).clip(max=len(hashes) - 1)
+        found = present & (hashes[places] == wanted) if len(hashes) else np.zeros(len(cells), np.bool_)
+        self.rows, self.found = self.rows + len(cells), self.found + int(found.sum())
+        taken = table.take(rows[places[found]]).take(pa.array(found.cumsum() - 1, mask=~found))
+        return [column.combine_chunks() for column in taken.columns]
+
+    @cached_property
+    def _loaded(self) -> tuple[Hashes, NDArray[np.int64], Directory]:
+        reader, (name,) = self._reader, self._options.id_columns
+        keys = [(np.zeros(0, np.uint64), np.zeros(0, np.bool_))]
+
+        def tables() -> Iterator[pa.Table]:
+            for batch in reader.batches():
+                keys.append(self._hashes(batch[name], name, self._options, reader.origin))
+                yield pa.table([decoded(batch[one]) for one in self._names], schema=pa.schema(self.fields))
+
+        table = Directory.of(pa.schema(self.fields), tables())
+        hashes, present = map(np.concatenate, zip(*keys, strict=True))
+        rows = np.flatnonzero(present)[np.argsort(hashes[present])]
+        if repeats := int(np.count_nonzero(np.diff(hashes[rows]) == 0)):
+            raise InputError(
+                f"{reader.origin.file} is joined by its ID, which {counted(repeats, 'row')} repeat. Remove those."
+            )
+        return hashes[rows], rows, table
+
+    def _hashes(
+        self, cells: Column, name: str, options: TableOptions, origin: Origin
+    ) -> tuple[Hashes, NDArray[np.bool_]]:
+        key = key_of(
+            next(iter(self._options.id_kinds)), {name: read_ids(cells, name, options, origin)}, self._options, origin
+        )
+        return hash_text(key), key.is_valid().to_numpy(False)
