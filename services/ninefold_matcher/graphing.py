@@ -26,6 +26,11 @@ def build_graph(step: Step) -> Outcome:
     counts, warnings = building.counts, edges.warnings
     if unknown := edges.skipped["unknown_node"]:
         warnings.append(f"{edges.origin.file} has {counted(unknown, 'edge')} to an unknown node, which were left out.")
+    for file, attributes in (Origin.of(step.source).file, nodes.attributes), (edges.origin.file, edges.attributes):
+        if names := ", ".join(f'"{name}"' for name in attributes.unused[:10]):
+            warnings.append(
+                f"Of {file}, these columns are not used, since no value repeats in its first rows: {names}."
+            )
     report = {
         "nodes": layout.nodes,
         "edges": layout.edges,

@@ -151,7 +151,7 @@ def _conclude(folder: str, demands: Demands, lots: list[Lot]) -> Layout:
             target = Target.of(demands.task, spellings, options, origin)
     if demands.trains and demands.model_features is None and not (demands.leads and demands.negatives):
         kinds = {name: given.get(name) or kind_of(types[name]) for name in feature_columns(reader.columns, options)}
-    if demands.graph and TYPE in kinds:
+    if demands.graph and TYPE in feature_columns(reader.columns, options.model_copy(update={"features": None})):
         kinds[TYPE] = "category"
     remarks = [types[name].remark for name in kinds if name not in given and kinds[name] == kind_of(types[name])]
     warnings = {subject: text for lot in lots[::-1] for subject, text in lot.warnings.items()}

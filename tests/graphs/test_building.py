@@ -95,3 +95,9 @@ async def test_a_node_with_two_million_neighbours_is_sampled_like_any_other(tmp_
 async def test_bad_input_is_named(tmp_path, nodes, links, settings, words):
     with pytest.raises(InputError, match=words):
         await GraphJob(tmp_path, nodes, links, **settings).train()
+
+
+async def test_a_bad_weight_is_found_beyond_the_first_rows(tmp_path, monkeypatch):
+    monkeypatch.setattr(edges, "SAMPLE_ROWS", 2)
+    with pytest.raises(InputError, match="not a number"):
+        await GraphJob(tmp_path, NODES, {"src": ["a"] * 9, "dst": ["b"] * 9, "weight": ["1"] * 8 + ["heavy"]}).build()

@@ -4,6 +4,7 @@ import itertools
 import threading
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 
@@ -125,3 +126,27 @@ async def test_an_interrupted_job_ends_with_the_same_weights_and_nodes(tmp_path,
 
 async def test_cora_reaches_its_targets_with_one_seed(tmp_path, real_data):
     assert await cora(tmp_path, real_data, 1) == []
+
+
+async def test_a_held_out_edge_whose_reverse_is_trained_on_is_not_measured_on(tmp_path):
+    ends = [[f"n{n}" for n in range(start, start + 100)] for start in (0, 100, 200)]
+    edges = {
+        "src": ends[0] * 2 + ends[1],
+        "dst": ends[1] + ends[2] + ends[0],
+        "split": ["test"] * 200 + ["train"] * 100,
+    }
+    assert (await GraphJob(tmp_path, NODES, edges, task="link", model="line", epochs=1).train())["holdout_rows"] == 100
+
+
+async def test_directed_edges_give_popularity_and_types_outlast_useless_or_chosen_columns(tmp_path):
+    rng, types = np.random.default_rng(0), ["user"] * 200 + ["film"] * 200
+    nodes = {"id": range(400), "type": types, "name": NODES["id"], "age": pa.nulls(400, pa.float64())}
+    edges = {"src": rng.integers(200, size=2000), "dst": 200 + (200 * rng.random(2000) ** 3).astype(int)}
+    job = GraphJob(tmp_path / "a", nodes, edges, {"features": ["name", "age"]}, task="link", directed=True, epochs=1)
+    assert (await job.train())["popularity"]["auc"] > 0.65
+    assert (job.built.report["graph"]["node_types"], job.layout.described) == (2, False)
+    assert job.built.report["graph"]["isolated"] < 10
+    assert '"age", "name"' in job.built.warnings[-1]
+    job = GraphJob(tmp_path / "b", nodes, edges, model="gatne", metapaths=[["user", "film", "user"]], epochs=1)
+    await job.train()
+    assert np.isfinite(job.nodes["embedding"].to_pylist()).all()

@@ -33,6 +33,8 @@ class Attributes:
                 self._others[name] = partial(_hot, _common(column, MOST_CATEGORIES))
             elif kind in ("list", "sequence", "text"):
                 self._bag[name] = partial(_hot, _common(column.flatten(), MOST_WORDS))
+            elif column.null_count == len(column):
+                self._others[name] = lambda column: np.zeros((len(column), 0), np.float32)
             elif kind != "vector" and np.isin(np.nan_to_num(column.to_numpy(False)), (0, 1)).all():
                 self._bag[name] = _flags
             else:
@@ -40,6 +42,9 @@ class Attributes:
                 values = np.ma.masked_invalid(np.arcsinh(_numbers(name, width, column)))
                 spread = np.maximum(values.std(0).filled(1), 1e-12) * width**0.5
                 self._others[name] = partial(_standard, name, values.mean(0).filled(0), spread)
+        reads = self._bag | self._others
+        self.unused = [name for name, read in reads.items() if not read(_whole(sample[name][:0])).shape[1]]
+        """Columns in which no value is common enough."""
         self.width = self.encode({name: column[:0] for name, column in sample.items()}, 0).shape[1]
 
     def encode(self, columns: dict[str, Column], rows: int) -> Matrix:

@@ -15,7 +15,7 @@ from ninefold.errors import InputError
 from ninefold.graphs.edges import Edges
 from ninefold.graphs.layout import MOST_RELATIONS, Layout, Partition, Relation
 from ninefold.graphs.nodes import Nodes, drawn
-from ninefold.scratch import trim
+from ninefold.scratch import scratch, trim
 from ninefold.spec.graph import Graph
 from ninefold.spec.table import TableOptions
 from ninefold.storage.base import noticing_full_disk
@@ -40,6 +40,7 @@ class Building:
         self._starts: list[NDArray[np.int64]] = []
         """For each batch in scratch: where the records of each bucket begin, and where the last end."""
         self._relations = Counter[int]()
+        self._arrivals = scratch(nodes.count * settings.directed, np.int64)
         self._held: dict[int, NDArray[np.int64]] = {role: np.zeros((0, 2), np.int64) for role in (VALIDATION, TEST)}
         self.counts = Counter[str]()
 
@@ -91,7 +92,9 @@ class Building:
         return records.compress(splits == TRAIN)
 
     def _spill(self, file: IO[bytes], records: Records) -> None:
-        if not self._settings.directed:
+        if self._settings.directed:
+            np.add.at(self._arrivals, records["target"], 1)
+        else:
             back = records.copy()
             back["source"], back["target"] = records["target"], records["source"]
             records = np.concatenate([records, back])
@@ -116,6 +119,8 @@ class Building:
         """In an order that the table's order does not decide. Also gives the number of each by its key."""
         names, edges = self._edges.type_names or [""], self._edges
         keys = sorted(+self._relations, key=lambda key: (key >> 8, names[key & 255]))
+        if not keys and self.counts["held_out"]:
+            raise InputError(f"All edges of {edges.origin.file} are held out. Lower `holdout`, or correct its `split`.")
         if not keys:
             raise InputError(
                 f"{edges.origin.file} has no edge to learn from: of its {edges.rows:,} rows, "
@@ -154,12 +159,13 @@ class Building:
         records = self._gather(file, *run)
         arrays = self._sorted(records, numbers, first, stop)
         arrays |= {"types": self._nodes.types[first:stop], "roles": roles[first:stop]}
+        arrays["arrivals"] = self._arrivals[first:stop] if layout.directed else arrays["degrees"]
         described = [some for _, some in self._nodes.read(first, stop)]
         of_edges = arrays["attributes"]
         arrays |= {name: np.concatenate([some[name] for some in described]) for name in described[0]}
         arrays["attributes"] = np.hstack([arrays["attributes"], of_edges])
         self.counts["repeated"] += len(records) - len(arrays["targets"])
-        self.counts["isolated"] += int(np.count_nonzero(arrays["degrees"] == 0))
+        self.counts["isolated"] += int(np.count_nonzero(arrays["degrees"] + arrays["arrivals"] == 0))
         self.counts["most_neighbours"] = max(self.counts["most_neighbours"], int(arrays["degrees"].max()))
         path = self._step.folders.work(f"graph/{len(layout.partitions)}")
         with self._step.storage.create(path) as out:

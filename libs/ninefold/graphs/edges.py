@@ -1,5 +1,6 @@
 """Reads the user's table of edges, a batch at a time, as numbers of nodes."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -24,7 +25,7 @@ from ninefold.tables.labels import read_splits
 from ninefold.tables.origin import Origin
 from ninefold.tables.reader import Reader
 from ninefold.tables.snapshot import TRAIN
-from ninefold.tables.survey import Survey
+from ninefold.tables.survey import ColumnType, Survey
 from ninefold.tables.targets import read_weights
 from ninefold.tables.values.missing import as_category
 
@@ -78,7 +79,7 @@ class Edges:
             if TYPE in table.column_names:
                 records["type"] = self._numbered(as_category(table[TYPE], options.missing).fill_null(""))
             if name := options.weight:
-                records["weight"] = read_weights(table[name], name, self._types[name], origin)
+                records["weight"] = read_weights(table[name], name, self._weights_as(name), origin)
             if name := options.split:
                 splits = read_splits(table[name], name, np.zeros(len(table), np.float32), origin, unused=TRAIN)
             records["attributes"] = self.attributes.encode(self._attributes(table), len(table))
@@ -89,6 +90,11 @@ class Edges:
                 kept &= ~faulty
             yield (records, splits) if kept.all() else (records[kept], splits[kept])
         self.warnings = self._reader.warnings
+
+    def _weights_as(self, name: str) -> ColumnType:
+        """As of no known type where it is text, so that every cell is checked."""
+        found = self._types[name]
+        return dataclasses.replace(found, name="text") if self._reader.schema.field(name).type == pa.string() else found
 
     def _tables(self, rows: int) -> Iterator[pa.Table]:
         held: list[pa.RecordBatch] = []

@@ -62,7 +62,7 @@ class Layout(BaseModel):
 
     @property
     def arrays(self) -> list[Array]:
-        """`totals` is the running sum of a node's weights."""
+        """`totals` is the running sum of a node's weights, and `arrivals` counts the edges that lead to it."""
         return [
             Array("degrees", "<i8"),
             Array("types", "u1"),
@@ -70,6 +70,7 @@ class Layout(BaseModel):
             Array("labels", "<i2"),
             Array("importance", "<f4"),
             Array("attributes", "<f2", shape=(self.width,)),
+            *[Array("arrivals", "<i8")] * self.directed,
             Array("targets", "<u4", by_edge=True),
             *[Array("relations", "u1", by_edge=True)] * (len(self.relations) > 1),
             *[Array("totals", "<f8", by_edge=True)] * self.weighted,

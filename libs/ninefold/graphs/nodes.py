@@ -57,9 +57,10 @@ class Nodes:
         self._slots = scratch((1 << self._bits) + 1, np.uint32)
         _index(self._keys, self._slots, np.uint64(64 - self._bits))
 
-        self._kinds, self.described = kinds, bool(kinds.keys() - {TYPE})
+        self._kinds = kinds
         tables = snapshot.tables([FEATURE + name for name in kinds], 0, min(self.count, SAMPLE_ROWS))
         self.attributes = Attributes(self._features(pa.concat_tables(table for _, table in tables)), kinds)
+        self.described = bool(kinds.keys() - {TYPE, *self.attributes.unused})
 
     def find(self, hashes: Hashes) -> NDArray[np.int64]:
         return _find(self._keys, self._slots, np.uint64(64 - self._bits), hashes)

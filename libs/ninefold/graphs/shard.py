@@ -44,9 +44,13 @@ class Shard:
         self.adjacency = Adjacency(self.first, offsets, arrays["targets"], relations, totals)
         self.types, self.roles, self.labels = arrays["types"], arrays["roles"], arrays["labels"]
         self.importance, self.attributes = arrays["importance"], arrays["attributes"]
+        self._arrivals = arrays.get("arrivals")
 
     def degrees(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
         return np.asarray(self.adjacency.offsets[rows + 1] - self.adjacency.offsets[rows])
+
+    def arrivals(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
+        return self.degrees(rows) if self._arrivals is None else self._arrivals[rows]
 
     def strengths(self, rows: NDArray[np.int64]) -> NDArray[np.float32]:
         """The sum of each one's weights."""

@@ -142,4 +142,6 @@ class Gatne(GraphModel):
         chosen = (self.graph.random.random(fits.shape) * fits).argmax(1)
         starts, chosen = starts[fits.any(1)], chosen[fits.any(1)]
         runs = np.array([[own[place % len(own)] for place in range(self.walk_length - 1)] for _, own in self._paths])
-        return Walks(self.graph.along(starts, list(runs[chosen].swapaxes(0, 1))), self._kind_of[runs[chosen, 0, 0]])
+        first, *later = runs[chosen].swapaxes(0, 1)
+        seconds, ways = self.graph.step(starts, np.ascontiguousarray(first))
+        return Walks(np.column_stack([starts, self.graph.along(seconds, later)]), self._kind_of[ways])

@@ -35,7 +35,11 @@ def classified(graph: SharedGraph, outputs: Outputs, nodes: Numbers, size: int =
 
 
 def with_strangers(graph: SharedGraph, edges: Numbers) -> Numbers:
-    """Gives each edge a third node: of its target's type, and not linked to its source. Without one it is dropped."""
+    """Gives each edge a third node: of its target's type, and not linked to its source. Without one it is dropped.
+
+    So is an edge that the graph has, as when a user's `split` holds out one of its repeats.
+    """
+    edges = edges[~graph.adjacent(edges[:, 0], np.ascontiguousarray(edges[:, 1]))]
     strangers, types = np.full(len(edges), -1), graph.types(np.ascontiguousarray(edges[:, 1]))
     for _ in range(_TRIES):
         waiting = np.flatnonzero(strangers < 0)
@@ -60,8 +64,9 @@ def linked(graph: SharedGraph, vectors: Outputs, triples: Numbers) -> Metrics:
 
 def by_popularity(graph: SharedGraph, triples: Numbers) -> Metrics:
     """By the product of their degrees, or by the target's alone, whichever is better."""
-    degrees = graph.look_up(triples.ravel(), graph.shard.degrees)[0].reshape(-1, 3) + 1.0
-    return max((_auc(graph, degrees[:, 1:] * own) for own in (1, degrees[:, :1])), key=lambda one: one["auc"] or 0)
+    found = graph.look_up(triples.ravel(), graph.shard.degrees, graph.shard.arrivals)
+    leaving, arriving = (one.reshape(-1, 3) + 1.0 for one in found)
+    return max((_auc(graph, arriving[:, 1:] * own) for own in (1, leaving[:, :1])), key=lambda one: one["auc"] or 0)
 
 
 def _auc(graph: SharedGraph, pairs: np.ndarray[tuple[int, ...], np.dtype[np.floating]]) -> Metrics:
