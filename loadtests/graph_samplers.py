@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 import numba
 import numpy as np
@@ -56,6 +57,7 @@ def rate(work):
 
 def pecan_walks(graph, starts, p, q):
     """Its compiled walks alone, in its fastest mode that fits in memory, without turning them into lists of names."""
+    sys.modules["nptyping"] = mock.MagicMock()  # it has only annotations, and cannot be imported beside numpy 2
     from numba_progress import ProgressBar
     from pecanpy import pecanpy
 

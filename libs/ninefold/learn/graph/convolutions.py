@@ -5,10 +5,12 @@ Their sums are one `embedding_bag`, which unlike a scatter makes no copy of each
 
 import itertools
 from collections.abc import Iterator
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -21,6 +23,8 @@ from ninefold.spec.graph import Graph
 HIDDEN, NEIGHBOURS, DROPOUT = 64, [10, 10], 0.5
 MOST_NEIGHBOURS = 256
 """In the end, a node with more is given a sample of so many."""
+_MOST_EXACT = 1 << 28
+"""A layer with more messages keeps them in half precision."""
 
 
 class Block(NamedTuple):
@@ -40,6 +44,10 @@ class Block(NamedTuple):
     def mean(self, values: Tensor) -> Tensor:
         places, offsets = torch.from_numpy(self.places), torch.from_numpy(self.counts.cumsum() - self.counts)
         return functional.embedding_bag(places, values, offsets, mode="sum", per_sample_weights=self.shares)
+
+
+def _rows_of(table: NDArray[Any], rows: Numbers) -> NDArray[Any]:
+    return table.take(rows, axis=0)
 
 
 def dropped(values: Tensor, share: float) -> Tensor:
@@ -93,39 +101,47 @@ class Convolution(Attributed):
             blocks.insert(0, Block.around(self.graph, blocks[0].nodes if blocks else nodes, most))
         values = self.start(blocks[0].nodes)
         for number, block in enumerate(blocks):
-            values = self.layer(number, block, values)
+            values = self._layer(number, block, self._messages(number, values), values[: len(block.counts)])
         return values
 
     def everything(self) -> Iterator[Tensor]:
-        """A layer at a time, so that each node's is worked out once."""
-        graph, earlier = self.graph, None
+        """A layer at a time, so that each node's is worked out once. Only its message is read at random."""
+        graph, shard, last = self.graph, self.graph.shard, len(self.biases) - 1
+        sent = kept = np.zeros((0, 0), np.float32)
         for number, bias in enumerate(self.biases):
-            outputs = None if number + 1 == len(self.biases) else scratch((graph.shard.count, len(bias)), np.float32)
+            count = shard.count * (number < last)
+            width = self._messages(number + 1, torch.zeros(0, len(bias))).shape[1] if number < last else 0
+            to_send = scratch((count, width), np.float32 if graph.nodes * width < _MOST_EXACT else np.float16)
+            to_keep = scratch((count, len(bias)), np.float32, in_order=True)
             for nodes in self.own_chunks():
-                block = Block.around(graph, nodes, MOST_NEIGHBOURS)
-                if earlier is None:
-                    values = self.layer(number, block, self.start(block.nodes))
+                block, rows = Block.around(graph, nodes, MOST_NEIGHBOURS), nodes - shard.first
+                if number:
+                    messages = torch.from_numpy(graph.look_up(block.nodes, partial(_rows_of, sent))[0]).float()
+                    values = self._layer(number, block, messages, torch.from_numpy(kept[rows]))
                 else:
-                    (rows,) = graph.look_up(block.nodes, lambda rows, earlier=earlier: earlier.take(rows, axis=0))  # type: ignore[misc]
-                    values = self.layer(number, block, torch.from_numpy(rows))
-                if outputs is None:
+                    values = self.start(block.nodes)
+                    values = self._layer(number, block, self._messages(number, values), values[: len(nodes)])
+                if number == last:
                     yield values
                 else:
-                    outputs[nodes - graph.shard.first] = values.numpy()
-            earlier = outputs
+                    to_send[rows], to_keep[rows] = self._messages(number + 1, values).numpy(), values.numpy()
+            sent, kept = to_send, to_keep
 
-    def layer(self, number: int, block: Block, values: Tensor) -> Tensor:
-        count, theirs = len(block.counts), self.theirs[number]
-        early = values.shape[1] > 4 * len(self.biases[number])  # then a narrow sum repays multiplying every neighbour
-        messages = theirs(values) if early else values
+    def _messages(self, number: int, values: Tensor) -> Tensor:
+        """Where the layer narrows a lot, that repays multiplying every neighbour before the sum."""
+        narrows = values.shape[1] > 2 * len(self.biases[number])
+        messages: Tensor = self.theirs[number](values) if narrows else values
+        return messages
+
+    def _layer(self, number: int, block: Block, messages: Tensor, own: Tensor) -> Tensor:
         if self._sage:
             summed = block.mean(messages)
         else:
             strengths = torch.from_numpy(self.graph.look_up(block.nodes, self.graph.shard.strengths)[0])[:, None]
-            scales = (strengths + 1).rsqrt()
+            scales, count = (strengths + 1).rsqrt(), len(own)
             scaled = messages * scales
             summed = (block.mean(scaled) * strengths[:count] + scaled[:count]) * scales[:count]
-        outputs: Tensor = (summed if early else theirs(summed)) + self.biases[number]
+        outputs: Tensor = (summed if summed.shape != own.shape else self.theirs[number](summed)) + self.biases[number]
         if self._sage:
-            outputs = outputs + self.own[number](values[:count])
+            outputs = outputs + self.own[number](own)
         return outputs if number + 1 == len(self.biases) else dropped(outputs.relu(), self.dropout)

@@ -70,7 +70,7 @@ class GraphFit(nn.Module):
         self.optimiser = Adam(self.network.parameters(), self._rate, team)
         self.best = nn.ParameterList(copy.deepcopy(list(self.network.parameters())) if keeps_best else [])
         self.tables = [table.rows for table in self.network.model.tables]
-        self.best_tables = [scratch(table.shape, table.dtype) for table in self.tables if keeps_best]
+        self.best_tables = [scratch(table.shape, table.dtype, in_order=True) for table in self.tables if keeps_best]
 
         self._labelled = np.flatnonzero(shard.roles == TRAIN)
         sums = torch.tensor([len(self._labelled), shard.importance[self._labelled].sum(dtype=np.float64)])

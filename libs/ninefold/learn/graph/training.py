@@ -141,7 +141,9 @@ def _measure(graph: SharedGraph, settings: Graph, outputs: Callable[[Numbers], t
 def _everything(graph: SharedGraph, fit: GraphFit) -> NDArray[np.float32]:
     network, done = fit.network.eval(), 0
     outputs = scratch(
-        (graph.shard.count, network.head.out_features if network.head else network.model.width), np.float32
+        (graph.shard.count, network.head.out_features if network.head else network.model.width),
+        np.float32,
+        in_order=True,
     )
     for vectors in network.model.everything():
         own = outputs[done : (done := done + len(vectors))]
