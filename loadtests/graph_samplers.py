@@ -111,7 +111,7 @@ def main():
         np.savez(
             path := Path(scratch, "graph.npz"), graph.shard.adjacency.offsets, graph.shard.adjacency.targets, batches
         )
-        theirs = float(subprocess.run([python, "-c", SPARSE, path], capture_output=True, check=True).stdout)
+        theirs = float(subprocess.run([python, "-E", "-c", SPARSE, path], capture_output=True, check=True).stdout)
         compare("Sampled neighbours", rate(lambda: sum(hops(graph, nodes) for nodes in batches)), theirs)
     return "Missed." if min(ratios) < 1 else 0
 

@@ -37,7 +37,7 @@ def add(
         typer.Option(
             "--rule",
             metavar="[PARTY.]KEY=VALUE",
-            help="A bound on jobs with them: steps, protection, cut_width, epsilon, predictions_per_day or expires.",
+            help="A bound on them: steps, protection, cut_width, epsilon, predictions_per_day, cache_seconds, expires.",
         ),
     ] = None,
     home: HomeOption = None,
