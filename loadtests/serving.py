@@ -29,7 +29,7 @@ from tests.support.people import write_people
 from tests.support.servers import Kafka, Redis
 
 ROUND_TRIP, LINK, RATE = 0.05, 100e6, 200
-BULK_IDS, CALLERS, FLOOD = 12_000_000, (64, 128, 256), 1000
+BULK_IDS, CALLERS, FLOOD = 6_000_000, (64, 128, 256), 1000
 BARE = """
 import sys, fastapi, uvicorn
 app = fastapi.FastAPI()
@@ -99,7 +99,7 @@ def latency(name, answers, scores):
 
 
 def beside_a_match(pair, folder, steadily):
-    """The requests that were sent in the seconds when the match filled at least half of the link."""
+    """The requests that were sent in the seconds when the match filled at least a third of the link."""
     for number, (company, other) in enumerate((pair.both, pair.both[::-1])):
         pq.write_table(
             pa.table({"id": np.arange(BULK_IDS) + number * BULK_IDS // 2}), path := folder / f"{number}.parquet"
@@ -121,7 +121,7 @@ def beside_a_match(pair, folder, steadily):
     answers = run(pair.shop.api, pair.shop.home.token(), both)
     times, totals = np.array(carried).T
     rates = 8 * np.diff(totals) / np.diff(times)
-    busy = np.flatnonzero(rates > LINK / 2)
+    busy = np.flatnonzero(rates > LINK / 3)
     print(f"The match took {times[-1] - times[0]:.0f} s, {len(busy)} of them at {rates[busy].mean() / 1e6:.0f} Mbit/s.")
     return answers, [one for one in answers if times.searchsorted(one.sent) - 1 in busy]
 
@@ -129,7 +129,7 @@ def beside_a_match(pair, folder, steadily):
 def flood(pair, people, seconds):
     processes = [*(psutil.Process(one.pid) for one in pair.shop.processes.values()), *pair.shop.replicas()]
     sizes = []
-    for _ in range(4):
+    for _ in range(8):
         answers = run(pair.shop.api, pair.shop.home.token(), lambda one: in_turns(one, people, FLOOD, seconds, 0.2))
         sizes.append(sum(process.memory_info().rss for process in processes) >> 20)
     by_status = {
@@ -140,7 +140,7 @@ def flood(pair, people, seconds):
             f"With {FLOOD:,} callers, {len(times) / seconds:,.0f} a second get {code}, "
             f"in a median of {1000 * np.median(times):.0f} ms."
         )
-    print(f"The lead's memory after each of four such floods: {', '.join(map(str, sizes))} MiB.")
+    print(f"The lead's memory after each of eight such floods: {', '.join(map(str, sizes))} MiB.")
     return set(by_status) == {200, 429} and sizes[-1] < 1.05 * sizes[0]
 
 

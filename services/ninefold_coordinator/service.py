@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import resource
 import socket
 import ssl
@@ -82,6 +83,9 @@ async def _serve(app: FastAPI, listener: socket.socket, tls: ssl.SSLContext | No
     )
     config.load()
     config.ssl = tls
+    # Closed connections leave cycles, which must not wait for a rare full collection. What is frozen costs it nothing.
+    gc.freeze()
+    gc.set_threshold(gc.get_threshold()[0], 1, 1)
     server = _Server(config)
     serving = asyncio.create_task(server.serve([listener]))
     try:

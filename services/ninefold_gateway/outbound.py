@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from typing import NoReturn
 
 from google.protobuf.message import DecodeError
@@ -40,6 +41,8 @@ class Outbound:
                 if (job := _job(parcel, header)) and header.spanned:
                     self._spans.send(parcel, header)
                 self._ledger.add(record, parcel)
+                if job and header.live and not header.route.pulse and record.value:
+                    link.make_way(time.monotonic())
                 if job:
                     link.offer(parcel, None if self._urgent else job)
                 else:  # the partner would end this stream over it, and every later one

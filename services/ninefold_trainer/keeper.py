@@ -14,6 +14,8 @@ from ninefold.party.topics import live_partition
 from ninefold.tasks import keep_trying
 from ninefold.work.programs import thread_variables
 
+FEW_KERNELS = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "8", "LRU_CACHE_CAPACITY": "8"}
+"""Torch would keep a compiled kernel for each size of batch."""
 log = logging.getLogger(__name__)
 
 
@@ -38,7 +40,7 @@ async def _serve(party: Party) -> str:
         process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", "-m", "ninefold_trainer.serving", str(party.home.path)),
             stdin=asyncio.subprocess.PIPE,
-            env=dict(os.environ) | thread_variables(1),
+            env=FEW_KERNELS | dict(os.environ) | thread_variables(1),
         )
     except OSError as error:
         return f"could not start ({error.strerror})"

@@ -183,3 +183,11 @@ def test_the_window_follows_a_path_that_changes(change):
     used, _, queueing = path.measure(18, 20)
     assert used > 0.9
     assert queueing < 1.5 * path.round_trip
+
+
+def test_a_link_that_makes_way_keeps_a_shorter_queue_and_most_of_its_rate():
+    usual, gentle = (Bottleneck(12.5e6, 0.05) for _ in range(2))
+    gentle.sender.make_way(100)
+    (_, _, long), (used, _, short) = (path.measure(3, 5) for path in (usual, gentle))
+    assert used > 0.8
+    assert short < 0.7 * long

@@ -18,6 +18,8 @@ FRAME_SECONDS = 0.008
 """A frame holds the line for about this long, which is what an urgent message may wait for it."""
 MIN_HEADROOM = 0.025
 PROBE_EVERY = 10.0
+GENTLE_DELAY, LEAST_GENTLE = 0.012, 0.3
+"""While predictions share the link, the window shrinks until the queue is within this, down to that share."""
 MIN_TIMEOUT = 3.0
 """TCP repairs lost packets, so a frame is resent only after far longer than that takes."""
 
@@ -46,6 +48,8 @@ class Congestion:
         self._delivered = 0
         self._delivered_at = 0.0
         self._underused_until = 0
+        self.gentle = False
+        self._share = 1.0
 
     @property
     def rate(self) -> float:
@@ -58,7 +62,7 @@ class Congestion:
             return FIRST_WINDOW
         # The path's own delay shows only when our queue is gone, so a probe keeps less in flight than the path holds.
         seconds = 0.75 * self._shortest if self._probing else self._shortest + max(self._shortest / 2, MIN_HEADROOM)
-        return min(max(int(self.rate * seconds), MIN_WINDOW), MAX_WINDOW)
+        return min(max(int(self.rate * seconds * self._share), MIN_WINDOW), MAX_WINDOW)
 
     @property
     def frame_bytes(self) -> int:
@@ -74,7 +78,7 @@ class Congestion:
             self._delivered_at = now
         probe = self._probing and self.in_flight < self.window
         self.in_flight += size
-        if self._probing or (drained and self.in_flight < self.window):
+        if self._probing or self._share < 1 or (drained and self.in_flight < self.window):
             self._underused_until = self._delivered + self.in_flight
         return Departure(now, self._delivered, self._delivered_at, self._delivered < self._underused_until, probe)
 
@@ -91,6 +95,10 @@ class Congestion:
             self._shortest, self._shortest_at, self._probing = sample, now, False
         elif now - self._shortest_at > PROBE_EVERY:
             self._probing = True
+
+        late = sample > self._shortest + GENTLE_DELAY
+        change = size / self.window * (-0.15 if late else 0.03)  # in a round trip
+        self._share = min(max(self._share * (1 + max(change, -0.5)), LEAST_GENTLE), 1) if self.gentle else 1
 
         rate = (self._delivered - last.delivered) / (now - last.delivered_at)
         known = self.rate if self._rates else FIRST_WINDOW / (self._shortest + max(self._shortest / 2, MIN_HEADROOM))

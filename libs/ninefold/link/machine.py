@@ -17,6 +17,7 @@ MAX_UNFINISHED = 256
 ACK_DELAY = 0.01
 """How long an ack waits for data to ride on."""
 KEEPALIVE = 1.0
+GENTLE_FOR = 2.0
 SILENCE = 10.0
 URGENT_ALLOWANCE = 256 * 1024
 """How far urgent envelopes may exceed the window."""
@@ -51,6 +52,7 @@ class Link:
         self._numbered = 0
         self._unacknowledged: deque[_Unacknowledged] = deque()
         self._resend_at = 0.0
+        self._gentle_until = float("-inf")
         self._backoff = 1
         self._repairing_until = 0
         """The last frame that had left before the latest resend."""
@@ -71,6 +73,10 @@ class Link:
     def offer(self, parcel: Parcel, flow: str | None) -> None:
         """Queues an envelope, as urgent if it has no flow. `parcel.delivered` is set once the peer has stored it."""
         self._queue.add(parcel, flow)
+
+    def make_way(self, now: float) -> None:
+        """For live predictions, which wait behind whatever is queued on the path."""
+        self._gentle_until = now + GENTLE_FOR
 
     def next_frame(self, now: float) -> Frame | None:
         """The frame to send now, if any. Ask again after every other call, and at the deadline."""
@@ -128,7 +134,7 @@ class Link:
         frame, congestion = Frame(number=self._numbered), self.congestion
         size, parcels = self._queue.fill(frame, congestion.frame_bytes, bulk=congestion.in_flight < congestion.window)
         departure = congestion.sent(size, now, drained=not self._queue.has_bulk)
-        frame.urge = 2 * congestion.in_flight > congestion.window
+        frame.urge = 2 * congestion.in_flight > congestion.window or (congestion.gentle and self._queue.has_bulk)
         if not self._unacknowledged:
             self._resend_at = now + congestion.timeout
         self._unacknowledged.append(_Unacknowledged(frame, size, parcels, departure))
@@ -153,6 +159,7 @@ class Link:
         if covered:
             # A frame that waited behind a gap says nothing about the path.
             timed = covered[-1].departure if number > self._repairing_until else None
+            self.congestion.gentle = now < self._gentle_until
             self.congestion.acknowledged(sum(sent.size for sent in covered), timed, now)
             self._backoff = 1
             # An ack that stops short of what was sent before the repair points at the next gap.

@@ -7,7 +7,7 @@ import sys
 
 from ninefold.lifeline import when_orphaned
 
-BEHIND_SERVING = 5
+BEHIND_SERVING = 10
 """A niceness that still leaves a worker enough of a busy machine to keep its heartbeat."""
 
 

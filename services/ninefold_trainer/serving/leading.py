@@ -41,7 +41,8 @@ class Served:
         asked = [
             await one.ask(list(own.values())) for one, own in zip(self.partners.values(), batch.places, strict=False)
         ]
-        records = self._half.encode_matched(batch)  # while the partners work
+        await asyncio.sleep(0)  # so that the partners work meanwhile
+        records = self._half.encode_matched(batch)
         if awaited := [answer for _, answer in asked if answer]:
             await asyncio.wait(awaited, timeout=max(deadline - time.monotonic(), 0))
         found: list[Found] = [own | (answer.result() if answer and answer.done() else {}) for own, answer in asked]
