@@ -85,7 +85,7 @@ async def _drop_working_files(
     served = await Models(party).kept_files()
     if job.own.state == "failed":
         matches = [(stage, job.earlier.get(stage.name)) for stage in job.plan if stage.service == "matcher"]
-        snapshots = [(one.rows, stage.to_score) for stage, one in matches if one and one.rows]
+        snapshots = [(one.rows, stage.to_score) for stage, one in matches if one and one.rows and stage.name != "build"]
         remembers = job.leads and job.terms.online and job.terms.online.stream  # its checkpoints hold events
         held = (_holds(storage, path, people, _id_options(job, data_sets, to_score=to)) for path, to in snapshots)
         if not (remembers or any(held)):  # then only a match's own files can, and it does without them
@@ -93,6 +93,8 @@ async def _drop_working_files(
                 storage.clear(folders.checkpoints(stage.name))
             current = frozenset(path for one in job.outcomes for path in (one.rows, *one.results.values()) if path)
             current |= {key_path(path) for path, _ in snapshots}
+            if built := job.earlier.get("build"):  # a graph has only the nodes of its snapshot
+                current |= set(storage.files(str(built.rows).rpartition("/")[0]))
             for folder in ("work", "results"):
                 storage.clear(f"{folders.roots[0]}/{folder}", current | served)
             return

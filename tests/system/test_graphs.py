@@ -47,3 +47,10 @@ def test_a_job_that_loses_a_worker_ends_with_the_same_weights(example, tmp_path)
         assert (report["weights_sha256"], report["recoveries"]) == (expected["weights_sha256"], 1)
         assert shop.table(second, "nodes.parquet") == shop.table(first, "nodes.parquet")
         eventually(lambda: not shop.leftovers(), shop.leftovers)
+
+        job["graph"] = {"model": "gatne", "metapaths": [["customer", "film", "customer"]]}
+        assert "no type of node" in shop.ended(failed := shop.submit(job))["error"]
+        assert shop.json("forget", "a stranger")["cancelled"] == []
+        assert any(file.endswith("graph/0") for file in shop.files())
+        assert shop.json("forget", "c1")["cancelled"] == [failed]
+        assert "c1" not in shop.table(first, "nodes.parquet")["id"].to_pylist()
