@@ -101,7 +101,13 @@ def test_each_image_takes_its_packages_from_pyproject():
     slim, full = (set(requirements(project, image)) for image in ("slim", "full"))
     extras = {line for lines in project["optional-dependencies"].values() for line in lines if "ninefold" not in line}
     assert full == {*project["dependencies"], *extras}
-    assert {line.partition(">")[0] for line in full - slim} == {"torch", "faiss-cpu", "tenseal", "pandas"}
+    assert {line.partition(">")[0] for line in full - slim} == {
+        "torch",
+        "torch-geometric",
+        "faiss-cpu",
+        "tenseal",
+        "pandas",
+    }
 
 
 @builds

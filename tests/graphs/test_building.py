@@ -38,7 +38,7 @@ async def test_unknown_nodes_repeats_self_loops_and_isolated_nodes(tmp_path, dir
     assert stored(job) == forth | {("a", "b"): 2}
     assert report["skipped"] == {"unknown_node": 2, "self_loop": 1, "no_weight": 1, "repeated": 1 if directed else 2}
     assert report["rows"] == report["edges"] + sum(report["skipped"].values())
-    assert report["isolated"] == (4 if directed else 3)
+    assert report["isolated"] == 3
     assert "2 edges to an unknown node" in job.built.warnings[-1]
     costs = dict(zip(job.ids, Shard(job.storage["shop"], job.layout, 0).attributes[:, -1], strict=True))
     assert costs["a"] > costs["007"] != costs["lone"] == 0

@@ -76,7 +76,12 @@ def test_a_job_is_approved_then_matches_trains_and_predicts(pair, tables, tmp_pa
     for company in pair.both:
         assert "Succeeded" in company.run("logs", job).stdout
         assert "person-" not in company.log() + company.run("logs", job).stdout
-        eventually(lambda c=company: not [file for file in c.files() if re.search(f"{job}/(work|checkpoints)", file)])
+        served = [f"jobs/{job}/work/1/match.parquet"]
+        eventually(
+            lambda c=company, served=served: (
+                [one for one in c.files() if re.search(f"{job}/(work|checkpoints)", one)] == served
+            )
+        )
 
 
 def test_versions_are_numbered_promoted_and_used_alike_at_both_parties(pair, tmp_path):

@@ -43,9 +43,9 @@ async def test_split_and_pooled_training_give_the_same_gradients(tmp_path, monke
     rows, dense, sparse = snapshots(300), defaultdict(list), defaultdict(list)
     adam_step, adagrad_step = Adam.step, RowAdagrad.step
 
-    def record_dense(self, gradients):
+    def record_dense(self, gradients, *pace):
         dense[self].append([(w.detach().clone(), g) for w, g in zip(self._weights, gradients, strict=True)])
-        adam_step(self, gradients)
+        adam_step(self, gradients, *pace)
 
     def record_sparse(self, codes, gradients):
         sparse[self].append((self._table.clone(), gradients))
