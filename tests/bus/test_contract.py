@@ -178,8 +178,12 @@ async def test_durable_records_and_commits_outlive_the_server(backend, bus, topi
             assert [type(each) for each in await asyncio.gather(*calls, return_exceptions=True)] == [Unavailable] * 3
     bus = backend.connect()
     await persist(lambda: send(bus, jobs, b"new"))
-    async with bus.resume(jobs, "group") as reader:
-        assert (await take(reader, 1))[0] == due
+    for _ in range(40):  # a broker that has just started may not show its commits yet, which only causes repeats
+        async with bus.resume(jobs, "group") as reader:
+            if (first := (await take(reader, 1))[0]) != done:
+                break
+        await asyncio.sleep(0.25)
+    assert first == due
     async with bus.resume(jobs, "group") as reader:
         assert [value for value in await until(reader, b"new") if value != b"unsure"] == [b"due", b"new"]
 
