@@ -41,9 +41,9 @@ class Assemble(Chore[Assembled]):
         whole, plain = shared + sum(extent.rows for extent in self.unmatched), layout.options.id_columns
         final, flag = schema, None
         if self.form == "snapshot":
-            final = schema.with_metadata(
-                snapshot.metadata(shared, next(iter(layout.options.id_columns), ROW_NUMBER), layout.classes)
-            )
+            id_column = next(iter(layout.options.id_columns), ROW_NUMBER)
+            catalogue = layout.target and layout.target.catalogue and layout.target.catalogue.model_dump()
+            final = schema.with_metadata(snapshot.metadata(shared, id_column, layout.classes, catalogue))
             plain = ["ids", "people", "positions"]
         elif layout.negatives:
             flag = next(

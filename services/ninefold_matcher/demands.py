@@ -5,7 +5,7 @@ from typing import Self
 
 from ninefold.errors import InputError
 from ninefold.spec.graph import TYPE, Graph
-from ninefold.spec.job import Online, TaskName
+from ninefold.spec.job import Online, Policy, TaskName
 from ninefold.spec.table import Kind, Source, TableOptions
 from ninefold.tables.columns import check_options, feature_columns, listing, require
 from ninefold.tables.origin import Origin
@@ -25,7 +25,7 @@ class Demands:
     negatives: bool
     """The partner's unattributed rows are kept, and attribution is the label."""
     trains: bool
-    """The rows feed [train] or [online]."""
+    """The rows feed a section that learns."""
     scores: bool
     """The rows are only scored, so the table needs nothing but its ID and `model_features`."""
     model_features: dict[str, Kind] | None
@@ -41,13 +41,15 @@ class Demands:
     """An event with no label by its window's end is a negative, so the label may have only the other class."""
     graph: Graph | None
     """The rows are its nodes."""
+    actions: Source | None
 
     @classmethod
     def of(cls, step: Step) -> Self:
         """Opens the table. Raises InputError unless its header has what this party's role needs."""
         scores = step.stage.to_score and step.terms.predict is not None
         train, online = step.terms.learning, step.terms.online
-        model = step.earlier.get("match") if train and scores else step.stored_model
+        stored = step.stored_model if train is None or train.warm_start else None  # or it is only to be compared with
+        model = step.earlier.get("match") if train and scores else stored
         features = model.features if model else None
         demands = cls(
             reader=Reader(step.source, step.party, asked=features or [TYPE] * bool(step.terms.graph)),
@@ -65,8 +67,11 @@ class Demands:
             replays=step.leads and online is not None,
             silence_is_no=bool(online and online.window and online.task in ("binary", "ctr_cvr")),
             graph=step.terms.graph,
+            actions=step.source.actions,
         )
         demands._check()
+        if demands.decides and demands.trains and step.terms.policy:
+            demands._check_decisions(step.terms.policy)
         if demands.graph:
             demands._check_nodes(step.source)
         if demands.replays and online:
@@ -93,7 +98,7 @@ class Demands:
         names, schema = self.options.label_columns, self.reader.schema
         if self.graph and self.graph.task != "classify":
             return []
-        if not self.leads or self.negatives or self.recalls or not set(names) <= set(schema.names):
+        if not self.leads or self.negatives or self.recalls or self.decides or not set(names) <= set(schema.names):
             return []
         binary = self.task == "binary" and len(names) == 1 and has_text(schema.field(names[0]).type)
         return names if self.trains or binary else []
@@ -102,6 +107,11 @@ class Demands:
     def recalls(self) -> bool:
         """The rows are interactions."""
         return self.leads and self.task == "recall"
+
+    @property
+    def decides(self) -> bool:
+        """The rows are a policy's: decisions to learn from, or people to choose for."""
+        return self.leads and self.task == "policy"
 
     def id_kinds(self) -> dict[str, list[str]]:
         """The columns of each kind of ID that the job uses, in its order. A sole ID may be of any one kind."""
@@ -137,6 +147,24 @@ class Demands:
             raise InputError(f"[graph] needs a table of edges, with `src` and `dst`. Set {origin.key('edges')}.")
         Edges.open(source.edges)
 
+    def _check_decisions(self, policy: Policy) -> None:
+        options, origin, columns = self.options, self.origin, listing(self.reader.columns)
+        for key in "action", "reward", *["time"] * (options.episode is not None):
+            if getattr(options, key) is None:
+                what = "A sequence needs a time" if key == "time" else f"[policy] needs the {key} of each decision"
+                raise InputError(f"{what} in {origin.file}. {columns} Set {origin.key(key)}.")
+        if options.episode is None:
+            for key in "discount", "conservative":
+                if getattr(policy, key) is not None:
+                    raise InputError(f"`{key}` is for sequences. Set {origin.key('episode')} and `time`, or remove it.")
+        elif options.weight is not None:
+            raise InputError(f"The steps of a sequence have no weights. Remove {origin.key('weight')}.")
+        elif self.randomises:
+            raise InputError(
+                'The protection "dp" cannot cover sequences. Choose "noise" or "encrypted".',
+                public='the protection "dp" cannot cover its log',
+            )
+
     def _check_events(self, online: Online) -> None:
         key = self.origin.key("event")
         if online.window and self.options.event is None:
@@ -160,10 +188,11 @@ class Demands:
             raise InputError(f"{what} needs a time in {origin.file}. {listing(columns)} Set {origin.key('time')}.")
         require(columns, self.model_features or (), origin, "The model was trained with that column: add it.")
         if self.scores:
-            check_options(columns, TableOptions(id=options.id, time=options.time if self.windowed else None), origin)
+            time, allowed = options.time if self.windowed else None, options.allowed if self.decides else None
+            check_options(columns, TableOptions(id=options.id, time=time, allowed=allowed), origin)
             return
         check_options(columns, options, origin)
-        if not self.trains or self.graph:
+        if not self.trains or self.graph or self.decides:
             return
         if self.recalls:
             for key in ("id", "item"):

@@ -47,6 +47,7 @@ class Layout(BaseModel):
     randomises: bool = False
     replays: bool = False
     nodes: bool = False
+    decides: bool = False
     target: Target | None
     """At a lead that has a label."""
 
@@ -57,7 +58,8 @@ class Layout(BaseModel):
     @property
     def keeps_times(self) -> bool:
         """Whether the trainer needs the table's times, if it has any."""
-        return self.by_time or self.recalls or self.randomises or self.replays
+        sequences = self.decides and self.trains and self.options.episode is not None
+        return self.by_time or self.recalls or self.randomises or self.replays or sequences
 
     @property
     def ids(self) -> TableOptions:
@@ -67,7 +69,8 @@ class Layout(BaseModel):
 
     @property
     def labels(self) -> list[str]:
-        return [name for name in self.options.label_columns if name in self.types]
+        names = [*self.options.label_columns, *(self.options.decision_columns if self.decides else ())]
+        return [name for name in names if name in self.types]
 
     @property
     def classes(self) -> list[str]:

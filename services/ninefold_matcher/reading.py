@@ -14,6 +14,7 @@ from ninefold.errors import InputError
 from ninefold.spec.graph import TYPE
 from ninefold.spec.table import CAPS
 from ninefold.tables import labels
+from ninefold.tables.actions import MOST_ACTIONS, Catalogue, names_in
 from ninefold.tables.columns import feature_columns
 from ninefold.tables.features import kind_of
 from ninefold.tables.files import changed, fingerprint_of
@@ -45,6 +46,7 @@ class Lot(BaseModel):
     tallies: list[Tally] = []
     spellings: dict[str, set[str]] = {}
     """Of each of the label's columns, as far as there are few."""
+    actions: set[str] = set()
     not_data: int = 0
     warnings: dict[str, str] = {}
 
@@ -65,7 +67,8 @@ class Read(Chore[Lot]):
 
     def _read(self, step: Step, demands: Demands) -> Lot:
         reader, spellings = demands.reader, {name: set[str]() for name in demands.labels}
-        survey, chunks = Survey(reader), []
+        survey, chunks, taken = Survey(reader), [], set[str]()
+        action = reader.options.action if demands.decides and demands.trains else None
         held = [_plain(pa.record_batch([pa.nulls(0, kind) for kind in reader.schema.types], schema=reader.schema))]
         with spill.writer(step.storage, self.name) as file:
             for batch in reader.batches(self.pieces):
@@ -74,6 +77,9 @@ class Read(Chore[Lot]):
                     if len(found) <= labels.MOST_CLASSES:
                         text = labels.label_text(batch.column(name), name, reader.options, reader.origin)
                         found.update(pc.unique(text).drop_null()[: labels.MOST_CLASSES + 1].to_pylist())
+                if action is not None and len(taken) <= MOST_ACTIONS:
+                    text = names_in(batch.column(action), action, reader.origin)
+                    taken.update(pc.unique(text).drop_null()[: MOST_ACTIONS + 1].to_pylist())
                 held.append(_plain(batch))
                 if spill.chunks_in(sum(map(len, held)), sum(one.nbytes for one in held)) >= 1:
                     chunks.append(file.add(pa.Table.from_batches(held)))
@@ -84,6 +90,7 @@ class Read(Chore[Lot]):
             chunks=chunks,
             tallies=survey.tallies,
             spellings=spellings,
+            actions=taken,
             not_data=reader.not_data,
             warnings=reader.warnings_by_subject,
         )
@@ -149,6 +156,10 @@ def _conclude(folder: str, demands: Demands, lots: list[Lot]) -> Layout:
             for found in spellings.values() if demands.silence_is_no else ():
                 found.update(["0"] * (len(set(map(labels.class_name, found))) == 1))
             target = Target.of(demands.task, spellings, options, origin)
+    if demands.decides and demands.trains:
+        taken = set[str]().union(*(lot.actions for lot in lots))
+        catalogue = Catalogue.of(taken, str(options.action), origin, demands.actions)
+        target = Target(task="policy", classes=catalogue.names, catalogue=catalogue)
     if demands.trains and demands.model_features is None and not (demands.leads and demands.negatives):
         kinds = {name: given.get(name) or kind_of(types[name]) for name in feature_columns(reader.columns, options)}
     if demands.graph and TYPE in feature_columns(reader.columns, options.model_copy(update={"features": None})):
@@ -178,5 +189,6 @@ def _conclude(folder: str, demands: Demands, lots: list[Lot]) -> Layout:
         randomises=demands.randomises,
         replays=demands.replays,
         nodes=demands.graph is not None,
+        decides=demands.decides,
         target=target,
     )

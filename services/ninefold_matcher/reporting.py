@@ -48,7 +48,7 @@ class Reporter:
             left_out = self._left_out()
             skipped |= left_out | {"unmatched": self._read - sum(left_out.values()) - used}
         if layout.trains and layout.target is not None:
-            skipped["no_label"], used = used - labelled, labelled
+            skipped["no_decision" if layout.decides else "no_label"], used = used - labelled, labelled
         return {"rows": self._read, "used": used, "skipped": skipped}
 
     def offer(self) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from ninefold.tables import labels, results
+from ninefold.tables.decisions import read_allowed, read_decisions
 from ninefold.tables.features import COMPOUND, kind_of, read_feature
 from ninefold.tables.forgetting import rows_of
 from ninefold.tables.hashing import Hashes, hash_cells, hash_feature, hash_rows, hash_text
@@ -20,7 +21,7 @@ from ninefold.tables.keys import is_rewritten, key_of, unreadable
 from ninefold.tables.labels import Labels
 from ninefold.tables.names import in_order
 from ninefold.tables.origin import Origin
-from ninefold.tables.snapshot import UNUSED, Snapshot
+from ninefold.tables.snapshot import DECISION_COLUMNS, NO_ACTION, UNUSED, Snapshot
 from ninefold.tables.targets import read_items, read_weights
 from ninefold.tables.times import read_times
 from ninefold.tables.values.text import Column, null_where
@@ -52,7 +53,7 @@ class Rows:
     position  where the row stands in the user's table
     people    the hash of its first key that is not null, or else of its content
     key:KIND  what is matched, where that is not a cell as it stands
-    time, label, split, weight, item, event, if the job has them
+    time, label, split, weight, item, event and a policy's columns, if the job has them
     hash, offered, from the second kind of ID on: what it is now sorted by, and whether it stood for an ID before
     """
 
@@ -79,8 +80,22 @@ class Rows:
                 parts = {name: ids[name] for name in names}
                 columns[f"key:{kind}"] = key = key_of(kind, parts, options, origin)
                 counts.no_phone += unreadable(kind, parts, key)
+        if (layout.windowed or layout.keeps_times) and (name := options.time) in layout.types:
+            columns["time"], counts.time_votes = read_times(
+                cells[name], name, layout.types[name], given.get(name), origin
+            )
+        if layout.decides and layout.trains:
+            columns |= read_decisions(cells, layout.types, options, origin, layout.classes, columns.get("time"))
+            for name in {"actions", "episodes"} & set(columns) if counts.forgotten else ():
+                columns[name][gone] = NO_ACTION if name == "actions" else 0
+        elif layout.decides:
+            columns |= read_allowed(cells, options, origin)
         if layout.target is not None:
             known = layout.target.read(cells, layout.types, options, origin)
+            if "episodes" in columns:  # where a step that has no reward earned nothing
+                known = np.nan_to_num(known)
+            elif "actions" in columns:
+                known = np.where(columns["actions"] == NO_ACTION, np.float32("nan"), known)
             columns["label"] = known = np.where(gone, np.float32("nan"), known) if counts.forgotten else known
             counts.labelled, counts.positive = count_labels(known)
             if layout.trains and (name := options.weight) is not None:
@@ -91,10 +106,6 @@ class Rows:
                     cells[options.split], options.split, known, origin, unused
                 )
                 counts.training = labels.count_training(splits, known)
-        if (layout.windowed or layout.keeps_times) and (name := options.time) in layout.types:
-            columns["time"], counts.time_votes = read_times(
-                cells[name], name, layout.types[name], given.get(name), origin
-            )
         if layout.replays and (name := options.event) is not None:
             columns["event"] = read_ids(cells[name], name, options, origin)
         if layout.recalls and options.item in layout.types:
@@ -105,7 +116,9 @@ class Rows:
             doubtful = kind != kind_of(layout.types[name]) or kind == "image"
             (rows if doubtful else cls(layout, rows.table[:0])).feature(name, origin)
         people, missing = hash_text(rows.ids), rows.ids.is_null().to_numpy()
-        if missing.any():
+        if layout.decides:  # decisions in the same context are still apart
+            people[missing] = hash_rows([columns["position"][missing].astype(np.uint64)], int(missing.sum()))
+        elif missing.any():
             people[missing] = rows.take(np.flatnonzero(missing)).content()
         counts.missing_id = int(missing.sum())
         counts.missing_time = int((~missing & ~rows.timed).sum())
@@ -199,6 +212,7 @@ class Rows:
             weights=self._optional("weight"),
             items=self.table["item"] if "item" in self.table.column_names else None,
             events=self.table["event"] if "event" in self.table.column_names else None,
+            decisions={name: self.table[name] for name in DECISION_COLUMNS if name in self.table.column_names},
             times=self._optional("time") if self.layout.keeps_times else None,
         ).as_table()
 

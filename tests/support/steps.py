@@ -97,7 +97,8 @@ class _Versions:
 def _source(path, options=None):
     options = options or TableOptions()
     joined = {column: _source(named) for column, named in (options.join or {}).items()}
-    return Source(name=path, path=path, options=options, edges=options.edges and _source(options.edges), joined=joined)
+    edges, actions = (named and _source(named) for named in (options.edges, options.actions))
+    return Source(name=path, path=path, options=options, edges=edges, actions=actions, joined=joined)
 
 
 class Rehearsal:

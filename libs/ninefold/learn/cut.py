@@ -11,8 +11,8 @@ from ninefold.learn.fitting import Fit, LeadFit, PartnerFit
 from ninefold.learn.metrics import Metrics
 from ninefold.learn.model import Model
 from ninefold.learn.network import Bottom, Design, LeadNetwork
-from ninefold.learn.protection.leak import Audit, Truth
-from ninefold.learn.protection.noise import Marvell
+from ninefold.learn.protection.leak import Audit, Truths
+from ninefold.learn.protection.noise import Isotropic, Marvell
 from ninefold.learn.schedule import Schedule
 from ninefold.learn.scoring import cut_moments, own_rows
 from ninefold.learn.streams import Encoded, Stream
@@ -29,10 +29,11 @@ class LeadEnd(nn.Module):
         super().__init__()
         self.channel, self.partner, self.secret = step.channel, partner, step.secret
 
-    def begin(self, fit: LeadFit, truth: Truth) -> None:
+    def begin(self, fit: LeadFit, truth: Truths) -> None:
         """Before training, and before a checkpoint is loaded."""
-        width, noisy = fit.design.cut_width, fit.schedule.settings.protection == "noise"
-        self.noise = Marvell(self.secret("gradient noise"), width) if noisy else None
+        width, settings = fit.design.cut_width, fit.schedule.settings
+        noise = Isotropic if settings.task == "policy" else Marvell
+        self.noise = noise(self.secret("gradient noise"), width) if settings.protection == "noise" else None
         self.audit = Audit(truth, fit.schedule, width)
 
     async def open(self) -> None:

@@ -20,7 +20,12 @@ from ninefold.learn.metrics import Metrics
 from ninefold.learn.model import JOINT, OWN, Model
 from ninefold.learn.network import LeadNetwork
 from ninefold.learn.pauses import LeadPauses, restore
+from ninefold.learn.policy import trial
+from ninefold.learn.policy.evaluation import PolicyVerdict, judge
+from ninefold.learn.policy.fitting import BanditFit
+from ninefold.learn.policy.setup import PolicySetup
 from ninefold.learn.protection import leak
+from ninefold.learn.recall.setup import RecallSetup
 from ninefold.learn.schedule import Schedule
 from ninefold.learn.setup import Setup
 from ninefold.learn.team import Team
@@ -36,11 +41,11 @@ async def train(step: Step, team: Team, settings: Train, snapshot: SnapshotFile)
     """Fits the lead's own model on all of its rows and then, if it has partners, the joint one on the matched rows."""
     cut_ends = ends.at_lead(step, settings)
     saved = await restore(step, team)
-    setup = Setup(step, team, settings, snapshot)
+    setup = {"recall": RecallSetup, "policy": PolicySetup}.get(settings.task, Setup)(step, team, settings, snapshot)
     for partner in step.partners if team.first else ():
         await step.channel.send(partner, setup.schedules[JOINT].plan(setup.design.outputs))
     with step.observer.span("encode"):
-        fits, features = setup.begin(), setup.features
+        fits, features, warnings = setup.begin(), setup.features, setup.warnings
     model = Model.begin(step, setup.design, setup.objective)
     for end in cut_ends:
         end.begin(fits[JOINT], setup.truth)
@@ -73,7 +78,9 @@ async def train(step: Step, team: Team, settings: Train, snapshot: SnapshotFile)
 
     main = fits.get(JOINT, fits[OWN])
     with step.observer.span("evaluate"):
-        report = {**main.report(), **await _evaluate(cut_ends, main, fits[OWN])}
+        verdict = await _try_policy(step, snapshot, cut_ends, main, fits[OWN]) if step.terms.policy else None
+        report: dict[str, Any] = main.report()
+        report |= (verdict.metrics if verdict else await _evaluate(cut_ends, main, fits[OWN]))
     if cut_ends:
         report["leak"] = leak.worst([end.leak(main) for end in cut_ends])
     for part, fit in fits.items():
@@ -84,7 +91,10 @@ async def train(step: Step, team: Team, settings: Train, snapshot: SnapshotFile)
     half = model.save(step.storage, path, features, metrics)
     people.record(step, snapshot, fits[OWN].schedule.roles, half)
     report["weights_sha256"] = half.weights_sha256
-    return Outcome(report={"train": report}, model=half, warnings=_warnings(main.schedule, metrics))
+    outcome = Outcome(report={"train": report}, model=half, warnings=warnings + _warnings(main.schedule, metrics))
+    if verdict:
+        verdict.add_to(outcome, step)
+    return outcome
 
 
 async def _fit(
@@ -160,10 +170,20 @@ async def _evaluate(cut_ends: Sequence[LeadEnd], main: LeadFit, own: LeadFit) ->
     return evaluation.report(objective, scored, alone, unmatched)
 
 
+async def _try_policy(
+    step: Step, snapshot: SnapshotFile, cut_ends: Sequence[LeadEnd], main: LeadFit, own: LeadFit
+) -> PolicyVerdict:
+    assert isinstance(main, BanditFit) and isinstance(own, BanditFit)
+    others = await trial.of_others(step, snapshot, main, own)
+    await _renew_moments(cut_ends, main, main.kept)
+    whole = await trial.completed(others, cut_ends, main, own)
+    return judge(whole, own, snapshot) if main.team.first else PolicyVerdict({})
+
+
 def _warnings(schedule: Schedule, metrics: Metrics) -> list[str]:
     warnings = []
     if not schedule.holdout:
-        if schedule.settings.holdout:
+        if schedule.settings.holdout and schedule.settings.task != "policy":
             warnings.append("No row fell in the holdout, so the model's quality was not measured.")
     elif schedule.settings.task in ("binary", "ctr_cvr") and metrics["auc"] is None:
         warnings.append(f"The holdout's {schedule.holdout:,} rows are all of one class, so it has no AUC.")

@@ -16,6 +16,7 @@ from ninefold.learn.encoder import Encoder
 from ninefold.learn.metrics import Metrics
 from ninefold.learn.network import Bottom, Design, LeadNetwork
 from ninefold.learn.objectives import OBJECTIVES, Objective
+from ninefold.learn.policy.objective import Choices
 from ninefold.learn.recall.towers import Towers
 from ninefold.learn.team import ALONE, Team
 from ninefold.spec.job import Train
@@ -61,7 +62,7 @@ class Model:
     @classmethod
     def to_start_from(cls, step: Step, design: Design, classes: list[str]) -> Self | None:
         """For a warm start, the last version, which must have the same shape."""
-        if step.stored_model is None:
+        if step.stored_model is None or not design.settings.warm_start:
             return None
         model = cls.load(step, step.stored_model)
         keys = {"task", "model", "embedding", "bottom", "top"}
@@ -146,7 +147,7 @@ class Model:
                 )
             encoders = {part: Encoder.described(encoder) for part, encoder in about["encoders"].items()}
             design = Design(Train(**about["settings"]), about.get("outputs", 1), about.get("module"), team)
-            objective = OBJECTIVES[design.settings.task](**about.get("objective", {}))
+            objective = (OBJECTIVES | {"policy": Choices})[design.settings.task](**about.get("objective", {}))
             model = cls(about["origin"], about["parties"], design, objective, encoders, weights)
         except (Damaged, FileNotFoundError, safetensors.SafetensorError, KeyError, TypeError, ValueError):
             raise damaged from None

@@ -15,6 +15,7 @@ from ninefold.learn.model import JOINT, Model
 from ninefold.learn.network import Design
 from ninefold.learn.objectives import Objective
 from ninefold.learn.pauses import PartnerPauses, restore
+from ninefold.learn.policy import comparing
 from ninefold.learn.protection.exposure import recoverable
 from ninefold.learn.schedule import Schedule
 from ninefold.learn.streams import Encoded, Stream
@@ -61,6 +62,8 @@ async def train(step: Step, team: Team, settings: Train, snapshot: SnapshotFile)
         await _fit(step, fit, end, pauses)
     if settings.protection == "dp":  # where it does that afterwards
         await pauses.stand_by()
+    if step.terms.policy and team.first:
+        await comparing.partner(step, snapshot, rows.holdout)
     await _offer(fit, end, fit.kept, rows.holdout)
     exposure = recoverable(rows.encoder, rows.training.sample, fit.kept.cut(rows.training.sample))
 

@@ -14,7 +14,7 @@ from ninefold.work.step import Step
 
 def record(step: Step, snapshot: SnapshotFile, roles: Roles, half: ModelHalf) -> None:
     """Rows that validate shape a model too, and so do those of the one it started from."""
-    earlier = step.stored_model
+    earlier = step.stored_model if half.settings and half.settings.warm_start else None
     options = step.earlier["match"].ids or step.source.options
     # `people` is the hash of one kind of ID, and in a snapshot of an earlier release may be another hash.
     by_id = len(options.id_kinds) > 1 or step.earlier["match"].ids is None

@@ -13,6 +13,8 @@ from ninefold.errors import InputError, ProtocolError
 from ninefold.learn import ends, scoring, streams
 from ninefold.learn.encoder import Encoder, Records
 from ninefold.learn.model import JOINT, OWN, Model
+from ninefold.learn.policy.choosing import Chooser
+from ninefold.learn.policy.objective import Choices
 from ninefold.learn.recall import recommending
 from ninefold.learn.recall.interactions import Interactions
 from ninefold.learn.recall.towers import Towers
@@ -36,8 +38,12 @@ async def lead(step: Step, model: Model, snapshot: SnapshotFile) -> Outcome:
         interactions = Interactions.of(snapshot, pa.array(objective.classes, pa.string()))
     elif top is not None:
         raise InputError("`top` is for a model of the task `recall`. Remove it from [predict].")
-    columns = recommending.COLUMNS if interactions else objective.scores(torch.zeros(0, objective.outputs))
-    scores = Scores(step, snapshot, columns)
+    chooser = Chooser(objective, snapshot) if isinstance(objective, Choices) else None
+    if chooser:
+        scores = Scores(step, snapshot, chooser.columns, alone=True, name="actions.parquet")
+    else:
+        columns = recommending.COLUMNS if interactions else objective.scores(torch.zeros(0, objective.outputs))
+        scores = Scores(step, snapshot, columns)
     for partner in step.partners:
         await step.channel.send(partner, ScoringPlan(origin=model.origin, matched=joint, done=min(scores.done, joint)))
     cut_ends = ends.at_lead(step, model.design.settings)
@@ -47,7 +53,8 @@ async def lead(step: Step, model: Model, snapshot: SnapshotFile) -> Outcome:
     for part, end, partners in (JOINT, joint, cut_ends), (OWN, snapshot.rows, []):
         if scores.done >= end:
             continue
-        network, recommend = model.lead_network(part), None
+        network = model.lead_network(part)
+        recommend: recommending.Recommender | Chooser | None = chooser
         if interactions and isinstance(network, Towers):
             recommend = recommending.Recommender(network, interactions, top or objective.top)
         span, chunks = [], _chunks(snapshot, model.encoders[part], scores.done, end)
@@ -60,13 +67,14 @@ async def lead(step: Step, model: Model, snapshot: SnapshotFile) -> Outcome:
             scores.add(len(outputs), columns, of, joint=part == JOINT)
             step.progress(scores.done / snapshot.rows)
 
-    path = step.folders.result("scores.parquet")
-    rows, jointly = scores.write(path)
+    rows, jointly = scores.write(path := step.folders.result(scores.name))
+    jointly = joint if chooser else jointly
     step.log(f"Scored {rows:,} rows, {jointly:,} of them jointly")
     unmatched = ["No rows matched, so every score comes from this party's own model."]
     warnings = unmatched * bool(step.partners and not snapshot.matched) + scores.warnings
+    warnings += chooser.warnings() if chooser else []
     report = {"predict": {"rows": rows, "joint": jointly}}
-    return Outcome(report=report, results={"scores.parquet": path}, warnings=warnings)
+    return Outcome(report=report, results={scores.name: path}, warnings=warnings)
 
 
 async def partner(step: Step, model: Model, snapshot: SnapshotFile) -> Outcome:

@@ -20,6 +20,7 @@ _HIGHEST_LEARNING_RATE = 100.0
 _DEEPEST_DEFAULT = 11
 _MOST_EPOCHS = 200
 _EPOCHS_WITHOUT_VALIDATION = 30
+_MOST_OUTPUTS = {"multiclass": MOST_CLASSES, "policy": 2 * MOST_CLASSES + 100}
 # Only a drained pipeline can be saved, so these two bound the work that a crash undoes, on a far link and a thin one.
 _WINDOWS_BETWEEN_DRAINS = 32
 _ROWS_BETWEEN_DRAINS = 400_000
@@ -84,7 +85,7 @@ class Schedule:
                 raise ProtocolError(f"The lead's plan has another `{key}` than the approved terms.")
         if plan.learning_rate > _HIGHEST_LEARNING_RATE or plan.epochs > (settings.epochs or _MOST_EPOCHS):
             raise ProtocolError("The lead's plan has a higher learning rate or more epochs than a lead may choose.")
-        if not settings.cut_width and not 1 <= plan.outputs <= (MOST_CLASSES if settings.task == "multiclass" else 2):
+        if not settings.cut_width and not 1 <= plan.outputs <= _MOST_OUTPUTS.get(settings.task, 2):
             raise ProtocolError("The lead's plan has more outputs than its task can have.")
         roles = np.frombuffer(plan.roles, np.int8)
         too_few = (roles == TRAIN).sum() < 2 * settings.workers

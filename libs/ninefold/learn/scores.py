@@ -24,10 +24,17 @@ class Scores:
     """Each span of rows is a file, with a batch for each range of the user's table. Its name says where it ends."""
 
     def __init__(
-        self, step: Step, snapshot: SnapshotFile, columns: dict[str, Any], *, alone: bool = False, weight: int = 0
+        self,
+        step: Step,
+        snapshot: SnapshotFile,
+        columns: dict[str, Any],
+        *,
+        alone: bool = False,
+        weight: int = 0,
+        name: str = "scores.parquet",
     ) -> None:
         """`columns` are those of the scores, with no rows. They count as `weight` more. `alone` leaves out `joint`."""
-        self._step = step
+        self.name, self._step = name, step
         self._snapshot = snapshot
         digest = hashlib.sha256(f"{FORMAT} {snapshot.path}".encode()).hexdigest()
         self._folder = f"{step.folders.checkpoints('scores')}/{digest[:16]}"
@@ -38,7 +45,7 @@ class Scores:
         self._own = columns if alone else columns | {"joint": np.zeros(0, np.bool_)}
         self._headings = {column: f"{name}_id" if name in self._own else name for column, name in ids.items()}
         self.warnings = [
-            f'scores.parquet has its own "{name}", so the ID column is "{name}_id" there.'
+            f'{self.name} has its own "{name}", so the ID column is "{name}_id" there.'
             for name in ids.values()
             if name in self._own
         ]

@@ -10,11 +10,10 @@ from ninefold.learn import roles
 from ninefold.learn.fitting import LeadFit
 from ninefold.learn.model import JOINT, OWN, Model
 from ninefold.learn.network import Design, LeadNetwork
-from ninefold.learn.objectives import OBJECTIVES, Objective, Retrieval
+from ninefold.learn.objectives import OBJECTIVES, Objective
 from ninefold.learn.protection.labels import Randomised, Response
-from ninefold.learn.protection.leak import Truth
-from ninefold.learn.recall.interactions import Attributes, Interactions
-from ninefold.learn.recall.towers import RecallFit, Towers
+from ninefold.learn.protection.leak import Truths
+from ninefold.learn.roles import Tally
 from ninefold.learn.sampling import Roles
 from ninefold.learn.schedule import Schedule
 from ninefold.learn.streams import Encoded
@@ -26,41 +25,34 @@ from ninefold.work.step import Step
 
 
 class Setup:
+    """Of the tasks that have a label. Recall and policies each change some of its methods."""
+
+    objective: Objective
+    _move: roles.Move | None = None
+
     def __init__(self, step: Step, team: Team, settings: Train, snapshot: SnapshotFile) -> None:
         """Raises InputError unless the rows can be trained on."""
-        self._step, self._snapshot, self.features = step, snapshot, step.earlier["match"].features
+        self._step, self._true, self.features = step, snapshot, step.earlier["match"].features
         _check_table(step, settings, snapshot)
-        self._interactions = Interactions.of(snapshot) if settings.task == "recall" else None
-        move = self._interactions.hold_back if self._interactions else None
-        held_out = roles.hold_out(snapshot, settings, move)
-        self._response, self._shown = None, snapshot
-        """The rows by which all is decided that a partner could notice."""
+        self.warnings: list[str] = []
+        self._response: Response | None = None
+        self._snapshot = self._shown = snapshot
+        """`_shown` are the rows by which all is decided that a partner could notice."""
+        held_out = self._hold_out(settings)
         if settings.epsilon:
-            classes = OBJECTIVES[settings.task](snapshot.classes).label_values
-            self._response = Response.of(step, settings.epsilon, classes)
-            self._shown = Randomised(snapshot, self._response, held_out)
-        if self._interactions:
-            _check_interactions(self._interactions, held_out[: snapshot.matched])
-            self.objective: Objective = Retrieval(self._interactions.catalogue.to_pylist())
-            outputs = settings.bottom[-1]
-            self._of_items = Attributes.find(snapshot, self.features)
-            self.features = {name: kind for name, kind in self.features.items() if name not in self._of_items}
-            step.log(f"Columns that describe the item: {', '.join(self._of_items) or 'none'}.")
-        else:
-            labels = _check_labels(step, self._shown, held_out[: snapshot.matched])
-            self.objective = OBJECTIVES[settings.task](snapshot.classes, labels.mean, math.sqrt(labels.variance))
-            outputs = self.objective.outputs
+            self._randomise(settings.epsilon, held_out)
+        outputs = self._choose_objective(settings, held_out[: snapshot.matched])
         self.design = Design(settings, outputs, step.modules.get(step.source.name), team)
         self._earlier = Model.to_start_from(step, self.design, snapshot.classes)
         if self._earlier:
-            self.objective = self._earlier.objective
+            self.objective = self._continued(self._earlier)
         if settings.warm_start:
             step.log("Starting from the last version." if self._earlier else "There is no version to start from yet.")
 
         self.schedules = {}
         for part, rows in {JOINT: snapshot.matched, OWN: snapshot.rows}.items():
             if step.partners or part == OWN:
-                own_roles = roles.with_validation(self._shown, held_out[:rows], settings, move)
+                own_roles = roles.with_validation(self._shown, held_out[:rows], settings, self._move)
                 self.schedules[part] = Schedule.choose(settings, own_roles, alone=part == OWN)
 
     def begin(self) -> dict[str, LeadFit]:
@@ -68,61 +60,73 @@ class Setup:
         return {part: self._begin(part, schedule) for part, schedule in self.schedules.items()}
 
     @cached_property
-    def truth(self) -> Truth:
-        """What the audit tries to tell of each matched row. A label that is no yes or no is made into one."""
-        snapshot, task = self._snapshot, self.design.settings.task
-        if self._interactions:
-            items = self._interactions.items[: snapshot.matched]
-            popularity = np.bincount(items.clip(0))[items.clip(0)]
-            return np.asarray(popularity > np.median(popularity))
+    def truth(self) -> Truths:
+        return self._truth()
+
+    def _hold_out(self, settings: Train) -> Roles:
+        self._task = settings.task
+        return roles.hold_out(self._snapshot, settings, self._move)
+
+    def _randomise(self, epsilon: float, held_out: Roles) -> None:
+        classes = OBJECTIVES[self._task](self._snapshot.classes).label_values
+        self._response = Response.of(self._step, epsilon, classes)
+        self._shown = Randomised(self._snapshot, self._response, held_out)
+
+    def _choose_objective(self, settings: Train, matched: Roles) -> int:
+        """Returns the number of the network's outputs."""
+        labels = _check_labels(self._step, self._shown, matched)
+        self.objective = OBJECTIVES[settings.task](self._snapshot.classes, labels.mean, math.sqrt(labels.variance))
+        return self.objective.outputs
+
+    def _continued(self, earlier: Model) -> Objective:
+        return earlier.objective
+
+    def _truth(self) -> Truths:
+        """A label that is no yes or no is made into one."""
+        snapshot = self._snapshot
         labels = roles.tally(snapshot, self.schedules[JOINT].roles == TRAIN, self.objective.label_values)
         truth = np.empty(snapshot.matched, np.bool_)
         for places, table in snapshot.tables(["labels"], 0, snapshot.matched):
             values = table["labels"].to_numpy()
-            if task == "multiclass":
+            if self._task == "multiclass":
                 truth[places] = values == labels.by_class.argmax()
             else:
-                truth[places] = values > (labels.mean if task == "regression" else 0)
-        return truth
+                truth[places] = values > (labels.mean if self._task == "regression" else 0)
+        return Truths(truth)
 
     def _begin(self, part: str, schedule: Schedule) -> LeadFit:
-        step, design, earlier = self._step, self.design, self._earlier
+        step, earlier = self._step, self._earlier
         response = self._response if part == JOINT or not step.partners else None
         snapshot = self._shown if response else self._snapshot
         grown_from = earlier.encoders[part] if earlier else None
-        rows = Encoded.of(step, design.team, snapshot, self.features, schedule.roles, grown_from)
+        rows = Encoded.of(step, self.design.team, snapshot, self.features, schedule.roles, grown_from)
         labels = roles.tally(snapshot, schedule.roles == TRAIN, self.objective.label_values)
-        partners = len(step.partners) if part == JOINT else 0
-        if interactions := self._interactions:
-            attributes = (
-                Attributes.of(snapshot, self._of_items, interactions, schedule.roles) if self._of_items else None
-            )
-            towers = Towers(
-                rows.encoder, design, partners, len(interactions.catalogue), attributes.encoder if attributes else None
-            )
-            return RecallFit(towers, design, rows, schedule, self.objective, labels, interactions, attributes)
-        network = LeadNetwork(rows.encoder, design, partners)
-        network.top.start_from(self.objective.prior(response.unbiased(labels) if response else labels))
-        if earlier:
-            network.start_from(earlier.lead_network(part))
-        fit = LeadFit(network, design, rows, schedule, self.objective, labels)
+        return self._start(part, rows, schedule, labels, response)
+
+    def _start(self, part: str, rows: Encoded, schedule: Schedule, labels: Tally, response: Response | None) -> LeadFit:
+        network = LeadNetwork(rows.encoder, self.design, self._partners(part))
+        network.top.start_from(self._prior(labels, response))
+        if self._earlier:
+            network.start_from(self._earlier.lead_network(part))
+        fit = self._fit(network, rows, schedule, labels)
         fit.response = response
         return fit
 
+    def _partners(self, part: str) -> int:
+        return len(self._step.partners) if part == JOINT else 0
 
-def _check_interactions(interactions: Interactions, matched: Roles) -> None:
-    if len(np.unique(interactions.items[: len(matched)][matched == TRAIN])) < 2:
-        raise InputError(
-            "The rows to train on have fewer than two different items. Check `item`, or bring more rows.",
-            public="the matched rows are not enough to train on",
-        )
+    def _prior(self, labels: Tally, response: Response | None) -> list[float]:
+        return self.objective.prior(response.unbiased(labels) if response else labels)
+
+    def _fit(self, network: LeadNetwork, rows: Encoded, schedule: Schedule, labels: Tally) -> LeadFit:
+        return LeadFit(network, self.design, rows, schedule, self.objective, labels)
 
 
 def _check_table(step: Step, settings: Train, snapshot: SnapshotFile) -> None:
     section = f"[parties.{step.party}]"
     if "labels" not in snapshot.columns:
         raise InputError(f"There is no label to train on. Set `label` under {section}.")
-    if not step.partners and not step.earlier["match"].features and settings.task != "recall":
+    if not step.partners and not step.earlier["match"].features and settings.task not in ("recall", "policy"):
         raise InputError(
             f"{step.source.name} has no column to learn from. Check `features` or `ignore` under {section}."
         )

@@ -29,6 +29,8 @@ FORMAT = 1
 SHARD_BYTES = 32 << 20
 CHUNK_ROWS = 2048
 MOST_MEASURED_ROWS = 500_000
+MOST_EVALUATED_DECISIONS = 4_000_000
+"""More, since only those count in which a new policy agrees with the log."""
 
 _SAMPLE_RUNS, _RUN_ROWS = 64, 32
 _READERS = 8
@@ -50,6 +52,7 @@ class Stream:
         self._record = record
         self._stretches = stretches
         self._starts = np.cumsum([0, *(stretch.rows for stretch in stretches)])
+        self.most_measured = MOST_MEASURED_ROWS
         self._window: tuple[Epoch, int, Records, Rows] | None = None
 
     def __len__(self) -> int:
@@ -75,7 +78,7 @@ class Stream:
     def chunks(self, start: int = 0, stop: int | None = None) -> Iterator[Records]:
         """For measuring. Of very many rows it gives an even sample, whose weights make up for the others."""
         firsts = range(start, len(self) if stop is None else stop, CHUNK_ROWS)
-        stride = max(1, -(-len(firsts) * CHUNK_ROWS // MOST_MEASURED_ROWS))
+        stride = max(1, -(-len(firsts) * CHUNK_ROWS // self.most_measured))
         for group in range(0, len(firsts), stride * 16):
             runs = [(first, min(first + CHUNK_ROWS, firsts.stop)) for first in firsts[group::stride][:16]]
             records = self._read(runs)
@@ -138,7 +141,7 @@ class Encoded:
             with storage.open(f"{folder}/encoder") as file:
                 encoder = Encoder.described(orjson.loads(file.read()))
         else:
-            attends = step.terms.train is not None and step.terms.train.model == "din"
+            attends = (settings := step.terms.learning) is not None and settings.model == "din"
             encoder = fit_encoder(snapshot, kinds, roles, attends=attends, team=team)
             encoder = earlier.grown(encoder) if earlier else encoder
             if team.first:
@@ -162,7 +165,10 @@ class Encoded:
             for role in TRAIN, VALIDATION, TEST:
                 stretches[role].append(_Stretch(path, sum(counts[:role]), counts[role]))
         pa.default_memory_pool().release_unused()
-        return cls(encoder, *(Stream(storage, encoder.record, own) for own in stretches))
+        encoded = cls(encoder, *(Stream(storage, encoder.record, own) for own in stretches))
+        if step.terms.policy:
+            encoded.holdout.most_measured = MOST_EVALUATED_DECISIONS
+        return encoded
 
 
 def encode(snapshot: SnapshotFile, encoder: Encoder, start: int, stop: int, size: int) -> Iterator[Records]:

@@ -13,7 +13,8 @@ from ninefold.spec.resources import Request
 from ninefold.spec.section import PartyName, Section, Title
 from ninefold.spec.table import TableOptions
 
-TaskName = Literal["binary", "multiclass", "regression", "ctr_cvr", "recall"]
+Supervised = Literal["binary", "multiclass", "regression", "ctr_cvr", "recall"]
+TaskName = Literal[Supervised, "policy"]
 
 MOST_PARTIES = 16
 
@@ -115,7 +116,21 @@ class Train(Learning):
         return self.bottom[-1] + (self.embedding + 1) * (self.model == "deepfm")
 
 
+class Policy(Train):
+    task: Literal["policy"] = "policy"
+    discount: Annotated[float, Field(ge=0, le=1)] | None = None
+    conservative: Annotated[float, Field(ge=0, le=1000)] | None = None
+    explore: Annotated[float, Field(ge=0, le=1)] = 0.05
+    window: Duration | None = None
+    """Served decisions that are younger are left out, since their rewards may be yet to come."""
+
+    def as_train(self) -> Train:
+        """As a model stores how it was made."""
+        return Train(**self.model_dump(include=set(Train.model_fields)))
+
+
 class Online(Learning):
+    task: Supervised = "binary"
     stream: bool | None = None
     """The lead's data set is one, so the job runs until it is cancelled. A lead that submits fills this in."""
     window: Duration | None = None
@@ -152,14 +167,13 @@ class Predict(Section):
 class Steps(Section):
     """What a job file and its terms have in common."""
 
-    unbuilt = frozenset({"policy"})
-
     name: Title
     priority: Annotated[int, Field(ge=-100, le=100)] = 0
     match: Match | None = None
     train: Train | None = None
     online: Online | None = None
     graph: Graph | None = None
+    policy: Policy | None = None
     predict: Predict | None = None
 
     @property
@@ -167,7 +181,7 @@ class Steps(Section):
         """What all sections that make a model have in common."""
         if self.graph:
             return Train(task="multiclass", workers=self.graph.workers, protection="plain")
-        return self.online.as_train() if self.online else self.train
+        return other.as_train() if (other := self.online or self.policy) else self.train
 
     def _check(self, parties: list[str]) -> None:
         if not 1 <= len(parties) <= MOST_PARTIES:
@@ -182,6 +196,12 @@ class Steps(Section):
             len(parties) > 1 or self.match or self.train or self.online or self.predict not in (None, Predict())
         ):
             raise ValueError("a graph stays inside its party, so [graph] takes one party and no other step")
+        if self.train and self.train.task == "policy":
+            raise ValueError("a policy is learned by [policy], in place of [train]")
+        if self.policy and (self.train or self.online or self.graph):
+            raise ValueError("[policy] takes the place of [train], [online] and [graph]. Keep one of them")
+        if self.policy and self.match and self.match.negatives:
+            raise ValueError("[policy] takes no `negatives`, which have no action")
         if self.online:
             self._check_online(self.online)
         if (learning := self.learning) and learning.protection:
@@ -189,18 +209,19 @@ class Steps(Section):
         if self.match and self.match.negatives and self.predict and not self.train:
             raise ValueError("`negatives` are examples to train on. Remove it from a job that only predicts")
         if not (self.match or learning or self.predict):
-            raise ValueError("the job has no step. Add [match], [train], [online], [graph] or [predict]")
+            raise ValueError("the job has no step. Add [match], [train], [online], [graph], [policy] or [predict]")
         if self.match and len(parties) == 1:
             raise ValueError("[match] needs two parties. Add a partner, or remove [match] to train alone")
         if self.match and self.match.count_only and (learning or self.predict):
-            raise ValueError("`count_only` matches no rows, so the job can have no [train], [online] or [predict]")
+            raise ValueError("`count_only` matches no rows, so the job can neither learn nor predict")
         if self.predict is None or self.online or self.graph:
             return
-        if self.train and self.train.task != "recall" and self.predict.top:
+        if learning and learning.task != "recall" and self.predict.top:
             raise ValueError('`top` under [predict] is for the task "recall"')
-        if self.train and self.predict.model:
-            raise ValueError("with [train], [predict] uses the new model. Remove `model` from [predict]")
-        if not self.train and not self.predict.model:
+        if learning and self.predict.model:
+            section = "[policy]" if self.policy else "[train]"
+            raise ValueError(f"with {section}, [predict] uses the new model. Remove `model` from [predict]")
+        if not learning and not self.predict.model:
             raise ValueError("[predict] needs [train], or the name of a stored `model`")
         for party in self.predict.data:
             if party not in parties:
@@ -285,7 +306,7 @@ class JobFile(Steps):
         if len(self.parties) > 1 and self.match is None:
             values["match"] = {}
         if not self.graph and (learning := self.learning):
-            section = values["online"] or values["train"]
+            section = values["online"] or values["policy"] or values["train"]
             level = section["protection"] = self._protection(learning)
             section["epsilon"] = (learning.epsilon or DEFAULT_EPSILON) if level == "dp" else None
         if self.online or self.graph:
@@ -296,5 +317,5 @@ class JobFile(Steps):
         """Alone, nothing crosses, and only `dp` changes anything. With `negatives`, the partner knows the label."""
         if len(self.parties) == 1:
             return "dp" if train.protection == "dp" else "plain"
-        secret_label = train.task == "binary" and not (self.match and self.match.negatives)
+        secret_label = train.task in ("binary", "policy") and not (self.match and self.match.negatives)
         return train.protection or ("noise" if secret_label else "plain")

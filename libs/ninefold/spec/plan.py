@@ -26,14 +26,15 @@ def stages(terms: Terms) -> list[Stage]:
     if terms.online:
         section = "match" if terms.match and not terms.online.stream else "online"
         return [Stage("match", "matcher", section), Stage("online", "trainer", "online")]
-    if terms.train is None:
+    if terms.learning is None:
         first = Stage("match", "matcher", "match" if terms.match else "predict", to_score=True)
         return [first, *([Stage("predict", "trainer", "predict")] if terms.predict else [])]
-    section = "match" if terms.match else "train"
+    learning = "policy" if terms.policy else "train"
+    section = "match" if terms.match else learning
     plan = [Stage("match", "matcher", section)]
     if any(terms.data(party, to_score=True) != terms.data(party) for party in terms.parties):
         plan.append(Stage("match_to_score", "matcher", section, to_score=True))
-    plan.append(Stage("train", "trainer", "train"))
-    if terms.predict:
-        plan.append(Stage("predict", "trainer", "predict"))
+    plan.append(Stage("train", "trainer", learning))
+    if terms.predict or terms.policy:
+        plan.append(Stage("predict", "trainer", "predict" if terms.predict else learning))
     return plan

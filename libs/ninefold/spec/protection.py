@@ -9,7 +9,7 @@ LEVELS: tuple[Level, ...] = get_args(Level)
 DEFAULT_EPSILON = 2.0
 LARGEST_ENCRYPTED_BATCH = 4096
 
-_TASKS = {"noise": ("binary",), "dp": ("binary", "multiclass", "ctr_cvr")}
+_TASKS = {"noise": ("binary", "policy"), "dp": ("binary", "multiclass", "ctr_cvr", "policy")}
 
 
 def obstacle(level: Level, task: str, *, negatives: bool) -> str | None:

@@ -12,9 +12,11 @@ from ninefold.spec.section import Section
 EPSILON_BUDGET = 4.0
 """Where a rule demands protection and sets no budget. With a large epsilon, `dp` would protect nothing."""
 
+StepName = Literal["count", "match", "train", "online", "policy", "predict"]
+
 
 class Rules(Section):
-    steps: Annotated[list[Literal["count", "match", "train", "online", "predict"]], Field(min_length=1)] | None = None
+    steps: Annotated[list[StepName], Field(min_length=1)] | None = None
     protection: Level | None = None
     cut_width: Annotated[int, Field(ge=1)] | None = None
     epsilon: Annotated[float, Field(ge=0)] | None = None
@@ -53,7 +55,7 @@ class Rules(Section):
         least, level = self.protection or ("plain" if self.epsilon is None else "dp"), train.protection or "plain"
         if LEVELS.index(level) < LEVELS.index(least):
             return f'ask for at least the protection "{least}", and the job has "{level}"'
-        width = train.cut_width or {"multiclass": None, "ctr_cvr": 2}.get(train.task, 1)
+        width = train.cut_width or {"multiclass": None, "policy": None, "ctr_cvr": 2}.get(train.task, 1)
         if self.cut_width and (width is None or width > self.cut_width):
             return f"allow a cut layer {self.cut_width} wide, and the job's is {width or 'as wide as it has classes'}"
         return None
@@ -61,7 +63,8 @@ class Rules(Section):
 
 def _steps(terms: Terms) -> set[str]:
     match = "count" if terms.match and terms.match.count_only else "match"
-    return {match} | {step for step in ("train", "online", "predict") if getattr(terms, step)}
+    steps = {match} | {step for step in ("train", "online", "policy", "predict") if getattr(terms, step)}
+    return steps | {"predict"} if terms.policy else steps  # which chooses an action for every row
 
 
 def _implied(steps: set[str]) -> set[str]:

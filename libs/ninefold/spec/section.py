@@ -5,7 +5,7 @@ import difflib
 import re
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails
@@ -37,15 +37,10 @@ class Section(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
 
-    unbuilt: ClassVar[frozenset[str]] = frozenset()
-    """Keys reserved for features that this release lacks, so that the error can say so."""
-
     @model_validator(mode="before")
     @classmethod
     def _keys_are_known(cls, values: Any) -> Any:
         for key in values if isinstance(values, dict) else ():
-            if key in cls.unbuilt:
-                raise ValueError(f"`{key}` is not supported by this release")
             if key not in cls.model_fields:
                 nearest = difflib.get_close_matches(str(key).lower(), cls.model_fields, n=1)
                 advice = f"Did you mean `{nearest[0]}`?" if nearest else f"The keys are: {', '.join(cls.model_fields)}"

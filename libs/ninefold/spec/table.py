@@ -14,7 +14,7 @@ Mark = Literal[".", ","]
 DateOrder = Literal["dmy", "mdy", "ymd"]
 Count = Annotated[int, Field(ge=0)]
 _STEPS = ("click", "conversion")
-SOLE_PARTS = ("split", "time", "weight", "item", "event")
+SOLE_PARTS = ("split", "time", "weight", "item", "event", "action", "reward", "propensity", "episode", "allowed")
 """The keys that each give one column a part."""
 CAPS = ("max_ids_per_job", "max_ids_total")
 
@@ -24,8 +24,6 @@ def is_location(text: str) -> bool:
 
 
 class TableOptions(Section):
-    unbuilt = frozenset({"action", "reward", "propensity", "episode"})
-
     id: str | list[str] | dict[str, str | list[str]] | None = None
     region: str | None = None
     label: str | dict[str, str] | None = None
@@ -37,6 +35,12 @@ class TableOptions(Section):
     weight: str | None = None
     item: str | None = None
     event: str | None = None
+    action: str | None = None
+    reward: str | None = None
+    propensity: str | None = None
+    episode: str | None = None
+    allowed: str | None = None
+    actions: str | None = None
     edges: str | None = None
     join: dict[str, str] | None = None
     duplicates: Literal["first", "last"] | None = None
@@ -126,6 +130,11 @@ class TableOptions(Section):
             return [self.label[step] for step in _STEPS]
         return [] if self.label is None else [self.label]
 
+    @property
+    def decision_columns(self) -> list[str]:
+        """Those of a policy's log that are as secret as a label."""
+        return [name for name in (self.action, self.reward, self.propensity) if name is not None]
+
     def columns(self) -> list[str]:
         """Every column that the options name."""
         parts = [
@@ -149,7 +158,8 @@ class TableOptions(Section):
     def located(self, locate: Callable[[str], str]) -> Self:
         """With each table that it names as `locate` gives it."""
         join = self.join and {column: locate(named) for column, named in self.join.items()}
-        return self.model_copy(update={"edges": self.edges and locate(self.edges), "join": join})
+        sole = {key: (named := getattr(self, key)) and locate(named) for key in ("edges", "actions")}
+        return self.model_copy(update=sole | {"join": join})
 
     def over(self, registered: "TableOptions") -> "TableOptions":
         """These options, with the registration's wherever they are silent. They cannot raise its caps."""
@@ -158,12 +168,13 @@ class TableOptions(Section):
         if self.features is not None or self.ignore is not None:
             defaults.pop("features", None)
             defaults.pop("ignore", None)
+        outcomes = [registered.reward] if registered.reward and self.reward not in (None, registered.reward) else []
         if self.label not in (None, registered.label):
             defaults.pop("positive", None)
-            if registered.label is not None and self.features is None and "features" not in defaults:
-                # The registered label is an outcome: it must not slip in as a feature of another.
-                ignored = [*(self.ignore or defaults.get("ignore", [])), *registered.label_columns]
-                return TableOptions.model_validate(defaults | own | {"ignore": ignored})
+            outcomes += registered.label_columns
+        if outcomes and self.features is None and "features" not in defaults:
+            # A registered outcome must not slip in as a feature of another.
+            own["ignore"] = [*(self.ignore or defaults.get("ignore", [])), *outcomes]
         return TableOptions.model_validate(defaults | own)
 
 
@@ -174,9 +185,10 @@ class Source(Section):
     path: str
     options: TableOptions
     edges: "Source | None" = None
+    actions: "Source | None" = None
     joined: "dict[str, Source]" = {}
     """By the column that holds their IDs."""
 
     @property
     def paths(self) -> list[str]:
-        return [one.path for one in (self, self.edges, *self.joined.values()) if one]
+        return [one.path for one in (self, self.edges, self.actions, *self.joined.values()) if one]

@@ -21,6 +21,10 @@ def check_options(columns: list[str], options: TableOptions, origin: Origin) -> 
     taken: dict[str, str] = {}
     if options.time in (options.features or ()):
         parts = [part for part in parts if part[0] != "time"]  # it may be both
+    if options.episode in options.id_columns:
+        parts = [part for part in parts if part[0] != "episode"]
+    if options.reward in options.label_columns:
+        parts = [part for part in parts if part[0] != "reward"]
     for key, name in [*parts, *(("features", name) for name in dict.fromkeys(options.features or ()))]:
         if name in taken:
             raise InputError(

@@ -7,7 +7,7 @@ the order of the user's file.
 import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import BinaryIO, Self
+from typing import Any, BinaryIO, Self
 
 import numpy as np
 import orjson
@@ -27,13 +27,15 @@ FEATURE, MORE_IDS, PLACE = "feature:", "id:", "place:"
 """What the names of those columns start with. Only a stream's lead has the last, one for each partner: the row's place
 in that partner's snapshot, or NO_PLACE. Elsewhere a matched row has the same place at every party."""
 NO_PLACE = -1
+NO_ACTION = -1
+DECISION_COLUMNS = "actions", "propensities", "allowed", "episodes"
 
 _ROWS_AT_ONCE, _BYTES_AT_ONCE = 1 << 17, 32 << 20
 
 
-def metadata(matched: int, id_column: str, classes: list[str]) -> dict[str, bytes]:
+def metadata(matched: int, id_column: str, classes: list[str], catalogue: object = None) -> dict[str, bytes]:
     about = {"format": FORMAT, "matched": matched, "id_column": id_column, "classes": classes}
-    return {"ninefold": orjson.dumps(about)}
+    return {"ninefold": orjson.dumps(about | ({"catalogue": catalogue} if catalogue else {}))}
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,8 @@ class Snapshot:
     items: pa.ChunkedArray | None = None
     events: pa.ChunkedArray | None = None
     """For [online], the key that joins an event and its label."""
+    decisions: dict[str, Any] = field(default_factory=dict)
+    """For a policy, whose labels are rewards: as `tables.decisions` gives them."""
     more_ids: dict[str, pa.ChunkedArray] = field(default_factory=dict)
     """The ID columns after the first, in a table that has several."""
     classes: list[str] = field(default_factory=list)
@@ -70,7 +74,7 @@ class Snapshot:
     def as_table(self) -> pa.Table:
         """As it is stored. The rows of several such tables, under the metadata of the whole, make one file."""
         names = "ids", "people", "positions", "labels", "splits", "weights", "times", "items", "events"
-        columns = {name: values for name in names if (values := getattr(self, name)) is not None}
+        columns = {name: values for name in names if (values := getattr(self, name)) is not None} | self.decisions
         columns |= {FEATURE + name: self.features[name] for name in self.features.column_names}
         columns |= {MORE_IDS + name: ids for name, ids in self.more_ids.items()}
         return pa.table(columns, metadata=metadata(self.matched, self.id_column, self.classes))
@@ -89,6 +93,8 @@ class SnapshotFile:
         self.matched: int = about["matched"]
         self.id_column: str = about["id_column"]
         self.classes: list[str] = about.get("classes", [])
+        self.catalogue: dict[str, Any] = about.get("catalogue", {})
+        """The fields of a policy's `Catalogue`."""
         self.schema: pa.Schema = self._file.schema_arrow
         self.columns: list[str] = self.schema.names
         groups = [self._file.metadata.row_group(number) for number in range(self._file.num_row_groups)]

@@ -5,6 +5,7 @@ multiclass  the number of the class
 regression  the value
 ctr_cvr     0 with no click, 1 with a click alone, 2 with a conversion too
 recall      1
+policy      the reward
 """
 
 import re
@@ -19,6 +20,7 @@ from ninefold.errors import InputError
 from ninefold.spec.job import TaskName
 from ninefold.spec.table import TableOptions
 from ninefold.tables import labels
+from ninefold.tables.actions import Catalogue
 from ninefold.tables.features import read_feature
 from ninefold.tables.labels import Labels
 from ninefold.tables.origin import Origin
@@ -34,6 +36,7 @@ class Target(BaseModel):
     meanings: dict[str, dict[str, float]] = {}
     """For each of the label's columns, the number that each spelling stands for."""
     classes: list[str] = []
+    catalogue: Catalogue | None = None
 
     @classmethod
     def of(cls, task: TaskName, spellings: dict[str, set[str]], options: TableOptions, origin: Origin) -> Self:
@@ -50,8 +53,8 @@ class Target(BaseModel):
     def read(self, cells: pa.Table, types: dict[str, ColumnType], options: TableOptions, origin: Origin) -> Labels:
         if self.task == "recall":
             return np.where(read_items(cells, types, options, origin).is_valid(), np.float32(1), np.float32("nan"))
-        name, *more = options.label_columns
-        if self.task == "regression":
+        name, *more = [str(options.reward)] if self.task == "policy" else options.label_columns
+        if self.task in ("regression", "policy"):
             return read_amounts(cells[name], name, types[name], origin)
         first, *second = (
             labels.as_numbers(labels.label_text(cells[one], one, options, origin), self.meanings[one])

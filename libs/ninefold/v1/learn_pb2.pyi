@@ -99,3 +99,9 @@ class Ciphertexts(_message.Message):
     values: _containers.RepeatedScalarFieldContainer[bytes]
     tag: bytes
     def __init__(self, number: _Optional[int] = ..., values: _Optional[_Iterable[bytes]] = ..., tag: _Optional[bytes] = ...) -> None: ...
+
+class Comparison(_message.Message):
+    __slots__ = ("origin",)
+    ORIGIN_FIELD_NUMBER: _ClassVar[int]
+    origin: str
+    def __init__(self, origin: _Optional[str] = ...) -> None: ...

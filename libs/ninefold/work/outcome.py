@@ -36,6 +36,8 @@ class ModelHalf(BaseModel):
     all_listed: bool = False
     """False too if it started from a version without a list."""
     rows: ServedRows | None = None
+    beats: str | None = None
+    """For a policy: the path of the half that was in use, if this one was shown to earn more."""
 
 
 class Outcome(BaseModel):

@@ -11,7 +11,7 @@ from fastapi.responses import HTMLResponse
 
 from ninefold.party.party import Party
 from ninefold.party.tokens import Token
-from ninefold.spec.job import TaskName
+from ninefold.spec.job import Supervised
 from ninefold.telemetry.records import Charts
 from ninefold.words import summary
 from ninefold.words.terms import in_words
@@ -109,7 +109,7 @@ def add_routes(routers: Routers, party: Party) -> None:
     async def new(token: Caller) -> Response:
         led = sorted({name for name, version in await Models(party).versions() if version.parties[0] == party.name})
         known = {"data_sets": sorted(await party.data_sets.all()), "partners": sorted(await party.partners.all())}
-        return await pages.render("new", token, models=led, tasks=get_args(TaskName), **known)
+        return await pages.render("new", token, models=led, tasks=get_args(Supervised), **known)
 
     async def inbox(token: Caller) -> Response:
         return await pages.render("inbox", token, **await pages.inbox())

@@ -28,7 +28,7 @@ from ninefold.learn.fitting import Fit, LeadFit
 from ninefold.learn.metrics import Metrics
 from ninefold.learn.model import JOINT, Model
 from ninefold.learn.network import SOURCE_INPUTS, Design, LeadNetwork
-from ninefold.learn.protection.leak import TESTS, Truth
+from ninefold.learn.protection.leak import TESTS, Truths
 from ninefold.learn.schedule import Schedule
 from ninefold.learn.scoring import moments_of
 from ninefold.learn.streams import CHUNK_ROWS, Encoded, Stream
@@ -105,7 +105,7 @@ class EncryptedLeadEnd(LeadEnd):
         super().__init__(step, partner)
         self._place, self._layer = step.partners.index(partner), LeadLayer(step, partner)
 
-    def begin(self, fit: LeadFit, truth: Truth) -> None:
+    def begin(self, fit: LeadFit, truth: Truths) -> None:
         self._shares(fit.network).copy_(self._layer.first_shares(fit.schedule.settings.seed, fit.design.cut_width))
 
     async def open(self) -> None:

@@ -38,7 +38,8 @@ class Response:
     def of(cls, step: Step, epsilon: float, classes: int) -> Self:
         """No job or seed is in the key, so asking again shows nothing new. Another epsilon draws independently."""
         secret, source = step.secret("randomised response"), step.source
-        key = keystream.derive(secret, source.name, *source.options.label_columns, classes, epsilon)
+        columns = source.options.decision_columns[:2] if step.terms.policy else source.options.label_columns
+        key = keystream.derive(secret, source.name, *columns, classes, epsilon)
         return cls(key, epsilon, classes)
 
     @property

@@ -3,6 +3,8 @@
 Each figure is an AUC, folded to 0.5 or more, since an attacker can tell which way round a score is.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -27,6 +29,13 @@ _PROBES = 10
 _RESIDUAL_COLUMNS = 64
 
 
+class Truths(NamedTuple):
+    """What the attacks try to tell of each matched row."""
+
+    labels: Truth
+    actions: Truth | None = None
+
+
 class Audit(nn.Module):
     batches: Tensor
     """The sums of the gradient tests over a sample of the batches, and their number."""
@@ -36,10 +45,10 @@ class Audit(nn.Module):
     latest_rows: Tensor
     """The last activations, and their rows: -1 where there is none yet."""
 
-    def __init__(self, truth: Truth, schedule: Schedule, width: int) -> None:
-        """`truth` says of each matched row what the attacks try to tell."""
+    def __init__(self, truths: Truths, schedule: Schedule, width: int) -> None:
         super().__init__()
-        self._truth = truth
+        truth = self._truth = truths.labels
+        self._actions = truths.actions
         self._stride = max(_LEAST_STRIDE, schedule.steps_per_epoch // _BATCHES_AN_EPOCH)
         most = min(_MOST_ROWS, max(_MOST_NUMBERS // width, 512))
         self._every = -(-len(truth) // most)
@@ -66,17 +75,22 @@ class Audit(nn.Module):
         *totals, count = team.add_up(self.batches.clone()).tolist()
         sums = team.add_up(self.sums.clone()).numpy()
         seen = sums[:, -1] > 0
-        over_epochs = gradient_tests(sums[seen, :-1] / sums[seen, -1:], self._truth[:: self._every][seen])
+        means = sums[seen, :-1] / sums[seen, -1:]
+        over_epochs = gradient_tests(means, self._truth[:: self._every][seen])
         rows, places = np.unique(self.latest_rows.numpy(), return_index=True)
         activations, truth = self.latest.numpy()[places[rows >= 0]], self._truth[rows[rows >= 0]]
         found = [total / count if count else None for total in totals]
         found += [*over_epochs, *activation_tests(activations, truth)]
-        return dict(zip(TESTS, found, strict=True))
+        figures = dict(zip(TESTS, found, strict=True))
+        for test, secret in {"reward": self._truth, "action": self._actions}.items():
+            if self._actions is not None and secret is not None:
+                figures[test] = decision_test(means, secret[:: self._every][seen])
+        return figures
 
 
 def worst(audits: list[Metrics]) -> Metrics:
     """Of several partners'."""
-    return {test: max(filter(None, (one[test] for one in audits)), default=None) for test in TESTS}
+    return {test: max(filter(None, (one[test] for one in audits)), default=None) for test in audits[0]}
 
 
 def gradient_tests(gradients: Matrix, truth: Truth) -> list[float | None]:
@@ -87,9 +101,16 @@ def gradient_tests(gradients: Matrix, truth: Truth) -> list[float | None]:
     return [_folded(scores, truth) for scores in (np.square(gradients).sum(1), _first_component(gradients), residuals)]
 
 
+def decision_test(gradients: Matrix, truth: Truth) -> float | None:
+    """A policy's gradient lies along a line that is its action's, on a side that is its reward's. So a few known rows
+    tell of the others by their cosines, or by the squares of those."""
+    lines = gradients / (np.linalg.norm(gradients, axis=1, keepdims=True) + 1e-30)
+    return max(filter(None, (_probe(lines, truth, power) for power in (1, 2))), default=None)
+
+
 def activation_tests(activations: Matrix, truth: Truth) -> list[float | None]:
     centred = activations - activations.mean(0)
-    return [_spectral(centred, truth), _probe(centred, truth)]
+    return [_spectral(centred, truth), _probe(centred / (centred.std(0) + 1e-12) / np.sqrt(centred.shape[1]), truth)]
 
 
 def _spectral(centred: Matrix, truth: Truth) -> float | None:
@@ -98,18 +119,21 @@ def _spectral(centred: Matrix, truth: Truth) -> float | None:
     return max(filter(None, (_folded(scores, truth) for scores in (places, np.abs(places)))), default=None)
 
 
-def _probe(centred: Matrix, truth: Truth) -> float | None:
-    """Ridge regression on a few known labels, as many of each class, after Fu et al. (USENIX Security 2022)."""
+def _probe(values: Matrix, truth: Truth, power: int = 1) -> float | None:
+    """Ridge regression on a few known labels, as many of each class, after Fu et al. (USENIX Security 2022).
+
+    Its kernel is this power of two rows' product.
+    """
     classes = [np.flatnonzero(truth == value) for value in (False, True)]
     if min(map(len, classes)) <= KNOWN_LABELS // 2:
         return None
-    values, found = centred / (centred.std(0) + 1e-12) / np.sqrt(centred.shape[1]), []
+    found, centring = [], np.eye(KNOWN_LABELS) - 1 / KNOWN_LABELS
     for draw in range(_PROBES):
         orders = (rows[uniform(rows.astype(np.uint64), draw).argsort()] for rows in classes)
         known = np.concatenate([order[: KNOWN_LABELS // 2] for order in orders])
-        examples, others = values[known] - values[known].mean(0), np.setdiff1d(np.arange(len(truth)), known)
-        weights = examples.T @ np.linalg.solve(examples @ examples.T + np.eye(KNOWN_LABELS), truth[known] - 0.5)
-        found.append(_folded(values[others] @ weights, truth[others]))
+        kernel, others = (values @ values[known].T) ** power @ centring, np.setdiff1d(np.arange(len(truth)), known)
+        weights = np.linalg.solve(centring @ kernel[known] + np.eye(KNOWN_LABELS), truth[known] - 0.5)
+        found.append(_folded(kernel[others] @ weights, truth[others]))
     return float(np.mean(np.array(found, float)))
 
 

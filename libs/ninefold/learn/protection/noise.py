@@ -18,7 +18,12 @@ from ninefold.crypto import keystream
 
 STRENGTH = 12
 """The power of the paper's noise, in squared distances between the classes' mean gradients."""
+import os
 
+ROUND_STRENGTH = float(os.environ.get("ISO", 1.0))
+"""The deviation of a policy's noise in each direction, in lengths of a gradient."""
+
+_ROUND_ROWS = 4096
 _GRID = np.linspace(0, 1, 21)
 _MOST_LOG_RATIO = 3.0
 _TINY = 1e-30
@@ -87,6 +92,28 @@ class RunningMarvell(Marvell):
         if counts.all():
             shares = (counts / counts.sum()).clip(_LEAST_SHARE, 1 - _LEAST_SHARE)
             self._solve(shares, means[:, :-1], means[:, -1])
+
+
+class Isotropic(nn.Module):
+    """The same paper's `iso`, for a policy, whose secret has no two classes: round noise, as large as the longer rows.
+
+    It keeps the size of earlier batches, since one without a reward has only short rows.
+    """
+
+    sums: Tensor
+    """Of the rows' squared lengths, and of their squares."""
+
+    def __init__(self, key: bytes, width: int) -> None:
+        super().__init__()
+        self._key = key
+        self.register_buffer("sums", torch.zeros(2, dtype=torch.float64))
+
+    def perturb(self, gradients: Tensor, positive: NDArray[np.bool_], step: int) -> Tensor:
+        rows, sums = gradients.cpu().contiguous().numpy(), self.sums.numpy()
+        squares = np.square(rows, dtype=np.float64).sum(1)
+        sums[:] = sums * math.exp(-len(rows) / _ROUND_ROWS) + [squares.sum(), squares @ squares]
+        draws = _normal(keystream.derive(self._key, step, rows.data), rows.size).reshape(rows.shape)
+        return torch.from_numpy(rows + ROUND_STRENGTH * math.sqrt(sums[1] / max(sums[0], _TINY)) * draws)
 
 
 def _by_class(rows: NDArray[np.float32], positive: NDArray[np.bool_]) -> tuple[NDArray[np.float32], ...]:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ninefold.errors import InputError
-from ninefold.spec.table import Source
+from ninefold.spec.table import SOLE_PARTS, Source
 from ninefold.tables import labels
 from ninefold.tables.columns import check_options, feature_columns
 from ninefold.tables.features import COMPOUND, kind_of, read_feature
@@ -61,11 +61,7 @@ def profile(source: Source, *, streamed: bool = False) -> Profile:
     rows, features = sample.table().combine_chunks(), set(feature_columns(reader.columns, options))
     roles: dict[str | None, str] = {
         **{name: "label" for name in options.label_columns},  # noqa: C420, for the type checker
-        options.weight: "weight",
-        options.item: "item",
-        options.split: "split",
-        options.time: "time",
-        options.event: "event",
+        **{getattr(options, key): key for key in SOLE_PARTS},
     }
     known = None
     if isinstance(options.label, str) and meanings:

@@ -21,9 +21,9 @@ def is_list(kind: pa.DataType) -> bool:
     return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
 
 
-def items(column: Column, missing: list[str] | None) -> pa.ListArray:
+def items(column: Column, missing: list[str] | None, separators: str = _SEPARATORS) -> pa.ListArray:
     """Each cell's items as text, without those that are missing. Text is a JSON array, or parted by , ; | or spaces."""
-    lists = _as_lists(column, missing)
+    lists = _as_lists(column, missing, separators)
     return _rebuilt(lists, as_category(lists.flatten(), missing))
 
 
@@ -46,13 +46,13 @@ def vectors(column: Column, missing: list[str] | None) -> pa.ListArray:
     )
 
 
-def _as_lists(column: Column, missing: list[str] | None) -> pa.Array:
+def _as_lists(column: Column, missing: list[str] | None, separators: str = _SEPARATORS) -> pa.Array:
     column = _whole(column)
     if is_list(column.type):
         return column
     text = cleaned(column, missing)
     if not pc.any(pc.starts_with(text, "[")).as_py():
-        return pc.split_pattern_regex(text, _SEPARATORS)
+        return pc.split_pattern_regex(text, separators)
     parted = pc.split_pattern_regex(pc.utf8_trim(text, "[] "), _SEPARATORS).to_pylist()
     return pa.array(map(_from_json, text.to_pylist(), parted), pa.list_(pa.string()), size=len(text))
 

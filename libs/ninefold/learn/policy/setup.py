@@ -1,0 +1,194 @@
+"""What the lead decides before it learns a policy."""
+
+import dataclasses
+import math
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from ninefold.errors import InputError
+from ninefold.learn import roles
+from ninefold.learn.fitting import LeadFit
+from ninefold.learn.model import Model
+from ninefold.learn.network import LeadNetwork
+from ninefold.learn.objectives import Objective
+from ninefold.learn.policy.fitting import BanditFit, SequenceFit
+from ninefold.learn.policy.log import Episodes, Log, Overlaid, by_episode, whole
+from ninefold.learn.policy.objective import Choices
+from ninefold.learn.protection.labels import Randomised, Response
+from ninefold.learn.protection.leak import Truths
+from ninefold.learn.roles import Tally
+from ninefold.learn.sampling import Roles, uniform
+from ninefold.learn.schedule import Schedule
+from ninefold.learn.setup import Setup
+from ninefold.learn.streams import Encoded
+from ninefold.spec.job import Train
+from ninefold.tables.actions import Catalogue, as_matrix
+from ninefold.tables.hashing import hash_feature
+from ninefold.tables.origin import counted
+from ninefold.tables.snapshot import FEATURE, NO_ACTION, TEST, TRAIN, UNUSED, SnapshotFile
+
+DISCOUNT = 0.99
+MOST_HELD_STEPS = 200_000
+_HALF_EVIDENCE = 20
+"""The rows of an action at which its own output has half its variance."""
+_SAMPLE_ROWS, _FEWEST_REPEATS = 100_000, 30
+_LOGGED_PARTS = ("action", "reward", "propensity", "allowed", "episode", "time")
+
+
+class PolicySetup(Setup):
+    def _hold_out(self, settings: Train) -> Roles:
+        snapshot, policy = self._snapshot, self._step.terms.policy
+        assert policy is not None
+        self._policy, self.log, self.episodes, self._discount = policy, Log.of(snapshot), None, None
+        self._yes_or_no = _yes_or_no(snapshot)
+        if "episodes" not in snapshot.columns:
+            return roles.hold_out(snapshot, settings)
+        self.episodes = Episodes.of(snapshot, self.log)
+        if self.episodes.ties:
+            self.warnings.append(
+                f"In their episodes, {counted(self.episodes.ties, 'step')} had the time of another, and kept the "
+                "table's order. Check that `episode` names one sequence, and not one of each person's."
+            )
+        self._discount = DISCOUNT if policy.discount is None else policy.discount
+        self._shown = self._snapshot = by_episode(snapshot, self.episodes, self._discount)
+        held_out = roles.hold_out(self._snapshot, settings)
+        if (steps := np.count_nonzero(held_out == TEST)) > MOST_HELD_STEPS:
+            surplus = uniform(whole(self._snapshot, "people"), settings.seed) * steps > MOST_HELD_STEPS
+            held_out[surplus & (held_out == TEST)] = UNUSED if "splits" in snapshot.columns else TRAIN
+        return held_out
+
+    def _randomise(self, epsilon: float, held_out: Roles) -> None:
+        if not self._yes_or_no:
+            raise InputError(
+                'The protection "dp" covers only rewards of 0 or 1. Choose "noise" or "encrypted".',
+                public='the protection "dp" cannot cover its log',
+            )
+        pairs = Overlaid(self._snapshot, "paired", labels=2 * self.log.actions + whole(self._snapshot, "labels"))
+        self._response = Response.of(self._step, epsilon, 2 * self.log.count)
+        self._shown = Randomised(pairs, self._response, held_out)
+
+    def _choose_objective(self, settings: Train, matched: Roles) -> int:
+        step, snapshot, training = self._step, self._snapshot, matched == TRAIN
+        catalogue, described = Catalogue(**snapshot.catalogue), self._describing_columns()
+        if self._response:
+            pairs = self._response.unbiased(roles.tally(self._shown, training, 2 * self.log.count)).by_class
+            counts, labels = pairs[::2] + pairs[1::2], Tally(mean=pairs[1::2].sum() / pairs.sum())
+            evidence = np.ones(self.log.count)
+        else:
+            labels = roles.tally(snapshot, training)
+            counts = np.bincount(self.log.actions[: len(matched)][training], minlength=self.log.count).astype(float)
+            self._check(labels, counts)
+            evidence = np.sqrt(counts / (counts + _HALF_EVIDENCE))
+        if estimated := self._without_propensity():
+            self.warnings.append(
+                f"The propensities of {counted(estimated, 'decision')} were missing, and were estimated from the "
+                "features. The estimates hold only if the logging policy used nothing else, and the intervals leave "
+                "their error out."
+            )
+        self._shares, options = (counts + 0.5) / (counts + 0.5).sum(), step.source.options
+        self.objective = Choices(
+            snapshot.classes,
+            labels.mean,
+            math.sqrt(labels.variance) or 1,
+            evidence.round(6).tolist(),
+            np.hstack([catalogue.features, as_matrix(described, self.log.count)]).tolist(),
+            catalogue.offered,
+            yes_or_no=self._yes_or_no and not self.episodes,
+            imitates=bool(estimated or self._response),
+            discount=self._discount,
+            explore=self._policy.explore,
+            columns={key: name for key in _LOGGED_PARTS if (name := getattr(options, key)) is not None},
+        )
+        return self.objective.outputs
+
+    def _continued(self, earlier: Model) -> Objective:
+        before, now = earlier.objective, self.objective
+        assert isinstance(before, Choices) and isinstance(now, Choices)
+        if (before.outputs, before.yes_or_no, before.imitates) != (now.outputs, now.yes_or_no, now.imitates):
+            raise InputError(
+                "Cannot start warm: the version in use differs in its kind of reward, in the features of its actions, "
+                "or in whether propensities were estimated. Remove `warm_start`."
+            )
+        return dataclasses.replace(now, mean=before.mean, deviation=before.deviation)
+
+    def _prior(self, labels: Tally, response: Response | None) -> list[float]:
+        objective = self.objective
+        assert isinstance(objective, Choices)
+        prior = np.zeros(objective.outputs)
+        if objective.yes_or_no:
+            prior[0] = math.log(objective.mean / (1 - objective.mean))
+        if objective.imitates:
+            prior[-self.log.count :] = np.log(self._shares)
+        return [float(one) for one in prior]
+
+    def _fit(self, network: LeadNetwork, rows: Encoded, schedule: Schedule, labels: Tally) -> LeadFit:
+        assert isinstance(self.objective, Choices)
+        arguments = network, self.design, rows, schedule, self.objective, labels, self.log
+        if self.episodes is None:
+            return BanditFit(*arguments)
+        fit, conservative = SequenceFit(*arguments), self._policy.conservative
+        fit.begin(self.episodes, 1 if conservative is None else conservative)
+        return fit
+
+    def _truth(self) -> Truths:
+        """Whether the reward is above the mean, and whether the action is the commonest."""
+        rows = self._snapshot.matched
+        rewards, actions = np.nan_to_num(whole(self._true, "labels")[:rows]), self.log.actions[:rows]
+        return Truths(rewards > rewards.mean(), actions == np.bincount(actions + 1)[1:].argmax())
+
+    def _check(self, labels: Tally, counts: NDArray[np.float64]) -> None:
+        rows = counted(labels.rows, "matched row" if self._step.partners else "row")
+        if not labels.rows:
+            cause = "No row with an action and a reward is left to train on. Check `action`, `reward` and `holdout`."
+        elif np.count_nonzero(counts) < 2:
+            cause = f"The {rows} to train on all have the same action, so they cannot show a better one."
+        elif not labels.varies:
+            cause = f"The {rows} to train on all have the same reward, so they cannot show a better action."
+        else:
+            return
+        raise InputError(cause, public="the matched rows are not enough to train on")
+
+    def _without_propensity(self) -> int:
+        """How many decisions."""
+        missing = 0
+        for _, table in self._snapshot.tables(["labels", "propensities"], 0, self._snapshot.rows):
+            decided = ~np.isnan(table["labels"].to_numpy())
+            known = ~np.isnan(table["propensities"].to_numpy()) if "propensities" in table.column_names else False
+            missing += int(np.count_nonzero(decided > known))
+        return missing
+
+    def _describing_columns(self) -> list[pa.ChunkedArray]:
+        """Takes out of the context the columns that vary between actions and never within one, since they are not
+        known before the choice. Returns each with a row for every action."""
+        end, found = min(self._snapshot.rows, _SAMPLE_ROWS), {}
+        acted = np.flatnonzero(self.log.actions[:end] != NO_ACTION)
+        seen, firsts, owners = np.unique(self.log.actions[acted], return_index=True, return_inverse=True)
+        for name, kind in self.features.items() if len(acted) >= len(seen) + _FEWEST_REPEATS else ():
+            if kind == "image":
+                continue
+            column = pa.concat_tables(one for _, one in self._snapshot.tables([FEATURE + name], 0, end))[0].take(acted)
+            hashes = hash_feature(_flat(column))
+            if (hashes == hashes[firsts][owners]).all() and len(set(hashes[firsts])) > 1:
+                found[name] = column.take(firsts).take(pc.index_in(np.arange(self.log.count), pa.array(seen)))
+        if found and self._response:
+            raise InputError(
+                f'The protection "dp" cannot cover columns that tell the action: {", ".join(found)}. Leave them out '
+                "with `ignore`, and describe the actions in a table that `actions` names.",
+                public='the protection "dp" cannot cover its log',
+            )
+        self.features = {name: kind for name, kind in self.features.items() if name not in found}
+        if found:
+            self._step.log(f"Columns that describe the action: {', '.join(found)}.")
+        return list(found.values())
+
+
+def _flat(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.binary_join(column.cast(pa.list_(pa.string())), "\0") if pa.types.is_list(column.type) else column
+
+
+def _yes_or_no(snapshot: SnapshotFile) -> bool:
+    labels = (table["labels"].to_numpy() for _, table in snapshot.tables(["labels"], 0, snapshot.rows))
+    return all((np.isnan(some) | (some == 0) | (some == 1)).all() for some in labels)

@@ -1,0 +1,49 @@
+"""What the lead decides before it trains for recall."""
+
+import numpy as np
+
+from ninefold.errors import InputError
+from ninefold.learn.fitting import LeadFit
+from ninefold.learn.objectives import Retrieval
+from ninefold.learn.protection.labels import Response
+from ninefold.learn.protection.leak import Truths
+from ninefold.learn.recall.interactions import Attributes, Interactions
+from ninefold.learn.recall.towers import RecallFit, Towers
+from ninefold.learn.roles import Tally
+from ninefold.learn.sampling import Roles
+from ninefold.learn.schedule import Schedule
+from ninefold.learn.setup import Setup
+from ninefold.learn.streams import Encoded
+from ninefold.spec.job import Train
+from ninefold.tables.snapshot import TRAIN
+
+
+class RecallSetup(Setup):
+    def _hold_out(self, settings: Train) -> Roles:
+        self._interactions = Interactions.of(self._snapshot)
+        self._move = self._interactions.hold_back
+        return super()._hold_out(settings)
+
+    def _choose_objective(self, settings: Train, matched: Roles) -> int:
+        if len(np.unique(self._interactions.items[: len(matched)][matched == TRAIN])) < 2:
+            raise InputError(
+                "The rows to train on have fewer than two different items. Check `item`, or bring more rows.",
+                public="the matched rows are not enough to train on",
+            )
+        self.objective = Retrieval(self._interactions.catalogue.to_pylist())
+        self._of_items = Attributes.find(self._snapshot, self.features)
+        self.features = {name: kind for name, kind in self.features.items() if name not in self._of_items}
+        self._step.log(f"Columns that describe the item: {', '.join(self._of_items) or 'none'}.")
+        return settings.bottom[-1]
+
+    def _truth(self) -> Truths:
+        items = self._interactions.items[: self._snapshot.matched].clip(0)
+        popularity = np.bincount(items)[items]
+        return Truths(np.asarray(popularity > np.median(popularity)))
+
+    def _start(self, part: str, rows: Encoded, schedule: Schedule, labels: Tally, response: Response | None) -> LeadFit:
+        interactions, design, kinds = self._interactions, self.design, self._of_items
+        attributes = Attributes.of(self._snapshot, kinds, interactions, schedule.roles) if kinds else None
+        described = attributes.encoder if attributes else None
+        towers = Towers(rows.encoder, design, self._partners(part), len(interactions.catalogue), described)
+        return RecallFit(towers, design, rows, schedule, self.objective, labels, interactions, attributes)

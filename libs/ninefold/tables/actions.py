@@ -1,0 +1,143 @@
+"""The actions of a policy: their names, those that a row allows, and their features as a matrix."""
+
+import re
+from collections.abc import Iterable
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from ninefold.errors import InputError
+from ninefold.spec.table import Source
+from ninefold.tables.columns import check_options, feature_columns
+from ninefold.tables.features import kind_of, read_feature
+from ninefold.tables.labels import MOST_CLASSES
+from ninefold.tables.origin import Origin
+from ninefold.tables.reader import Reader
+from ninefold.tables.survey import Survey
+from ninefold.tables.values import lists
+from ninefold.tables.values.missing import CERTAIN, as_category
+from ninefold.tables.values.text import Column, has_text
+
+MOST_ACTIONS = MOST_CLASSES
+_MOST_WIDTH = 32
+_NUMBER = re.compile(r"-?[0-9]{1,15}(\.[0-9]+)?")
+
+Mask = NDArray[np.bool_]
+"""By row and action."""
+
+
+class Catalogue(BaseModel):
+    names: list[str]
+    offered: list[bool]
+    """False for an action of the log that the table of actions does not list. It is learned from, and not chosen."""
+    features: list[list[float]]
+    """A row for each."""
+
+    @classmethod
+    def of(cls, logged: set[str], name: str, origin: Origin, table: Source | None) -> Self:
+        """`name` is the log's column."""
+        listed, columns = _read(table) if table else (sorted(logged), None)
+        names = sorted({*logged, *listed}, key=_order)
+        if not logged or not 2 <= len(names) <= MOST_ACTIONS:
+            what = "is empty on every row" if not logged else f"has {'very many values' if names[1:] else 'one value'}"
+            raise InputError(
+                f"{origin.column(name)}, the action, {what}, and a policy chooses among 2 to {MOST_ACTIONS:,}. "
+                f"Check the data, and {origin.key('action')}."
+            )
+        if not logged & set(listed):
+            raise InputError(
+                f"The table of {origin.key('actions')} lists no action of {origin.file}. Put their names in its first "
+                "column, or register it with an `id`."
+            )
+        places = pc.index_in(pa.array(names), pa.array(listed))
+        features = as_matrix([column.take(places) for column in columns or ()], len(names))
+        return cls(names=names, offered=places.is_valid().to_pylist(), features=features.tolist())
+
+
+def names_in(column: Column, name: str, origin: Origin) -> Column:
+    """Case counts, 1.0 is 1, and "none" is an action like any other."""
+    if not has_text(column.type):
+        raise InputError(f"{origin.column(name)} holds {column.type}, which cannot name an action.")
+    return as_category(column, CERTAIN)
+
+
+def allowed_in(column: Column, name: str, origin: Origin) -> pa.ListArray:
+    """A name may have spaces, so only , ; and | part those of a text."""
+    if not has_text(column.type.value_type if lists.is_list(column.type) else column.type):
+        raise InputError(f"{origin.column(name)} holds {column.type}, which cannot list actions.")
+    return lists.items(column, list(CERTAIN), separators="[,;|]")
+
+
+def mask_of(allowed: Column | None, names: list[str], rows: int) -> Mask:
+    """A row that lists no action allows all. Unknown names count for nothing."""
+    if allowed is None:
+        return np.ones((rows, len(names)), np.bool_)
+    lengths = pc.list_value_length(allowed).fill_null(0).to_numpy()
+    numbers = pc.index_in(pc.list_flatten(allowed), pa.array(names, pa.string())).fill_null(len(names)).to_numpy()
+    mask = np.zeros((rows, len(names) + 1), np.bool_)
+    mask[lengths == 0] = True
+    mask[np.repeat(np.arange(rows), lengths), numbers] = True
+    return mask[:, :-1]
+
+
+def as_matrix(columns: Iterable[Column], count: int) -> NDArray[np.float64]:
+    """Of columns as `read_feature` gives them, each with a row for every action. A row's length is about 1."""
+    blocks = [block - block.mean(0) for block in map(_block, columns)]
+    blocks = [block / np.sqrt(np.square(block).sum(1).mean()) for block in blocks if block.any()]
+    if not blocks:
+        return np.zeros((count, 0))
+    matrix = np.hstack(blocks) / np.sqrt(len(blocks))
+    if matrix.shape[1] > _MOST_WIDTH:
+        left, sizes, _ = np.linalg.svd(matrix, full_matrices=False)
+        matrix = (left * sizes)[:, :_MOST_WIDTH]
+    return np.asarray(matrix.round(6))
+
+
+def _block(column: Column) -> NDArray[np.float64]:
+    """A number and its square, a vector as it is, and a mark for each category that several actions share."""
+    cells = column.to_pylist()
+    if pa.types.is_binary(column.type):
+        return np.zeros((len(cells), 0))
+    if pa.types.is_floating(column.type):
+        values = _standard(np.array(cells, float)[:, None])
+        return np.hstack([values, _standard(values**2) / 2])
+    if lists.is_list(column.type) and pa.types.is_floating(column.type.value_type):
+        width = max(len(cell or ()) for cell in cells)
+        return _standard(np.array([[*(cell or ()), *[None] * (width - len(cell or ()))] for cell in cells], float))
+    sets = [{cell} if isinstance(cell, str) else set(cell or ()) for cell in cells]
+    values, counts = np.unique([value for own in sets for value in own], return_counts=True)
+    return np.array([[value in own for value in values[counts > 1]] for own in sets], float)
+
+
+def _standard(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Zero where missing."""
+    known = np.ma.masked_invalid(values.clip(-1e100, 1e100))
+    return np.asarray(((known - known.mean(0)) / known.std(0)).filled(0))
+
+
+def _read(source: Source) -> tuple[list[str], list[Column]]:
+    reader = Reader(source)
+    options, origin, survey, batches = reader.options, reader.origin, Survey(reader), []
+    check_options(reader.columns, options, origin)
+    key = next(iter(options.id_columns), reader.columns[0])
+    for batch in reader.batches():
+        survey.add(batch)
+        batches.append(batch)
+        if survey.rows > MOST_ACTIONS:
+            raise InputError(f"{origin.file} lists more than {MOST_ACTIONS:,} actions. Keep one row for each.")
+    table, types = pa.Table.from_batches(batches, reader.schema), survey.types()
+    names = names_in(table[key], key, origin).to_pylist()
+    seen: dict[str | None, int] = {None: -1}
+    if (faulty := np.array([seen.setdefault(name, row) != row for row, name in enumerate(names)], bool)).any():
+        raise InputError(f"{origin.column(key)} is empty or repeats an action {origin.on_rows(faulty)}. Correct it.")
+    kinds = {name: (options.types or {}).get(name) or kind_of(types[name]) for name in reader.columns}
+    features = feature_columns(reader.columns, options.model_copy(update={"id": key}))
+    return names, [read_feature(table[one], one, types[one], kinds[one], origin, trained=False) for one in features]
+
+
+def _order(name: str) -> tuple[float, str]:
+    return float(name) if _NUMBER.fullmatch(name) else np.inf, name

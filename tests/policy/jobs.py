@@ -1,0 +1,74 @@
+"""Policy jobs from tables to actions, through the real stages."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ninefold.learn.model import OWN, Model
+from ninefold.spec.plan import stages
+from ninefold_matcher import stages as matcher
+from ninefold_trainer import stages as trainer
+from tests.support.steps import Rehearsal
+
+SMALL = {"embedding": 4, "bottom": [32, 16], "top": [16], "batch_size": 256, "learning_rate": 0.01}
+PARTS = ("id", "action", "reward", "propensity", "episode", "time", "allowed", "split", "weight")
+
+
+class PolicyJob(Rehearsal):
+    """A party is its columns or a path. Columns that are named as one of PARTS have it, unless `options` say more."""
+
+    def __init__(self, folder, shop, paper=None, *, options=None, actions=None, after=None, **policy):
+        """`after` is the job whose version is in use."""
+        folder.mkdir(parents=True, exist_ok=True)
+        parties = {}
+        for name, table in {"shop": shop, "paper": paper}.items():
+            if isinstance(table, dict):
+                pq.write_table(pa.table(table), path := folder / f"{name}.parquet")
+                parties[name] = {"data": str(path)} | {part: part for part in PARTS if part in table}
+            elif table is not None:
+                parties[name] = {"data": str(table)}
+        if actions is not None:
+            pq.write_table(pa.table(actions), folder / "actions.parquet")
+            parties["shop"]["actions"] = str(folder / "actions.parquet")
+        parties["shop"] |= options or {}
+        job = {"name": "offer", "parties": parties, "policy": {"protection": "plain"} | policy}
+        super().__init__(folder, job)
+        for party, half in after.models.items() if after else ():
+            self.stored_models[party] = half.model_copy(update={"path": "in use", "people": None})
+            with after.storage[party].open(half.path) as source, self.storage[party].create("in use") as copy:
+                copy.write(source.read())
+
+    async def learn(self, wires=None):
+        """Returns the report's section `policy`."""
+        if "match" not in self.outcomes["shop"]:
+            await self.run("match", matcher.match)
+        self.outcome = (await self.run("train", trainer.train, wires))["shop"]
+        return self.outcome.report["policy"]
+
+    async def actions(self):
+        outcome = (await self.run("predict", trainer.predict))["shop"]
+        with self.storage["shop"].open(outcome.results["actions.parquet"]) as file:
+            return pq.ParquetFile(file).read()
+
+    async def chosen(self):
+        return np.array((await self.actions())["action"].to_pylist())
+
+    @property
+    def models(self):
+        return {party: outcomes["train"].model for party, outcomes in self.outcomes.items()}
+
+    @property
+    def hashes(self):
+        return {party: half.weights_sha256 for party, half in self.models.items()}
+
+    def actor(self):
+        """The lead's own policy, as a function from columns to the actions' names."""
+        model = Model.load(self.step("shop", stages(self.terms)[0]), self.models["shop"])
+        network, encoder, names = model.lead_network(OWN), model.encoders[OWN], np.array(model.objective.classes)
+
+        def act(columns):
+            table = pa.table(columns)
+            outputs = network.outputs(encoder.encode(table.column, len(table)), [])
+            return names[model.objective.choose(outputs, np.ones((len(table), len(names)), bool))]
+
+        return act
