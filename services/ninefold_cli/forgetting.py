@@ -1,6 +1,7 @@
 """Removes people from what this party's jobs have stored. Its own tables and its partners' copies are not touched."""
 
 import contextlib
+import itertools
 import time
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,14 +10,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ninefold.decided import journal
+from ninefold.decided.entries import Decision, Entry
 from ninefold.errors import InputError
 from ninefold.events.matching import key_path
 from ninefold.party.party import Party
 from ninefold.party.records import DataSet, Moment
+from ninefold.spec.stream import deciding_model
 from ninefold.spec.table import TableOptions
 from ninefold.storage.base import Storage
 from ninefold.tables import forgetting
 from ninefold.tables.hashing import Hashes
+from ninefold.tables.ids import id_text
+from ninefold.tables.origin import Origin
 from ninefold.tables.snapshot import SnapshotFile
 from ninefold.work.folders import JobFolders
 from ninefold_coordinator import decisions
@@ -60,7 +66,11 @@ async def forget(party: Party, typed: list[str], names: list[str]) -> Forgotten:
         if concerns(job, to_score=False) or concerns(job, to_score=True):
             await _drop_working_files(party, job, people, data_sets, done)
 
+    logs = {deciding_model(data_sets[name].path) for name in names if name in data_sets}
     versions = await Models(party).versions()
+    logs |= {name for name, version in versions if any(rows.data_set in names for rows in version.served)}
+    for folder in [journal.folder_of(model) for model in logs if model] if names else [journal.FOLDER]:
+        journal.rewrite(storage, folder, lambda entry: _without(people, entry))
     at_work = tuple(f"jobs/{job.id}/" for job in jobs.values() if not job.own.ended)
     for path, served in {rows.path: rows for _, version in versions for rows in version.served}.items():
         if (not names or served.data_set in names) and not path.startswith(at_work):
@@ -106,6 +116,16 @@ async def _drop_working_files(
         done.cancelled.append(job.id)
     for root in folders.roots:
         storage.clear(root, job.kept_files() | served)
+
+
+def _without(people: Hashes, entry: Entry) -> Entry:
+    """Of a policy's log. Their rewards stay, and name nothing any more."""
+    if not (made := entry.get("decisions")):
+        return entry
+    options = TableOptions(id=dict.fromkeys(entry["about"]["id_kinds"], "id"), region=entry["about"]["region"])
+    given = pa.chunked_array([[Decision(*one).id for one in made]], pa.string())
+    theirs = forgetting.rows_of(people, {"id": id_text(given, "id", Origin("the log"))}, options, len(made))
+    return entry | {"decisions": list(itertools.compress(made, ~theirs))} if theirs.any() else entry
 
 
 def _id_options(job: Job, data_sets: dict[str, DataSet], *, to_score: bool) -> TableOptions:

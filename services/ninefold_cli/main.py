@@ -10,7 +10,7 @@ import typer
 
 from ninefold import __version__
 from ninefold.errors import InputError, NinefoldError
-from ninefold_cli.commands import data, doctor, jobs, keys, models, partners, party, privacy, tokens, trials
+from ninefold_cli.commands import data, decisions, doctor, jobs, keys, models, partners, party, privacy, tokens, trials
 from ninefold_cli.output import notice
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -18,7 +18,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 for panel, commands in {
     "Try it on one machine": [trials.demo, trials.local],
     "Set up and run a party": [party.init, party.card, party.up, party.serve, tokens.console, doctor.doctor],
-    "Jobs": [jobs.submit, jobs.jobs, jobs.status, jobs.wait, jobs.logs, jobs.results],
+    "Jobs": [jobs.submit, jobs.jobs, jobs.status, jobs.wait, jobs.logs, jobs.results, decisions.decisions],
     "Privacy": [privacy.audit, privacy.forget],
 }.items():
     for command in commands:

@@ -11,6 +11,7 @@ import typer
 if TYPE_CHECKING:
     from ninefold.party.home import Home
     from ninefold.party.party import Party
+    from ninefold.storage.base import Storage
 
 T = TypeVar("T")
 
@@ -54,3 +55,10 @@ def with_party(home: "Home", action: Callable[["Party"], Awaitable[T]]) -> T:
         return asyncio.run(run())
     with ThreadPoolExecutor(1) as thread:  # as in a notebook, which has a loop of its own
         return thread.submit(asyncio.run, run()).result()
+
+
+def storage_of(home: "Home") -> "Storage":
+    async def find(party: "Party") -> "Storage":
+        return party.storage
+
+    return with_party(home, find)

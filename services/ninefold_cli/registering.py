@@ -5,11 +5,13 @@ from pathlib import Path
 from ninefold.crypto.identity import Card
 from ninefold.errors import InputError
 from ninefold.party.home import Home
+from ninefold.party.models import model_key
 from ninefold.party.party import Party
 from ninefold.party.records import DataSet, Share
 from ninefold.spec.job import Member
-from ninefold.spec.stream import is_stream
+from ninefold.spec.stream import DECISIONS, deciding_model, is_stream
 from ninefold.spec.table import CAPS, Source, TableOptions
+from ninefold_cli.options import with_party
 
 
 async def trust(party: Party, card: Card) -> None:
@@ -67,6 +69,10 @@ def columns(home: Home, name: str, path: str, options: TableOptions) -> list[str
         from ninefold_cli import streams
 
         return streams.columns(home, source)
+    if (model := deciding_model(path)) is not None:  # whose columns are those of the decisions yet to come
+        if not with_party(home, lambda party: party.models.has(model_key(party.name, model))):
+            raise InputError(f'This party leads no model named "{model}". Write {DECISIONS}NAME once a policy has it.')
+        return []
     reader = Reader(source)
     check_options(reader.columns, reader.options, reader.origin)
     return reader.columns

@@ -17,6 +17,8 @@ class Budgets:
         if not (train and train.epsilon):
             return None
         draw = repr((train.task, train.epsilon, options.label, options.id, options.time, match and match.keys))
+        if job.terms.policy:
+            draw += repr((options.action, options.reward, options.actions))
         if online := job.terms.online:  # whose events have other names than rows, and labels that a window decides
             draw += repr((options.event, online.window, online.memory if options.event else None))
             if online.stream and not options.event:  # then an event is named by its features, which a job can choose

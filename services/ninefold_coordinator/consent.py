@@ -3,11 +3,12 @@
 import datetime
 
 from ninefold.errors import InputError
+from ninefold.party.models import Version
 from ninefold.party.party import Party
 from ninefold.party.records import DataSet, Share
 from ninefold.spec.job import Train
 from ninefold.spec.plan import Stage
-from ninefold.spec.stream import is_stream
+from ninefold.spec.stream import deciding_model, is_stream
 from ninefold.spec.table import Source, TableOptions, is_location
 from ninefold.work.outcome import ModelHalf
 from ninefold_coordinator.allotting.requests import require_possible
@@ -48,15 +49,37 @@ async def admit(party: Party, job: Job) -> None:
                 "A job that predicts with it must have the same parties, or its lead alone."
             )
         job.own.model_version, job.own.model_job = version.version, version.key
-    if job.leads and terms.learning and terms.learning.warm_start and (last := await Models(party).latest(terms.name)):
+    warm = terms.learning and terms.learning.warm_start
+    if job.leads and terms.policy and (current := await Models(party).in_use(terms.name)):
+        if warm and current.parties != terms.parties:
+            raise _other_parties(terms.name, current)
+        job.own.model_job = current.key
+    elif job.leads and warm and (last := await Models(party).latest(terms.name)):
         if last.parties != terms.parties:
-            raise InputError(
-                f'The last version of "{terms.name}" was trained by {" and ".join(last.parties)}. '
-                "A warm start needs the same parties."
-            )
+            raise _other_parties(terms.name, last)
         job.own.model_job = last.key
     if job.leads and job.own.model_job:
         await Models(party).pin(job, job.own.model_job)
+
+
+def _other_parties(name: str, last: Version) -> InputError:
+    parties = " and ".join(last.parties)
+    return InputError(f'The last version of "{name}" was trained by {parties}. A warm start needs the same parties.')
+
+
+async def rival(party: Party, job: Job) -> ModelHalf | None:
+    """This party's half of the policy in use, if the job may run it to compare the two."""
+    version = await Models(party).version(job.terms.lead, job.terms.name, job.own.model_job)
+    if version is None or version.parties not in (job.terms.parties, [job.terms.lead]):
+        return None
+    data_set, today = (
+        await _data_set(party, job, job.terms.data(party.name)),
+        datetime.datetime.now(datetime.UTC).date(),
+    )
+    shares = (data_set.shared_with.get(peer, Share()) for peer in job.peers if peer in version.parties)
+    return (
+        None if any(one.rules.breach_by({"predict"}, today, version.half.settings) for one in shares) else version.half
+    )
 
 
 async def still_given(party: Party, job: Job) -> None:
@@ -75,23 +98,24 @@ async def source(party: Party, job: Job, stage: Stage, model: ModelHalf | None =
 
 
 async def _with_named_tables(party: Party, job: Job, name: str, data_set: DataSet) -> Source:
-    """A registration may give the path of its edges, or of a table to join. A job names only data sets."""
+    """A registration may give the path of its edges, its actions or a table to join. A job names only data sets."""
     options, registered = job.options.over(data_set.options), data_set.options
 
     async def find(key: str, named: str) -> Source:
-        if (other := await party.data_sets.get(named)) and not is_stream(other.path):
+        if (other := await party.data_sets.get(named)) and not is_stream(other.path) and not deciding_model(other.path):
             return Source(name=named, path=other.path, options=other.options)
-        if named in (registered.edges, *(registered.join or {}).values()) and is_location(named):
+        if named in (registered.edges, registered.actions, *(registered.join or {}).values()) and is_location(named):
             return Source(name=named, path=named, options=TableOptions())
         raise InputError(
             f'`{key}` names "{named}", which is no table of {party.name}. Register it with `ninefold data add`.'
         )
 
     edges = await find("edges", options.edges) if job.terms.graph and options.edges else None
+    actions = await find("actions", options.actions) if job.terms.policy and job.leads and options.actions else None
     joined = {column: await find("join", named) for column, named in (options.join or {}).items()}
     if joined and job.terms.online and job.terms.online.stream and job.leads:
         raise InputError("A stream's events are joined with no table. Remove `join`, and send those values with them.")
-    return Source(name=name, path=data_set.path, options=options, edges=edges, joined=joined)
+    return Source(name=name, path=data_set.path, options=options, edges=edges, actions=actions, joined=joined)
 
 
 async def _keep_rules(party: Party, job: Job, stage: Stage, stored: Train | None, *, starting: bool) -> None:

@@ -29,6 +29,8 @@ class Dispatch:
         name = terms.name if warm else terms.predict and terms.predict.model
         if isinstance(name, str) and job.own.model_job:
             stored_model = await Models(self._party).half(terms.lead, name, job.own.model_job)
+        elif terms.policy and job.own.model_job:
+            stored_model = await consent.rival(self._party, job)
         source = await consent.source(self._party, job, job.plan[0 if stage == CHECK else stage], stored_model)
         settings, planned = self._party.settings, job.plan[max(stage, 0)]
         in_pods = settings.kubernetes if stage != CHECK else None

@@ -153,6 +153,8 @@ class Driver:
             if job.leads and job.leave_by is not None and not task.hurry:
                 await self._dispatch.hurry(task.key)
         await self._tell_peers(job, facts)
+        if job.own.state == "succeeded" and not had_succeeded:
+            await self._models.announce(job)
         await announce(self._party, self._book, job)
         if job.own.ended:
             await close(self._party, self._book, job_id)

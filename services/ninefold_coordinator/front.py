@@ -54,7 +54,7 @@ class Front:
         await self._wanted.wait()
         await race(self._lane.run(self._hear, hears_calls=False), self._tend())
 
-    async def ask(self, model: str, body: bytes) -> Responses.Response:
+    async def ask(self, model: str, body: bytes, *, decide: bool = False) -> Responses.Response:
         """Raises Busy at once, or Unavailable if no replica answers."""
         now, weight = time.monotonic(), 1 + len(body) // BYTES_A_WEIGHT
         self._moved_at = self._moved_at if self._weight else now
@@ -64,7 +64,7 @@ class Front:
             raise Busy
         self._at_work += at_work
         self._weight += weight
-        waiting = self._enter(model, body, now)
+        waiting = self._enter(model, body, now, decide=decide)
         if not self._unsent:
             asyncio.get_running_loop().call_soon(self._send)
         self._unsent.append(waiting)
@@ -90,9 +90,9 @@ class Front:
             for waiting in asked.values():
                 del self._waiting[waiting.request.number]
 
-    def _enter(self, model: str, body: bytes, now: float, *, settle: bool = False) -> _Waiting:
+    def _enter(self, model: str, body: bytes, now: float, *, settle: bool = False, decide: bool = False) -> _Waiting:
         self._wanted.set()
-        request = Requests.Request(number=next(self._numbers), model=model, body=body, settle=settle)
+        request = Requests.Request(number=next(self._numbers), model=model, body=body, settle=settle, decide=decide)
         waiting = self._waiting[request.number] = _Waiting(request, asyncio.get_running_loop().create_future(), now)
         return waiting
 

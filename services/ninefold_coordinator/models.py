@@ -13,6 +13,7 @@ from ninefold.store.table import Table
 from ninefold.v1.control_pb2 import Control, Promotion
 from ninefold.work.folders import JobFolders
 from ninefold.work.outcome import ModelHalf, ServedRows
+from ninefold_coordinator import promotion
 from ninefold_coordinator.job import Due, Job
 from ninefold_coordinator.post import post
 
@@ -52,11 +53,17 @@ class Models:
         model = await self._table.get(f"{self._party.name}/{name}")
         return model.versions[-1] if model and model.versions else None
 
-    async def half(self, lead: str, name: str, trained_by: str) -> ModelHalf:
+    async def in_use(self, name: str) -> Version | None:
+        model = await self._table.get(f"{self._party.name}/{name}")
+        return model.in_use if model else None
+
+    async def version(self, lead: str, name: str, key: str) -> Version | None:
         model = await self._table.get(f"{lead}/{name}")
-        for version in model.versions if model else ():
-            if version.key == trained_by:
-                return version.half
+        return next((version for version in (model.versions if model else ()) if version.key == key), None)
+
+    async def half(self, lead: str, name: str, trained_by: str) -> ModelHalf:
+        if version := await self.version(lead, name, trained_by):
+            return version.half
         raise InputError(
             f'This party does not hold its half of that version of the model "{name}". Train it again.',
             public="it does not hold its half of the model",
@@ -72,7 +79,10 @@ class Models:
         draft, writes = await self._table.draft(model_key(job.terms.lead, name)), list[Write]()
         model = draft.row = draft.row or Model(name=name, lead=job.terms.lead)
         if half:
+            before = model.in_use
             _add(model, job, half, now)
+            if job.leads and job.terms.policy:
+                promotion.decide(model, before, job, half)
         for version in model.versions:
             if scored and version.key == job.own.model_job and version.parties == job.terms.parties:
                 writes, version.scored = self._release([version.scored]), scored
@@ -115,11 +125,20 @@ class Models:
             return model
 
         model = _known(await self._table.update(f"{self._party.name}/{name}", change), name)
-        notice = Control(promotion=Promotion(model=name, version=model.promotions[-1], revision=model.revision))
+        await self._tell_partners(model)
+        return model.promotions[-1]
+
+    async def announce(self, job: Job) -> None:
+        """After a job's success is stored: its partners hear if its version has replaced another."""
+        model = await self._table.get(model_key(job.party, job.terms.name)) if job.leads and job.terms.policy else None
+        if model and model.revision and model.promotions[-1:] == [job.own.model_version]:
+            await self._tell_partners(model)
+
+    async def _tell_partners(self, model: Model) -> None:
+        notice = Control(promotion=Promotion(model=model.name, version=model.promotions[-1], revision=model.revision))
         last_shared = {party: known.job for known in model.versions for party in known.parties[1:]}
         for partner, job in last_shared.items():
             await (await post(self._party, partner, job, notice))
-        return model.promotions[-1]
 
     async def erase(self, name: str, number: int) -> None:
         """Destroys the key of this party's half, and then the half. Of several leads' models, it is LEAD/NAME."""

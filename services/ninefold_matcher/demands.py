@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
+from ninefold.decided import source as decided
 from ninefold.errors import InputError
 from ninefold.spec.graph import TYPE, Graph
 from ninefold.spec.job import Online, Policy, TaskName
@@ -44,15 +45,16 @@ class Demands:
     actions: Source | None
 
     @classmethod
-    def of(cls, step: Step) -> Self:
-        """Opens the table. Raises InputError unless its header has what this party's role needs."""
+    def of(cls, step: Step, copy: str | None = None) -> Self:
+        """Opens the table, or that copy of a log. Raises InputError unless it has what this party's role needs."""
+        source, files = decided.opened(step.storage, step.source, copy) if copy else (step.source, None)
         scores = step.stage.to_score and step.terms.predict is not None
         train, online = step.terms.learning, step.terms.online
         stored = step.stored_model if train is None or train.warm_start else None  # or it is only to be compared with
         model = step.earlier.get("match") if train and scores else stored
         features = model.features if model else None
         demands = cls(
-            reader=Reader(step.source, step.party, asked=features or [TYPE] * bool(step.terms.graph)),
+            reader=Reader(source, step.party, asked=features or [TYPE] * bool(step.terms.graph), listing=files),
             leads=step.leads,
             alone=not step.terms.partners,
             keys=step.terms.match.keys if step.terms.match else None,

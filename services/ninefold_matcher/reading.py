@@ -10,8 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BaseModel
 
+from ninefold.decided import source as decided
 from ninefold.errors import InputError
 from ninefold.spec.graph import TYPE
+from ninefold.spec.job import seconds_in
+from ninefold.spec.stream import deciding_model
 from ninefold.spec.table import CAPS
 from ninefold.tables import labels
 from ninefold.tables.actions import MOST_ACTIONS, Catalogue, names_in
@@ -103,6 +106,10 @@ async def read_table(step: Step, crew: Crew, progress: Progress) -> Layout:
     folder = f"{step.folders.checkpoints(step.stage.name)}/{digest[:16]}"
     if (layout := Layout.find(step.storage, folder)) is None:
         _opened.clear()
+        if copy := _copy_of_log(step, folder):
+            window = seconds_in(step.terms.policy.window if step.terms.policy else None)
+            if line := decided.copy(step.storage, step.source, copy, window):
+                step.log(line)
         demands = _open(step, folder, fingerprint)
         read = functools.partial(Read, folder=folder, fingerprint=fingerprint)
         whole: set[int] = set()
@@ -130,10 +137,14 @@ async def read_table(step: Step, crew: Crew, progress: Progress) -> Layout:
 
 
 def _open(step: Step, folder: str, fingerprint: str) -> Demands:
-    demands = _opened[folder] = _opened.get(folder) or Demands.of(step)
+    demands = _opened[folder] = _opened.get(folder) or Demands.of(step, _copy_of_log(step, folder))
     if demands.reader.fingerprint != fingerprint:
         raise changed(step.source.path)
     return demands
+
+
+def _copy_of_log(step: Step, folder: str) -> str | None:
+    return None if deciding_model(step.source.path) is None else f"{folder}/decisions.parquet"
 
 
 def _plain(batch: pa.RecordBatch) -> pa.RecordBatch:

@@ -6,8 +6,10 @@ A stage only directs. The work is in chores, which any of the party's matchers m
 import time
 from typing import Any, Literal
 
+from ninefold.decided.table import require_some
 from ninefold.errors import ProtocolError
 from ninefold.events.roles import Roles
+from ninefold.spec.stream import deciding_model
 from ninefold.v1.psi_pb2 import Unattributed
 from ninefold.work.crew import Crew
 from ninefold.work.outcome import Outcome
@@ -29,7 +31,10 @@ _READ, _WRITTEN = 0.05, 0.95
 
 async def check(step: Step) -> Outcome:
     """Whether the header suits this party's role in the job. Sends nothing and writes nothing."""
-    (Roles if step.stream else Demands).of(step)
+    if (model := deciding_model(step.source.path)) is not None:
+        require_some(step.storage, model)  # its columns are known only once all of it is read
+    else:
+        (Roles if step.stream else Demands).of(step)
     return Outcome()
 
 

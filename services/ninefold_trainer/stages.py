@@ -2,7 +2,7 @@
 
 from contextlib import AbstractContextManager
 
-from ninefold.errors import NinefoldError
+from ninefold.errors import InputError, NinefoldError
 from ninefold.events.matching import Answerer
 from ninefold.events.replay import Replay
 from ninefold.events.stream import StreamFeed
@@ -54,7 +54,13 @@ async def _train(step: Step, rank: int) -> Outcome:
         return await _train_on_graph(step, step.terms.graph, rank)
     settings, role = _settings(step), lead.train if step.leads else partner.train
     with _rows(step, "match") as snapshot, Team(rank, settings.workers, choose_device(step, rank)).joined(step) as team:
-        outcome = await role(step, team, settings, snapshot)
+        try:
+            outcome = await role(step, team, settings, snapshot)
+        except InputError as error:
+            if not step.terms.policy:
+                raise
+            message, public = (text.replace("under [train]", "under [policy]") for text in (str(error), error.public))
+            raise InputError(message, public=public) from None
     if outcome.model:
         outcome.model.rows = step.earlier["match"].served("training", step.source.name)
     return outcome

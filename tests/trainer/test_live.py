@@ -6,6 +6,7 @@ import pytest
 
 from ninefold.errors import InputError, ProtocolError
 from ninefold.learn.live.halves import LeadHalf, PartnerHalf
+from ninefold.learn.live.rows import Wish
 from ninefold.learn.model import Model
 from ninefold.spec.plan import stages
 from ninefold.tables import directory, lookup, snapshot
@@ -41,8 +42,8 @@ class Live:
         self.lead = LeadHalf(job.models["shop"].features, *load("shop"))
         self.partner = PartnerHalf("paper", *load("paper")) if "paper" in job.models else None
 
-    async def answer(self, rows, top=None):
-        batch, received = self.lead.read(rows, top), []
+    async def answer(self, rows, top=None, **wish):
+        batch, received = self.lead.read(rows, Wish(top, **wish)), []
         if batch.matched:
             wires = Wires()
             receiver, sender = await together(

@@ -80,7 +80,7 @@ async def train(step: Step, team: Team, settings: Train, snapshot: SnapshotFile)
     with step.observer.span("evaluate"):
         verdict = await _try_policy(step, snapshot, cut_ends, main, fits[OWN]) if step.terms.policy else None
         report: dict[str, Any] = main.report()
-        report |= (verdict.metrics if verdict else await _evaluate(cut_ends, main, fits[OWN]))
+        report |= verdict.metrics if verdict else await _evaluate(cut_ends, main, fits[OWN])
     if cut_ends:
         report["leak"] = leak.worst([end.leak(main) for end in cut_ends])
     for part, fit in fits.items():

@@ -1,14 +1,18 @@
-"""The paths of data sets that are streams of events."""
+"""The paths of data sets that are no files: streams of events, and logs of live decisions."""
 
 import re
 
 from ninefold.errors import InputError
 
-KAFKA, POSTED = "kafka://", "api://"
+KAFKA, POSTED, DECISIONS = "kafka://", "api://", "decisions://"
 
 
 def is_stream(path: str) -> bool:
     return path.startswith((KAFKA, POSTED))
+
+
+def deciding_model(path: str) -> str | None:
+    return path.removeprefix(DECISIONS) if path.startswith(DECISIONS) else None
 
 
 def kafka_topic(path: str) -> str | None:

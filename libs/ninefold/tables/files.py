@@ -15,6 +15,7 @@ import pyarrow.fs as fs
 
 from ninefold import s3
 from ninefold.errors import InputError, NinefoldError
+from ninefold.spec.stream import DECISIONS
 from ninefold.spec.table import Source
 
 _WILDCARD = re.compile(r"[*?[]")
@@ -56,10 +57,14 @@ class Listing:
     files: list[DataFile]
     """In the order of their paths."""
     passed_over: list[str]
+    copied: bool = False
+    """They are a job's own copy of a log that grows."""
 
     @property
     def fingerprint(self) -> str:
         """Changes when a file is written, added or removed."""
+        if self.copied:
+            return DECISIONS
         return hashlib.sha256(repr([(file.name, file.size, file.modified) for file in self.files]).encode()).hexdigest()
 
 
@@ -102,7 +107,9 @@ def unchanged(location: str, listing: Listing, only: list[DataFile] | None = Non
     try:
         yield
     finally:
-        if locate(location).fingerprint != listing.fingerprint if only is None else any(map(_differs, only)):
+        if listing.copied:
+            pass
+        elif locate(location).fingerprint != listing.fingerprint if only is None else any(map(_differs, only)):
             raise changed(location)
 
 
@@ -163,4 +170,4 @@ def _unreachable(name: str, error: Exception) -> NinefoldError | None:
 
 def fingerprint_of(source: Source) -> str:
     """Of its own files, and those of the tables that it names."""
-    return " ".join(locate(path).fingerprint for path in source.paths)
+    return " ".join(DECISIONS if path.startswith(DECISIONS) else locate(path).fingerprint for path in source.paths)

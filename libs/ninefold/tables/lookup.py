@@ -34,7 +34,7 @@ class Lookup:
         with SnapshotFile.open(storage, rows.path) as snapshot:
             self.matched = snapshot.matched
             self._ids = rows.ids if rows.ids.id else TableOptions(id=snapshot.id_column)
-            wanted = [name for name in snapshot.columns if name.startswith((FEATURE, PLACE))]
+            wanted = [name for name in snapshot.columns if name.startswith((FEATURE, PLACE)) or name == "allowed"]
             self.rows = Directory(snapshot, wanted, snapshot.rows if leads else snapshot.matched)
             self._present = np.zeros(self.rows.rows, np.bool_)
             self._pieces: dict[str, list[Integers]] = {kind: [] for kind in self._ids.id_kinds if leads}

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from ninefold.spec.stream import deciding_model
 from ninefold.spec.table import Source
 
 
@@ -20,7 +21,7 @@ class Origin:
 
     @classmethod
     def of(cls, source: Source, party: str | None = None) -> Self:
-        return cls(Path(source.path).name or source.path, party)
+        return cls(source.path if deciding_model(source.path) else Path(source.path).name or source.path, party)
 
     def column(self, name: str) -> str:
         return f'Column "{name}" of {self.file}'

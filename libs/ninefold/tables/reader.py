@@ -11,7 +11,7 @@ from ninefold.errors import InputError
 from ninefold.spec.table import Source
 from ninefold.tables import limits
 from ninefold.tables.columns import require
-from ninefold.tables.files import DataFile, locate, unchanged
+from ninefold.tables.files import DataFile, Listing, locate, unchanged
 from ninefold.tables.formats.base import Empty, Reading, Span
 from ninefold.tables.formats.cells import floats_text
 from ninefold.tables.formats.detection import open_table
@@ -35,10 +35,12 @@ class Reader:
     A column takes the spelling by which it is asked for.
     """
 
-    def __init__(self, source: Source, party: str | None = None, *, asked: Iterable[str] = ()) -> None:
-        """`asked` names columns beyond those of the options."""
+    def __init__(
+        self, source: Source, party: str | None = None, *, asked: Iterable[str] = (), listing: Listing | None = None
+    ) -> None:
+        """`asked` names columns beyond those of the options. A `listing` stands in for the source's own files."""
         self.origin = Origin.of(source, party)
-        self._location, self._listing = source.path, locate(source.path)
+        self._location, self._listing = source.path, listing or locate(source.path)
         asked = [*asked, *source.options.columns()]
         anchor = next(iter([*source.options.id_columns, *asked]), None)
         with unchanged(self._location, self._listing):

@@ -9,16 +9,18 @@ DESCRIPTOR: _descriptor.FileDescriptor
 class Requests(_message.Message):
     __slots__ = ("requests",)
     class Request(_message.Message):
-        __slots__ = ("number", "model", "body", "settle")
+        __slots__ = ("number", "model", "body", "settle", "decide")
         NUMBER_FIELD_NUMBER: _ClassVar[int]
         MODEL_FIELD_NUMBER: _ClassVar[int]
         BODY_FIELD_NUMBER: _ClassVar[int]
         SETTLE_FIELD_NUMBER: _ClassVar[int]
+        DECIDE_FIELD_NUMBER: _ClassVar[int]
         number: int
         model: str
         body: bytes
         settle: bool
-        def __init__(self, number: _Optional[int] = ..., model: _Optional[str] = ..., body: _Optional[bytes] = ..., settle: _Optional[bool] = ...) -> None: ...
+        decide: bool
+        def __init__(self, number: _Optional[int] = ..., model: _Optional[str] = ..., body: _Optional[bytes] = ..., settle: _Optional[bool] = ..., decide: _Optional[bool] = ...) -> None: ...
     REQUESTS_FIELD_NUMBER: _ClassVar[int]
     requests: _containers.RepeatedCompositeFieldContainer[Requests.Request]
     def __init__(self, requests: _Optional[_Iterable[_Union[Requests.Request, _Mapping]]] = ...) -> None: ...
@@ -26,18 +28,20 @@ class Requests(_message.Message):
 class Responses(_message.Message):
     __slots__ = ("responses",)
     class Response(_message.Message):
-        __slots__ = ("number", "status", "body", "joint", "alone")
+        __slots__ = ("number", "status", "body", "joint", "alone", "entry")
         NUMBER_FIELD_NUMBER: _ClassVar[int]
         STATUS_FIELD_NUMBER: _ClassVar[int]
         BODY_FIELD_NUMBER: _ClassVar[int]
         JOINT_FIELD_NUMBER: _ClassVar[int]
         ALONE_FIELD_NUMBER: _ClassVar[int]
+        ENTRY_FIELD_NUMBER: _ClassVar[int]
         number: int
         status: int
         body: bytes
         joint: int
         alone: int
-        def __init__(self, number: _Optional[int] = ..., status: _Optional[int] = ..., body: _Optional[bytes] = ..., joint: _Optional[int] = ..., alone: _Optional[int] = ...) -> None: ...
+        entry: bytes
+        def __init__(self, number: _Optional[int] = ..., status: _Optional[int] = ..., body: _Optional[bytes] = ..., joint: _Optional[int] = ..., alone: _Optional[int] = ..., entry: _Optional[bytes] = ...) -> None: ...
     RESPONSES_FIELD_NUMBER: _ClassVar[int]
     responses: _containers.RepeatedCompositeFieldContainer[Responses.Response]
     def __init__(self, responses: _Optional[_Iterable[_Union[Responses.Response, _Mapping]]] = ...) -> None: ...

@@ -1,5 +1,6 @@
 """A job's report, in words."""
 
+import json
 from typing import Any
 
 SKIPPED = {
@@ -9,6 +10,7 @@ SKIPPED = {
     "duplicate": "with a repeated ID",
     "unmatched": "unmatched",
     "no_label": "without a label",
+    "no_decision": "without an action or a reward",
 }
 EVENTS = {
     "waiting": "waiting for a label",
@@ -33,12 +35,16 @@ METRICS = {
     "rmse": "RMSE",
     "mae": "MAE",
     "calibration": "calibration",
+    "value": "value",
 }
+POLICIES = {"logged": "logged", "current": "in use before", "alone": "new, without partners"}
+ESTIMATORS = {"ips": "IPS", "snips": "self-normalised IPS", "doubly_robust": "doubly robust", "fitted_q": "fitted Q"}
 
 
 def summarise(report: dict[str, Any]) -> str:
     lines = [f'Job {report["job"]} ("{report["name"]}") {_state(report["state"])}.']
-    sections = {"data": _data, "match": _match, "graph": _graph, "train": _train, "predict": _predict}
+    sections = {"data": _data, "match": _match, "graph": _graph, "train": _train}
+    sections |= {"policy": _policy, "predict": _predict}
     if "online" in report:
         sections = {"data": _data, "match": _match, "online": _online, "predict": _predict}
     for name, describe in sections.items():
@@ -87,6 +93,50 @@ def _train(report: dict[str, Any]) -> list[str]:
     return lines + _stored(report)
 
 
+def _policy(report: dict[str, Any]) -> list[str]:
+    policy, lines = report["policy"], []
+    if policy["value"] is not None:
+        values = policies(policy)
+        width, sizes = max(map(len, values)), {name: len(interval(one)) for name, one in values.items()}
+        lines.append(f"{worth(policy)}, with 95% intervals:")
+        for name, one in values.items():
+            gain = f"  new gains {interval(one['gain'], '+')}" if "gain" in one else ""
+            lines.append(f"  {name:<{width}}  {interval(one):<{max(sizes.values())}}{gain}".rstrip())
+        others = [(ESTIMATORS[name], one) for name, one in policy.get("estimates", {}).items() if one]
+        lines.append(
+            f"By {ESTIMATORS[policy['estimator']]}; the effective sample size is {policy['effective_sample_size']:,.0f}"
+        )
+        lines += [f"By {name}, the new policy has {interval(one)}" for name, one in others if "IPS" in name]
+        mix = sorted(policy["actions"], key=lambda one: -one["new"])[:4]
+        lines.append(
+            "It chooses " + ", ".join(f"{_plain(one['action'])} {one['new']:.0%}" for one in mix if one["new"])
+        )
+    if promotion := policy.get("promotion"):
+        lines.append(f"It is {'in use' if promotion['promoted'] else 'not in use'}: {promotion['reason']}")
+    return lines
+
+
+def _plain(text: str) -> str:
+    return json.dumps(text, ensure_ascii=not text.isprintable())
+
+
+def policies(policy: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """Each one's value, by its name in words. The new one is last."""
+    return {name: policy[key] for key, name in POLICIES.items() if key in policy} | {"new": policy}
+
+
+def worth(policy: dict[str, Any]) -> str:
+    """What a policy's value is."""
+    if "episodes" not in policy:
+        return f"The mean reward on {policy['rows']:,} held-out decisions"
+    return f"The mean return of {policy['episodes']:,} held-out episodes, discounted by {policy['discount']:g}"
+
+
+def interval(estimate: dict[str, Any], sign: str = "") -> str:
+    value, low, high = (figure_of("value", estimate[key], sign) for key in ("value", "low", "high"))
+    return f"{value} ({low} to {high})"
+
+
 def _graph(report: dict[str, Any]) -> list[str]:
     graph = report["graph"]
     lines = [f"{graph['nodes']:,} nodes, {graph['isolated']:,} of them isolated, and {graph['edges']:,} edges"]
@@ -118,7 +168,7 @@ def _online(report: dict[str, Any]) -> list[str]:
 def _quality(report: dict[str, Any], heading: str) -> list[str]:
     train, (lead, *partners), lines = report["train"], report["parties"], []
     joint, alone = train.get("metrics") or {}, train.get("alone") or {}
-    if any(figure is not None for figure in joint.values()):
+    if "policy" not in report and any(figure is not None for figure in joint.values()):
         if partners:
             labels = [f"{lead} alone", f"with {' and '.join(partners)}"]
             width = max(map(len, labels))
@@ -156,11 +206,14 @@ def _protection(train: dict[str, Any], lead: str) -> list[str]:
     attacks = {
         "one batch's gradients": ("norm", "direction", "residual"),
         "gradients over all epochs": ("norm_over_epochs", "direction_over_epochs", "residual_over_epochs"),
+        "gradients, and 40 known decisions": ("reward", "action"),
         "activations, and 40 known labels": ("spectral", "probe"),
     }
     found = {words: max(leak.get(test) or 0 for test in tests) for words, tests in attacks.items()}
     if any(found.values()) and train["protection"] != "encrypted":
-        lines.append("A partner could tell the labels (0.5 is a guess, and 1 is all):")
+        lines.append(
+            f"A partner could tell the {'rewards or actions' if 'action' in leak else 'labels'} (0.5 is a guess, and 1 is all):"
+        )
         lines += [f"  AUC {auc:.2f} from {words}" for words, auc in found.items() if auc]
     if columns := list(train.get("recoverable", {}).items()):
         most = ", ".join(f"{share:.0%} of {name}" for name, share in columns[:3])
@@ -187,6 +240,10 @@ def _lift(train: dict[str, Any]) -> list[str]:
 
 
 def figure_of(name: str, value: float, sign: str = "") -> str:
+    if name == "value":  # which has the reward's unit
+        return (
+            f"{value:{sign},.{0 if abs(value) >= 1000 else 2 if abs(value) >= 10 else 3 if abs(value) >= 0.1 else 4}f}"
+        )
     return f"{value:{sign}.4g}" if name in ("rmse", "mae") else f"{value:{sign}.3f}"
 
 
@@ -196,7 +253,7 @@ def _predict(report: dict[str, Any]) -> list[str]:
         return []
     if report["party"] != lead:
         return [f"took part in scoring {predict['joint']:,} rows for {lead}"]
-    line = f"{predict['rows']:,} rows scored"
+    line = f"{predict['rows']:,} rows {'given an action' if 'policy' in report else 'scored'}"
     if partners:
         line += f": {predict['joint']:,} jointly, {predict['rows'] - predict['joint']:,} by {lead}'s own model"
     if "train" not in report and (model := report.get("model")):

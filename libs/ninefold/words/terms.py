@@ -3,7 +3,7 @@
 import textwrap
 from typing import Any
 
-from ninefold.spec.job import Match, Online, Terms, Train
+from ninefold.spec.job import Match, Online, Policy, Terms, Train
 
 _WIDTH, _MARGIN = 110, 9
 
@@ -27,6 +27,8 @@ def in_words(terms: Terms, party: str) -> dict[str, list[str]]:
         sections["train"] = _train(
             terms.train, terms.lead, terms.partners, "which matched rows have a label, and which are held out"
         )
+    if terms.policy:
+        sections["policy"] = _policy(terms.policy, terms.lead, terms.partners)
     if terms.online:
         sections["online"] = _online(terms.online, terms.lead, terms.partners)
     if graph := terms.graph:
@@ -66,6 +68,19 @@ def _match(match: Match, lead: str, partners: list[str]) -> list[str]:
         lines += [
             f"{partners[0]}'s other rows are kept as negative examples, and {lead} learns their number",
             f"attribution is the label, so {partners[0]} knows it",
+        ]
+    return lines
+
+
+def _policy(policy: Policy, lead: str, partners: list[str]) -> list[str]:
+    first, *rest = _train(
+        policy.as_train(), lead, partners, "which matched rows have a decision, and which are held out"
+    )
+    lines = [first, f"it learns from {lead}'s log which action to take; the actions and rewards are its labels", *rest]
+    if partners:
+        lines += [
+            f"{lead} also receives the numbers of the version in use for the held-out rows, to compare the two",
+            "partners learn whether the new version takes its place",
         ]
     return lines
 

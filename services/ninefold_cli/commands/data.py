@@ -6,8 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from ninefold.errors import InputError
-from ninefold.spec.stream import is_stream
-from ninefold_cli.options import HomeOption, JsonOption, find_home, with_party
+from ninefold.spec.stream import deciding_model, is_stream
+from ninefold_cli.options import HomeOption, JsonOption, find_home, storage_of, with_party
 from ninefold_cli.output import notice, say, say_json, say_table
 
 app = typer.Typer(help="Register data sets, and say who may ask to use them.", no_args_is_help=True)
@@ -24,7 +24,10 @@ SetOption = Annotated[
 def add(
     name: Annotated[str, typer.Argument(help="What jobs call it. Partners see this, and nothing else.")],
     path: Annotated[
-        str, typer.Argument(help="A file, a folder or a quoted glob, here or at s3://; or kafka://TOPIC or api://.")
+        str,
+        typer.Argument(
+            help="A file, a folder or a quoted glob, here or at s3://; or kafka://TOPIC, api:// or decisions://MODEL."
+        ),
     ],
     ids: IdOption = None,
     settings: SetOption = None,
@@ -65,7 +68,7 @@ def add(
         say_json({"name": name, "columns": columns, "shared_with": sorted(shares)})
     else:
         sharing = f"shared with {_sharing(shares)}" if shares else "shared with nobody"
-        what = "a stream" if is_stream(path) else f"{len(columns)} columns"
+        what = "a stream" if is_stream(path) else "a log" if deciding_model(path) else f"{len(columns)} columns"
         say(f'Registered "{name}": {what}, {sharing}.')
 
 
@@ -101,6 +104,7 @@ def check(
     json: JsonOption = False,
 ) -> None:
     """Profile a data set: its types, gaps and IDs, and columns that look like an ID or a leak of the label."""
+    from ninefold.decided import source as decided
     from ninefold.spec.table import Source
     from ninefold.tables.profile import profiling
     from ninefold.tables.profile.findings import Profile
@@ -120,6 +124,9 @@ def check(
         raise InputError(f'There is no data set or file "{name}". `ninefold data list` shows the data sets.')
 
     def profile(source: Source) -> Profile:
+        if deciding_model(source.path) is not None:
+            with decided.as_file(storage_of(found), source) as file:
+                return profiling.profile(file)
         return streams.profile(found, source) if is_stream(source.path) else profiling.profile(source)
 
     if json:

@@ -5,6 +5,7 @@ from typing import Any
 
 import typer
 
+from ninefold.words.summary import figure_of
 from ninefold_cli.commands.jobs import connect
 from ninefold_cli.options import HomeOption, JsonOption, find_home, with_party
 from ninefold_cli.output import clock, say, say_json, say_table
@@ -22,7 +23,15 @@ def models(context: typer.Context, home: HomeOption = None, json: JsonOption = F
     if json:
         say_json(versions)
     else:
-        header = ("name", "version", "in use", "parties", "auc", "trained", "job")
+        header = (
+            "name",
+            "version",
+            "in use",
+            "parties",
+            "auc or value" if any("value" in one["metrics"] for one in versions) else "auc",
+            "trained",
+            "job",
+        )
         say_table(header, [_row(version) for version in versions], empty="No models. A job with [train] makes one.")
 
 
@@ -53,13 +62,15 @@ def _choose(home: Path | None, name: str, how: str, body: object) -> None:
 
 
 def _row(version: dict[str, Any]) -> tuple[object, ...]:
-    auc = version["metrics"].get("auc")
+    known = [
+        figure_of(name, figure) for name in ("auc", "value") if (figure := version["metrics"].get(name)) is not None
+    ]
     return (
         version["name"],
         version["version"],
         "yes" if version["promoted"] else "",
         ", ".join(version["parties"]),
-        "" if auc is None else f"{auc:.3f}",
+        "".join(known),
         clock(version["created"]),
         version["job"],
     )

@@ -103,6 +103,15 @@ class Client:
         """Scores rows live. `options` are the request's other keys."""
         return dict(self._api.call("POST", "models", name, "predict", body={"rows": list(map(dict, rows)), **options}))
 
+    def decide(self, name: str, rows: Sequence[Mapping[str, Any]], **options: Any) -> dict[str, Any]:
+        """As `predict`, but a policy also explores, and logs each decision."""
+        return dict(self._api.call("POST", "models", name, "decide", body={"rows": list(map(dict, rows)), **options}))
+
+    def post_rewards(self, name: str, rewards: Mapping[str, float]) -> None:
+        """By the `decision` that earned each. Returns once they are durable."""
+        given = [{"decision": decision, "reward": float(reward)} for decision, reward in rewards.items()]
+        self._api.call("POST", "models", name, "rewards", body={"rewards": given})
+
     def promote(self, name: str, version: int) -> None:
         self._api.call("POST", "models", name, "promote", body={"version": version})
 

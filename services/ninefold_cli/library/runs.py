@@ -36,7 +36,7 @@ class Results:
         return self._files[0].parent
 
     def table(self, name: str) -> pa.Table:
-        """`scores` or `matched`."""
+        """Such as `scores` or `matched`."""
         tables = {path.stem: path for path in self._files if path.suffix == ".parquet"}
         if (path := tables.get(name.removesuffix(".parquet"))) is None:
             known = ", ".join(tables) or "none"
@@ -80,7 +80,9 @@ def run_local(job: JobLike, out: PathLike | None = None, *, home: PathLike | Non
 
         def with_paths(own: dict[str, Any], party: object) -> dict[str, Any]:
             paths: dict[str, Any] = {
-                key: as_path(own[key], party, "-edges" * (key == "edges")) for key in ("data", "edges") if key in own
+                key: as_path(own[key], party, f"-{key}" * (key != "data"))
+                for key in ("data", "edges", "actions")
+                if key in own
             }
             if isinstance(join := own.get("join"), dict):
                 paths["join"] = {column: as_path(data, party, "-joined") for column, data in join.items()}

@@ -1,18 +1,25 @@
-"""The route of live predictions. It relays a request's body, which only a replica reads."""
+"""The routes of live predictions and decisions, whose rows only a replica reads, and the route of rewards."""
 
 import time
-from typing import Any
+from typing import Annotated, Any
 
 from fastapi import Request, Response
+from pydantic import Field
 from starlette.exceptions import HTTPException
 
+from ninefold.decided.entries import Entry, Tickets, packed
 from ninefold.errors import InputError
+from ninefold.events.messages import parse
 from ninefold.party.party import Party
+from ninefold.spec.section import Section
 from ninefold_coordinator.api.access import Routers
 from ninefold_coordinator.api.bodies import read_body
+from ninefold_coordinator.api.events import Accepted
 from ninefold_coordinator.front import Front
 from ninefold_coordinator.models import Models
+from ninefold_coordinator.scribe import Scribe
 
+MOST_REWARDS = 5000
 _KNOWN_FOR = 10.0
 _ROWS = {"type": "array", "items": {"type": "object", "properties": {"id": {"type": "string"}}}}
 
@@ -27,12 +34,30 @@ _SCHEMA = {
 }
 
 
-def add_routes(routers: Routers, party: Party, front: Front) -> None:
-    models, known_until = Models(party), dict[str, float]()
+_DECIDE = {
+    "requestBody": {"required": True} | _json(rows=_ROWS, deadline_ms={"type": "number"}, explore={"type": "number"}),
+    "responses": _SCHEMA["responses"],
+}
 
-    @routers.operator.post("/v1/models/{name:path}/predict", openapi_extra=_SCHEMA)
-    async def predict(name: str, request: Request) -> Response:
-        """Scores rows with the version in use. A row has an `id`, and may have values of the lead's features."""
+
+class Reward(Section):
+    decision: str
+    reward: Annotated[float, Field(ge=-1e15, le=1e15)] | bool
+
+
+class Rewards(Section):
+    rewards: Annotated[list[Reward], Field(max_length=MOST_REWARDS)]
+
+
+_REWARDS = {
+    "requestBody": {"required": True} | _json(rewards={"type": "array", "items": Reward.model_json_schema()}),
+}
+
+
+def add_routes(routers: Routers, party: Party, front: Front) -> None:
+    models, known_until, scribes = Models(party), dict[str, float](), dict[str, Scribe]()
+
+    async def body_for(name: str, request: Request) -> bytes:
         body = await read_body(request, "A request")
         if known_until.get(name, 0) < time.monotonic():
             try:
@@ -40,5 +65,40 @@ def add_routes(routers: Routers, party: Party, front: Front) -> None:
             except InputError as error:
                 raise HTTPException(404, str(error)) from None
             known_until[name] = time.monotonic() + _KNOWN_FOR
-        response = await front.ask(name, body)
+        return body
+
+    async def log(name: str, entry: bytes) -> None:
+        scribes[name] = scribes.get(name) or Scribe(party.storage, name)
+        await scribes[name].add(entry)
+
+    @routers.operator.post("/v1/models/{name:path}/predict", openapi_extra=_SCHEMA)
+    async def predict(name: str, request: Request) -> Response:
+        """Scores rows with the version in use. A row has an `id`, and may have values of the lead's features."""
+        response = await front.ask(name, await body_for(name, request))
         return Response(response.body, response.status, media_type="application/json")
+
+    @routers.operator.post("/v1/models/{name:path}/decide", openapi_extra=_DECIDE)
+    async def decide(name: str, request: Request) -> Response:
+        """Gives each row a policy's `action`, its `propensity`, and the name of that `decision` in the log."""
+        response = await front.ask(name, await body_for(name, request), decide=True)
+        if response.entry:
+            await log(name, response.entry)
+        return Response(response.body, response.status, media_type="application/json")
+
+    @routers.operator.post("/v1/models/{name:path}/rewards", openapi_extra=_REWARDS)
+    async def rewards(name: str, request: Request) -> Accepted:
+        """Answers once they are durable. A later reward for a decision replaces the earlier, so a repeat is safe."""
+        given = _rewards(await body_for(name, request), Tickets(party.home.secret, name))
+        if given:
+            await log(name, packed(Entry(time=time.time(), rewards=given)))
+        return Accepted(accepted=len(given))
+
+
+def _rewards(body: bytes, tickets: Tickets) -> list[tuple[str, float]]:
+    if (values := parse(body)) is None:
+        raise InputError('The body should be JSON like {"rewards": [{"decision": "…", "reward": 1}]}.')
+    given = Rewards.parse(values, "The request").rewards
+    for number, one in enumerate(given, 1):
+        if not tickets.knows(one.decision):
+            raise InputError(f"Reward {number} names no decision of this model. None was stored.")
+    return [(one.decision, float(one.reward)) for one in given]

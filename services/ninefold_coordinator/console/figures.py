@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from ninefold.telemetry.records import Charts, StepTime
-from ninefold.words.summary import EDGES, METRICS, SKIPPED, figure_of
+from ninefold.words.summary import EDGES, METRICS, POLICIES, SKIPPED, figure_of, policies
 from ninefold_coordinator.console.drawing import Axis, Lines, lines
 from ninefold_coordinator.job import Job
 
@@ -16,6 +16,7 @@ ATTACKS = {
         "direction_over_epochs": "First direction",
         "residual_over_epochs": "Last directions",
     },
+    "Gradients, and 40 known decisions": {"reward": "The reward", "action": "The action"},
     "The partner's activations": {"spectral": "First direction", "probe": "With 40 known labels"},
 }
 RUNNING = {
@@ -66,7 +67,9 @@ def tiles(report: Report) -> list[Tile]:
         matched = match["matched"] - match.get("negatives", 0)
         share = f"{matched / whole:.1%} of {whole:,}" if 0 < whole >= matched else f"from {whole:,}"
         found.append(Tile(what, f"{matched:,}", share))
-    if name := next(
+    if (policy := report.get("policy")) and policy["value"] is not None:
+        found += _policy_tiles(policy)
+    elif name := next(
         (name for name in METRICS if train.get("metrics", {}).get(name) is not None and name != "log_loss"), None
     ):
         alone = train["alone"].get(name) if report["parties"][1:] else None
@@ -84,6 +87,31 @@ def tiles(report: Report) -> list[Tile]:
     if "joint" in (predict := report.get("predict", {})):
         found.append(Tile("Rows scored", f"{predict['rows']:,}", f"{predict['joint']:,} jointly"))
     return found
+
+
+def _policy_tiles(policy: Report) -> list[Tile]:
+    gain, rival = (policy["current"], "version before") if "current" in policy else (policy["logged"], "logged policy")
+    value, low, high = (figure_of("value", gain["gain"][key], "+") for key in ("value", "low", "high"))
+    return [
+        Tile(f"Gain over the {rival}", value, f"{low} to {high}"),
+        Tile(
+            "Effective sample size", f"{policy['effective_sample_size']:,.0f}", f"of {policy['rows']:,} held-out rows"
+        ),
+    ]
+
+
+def values(policy: Report) -> Axis:
+    """For the intervals of all policies."""
+    return Axis.over(one[end] for one in policies(policy).values() for end in ("low", "high"))
+
+
+def largest_share(policy: Report) -> float:
+    return float(max(one[key] for one in policy["actions"] for key in mix(policy)))
+
+
+def mix(policy: Report) -> dict[str, str]:
+    """The policies whose shares of the actions are known, with their names."""
+    return {key: name for key, name in (POLICIES | {"new": "new"}).items() if key in policy["actions"][0]}
 
 
 def _online_tiles(online: Report, train: Report) -> list[Tile]:

@@ -17,9 +17,10 @@ class Body(Section):
     rows: Annotated[list[dict[str, Any]], Field(max_length=MOST_ROWS)]
     deadline_ms: Annotated[float, Field(ge=0, le=MOST_DEADLINE_MS)] | None = None
     top: Annotated[int, Field(ge=1, le=1000)] | None = None
+    explore: Annotated[float, Field(ge=0, le=1)] | None = None
 
     @classmethod
-    def read(cls, content: bytes) -> Self:
+    def read(cls, content: bytes, *, decide: bool = False) -> Self:
         try:
             values = orjson.loads(content.removeprefix(b"\xef\xbb\xbf"))
         except orjson.JSONDecodeError as error:
@@ -27,4 +28,7 @@ class Body(Section):
             raise InputError(
                 f"The request is not valid JSON, at byte {error.pos}. It should be like {example}."
             ) from None
-        return cls.parse(values, "The request")
+        body = cls.parse(values, "The request")
+        if body.explore is not None and not decide:
+            raise InputError("`explore` is for the route `decide`, which logs what it chooses. Use that, or remove it.")
+        return body

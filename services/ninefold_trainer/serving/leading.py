@@ -5,12 +5,14 @@ import contextlib
 import logging
 import time
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from ninefold.decided.entries import Decision, Entry, Tickets, packed
 from ninefold.errors import InputError, NinefoldError
 from ninefold.learn.live.halves import LeadHalf
+from ninefold.learn.live.rows import Wish
 from ninefold.party.models import Version, model_key
 from ninefold.party.party import Party
 from ninefold.tasks import Alarm, keep_trying
@@ -25,19 +27,25 @@ PARTNERS_LOAD_WITHIN = 10.0
 log = logging.getLogger(__name__)
 
 
+class Answers(NamedTuple):
+    rows: list[dict[str, Any]]
+    decisions: list[Decision | None]
+    """If they were asked for. A row that allows no action has none."""
+
+
 class Served:
     """A version, with a conversation of its own to each partner. So halves of different versions never combine."""
 
-    def __init__(self, name: str, version: Version, half: LeadHalf, lines: Lines) -> None:
-        self.version, self._half = version, half
+    def __init__(self, name: str, version: Version, half: LeadHalf, lines: Lines, tickets: Tickets) -> None:
+        self.version, self._half, self._tickets = version, half, tickets
         wanted = OpenVersion(
             model=name, key=version.key, origin=half.origin, tables=[one.name for one in version.served]
         )
         self.partners = {one: Asking(lines, one, half, wanted) for one in version.parties[1:] if version.served}
 
-    async def answer(self, rows: list[dict[str, Any]], deadline: float, top: int | None) -> list[dict[str, Any]]:
+    async def answer(self, rows: list[dict[str, Any]], deadline: float, wish: Wish) -> Answers:
         """Raises InputError for a row that cannot be read, before any partner is asked."""
-        batch = self._half.read(rows, top)
+        batch = self._half.read(rows, wish)
         asked = [
             await one.ask(list(own.values())) for one, own in zip(self.partners.values(), batch.places, strict=False)
         ]
@@ -49,7 +57,23 @@ class Served:
         pairs = list(zip(batch.places, found, strict=False))
         joint = [row for row in batch.matched if all(places[row] in own for places, own in pairs)]
         received = [np.stack([own[places[row]] for row in joint]) for places, own in pairs] if joint else []
-        return self._half.answer(batch, records, joint, received)
+        answers = self._half.answer(batch, records, joint, received)
+        if not (wish.decide and self._half.decider and batch.situations):
+            return Answers(answers, [])
+        decisions: list[Decision | None] = []
+        for row, context in zip(answers, self._half.decider.contexts(batch.situations, batch.features), strict=True):
+            row["decision"] = None if row["action"] is None else self._tickets.new()
+            told = (row[key] for key in Decision._fields[: -len(context)])
+            decisions.append(row["decision"] and Decision(*told, *context))
+        return Answers(answers, decisions)
+
+    def entry(self, decisions: list[Decision | None]) -> bytes:
+        """For the log. Empty if nothing was decided."""
+        if not (self._half.decider and (made := [tuple(one) for one in decisions if one])):
+            return b""
+        return packed(
+            Entry(time=time.time(), version=self.version.version, about=self._half.decider.about, decisions=made)
+        )
 
 
 class Leading:
@@ -122,7 +146,7 @@ class Leading:
                 log.warning('Version %d of "%s" cannot be served: %s', version.version, self._name, error)
             self._error, self._failed = NinefoldError(str(error)), (version, time.monotonic() + LOAD_AGAIN_AFTER)
             return
-        served = Served(self._name, version, half, self._lines)
+        served = Served(self._name, version, half, self._lines, Tickets(self._party.home.secret, self._name))
         self._running[served] = [self._tasks.create_task(asking.run()) for asking in served.partners.values()]
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(PARTNERS_LOAD_WITHIN):

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 import orjson
 
 from ninefold.errors import InputError, NinefoldError, TemporaryError
+from ninefold.learn.live.rows import Wish
 from ninefold.party.lane import Heard, Lane
 from ninefold.party.party import Party
 from ninefold.party.records import Moment
@@ -119,18 +120,19 @@ class Replica:
     def _take(self, requests: list[tuple[int, Requests.Request]]) -> None:
         """Requests that came together, and ask alike, share a batch."""
         now, usual = time.monotonic(), self._party.settings.serving.deadline_ms
-        batches: defaultdict[tuple[str, float, int | None], list[Asked]] = defaultdict(list)
+        batches: defaultdict[tuple[str, float, Wish], list[Asked]] = defaultdict(list)
         sizes: defaultdict[object, int] = defaultdict(int)
         for rank, request in requests:
             if request.settle:
                 self._start(self._settle(request.model, rank, request.number))
                 continue
             try:
-                body = Body.read(request.body)
+                body = Body.read(request.body, decide=request.decide)
             except InputError as error:
                 self._send([_refusal(rank, request.number, error)])
                 continue
-            key = request.model, usual if body.deadline_ms is None else body.deadline_ms, body.top
+            wish = Wish(body.top, request.decide, body.explore)
+            key = request.model, usual if body.deadline_ms is None else body.deadline_ms, wish
             if sizes[key] + len(body.rows) > MOST_ROWS:
                 self._start(self._answer(*key, now, batches.pop(key)))
                 sizes[key] = 0
@@ -144,30 +146,31 @@ class Replica:
             await self._models[name].settle()
         self._send([(rank, Responses.Response(number=number, status=200))])
 
-    async def _answer(self, name: str, milliseconds: float, top: int | None, since: float, batch: list[Asked]) -> None:
+    async def _answer(self, name: str, milliseconds: float, wish: Wish, since: float, batch: list[Asked]) -> None:
         try:
             began, served = time.monotonic(), await self._leading(name).in_use()
             deadline = since + (time.monotonic() - began) + milliseconds / 1000
-            rows = await served.answer([row for _, _, body in batch for row in body.rows], deadline, top)
+            rows, decisions = await served.answer([row for _, _, body in batch for row in body.rows], deadline, wish)
         except Exception as error:
             if len(batch) > 1:  # one request's fault fails no other
                 for half in batch[::2], batch[1::2]:
-                    self._start(self._answer(name, milliseconds, top, since, half))
+                    self._start(self._answer(name, milliseconds, wish, since, half))
             else:
                 self._send([_refusal(rank, number, error) for rank, number, _ in batch])
             return
         answers, start = [], 0
         for rank, number, body in batch:
-            own, start = rows[start : start + len(body.rows)], start + len(body.rows)
+            span, start = slice(start, start + len(body.rows)), start + len(body.rows)
+            own, entry = rows[span], served.entry(decisions[span])
             content, joint = (
                 orjson.dumps({"version": served.version.version, "rows": own}),
                 sum(r["joint"] for r in own),
             )
-            if len(content) > MOST_ANSWER_BYTES:
+            if len(content) + len(entry) > MOST_ANSWER_BYTES:
                 answers.append(_refusal(rank, number, InputError("The answer would be too large. Ask for fewer rows.")))
             else:
                 response = Responses.Response(
-                    number=number, status=200, body=content, joint=joint, alone=len(own) - joint
+                    number=number, status=200, body=content, joint=joint, alone=len(own) - joint, entry=entry
                 )
                 answers.append((rank, response))
         self._send(answers)

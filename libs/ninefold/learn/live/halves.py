@@ -11,14 +11,16 @@ from torch import Tensor
 
 from ninefold.errors import InputError, ProtocolError
 from ninefold.learn.encoder import Records
+from ninefold.learn.live.deciding import Decider, Situations
 from ninefold.learn.live.ends import ClearReceiver, ClearSender, Receiver, Sender
-from ninefold.learn.live.rows import Reading, for_few_rows, taken
+from ninefold.learn.live.rows import Reading, Wish, for_few_rows, taken
 from ninefold.learn.model import JOINT, OWN, Model
+from ninefold.learn.policy.objective import Choices
 from ninefold.learn.recall.interactions import Interactions
 from ninefold.learn.recall.recommending import Recommender
 from ninefold.learn.recall.towers import Towers
 from ninefold.learn.streams import take
-from ninefold.spec.table import Kind
+from ninefold.spec.table import Kind, TableOptions
 from ninefold.tables.lookup import NOT_FOUND, Integers, Lookup
 from ninefold.tables.snapshot import FEATURE, NO_PLACE, PLACE, SnapshotFile
 from ninefold.tables.values.text import Column
@@ -35,17 +37,22 @@ class Batch:
     rows: Integers
     """For each, the table in which it was found and its row there."""
     features: dict[str, Column]
-    top: int | None
+    wish: Wish
     matched: list[int]
     places: list[dict[int, tuple[int, int]]]
     """For each partner and each of `matched`: the table, and the place in the partner's."""
+    situations: Situations | None
+    """For a policy."""
 
 
 class LeadHalf:
     def __init__(self, kinds: dict[str, Kind], model: Model, tables: list[Lookup]) -> None:
         self.origin, self.cut_width = model.origin, model.design.cut_width
         self._objective, self._settings, self._partners = model.objective, model.design.settings, model.parties[1:]
-        self._tables, self._reading = tables, Reading(kinds, tables)
+        self.decider = None
+        if isinstance(self._objective, Choices):
+            self.decider = Decider(self._objective, kinds, tables[-1].about.ids if tables else TableOptions())
+        self._tables, self._reading = tables, Reading(kinds, tables, self.decider.keys if self.decider else set())
         self._encoders = {part: for_few_rows(encoder) for part, encoder in model.encoders.items()}
         self._networks = {part: model.lead_network(part) for part in model.encoders}
         self._people: list[Interactions] = []
@@ -57,7 +64,7 @@ class LeadHalf:
             for part, network in self._networks.items()
             if isinstance(network, Towers)
         }
-        self.answer(self.read([{}], None), None, [], [])  # so that no request pays for what loads on first use
+        self.answer(self.read([{}], Wish()), None, [], [])  # so that no request pays for what loads on first use
 
     async def open(self, channel: Channel, partner: Peer) -> Receiver:
         if self._settings.protection != "encrypted":
@@ -68,8 +75,10 @@ class LeadHalf:
         share = self._networks[JOINT].source_shares[self._partners.index(partner.party)]
         return await EncryptedReceiver.open(channel, partner, share.numpy())
 
-    def read(self, rows: list[dict[str, Any]], top: int | None) -> Batch:
-        if top is not None and not self._recommenders:
+    def read(self, rows: list[dict[str, Any]], wish: Wish) -> Batch:
+        if wish.decide and self.decider is None:
+            raise InputError("Only a model that [policy] has learned can decide. Ask this one to predict.")
+        if (top := wish.top) is not None and not self._recommenders:
             raise InputError("`top` is for a model of the task `recall`. Remove it from the request.")
         if len(rows) * (top or 0) > _MOST_ITEMS:
             raise InputError(f"A request may ask for {_MOST_ITEMS:,} items in all. Lower `top`, or send fewer rows.")
@@ -86,7 +95,8 @@ class LeadHalf:
         matched = np.flatnonzero((places != NO_PLACE).all(0)).tolist() if self._partners else []
         tables = numbers.tolist()
         by_partner = [{row: (tables[row], own[row]) for row in matched} for own in places.tolist()]
-        return Batch(ids, numbers, found, self._reading.features(rows, stored), top, matched, by_partner)
+        situations = self.decider.read(rows, ids, stored, logged=wish.decide) if self.decider else None
+        return Batch(ids, numbers, found, self._reading.features(rows, stored), wish, matched, by_partner, situations)
 
     def encode_matched(self, batch: Batch) -> Records | None:
         return self._encode(JOINT, batch) if batch.matched else None
@@ -102,7 +112,9 @@ class LeadHalf:
                 continue
             encoded = records if part == JOINT and records is not None else self._encode(part, batch)
             outputs = self._networks[part].outputs(take(encoded, np.array(rows)), list(map(torch.from_numpy, cuts)))
-            columns = self._items(part, batch, rows, outputs) if self._recommenders else self._scores(outputs)
+            columns = (
+                self._items(part, batch, rows, outputs) if self._recommenders else self._scores(batch, rows, outputs)
+            )
             for row, *values in zip(rows, *columns.values(), strict=True):
                 answers[row] = {"id": batch.ids[row], **dict(zip(columns, values, strict=True)), "joint": part == JOINT}
         return answers
@@ -110,14 +122,16 @@ class LeadHalf:
     def _encode(self, part: str, batch: Batch) -> Records:
         return self._encoders[part].encode(batch.features.__getitem__, len(batch.ids))
 
-    def _scores(self, outputs: Tensor) -> dict[str, list[Any]]:
+    def _scores(self, batch: Batch, rows: list[int], outputs: Tensor) -> dict[str, list[Any]]:
+        if self.decider and batch.situations:
+            return self.decider.choose(outputs, batch.situations.possible[rows], batch.wish)
         return {name: column.tolist() for name, column in self._objective.scores(outputs).items()}
 
     def _items(self, part: str, batch: Batch, rows: list[int], outputs: Tensor) -> dict[str, list[Any]]:
         numbers, lasts, items = batch.numbers[rows], batch.rows[rows], [list[dict[str, Any]]() for _ in rows]
         for number, recommender in enumerate(self._recommenders[part]):
             if len(own := np.flatnonzero(numbers.clip(0) == number)):
-                for person, item, score in recommender.for_people(outputs[own], lasts[own], batch.top):
+                for person, item, score in recommender.for_people(outputs[own], lasts[own], batch.wish.top):
                     items[own[person]].append({"item": item, "score": score})
         return {"items": items}
 

@@ -4,7 +4,7 @@ import dataclasses
 import difflib
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +24,14 @@ from ninefold.tables.values.text import Column
 
 _ORIGIN = Origin("the request")
 _EXACT_BELOW = 2**53
+
+
+class Wish(NamedTuple):
+    """What a request asks beside its rows."""
+
+    top: int | None = None
+    decide: bool = False
+    explore: float | None = None
 
 
 @dataclass(frozen=True)
@@ -63,11 +71,12 @@ def taken(tables: list[Lookup], numbers: Integers, rows: Integers) -> pa.Table |
 
 
 class Reading:
-    def __init__(self, kinds: dict[str, Kind], tables: list[Lookup]) -> None:
+    def __init__(self, kinds: dict[str, Kind], tables: list[Lookup], others: set[str]) -> None:
+        """`others` are further keys that a row may have."""
         self._kinds, self._tables = kinds, tables
         self._types = {name: found for table in tables[::-1] for name, found in table.types.items()}
         self._id_columns = next((one for table in tables for one in table.about.ids.id_kinds.values()), [])
-        self._known = {"id", *kinds, *self._types}
+        self._known = {"id", *kinds, *self._types, *others}
 
     def find(self, rows: list[dict[str, Any]]) -> tuple[list[str | None], Integers, Integers]:
         """Each row's ID as given, and the table and the row in which it is."""

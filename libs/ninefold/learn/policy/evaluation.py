@@ -50,7 +50,9 @@ def judge(trial: Trial, fit: BanditFit, snapshot: SnapshotFile) -> PolicyVerdict
     if people.max(initial=0) < 1:
         doubt = "too few rows are held out to estimate its value"
         nothing: dict[str, Any] = dict.fromkeys(("value", "low", "high"))
-        return PolicyVerdict(nothing | {"rows": len(trial.rows), "supported": False, "doubts": [doubt]}, [_unsupported([doubt])])
+        return PolicyVerdict(
+            nothing | {"rows": len(trial.rows), "supported": False, "doubts": [doubt]}, [_unsupported([doubt])]
+        )
     decisions, estimated = _decisions(trial, fit, snapshot, people)
     chances = {
         policy: np.where(actions == NO_ACTION, decisions.propensities, actions == trial.actions[LOGGED])
@@ -136,7 +138,9 @@ def _of_sequences(trial: Trial, fit: SequenceFit, decisions: Decisions, chances:
         )
         for policy, actions in trial.actions.items()
     }
-    model = FittedQ(episodes, decisions.people[steps], trial.states[steps], choices[LOGGED], choices[NEW].values, discount)
+    model = FittedQ(
+        episodes, decisions.people[steps], trial.states[steps], choices[LOGGED], choices[NEW].values, discount
+    )
     fitted = {
         policy: model.evaluate(choices[policy], max(-decisions.excess(own), 0)) for policy, own in chances.items()
     }

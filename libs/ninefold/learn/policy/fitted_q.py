@@ -41,7 +41,13 @@ class FittedQ:
     """The model corrects the network's values. It sees them, the state, the action and the episode's age."""
 
     def __init__(
-        self, episodes: Episodes, people: NDArray[np.intp], states: NDArray[np.float32], taken: Choice, best: Floats, discount: float
+        self,
+        episodes: Episodes,
+        people: NDArray[np.intp],
+        states: NDArray[np.float32],
+        taken: Choice,
+        best: Floats,
+        discount: float,
     ) -> None:
         """`best` are the network's values of the new policy's actions."""
         self._episodes, self._people, self._taken, self._discount = episodes, people, taken, discount

@@ -75,7 +75,7 @@ class PolicySetup(Setup):
         catalogue, described = Catalogue(**snapshot.catalogue), self._describing_columns()
         if self._response:
             pairs = self._response.unbiased(roles.tally(self._shown, training, 2 * self.log.count)).by_class
-            counts, labels = pairs[::2] + pairs[1::2], Tally(mean=pairs[1::2].sum() / pairs.sum())
+            counts, labels = pairs[::2] + pairs[1::2], Tally(mean=float(pairs[1::2].sum() / pairs.sum()))
             evidence = np.ones(self.log.count)
         else:
             labels = roles.tally(snapshot, training)

@@ -18,9 +18,7 @@ from ninefold.crypto import keystream
 
 STRENGTH = 12
 """The power of the paper's noise, in squared distances between the classes' mean gradients."""
-import os
-
-ROUND_STRENGTH = float(os.environ.get("ISO", 1.0))
+ROUND_STRENGTH = 2
 """The deviation of a policy's noise in each direction, in lengths of a gradient."""
 
 _ROUND_ROWS = 4096

@@ -53,7 +53,7 @@ def _as_lists(column: Column, missing: list[str] | None, separators: str = _SEPA
     text = cleaned(column, missing)
     if not pc.any(pc.starts_with(text, "[")).as_py():
         return pc.split_pattern_regex(text, separators)
-    parted = pc.split_pattern_regex(pc.utf8_trim(text, "[] "), _SEPARATORS).to_pylist()
+    parted = pc.split_pattern_regex(pc.utf8_trim(text, "[] "), separators).to_pylist()
     return pa.array(map(_from_json, text.to_pylist(), parted), pa.list_(pa.string()), size=len(text))
 
 
