@@ -8,9 +8,11 @@ from ninefold.learn.model import OWN, Model
 from ninefold.spec.plan import stages
 from ninefold_matcher import stages as matcher
 from ninefold_trainer import stages as trainer
+from tests.policy.logs import from_labels
 from tests.support.steps import Rehearsal
 
 SMALL = {"embedding": 4, "bottom": [32, 16], "top": [16], "batch_size": 256, "learning_rate": 0.01}
+OPEN_BANDIT = {"action": "item_id", "reward": "click", "propensity": "propensity_score", "ignore": ["timestamp"]}
 PARTS = ("id", "action", "reward", "propensity", "episode", "time", "allowed", "split", "weight")
 
 
@@ -72,3 +74,23 @@ class PolicyJob(Rehearsal):
             return names[model.objective.choose(outputs, np.ones((len(table), len(names)), bool))]
 
         return act
+
+
+async def gap_closed(folder, table, label, seed=0, **policy):
+    """Turns a labelled table into a log. On its test rows: what the logging policy, the learned one and a supervised
+    model earn."""
+    labels = np.array(table[label].cast(pa.string()).to_pylist())
+    held = np.random.default_rng([seed, 2]).random(len(labels)) < 0.2
+    columns = {name: table[name] for name in table.column_names if name != label}
+    columns["split"] = np.where(held, "test", "train")
+    log, logged = from_labels(columns, labels, seed)
+    job = PolicyJob(folder / "policy", log, seed=seed, **policy)
+    await job.learn()
+
+    pq.write_table(pa.table(columns | {"label": labels}), path := folder / "labelled.parquet")
+    party = {"data": str(path), "label": "label", "split": "split"}
+    train = {"task": "multiclass", "seed": seed} | policy
+    supervised = Rehearsal(folder, {"name": "all", "parties": {"shop": party}, "train": train})
+    await supervised.run("match", matcher.match)
+    accuracy = (await supervised.run("train", trainer.train))["shop"].report["train"]["metrics"]["accuracy"]
+    return float(logged[held].mean()), float((await job.chosen() == labels)[held].mean()), accuracy

@@ -177,7 +177,8 @@ async def _try_policy(
     others = await trial.of_others(step, snapshot, main, own)
     await _renew_moments(cut_ends, main, main.kept)
     whole = await trial.completed(others, cut_ends, main, own)
-    return judge(whole, own, snapshot) if main.team.first else PolicyVerdict({})
+    start = step.stored_model.settings if step.stored_model else None
+    return judge(whole, own, snapshot, start) if main.team.first else PolicyVerdict({})
 
 
 def _warnings(schedule: Schedule, metrics: Metrics) -> list[str]:

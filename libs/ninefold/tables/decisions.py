@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 
 from ninefold.errors import InputError
 from ninefold.spec.table import TableOptions
-from ninefold.tables import actions
-from ninefold.tables.features import read_feature
+from ninefold.tables import actions, features
 from ninefold.tables.hashing import hash_text
 from ninefold.tables.ids import read_ids
 from ninefold.tables.origin import Origin
@@ -64,8 +63,11 @@ def _propensities(
     cells: pa.Table, name: str, types: dict[str, ColumnType], origin: Origin, acted: NDArray[np.bool_]
 ) -> NDArray[np.float64]:
     """NaN where it is missing."""
-    values = read_feature(cells[name], name, types[name], "number", origin, trained=False).to_numpy(False)
-    if (impossible := acted & ((values < LEAST_PROPENSITY) | (values > 1 + _ROUNDING))).any():
+    values = features.read_feature(cells[name], name, types[name], "number", origin, trained=False).to_numpy(False)
+    endless = np.isinf(
+        features.values(cells[name], types[name], "number").to_numpy(False)
+    )  # a feature's would be missing
+    if (impossible := acted & ((values < LEAST_PROPENSITY) | (values > 1 + _ROUNDING) | endless)).any():
         raise InputError(
             f"{origin.column(name)}, the propensity, is impossible {origin.on_rows(impossible)}: the chance of an "
             "action that was taken is above 0 and at most 1. Correct those cells, or empty them to have them estimated."

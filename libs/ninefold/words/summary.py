@@ -1,6 +1,7 @@
 """A job's report, in words."""
 
 import json
+import math
 from typing import Any
 
 SKIPPED = {
@@ -100,7 +101,7 @@ def _policy(report: dict[str, Any]) -> list[str]:
         width, sizes = max(map(len, values)), {name: len(interval(one)) for name, one in values.items()}
         lines.append(f"{worth(policy)}, with 95% intervals:")
         for name, one in values.items():
-            gain = f"  new gains {interval(one['gain'], '+')}" if "gain" in one else ""
+            gain = f"  the new one gains {interval(one['gain'], '+')}" if "gain" in one else ""
             lines.append(f"  {name:<{width}}  {interval(one):<{max(sizes.values())}}{gain}".rstrip())
         others = [(ESTIMATORS[name], one) for name, one in policy.get("estimates", {}).items() if one]
         lines.append(
@@ -133,8 +134,16 @@ def worth(policy: dict[str, Any]) -> str:
 
 
 def interval(estimate: dict[str, Any], sign: str = "") -> str:
-    value, low, high = (figure_of("value", estimate[key], sign) for key in ("value", "low", "high"))
-    return f"{value} ({low} to {high})"
+    return "{} ({})".format(*value_and_range(estimate, sign))
+
+
+def value_and_range(estimate: dict[str, Any], sign: str = "") -> tuple[str, str]:
+    """With the digits that the interval's width calls for, since a reward may have any unit."""
+    width = estimate["high"] - estimate["low"] or abs(estimate["value"]) / 100 or 1
+    digits = min(max(1 - math.floor(math.log10(width)), 0), 8)
+    digits += 0 < abs(estimate["value"]) < 10 ** (1 - digits) and not sign
+    value, low, high = (f"{estimate[key]:{sign},.{digits}f}" for key in ("value", "low", "high"))
+    return value, f"{low} to {high}"
 
 
 def _graph(report: dict[str, Any]) -> list[str]:
@@ -211,9 +220,8 @@ def _protection(train: dict[str, Any], lead: str) -> list[str]:
     }
     found = {words: max(leak.get(test) or 0 for test in tests) for words, tests in attacks.items()}
     if any(found.values()) and train["protection"] != "encrypted":
-        lines.append(
-            f"A partner could tell the {'rewards or actions' if 'action' in leak else 'labels'} (0.5 is a guess, and 1 is all):"
-        )
+        secrets = "rewards or actions" if "action" in leak else "labels"
+        lines.append(f"A partner could tell the {secrets} (0.5 is a guess, and 1 is all):")
         lines += [f"  AUC {auc:.2f} from {words}" for words, auc in found.items() if auc]
     if columns := list(train.get("recoverable", {}).items()):
         most = ", ".join(f"{share:.0%} of {name}" for name, share in columns[:3])
@@ -240,11 +248,7 @@ def _lift(train: dict[str, Any]) -> list[str]:
 
 
 def figure_of(name: str, value: float, sign: str = "") -> str:
-    if name == "value":  # which has the reward's unit
-        return (
-            f"{value:{sign},.{0 if abs(value) >= 1000 else 2 if abs(value) >= 10 else 3 if abs(value) >= 0.1 else 4}f}"
-        )
-    return f"{value:{sign}.4g}" if name in ("rmse", "mae") else f"{value:{sign}.3f}"
+    return f"{value:{sign}.4g}" if name in ("rmse", "mae", "value") else f"{value:{sign}.3f}"
 
 
 def _predict(report: dict[str, Any]) -> list[str]:

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from ninefold.telemetry.records import Charts, StepTime
-from ninefold.words.summary import EDGES, METRICS, POLICIES, SKIPPED, figure_of, policies
+from ninefold.words.summary import EDGES, METRICS, POLICIES, SKIPPED, figure_of, policies, value_and_range
 from ninefold_coordinator.console.drawing import Axis, Lines, lines
 from ninefold_coordinator.job import Job
 
@@ -91,9 +91,8 @@ def tiles(report: Report) -> list[Tile]:
 
 def _policy_tiles(policy: Report) -> list[Tile]:
     gain, rival = (policy["current"], "version before") if "current" in policy else (policy["logged"], "logged policy")
-    value, low, high = (figure_of("value", gain["gain"][key], "+") for key in ("value", "low", "high"))
     return [
-        Tile(f"Gain over the {rival}", value, f"{low} to {high}"),
+        Tile(f"Gain over the {rival}", *value_and_range(gain["gain"], "+")),
         Tile(
             "Effective sample size", f"{policy['effective_sample_size']:,.0f}", f"of {policy['rows']:,} held-out rows"
         ),

@@ -12,6 +12,7 @@ from ninefold.learn.policy.fitted_q import Choice, FittedQ
 from ninefold.learn.policy.fitting import BanditFit, SequenceFit
 from ninefold.learn.policy.log import by_episode, gathered
 from ninefold.learn.policy.trial import ALONE, CURRENT, LOGGED, NEW, Trial
+from ninefold.spec.job import Train
 from ninefold.tables.origin import counted
 from ninefold.tables.snapshot import NO_ACTION, UNUSED, SnapshotFile
 from ninefold.work.outcome import Outcome
@@ -44,7 +45,8 @@ class PolicyVerdict:
             outcome.model.beats = step.stored_model.path
 
 
-def judge(trial: Trial, fit: BanditFit, snapshot: SnapshotFile) -> PolicyVerdict:
+def judge(trial: Trial, fit: BanditFit, snapshot: SnapshotFile, start: Train | None) -> PolicyVerdict:
+    """`start` is how the version in use was trained."""
     named = by_episode(snapshot, fit.episodes, 0) if isinstance(fit, SequenceFit) else snapshot
     people = np.unique(gathered(named, "people", trial.rows), return_inverse=True)[1]
     if people.max(initial=0) < 1:
@@ -67,6 +69,8 @@ def judge(trial: Trial, fit: BanditFit, snapshot: SnapshotFile) -> PolicyVerdict
         total = decisions.counted(chances[NEW]).sum()
         lacks = f"the log lacks about {1 - total:.0%} of the new policy's choices, or its propensities are too high"
         doubts.append(lacks if excess < 0 else f"its weights average {total:.2f}, not 1, so propensities are too low")
+    if (now := fit.schedule.settings).warm_start and start and _holdout(start) != _holdout(now):
+        doubts.append("it started from a version with another `seed` or holdout, which may have learned held-out rows")
 
     new = estimates[NEW]
     report = new.interval() | report | {"rows": len(trial.rows), "supported": not doubts, "doubts": doubts}
@@ -77,6 +81,10 @@ def judge(trial: Trial, fit: BanditFit, snapshot: SnapshotFile) -> PolicyVerdict
     if doubts:
         verdict.warnings.append(_unsupported(doubts))
     return verdict
+
+
+def _holdout(settings: Train) -> tuple[object, ...]:
+    return settings.seed, settings.holdout, settings.holdout_by
 
 
 def _unsupported(doubts: list[str]) -> str:

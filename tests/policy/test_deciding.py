@@ -1,0 +1,119 @@
+"""A policy's live choices, and their way back into the next job."""
+
+import datetime
+import io
+import time
+from collections import Counter
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from ninefold.decided.entries import Tickets, packed
+from ninefold.decided.journal import Writer
+from ninefold.errors import InputError
+from ninefold.learn.live.rows import Wish
+from ninefold.party.models import Version
+from ninefold.tables.snapshot import FEATURE, SnapshotFile
+from ninefold_trainer.serving.leading import Served
+from tests.policy.jobs import SMALL, PolicyJob
+from tests.policy.logs import Bandit, Shop
+from tests.trainer.test_live import Live
+
+pytestmark = pytest.mark.slow
+WORLD = Bandit(400)
+LIMITED = WORLD.shop | {"allowed": [f"{one},{(one + 1) % 4}" for one in WORLD.shop["action"]]}
+
+
+async def live(folder, *tables, **settings):
+    await (job := PolicyJob(folder, *tables, epochs=2, **SMALL | settings)).learn()
+    return job, Live(job)
+
+
+async def decide(job, half, rows):
+    """As a replica and the API do."""
+    version = Version(version=1, job="", created=0, parties=["shop"], half=job.models["shop"])
+    served = Served("offer", version, half, None, Tickets(str.encode, "offer"))
+    answers = await served.answer(rows, time.monotonic(), Wish(decide=True, explore=1))
+    return answers.rows, served.entry(answers.decisions)
+
+
+async def test_served_actions_are_the_batch_actions(tmp_path):
+    job, policy = await live(tmp_path, LIMITED, {name: values[:300] for name, values in WORLD.paper.items()})
+    rows, expected = [{"id": str(person)} for person in range(400)], list(await job.chosen())
+    served, decided = await policy.answer(rows), await policy.answer(rows, decide=True, explore=0)
+    assert [row["action"] for row in served] == [row["action"] for row in decided] == expected
+    assert [row["joint"] for row in served] == [True] * 300 + [False] * 100
+    assert {row["propensity"] for row in decided} == {1} and "propensity" not in served[0]
+
+
+async def test_each_action_is_taken_as_often_as_its_propensity_says(tmp_path):
+    _, policy = await live(tmp_path, LIMITED, explore=0.3)
+    policy.lead.decider._random = np.random.default_rng(0)
+    for row, count in ({"id": "7"}, 2), ({"id": "7", "allowed": None}, 4), ({"allowed": [0, "2", 3.0, "new"]}, 3):
+        answers = await policy.answer([row] * 4000, decide=True)
+        seen = Counter((one["action"], one["propensity"]) for one in answers)
+        assert sorted(chance for _, chance in seen) == pytest.approx([0.3 / count] * (count - 1) + [0.7 + 0.3 / count])
+        assert [times / 4000 for times in seen.values()] == pytest.approx([chance for _, chance in seen], abs=0.025)
+
+
+async def test_a_row_that_allows_nothing_gets_no_action_and_is_not_logged(tmp_path):
+    job, policy = await live(tmp_path, WORLD.shop)
+    rows, entry = await decide(job, policy.lead, [{"allowed": []}, {"allowed": "unknown"}])
+    assert rows == [{"id": None, "action": None, "propensity": None, "joint": False, "decision": None}] * 2
+    assert entry == b""
+    with pytest.raises(InputError, match="should be a list"):
+        await policy.answer([{"allowed": {"a": 1}}])
+
+
+def png(shade):
+    Image.new("L", (8, 8), shade).save(file := io.BytesIO(), "PNG")
+    return file.getvalue()
+
+
+def features(job):
+    with SnapshotFile.open(job.storage["shop"], job.outcomes["shop"]["match"].rows) as snapshot:
+        names = ["ids", *(name for name in snapshot.columns if name.startswith(FEATURE))]
+        return sorted(
+            (row for _, table in snapshot.tables(names, 0, snapshot.rows) for row in table.to_pylist()), key=str
+        )
+
+
+async def test_the_next_job_reads_every_kind_of_feature_as_the_model_did(tmp_path):
+    rng, day = np.random.default_rng(0), datetime.datetime(2026, 1, 1, 12, 30)
+    more = {
+        "code": ["007", "7", "1.50"],
+        "member": [True, False],
+        "since": [day, day + datetime.timedelta(days=400, microseconds=250)],
+        "tags": [["a b", "c"], [], ["c"]],
+        "seen": ["x y x", "y"],
+        "review": ["Très bien, 好的!", "no"],
+        "taste": [[0.1, 2.0], [1e-9, -3.0]],
+        "photo": [png(shade) for shade in (0, 255)],
+    }
+    log = WORLD.shop | {
+        name: [[*own, None][at] for at in rng.integers(len(own) + 1, size=400)] for name, own in more.items()
+    }
+    types = {"code": "category", "seen": "sequence", "review": "text"}
+    job, policy = await live(tmp_path / "first", log, options={"types": types})
+    rows, entry = await decide(job, policy.lead, [{"id": str(person)} for person in range(400)])
+    rewards = packed({"time": 0, "rewards": [(row["decision"], 1) for row in rows[::3]]})
+    later = PolicyJob(tmp_path / "next", "decisions://offer", after=job, epochs=1, **SMALL)
+    Writer(later.storage["shop"], "offer").append([entry, rewards])
+    assert "current" in await later.learn()
+    assert later.models["shop"].features == job.models["shop"].features
+    assert features(later) == features(job)
+
+
+async def test_sequences_need_each_rows_episode_and_keep_it(tmp_path):
+    log, _ = Shop(3).run(Shop().at_random, 60)
+    job, policy = await live(tmp_path / "first", log, options={"episode": "id"})
+    with pytest.raises(InputError, match="needs an `id` or an `episode`"):
+        await decide(job, policy.lead, [{"week": 1}])
+    later = PolicyJob(tmp_path / "next", "decisions://offer", after=job, epochs=1, **SMALL)
+    writer = Writer(later.storage["shop"], "offer")
+    for week in range(3):
+        rows, entry = await decide(job, policy.lead, [{"id": str(person), "week": week} for person in range(60)])
+        writer.append([entry, packed({"time": 0, "rewards": [(row["decision"], week) for row in rows[::2]]})])
+    report = await later.learn()
+    assert report["rows"] == 3 * report["episodes"] and "current" in report

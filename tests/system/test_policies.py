@@ -1,0 +1,160 @@
+"""The whole loop of a policy between two running parties. The tests build on each other."""
+
+import csv
+import json
+import threading
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from playwright.sync_api import expect
+
+import ninefold
+from ninefold.errors import NinefoldError
+from tests.policy.jobs import SMALL
+from tests.policy.logs import Bandit
+from tests.support.browser import look, tab
+from tests.support.companies import Partnership, eventually
+from tests.support.requests import call
+
+WORLD = Bandit(5000)
+NAMES = ["none", "=1+1", "<img src=x onerror=alert(1)>", "gift"]
+PEOPLE = [f"person-{number}" for number in range(5000)]
+POLICY = SMALL | {"protection": "plain", "explore": 0.8}
+
+
+@pytest.fixture(scope="module")
+def pair(tmp_path_factory):
+    """In the first log, the rewards are the wrong way round."""
+    folder, old = tmp_path_factory.mktemp("policy"), WORLD.shop
+    log = {"person": PEOPLE, "age": old["age"], "town": old["town"], "offer": np.array(NAMES)[old["action"]]}
+    tables = log | {"bought": 1 - old["reward"], "chance": old["propensity"]}, WORLD.paper | {"id": PEOPLE}
+    for name, table in zip(("shop", "paper"), tables, strict=True):
+        pq.write_table(pa.table({key.replace("id", "person"): table[key] for key in table}), folder / f"{name}.pq")
+    (folder / "offers.csv").write_text("offer,cost\n" + "".join(f"{name},{len(name)}\n" for name in NAMES))
+    with Partnership(folder, (folder / "shop.pq", folder / "paper.pq"), id_column="person", label=None) as pair:
+        pair.client = ninefold.Client(pair.shop.home.path)
+        parts = {"action": "offer", "reward": "bought", "propensity": "chance", "actions": str(folder / "offers.csv")}
+        pair.client.add_data("people", folder / "shop.pq", id="person", **parts)
+        yield pair
+        assert not any(word in one.log() for one in pair.both for word in ("Traceback", "person-", "gift"))
+
+
+def learn(pair, data, **policy):
+    job = pair.job(policy=POLICY | policy, predict={"data": {pair.shop.name: "people"}})
+    job["parties"][pair.shop.name]["data"] = data
+    return pair.shop.submit(job)
+
+
+def in_use(company):
+    return [version["version"] for version in company.json("models") if version["promoted"]]
+
+
+def test_the_first_policy_is_served_as_it_chose_in_the_job(pair):
+    report = pair.shop.report(job := learn(pair, "people"))
+    assert report["policy"]["low"] < report["policy"]["value"] < report["policy"]["high"]
+    assert report["policy"]["promotion"]["promoted"] and "policy" not in pair.paper.report(job)
+    batch = pair.shop.table(job, "actions.parquet").to_pydict()
+    assert list(batch) == ["person", "action"] and batch["person"] == PEOPLE
+    rows = pair.client.predict("offer", [{"id": person} for person in PEOPLE[:500]], deadline_ms=4000)["rows"]
+    assert [(row["action"], row["joint"]) for row in rows] == [(action, True) for action in batch["action"][:500]]
+    assert "No decision" in pair.shop.run("decisions", "offer", status=2).stderr
+    assert "leads no model" in pair.shop.run("data", "add", "live", "decisions://ofer", status=2).stderr
+
+
+def test_no_decision_or_reward_that_was_answered_is_lost_in_a_crash(pair):
+    rng, answered = np.random.default_rng(0), {}
+
+    def trade(first, count):
+        people = [{"id": person} for person in PEOPLE[first : first + count]]
+        rows = pair.client.decide("offer", people, deadline_ms=4000)["rows"]
+        answered.update({row["decision"]: (row["id"], row["action"], row["propensity"], None) for row in rows})
+        means = [WORLD.means[first + at, NAMES.index(row["action"])] for at, row in enumerate(rows)]
+        rewards = {row["decision"]: 1 for row, mean in zip(rows, means, strict=True) if rng.random() < mean}
+        pair.client.post_rewards("offer", rewards)
+        answered.update({name: (*answered[name][:3], 1) for name in rewards})
+
+    def until_it_fails():
+        with pytest.raises(NinefoldError):
+            for person in range(5000):
+                trade(person, 1)
+
+    (trading := threading.Thread(target=until_it_fails)).start()
+    eventually(lambda: len(answered) > 50)
+    pair.shop.stop()
+    trading.join()
+    pair.shop.start()
+    eventually(lambda: pair.client.predict("offer", [{"id": PEOPLE[0]}], deadline_ms=4000)["rows"][0]["joint"])
+    for first in range(0, 5000, 1000):
+        trade(first, 1000)
+
+    pair.shop.run("decisions", "offer", "--out", out := pair.shop.folder / "log.parquet")
+    logged = {row["decision"]: row for row in pq.read_table(out).to_pylist()}
+    assert len(answered) <= len(logged) == pq.read_metadata(out).num_rows <= len(answered) + 1
+    for name, (*told, reward) in answered.items():
+        assert [logged[name][key] for key in ("person", "offer", "chance")] == told
+        assert reward in (None, logged[name]["bought"])
+    assert all(row["age"] == WORLD.shop["age"][PEOPLE.index(row["person"])] for row in list(logged.values())[::50])
+    stored = b"".join(path.read_bytes() for path in pair.shop.home.storage_folder.glob("decisions/*/*/*"))
+    assert stored and b"ninefold decisions" not in stored and b"\x1f\x8b\x08\x00" not in stored
+
+
+def test_faulty_requests_are_refused_and_store_nothing(pair):
+    before, known = pair.shop.json("decisions", "offer"), pq.read_table(pair.shop.folder / "log.parquet")["decision"][0]
+    good = {"decision": known.as_py(), "reward": 1000}
+    for route, body, words in [
+        ("decide", {"rows": [{}], "explore": 2}, "`explore`"),
+        ("decide", {"rows": [{}, {"age": "old"}]}, "not a number"),
+        ("predict", {"rows": [{}], "explore": 0.5}, "for the route `decide`"),
+        ("rewards", {"rewards": [good, good | {"decision": "0" * 32}]}, "Reward 2 names no decision"),
+        ("rewards", {"rewards": [good | {"reward": "1"}]}, "reward"),
+        ("rewards", {"rewards": [good | {"reward": 1e300}]}, "reward"),
+        ("rewards", {"rewards": [good | {"reward": float("nan")}]}, ""),
+        ("rewards", [good], "should be JSON like"),
+    ]:
+        status, text = call(pair.shop, f"/v1/models/offer/{route}", body=json.dumps(body).encode())
+        assert (status, words in text) == (400, True), text
+    assert call(pair.shop, "/v1/models/other/rewards", body=b'{"rewards": []}')[0] == 404
+    assert pair.shop.json("decisions", "offer") == before
+
+
+def test_the_log_trains_a_better_policy_which_takes_over_and_an_equal_one_which_does_not(pair):
+    pair.shop.run("data", "add", "live", "decisions://offer")
+    assert pair.shop.json("data", "check", "live")["rows"] > 5050
+    pair.better = learn(pair, "live")
+    policy = pair.shop.report(pair.better)["policy"]
+    assert policy["current"]["gain"]["low"] > 0.1 and policy["promotion"]["promoted"]
+    eventually(lambda: in_use(pair.shop) == in_use(pair.paper) == [2])
+    eventually(lambda: pair.client.decide("offer", [{"id": PEOPLE[0]}])["version"] == 2)
+    chosen = pair.shop.table(pair.better, "actions.parquet")["action"].to_pylist()
+    assert WORLD.value(list(map(NAMES.index, chosen))) > WORLD.logged + 0.07
+
+    policy = pair.shop.report(learn(pair, "live", warm_start=True, epochs=1, learning_rate=1e-9))["policy"]
+    assert "gain over version 2 is not above zero" in policy["promotion"]["reason"] and in_use(pair.shop) == [2]
+
+
+def test_the_console_shows_the_values_and_the_mix(pair, browser):
+    with tab(browser, pair.shop.client.console_link()) as page:
+        expect(page.locator("h1:visible")).to_have_text("Jobs")
+        page.goto(f"{pair.shop.api}/#/jobs/{pair.better}")
+        expect(page.locator("#value p > span:first-child")).to_have_text(
+            ["Logged", "In use before", "New, without partners", "New"]
+        )
+        assert set(page.locator("#actions .label").all_inner_texts()) == {"", *NAMES}
+        expect(page.locator("#promotion")).to_contain_text("above zero")
+        look(page, "policy")
+
+
+def test_people_and_old_decisions_can_be_erased_from_the_log(pair):
+    def exported():
+        pair.shop.prepare("decisions", "offer", "--out", out := pair.shop.folder / "log.csv")
+        return list(csv.DictReader(out.read_text().splitlines()))
+
+    before = exported()
+    assert "'=1+1" in {row["offer"] for row in before}
+    pair.shop.prepare("forget", PEOPLE[7])
+    assert exported() == [row for row in before if row["person"] != PEOPLE[7]] != before
+    pair.shop.prepare("decisions", "offer", "--erase-before", before[-1]["time"][:-3])
+    assert [row["version"] for row in exported()][-1] == "2" and len(exported()) < 1100
+    assert pair.client.decide("offer", [{}])["rows"][0]["decision"] == exported()[-1]["decision"]
