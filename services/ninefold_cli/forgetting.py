@@ -122,7 +122,7 @@ def _without(people: Hashes, entry: Entry) -> Entry:
     """Of a policy's log. Their rewards stay, and name nothing any more."""
     if not (made := entry.get("decisions")):
         return entry
-    options = TableOptions(id=dict.fromkeys(entry["about"]["id_kinds"], "id"), region=entry["about"]["region"])
+    options = TableOptions(id=dict.fromkeys(entry["about"]["id_kinds"], "id"), **entry["about"]["options"])
     given = pa.chunked_array([[Decision(*one).id for one in made]], pa.string())
     theirs = forgetting.rows_of(people, {"id": id_text(given, "id", Origin("the log"))}, options, len(made))
     return entry | {"decisions": list(itertools.compress(made, ~theirs))} if theirs.any() else entry

@@ -169,7 +169,7 @@ def _conclude(folder: str, demands: Demands, lots: list[Lot]) -> Layout:
             target = Target.of(demands.task, spellings, options, origin)
     if demands.decides and demands.trains:
         taken = set[str]().union(*(lot.actions for lot in lots))
-        catalogue = Catalogue.of(taken, str(options.action), origin, demands.actions)
+        catalogue = Catalogue.of(taken, options, origin, demands.actions)
         target = Target(task="policy", classes=catalogue.names, catalogue=catalogue)
     if demands.trains and demands.model_features is None and not (demands.leads and demands.negatives):
         kinds = {name: given.get(name) or kind_of(types[name]) for name in feature_columns(reader.columns, options)}

@@ -108,7 +108,7 @@ async def test_the_next_job_reads_every_kind_of_feature_as_the_model_did(tmp_pat
 async def test_sequences_need_each_rows_episode_and_keep_it(tmp_path):
     log, _ = Shop(3).run(Shop().at_random, 60)
     job, policy = await live(tmp_path / "first", log, options={"episode": "id"})
-    with pytest.raises(InputError, match="needs an `id` or an `episode`"):
+    with pytest.raises(InputError, match="needs its `id`"):
         await decide(job, policy.lead, [{"week": 1}])
     later = PolicyJob(tmp_path / "next", "decisions://offer", after=job, epochs=1, **SMALL)
     writer = Writer(later.storage["shop"], "offer")
@@ -117,3 +117,25 @@ async def test_sequences_need_each_rows_episode_and_keep_it(tmp_path):
         writer.append([entry, packed({"time": 0, "rewards": [(row["decision"], week) for row in rows[::2]]})])
     report = await later.learn()
     assert report["rows"] == 3 * report["episodes"] and "current" in report
+    assert (await decide(later, Live(later).lead, [{"id": "new", "week": 1}]))[0][0]["action"]
+
+
+async def test_a_version_from_the_log_takes_the_requests_of_the_one_before(tmp_path):
+    """It may be promoted with nobody watching."""
+    rng, path = np.random.default_rng(0), tmp_path / "old.csv"
+    lines = [f"{at};{at // 4};{at};{at % 3};{at % 2};0,3;;{at},5;01/{13 + at % 9}/2026;x@y.z" for at in range(200)]
+    path.write_text("\n".join(["who;visit;at;ad;won;chance;stock;price;since;mail", *lines]))
+    options = {"id": "who", "episode": "visit", "time": "at", "action": "ad", "reward": "won", "propensity": "chance"}
+    job, policy = await live(tmp_path / "0", path, options=options | {"allowed": "stock", "ignore": ["mail"]})
+    row = {"who": "new", "visit": "v", "stock": "0,1,2", "price": "1,250", "since": "02/03/2026", "mail": "a@b.c"}
+    expected = policy.lead.read([row], Wish(decide=True)).features
+    for turn in "12":
+        later = PolicyJob(tmp_path / turn, "decisions://offer", epochs=1, **SMALL)
+        rows, entry = await decide(job, policy.lead, [row | {"visit": at} for at in range(100)])
+        rewards = packed({"time": 0, "rewards": [(one["decision"], rng.random()) for one in rows]})
+        Writer(later.storage["shop"], "offer").append([entry, rewards])
+        await later.learn()
+        job, policy = later, Live(later)
+        batch = policy.lead.read([row], Wish(decide=True))
+        assert (batch.ids, batch.situations.episodes, batch.features) == (["new"], ["v"], expected)
+    assert [column[0].as_py() for column in expected.values()] == [1.25, 1770076800]

@@ -15,7 +15,13 @@ from ninefold.storage.folder import FolderStorage
 from ninefold.storage.sealed import SealedStorage
 
 TICKETS = Tickets(str.encode, "offer")
-ABOUT = {"kinds": {"age": "number"}, "columns": {"action": "ad"}, "id_kinds": ["id"], "region": None}
+ABOUT = {
+    "kinds": {"age": "number"},
+    "columns": {"id": "id", "action": "ad"},
+    "id_kinds": ["id"],
+    "ignored": [],
+    "options": {},
+}
 
 
 @pytest.fixture

@@ -6,6 +6,8 @@ import torch
 
 from ninefold_matcher.stages import match
 from ninefold_trainer import stages
+from tests.policy.jobs import SMALL, PolicyJob
+from tests.policy.logs import Shop
 from tests.trainer.jobs import Job, snapshots
 from tests.trainer.test_devices import JOBS, PAPER
 from tests.trainer.test_recovery import Cut, Killed
@@ -51,3 +53,19 @@ async def test_workers_and_protection_learn_as_on_the_cpu_and_resume_to_the_same
     first, second = await interrupted(gpu, again)
     assert first == second
     assert len(await gpu.predict()) == 700
+
+
+@pytest.mark.parametrize("episode", [None, "id"])
+async def test_a_policy_earns_as_on_the_cpu_and_resumes_to_the_same_weights(tmp_path, episode):
+    log, _ = Shop(4).run(Shop().at_random, 500)
+    paper, settings = (
+        {"id": range(450), "noise": np.arange(450.0)},
+        SMALL | {"epochs": 3, "options": {"episode": episode}},
+    )
+    cpu, gpu, again = (PolicyJob(tmp_path / place, log, paper, **settings) for place in "abc")
+    gpu.gpu = True
+    assert (await gpu.learn())["value"] == pytest.approx((await cpu.learn())["value"], rel=0.1)
+    await again.run("match", match)
+    first, second = await interrupted(gpu, again)
+    assert first == second
+    assert (await gpu.chosen() == await cpu.chosen()).mean() > 0.9

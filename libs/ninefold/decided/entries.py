@@ -26,13 +26,15 @@ class Decision(NamedTuple):
 
 
 class About(TypedDict):
-    """The table that the deciding version was trained on."""
+    """How the deciding version reads a request. The next one, which learns from the log, must take the same."""
 
     kinds: dict[str, Kind]
     columns: dict[str, str]
     """By key, such as "id" and "action"."""
     id_kinds: list[str]
-    region: str | None
+    ignored: list[str]
+    options: dict[str, Any]
+    """Such as `region` and `date_order`."""
 
 
 class Entry(TypedDict):

@@ -2,7 +2,6 @@
 
 import base64
 import math
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
@@ -41,7 +40,7 @@ class Decided:
         self._journal, self._until = Journal(storage, model), until
         self.rows = self.too_young = 0
         self._kinds: dict[str, Kind] = {}
-        abouts, rewards, parts = dict[int, tuple[float, About]](), _Rewards(), Counter[str]()
+        abouts, rewards, limited = dict[int, tuple[float, About]](), _Rewards(), False
         for entry in self._journal:
             rewards.add(entry)
             if (decisions := entry.get("decisions")) and entry["time"] > until:
@@ -49,32 +48,33 @@ class Decided:
             elif decisions:
                 self.rows += len(decisions)
                 abouts[entry["version"]] = entry["time"], entry["about"]
-                parts["allowed"] += any(Decision(*one).allowed is not None for one in decisions)
-                parts["episode"] += any(Decision(*one).episode is not None for one in decisions)
+                limited = limited or any(Decision(*one).allowed is not None for one in decisions)
         if not self.rows:
             raise _nothing(model, self.too_young)
         self._rewards = rewards.sorted()
         for _, about in sorted(abouts.values(), key=lambda pair: pair[0]):
             self._kinds |= about["kinds"]
         self._about, self._names = about, dict[str, str]()
-        for key in *(key for key in _PARTS if parts.get(key, 1)), *_EXTRAS:
-            self._names[key] = _unused(about["columns"].get(key, key), {*self._kinds, *self._names.values()})
+        named = about["columns"]
+        wanted = {"allowed": limited or "allowed" in named, "episode": named.get("episode") not in (None, named["id"])}
+        for key in *(key for key in _PARTS if wanted.get(key, True)), *_EXTRAS:
+            self._names[key] = _unused(named.get(key, key), {*self._kinds, *self._names.values()})
 
     @property
     def options(self) -> TableOptions:
         """How to read the table."""
         about, parts = self._about, {key: name for key, name in self._names.items() if key in _PARTS}
         ids = {} if about["id_kinds"] == ["id"] else {"id": dict.fromkeys(about["id_kinds"], parts["id"])}
-        if "episode" not in about["columns"]:
-            parts.pop("episode", None)
-        return TableOptions.model_validate(parts | ids | {"region": about["region"], "types": self._kinds})
+        if "episode" in about["columns"]:
+            parts.setdefault("episode", parts["id"])
+        ignored = [name for name in about["ignored"] if name not in self._kinds and name not in parts.values()]
+        return TableOptions.model_validate(parts | ids | about["options"] | {"types": self._kinds, "ignore": ignored})
 
     def write(self, file: BinaryIO, *, whole: bool = False) -> None:
-        """As Parquet. Unless `whole`, it leaves out what a job would mistake for features."""
-        keys = list(self._names) if whole else [key for key in self._names if getattr(self.options, key, None)]
-        with pq.ParquetWriter(file, self._table([], keys).schema) as writer:
+        """As Parquet. If `whole`, it is for people, and also has each decision's name and version."""
+        with pq.ParquetWriter(file, self._table([], whole=whole).schema) as writer:
             for entries in self._lots():
-                writer.write_table(self._table(entries, keys))
+                writer.write_table(self._table(entries, whole=whole))
 
     def by_version(self) -> list[dict[str, Any]]:
         sums: dict[int, Any] = {}
@@ -108,14 +108,17 @@ class Decided:
         columns["rewarded"], columns["reward"] = self._rewards.of(columns["decision"])
         return columns | {"time": _microseconds(columns["time"])}
 
-    def _table(self, entries: list[Entry], keys: list[str]) -> pa.Table:
+    def _table(self, entries: list[Entry], *, whole: bool) -> pa.Table:
         parts, cells = self._parts(entries), {name: list[Any]() for name in self._kinds}
         for entry in entries:
             kinds, rows = entry["about"]["kinds"], [Decision(*one).features for one in entry["decisions"]]
             own = dict(zip(kinds, zip(*rows, strict=True), strict=True))
             for name, kind in self._kinds.items():
                 cells[name] += own[name] if kinds.get(name) == kind else [None] * len(rows)
-        columns = {self._names[key]: pa.array(parts[key], (_PARTS | _EXTRAS)[key]) for key in keys}
+        types = _PARTS | _EXTRAS if whole else _PARTS
+        columns = {name: pa.array(parts[key], types[key]) for key, name in self._names.items() if key in types}
+        for name in () if whole else self.options.ignore or ():  # so that a request may still have it
+            columns[name] = pa.nulls(len(parts["time"]), pa.string())
         columns |= {name: _column(cells[name], kind) for name, kind in self._kinds.items()}
         return pa.table(columns, metadata={OPTIONS: self.options.model_dump_json(exclude_none=True)})
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from ninefold.errors import InputError
-from ninefold.spec.table import Source
+from ninefold.spec.table import Source, TableOptions
 from ninefold.tables.columns import check_options, feature_columns
 from ninefold.tables.features import kind_of, read_feature
 from ninefold.tables.labels import MOST_CLASSES
@@ -24,6 +24,7 @@ from ninefold.tables.values.text import Column, has_text
 
 MOST_ACTIONS = MOST_CLASSES
 _MOST_WIDTH = 32
+_PARTS = ("action", "reward", "propensity", "allowed", "episode", "time")
 _NUMBER = re.compile(r"-?[0-9]{1,15}(\.[0-9]+)?")
 
 Mask = NDArray[np.bool_]
@@ -36,10 +37,12 @@ class Catalogue(BaseModel):
     """False for an action of the log that the table of actions does not list. It is learned from, and not chosen."""
     features: list[list[float]]
     """A row for each."""
+    columns: dict[str, str] = {}
+    """By key, the names that the log gives its parts."""
 
     @classmethod
-    def of(cls, logged: set[str], name: str, origin: Origin, table: Source | None) -> Self:
-        """`name` is the log's column."""
+    def of(cls, logged: set[str], options: TableOptions, origin: Origin, table: Source | None) -> Self:
+        name, parts = str(options.action), {key: own for key in _PARTS if (own := getattr(options, key)) is not None}
         listed, columns = _read(table) if table else (sorted(logged), None)
         names = sorted({*logged, *listed}, key=_order)
         if not logged or not 2 <= len(names) <= MOST_ACTIONS:
@@ -55,7 +58,7 @@ class Catalogue(BaseModel):
             )
         places = pc.index_in(pa.array(names), pa.array(listed))
         features = as_matrix([column.take(places) for column in columns or ()], len(names))
-        return cls(names=names, offered=places.is_valid().to_pylist(), features=features.tolist())
+        return cls(names=names, offered=places.is_valid().to_pylist(), features=features.tolist(), columns=parts)
 
 
 def names_in(column: Column, name: str, origin: Origin) -> Column:

@@ -80,6 +80,11 @@ class Reader:
         return all(part.reading.settings["format"] == "parquet" for part in self._parts)
 
     @property
+    def copied(self) -> bool:
+        """Whether it is a job's copy of a log of decisions."""
+        return self._listing.copied
+
+    @property
     def files(self) -> list[DataFile]:
         return self._listing.files
 

@@ -84,6 +84,9 @@ class Survey:
             kind = ColumnType(found[name], self._reader.options.missing, holds=tallies.holds)
             if tallies.is_text:
                 kind = self._as_date(name, kind, orders) if kind.name == "date" else self._as_number(name, kind, marks)
+            elif self._reader.copied:  # which keeps how text in live requests is read
+                options = self._reader.options
+                kind = dataclasses.replace(kind, decimal=options.decimal or ".", date_order=options.date_order or "dmy")
             types[name] = kind
         return types
 

@@ -79,6 +79,7 @@ def _policy(policy: Policy, lead: str, partners: list[str]) -> list[str]:
     lines = [first, f"it learns from {lead}'s log which action to take; the actions and rewards are its labels", *rest]
     if partners:
         lines += [
+            f"{lead} then receives the same numbers for every matched row, to choose its action",
             f"{lead} also receives the numbers of the version in use for the held-out rows, to compare the two",
             "partners learn whether the new version takes its place",
         ]

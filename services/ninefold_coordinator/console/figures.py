@@ -90,9 +90,10 @@ def tiles(report: Report) -> list[Tile]:
 
 
 def _policy_tiles(policy: Report) -> list[Tile]:
-    gain, rival = (policy["current"], "version before") if "current" in policy else (policy["logged"], "logged policy")
+    gain, rival = (policy["current"], "the version before") if "current" in policy else (policy["logged"], "the log")
+    value, ends = value_and_range(gain["gain"], "+")
     return [
-        Tile(f"Gain over the {rival}", *value_and_range(gain["gain"], "+")),
+        Tile("Gain", value, f"{ends}, over {rival}"),
         Tile(
             "Effective sample size", f"{policy['effective_sample_size']:,.0f}", f"of {policy['rows']:,} held-out rows"
         ),

@@ -15,8 +15,10 @@ from ninefold.learn.policy.objective import Choices
 from ninefold.spec.table import Kind, TableOptions
 from ninefold.tables.actions import Mask, allowed_in, mask_of
 from ninefold.tables.cells import cell_text
+from ninefold.tables.ids import id_text
 from ninefold.tables.origin import Origin
 from ninefold.tables.snapshot import NO_ACTION
+from ninefold.tables.survey import ColumnType
 from ninefold.tables.values.text import Column
 
 _ORIGIN = Origin("the request")
@@ -30,19 +32,26 @@ class Situations:
 
 
 class Decider:
-    def __init__(self, objective: Choices, kinds: dict[str, Kind], ids: TableOptions) -> None:
+    def __init__(
+        self, objective: Choices, kinds: dict[str, Kind], ids: TableOptions, types: dict[str, ColumnType]
+    ) -> None:
         self._objective, self._random, named = objective, np.random.default_rng(), objective.columns
         self._names = np.array([*objective.classes, None], object)
+        self._by_person = named.get("episode") in ids.id_columns
         self._keys = {
             key: [name for name in (key, named.get(key)) if name and name not in kinds]
-            for key in ("allowed", "episode")
+            for key in ("allowed", *["episode"] * ("episode" in named and not self._by_person))
         }
         self.keys = {name for names in self._keys.values() for name in names}
         """Those of a row that are no features."""
-        self._by_person = named.get("episode") in ids.id_columns
-        columns = named | ({"id": ids.id_columns[0]} if len(ids.id_columns) == 1 else {})
-        columns |= {"episode": "episode"} if self._by_person else {}
-        self.about = About(kinds=kinds, columns=columns, id_kinds=list(ids.id_kinds) or ["id"], region=ids.region)
+        person = ids.id_columns[0] if len(ids.id_columns) == 1 else "id"
+        self.about = About(
+            kinds=kinds,
+            columns=named | {"id": person} | ({"episode": person} if self._by_person else {}),
+            id_kinds=list(ids.id_kinds) or ["id"],
+            ignored=sorted(types.keys() - {*kinds, *named.values(), *ids.id_columns}),
+            options=_options(kinds, types) | ids.model_dump(include={"region"}, exclude_none=True),
+        )
 
     def read(
         self, rows: list[dict[str, Any]], ids: list[str | None], stored: pa.Table | None, *, logged: bool
@@ -58,14 +67,11 @@ class Decider:
             cells = pa.chunked_array([list(map(cell_text, values))], pa.string())
             mask[places] = mask_of(allowed_in(cells, "allowed", _ORIGIN), classes, len(places))
             mask[[place for place, value in zip(places, values, strict=True) if value == []]] = False
-        episodes: list[str | None] = [None] * len(rows)
+        episodes = [cell_text([*self._given(row, "episode"), None][0]) for row in rows]
         if logged and self._objective.discount is not None:
-            for place, (row, person) in enumerate(zip(rows, ids, strict=True)):
-                episode = cell_text([*self._given(row, "episode"), person if self._by_person else None][0])
-                if not (episode or "").strip():
-                    need = "an `id` or an `episode`" if self._by_person else "its `episode`"
-                    raise InputError(f"This policy was learned from sequences, so each row needs {need}.")
-                episodes[place] = episode
+            key, names = ("id", ids) if self._by_person else ("episode", episodes)
+            if id_text(pa.array(names, pa.string()), key, _ORIGIN).null_count:
+                raise InputError(f"This policy was learned from sequences, so each row needs its `{key}`.")
         return Situations(self._objective.possible(mask), [not row.all() for row in mask], episodes)
 
     def choose(self, outputs: Tensor, possible: Mask, wish: Wish) -> dict[str, list[Any]]:
@@ -94,4 +100,14 @@ class Decider:
         ]
 
     def _given(self, row: dict[str, Any], key: str) -> list[Any]:
-        return [row[name] for name in self._keys[key] if name in row]
+        return [row[name] for name in self._keys.get(key, ()) if name in row]
+
+
+def _options(kinds: dict[str, Kind], types: dict[str, ColumnType]) -> dict[str, Any]:
+    """How the table's text was read, where that is not the default."""
+    options: dict[str, Any] = {}
+    for name, found in types.items():
+        options |= {} if found.missing is None else {"missing": found.missing}
+        options |= {"decimal": found.decimal} if kinds.get(name) == "number" and found.decimal != "." else {}
+        options |= {"date_order": found.date_order} if kinds.get(name) == "date" and found.date_order != "dmy" else {}
+    return options

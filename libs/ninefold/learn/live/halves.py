@@ -51,7 +51,8 @@ class LeadHalf:
         self._objective, self._settings, self._partners = model.objective, model.design.settings, model.parties[1:]
         self.decider = None
         if isinstance(self._objective, Choices):
-            self.decider = Decider(self._objective, kinds, tables[-1].about.ids if tables else TableOptions())
+            types = {name: found for table in tables[::-1] for name, found in table.types.items()}
+            self.decider = Decider(self._objective, kinds, tables[-1].about.ids if tables else TableOptions(), types)
         self._tables, self._reading = tables, Reading(kinds, tables, self.decider.keys if self.decider else set())
         self._encoders = {part: for_few_rows(encoder) for part, encoder in model.encoders.items()}
         self._networks = {part: model.lead_network(part) for part in model.encoders}

@@ -35,7 +35,6 @@ MOST_HELD_STEPS = 200_000
 _HALF_EVIDENCE = 20
 """The rows of an action at which its own output has half its variance."""
 _SAMPLE_ROWS, _FEWEST_REPEATS = 100_000, 30
-_LOGGED_PARTS = ("action", "reward", "propensity", "allowed", "episode", "time")
 
 
 class PolicySetup(Setup):
@@ -71,7 +70,7 @@ class PolicySetup(Setup):
         self._shown = Randomised(pairs, self._response, held_out)
 
     def _choose_objective(self, settings: Train, matched: Roles) -> int:
-        step, snapshot, training = self._step, self._snapshot, matched == TRAIN
+        snapshot, training = self._snapshot, matched == TRAIN
         catalogue, described = Catalogue(**snapshot.catalogue), self._describing_columns()
         if self._response:
             pairs = self._response.unbiased(roles.tally(self._shown, training, 2 * self.log.count)).by_class
@@ -88,7 +87,7 @@ class PolicySetup(Setup):
                 "features. The estimates hold only if the logging policy used nothing else, and the intervals leave "
                 "their error out."
             )
-        self._shares, options = (counts + 0.5) / (counts + 0.5).sum(), step.source.options
+        self._shares = (counts + 0.5) / (counts + 0.5).sum()
         self.objective = Choices(
             snapshot.classes,
             labels.mean,
@@ -100,7 +99,7 @@ class PolicySetup(Setup):
             imitates=bool(estimated or self._response),
             discount=self._discount,
             explore=self._policy.explore,
-            columns={key: name for key in _LOGGED_PARTS if (name := getattr(options, key)) is not None},
+            columns=catalogue.columns,
         )
         return self.objective.outputs
 
