@@ -2,7 +2,11 @@
 
 import csv
 import json
+import re
+import subprocess
+import sys
 import threading
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -158,3 +162,10 @@ def test_people_and_old_decisions_can_be_erased_from_the_log(pair):
     pair.shop.prepare("decisions", "offer", "--erase-before", before[-1]["time"][:-3])
     assert [row["version"] for row in exported()][-1] == "2" and len(exported()) < 1100
     assert pair.client.decide("offer", [{}])["rows"][0]["decision"] == exported()[-1]["decision"]
+
+
+def test_the_example_closes_the_loop():
+    folder = Path(__file__).parents[2] / "examples" / "shop"
+    done = subprocess.run([sys.executable, "loop.py"], cwd=folder, capture_output=True, text=True, check=True)
+    old, first, second = map(float, re.findall(r"earned ([\d.]+) a visitor", done.stdout))
+    assert old < first < second and "Week 2: version 2" in done.stdout and "cannot support" in done.stdout
