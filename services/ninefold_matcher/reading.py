@@ -167,9 +167,10 @@ def _conclude(folder: str, demands: Demands, lots: list[Lot]) -> Layout:
             for found in spellings.values() if demands.silence_is_no else ():
                 found.update(["0"] * (len(set(map(labels.class_name, found))) == 1))
             target = Target.of(demands.task, spellings, options, origin)
+    of_actions: list[str] = []
     if demands.decides and demands.trains:
         taken = set[str]().union(*(lot.actions for lot in lots))
-        catalogue = Catalogue.of(taken, options, origin, demands.actions)
+        catalogue, of_actions = Catalogue.of(taken, options, origin, demands.actions)
         target = Target(task="policy", classes=catalogue.names, catalogue=catalogue)
     if demands.trains and demands.model_features is None and not (demands.leads and demands.negatives):
         kinds = {name: given.get(name) or kind_of(types[name]) for name in feature_columns(reader.columns, options)}
@@ -188,7 +189,7 @@ def _conclude(folder: str, demands: Demands, lots: list[Lot]) -> Layout:
         dictionaries=[field.name for field in reader.schema if pa.types.is_dictionary(field.type)],
         chunks=[chunk for lot in lots for chunk in lot.chunks],
         not_data=sum(lot.not_data for lot in lots),
-        warnings=[*warnings.values(), *filter(None, remarks)],
+        warnings=[*warnings.values(), *filter(None, remarks), *of_actions],
         id_kinds=demands.id_kinds(),
         kinds=kinds,
         trains=demands.trains,

@@ -135,3 +135,12 @@ SOME = Bandit(200).pooled
 async def test_a_faulty_log_is_refused_with_its_cause(tmp_path, log, settings, words):
     with pytest.raises(InputError, match=words):
         await PolicyJob(tmp_path, log, **settings).learn()
+
+
+async def test_a_table_of_actions_says_where_it_differs_from_the_log(tmp_path):
+    actions = {"cost": ["1", "2", "about 3", "4"], "action": ["0", "1", "2", "three"]}
+    job = PolicyJob(tmp_path, SOME, actions=actions, epochs=1)
+    await job.learn()
+    cost, unlisted, untried = job.outcomes["shop"]["match"].warnings
+    assert "is read as a category" in cost and "lacks 1 action" in unlisted and "lists 1 action" in untried
+    assert set(await job.chosen()) <= {"0", "1", "2"}

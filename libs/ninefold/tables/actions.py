@@ -15,7 +15,7 @@ from ninefold.spec.table import Source, TableOptions
 from ninefold.tables.columns import check_options, feature_columns
 from ninefold.tables.features import kind_of, read_feature
 from ninefold.tables.labels import MOST_CLASSES
-from ninefold.tables.origin import Origin
+from ninefold.tables.origin import Origin, counted
 from ninefold.tables.reader import Reader
 from ninefold.tables.survey import Survey
 from ninefold.tables.values import lists
@@ -41,9 +41,12 @@ class Catalogue(BaseModel):
     """By key, the names that the log gives its parts."""
 
     @classmethod
-    def of(cls, logged: set[str], options: TableOptions, origin: Origin, table: Source | None) -> Self:
+    def of(
+        cls, logged: set[str], options: TableOptions, origin: Origin, table: Source | None
+    ) -> tuple[Self, list[str]]:
+        """And warnings."""
         name, parts = str(options.action), {key: own for key in _PARTS if (own := getattr(options, key)) is not None}
-        listed, columns = _read(table) if table else (sorted(logged), None)
+        listed, columns, warnings = _read(table, name) if table else (sorted(logged), [], [])
         names = sorted({*logged, *listed}, key=_order)
         if not logged or not 2 <= len(names) <= MOST_ACTIONS:
             what = "is empty on every row" if not logged else f"has {'very many values' if names[1:] else 'one value'}"
@@ -54,11 +57,22 @@ class Catalogue(BaseModel):
         if not logged & set(listed):
             raise InputError(
                 f"The table of {origin.key('actions')} lists no action of {origin.file}. Put their names in its first "
-                "column, or register it with an `id`."
+                f'column or in one called "{name}", or register it with an `id`.'
+            )
+        if unlisted := logged - set(listed):
+            warnings.append(
+                f"The table of {origin.key('actions')} lacks {counted(len(unlisted), 'action')} of {origin.file}. The "
+                "policy never chooses what it lacks. If that is not meant, spell them alike in both."
+            )
+        if untried := set(listed) - logged:
+            warnings.append(
+                f"The table of {origin.key('actions')} lists {counted(len(untried), 'action')} that {origin.file} "
+                "never took. Such an action is chosen only when exploring, or where no other is allowed."
             )
         places = pc.index_in(pa.array(names), pa.array(listed))
-        features = as_matrix([column.take(places) for column in columns or ()], len(names))
-        return cls(names=names, offered=places.is_valid().to_pylist(), features=features.tolist(), columns=parts)
+        features = as_matrix([column.take(places) for column in columns], len(names))
+        offered = places.is_valid().to_pylist()
+        return cls(names=names, offered=offered, features=features.tolist(), columns=parts), warnings
 
 
 def names_in(column: Column, name: str, origin: Origin) -> Column:
@@ -122,11 +136,12 @@ def _standard(values: NDArray[np.float64]) -> NDArray[np.float64]:
     return np.asarray(((known - known.mean(0)) / known.std(0)).filled(0))
 
 
-def _read(source: Source) -> tuple[list[str], list[Column]]:
+def _read(source: Source, action: str) -> tuple[list[str], list[Column], list[str]]:
+    """The names, the features, and warnings."""
     reader = Reader(source)
     options, origin, survey, batches = reader.options, reader.origin, Survey(reader), []
     check_options(reader.columns, options, origin)
-    key = next(iter(options.id_columns), reader.columns[0])
+    key = next(iter(options.id_columns), action if action in reader.columns else reader.columns[0])
     for batch in reader.batches():
         survey.add(batch)
         batches.append(batch)
@@ -139,7 +154,9 @@ def _read(source: Source) -> tuple[list[str], list[Column]]:
         raise InputError(f"{origin.column(key)} is empty or repeats an action {origin.on_rows(faulty)}. Correct it.")
     kinds = {name: (options.types or {}).get(name) or kind_of(types[name]) for name in reader.columns}
     features = feature_columns(reader.columns, options.model_copy(update={"id": key}))
-    return names, [read_feature(table[one], one, types[one], kinds[one], origin, trained=False) for one in features]
+    columns = [read_feature(table[one], one, types[one], kinds[one], origin, trained=False) for one in features]
+    remarks = (types[one].remark for one in features if one not in (options.types or {}))
+    return names, columns, [*reader.warnings, *filter(None, remarks)]
 
 
 def _order(name: str) -> tuple[float, str]:
