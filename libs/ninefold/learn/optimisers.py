@@ -15,6 +15,8 @@ from ninefold.learn.team import ALONE, Team
 
 _MEAN_DECAY, _SQUARE_DECAY = 0.9, 0.999
 _EPSILON = 1e-8
+_TINY, _STEPS_TO_TIDY = 1e-30, 64
+"""A dead unit's moments fade to zero or to subnormal numbers, on which a processor is several times slower."""
 EMBEDDING_RATE_FACTOR = 20
 _AVERAGINGS_PER_EPOCH = 16
 _AVERAGE_SHARE = 1 / 8
@@ -46,6 +48,9 @@ class Adam(nn.Module):
         gradient = self._team.add_up(torch.cat([gradient.flatten() for gradient in gradients]))
         self.mean.lerp_(gradient, 1 - _MEAN_DECAY)
         self.square.lerp_(gradient.square_(), 1 - _SQUARE_DECAY)
+        if steps % _STEPS_TO_TIDY == 1:
+            self.mean.masked_fill_(self.mean.abs() < _TINY, 0)
+            self.square.clamp_(min=_TINY)
         direction = self.mean / (self.square / (1 - _SQUARE_DECAY**steps)).sqrt_().add_(_EPSILON)
         for weight, part in zip(self._weights, direction.split_with_sizes(self._sizes), strict=True):
             weight.sub_(part.view_as(weight), alpha=pace * self._rate / (1 - _MEAN_DECAY**steps))
