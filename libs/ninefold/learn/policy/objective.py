@@ -28,7 +28,7 @@ class Choices(Objective):
     diverged_loss = 1e8
 
     evidence: list[float] = field(default_factory=list)
-    """How much each action's own output counts: 0 if the log never has it, and nearly 1 if often."""
+    """How much each action's own output counts: 0 if the log never has it, and more the more often it does."""
     features: list[list[float]] = field(default_factory=list)
     offered: list[bool] = field(default_factory=list)
     yes_or_no: bool = False

@@ -34,6 +34,8 @@ DISCOUNT = 0.99
 MOST_HELD_STEPS = 200_000
 _HALF_EVIDENCE = 20
 """The rows of an action at which its own output has half its variance."""
+_BANDIT_OWN_WEIGHT = 3
+"""A row shows one action, so a network can learn its reward by heart. With this, it learns how actions differ first."""
 _SAMPLE_ROWS, _FEWEST_REPEATS = 100_000, 30
 
 
@@ -92,7 +94,7 @@ class PolicySetup(Setup):
             snapshot.classes,
             labels.mean,
             math.sqrt(labels.variance) or 1,
-            evidence.round(6).tolist(),
+            (evidence * (1 if self.episodes else _BANDIT_OWN_WEIGHT)).round(6).tolist(),
             np.hstack([catalogue.features, as_matrix(described, self.log.count)]).tolist(),
             catalogue.offered,
             yes_or_no=self._yes_or_no and not self.episodes,
