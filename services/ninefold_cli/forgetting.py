@@ -68,11 +68,11 @@ async def forget(party: Party, typed: list[str], names: list[str]) -> Forgotten:
 
     logs = {deciding_model(data_sets[name].path) for name in names if name in data_sets}
     versions = await Models(party).versions()
-    logs |= {name for name, version in versions if any(rows.data_set in names for rows in version.served)}
+    logs |= {name for name, version in versions if any(rows.data_set in names for rows in version.kept)}
     for folder in [journal.folder_of(model) for model in logs if model] if names else [journal.FOLDER]:
         journal.rewrite(storage, folder, lambda entry: _without(people, entry))
     at_work = tuple(f"jobs/{job.id}/" for job in jobs.values() if not job.own.ended)
-    for path, served in {rows.path: rows for _, version in versions for rows in version.served}.items():
+    for path, served in {rows.path: rows for _, version in versions for rows in version.kept}.items():
         if (not names or served.data_set in names) and not path.startswith(at_work):
             _blank_snapshot(storage, path, people, served.ids)
     for name, version in versions:

@@ -82,6 +82,7 @@ class Models:
             before = model.in_use
             _add(model, job, half, now)
             if job.leads and job.terms.policy:
+                model.versions[-1].inherit(before)
                 promotion.decide(model, before, job, half)
         for version in model.versions:
             if scored and version.key == job.own.model_job and version.parties == job.terms.parties:
@@ -100,7 +101,7 @@ class Models:
 
     async def kept_files(self) -> frozenset[str]:
         """The jobs' files that versions need."""
-        return frozenset(rows.path for _, version in await self.versions() for rows in version.served)
+        return frozenset(rows.path for _, version in await self.versions() for rows in version.kept)
 
     def _release(self, tables: list[ServedRows | None]) -> list[Write]:
         """Has their jobs swept again."""
@@ -161,7 +162,7 @@ class Models:
             model.erased.append(number)
             event = Event(what="model erased", job=found[0].job, details={"name": model.name, "version": number})
             if await self._party.store.commit(
-                draft.write(), *self._release([*found[0].served]), *await self._party.audit.writes([event])
+                draft.write(), *self._release([*found[0].kept]), *await self._party.audit.writes([event])
             ):
                 return
 

@@ -7,7 +7,9 @@ from ninefold.decided import source as decided
 from ninefold.errors import InputError
 from ninefold.spec.graph import TYPE, Graph
 from ninefold.spec.job import Online, Policy, TaskName
+from ninefold.spec.stream import deciding_model
 from ninefold.spec.table import Kind, Source, TableOptions
+from ninefold.tables.actions import Catalogue
 from ninefold.tables.columns import check_options, feature_columns, listing, require
 from ninefold.tables.origin import Origin
 from ninefold.tables.reader import Reader
@@ -43,6 +45,8 @@ class Demands:
     graph: Graph | None
     """The rows are its nodes."""
     actions: Source | None
+    earlier_actions: Catalogue | None
+    """Those of the version in use, if the rows are its model's decisions."""
 
     @classmethod
     def of(cls, step: Step, copy: str | None = None) -> Self:
@@ -53,6 +57,8 @@ class Demands:
         stored = step.stored_model if train is None or train.warm_start else None  # or it is only to be compared with
         model = step.earlier.get("match") if train and scores else stored
         features = model.features if model else None
+        listed = step.stored_model.actions if step.stored_model else None
+        own_log = deciding_model(step.source.path) == step.terms.name
         demands = cls(
             reader=Reader(source, step.party, asked=features or [TYPE] * bool(step.terms.graph), listing=files),
             leads=step.leads,
@@ -70,6 +76,7 @@ class Demands:
             silence_is_no=bool(online and online.window and online.task in ("binary", "ctr_cvr")),
             graph=step.terms.graph,
             actions=step.source.actions,
+            earlier_actions=Catalogue.load(step.storage, listed) if listed and own_log else None,
         )
         demands._check()
         if demands.decides and demands.trains and step.terms.policy:

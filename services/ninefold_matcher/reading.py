@@ -170,7 +170,7 @@ def _conclude(folder: str, demands: Demands, lots: list[Lot]) -> Layout:
     of_actions: list[str] = []
     if demands.decides and demands.trains:
         taken = set[str]().union(*(lot.actions for lot in lots))
-        catalogue, of_actions = Catalogue.of(taken, options, origin, demands.actions)
+        catalogue, of_actions = Catalogue.of(taken, options, origin, demands.actions, demands.earlier_actions)
         target = Target(task="policy", classes=catalogue.names, catalogue=catalogue)
     if demands.trains and demands.model_features is None and not (demands.leads and demands.negatives):
         kinds = {name: given.get(name) or kind_of(types[name]) for name in feature_columns(reader.columns, options)}

@@ -87,6 +87,7 @@ async def _prepare(step: Step, *, result: bool) -> Outcome:
     report: dict[str, Any] = {"data": reporter.account()}
     if section is not None:
         report["match"] = reporter.match() | {"seconds": round(time.monotonic() - started, 3)}
+    logged = deciding_model(step.source.path) is not None
     return Outcome(
         report=report,
         results={MATCHED: files["result"].path} if result else {},
@@ -94,6 +95,8 @@ async def _prepare(step: Step, *, result: bool) -> Outcome:
         features=layout.kinds,
         ids=layout.ids,
         types={name: vars(found) for name, found in layout.types.items()},
+        logged=logged,
+        limited=layout.decides and layout.options.allowed is not None and not logged,
         warnings=reporter.warnings,
     )
 

@@ -16,6 +16,10 @@ OPEN_BANDIT = {"action": "item_id", "reward": "click", "propensity": "propensity
 PARTS = ("id", "action", "reward", "propensity", "episode", "time", "allowed", "split", "weight")
 
 
+def moved(half):
+    return {key: f"{key} in use" for key in ("path", "actions") if getattr(half, key)}
+
+
 class PolicyJob(Rehearsal):
     """A party is its columns or a path. Columns that are named as one of PARTS have it, unless `options` say more."""
 
@@ -36,9 +40,10 @@ class PolicyJob(Rehearsal):
         job = {"name": "offer", "parties": parties, "policy": {"protection": "plain"} | policy}
         super().__init__(folder, job)
         for party, half in after.models.items() if after else ():
-            self.stored_models[party] = half.model_copy(update={"path": "in use", "people": None})
-            with after.storage[party].open(half.path) as source, self.storage[party].create("in use") as copy:
-                copy.write(source.read())
+            self.stored_models[party] = half.model_copy(update={"people": None} | (paths := moved(half)))
+            for key, path in paths.items():
+                with after.storage[party].open(getattr(half, key)) as source, self.storage[party].create(path) as copy:
+                    copy.write(source.read())
 
     async def learn(self, wires=None):
         """Returns the report's section `policy`."""

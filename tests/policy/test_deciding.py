@@ -139,3 +139,60 @@ async def test_a_version_from_the_log_takes_the_requests_of_the_one_before(tmp_p
         batch = policy.lead.read([row], Wish(decide=True))
         assert (batch.ids, batch.situations.episodes, batch.features) == (["new"], ["v"], expected)
     assert [column[0].as_py() for column in expected.values()] == [1.25, 1770076800]
+
+
+async def from_its_log(folder, job, policy, rows, rounds=1, **settings):
+    later, rng = (
+        PolicyJob(folder, "decisions://offer", after=job, epochs=1, **SMALL | settings),
+        np.random.default_rng(0),
+    )
+    writer = Writer(later.storage["shop"], "offer")
+    for _ in range(rounds):
+        answers, entry = await decide(job, policy.lead, rows)
+        writer.append(
+            [entry, packed({"time": 0, "rewards": [(one["decision"], rng.integers(2).item()) for one in answers]})]
+        )
+    await later.learn()
+    return later
+
+
+@pytest.mark.parametrize("warm", [False, True])
+async def test_the_next_version_keeps_the_actions_that_were_not_drawn_and_their_features(tmp_path, warm):
+    job, policy = await live(tmp_path / "0", WORLD.shop | {"price": WORLD.shop["action"] * 2.5})
+    rows = [{"id": str(person), "allowed": [0, 1]} for person in range(400)]
+    later = await from_its_log(tmp_path / "1", job, policy, rows, warm_start=warm)
+    old, new = policy.lead.decider._objective, (served := Live(later)).lead.decider._objective
+    assert (new.classes, new.offered, new.features) == (old.classes, old.offered, old.features)
+    assert (new.evidence[3] > 0) == warm
+    assert "lists 2 actions" in later.outcomes["shop"]["match"].warnings[0]
+    assert (await served.answer([{"id": "7", "allowed": [3]}]))[0]["action"] == "3"
+    # What one request allowed is not its person's limit.
+    assert len({row["action"] for row in await served.answer([{"id": "7"}] * 200, decide=True, explore=1)}) == 4
+
+
+async def test_a_key_of_several_columns_keeps_them_and_one_of_them_may_be_the_episode(tmp_path):
+    log, _ = Shop(3).run(Shop().at_random, 60)
+    log["who"] = [f"a|{person}\\" for person in log.pop("id")]
+    log["visit"] = log["time"]
+    job, policy = await live(tmp_path / "0", log, options={"id": ["who", "visit"], "episode": "who"})
+    rows = [{"who": f"a|{person}\\", "visit": 1} for person in range(30)] + [{"id": [one, 1]} for one in range(30)]
+    rows += [{"who": "no visit"}]
+    for turn in "12":
+        job = await from_its_log(tmp_path / turn, job, policy, rows, rounds=3)
+        report, policy, actions = job.outcome.report["policy"], Live(job), (await job.actions()).to_pydict()
+        assert report["rows"] == 3 * report["episodes"]
+        assert list(actions) == ["who", "visit", "action"] and actions["who"][:2] == ["a|0\\", "a|1\\"]
+
+
+async def test_a_log_without_ids_gives_numbered_rows(tmp_path):
+    job, policy = await live(tmp_path / "0", {name: WORLD.shop[name] for name in WORLD.shop if name != "id"})
+    later = await from_its_log(tmp_path / "1", job, policy, [{"age": age} for age in range(100)])
+    assert (await later.actions()).column_names == ["row", "action"]
+
+
+async def test_a_number_allows_the_action_that_is_written_with_more_zeros(tmp_path):
+    _, policy = await live(
+        tmp_path, WORLD.shop | {"action": np.array(["1.50", "2.00", "2.1", "2.10"])[WORLD.shop["action"]]}
+    )
+    answers = await policy.answer([{"allowed": [one]} for one in (1.5, 2.0, 2.1, "2.10", "1.500")])
+    assert [row["action"] for row in answers] == ["1.50", "2", "2.1", "2.10", "1.50"]

@@ -66,5 +66,10 @@ def test_a_log_without_a_click_does_not_prove_that_there_are_none():
     assert interval["low"] == 0 and 0.04 < interval["high"] < 0.1
 
 
+def test_an_estimate_that_is_impossible_has_the_widest_interval():
+    interval = decisions_of(np.resize([1.0, 0], 1000), np.full(1000, 0.01)).ips(np.ones(1000)).interval()
+    assert interval == {"value": 1, "low": 0, "high": 1}
+
+
 def test_students_quantile():
     assert [student(freedom) for freedom in (2, 5, 30, 1e9)] == pytest.approx([4.303, 2.571, 2.042, 1.96], rel=0.01)

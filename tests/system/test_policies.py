@@ -112,7 +112,7 @@ def test_faulty_requests_are_refused_and_store_nothing(pair):
         ("decide", {"rows": [{}, {"age": "old"}]}, "not a number"),
         ("predict", {"rows": [{}], "explore": 0.5}, "for the route `decide`"),
         ("rewards", {"rewards": [good, good | {"decision": "0" * 32}]}, "Reward 2 names no decision"),
-        ("rewards", {"rewards": [good | {"reward": "1"}]}, "reward"),
+        ("rewards", {"rewards": [good | {"reward": "1"}]}, "true, false, or a number"),
         ("rewards", {"rewards": [good | {"reward": 1e300}]}, "reward"),
         ("rewards", {"rewards": [good | {"reward": float("nan")}]}, ""),
         ("rewards", [good], "should be JSON like"),
@@ -162,6 +162,33 @@ def test_people_and_old_decisions_can_be_erased_from_the_log(pair):
     pair.shop.prepare("decisions", "offer", "--erase-before", before[-1]["time"][:-3])
     assert [row["version"] for row in exported()][-1] == "2" and len(exported()) < 1100
     assert pair.client.decide("offer", [{}])["rows"][0]["decision"] == exported()[-1]["decision"]
+
+
+def test_people_keep_their_limits_in_versions_that_learn_from_the_log(pair):
+    def learn_alone(data):
+        job = pair.shop.submit({"name": "limits", "parties": {pair.shop.name: {"data": data}}, "policy": POLICY})
+        return pair.shop.report(job)
+
+    def offered(person):
+        rows = pair.client.decide("limits", [{"id": person}] * 100, explore=1)["rows"]
+        pair.client.post_rewards("limits", {row["decision"]: 1 for row in rows[::2]})
+        return {row["action"] for row in rows}
+
+    log = {"person": PEOPLE[:300], "offer": NAMES[:2] * 150, "bought": WORLD.shop["reward"][:300]}
+    log["may"] = [NAMES[:1], []] * 150
+    pair.client.add_data("limited", pa.table(log), id="person", action="offer", reward="bought", allowed="may")
+    learn_alone("limited")
+    assert [column["missing"] for column in pair.shop.json("data", "check", "limited")["columns"]][:2] == [0, 0]
+    assert offered(PEOPLE[1]) == offered(PEOPLE[3]) == offered("someone new") == set(NAMES[:2])
+    pair.client.decide("limits", [{"id": PEOPLE[0], "allowed": None}, {"id": PEOPLE[1], "allowed": ["none"]}])
+    pair.client.add_data("its log", "decisions://limits")
+    for version in 2, 3:
+        learn_alone("its log")
+        pair.shop.prepare("models", "promote", "limits", str(version))
+        pair.shop.prepare("models", "erase", "limits", str(version - 1))
+    pair.shop.stop()
+    pair.shop.start()
+    assert offered(PEOPLE[0]) == offered(PEOPLE[2]) == {"none"} and offered(PEOPLE[1]) == set(NAMES[:2])
 
 
 def test_the_example_closes_the_loop():

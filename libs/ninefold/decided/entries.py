@@ -32,6 +32,8 @@ class About(TypedDict):
     columns: dict[str, str]
     """By key, such as "id" and "action"."""
     id_kinds: list[str]
+    keys: NotRequired[dict[str, list[str]]]
+    """The columns of each kind of ID. Empty if its table had none."""
     ignored: list[str]
     options: dict[str, Any]
     """Such as `region` and `date_order`."""

@@ -14,6 +14,7 @@ from ninefold.decided.journal import Journal
 from ninefold.errors import InputError
 from ninefold.spec.table import Kind, TableOptions
 from ninefold.storage.base import Storage
+from ninefold.tables.keys import parts_of
 
 OPTIONS = b"ninefold options"
 """The key of the file's metadata that says how to read it."""
@@ -41,6 +42,7 @@ class Decided:
         self.rows = self.too_young = 0
         self._kinds: dict[str, Kind] = {}
         abouts, rewards, limited = dict[int, tuple[float, About]](), _Rewards(), False
+        anyone = False
         for entry in self._journal:
             rewards.add(entry)
             if (decisions := entry.get("decisions")) and entry["time"] > until:
@@ -49,6 +51,7 @@ class Decided:
                 self.rows += len(decisions)
                 abouts[entry["version"]] = entry["time"], entry["about"]
                 limited = limited or any(Decision(*one).allowed is not None for one in decisions)
+                anyone = anyone or any(Decision(*one).id is not None for one in decisions)
         if not self.rows:
             raise _nothing(model, self.too_young)
         self._rewards = rewards.sorted()
@@ -56,18 +59,30 @@ class Decided:
             self._kinds |= about["kinds"]
         self._about, self._names = about, dict[str, str]()
         named = about["columns"]
-        wanted = {"allowed": limited or "allowed" in named, "episode": named.get("episode") not in (None, named["id"])}
+        keys = about.get("keys", {kind: [named["id"]] for kind in about["id_kinds"]})
+        self._keys = keys or {"id": [named["id"]]} if keys or anyone else {}
+        self._split = [columns for columns in self._keys.values() if len(columns) > 1]
+        """The keys of several columns, which a request joins."""
+        split = {name for columns in self._split for name in columns}
+        self._kinds = {name: kind for name, kind in self._kinds.items() if name not in split}
+        wanted = {
+            "id": len(self._keys) > len(self._split),
+            "allowed": limited or "allowed" in named,
+            "episode": named.get("episode") not in (None, named["id"], *split),
+        }
         for key in *(key for key in _PARTS if wanted.get(key, True)), *_EXTRAS:
-            self._names[key] = _unused(named.get(key, key), {*self._kinds, *self._names.values()})
+            self._names[key] = _unused(named.get(key, key), {*self._kinds, *split, *self._names.values()})
 
     @property
     def options(self) -> TableOptions:
         """How to read the table."""
         about, parts = self._about, {key: name for key, name in self._names.items() if key in _PARTS}
-        ids = {} if about["id_kinds"] == ["id"] else {"id": dict.fromkeys(about["id_kinds"], parts["id"])}
-        if "episode" in about["columns"]:
-            parts.setdefault("episode", parts["id"])
-        ignored = [name for name in about["ignored"] if name not in self._kinds and name not in parts.values()]
+        keys = {kind: columns if columns[1:] else parts["id"] for kind, columns in self._keys.items()}
+        ids = {"id": keys["id"] if list(keys) == ["id"] else keys or None}
+        split = [name for columns in self._split for name in columns]
+        if (episode := about["columns"].get("episode")) is not None and "episode" not in parts:
+            parts["episode"] = episode if episode in split else parts["id"]
+        ignored = [name for name in about["ignored"] if name not in {*self._kinds, *parts.values(), *split}]
         return TableOptions.model_validate(parts | ids | about["options"] | {"types": self._kinds, "ignore": ignored})
 
     def write(self, file: BinaryIO, *, whole: bool = False) -> None:
@@ -116,11 +131,21 @@ class Decided:
             for name, kind in self._kinds.items():
                 cells[name] += own[name] if kinds.get(name) == kind else [None] * len(rows)
         types = _PARTS | _EXTRAS if whole else _PARTS
-        columns = {name: pa.array(parts[key], types[key]) for key, name in self._names.items() if key in types}
+        columns = self._parts_of_keys(parts["id"], parts["episode"])
+        columns |= {name: pa.array(parts[key], types[key]) for key, name in self._names.items() if key in types}
         for name in () if whole else self.options.ignore or ():  # so that a request may still have it
             columns[name] = pa.nulls(len(parts["time"]), pa.string())
         columns |= {name: _column(cells[name], kind) for name, kind in self._kinds.items()}
         return pa.table(columns, metadata={OPTIONS: self.options.model_dump_json(exclude_none=True)})
+
+    def _parts_of_keys(self, ids: list[str | None], episodes: list[str | None]) -> dict[str, pa.Array]:
+        cells: dict[str, list[str | None]] = {}
+        for columns in self._split:
+            rows = [parts_of(key, columns) for key in ids]
+            cells |= {name: [row[name] for row in rows] for name in columns}
+        if (name := self._about["columns"].get("episode", "")) in cells:
+            cells[name] = [episode or part for episode, part in zip(episodes, cells[name], strict=True)]
+        return {name: pa.array(own, pa.string()) for name, own in cells.items()}
 
 
 def require_some(storage: Storage, model: str) -> None:

@@ -23,6 +23,7 @@ from ninefold.learn.pauses import LeadPauses, restore
 from ninefold.learn.policy import trial
 from ninefold.learn.policy.evaluation import PolicyVerdict, judge
 from ninefold.learn.policy.fitting import BanditFit
+from ninefold.learn.policy.objective import Choices
 from ninefold.learn.policy.setup import PolicySetup
 from ninefold.learn.protection import leak
 from ninefold.learn.recall.setup import RecallSetup
@@ -90,6 +91,9 @@ async def train(step: Step, team: Team, settings: Train, snapshot: SnapshotFile)
     path, metrics = step.folders.model("model.safetensors"), report["metrics"]
     half = model.save(step.storage, path, features, metrics)
     people.record(step, snapshot, fits[OWN].schedule.roles, half)
+    if isinstance(main.objective, Choices):
+        half.actions = step.folders.model("actions")
+        main.objective.catalogue.save(step.storage, half.actions)
     report["weights_sha256"] = half.weights_sha256
     outcome = Outcome(report={"train": report}, model=half, warnings=warnings + _warnings(main.schedule, metrics))
     if verdict:

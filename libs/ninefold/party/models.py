@@ -20,6 +20,8 @@ class Version(BaseModel):
     """Its job may have published others."""
     scored: ServedRows | None = None
     """Those of the latest job that predicted with it."""
+    inherited: list[ServedRows] = []
+    """For a policy that learned from its live decisions: earlier versions' rows that hold people's limits."""
 
     @property
     def key(self) -> str:
@@ -30,6 +32,18 @@ class Version(BaseModel):
     def served(self) -> list[ServedRows]:
         """In the order in which a person is looked for."""
         return [rows for rows in (self.scored, self.half.rows) if rows]
+
+    @property
+    def kept(self) -> list[ServedRows]:
+        return self.served + self.inherited
+
+    def inherit(self, before: "Version | None") -> None:
+        """Of each data set, the latest rows."""
+        if before and self.half.rows and self.half.rows.logged:
+            latest: dict[str, ServedRows] = {}
+            for rows in filter(lambda rows: rows.limited, before.kept):
+                latest.setdefault(rows.data_set, rows)
+            self.inherited = list(latest.values())
 
 
 def online_key(job: str, version: int) -> str:

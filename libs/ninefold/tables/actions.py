@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from ninefold.errors import InputError
+from ninefold.errors import InputError, NinefoldError
 from ninefold.spec.table import Source, TableOptions
+from ninefold.storage.base import Storage
 from ninefold.tables.columns import check_options, feature_columns
 from ninefold.tables.features import kind_of, read_feature
 from ninefold.tables.labels import MOST_CLASSES
@@ -24,6 +25,7 @@ from ninefold.tables.values.text import Column, has_text
 
 MOST_ACTIONS = MOST_CLASSES
 _MOST_WIDTH = 32
+_MAGIC = b"ninefold actions 1\n"
 _PARTS = ("action", "reward", "propensity", "allowed", "episode", "time")
 _NUMBER = re.compile(r"-?[0-9]{1,15}(\.[0-9]+)?")
 
@@ -42,10 +44,12 @@ class Catalogue(BaseModel):
 
     @classmethod
     def of(
-        cls, logged: set[str], options: TableOptions, origin: Origin, table: Source | None
+        cls, logged: set[str], options: TableOptions, origin: Origin, table: Source | None, earlier: Self | None = None
     ) -> tuple[Self, list[str]]:
-        """And warnings."""
+        """And warnings. `earlier` is that of the policy whose decisions are the log, and stands in for a table."""
         name, parts = str(options.action), {key: own for key in _PARTS if (own := getattr(options, key)) is not None}
+        if earlier and not table and logged & set(earlier.names):
+            return earlier._continued(logged, parts, origin)
         listed, columns, warnings = _read(table, name) if table else (sorted(logged), [], [])
         names = sorted({*logged, *listed}, key=_order)
         if not logged or not 2 <= len(names) <= MOST_ACTIONS:
@@ -65,14 +69,40 @@ class Catalogue(BaseModel):
                 "policy never chooses what it lacks. If that is not meant, spell them alike in both."
             )
         if untried := set(listed) - logged:
-            warnings.append(
-                f"The table of {origin.key('actions')} lists {counted(len(untried), 'action')} that {origin.file} "
-                "never took. Such an action is chosen only when exploring, or where no other is allowed."
-            )
+            warnings.append(_never_taken(f"The table of {origin.key('actions')}", untried, origin))
         places = pc.index_in(pa.array(names), pa.array(listed))
         features = as_matrix([column.take(places) for column in columns], len(names))
         offered = places.is_valid().to_pylist()
         return cls(names=names, offered=offered, features=features.tolist(), columns=parts), warnings
+
+    def _continued(self, logged: set[str], parts: dict[str, str], origin: Origin) -> tuple[Self, list[str]]:
+        """An action that was not drawn for a while is not forgotten, and one that was withdrawn does not return."""
+        known = dict(zip(self.names, zip(self.offered, self.features, strict=True), strict=True))
+        names = sorted({*logged, *known}, key=_order)
+        offered, features = zip(
+            *(known.get(name, (False, [0.0] * len(self.features[0]))) for name in names), strict=True
+        )
+        untried = {name for name, (still, _) in known.items() if still} - logged
+        own = type(self)(names=names, offered=list(offered), features=list(features), columns=parts)
+        return own, [_never_taken("The version in use", untried, origin)] * bool(untried)
+
+    def save(self, storage: Storage, path: str) -> None:
+        with storage.create(path) as file:
+            file.write(_MAGIC + self.model_dump_json().encode())
+
+    @classmethod
+    def load(cls, storage: Storage, path: str) -> Self:
+        with storage.open(path) as file:
+            if file.read(len(_MAGIC)) != _MAGIC:
+                raise NinefoldError(f"{path} was stored by a later release of Ninefold. Upgrade.")
+            return cls.model_validate_json(file.read())
+
+
+def _never_taken(holder: str, untried: set[str], origin: Origin) -> str:
+    return (
+        f"{holder} lists {counted(len(untried), 'action')} that {origin.file} never took. Without a warm start, such "
+        "an action is chosen only when exploring, or where no other is allowed."
+    )
 
 
 def names_in(column: Column, name: str, origin: Origin) -> Column:
@@ -90,15 +120,22 @@ def allowed_in(column: Column, name: str, origin: Origin) -> pa.ListArray:
 
 
 def mask_of(allowed: Column | None, names: list[str], rows: int) -> Mask:
-    """A row that lists no action allows all. Unknown names count for nothing."""
+    """A row that lists no action allows all. Unknown names count for nothing, but 1.5 may stand for 1.50."""
     if allowed is None:
         return np.ones((rows, len(names)), np.bool_)
     lengths = pc.list_value_length(allowed).fill_null(0).to_numpy()
-    numbers = pc.index_in(pc.list_flatten(allowed), pa.array(names, pa.string())).fill_null(len(names)).to_numpy()
+    given, known = pc.list_flatten(allowed), pa.array(names, pa.string())
+    if (found := pc.index_in(given, known)).null_count:
+        found = pc.coalesce(found, pc.index_in(_shortest(given), _shortest(known)))
+    numbers = found.fill_null(len(names)).to_numpy()
     mask = np.zeros((rows, len(names) + 1), np.bool_)
     mask[lengths == 0] = True
     mask[np.repeat(np.arange(rows), lengths), numbers] = True
     return mask[:, :-1]
+
+
+def _shortest(names: Column) -> Column:
+    return pc.replace_substring_regex(names, r"^(-?\d+\.\d*[1-9])0+$", r"\1")
 
 
 def as_matrix(columns: Iterable[Column], count: int) -> NDArray[np.float64]:

@@ -1,5 +1,7 @@
 """What is matched for one kind of ID: a phone number in E.164, an address in lower case, or several columns as one."""
 
+import re
+
 import pyarrow.compute as pc
 
 from ninefold.errors import InputError
@@ -22,6 +24,12 @@ def key_of(kind: str, parts: dict[str, Column], options: TableOptions, origin: O
     if kind == "phone":
         return _phones(ids, name, options.region, origin)
     return pc.utf8_lower(ids) if kind == "email" else ids
+
+
+def parts_of(key: str | None, columns: list[str]) -> dict[str, str | None]:
+    """Of a key that `key_of` has joined. All are None if it has another number of them."""
+    parts = [re.sub(r"(?s)\\(.)", r"\1", part) for part in re.findall(r"(?s)((?:[^\\|]|\\.)*)\|", f"{key or ''}|")]
+    return dict(zip(columns, parts, strict=True)) if len(parts) == len(columns) else dict.fromkeys(columns)
 
 
 def _phones(ids: Column, name: str, region: str | None, origin: Origin) -> Column:

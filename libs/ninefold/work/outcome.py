@@ -17,7 +17,9 @@ class ServedRows(BaseModel):
     data_set: str
     ids: TableOptions
     types: dict[str, dict[str, Any]] = {}
-    """As in `Outcome`."""
+    logged: bool = False
+    limited: bool = False
+    """All three as in `Outcome`."""
 
 
 class ModelHalf(BaseModel):
@@ -36,6 +38,8 @@ class ModelHalf(BaseModel):
     all_listed: bool = False
     """False too if it started from a version without a list."""
     rows: ServedRows | None = None
+    actions: str | None = None
+    """For a policy's lead: the path of its `Catalogue`."""
     beats: str | None = None
     """For a policy: the path of the half that was in use, if this one was shown to earn more."""
 
@@ -53,6 +57,10 @@ class Outcome(BaseModel):
     """How the table's IDs were read."""
     types: dict[str, dict[str, Any]] = {}
     """For each of the table's columns, the fields of its `ColumnType`."""
+    logged: bool = False
+    """The rows are live decisions, so what they allow held only for one request."""
+    limited: bool = False
+    """The rows say which actions each person may get."""
     model: ModelHalf | None = None
     scored: ServedRows | None = None
     """The rows that a prediction had, if the model was trained on others."""
@@ -62,4 +70,5 @@ class Outcome(BaseModel):
         """Of a match."""
         if self.rows is None or self.ids is None:
             return None
-        return ServedRows(name=name, path=self.rows, data_set=data_set, ids=self.ids, types=self.types)
+        read = self.model_dump(include={"types", "logged", "limited"})
+        return ServedRows(name=name, path=self.rows, data_set=data_set, ids=self.ids, **read)

@@ -70,7 +70,7 @@ class Publishing:
             self._unserved += [version.scored.path] if version.scored else []
 
     async def _clear(self, model: Model) -> None:
-        for path in set(self._unserved) - {rows.path for version in model.versions for rows in version.served}:
+        for path in set(self._unserved) - {rows.path for version in model.versions for rows in version.kept}:
             self._party.storage.delete(path)
         self._unserved = []
         if gone := [key for key in model.unlisted if key.startswith(self._task.job)]:

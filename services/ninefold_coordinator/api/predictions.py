@@ -4,7 +4,7 @@ import time
 from typing import Annotated, Any
 
 from fastapi import Request, Response
-from pydantic import Field
+from pydantic import Field, field_validator
 from starlette.exceptions import HTTPException
 
 from ninefold.decided.entries import Entry, Tickets, packed
@@ -42,7 +42,15 @@ _DECIDE = {
 
 class Reward(Section):
     decision: str
-    reward: Annotated[float, Field(ge=-1e15, le=1e15)] | bool
+    reward: float | bool
+
+    @field_validator("reward", mode="before")
+    @classmethod
+    def _a_number(cls, value: Any) -> Any:
+        """Checked here, since what pydantic says of a union is hard to follow."""
+        if not (isinstance(value, int | float) and abs(value) <= 1e15):
+            raise ValueError("this should be true, false, or a number from -1e15 to 1e15")
+        return value
 
 
 class Rewards(Section):

@@ -140,7 +140,8 @@ class Leading:
         """The version in use goes on answering until all halves of this one are loaded."""
         unloads, links = self._unloads, await self._party.links.all()
         try:
-            half = await self._shelf.load(partial(LeadHalf, version.half.features), version, version.served)
+            kind = partial(LeadHalf, version.half.features, served=len(version.served))
+            half = await self._shelf.load(kind, version, version.kept)
         except NinefoldError as error:
             if self._failed[0] != version:
                 log.warning('Version %d of "%s" cannot be served: %s', version.version, self._name, error)

@@ -16,6 +16,8 @@ from ninefold.spec.table import Kind, TableOptions
 from ninefold.tables.actions import Mask, allowed_in, mask_of
 from ninefold.tables.cells import cell_text
 from ninefold.tables.ids import id_text
+from ninefold.tables.keys import parts_of
+from ninefold.tables.lookup import NOT_FOUND, Lookup
 from ninefold.tables.origin import Origin
 from ninefold.tables.snapshot import NO_ACTION
 from ninefold.tables.survey import ColumnType
@@ -33,33 +35,40 @@ class Situations:
 
 class Decider:
     def __init__(
-        self, objective: Choices, kinds: dict[str, Kind], ids: TableOptions, types: dict[str, ColumnType]
+        self,
+        objective: Choices,
+        kinds: dict[str, Kind],
+        ids: TableOptions,
+        types: dict[str, ColumnType],
+        limits: list[Lookup],
     ) -> None:
+        """`limits` are the tables that say what people may get. The first that has a person counts."""
         self._objective, self._random, named = objective, np.random.default_rng(), objective.columns
         self._names = np.array([*objective.classes, None], object)
-        self._by_person = named.get("episode") in ids.id_columns
+        self._limits, keys = limits, list(ids.id_kinds.values())
+        self._by_person = [named.get("episode")] in keys
+        self._parts = next((key for key in keys if named.get("episode") in key and not self._by_person), [])
+        """Those of the ID, if the episode is one of them."""
         self._keys = {
             key: [name for name in (key, named.get(key)) if name and name not in kinds]
             for key in ("allowed", *["episode"] * ("episode" in named and not self._by_person))
         }
         self.keys = {name for names in self._keys.values() for name in names}
         """Those of a row that are no features."""
-        person = ids.id_columns[0] if len(ids.id_columns) == 1 else "id"
+        person = named["episode"] if self._by_person else next((key[0] for key in keys if len(key) == 1), "id")
         self.about = About(
             kinds=kinds,
-            columns=named | {"id": person} | ({"episode": person} if self._by_person else {}),
+            columns=named | {"id": person},
             id_kinds=list(ids.id_kinds) or ["id"],
-            ignored=sorted(types.keys() - {*kinds, *named.values(), *ids.id_columns}),
+            keys=ids.id_kinds,
+            ignored=sorted(types.keys() - {*kinds, *named.values(), person}),
             options=_options(kinds, types) | ids.model_dump(include={"region"}, exclude_none=True),
         )
 
-    def read(
-        self, rows: list[dict[str, Any]], ids: list[str | None], stored: pa.Table | None, *, logged: bool
-    ) -> Situations:
-        """A row that does not say what it allows has the limits of its stored row."""
+    def read(self, rows: list[dict[str, Any]], ids: list[str | None], *, logged: bool) -> Situations:
+        """A row that does not say what it allows has its person's limits."""
         classes, own = self._objective.classes, [self._given(row, "allowed") for row in rows]
-        kept = stored["allowed"] if stored is not None and "allowed" in stored.schema.names else None
-        mask = mask_of(kept, classes, len(rows))
+        mask = self._standing(ids)
         if places := [place for place, given in enumerate(own) if given]:
             values = [own[place][0] for place in places]
             if any(isinstance(value, dict) for value in values):
@@ -67,7 +76,7 @@ class Decider:
             cells = pa.chunked_array([list(map(cell_text, values))], pa.string())
             mask[places] = mask_of(allowed_in(cells, "allowed", _ORIGIN), classes, len(places))
             mask[[place for place, value in zip(places, values, strict=True) if value == []]] = False
-        episodes = [cell_text([*self._given(row, "episode"), None][0]) for row in rows]
+        episodes = [self._episode(row, name) for row, name in zip(rows, ids, strict=True)]
         if logged and self._objective.discount is not None:
             key, names = ("id", ids) if self._by_person else ("episode", episodes)
             if id_text(pa.array(names, pa.string()), key, _ORIGIN).null_count:
@@ -98,6 +107,20 @@ class Decider:
                 situations.possible, situations.limited, situations.episodes, *columns, strict=True
             )
         ]
+
+    def _standing(self, ids: list[str | None]) -> Mask:
+        classes = self._objective.classes
+        mask = mask_of(None, classes, len(ids))
+        for table in reversed(self._limits):
+            found = table.find(id_text(pa.array(ids, pa.string()), "id", _ORIGIN))
+            if count := int((own := found != NOT_FOUND).sum()):
+                mask[own] = mask_of(table.rows.take(found[own])["allowed"], classes, count)
+        return mask
+
+    def _episode(self, row: dict[str, Any], person: str | None) -> str | None:
+        if self._parts and (part := parts_of(person, self._parts)[self._objective.columns["episode"]]):
+            return part
+        return cell_text([*self._given(row, "episode"), None][0])
 
     def _given(self, row: dict[str, Any], key: str) -> list[Any]:
         return [row[name] for name in self._keys.get(key, ()) if name in row]

@@ -46,13 +46,16 @@ class Batch:
 
 
 class LeadHalf:
-    def __init__(self, kinds: dict[str, Kind], model: Model, tables: list[Lookup]) -> None:
+    def __init__(self, kinds: dict[str, Kind], model: Model, tables: list[Lookup], served: int | None = None) -> None:
+        """The tables after the first `served` only give a policy's limits."""
+        limits, tables = [table for table in tables if table.about.limited], tables[:served]
         self.origin, self.cut_width = model.origin, model.design.cut_width
         self._objective, self._settings, self._partners = model.objective, model.design.settings, model.parties[1:]
         self.decider = None
         if isinstance(self._objective, Choices):
             types = {name: found for table in tables[::-1] for name, found in table.types.items()}
-            self.decider = Decider(self._objective, kinds, tables[-1].about.ids if tables else TableOptions(), types)
+            ids = tables[-1].about.ids if tables else TableOptions()
+            self.decider = Decider(self._objective, kinds, ids, types, limits)
         self._tables, self._reading = tables, Reading(kinds, tables, self.decider.keys if self.decider else set())
         self._encoders = {part: for_few_rows(encoder) for part, encoder in model.encoders.items()}
         self._networks = {part: model.lead_network(part) for part in model.encoders}
@@ -96,7 +99,7 @@ class LeadHalf:
         matched = np.flatnonzero((places != NO_PLACE).all(0)).tolist() if self._partners else []
         tables = numbers.tolist()
         by_partner = [{row: (tables[row], own[row]) for row in matched} for own in places.tolist()]
-        situations = self.decider.read(rows, ids, stored, logged=wish.decide) if self.decider else None
+        situations = self.decider.read(rows, ids, logged=wish.decide) if self.decider else None
         return Batch(ids, numbers, found, self._reading.features(rows, stored), wish, matched, by_partner, situations)
 
     def encode_matched(self, batch: Batch) -> Records | None:

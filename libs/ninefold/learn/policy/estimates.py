@@ -69,6 +69,8 @@ class Estimate:
             for luck, unseen in zip(self.luck, self.unseen, strict=True)
         )
         figures = np.clip([self.value, self.value - down, self.value + up], *self.bounds)
+        if self.value - down > self.bounds[1] or self.value + up < self.bounds[0]:  # so the log tells nothing
+            figures[1:] = self.bounds
         return dict(zip(("value", "low", "high"), figures.tolist(), strict=True))
 
 

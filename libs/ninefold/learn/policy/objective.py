@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ninefold.learn.objectives import Objective
-from ninefold.tables.actions import Mask
+from ninefold.tables.actions import Catalogue, Mask
 from ninefold.tables.snapshot import NO_ACTION
 
 Actions = NDArray[np.int64]
@@ -46,6 +46,10 @@ class Choices(Objective):
     @property
     def label_values(self) -> int:
         return 0
+
+    @property
+    def catalogue(self) -> Catalogue:
+        return Catalogue(names=self.classes, offered=self.offered, features=self.features, columns=self.columns)
 
     def values(self, outputs: Tensor) -> Tensor:
         return outputs[:, : len(self._mixing)] @ self._mixing.to(outputs.device)

@@ -113,7 +113,8 @@ class PolicySetup(Setup):
                 "Cannot start warm: the version in use differs in its kind of reward, in the features of its actions, "
                 "or in whether propensities were estimated. Remove `warm_start`."
             )
-        return dataclasses.replace(now, mean=before.mean, deviation=before.deviation)
+        evidence = np.maximum(before.evidence, now.evidence).tolist()
+        return dataclasses.replace(now, mean=before.mean, deviation=before.deviation, evidence=evidence)
 
     def _prior(self, labels: Tally, response: Response | None) -> list[float]:
         objective = self.objective

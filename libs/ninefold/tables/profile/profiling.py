@@ -19,7 +19,7 @@ from ninefold.tables.profile.identifiers import IdTally
 from ninefold.tables.profile.sample import Sample
 from ninefold.tables.reader import Reader
 from ninefold.tables.survey import ColumnType, Survey
-from ninefold.tables.values.missing import count_missing
+from ninefold.tables.values.missing import CERTAIN, count_missing
 
 
 def profile(source: Source, *, streamed: bool = False) -> Profile:
@@ -33,12 +33,15 @@ def profile(source: Source, *, streamed: bool = False) -> Profile:
     survey, sample = Survey(reader), Sample(reader.schema)
     missing: Counter[str] = Counter()
     spellings: Counter[str] = Counter()
+    blanks = dict.fromkeys((options.action, options.allowed), tuple(CERTAIN))
     with tempfile.TemporaryDirectory(prefix="ninefold-") as scratch:
         ids = [IdTally(reader, kind, Path(scratch)) for kind in options.id_kinds]
         for batch in reader.batches():
             survey.add(batch)
             sample.add(batch)
-            missing.update({name: count_missing(batch[name], options.missing) for name in reader.columns})
+            missing.update(
+                {name: count_missing(batch[name], blanks.get(name, options.missing)) for name in reader.columns}
+            )
             for tally in ids:
                 tally.add(batch)
             if isinstance(options.label, str) and len(spellings) < labels.MOST_CLASSES:
