@@ -40,7 +40,8 @@ class WorkbookFile:
                 if sheet.typ == calamine.SheetTypeEnum.WorkSheet
                 and (fold(sheet.name) == fold(chosen) if chosen else sheet.visible == calamine.SheetVisibleEnum.Visible)
             ]
-            self._sheets = {title: sheet for title in titles if (sheet := book.get_sheet_by_name(title)).height}
+            sheets = {title: book.get_sheet_by_name(title, load_merged_cells=False) for title in titles}
+            self._sheets = {title: sheet for title, sheet in sheets.items() if sheet.height}
         except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, calamine.CalamineError):
             raise InputError(
                 f"{name} is damaged, or a zip file that is no workbook. Unpack it, or save it again."
