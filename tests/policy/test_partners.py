@@ -102,7 +102,7 @@ async def test_a_version_is_beaten_only_by_a_clear_gain(tmp_path):
     assert "current" not in report and beats is None
     good, report, beats = await learned("good", WORLD.paper, poor, workers=2)
     assert report["current"]["low"] < WORLD.value(await poor.chosen()) < report["current"]["high"]
-    assert report["current"]["gain"]["low"] > 0 and beats == "in use"
+    assert report["current"]["gain"]["low"] > 0 and beats == "path in use"
 
     _, report, beats = await learned("same", WORLD.paper, good, warm_start=True, epochs=1)
     assert report["current"]["value"] == pytest.approx(WORLD.value(await good.chosen()), abs=0.06)

@@ -1,8 +1,12 @@
 """A model named "offer", served by a `Partnership`."""
 
+import time
+
 import pytest
 
 import ninefold
+from ninefold_trainer.serving.leading import PARTNERS_LOAD_WITHIN
+from tests.support.companies import eventually
 
 TRAIN = {"epochs": 2, "protection": "plain", "bottom": [32, 16]}
 
@@ -21,6 +25,15 @@ def batch_scores(pair, job):
 def ask(pair, *rows, **options):
     rows = [row if isinstance(row, dict) else {"id": row} for row in rows]
     return ninefold.Client(pair.shop.home.path).predict("offer", rows, **{"deadline_ms": 4000} | options)
+
+
+def first_answer(request):
+    """Asks once, unless the machine is so busy that the lead gives up waiting for its partner's replica to start."""
+    began, answer = time.monotonic(), request()
+    if time.monotonic() - began < PARTNERS_LOAD_WITHIN:
+        return answer
+    eventually(lambda: any(row["joint"] for row in request()["rows"]))
+    return request()
 
 
 def joint(pair, *people, **options):

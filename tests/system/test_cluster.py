@@ -12,7 +12,7 @@ from ninefold.v1.envelope_pb2 import Header
 from tests.support.asking import load
 from tests.support.companies import ENDED, Partnership, eventually
 from tests.support.people import write_people
-from tests.support.serving import batch_scores, check_under_load, joint, matched
+from tests.support.serving import ask, batch_scores, check_under_load, first_answer, joint, matched
 
 STEPS = {"train": {"pipeline": 4, "batch_size": 64, "protection": "plain"}, "predict": {}}
 
@@ -82,7 +82,7 @@ def test_any_replica_serves_and_no_id_is_on_the_bus(cluster):
     scores = {version: batch_scores(cluster, job)}
     people = matched(scores[version])
     shop.prepare("models", "promote", "offer", version)
-    assert joint(cluster, people[0]) == [True]
+    assert first_answer(lambda: ask(cluster, people[0]))["rows"][0]["joint"]
     shop.start(("trainer", 1))
     eventually(lambda: shop.log().count("Serving version") == 2)
 

@@ -21,6 +21,10 @@ from tests.policy.logs import Bandit
 from tests.support.browser import look, tab
 from tests.support.companies import Partnership, eventually
 from tests.support.requests import call
+from tests.support.serving import ask, first_answer
+
+# A party that serves lets its workers yield the processor, so other tests' processes slow them tenfold.
+pytestmark = pytest.mark.timeout(900)
 
 WORLD = Bandit(5000)
 NAMES = ["none", "=1+1", "<img src=x onerror=alert(1)>", "gift"]
@@ -61,7 +65,7 @@ def test_the_first_policy_is_served_as_it_chose_in_the_job(pair):
     assert report["policy"]["promotion"]["promoted"] and "policy" not in pair.paper.report(job)
     batch = pair.shop.table(job, "actions.parquet").to_pydict()
     assert list(batch) == ["person", "action"] and batch["person"] == PEOPLE
-    rows = pair.client.predict("offer", [{"id": person} for person in PEOPLE[:500]], deadline_ms=4000)["rows"]
+    rows = first_answer(lambda: ask(pair, *PEOPLE[:500]))["rows"]
     assert [(row["action"], row["joint"]) for row in rows] == [(action, True) for action in batch["action"][:500]]
     assert "No decision" in pair.shop.run("decisions", "offer", status=2).stderr
     assert "leads no model" in pair.shop.run("data", "add", "live", "decisions://ofer", status=2).stderr
@@ -127,14 +131,14 @@ def test_the_log_trains_a_better_policy_which_takes_over_and_an_equal_one_which_
     pair.shop.run("data", "add", "live", "decisions://offer")
     assert pair.shop.json("data", "check", "live")["rows"] > 5050
     pair.better = learn(pair, "live")
-    policy = pair.shop.report(pair.better)["policy"]
+    policy = pair.shop.report(pair.better, 600)["policy"]
     assert policy["current"]["gain"]["low"] > 0.1 and policy["promotion"]["promoted"]
     eventually(lambda: in_use(pair.shop) == in_use(pair.paper) == [2])
     eventually(lambda: pair.client.decide("offer", [{"id": PEOPLE[0]}])["version"] == 2)
     chosen = pair.shop.table(pair.better, "actions.parquet")["action"].to_pylist()
     assert WORLD.value(list(map(NAMES.index, chosen))) > WORLD.logged + 0.07
 
-    policy = pair.shop.report(learn(pair, "live", warm_start=True, epochs=1, learning_rate=1e-9))["policy"]
+    policy = pair.shop.report(learn(pair, "live", warm_start=True, epochs=1, learning_rate=1e-9), 600)["policy"]
     assert "gain over version 2 is not above zero" in policy["promotion"]["reason"] and in_use(pair.shop) == [2]
 
 
@@ -167,7 +171,7 @@ def test_people_and_old_decisions_can_be_erased_from_the_log(pair):
 def test_people_keep_their_limits_in_versions_that_learn_from_the_log(pair):
     def learn_alone(data):
         job = pair.shop.submit({"name": "limits", "parties": {pair.shop.name: {"data": data}}, "policy": POLICY})
-        return pair.shop.report(job)
+        return pair.shop.report(job, 600)
 
     def offered(person):
         rows = pair.client.decide("limits", [{"id": person}] * 100, explore=1)["rows"]

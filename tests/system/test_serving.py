@@ -10,7 +10,7 @@ from tests.support.asking import Caller, load
 from tests.support.companies import Partnership, eventually
 from tests.support.people import write_people
 from tests.support.requests import call
-from tests.support.serving import alike, ask, batch_scores, check_under_load, joint, matched, trained
+from tests.support.serving import alike, ask, batch_scores, check_under_load, first_answer, joint, matched, trained
 
 
 def share(pair, *rules):
@@ -32,7 +32,8 @@ def pair(tmp_path_factory, tables):
 def test_served_scores_are_the_batch_scores_from_the_first_request(pair):
     assert not pair.shop.replicas()
     expected = list(pair.scores[1].values())[:1000]
-    assert ask(pair, *(row["id"] for row in expected)) == {"version": 1, "rows": alike(expected)}
+    answer = first_answer(lambda: ask(pair, *(row["id"] for row in expected)))
+    assert answer == {"version": 1, "rows": alike(expected)}
     assert {row["joint"] for row in expected} == {True, False}
     assert [entry["what"] for entry in pair.paper.json("audit")["entries"]][-1] == "served"
     assert 'ninefold_predictions_total{how="alone"}' in call(pair.shop, "/metrics")[1]

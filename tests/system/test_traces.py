@@ -81,7 +81,7 @@ def test_one_trace_follows_a_job_from_a_kafka_header_through_all_services_of_bot
 @pytest.mark.parametrize("slow", ["network", "partner"])
 def test_the_trace_view_blames_the_right_side(tmp_path, tables, pytestconfig, monkeypatch, slow):
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(pytestconfig.rootpath), os.environ.get("PYTHONPATH", "")]))
-    with Partnership(tmp_path, tables, link={"round_trip": 0.2 if slow == "network" else 0}, start=False) as pair:
+    with Partnership(tmp_path, tables, link={"round_trip": 0.5 if slow == "network" else 0}, start=False) as pair:
         if slow == "partner":
             paper = pair.paper.home
             paper.save(paper.settings.model_copy(update={"modules": {"people": "tests.support.slow_module:Slow"}}))
