@@ -7,6 +7,7 @@ second. Last, with the default interval between checkpoints, it measures how muc
 """
 
 import argparse
+import functools
 import random
 import sys
 import tempfile
@@ -51,13 +52,13 @@ def work_redone(folder, tables):
             return next(iter(pair.paper.stored(lambda party: party.tasks.all()).values()))
 
         pair.paper.until(job, lambda status: status["step"] == "train" and status["progress"] > 0)
-        history, first = [], task().checkpoint
-        eventually(lambda: history.append((task().progress, time.monotonic())) or task().checkpoint > first)
+        history, first, promptly = [], task().checkpoint, functools.partial(eventually, every=0.05)
+        promptly(lambda: history.append((task().progress, time.monotonic())) or task().checkpoint > first)
         time.sleep(pair.shop.home.settings.jobs.checkpoint_seconds - 1)
         attempt, killed_at = task().attempt, time.monotonic()
         pair.paper.workers()[0].kill()
-        eventually(lambda: any(row.attempt > attempt for row in pair.paper.stored(lambda p: p.tasks.all()).values()))
-        resumed = eventually(lambda: task().progress)
+        promptly(lambda: any(row.attempt > attempt for row in pair.paper.stored(lambda p: p.tasks.all()).values()))
+        resumed = promptly(lambda: task().progress)
         return killed_at - max((at for progress, at in history if progress <= resumed), default=history[0][1])
 
 

@@ -107,7 +107,7 @@ def memory(folder):
             began = time.perf_counter()
             for first in range(start, stop, 5000):
                 send(list(map(new, range(first, first + 5000))))
-            eventually(lambda stop=stop: online().get("events", 0) >= stop, shop.log, 600)
+            eventually(lambda stop=stop: online().get("events", 0) >= stop, shop.log, 600, every=0.05)
             rate = (stop - start) / (time.perf_counter() - began)
             (learner,) = [one for one in shop.workers() if "ninefold_trainer.stages" in one.cmdline()]
             sizes.append(learner.memory_info().rss / 2**20)

@@ -1,5 +1,6 @@
 """What tests need from outside the repository. Without it they skip and say why, except in CI, where they fail."""
 
+import gc
 import os
 import secrets
 from pathlib import Path
@@ -14,6 +15,7 @@ from tests.support.servers import Kafka, Minio, Missing, Redis
 
 LONGEST = (
     "system/test_faults.py",
+    "system/test_policies.py",
     "system/test_kubernetes.py",
     "system/test_resuming.py",
     "system/test_streams.py",
@@ -27,6 +29,12 @@ def pytest_collection_modifyitems(items):
     slow = {item.path for item in items if item.get_closest_marker("slow")}
     longest = {Path(__file__).parent / name for name in LONGEST}
     items.sort(key=lambda item: (item.path not in longest, item.path not in slow, item.path.parent.name != "system"))
+
+
+def pytest_collection_finish():
+    """As in a worker: what the imports made is no garbage, and need not be searched again and again."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def go_without(reason):

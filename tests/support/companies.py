@@ -19,6 +19,7 @@ from typer.testing import CliRunner
 from ninefold.errors import Unavailable
 from ninefold.party.home import Home
 from ninefold.storage.keyring import scope_of
+from ninefold.work.task import REPORT_EVERY
 from ninefold_cli.client import Client
 from ninefold_cli.local import free_ports
 from ninefold_cli.main import app
@@ -39,14 +40,17 @@ def ninefold(*arguments, status=0, **options):
     return done
 
 
-def eventually(condition, what="the condition", seconds=120):
-    """Returns the first true value of `condition`. The limit only keeps a broken test from hanging."""
-    give_up = time.monotonic() + seconds
+def eventually(condition, what="the condition", seconds=120, every=REPORT_EVERY):
+    """Returns the first true value of `condition`. The limit only keeps a broken test from hanging.
+
+    It slows to one look `every` so many seconds, since asking a party twenty times a second takes an eighth of a core.
+    """
+    give_up, pause = time.monotonic() + seconds, 0.02
     while time.monotonic() < give_up:
         with contextlib.suppress(Unavailable):
             if value := condition():
                 return value
-        time.sleep(0.05)
+        time.sleep(pause := min(1.5 * pause, every))
     raise AssertionError(f"Gave up waiting for {what() if callable(what) else what}")
 
 

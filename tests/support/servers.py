@@ -221,6 +221,7 @@ class Kafka(Server):
             # After kill -9, the broker cannot register again until its old session has run out.
             "broker.session.timeout.ms": 4000,
             "broker.heartbeat.interval.ms": 500,
+            "metadata.max.idle.interval.ms": 0,  # or an idle broker writes a record twice a second
             "log.cleaner.dedupe.buffer.size": 2 << 20,
             "log.index.size.max.bytes": 1 << 20,
             "num.network.threads": 2,

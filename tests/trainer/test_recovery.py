@@ -1,6 +1,7 @@
 """A stage that is killed and run again ends as if nothing had happened."""
 
 import itertools
+import shutil
 
 import numpy as np
 import pytest
@@ -47,27 +48,41 @@ async def undisturbed(folder, rows, settings):
     return job
 
 
-async def recovers(folder, rows, settings, cuts, expected):
-    for at in cuts:
-        job = Job(folder / str(at), rows, checkpoint_seconds=0, **settings)
-        with pytest.raises(Killed):
-            await job.train(Cut(at))
-        job.checkpoint_seconds = 3600
-        await job.train()
-        assert results(job) == results(expected), f"cut at message {at}"
+async def recovers(job, at, expected):
+    with pytest.raises(Killed):
+        await job.train(Cut(at))
+    job.checkpoint_seconds = 3600
+    await job.train()
+    assert results(job) == results(expected), f"cut at message {at}"
 
 
-@pytest.mark.parametrize("stride", [5, pytest.param(1, marks=pytest.mark.slow)])
-async def test_training_recovers_from_a_cut_at_any_message(tmp_path, stride):
+async def test_training_recovers_from_a_cut_at_any_message(tmp_path):
     expected = await undisturbed(tmp_path, SHORT, SHORT_EPOCHS)
-    await recovers(tmp_path, SHORT, SHORT_EPOCHS, range(0, len(expected.wires.transcript), stride), expected)
+    for at in range(len(expected.wires.transcript)):
+        await recovers(Job(tmp_path / str(at), SHORT, checkpoint_seconds=0, **SHORT_EPOCHS), at, expected)
 
 
 async def test_early_stopping_recovers_from_a_cut_at_every_message_between_spans(tmp_path):
+    """In the last epochs. The ones before are run once, and each case goes on from a copy of them."""
+
+    def between_spans(job):
+        kinds = (kind_of(payload) for _, _, payload in job.wires.transcript)
+        return [(at, kind) for at, kind in enumerate(kinds) if kind not in ("Activations", "Gradients")]
+
+    def near_the_end(name):
+        job = Job(shutil.copytree(tmp_path / "start", tmp_path / name), LONG, checkpoint_seconds=0, **LONG_EPOCHS)
+        job.attempt = start.attempt
+        return job
+
     expected = await undisturbed(tmp_path, LONG, LONG_EPOCHS)
-    kinds = [kind_of(payload) for _, _, payload in expected.wires.transcript]
-    cuts = [at for at, kind in enumerate(kinds) if kind not in ("Activations", "Gradients")]
-    await recovers(tmp_path, LONG, LONG_EPOCHS, cuts[-24:], expected)
+    start = Job(tmp_path / "start", LONG, checkpoint_seconds=0, **LONG_EPOCHS)
+    with pytest.raises(Killed):
+        await start.train(Cut(between_spans(expected)[-25][0]))
+    await (rest := near_the_end("rest")).train()
+    cuts = between_spans(rest)[-24:]
+    assert [kind for _, kind in cuts] == [kind for _, kind in between_spans(expected)[-24:]]
+    for at, _ in cuts:
+        await recovers(near_the_end(str(at)), at, expected)
 
 
 async def test_training_that_is_cut_again_and_again_gets_there(tmp_path):
