@@ -17,7 +17,7 @@ from ninefold.spec.job import seconds_in
 from ninefold.spec.stream import deciding_model
 from ninefold.spec.table import CAPS
 from ninefold.tables import labels
-from ninefold.tables.actions import MOST_ACTIONS, Catalogue, names_in
+from ninefold.tables.actions import MOST_ACTIONS, Catalogue, allowed_in, names_in
 from ninefold.tables.columns import feature_columns
 from ninefold.tables.features import kind_of
 from ninefold.tables.files import changed, fingerprint_of
@@ -50,6 +50,7 @@ class Lot(BaseModel):
     spellings: dict[str, set[str]] = {}
     """Of each of the label's columns, as far as there are few."""
     actions: set[str] = set()
+    allowed: set[str] = set()
     not_data: int = 0
     warnings: dict[str, str] = {}
 
@@ -70,8 +71,9 @@ class Read(Chore[Lot]):
 
     def _read(self, step: Step, demands: Demands) -> Lot:
         reader, spellings = demands.reader, {name: set[str]() for name in demands.labels}
-        survey, chunks, taken = Survey(reader), [], set[str]()
+        survey, chunks, taken, allowed = Survey(reader), [], set[str](), set[str]()
         action = reader.options.action if demands.decides and demands.trains else None
+        limits = None if action is None else reader.options.allowed
         held = [_plain(pa.record_batch([pa.nulls(0, kind) for kind in reader.schema.types], schema=reader.schema))]
         with spill.writer(step.storage, self.name) as file:
             for batch in reader.batches(self.pieces):
@@ -83,6 +85,9 @@ class Read(Chore[Lot]):
                 if action is not None and len(taken) <= MOST_ACTIONS:
                     text = names_in(batch.column(action), action, reader.origin)
                     taken.update(pc.unique(text).drop_null()[: MOST_ACTIONS + 1].to_pylist())
+                if limits is not None and len(allowed) <= 2 * MOST_ACTIONS:
+                    text = pc.list_flatten(allowed_in(batch.column(limits), limits, reader.origin))
+                    allowed.update(pc.unique(text).drop_null()[: 2 * MOST_ACTIONS + 1].to_pylist())
                 held.append(_plain(batch))
                 if spill.chunks_in(sum(map(len, held)), sum(one.nbytes for one in held)) >= 1:
                     chunks.append(file.add(pa.Table.from_batches(held)))
@@ -94,6 +99,7 @@ class Read(Chore[Lot]):
             tallies=survey.tallies,
             spellings=spellings,
             actions=taken,
+            allowed=allowed,
             not_data=reader.not_data,
             warnings=reader.warnings_by_subject,
         )
@@ -171,6 +177,7 @@ def _conclude(folder: str, demands: Demands, lots: list[Lot]) -> Layout:
     if demands.decides and demands.trains:
         taken = set[str]().union(*(lot.actions for lot in lots))
         catalogue, of_actions = Catalogue.of(taken, options, origin, demands.actions, demands.earlier_actions)
+        of_actions += catalogue.lacking(set[str]().union(*(lot.allowed for lot in lots)), origin)
         target = Target(task="policy", classes=catalogue.names, catalogue=catalogue)
     if demands.trains and demands.model_features is None and not (demands.leads and demands.negatives):
         kinds = {name: given.get(name) or kind_of(types[name]) for name in feature_columns(reader.columns, options)}

@@ -137,6 +137,14 @@ async def test_a_faulty_log_is_refused_with_its_cause(tmp_path, log, settings, w
         await PolicyJob(tmp_path, log, **settings).learn()
 
 
+async def test_an_allowed_action_that_the_policy_cannot_know_is_pointed_out(tmp_path):
+    log = SOME | {"allowed": ["0, 1, 2, 3", "0|1|2|3|new", ""] + ["3;2;1;0"] * 197}
+    for name, actions, words in ("bare", None, "names 1 action"), ("listed", {"a": [*"0123", "new"]}, "lists 1 action"):
+        await (job := PolicyJob(tmp_path / name, log, actions=actions, epochs=1)).learn()
+        (warning,) = job.outcomes["shop"]["match"].warnings
+        assert words in warning
+
+
 async def test_a_table_of_actions_says_where_it_differs_from_the_log(tmp_path):
     actions = {"cost": ["1", "2", "about 3", "4"], "action": ["0", "1", "2", "three"]}
     job = PolicyJob(tmp_path, SOME, actions=actions, epochs=1)

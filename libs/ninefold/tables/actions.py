@@ -86,6 +86,16 @@ class Catalogue(BaseModel):
         own = type(self)(names=names, offered=list(offered), features=list(features), columns=parts)
         return own, [_never_taken("The version in use", untried, origin)] * bool(untried)
 
+    def lacking(self, allowed: set[str], origin: Origin) -> list[str]:
+        """A warning, if the log's rows allow actions that are not among these."""
+        each = pa.array([[name] for name in allowed], pa.list_(pa.string()))
+        if not (count := int((~mask_of(each, self.names, len(each)).any(1)).sum())):
+            return []
+        return [
+            f"{origin.column(self.columns['allowed'])} names {counted(count, 'action')} that the log never took. The "
+            f"policy never chooses or explores such an action, unless the table of {origin.key('actions')} lists it."
+        ]
+
     def save(self, storage: Storage, path: str) -> None:
         with storage.create(path) as file:
             file.write(_MAGIC + self.model_dump_json().encode())
