@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -171,7 +172,8 @@ class Client:
             path, copy = registering.location(os.fspath(data)), None
         else:
             copies.parent.mkdir(mode=0o700, exist_ok=True)
-            write_frame(data, copy := copies / f"{time.time_ns()}.parquet", name)
+            stem = "-".join([*re.findall(r"[^\W_]+", name[:50]), str(time.time_ns())])  # errors name a table's file
+            write_frame(data, copy := copies / f"{stem}.parquet", name)
             path = str(copy)
         try:
             registering.columns(home, name, path, read_as)
