@@ -7,16 +7,16 @@ import tempfile
 from pathlib import Path
 
 import pyarrow as pa
-from simulation import Shop
+from simulation import OFFERS, Shop
 
 import ninefold
 
 NINEFOLD = [Path(sys.executable).with_name("ninefold")]
-VISITORS_A_WEEK = 15_000
+VISITORS_A_WEEK = 20_000
 
 
 def learn(client, data):
-    job = client.submit({"name": "offer", "parties": {"shop": {"data": data}}, "policy": {"explore": 0.2}})
+    job = client.submit({"name": "offer", "parties": {"shop": {"data": data}}, "policy": {"explore": 0.3}})
     client.wait(job)
     print(client.results(job), end="\n\n", flush=True)
 
@@ -37,7 +37,9 @@ def main(home):
     client, shop = ninefold.Client(home), Shop()
     log = pa.Table.from_pylist(shop.old_log(400))
     print(f"The old rule earned {log['margin'].to_numpy().mean():.2f} a visitor.\n")
-    client.add_data("old", log, id="id", action="offer", propensity="chance", reward="margin", allowed="allowed")
+    client.add_data("offers", pa.table({"offer": OFFERS}))
+    parts = {"action": "offer", "propensity": "chance", "reward": "margin", "allowed": "allowed", "actions": "offers"}
+    client.add_data("old", log, id="id", **parts)
     learn(client, "old")
     client.add_data("live", "decisions://offer")
 

@@ -32,11 +32,12 @@ class Shop:
         return float(buys * MARGINS[OFFERS.index(offer)])
 
     def old_log(self, count):
-        """Of its old rule: mostly no offer, and sometimes any."""
+        """Of its old rule: mostly no offer, and sometimes any but free delivery, which it never tried."""
         log = []
         for visitor in self.visitors(count):
-            chances = 0.6 / len(visitor["allowed"]) + 0.4 * (np.array(visitor["allowed"]) == "none")
+            offers = [offer for offer in visitor["allowed"] if offer != "free delivery"]
+            chances = 0.6 / len(offers) + 0.4 * (np.array(offers) == "none")
             at = self.random.choice(len(chances), p=chances)
-            offer = visitor["allowed"][at]
+            offer = offers[at]
             log.append(visitor | {"offer": offer, "chance": chances[at], "margin": self.earn(visitor, offer)})
         return log
