@@ -3,6 +3,7 @@
 import gc
 import os
 import secrets
+import signal
 from pathlib import Path
 
 import numpy  # noqa: F401, first, so that conda's C++ library is loaded and not the system's, which torch cannot use
@@ -29,6 +30,11 @@ def pytest_collection_modifyitems(items):
     slow = {item.path for item in items if item.get_closest_marker("slow")}
     longest = {Path(__file__).parent / name for name in LONGEST}
     items.sort(key=lambda item: (item.path not in longest, item.path not in slow, item.path.parent.name != "system"))
+
+
+def pytest_configure():
+    """A run in a shell's background ignores Ctrl-C, and the processes that tests interrupt would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_finish():

@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import pty
+import re
 import signal
 import subprocess
 
@@ -97,7 +98,7 @@ def test_stopping_local_leaves_no_process_behind(tmp_path, tables, stop):
             else:
                 assert not alive(family)
                 assert not list(tmp_path.glob("ninefold-*"))
-            assert "Traceback" not in local.stderr.read()
+            assert not re.search("Traceback|Error", local.stderr.read())
         finally:
             local.kill()
 
