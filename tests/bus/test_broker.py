@@ -81,6 +81,7 @@ async def test_a_client_and_its_reader_go_on_after_the_broker_is_killed(tmp_path
                 await tail.read()
 
 
+@pytest.mark.slow
 async def test_a_frozen_broker_is_noticed_and_an_idle_one_is_not_taken_for_it(tmp_path, monkeypatch):
     monkeypatch.setattr(socket, "_TICK_SECONDS", 0.1)
     with broker_process(tmp_path) as broker:

@@ -247,6 +247,7 @@ def test_a_store_that_forgets_its_last_writes_costs_only_a_stage(who):
     assert lead.job.outcomes == partner.job.outcomes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(300))
 def test_both_parties_end_alike_whatever_is_lost_repeated_or_late(seed):
     rng = random.Random(seed)

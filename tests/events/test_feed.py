@@ -177,6 +177,7 @@ async def test_a_stream_that_does_not_suit_the_job_says_why(party, tmp_path, opt
             pass
 
 
+@pytest.mark.slow
 async def test_under_dp_nothing_that_crosses_depends_on_how_many_labels_come(tmp_path, monkeypatch):
     monkeypatch.setattr("ninefold.events.shelf._BLOCK_ROWS", 300)
     paper, seen = {"id": [f"p{n}" for n in range(0, 3000, 2)], "income": [1.0] * 1500}, []

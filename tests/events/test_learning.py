@@ -51,6 +51,7 @@ def labelled(label):
     return [event(number, user=f"p{person}", **label(person % 3)) for number, person in enumerate(kinds)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("online", "options", "label", "good"),
     [

@@ -8,6 +8,7 @@ from ninefold.link.ledger import Ledger
 from tests.support.simulation import simulate
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", range(0, 300, 100))
 def test_every_message_arrives_once_and_in_order(first):
     faults = sum(map(simulate, range(first, first + 100)), Counter())

@@ -28,6 +28,7 @@ def lines(rows):
 ids = st.sampled_from(["1", "01", "2", "a", "A", " a ", "客", "", "NULL"])
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None, max_examples=25, database=None)
 @given(st.lists(ids, max_size=8), st.lists(ids, max_size=8, unique_by=str.strip))
 def test_the_matched_rows_are_a_plain_join(job, ours, theirs):

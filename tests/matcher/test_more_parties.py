@@ -17,6 +17,7 @@ numbers = st.integers(0, 9)
 distinct = st.lists(numbers, unique=True, min_size=5)
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None, max_examples=12, database=None)
 @given(st.lists(numbers, max_size=14), st.lists(distinct, min_size=2, max_size=3))
 def test_the_matched_rows_are_those_that_every_party_has(job, ours, others):

@@ -43,6 +43,7 @@ def test_the_open_bandit_pipelines_figures_for_the_random_policy(real_data):
     assert all(one.interval()["low"] < 0.0038 < one.interval()["high"] for one in estimates)  # as it was observed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("world", [{}, {"base": -5.0}, {"amounts": True, "visits": 5}, {"actions": 20, "skew": 2.0}])
 def test_intervals_cover_the_truth_even_with_a_wrong_model(world):
     def policy(people):

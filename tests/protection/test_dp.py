@@ -77,6 +77,7 @@ async def test_a_timed_row_keeps_its_answer_whichever_of_its_persons_rows_are_th
     assert some.items() <= whole.items()
 
 
+@pytest.mark.slow
 async def test_true_labels_that_keep_their_answers_change_nothing_that_the_partner_receives(tmp_path):
     rows, settings = snapshots(400, unmatched=300), {"epsilon": 1.0, "learning_rate": 0.02, "checkpoint_seconds": 0}
     labels = rows["shop"].labels
@@ -91,6 +92,7 @@ async def test_true_labels_that_keep_their_answers_change_nothing_that_the_partn
     assert report["alone"] != other_report["alone"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["binary", "multiclass", "ctr_cvr"])
 async def test_scores_stay_calibrated(tmp_path, monkeypatch, task):
     monkeypatch.chdir(tmp_path)  # a rehearsal's data set is named by its path, and the name seeds the answers

@@ -62,6 +62,7 @@ def test_the_terms_say_what_each_side_learns(level, words):
     assert words in " ".join(" ".join(describe_terms(terms(protection=level).model_dump(), "bank")).split())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("level", "rows", "settings", "cuts"),
     [

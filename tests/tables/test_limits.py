@@ -50,6 +50,7 @@ BEYOND = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("content", "words"), BEYOND.values(), ids=BEYOND)
 def test_a_file_beyond_a_limit_is_refused_by_name(saved, monkeypatch, content, words):
     if words == "500 times":

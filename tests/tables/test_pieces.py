@@ -92,6 +92,7 @@ columns = st.lists(st.sampled_from(CELLS), min_size=1, max_size=3).flatmap(
 )
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None, max_examples=150, database=None)
 @given(columns)
 def test_surveys_of_the_pieces_add_up_to_the_type_of_the_whole(tmp_path_factory, pieces):

@@ -6,6 +6,7 @@ import datetime as dt
 from decimal import Decimal
 from unittest import mock
 
+import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
@@ -34,6 +35,7 @@ def as_a_model_sees(value):
     return (value - dt.date(1970, 1, 1)).total_seconds() if isinstance(value, dt.date) else value
 
 
+@pytest.mark.slow
 @seeded
 @given(st.lists(row, min_size=3, max_size=8), st.sampled_from(sorted(WAYS)))
 def test_values_survive_every_way_of_saving(saved, rows, way):

@@ -79,6 +79,7 @@ def test_a_column_takes_its_type_from_its_cells(saved, cells, name, values):
     assert features_of(path) == {"x": values}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("cells", "name", "values"), [case for case in COLUMNS if isinstance(case[0][0], str)])
 @pytest.mark.parametrize("step", [1, -1])
 def test_the_type_is_the_same_whatever_the_order_and_the_batches(saved, monkeypatch, step, cells, name, values):

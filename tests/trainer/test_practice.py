@@ -50,6 +50,7 @@ def day(ads, rows=1500):
     return {"y": numbers % 2, "z": [f"z{n % 3}" for n in range(rows)]}, {"ad": [f"ad-{number}" for number in numbers]}
 
 
+@pytest.mark.slow
 async def test_a_warm_start_keeps_what_was_learned_and_admits_new_values(tmp_path):
     first = Whole(tmp_path, *day(range(20)), epochs=3)
     await first.train()

@@ -22,6 +22,7 @@ def summary(report):
     return summarise(about | {"train": report})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["mlp", "linear", "deepfm"])
 async def test_multiclass_tells_apart_classes_that_need_both_parties(tmp_path, model):
     own, theirs = np.random.default_rng(0).integers(0, 2, (2, ROWS))
@@ -53,6 +54,7 @@ async def test_regression_predicts_in_the_labels_own_unit(tmp_path):
     assert np.abs((await job.scores())["score"].to_numpy() - spend).mean() < 2e4
 
 
+@pytest.mark.slow
 async def test_ctr_cvr_learns_the_conversion_rate_after_a_click_from_all_impressions(tmp_path):
     random = np.random.default_rng(0)
     curious, rich = random.integers(0, 2, (2, 4 * ROWS))

@@ -106,6 +106,7 @@ async def test_the_holdout_and_rows_without_a_label_shape_no_weight(tmp_path):
     assert "one class" in second.outcomes["shop"]["train"].warnings[0]
 
 
+@pytest.mark.slow
 async def test_early_stopping_keeps_the_best_epoch_at_both_parties(tmp_path):
     splits = np.resize(np.int8([0, 0, 1, 2]), 300)
     rows = changed(snapshots(300, unmatched=0), "shop", splits=splits)
@@ -149,6 +150,7 @@ class Relay(Wires):
         await super().carry(sender, receiver, payload)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("pipeline", "expected"), [(0, 28), (None, 3)])
 async def test_an_epoch_of_28_steps_with_its_validation_takes_so_many_round_trips(tmp_path, pipeline, expected):
     rows = changed(snapshots(280, unmatched=0), "shop", splits=np.resize(np.int8([0, 0, 0, 0, 1]), 280))
