@@ -7,6 +7,7 @@ import typer
 
 from ninefold.errors import InputError
 from ninefold.spec.stream import deciding_model, is_stream
+from ninefold_cli import frame_copies
 from ninefold_cli.options import HomeOption, JsonOption, find_home, storage_of, with_party
 from ninefold_cli.output import notice, say, say_json, say_table
 
@@ -149,7 +150,7 @@ def remove(name: str, home: HomeOption = None) -> None:
     with_party(
         find_home(home), lambda party: party.audit.add("data set removed", party.data_sets.write(name, None), name=name)
     )
-    if Path(known.path).parent.parent == find_home(home).tables_folder and Path(known.path).stem.isdigit():
+    if frame_copies.is_one(find_home(home), Path(known.path)):
         Path(known.path).unlink(missing_ok=True)
     say(f'Removed "{name}".')
 

@@ -1,9 +1,7 @@
 """`ninefold.Client`."""
 
-import hashlib
 import json
 import os
-import re
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -16,7 +14,7 @@ from ninefold.party.records import Share
 from ninefold.spec.job import JobFile, Member
 from ninefold.spec.rules import Rules
 from ninefold.spec.table import TableOptions
-from ninefold_cli import client, registering
+from ninefold_cli import client, frame_copies, registering
 from ninefold_cli.collecting import collect
 from ninefold_cli.following import follow
 from ninefold_cli.library.frames import Frame, JobLike, PathLike, read_job, write_frame
@@ -167,13 +165,12 @@ class Client:
             raise InputError("`auto_approve` and `rules` need `share_with`, to say whose jobs they are for.")
         if partners and read_as.id is None:
             raise InputError("A shared data set needs `id`, the column to match on.")
-        copies = home.tables_folder / hashlib.sha256(name.encode()).hexdigest()[:16]
+        fresh = frame_copies.new_path(home, name)
         if isinstance(data, str | os.PathLike):
             path, copy = registering.location(os.fspath(data)), None
         else:
-            copies.parent.mkdir(mode=0o700, exist_ok=True)
-            stem = "-".join([*re.findall(r"[^\W_]+", name[:50]), str(time.time_ns())])  # errors name a table's file
-            write_frame(data, copy := copies / f"{stem}.parquet", name)
+            home.tables_folder.mkdir(mode=0o700, exist_ok=True)
+            write_frame(data, copy := fresh, name)
             path = str(copy)
         try:
             registering.columns(home, name, path, read_as)
@@ -183,7 +180,7 @@ class Client:
             raise
         shares = dict.fromkeys(partners, Share(auto_approve=auto_approve, rules=bounds))
         with_party(home, lambda party: registering.register(party, name, path, read_as, shares))
-        for earlier in set(copies.glob("*.parquet")) - {Path(path)}:
+        for earlier in set(fresh.parent.glob("*.parquet")) - {Path(path)}:
             earlier.unlink()
 
     def _of_job(self, method: str, job: str, *path: str) -> Any:
