@@ -25,7 +25,7 @@ from ninefold.tables.origin import counted
 from ninefold.tables.reader import Piece
 from ninefold.tables.survey import Survey, Tally
 from ninefold.tables.targets import Target
-from ninefold.tables.values.text import decoded
+from ninefold.tables.values.text import Column, decoded
 from ninefold.work.chores import Chore, Progress
 from ninefold.work.crew import Crew
 from ninefold.work.step import Step
@@ -81,13 +81,13 @@ class Read(Chore[Lot]):
                 for name, found in spellings.items():
                     if len(found) <= labels.MOST_CLASSES:
                         text = labels.label_text(batch.column(name), name, reader.options, reader.origin)
-                        found.update(pc.unique(text).drop_null()[: labels.MOST_CLASSES + 1].to_pylist())
+                        found.update(_distinct(text, labels.MOST_CLASSES))
                 if action is not None and len(taken) <= MOST_ACTIONS:
                     text = names_in(batch.column(action), action, reader.origin)
-                    taken.update(pc.unique(text).drop_null()[: MOST_ACTIONS + 1].to_pylist())
+                    taken.update(_distinct(text, MOST_ACTIONS))
                 if limits is not None and len(allowed) <= 2 * MOST_ACTIONS:
                     text = pc.list_flatten(allowed_in(batch.column(limits), limits, reader.origin))
-                    allowed.update(pc.unique(text).drop_null()[: 2 * MOST_ACTIONS + 1].to_pylist())
+                    allowed.update(_distinct(text, 2 * MOST_ACTIONS))
                 held.append(_plain(batch))
                 if spill.chunks_in(sum(map(len, held)), sum(one.nbytes for one in held)) >= 1:
                     chunks.append(file.add(pa.Table.from_batches(held)))
@@ -151,6 +151,12 @@ def _open(step: Step, folder: str, fingerprint: str) -> Demands:
 
 def _copy_of_log(step: Step, folder: str) -> str | None:
     return None if deciding_model(step.source.path) is None else f"{folder}/decisions.parquet"
+
+
+def _distinct(text: Column, most: int) -> list[str]:
+    """One more than `most` is enough to show that there are too many."""
+    values: list[str] = pc.unique(text).drop_null()[: most + 1].to_pylist()
+    return values
 
 
 def _plain(batch: pa.RecordBatch) -> pa.RecordBatch:

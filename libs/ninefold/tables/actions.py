@@ -88,8 +88,7 @@ class Catalogue(BaseModel):
 
     def lacking(self, allowed: set[str], origin: Origin) -> list[str]:
         """A warning, if the log's rows allow actions that are not among these."""
-        each = pa.array([[name] for name in allowed], pa.list_(pa.string()))
-        if not (count := int((~mask_of(each, self.names, len(each)).any(1)).sum())):
+        if not (count := _numbers_of(pa.array(allowed, pa.string()), self.names).null_count):
             return []
         return [
             f"{origin.column(self.columns['allowed'])} names {counted(count, 'action')} that the log never took. The "
@@ -130,18 +129,23 @@ def allowed_in(column: Column, name: str, origin: Origin) -> pa.ListArray:
 
 
 def mask_of(allowed: Column | None, names: list[str], rows: int) -> Mask:
-    """A row that lists no action allows all. Unknown names count for nothing, but 1.5 may stand for 1.50."""
+    """A row that lists no action allows all. Unknown names count for nothing."""
     if allowed is None:
         return np.ones((rows, len(names)), np.bool_)
     lengths = pc.list_value_length(allowed).fill_null(0).to_numpy()
-    given, known = pc.list_flatten(allowed), pa.array(names, pa.string())
-    if (found := pc.index_in(given, known)).null_count:
-        found = pc.coalesce(found, pc.index_in(_shortest(given), _shortest(known)))
-    numbers = found.fill_null(len(names)).to_numpy()
+    numbers = _numbers_of(pc.list_flatten(allowed), names).fill_null(len(names)).to_numpy()
     mask = np.zeros((rows, len(names) + 1), np.bool_)
     mask[lengths == 0] = True
     mask[np.repeat(np.arange(rows), lengths), numbers] = True
     return mask[:, :-1]
+
+
+def _numbers_of(given: Column, names: list[str]) -> Column:
+    """Null where a name is unknown, but 1.5 may stand for 1.50."""
+    known = pa.array(names, pa.string())
+    if (found := pc.index_in(given, known)).null_count:
+        found = pc.coalesce(found, pc.index_in(_shortest(given), _shortest(known)))
+    return found
 
 
 def _shortest(names: Column) -> Column:
