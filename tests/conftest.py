@@ -22,14 +22,16 @@ LONGEST = (
     "system/test_streams.py",
     "formats/test_stored.py",
 )
+NEEDS_QUIET = "system/test_blame.py"
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
-    """The longest files go first and the quick ones last, so that the processes end together."""
+    """The longest files go first and the quick ones after, so that the processes end together."""
     slow = {item.path for item in items if item.get_closest_marker("slow")}
     longest = {Path(__file__).parent / name for name in LONGEST}
     items.sort(key=lambda item: (item.path not in longest, item.path not in slow, item.path.parent.name != "system"))
+    items.sort(key=lambda item: item.path == Path(__file__).parent / NEEDS_QUIET)
 
 
 def pytest_configure():

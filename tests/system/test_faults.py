@@ -2,8 +2,6 @@
 
 import random
 
-import pytest
-
 from tests.support.companies import Partnership, eventually
 from tests.support.faults import ROWS, cluster_faults, disturb, embedded_faults
 from tests.support.people import write_people
@@ -17,7 +15,6 @@ def survive(pair, faults):
         eventually(lambda c=company: not c.leftovers(), lambda c=company: f"nothing but results: {c.leftovers()}")
 
 
-@pytest.mark.timeout(900)
 def test_a_cluster_survives_each_fault(tmp_path, servers):
     """The lead has two of each service, and so shows a takeover. The partner has one, and so shows a restart.
 
@@ -30,7 +27,6 @@ def test_a_cluster_survives_each_fault(tmp_path, servers):
         survive(pair, cluster_faults(pair, *servers, at_both_parties=False))
 
 
-@pytest.mark.timeout(600)
 def test_embedded_parties_survive_each_fault(tmp_path):
     with Partnership(tmp_path, write_people(tmp_path, ROWS), link={}, checkpoint_seconds=0.5) as pair:
         survive(pair, embedded_faults(pair))

@@ -176,7 +176,6 @@ def test_a_team_borrows_idle_nodes_and_gives_them_back(shop):
     assert sorted(shop.nodes(ads[1])) == sorted(borrowed)
 
 
-@pytest.mark.timeout(600)
 def test_a_real_job_outlives_its_coordinator_and_an_evicted_pod_with_the_weights_of_local_workers(
     plane, servers, tmp_path
 ):

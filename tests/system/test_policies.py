@@ -24,7 +24,6 @@ from tests.support.requests import call
 from tests.support.serving import ask, first_answer
 
 # A party that serves lets its workers yield the processor, so other tests' processes slow them tenfold.
-pytestmark = pytest.mark.timeout(900)
 
 WORLD = Bandit(5000)
 NAMES = ["none", "=1+1", "<img src=x onerror=alert(1)>", "gift"]

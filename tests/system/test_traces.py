@@ -14,7 +14,6 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 
 from tests.support.collector import Collector, variables
 from tests.support.companies import SERVICES, Company, Partnership, eventually
-from tests.support.requests import call
 
 TRACE, CALLER = "1234567890abcdef" * 2, "fedcba0987654321"
 
@@ -76,25 +75,6 @@ def test_one_trace_follows_a_job_from_a_kafka_header_through_all_services_of_bot
             own = [line for line in lines if line.get("job") == job]
             assert {line["trace_id"] for line in own} == {TRACE}
             assert {line["service"] for line in own} == {"coordinator", "matcher", "trainer"}
-
-
-@pytest.mark.parametrize("slow", ["network", "partner"])
-def test_the_trace_view_blames_the_right_side(tmp_path, tables, pytestconfig, monkeypatch, slow):
-    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(pytestconfig.rootpath), os.environ.get("PYTHONPATH", "")]))
-    with Partnership(tmp_path, tables, link={"round_trip": 0.5 if slow == "network" else 0}, start=False) as pair:
-        if slow == "partner":
-            paper = pair.paper.home
-            paper.save(paper.settings.model_copy(update={"modules": {"people": "tests.support.slow_module:Slow"}}))
-        pair.start()
-        for depth in {"pipeline": 0, "epochs": 1}, {"pipeline": 4, "epochs": 3}:
-            job = pair.shop.submit(pair.job(train={"batch_size": 64} | depth))
-            for company, blamed in zip(pair.both, (slow, "compute" if slow == "partner" else slow), strict=True):
-                company.report(job)
-                assert f'data-slowest="{blamed}"' in call(company, f"/console/pages/jobs/{job}/trace")[1]
-                times = company.client.get("jobs", job, "trace")["step_time"]
-                assert times[blamed] > 0.6 * sum(times[part] for part in ("compute", "bus", "network", "partner")), (
-                    times
-                )
 
 
 @pytest.mark.parametrize("protocol", ["grpc", "http/protobuf"])

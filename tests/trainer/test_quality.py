@@ -6,7 +6,6 @@ from loadtests.quality import compare
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(900)
 @pytest.mark.parametrize(("table", "least_auc"), [("bank", 0.775), ("credit", 0.76), ("criteo", 0.705)])
 async def test_defaults_give_the_quality_of_pooled_data(real_data, tmp_path, table, least_auc):
     runs = await compare(real_data, table, range(2), tmp_path)
