@@ -9,6 +9,8 @@ from tests.support.servers import Missing
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 WIDTHS = {"narrow": 390, "wide": 1280}
+# The console shows the old page until the next has come. With late answers, a test that does not wait always fails.
+LATE = {"offline": False, "latency": 200, "downloadThroughput": -1, "uploadThroughput": -1}
 
 
 @contextlib.contextmanager
@@ -30,6 +32,9 @@ def tab(browser, url):
         page.on("pageerror", faults.append)
         page.on("console", lambda message: "Content Security" in message.text and faults.append(message.text))
         page.on("request", lambda request: request.url.startswith((origin, "blob:")) or faults.append(request.url))
+        network = context.new_cdp_session(page)
+        network.send("Network.enable")
+        network.send("Network.emulateNetworkConditions", LATE)
         page.goto(url)
         yield page
         assert not faults

@@ -140,6 +140,7 @@ def test_a_running_job_recovers_on_its_timeline_and_can_be_cancelled_and_a_faile
 
         table = (pair.folder / "shop.csv").rename(pair.folder / "away.csv")
         page.goto(f"{pair.shop.api}/#/new")
+        expect(page.locator("h1:visible")).to_have_text("New job")
         page.locator("summary").click()
         page.get_by_label("Job file").fill(
             'name = "spring offer"\n[parties.shop]\ndata = "people"\n[train]\nepochs = 1'
