@@ -31,6 +31,9 @@ NINEFOLD = [sys.executable, "-m", "ninefold_cli"]
 SERVICES = ("gateway", "coordinator", "matcher", "trainer")
 ENDED = ("succeeded", "failed", "rejected", "cancelled")
 
+# A link for a test that acts on a job in mid-run: each joint step waits for it, so no fast machine ends the job first.
+PACED = {"round_trip": 0.1}
+
 
 def ninefold(*arguments, status=0, **options):
     """Runs the command as a user would, and checks how it exits."""

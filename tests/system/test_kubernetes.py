@@ -7,7 +7,7 @@ from collections import Counter
 import psutil
 import pytest
 
-from tests.support.companies import Company, Partnership, eventually
+from tests.support.companies import PACED, Company, Partnership, eventually
 from tests.support.kubelet import Agent
 from tests.support.people import write_people
 from tests.support.pods import idle_workers, on_kubernetes, pods_of
@@ -184,7 +184,7 @@ def test_a_real_job_outlives_its_coordinator_and_an_evicted_pod_with_the_weights
     plane.add_node("a", 8, 64)
     plane.add_node("b", 8, 64)
     with (
-        Partnership(tmp_path, tables, servers=servers, checkpoint_seconds=0.5) as pair,
+        Partnership(tmp_path, tables, link=PACED, servers=servers, checkpoint_seconds=0.5) as pair,
         Agent(plane, namespace) as agent,
     ):
         shop = pair.shop

@@ -2,7 +2,7 @@
 
 from ninefold.spec.cluster import Team
 from ninefold.spec.resources import Resources
-from tests.support.companies import Partnership, eventually
+from tests.support.companies import PACED, Partnership, eventually
 
 JOB = {"train": {"epochs": 16, "batch_size": 64}, "predict": {}}
 
@@ -10,7 +10,7 @@ JOB = {"train": {"epochs": 16, "batch_size": 64}, "predict": {}}
 def test_a_borrower_stops_at_a_checkpoint_when_a_partner_needs_the_room_and_ends_with_the_same_weights(
     tmp_path, tables
 ):
-    with Partnership(tmp_path, tables, start=False, checkpoint_seconds=3600) as pair:
+    with Partnership(tmp_path, tables, link=PACED, start=False, checkpoint_seconds=3600) as pair:
         shop, paper = pair.both
         sharing = {
             "teams": {"ads": Team(share=0.25, data=["people"]), "news": Team(share=0.75)},

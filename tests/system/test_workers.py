@@ -2,7 +2,7 @@
 
 import psutil
 
-from tests.support.companies import Partnership, eventually
+from tests.support.companies import PACED, Partnership, eventually
 from tests.support.people import write_people
 
 JOB = {"train": {"workers": 2, "epochs": 8, "batch_size": 256}, "predict": {}}
@@ -18,7 +18,7 @@ def committed(company):
 
 def test_workers_spread_over_trainers_and_a_killed_one_changes_nothing(tmp_path, servers):
     tables = write_people(tmp_path, 6000)
-    with Partnership(tmp_path, tables, servers=servers, start=False, checkpoint_seconds=0.5) as pair:
+    with Partnership(tmp_path, tables, link=PACED, servers=servers, start=False, checkpoint_seconds=0.5) as pair:
         shop, paper = pair.both
         shop.roles.append(("trainer", 1))
         paper.configure(worker_host="127.0.0.2", train_workers=2)
