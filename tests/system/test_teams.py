@@ -5,6 +5,7 @@ from ninefold.spec.resources import Resources
 from tests.support.companies import PACED, Partnership, eventually
 
 JOB = {"train": {"epochs": 16, "batch_size": 64}, "predict": {}}
+ENDLESS = {"task": "regression", "epochs": 100_000}
 
 
 def test_a_borrower_stops_at_a_checkpoint_when_a_partner_needs_the_room_and_ends_with_the_same_weights(
@@ -23,7 +24,9 @@ def test_a_borrower_stops_at_a_checkpoint_when_a_partner_needs_the_room_and_ends
 
         borrower = shop.submit(pair.job(**JOB))
         shop.until(borrower, lambda status: status["step"] == "train" and status["progress"] > 0.55)
-        owner = paper.submit(pair.job(lead=paper, resources={"team": "news", "cpus": 1.5}, train={"epochs": 100_000}))
+        endless = pair.job(lead=paper, resources={"team": "news", "cpus": 1.5}, train=ENDLESS)
+        endless["parties"][paper.name]["label"] = "p0"
+        owner = paper.submit(endless)
         paper.until(owner, lambda status: status["state"] == "running")
         waiting = 'waiting for 1 CPU to be free, beyond the share of the team "ads"'
         assert paper.until(borrower, lambda status: status["waiting"] == waiting)["state"] == "queued"
@@ -32,7 +35,10 @@ def test_a_borrower_stops_at_a_checkpoint_when_a_partner_needs_the_room_and_ends
             assert [file for file in company.files() if file.startswith(f"jobs/{borrower}/checkpoints/train/")]
         assert "news" not in str(shop.client.get("jobs", borrower, "logs"))
 
+        paper.until(owner, lambda status: status["step"] == "train" and status["progress"] > 0)
+        assert paper.status(borrower)["state"] == "queued"
         paper.prepare("cancel", owner)
+        assert paper.ended(owner)["state"] == "cancelled"
         assert pair.fingerprints(borrower) == expected
         assert shop.report(borrower)["train"]["recoveries"] == 0
         eventually(lambda: not shop.leftovers() and not paper.leftovers())
