@@ -9,7 +9,7 @@ from tests.support.servers import Missing
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 WIDTHS = {"narrow": 390, "wide": 1280}
-# The console shows the old page until the next has come. With late answers, a test that does not wait always fails.
+# The console shows the old page until the next has come. Late answers expose a test that does not wait for it.
 LATE = {"offline": False, "latency": 200, "downloadThroughput": -1, "uploadThroughput": -1}
 
 
