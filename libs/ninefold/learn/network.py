@@ -48,7 +48,7 @@ class Design(NamedTuple):
 
     @property
     def cut_width(self) -> int:
-        return self.settings.cut_width or self.outputs
+        return self.settings.most_numbers or self.outputs
 
 
 class Bottom(nn.Module):

@@ -69,7 +69,7 @@ class Schedule:
             learning_rate=self.learning_rate,
             pipeline=self.pipeline,
             epochs=self.epochs,
-            outputs=0 if self.settings.cut_width else outputs,
+            outputs=0 if self.settings.most_numbers else outputs,
         )
 
     @classmethod
@@ -85,7 +85,7 @@ class Schedule:
                 raise ProtocolError(f"The lead's plan has another `{key}` than the approved terms.")
         if plan.learning_rate > _HIGHEST_LEARNING_RATE or plan.epochs > (settings.epochs or _MOST_EPOCHS):
             raise ProtocolError("The lead's plan has a higher learning rate or more epochs than a lead may choose.")
-        if not settings.cut_width and not 1 <= plan.outputs <= _MOST_OUTPUTS.get(settings.task, 2):
+        if not settings.most_numbers and not 1 <= plan.outputs <= _MOST_OUTPUTS.get(settings.task, 2):
             raise ProtocolError("The lead's plan has more outputs than its task can have.")
         roles = np.frombuffer(plan.roles, np.int8)
         too_few = (roles == TRAIN).sum() < 2 * settings.workers

@@ -5,8 +5,8 @@ from ninefold.errors import ProtocolError
 from ninefold.v1.link_pb2 import Hello
 
 RELEASE = ninefold.__version__
-OLDEST = 1
-NEWEST = 1
+OLDEST = 2
+NEWEST = 2
 
 
 def agree(ours: Hello, theirs: Hello) -> int:

@@ -1,8 +1,9 @@
 """The rows of a party's store that more than one service reads."""
 
-from pydantic import BaseModel
+from pydantic import BaseModel, field_validator
 
 from ninefold import __version__
+from ninefold.protection.levels import DP, NOISE
 from ninefold.spec.rules import Rules
 from ninefold.spec.table import TableOptions
 from ninefold.work.machine import Machine
@@ -13,6 +14,14 @@ class Share(BaseModel):
 
     auto_approve: bool = False
     rules: Rules = Rules()
+
+    @field_validator("rules", mode="before")
+    @classmethod
+    def _without_noise(cls, rules: object) -> object:
+        """A stored rule that demanded `noise` demands the next level."""
+        if isinstance(rules, dict) and rules.get("protection") == NOISE.name:
+            return rules | {"protection": DP.name}
+        return rules
 
 
 class DataSet(BaseModel):

@@ -7,8 +7,18 @@ from typing import Annotated, Literal, Self
 import orjson
 from pydantic import AfterValidator, Field, ValidationError, model_validator
 
+from ninefold.protection.level import Level
+from ninefold.protection.levels import (
+    DEFAULT_EPSILON,
+    ENCRYPTED,
+    LEVELS,
+    NOISE,
+    NOISE_IS_GONE,
+    PLAIN,
+    StoredLevelName,
+    require_cover,
+)
 from ninefold.spec.graph import Graph, Width
-from ninefold.spec.protection import DEFAULT_EPSILON, LARGEST_ENCRYPTED_BATCH, Level, require_cover
 from ninefold.spec.resources import Request
 from ninefold.spec.section import PartyName, Section, Title
 from ninefold.spec.table import TableOptions
@@ -17,6 +27,7 @@ Supervised = Literal["binary", "multiclass", "regression", "ctr_cvr", "recall"]
 TaskName = Literal[Supervised, "policy"]
 
 MOST_PARTIES = 16
+MOST_SCORES = 64
 
 _DURATION = re.compile(r"([0-9]{1,6}(?:\.[0-9]{1,6})?) ?(s|m|min|h|d|w)")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
@@ -75,10 +86,16 @@ class Learning(Section):
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     pipeline: Annotated[int, Field(ge=0, le=128)] | None = None
     wire: Literal["bfloat16", "float32"] = "bfloat16"
-    protection: Level | None = None
+    protection: StoredLevelName | None = None
     """The terms always have one."""
+    cut_width: Annotated[int, Field(ge=1, le=MOST_SCORES)] | None = None
     epsilon: Annotated[float, Field(ge=0.01, le=20)] | None = None
     warm_start: bool | None = None
+
+    @property
+    def level(self) -> Level:
+        """The oldest stored models name none, and were trained under `plain`."""
+        return LEVELS[self.protection or PLAIN.name]
 
 
 class Train(Learning):
@@ -93,27 +110,22 @@ class Train(Learning):
             raise ValueError('the task "recall" takes neither the model "linear" nor `warm_start`')
         if self.batch_size is not None and self.batch_size < 2 * self.workers:
             raise ValueError("the `workers` share each batch, so `batch_size` must be at least twice their number")
-        if self.epsilon is not None and self.protection != "dp":
+        if self.epsilon is not None and not self.level.randomises_labels:
             raise ValueError('`epsilon` is for the protection "dp". Set that, or remove it')
-        beyond_encrypted = {
-            'the model "deepfm"': self.model == "deepfm",
-            "several `workers`": self.workers > 1,
-            "`warm_start`": self.warm_start,
-            f"a `batch_size` above {LARGEST_ENCRYPTED_BATCH}": (self.batch_size or 0) > LARGEST_ENCRYPTED_BATCH,
-        }
-        for what, asked in beyond_encrypted.items():
-            if asked and self.protection == "encrypted":
-                raise ValueError(f'the protection "encrypted" does not go with {what}. Change one of them')
+        if self.cut_width is not None and self.protection is not None and not self.level.one_pass:
+            raise ValueError(
+                '`cut_width` is for the protection "encrypted". Under the others, the last of `bottom` is the width'
+            )
         return self
 
     @property
-    def cut_width(self) -> int | None:
-        """How many numbers a partner sends for each row. For `linear` it is one for each of the network's outputs."""
+    def most_numbers(self) -> int | None:
+        """The most numbers that a partner contributes for a row at once. None means one for each of the outputs."""
+        if self.level.one_pass:
+            return self.cut_width or (2 if self.task in ("binary", "regression") else 8)
         if self.model == "linear":
             return None
-        if self.protection == "encrypted":
-            return self.embedding
-        return self.bottom[-1] + (self.embedding + 1) * (self.model == "deepfm")
+        return self.bottom[-1] + (self.embedding + 1 if self.model == "deepfm" else 0)
 
 
 class Policy(Train):
@@ -140,6 +152,8 @@ class Online(Learning):
     l2: Annotated[float, Field(ge=0)] | None = None
     publish_every: Duration = "1m"
     min_auc: Annotated[float, Field(ge=0, le=1)] = 0.5
+    fit_after: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
+    """Under `encrypted`, the matched events on which partners' layers are fitted."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -147,6 +161,8 @@ class Online(Learning):
             raise ValueError('the task "recall" is not learned online. Use [train]')
         if self.model != "linear" and (self.l1 is not None or self.l2 is not None):
             raise ValueError('`l1` and `l2` are for the model "linear"')
+        if self.fit_after is not None and self.protection is not None and not self.level.one_pass:
+            raise ValueError('`fit_after` is for the protection "encrypted"')
         try:
             self.as_train()
         except ValidationError as error:
@@ -178,10 +194,19 @@ class Steps(Section):
 
     @property
     def learning(self) -> Train | None:
-        """What all sections that make a model have in common."""
+        """What all sections that make a model have in common, as the job runs.
+
+        A stored job that was approved under `noise` goes on under `encrypted`, which shows every party less.
+        """
         if self.graph:
             return Train(task="multiclass", workers=self.graph.workers, protection="plain")
-        return other.as_train() if (other := self.online or self.policy) else self.train
+        train = other.as_train() if (other := self.online or self.policy) else self.train
+        return train.model_copy(update={"protection": ENCRYPTED.name}) if train and train.level is NOISE else train
+
+    @property
+    def names_noise(self) -> bool:
+        """Only a stored job may."""
+        return any(section and section.level is NOISE for section in (self.train, self.online, self.policy))
 
     def _check(self, parties: list[str]) -> None:
         if not 1 <= len(parties) <= MOST_PARTIES:
@@ -205,7 +230,7 @@ class Steps(Section):
         if self.online:
             self._check_online(self.online)
         if (learning := self.learning) and learning.protection:
-            require_cover(learning.protection, learning.task, negatives=negatives is not None)
+            require_cover(learning.level, learning.task, negatives=negatives is not None)
         if self.match and self.match.negatives and self.predict and not self.train:
             raise ValueError("`negatives` are examples to train on. Remove it from a job that only predicts")
         if not (self.match or learning or self.predict):
@@ -256,7 +281,7 @@ class Terms(Steps):
             raise ValueError("a party is listed twice")
         if len(self.parties) > 1 and self.match is None:
             raise ValueError("a job of several parties needs [match]")
-        if (one := self.learning) and (not one.protection or (one.protection == "dp" and not one.epsilon)):
+        if (one := self.learning) and (not one.protection or (one.level.randomises_labels and not one.epsilon)):
             raise ValueError("the terms leave the protection open")
         for name in self.predict.data.values() if self.predict else ():
             Member(party=self.lead, data=name)
@@ -297,6 +322,8 @@ class JobFile(Steps):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if self.names_noise:
+            raise ValueError(NOISE_IS_GONE)
         self._check(list(self.parties))
         return self
 
@@ -307,15 +334,17 @@ class JobFile(Steps):
             values["match"] = {}
         if not self.graph and (learning := self.learning):
             section = values["online"] or values["policy"] or values["train"]
-            level = section["protection"] = self._protection(learning)
-            section["epsilon"] = (learning.epsilon or DEFAULT_EPSILON) if level == "dp" else None
+            level = self._level(learning)
+            section["protection"] = level.name
+            section["epsilon"] = (learning.epsilon or DEFAULT_EPSILON) if level.randomises_labels else None
+            if not level.one_pass:
+                section.update(dict.fromkeys(section.keys() & {"cut_width", "fit_after"}))
         if self.online or self.graph:
             values["predict"] = None
         return Terms.parse(values, "the job")
 
-    def _protection(self, train: Train) -> Level:
-        """Alone, nothing crosses, and only `dp` changes anything. With `negatives`, the partner knows the label."""
+    def _level(self, train: Train) -> Level:
+        """Alone, nothing crosses, and only randomised labels change anything."""
         if len(self.parties) == 1:
-            return "dp" if train.protection == "dp" else "plain"
-        secret_label = train.task in ("binary", "policy") and not (self.match and self.match.negatives)
-        return train.protection or ("noise" if secret_label else "plain")
+            return train.level if train.level.randomises_labels else PLAIN
+        return train.level if train.protection else ENCRYPTED

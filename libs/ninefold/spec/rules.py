@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
+from ninefold.protection.levels import NOISE, NOISE_IS_GONE, LevelName
 from ninefold.spec.job import Terms, Train
-from ninefold.spec.protection import LEVELS, Level
 from ninefold.spec.section import Section
 
 EPSILON_BUDGET = 4.0
@@ -17,7 +17,7 @@ StepName = Literal["count", "match", "train", "online", "policy", "predict"]
 
 class Rules(Section):
     steps: Annotated[list[StepName], Field(min_length=1)] | None = None
-    protection: Level | None = None
+    protection: LevelName | None = None
     cut_width: Annotated[int, Field(ge=1)] | None = None
     epsilon: Annotated[float, Field(ge=0)] | None = None
     predictions_per_day: Annotated[int, Field(ge=0)] | None = None
@@ -25,6 +25,13 @@ class Rules(Section):
     """For how long a lead that serves may keep this party's activations."""
     expires: str | None = None
     """The last day, in UTC."""
+
+    @field_validator("protection", mode="before")
+    @classmethod
+    def _not_noise(cls, name: object) -> object:
+        if name == NOISE.name:
+            raise ValueError(NOISE_IS_GONE)
+        return name
 
     @field_validator("expires")
     @classmethod
@@ -41,7 +48,7 @@ class Rules(Section):
     def breach(self, terms: Terms, today: datetime.date, stored: Train | None = None) -> str | None:
         """What these terms ask beyond the rules, in words for both parties. Budgets are counted elsewhere.
 
-        `stored` is how the model was trained that a job only predicts with.
+        `stored` is how the model was trained that a job predicts with.
         """
         return self.breach_by(_steps(terms), today, terms.learning or stored)
 
@@ -52,10 +59,10 @@ class Rules(Section):
             return f"allow the steps {', '.join(self.steps)}, and not {' or '.join(beyond)}"
         if train is None:
             return None
-        least, level = self.protection or ("plain" if self.epsilon is None else "dp"), train.protection or "plain"
-        if LEVELS.index(level) < LEVELS.index(least):
-            return f'ask for at least the protection "{least}", and the job has "{level}"'
-        width = train.cut_width or {"multiclass": None, "policy": None, "ctr_cvr": 2}.get(train.task, 1)
+        least = self.protection or ("plain" if self.epsilon is None else "dp")
+        if least not in train.level.satisfies:
+            return f'ask for at least the protection "{least}", and the job has "{train.level.name}"'
+        width = train.most_numbers or {"multiclass": None, "policy": None, "ctr_cvr": 2}.get(train.task, 1)
         if self.cut_width and (width is None or width > self.cut_width):
             return f"allow a cut layer {self.cut_width} wide, and the job's is {width or 'as wide as it has classes'}"
         return None

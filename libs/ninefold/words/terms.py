@@ -109,7 +109,7 @@ def _train(train: Train, lead: str, partners: list[str], also: str) -> list[str]
     if not partners:
         return lines
     partner = partners[0] if len(partners) == 1 else "each partner"
-    numbers = f"{train.cut_width} learned numbers" if train.cut_width else "one learned number a class"
+    numbers = f"{train.most_numbers} learned numbers" if train.most_numbers else "one learned number a class"
     receives = {
         "noise": "gradients with noise, which blurs the labels in one batch but less so over many; it is no guarantee",
         "dp": "gradients of labels that were randomised first, and learns no more of a true one than epsilon allows",

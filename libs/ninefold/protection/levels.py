@@ -1,0 +1,87 @@
+"""The closed list of levels."""
+
+from typing import Literal
+
+from ninefold.protection.level import Level, Words
+
+LevelName = Literal["plain", "dp", "encrypted"]
+StoredLevelName = Literal[LevelName, "noise"]
+"""Stored terms, models and reports may also name `noise`, which no new job can have."""
+
+DEFAULT_EPSILON = 2.0
+NOISE_IS_GONE = (
+    'the protection "noise" no longer exists, since a partner could read the labels through it. Use "encrypted", '
+    "which is the default"
+)
+
+_ALL_TASKS = frozenset({"binary", "multiclass", "regression", "ctr_cvr", "recall", "policy"})
+_REBUILDS = "{lead} can rebuild most of {partner}'s columns"
+
+PLAIN = Level(
+    name="plain",
+    satisfies=frozenset({"plain"}),
+    tasks=_ALL_TASKS,
+    covers_negatives=True,
+    one_pass=False,
+    randomises_labels=False,
+    hides_labels=False,
+    words=Words(
+        claim=f"{{partner}} gets the labels from the gradients, and {_REBUILDS}",
+        lead_learns=_REBUILDS,
+        partner_receives="gradients, and so gets the labels",
+    ),
+)
+
+DP = Level(
+    name="dp",
+    satisfies=frozenset({"plain", "dp"}),
+    tasks=frozenset({"binary", "multiclass", "ctr_cvr", "policy"}),
+    covers_negatives=False,
+    one_pass=False,
+    randomises_labels=True,
+    hides_labels=True,
+    words=Words(
+        claim=f"the labels were randomised at epsilon {{epsilon:g}}, but {_REBUILDS}",
+        lead_learns=_REBUILDS,
+        partner_receives="gradients of randomised labels, and learns no more of a true label than epsilon allows",
+    ),
+)
+
+ENCRYPTED = Level(
+    name="encrypted",
+    satisfies=frozenset({"plain", "dp", "encrypted"}),
+    tasks=_ALL_TASKS,
+    covers_negatives=True,
+    one_pass=True,
+    randomises_labels=False,
+    hides_labels=True,
+    words=Words(
+        claim="{partner} received only ciphertexts, and {lead} a few scores for each person",
+        lead_learns="each number can show {lead} up to one column's worth of {partner}'s table, and {lead} chooses which",
+        partner_receives="only ciphertexts, whose number and size do not depend on the labels",
+    ),
+)
+
+NOISE = Level(
+    name="noise",
+    satisfies=PLAIN.satisfies,
+    tasks=frozenset(),
+    covers_negatives=False,
+    one_pass=False,
+    randomises_labels=False,
+    hides_labels=False,
+    words=Words(
+        claim=f"{{partner}} could take the noise off the gradients and get the labels, and {_REBUILDS}",
+        lead_learns=_REBUILDS,
+        partner_receives="gradients with noise that it can take off, and so gets the labels",
+    ),
+)
+"""It describes what is stored, and covers no new job."""
+
+LEVELS = {level.name: level for level in (PLAIN, DP, ENCRYPTED, NOISE)}
+
+
+def require_cover(level: Level, task: str, *, negatives: bool) -> None:
+    if what := level.obstacle(task, negatives=negatives):
+        able = ", ".join(f'"{one.name}"' for one in LEVELS.values() if not one.obstacle(task, negatives=negatives))
+        raise ValueError(f'the protection "{level.name}" cannot cover {what}. These levels can: {able}')
