@@ -78,21 +78,25 @@ def test_a_job_goes_from_the_form_through_the_partners_inbox_to_its_result_by_ke
             "Name": "spring offer",
             "The partner's data set": "people",
             "Task": "reg",
-            "Protection of the labels": "noise",
+            "Protection of the labels and columns": "dp",
         }.items():
             press(shop, label, None)
             shop.keyboard.type(text)
         press(shop, "Submit job")
         expect(shop.get_by_role("alert")).to_contain_text("These levels can")
         look(shop, "new-job")
+        expect(shop.get_by_label("Epsilon")).to_be_visible()
         press(shop, "Task", "Home")
+        press(shop, "Protection of the labels and columns", "Home")
+        expect(shop.get_by_label("Epsilon")).to_be_hidden()
         press(shop, "Submit job")
         expect(shop.locator("#waiting")).to_contain_text("Waiting for paper to approve")
         look(shop, "job-waiting")
 
         expect(paper.locator(".badge")).to_have_text("1")
         press(paper, "Inbox")
-        expect(paper.locator(".request")).to_contain_text("shop receives 64 learned numbers for each matched row")
+        expect(paper.locator(".request")).to_contain_text("shop receives at most 2 scores from paper")
+        expect(paper.locator(".request .banner")).to_have_count(0)
         look(paper, "inbox")
         press(paper, "Approve")
         for page in shop, paper:
@@ -100,6 +104,7 @@ def test_a_job_goes_from_the_form_through_the_partners_inbox_to_its_result_by_ke
         for card in "funnel", "lift", "loss", "auc", "leak", "calibration", "timeline":
             expect(shop.locator(f"#{card}")).to_be_visible()
         expect(paper.locator("#recoverable")).to_be_visible()
+        expect(paper.locator("#leak")).to_contain_text("about each person from paper")
         assert "AUC" not in paper.locator("main").inner_text()
         pair.first = shop.url.rpartition("/")[2]
         expect(shop.locator("#tiles")).to_contain_text(f"{pair.shop.report(pair.first)['train']['metrics']['auc']:.3f}")
@@ -111,12 +116,14 @@ def test_a_job_goes_from_the_form_through_the_partners_inbox_to_its_result_by_ke
         assert pq.read_table(download.value.path()).num_rows == 5400
         press(shop, "Trace")
         expect(shop.locator("#waterfall")).to_contain_text("fit jointly")
-        expect(shop.locator("#step-time")).to_contain_text("Waiting for the partner")
         look(shop, "trace")
 
 
 def test_a_running_job_recovers_on_its_timeline_and_can_be_cancelled_and_a_failed_one_resumed(browser, pair):
     endless = pair.shop.submit(pair.job("autumn offer", train={"epochs": 100_000, "protection": "dp"}))
+    pair.paper.until(endless, lambda status: status["state"] == "awaiting_approval")
+    with tab(browser, pair.paper.client.console_link(endless)) as page:
+        expect(page.locator("#terms .banner")).to_contain_text("shop can rebuild most of paper's columns")
     pair.paper.prepare("approve", endless)
     with tab(browser, pair.shop.client.console_link(endless)) as page:
         expect(page.locator("#loss polyline")).to_be_attached()
@@ -126,6 +133,8 @@ def test_a_running_job_recovers_on_its_timeline_and_can_be_cancelled_and_a_faile
         expect(page.locator("summary")).to_be_focused()
         expect(page.locator(".log")).to_be_visible()
         look(page, "job-running")
+        press(page, "Trace")
+        expect(page.locator("#step-time")).to_contain_text("Waiting for the partner")
         go(page, "Jobs")
         look(page, "jobs-running")
         page.get_by_role("link", name="autumn offer").click()
@@ -157,11 +166,11 @@ def test_a_running_job_recovers_on_its_timeline_and_can_be_cancelled_and_a_faile
         look(page, "models")
         page.get_by_role("button", name="Promote").click()
         expect(page.locator("tr", has_text="Version 2")).to_contain_text("In use")
-        rules = "--rule", "protection=noise", "--rule", "steps=train,predict", "--set", "max_ids_total=1000000"
+        rules = "--rule", "protection=dp", "--rule", "steps=train,predict", "--set", "max_ids_total=1000000"
         pair.shop.prepare(
             "data", "add", "customers", pair.folder / "shop.csv", "--id", "id", "--share-with", "paper", *rules
         )
-        for name, words in {"partners": "Round trip", "data": "protection noise", "services": "Active"}.items():
+        for name, words in {"partners": "Round trip", "data": "protection dp", "services": "Active"}.items():
             go(page, PAGES[name])
             expect(page.locator("main")).to_contain_text(words)
             look(page, name)

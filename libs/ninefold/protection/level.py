@@ -7,8 +7,10 @@ from dataclasses import dataclass
 class Words:
     """For the approval text and the report. A text may hold {lead}, {partner} and {epsilon}."""
 
+    brief: str
+    """For a list of levels to choose from. It names no party."""
     claim: str
-    """What the level does, in a clause."""
+    """What the level does and does not do, in a clause."""
     lead_learns: str
     """What follows for a partner's columns from the numbers that the lead receives."""
     partner_receives: str

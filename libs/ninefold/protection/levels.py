@@ -26,6 +26,7 @@ PLAIN = Level(
     randomises_labels=False,
     hides_labels=False,
     words=Words(
+        brief="a partner gets the labels, and the lead can rebuild most of its columns",
         claim=f"{{partner}} gets the labels from the gradients, and {_REBUILDS}",
         lead_learns=_REBUILDS,
         partner_receives="gradients, and so gets the labels",
@@ -41,7 +42,8 @@ DP = Level(
     randomises_labels=True,
     hides_labels=True,
     words=Words(
-        claim=f"the labels were randomised at epsilon {{epsilon:g}}, but {_REBUILDS}",
+        brief="labels are randomised, but the lead can rebuild most of a partner's columns",
+        claim=f"the labels are randomised at epsilon {{epsilon:g}}, but {_REBUILDS}",
         lead_learns=_REBUILDS,
         partner_receives="gradients of randomised labels, and learns no more of a true label than epsilon allows",
     ),
@@ -56,8 +58,12 @@ ENCRYPTED = Level(
     randomises_labels=False,
     hides_labels=True,
     words=Words(
-        claim="{partner} received only ciphertexts, and {lead} a few scores for each person",
-        lead_learns="each number can show {lead} up to one column's worth of {partner}'s table, and {lead} chooses which",
+        brief="a partner sees only ciphertexts, and the lead a few scores for each person",
+        claim="{partner} receives only ciphertexts, and {lead} a few scores for each person",
+        lead_learns=(
+            "each score can show up to one column's worth of {partner}'s table: if {lead} knows a column for some "
+            "people, it can make that column its label, and so take it nearly whole"
+        ),
         partner_receives="only ciphertexts, whose number and size do not depend on the labels",
     ),
 )
@@ -71,7 +77,8 @@ NOISE = Level(
     randomises_labels=False,
     hides_labels=False,
     words=Words(
-        claim=f"{{partner}} could take the noise off the gradients and get the labels, and {_REBUILDS}",
+        brief="a partner gets the labels in spite of the noise, and the lead can rebuild most of its columns",
+        claim=f"{{partner}} can take the noise off the gradients and get the labels, and {_REBUILDS}",
         lead_learns=_REBUILDS,
         partner_receives="gradients with noise that it can take off, and so gets the labels",
     ),

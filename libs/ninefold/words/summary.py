@@ -4,6 +4,8 @@ import json
 import math
 from typing import Any
 
+from ninefold.words import exposure
+
 SKIPPED = {
     "not_data": "not data",
     "missing_id": "without an ID",
@@ -85,13 +87,22 @@ def _match(report: dict[str, Any]) -> list[str]:
 
 def _train(report: dict[str, Any]) -> list[str]:
     train = report["train"]
-    epochs = f"{train['epochs']} epoch{'' if train['epochs'] == 1 else 's'}"
-    lines = [f"{train['rows']:,} rows, {epochs}, {train['rows_per_second']:,.0f} rows a second"]
+    lines = [f"{train['rows']:,} rows, {pace(train)}"]
     what = "rows" if "graph" not in report else "edges" if "popularity" in train else "nodes"
-    lines += _quality(report, f"On {train.get('holdout_rows', 0):,} held-out {what}:")
+    lines += _quality(report, f"On {train.get('holdout_rows') or 0:,} held-out {what}:")
     if (popularity := train.get("popularity", {}).get("auc")) is not None:
         lines.append(f"Popularity alone has AUC {popularity:.3f}")
     return lines + _stored(report)
+
+
+def only_contributed(train: dict[str, Any]) -> bool:
+    """Whether this is the report of a one-pass partner, which cannot know which of its rows were trained on."""
+    return train.get("holdout_rows", 0) is None
+
+
+def pace(train: dict[str, Any]) -> str:
+    passes = "one pass" if only_contributed(train) else exposure.counted(train["epochs"], "epoch")
+    return f"{passes}, {train['rows_per_second']:,.0f} rows a second"
 
 
 def _policy(report: dict[str, Any]) -> list[str]:
@@ -141,7 +152,8 @@ def value_and_range(estimate: dict[str, Any], sign: str = "") -> tuple[str, str]
     """With the digits that the interval's width calls for, since a reward may have any unit."""
     width = estimate["high"] - estimate["low"] or abs(estimate["value"]) / 100 or 1
     digits = min(max(1 - math.floor(math.log10(width)), 0), 8)
-    digits += 0 < abs(estimate["value"]) < 10 ** (1 - digits) and not sign
+    if 0 < abs(estimate["value"]) < 10 ** (1 - digits) and not sign:
+        digits += 1
     value, low, high = (f"{estimate[key]:{sign},.{digits}f}" for key in ("value", "low", "high"))
     return value, f"{low} to {high}"
 
@@ -189,7 +201,7 @@ def _quality(report: dict[str, Any], heading: str) -> list[str]:
             lines += _lift(train)
         else:
             lines.append(f"{heading} {_metrics(joint)}")
-    return lines + (_protection(train, lead) if partners else [])
+    return lines + (_protection(report) if partners else [])
 
 
 def _stored(report: dict[str, Any]) -> list[str]:
@@ -200,18 +212,10 @@ def _stored(report: dict[str, Any]) -> list[str]:
     return lines
 
 
-def claim(train: dict[str, Any]) -> str:
-    """What a training's protection did."""
-    return {
-        "plain": "no column was sent, but labels can be inferred from the gradients",
-        "noise": 'it lowers what gradients tell of the labels; "dp" gives a guarantee',
-        "dp": f"labels were randomised, at epsilon {train.get('epsilon', 0):g}",
-        "encrypted": "no partner saw a gradient or an activation",
-    }[train["protection"]]
-
-
-def _protection(train: dict[str, Any], lead: str) -> list[str]:
-    lines, leak = [f"Protection is {train['protection']}: {claim(train)}"], train.get("leak", {})
+def _protection(report: dict[str, Any]) -> list[str]:
+    train, lead = report["train"], report["parties"][0]
+    level, leak = exposure.level_of(train), train.get("leak", {})
+    lines, audit = [f"Protection is {level.name}: {exposure.claim(report)}", *exposure.received(report)], []
     attacks = {
         "one batch's gradients": ("norm", "direction", "residual"),
         "gradients over all epochs": ("norm_over_epochs", "direction_over_epochs", "residual_over_epochs"),
@@ -219,15 +223,15 @@ def _protection(train: dict[str, Any], lead: str) -> list[str]:
         "activations, and 40 known labels": ("spectral", "probe"),
     }
     found = {words: max(leak.get(test) or 0 for test in tests) for words, tests in attacks.items()}
-    if any(found.values()) and train["protection"] != "encrypted":
+    if any(found.values()) and not level.one_pass:
         secrets = "rewards or actions" if "action" in leak else "labels"
-        lines.append(f"A partner could tell the {secrets} (0.5 is a guess, and 1 is all):")
-        lines += [f"  AUC {auc:.2f} from {words}" for words, auc in found.items() if auc]
-    if columns := list(train.get("recoverable", {}).items()):
+        audit.append(f"A partner could tell the {secrets} at least this well (0.5 is a guess, and 1 is all):")
+        audit += [f"  AUC {auc:.2f} from {words}" for words, auc in found.items() if auc]
+    if columns := list((train.get("recoverable") or {}).items()):
         most = ", ".join(f"{share:.0%} of {name}" for name, share in columns[:3])
-        most += " (estimated with a random layer)" * (train["protection"] == "encrypted")
-        lines.append(f"If {lead} knew your columns for 1,000 people, it could infer for the others {most}")
-    return lines
+        audit.append(f"If {lead} knew your columns for 1,000 people, it could infer for the others at least {most}")
+        audit.append(f"That is {exposure.recoverable_basis(train)}")
+    return [*lines, *audit, exposure.LOWER_BOUNDS] if audit else lines
 
 
 def _metrics(metrics: dict[str, Any]) -> str:
@@ -255,11 +259,12 @@ def _predict(report: dict[str, Any]) -> list[str]:
     predict, (lead, *partners) = report["predict"], report["parties"]
     if "joint" not in predict:
         return []
+    received = exposure.received(report) if partners and "train" not in report else []
     if report["party"] != lead:
-        return [f"took part in scoring {predict['joint']:,} rows for {lead}"]
+        return [f"took part in scoring {predict['joint']:,} rows for {lead}", *received]
     line = f"{predict['rows']:,} rows {'given an action' if 'policy' in report else 'scored'}"
     if partners:
         line += f": {predict['joint']:,} jointly, {predict['rows'] - predict['joint']:,} by {lead}'s own model"
     if "train" not in report and (model := report.get("model")):
-        return [line, f'With "{model["name"]}", version {model["version"]}']
-    return [line]
+        return [line, f'With "{model["name"]}", version {model["version"]}', *received]
+    return [line, *received]

@@ -3,7 +3,17 @@
 from typing import Any, NamedTuple
 
 from ninefold.telemetry.records import Charts, StepTime
-from ninefold.words.summary import EDGES, METRICS, POLICIES, SKIPPED, figure_of, policies, value_and_range
+from ninefold.words.summary import (
+    EDGES,
+    METRICS,
+    POLICIES,
+    SKIPPED,
+    figure_of,
+    only_contributed,
+    pace,
+    policies,
+    value_and_range,
+)
 from ninefold_coordinator.console.drawing import Axis, Lines, lines
 from ninefold_coordinator.job import Job
 
@@ -80,10 +90,8 @@ def tiles(report: Report) -> list[Tile]:
     if online:
         found += _online_tiles(online, train) if train else []
     elif train:
-        epochs = f"{train['epochs']} epoch{'s' * (train['epochs'] != 1)}"
-        found.append(
-            Tile("Rows trained on", f"{train['rows']:,}", f"{epochs}, {train['rows_per_second']:,.0f} rows a second")
-        )
+        label = "Rows contributed" if only_contributed(train) else "Rows trained on"
+        found.append(Tile(label, f"{train['rows']:,}", pace(train)))
     if "joint" in (predict := report.get("predict", {})):
         found.append(Tile("Rows scored", f"{predict['rows']:,}", f"{predict['joint']:,} jointly"))
     return found
@@ -151,7 +159,7 @@ def funnel(report: Report) -> tuple[dict[str, int], str]:
             "Offered for matching": match["rows"] - sum(match["skipped"].values()),
             "Shared" if match.get("count_only") else "Matched": match["matched"],
         }
-    if (train := report.get("train")) and "online" not in report:
+    if (train := report.get("train")) and "online" not in report and not only_contributed(train):
         counts |= {"Trained on": train["rows"], "Held out": train["holdout_rows"]}
     left = [f"{count:,} {SKIPPED.get(why, why)}" for why, count in data["skipped"].items() if count]
     return counts, ", ".join(left)

@@ -11,10 +11,11 @@ from fastapi.responses import HTMLResponse
 
 from ninefold.party.party import Party
 from ninefold.party.tokens import Token
+from ninefold.protection.levels import ENCRYPTED, LEVELS, LevelName
 from ninefold.spec.job import Supervised
 from ninefold.telemetry.records import Charts
-from ninefold.words import summary
-from ninefold.words.terms import in_words
+from ninefold.words import exposure, summary
+from ninefold.words.terms import in_words, warning
 from ninefold_coordinator import overview
 from ninefold_coordinator.api.access import Caller, Routers
 from ninefold_coordinator.book import JobBook
@@ -109,7 +110,9 @@ def add_routes(routers: Routers, party: Party) -> None:
     async def new(token: Caller) -> Response:
         led = sorted({name for name, version in await Models(party).versions() if version.parties[0] == party.name})
         known = {"data_sets": sorted(await party.data_sets.all()), "partners": sorted(await party.partners.all())}
-        return await pages.render("new", token, models=led, tasks=get_args(Supervised), **known)
+        levels = [LEVELS[name] for name in reversed(get_args(LevelName))]
+        offered = {"tasks": get_args(Supervised), "levels": levels, "default_level": ENCRYPTED}
+        return await pages.render("new", token, models=led, **offered, **known)
 
     async def inbox(token: Caller) -> Response:
         return await pages.render("inbox", token, **await pages.inbox())
@@ -157,7 +160,8 @@ def _templates() -> "jinja2.Environment":
     templates = jinja2.Environment(
         loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True, auto_reload=False
     )
-    templates.globals |= {"figures": figures, "drawing": drawing, "words": summary, "in_words": in_words}
+    templates.globals |= {"figures": figures, "drawing": drawing, "words": summary, "exposure": exposure}
+    templates.globals |= {"in_words": in_words, "warning_of": warning}
     templates.filters |= {
         "count": lambda number: f"{number:,.0f}",
         "duration": figures.duration,

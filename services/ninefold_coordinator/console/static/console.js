@@ -154,7 +154,8 @@ function arrangeForm() {
   const form = document.getElementById("job-form");
   if (!form) return;
   const { partner, steps, protection } = form.elements, train = steps.value.includes("train");
-  const needed = { partner: partner.value, train, dp: train && protection.value === "dp", stored: steps.value === "predict" };
+  const epsilon = train && "epsilon" in protection.selectedOptions[0].dataset;
+  const needed = { partner: partner.value, train, epsilon, stored: steps.value === "predict" };
   for (const label of form.querySelectorAll("[data-when]")) {
     label.hidden = label.control.disabled = !needed[label.dataset.when];
   }

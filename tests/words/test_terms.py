@@ -1,0 +1,98 @@
+"""What a person reads before approving a job."""
+
+import pytest
+
+from ninefold.spec.job import JobFile, Terms
+from ninefold.words.terms import describe_terms, in_words, warning
+
+REBUILDS = "shop can rebuild most of paper's columns"
+REFRESHED = "shop learns who has changed, and how their scores moved"
+
+
+def terms(parties=("shop", "paper"), **steps):
+    job = {"name": "offer", "parties": {party: {"data": "{rows}"} for party in parties}, **steps}
+    return JobFile.parse(job, "job.toml").terms()
+
+
+def said(terms, section, party="paper"):
+    return "\n".join(in_words(terms, party)[section])
+
+
+@pytest.mark.parametrize("section", ["train", "online", "policy"])
+def test_the_default_says_what_bounds_each_side(section):
+    default = terms(**{section: {}})
+    words = said(default, section)
+    for part in "paper receives only ciphertexts", "paper does not learn which", "fold", "nearly whole", "each new fit":
+        assert part in words
+    assert "gradient" not in words and warning(default) is None
+
+
+@pytest.mark.parametrize(
+    ("train", "amount"),
+    [
+        ({}, "at most 2 scores"),
+        ({"task": "multiclass"}, "at most 8 scores"),
+        ({"cut_width": 1}, "1 score from"),
+        ({"protection": "plain"}, "64 learned numbers"),
+        ({"protection": "plain", "model": "linear"}, "one learned number a class"),
+    ],
+)
+def test_the_terms_count_the_numbers_for_a_row(train, amount):
+    words = said(terms(train=train), "train")
+    assert f"shop receives {amount}" in words
+    assert ("fewer scores" in words) == amount.startswith("at most")
+
+
+@pytest.mark.parametrize("party", ["shop", "paper"])
+@pytest.mark.parametrize("section", ["train", "online", "policy"])
+@pytest.mark.parametrize("level", ["plain", "dp"])
+def test_the_weaker_levels_are_blunt_at_both_parties(level, section, party):
+    weak = terms(**{section: {"protection": level}})
+    for words in said(weak, section, party), warning(weak):
+        assert REBUILDS in words
+        assert ("gets the labels" in words) == (level == "plain")
+        assert ("epsilon 2" in words) == (level == "dp")
+
+
+def test_stored_terms_that_name_noise_are_blunt_and_say_how_the_job_would_go_on():
+    values = terms(train={}, predict={}).model_dump()
+    values["train"]["protection"] = "noise"
+    words = said(Terms.model_validate(values), "train")
+    assert (
+        REBUILDS in words and "gets the labels" in words and "further training of this job is under encrypted" in words
+    )
+    assert "protection noise" in describe_terms(values, "paper")[2]
+
+
+@pytest.mark.parametrize(
+    ("steps", "section", "shown"),
+    [
+        ({"train": {}}, "train", False),
+        ({"train": {"warm_start": True}}, "train", True),
+        ({"online": {"warm_start": True}}, "online", True),
+        ({"policy": {}}, "policy", True),
+        ({"train": {}, "predict": {}}, "predict", False),
+        ({"train": {}, "predict": {"data": {"paper": "newer"}}}, "predict", True),
+        ({"predict": {"model": "{old}"}}, "predict", True),
+    ],
+)
+def test_scoring_refreshed_rows_with_the_same_layer_is_named_as_a_disclosure(steps, section, shown):
+    assert (REFRESHED in said(terms(**steps), section)) == shown
+
+
+def test_a_job_that_only_predicts_is_worded_for_a_model_of_any_level():
+    words = said(terms(predict={"model": "old"}), "predict")
+    assert "trained in one pass" in words and REBUILDS in words
+
+
+def test_online_terms_say_when_the_layer_is_fitted_and_who_hears_of_the_gate():
+    words = said(terms(online={"fit_after": 5000}), "online")
+    assert "fitted once, on the first 5,000 matched events" in words
+    assert "paper does not learn which events have a label, or which versions pass the gate" in words
+    assert "paper learns which events have a label" in said(terms(online={"protection": "dp"}), "online")
+
+
+def test_several_partners_are_each_meant_and_a_party_alone_is_warned_of_nothing():
+    assert "most of each partner's columns" in warning(terms(("shop", "paper", "bank"), train={"protection": "dp"}))
+    alone = terms(["shop"], train={}, predict={})
+    assert warning(alone) is None and "receives" not in " ".join(describe_terms(alone.model_dump(), "shop"))
