@@ -32,7 +32,7 @@ def parse_rules(assignments: list[str], partners: list[str]) -> dict[str, Rules]
         name, equals, text = (part.strip(" ") for part in assignment.partition("="))
         partner, _, key = name.rpartition(".")
         if not equals:
-            raise InputError(f"--rule {assignment} should be KEY=VALUE, such as --rule protection=noise.")
+            raise InputError(f"--rule {assignment} should be KEY=VALUE, such as --rule protection=encrypted.")
         if not partners or partner not in values:
             raise InputError(
                 f"--rule {assignment} needs --share-with {partner or 'PARTY'}, to say whose jobs it binds."

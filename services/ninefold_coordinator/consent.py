@@ -6,6 +6,7 @@ from ninefold.errors import InputError
 from ninefold.party.models import Version
 from ninefold.party.party import Party
 from ninefold.party.records import DataSet, Share
+from ninefold.protection.levels import NOISE_IS_GONE
 from ninefold.spec.job import Train
 from ninefold.spec.plan import Stage
 from ninefold.spec.stream import deciding_model, is_stream
@@ -26,6 +27,8 @@ async def admit(party: Party, job: Job) -> None:
                 f"{other} is not a partner of {party.name}. Add its card with `ninefold partner add`.",
                 public=f"{other} is not its partner",
             )
+    if terms.names_noise:
+        raise InputError(f"The job cannot run: {NOISE_IS_GONE}.", public=NOISE_IS_GONE)
     names = {terms.data(party.name, to_score=stage.to_score) for stage in job.plan}
     data_sets = [await _data_set(party, job, name) for name in sorted(names)]
     for stage in job.plan:
@@ -91,10 +94,21 @@ async def source(party: Party, job: Job, stage: Stage, model: ModelHalf | None =
     """Asked again for each stage, so that a data set that is withdrawn, or whose rules change, is used no further."""
     name = job.terms.data(party.name, to_score=stage.to_score)
     data_set = await _data_set(party, job, name)
-    # A model that does not say how it was trained is taken for the least protected and the widest.
-    stored = (model.settings or Train(bottom=[4096])) if model else None
-    await _keep_rules(party, job, stage, stored, starting=True)
+    await _keep_rules(party, job, stage, _predicts_with(job, stage, model), starting=True)
     return await _with_named_tables(party, job, name, data_set)
+
+
+def _predicts_with(job: Job, stage: Stage, stored: ModelHalf | None) -> Train | None:
+    """How the model was trained that the stage prepares for or predicts with. None leaves that to the terms.
+
+    A job's own model may differ from what its terms now mean, if an earlier release trained it.
+    """
+    model = stored
+    if job.terms.learning:
+        trained = job.earlier.get("train")
+        model = trained.model if trained and stage.name == "predict" else None
+    # A model that does not say how it was trained is taken for the least protected and the widest.
+    return (model.settings or Train(bottom=[4096])) if model else None
 
 
 async def _with_named_tables(party: Party, job: Job, name: str, data_set: DataSet) -> Source:
@@ -118,13 +132,13 @@ async def _with_named_tables(party: Party, job: Job, name: str, data_set: DataSe
     return Source(name=name, path=data_set.path, options=options, edges=edges, actions=actions, joined=joined)
 
 
-async def _keep_rules(party: Party, job: Job, stage: Stage, stored: Train | None, *, starting: bool) -> None:
+async def _keep_rules(party: Party, job: Job, stage: Stage, model: Train | None, *, starting: bool) -> None:
     """Whoever submitted the job. A stage that is starting is charged to the budgets."""
     name = job.terms.data(party.name, to_score=stage.to_score or stage.name == "predict")
     data_set, today = await _data_set(party, job, name), datetime.datetime.now(datetime.UTC).date()
     for peer in job.peers:
         rules = data_set.shared_with.get(peer, Share()).rules
-        breach, budgets = rules.breach(job.terms, today, stored), Budgets(party, peer, name, rules)
+        breach, budgets = rules.breach(job.terms, today, model), Budgets(party, peer, name, rules)
         if not breach and stage.name in ("train", "online"):
             breach = await budgets.train(job, job.options.over(data_set.options), charge=starting)
         if not breach and stage.name == "predict" and starting:

@@ -32,6 +32,6 @@ def _objection(model: Model, before: Version, job: Job, half: ModelHalf, report:
         return f"the lower bound of its gain over {rival} is not above zero"
     if model.held:
         return f"a person has chosen {rival} over a later one"
-    if job.terms.partners and half.settings and half.settings.protection == "dp":
-        return 'it earns more, but partners would see its promotion, which "dp" does not cover'
+    if job.terms.partners and half.settings and half.settings.level.randomises_labels:
+        return f'it earns more, but partners would see its promotion, which "{half.settings.level.name}" does not cover'
     return None

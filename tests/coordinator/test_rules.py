@@ -8,7 +8,7 @@ from ninefold.errors import InputError
 from ninefold.party.home import Home
 from ninefold.party.party import join
 from ninefold.party.records import Share
-from ninefold.spec.job import JobFile, Train
+from ninefold.spec.job import JobFile, Terms, Train
 from ninefold.spec.settings import Settings
 from ninefold.spec.table import TableOptions
 from ninefold.work.outcome import ModelHalf, Outcome
@@ -44,23 +44,37 @@ def dp(epsilon, **more):
     return {"train": {"protection": "dp", "epsilon": epsilon, **more}}
 
 
+def plain(**more):
+    return {"train": {"protection": "plain", **more}}
+
+
+def noisy_job():
+    """As an earlier release stored it, or sends it."""
+    one = job(train={}, predict={})
+    values = one.terms.model_dump()
+    values["train"]["protection"] = "noise"
+    return one.model_copy(update={"terms": Terms.model_validate(values)})
+
+
+def half(settings):
+    return ModelHalf(path="", weights_sha256="", features={}, settings=settings)
+
+
 @pytest.mark.parametrize("submitter", ["bank", "shop"])
 @pytest.mark.parametrize(
     ("rule", "within", "beyond", "cause"),
     [
         ("steps=count", {"match": {"count_only": True}}, {"match": {}}, "and not match"),
         ("steps=train", {"train": {}}, {"train": {}, "predict": {}}, "and not predict"),
-        ("protection=noise", {"train": {}}, {"train": {"task": "regression"}}, 'the job has "plain"'),
-        ("protection=dp", {"train": {"protection": "encrypted"}}, {"train": {}}, 'at least the protection "dp"'),
-        ("protection=noise", dp(4), dp(20), "`epsilon` of 4 in all"),
-        ("cut_width=64", {"train": {}}, {"train": {"model": "deepfm"}}, "the job's is 81"),
-        (
-            "cut_width=2",
-            {"train": {"model": "linear"}},
-            {"train": {"model": "linear", "task": "multiclass"}},
-            "classes",
-        ),
-        ("epsilon=1", dp(1), {"train": {}}, 'at least the protection "dp"'),
+        ("protection=encrypted", {"train": {"task": "regression"}}, dp(1), 'the job has "dp"'),
+        ("protection=dp", {"train": {}}, plain(), 'at least the protection "dp"'),
+        ("protection=dp", dp(4), dp(20), "`epsilon` of 4 in all"),
+        ("cut_width=64", plain(), plain(model="deepfm"), "the job's is 81"),
+        ("cut_width=2", plain(model="linear"), plain(model="linear", task="multiclass"), "classes"),
+        ("cut_width=2", {"train": {"model": "deepfm"}}, {"train": {"task": "multiclass"}}, "the job's is 8"),
+        ("cut_width=1", {"train": {"cut_width": 1}}, {"train": {}}, "the job's is 2"),
+        ("cut_width=4", {"policy": {"cut_width": 4}}, {"online": {"cut_width": 5}}, "the job's is 5"),
+        ("epsilon=1", dp(1), plain(), 'at least the protection "dp"'),
         ("bank.epsilon=1.5", dp(1.5), dp(2), "bring it to 2"),
     ],
 )
@@ -76,13 +90,48 @@ async def test_a_job_beyond_a_rule_is_refused_whoever_submits_it(party, submitte
 @pytest.mark.parametrize("rule", ["cut_width=16", "protection=encrypted"])
 async def test_rules_bind_a_stored_model_too(party, rule):
     await share(party, rule)
-    scoring, half = job(predict={"model": "old"}), ModelHalf(path="", weights_sha256="", features={})
-    await consent.source(
-        party, scoring, scoring.plan[0], half.model_copy(update={"settings": Train(protection="encrypted")})
-    )
+    scoring = job(predict={"model": "old"})
+    await consent.source(party, scoring, scoring.plan[0], half(Train(protection="encrypted", cut_width=2)))
     for settings in None, Train(protection="noise"):
         with pytest.raises(InputError, match="The rules"):
-            await consent.source(party, scoring, scoring.plan[0], half.model_copy(update={"settings": settings}))
+            await consent.source(party, scoring, scoring.plan[0], half(settings))
+
+
+async def test_a_warm_start_is_judged_by_its_terms_and_not_by_the_version_that_it_starts_from(party):
+    await share(party, "protection=encrypted")
+    warm = job(train={"warm_start": True})
+    await consent.source(party, warm, warm.plan[1], half(Train(protection="plain")))
+
+
+async def test_new_terms_that_name_noise_are_refused_and_the_partner_hears_what_to_use(party):
+    await share(party)
+    with pytest.raises(InputError, match='Use "encrypted"') as refusal:
+        await consent.admit(party, noisy_job())
+    assert 'Use "encrypted"' in refusal.value.public
+
+
+@pytest.mark.parametrize("rule", ["protection=encrypted", "protection=dp", "epsilon=1", "cut_width=2"])
+async def test_a_resumed_noise_job_trains_under_encrypted_but_a_noise_model_of_its_own_counts_as_plain(party, rule):
+    resumed, matched = noisy_job(), Outcome(report={"match": {"matched": 10}})
+    _, train, predict = resumed.plan
+    await share(party, rule)
+    await consent.source(party, resumed, train)
+    resumed.outcomes = [matched, Outcome(model=half(resumed.terms.learning.model_copy(update={"cut_width": 2})))]
+    await consent.source(party, resumed, predict)
+
+    resumed.outcomes = [matched, Outcome(model=half(resumed.terms.train))]
+    with pytest.raises(InputError, match=r'the job has "noise"|the job\'s is 64'):
+        await consent.source(party, resumed, predict)
+    await share(party, "protection=plain")
+    await consent.source(party, resumed, predict)
+
+
+def test_a_stored_rule_that_demanded_noise_demands_dp_or_more():
+    rules = Share.model_validate_json('{"rules": {"protection": "noise", "steps": ["train"]}}').rules
+    assert (rules.protection, rules.steps) == ("dp", ["train"])
+    for allowed in dp(1), {"train": {}}:
+        assert rules.breach(job(**allowed).terms, TODAY) is None
+    assert 'at least the protection "dp"' in rules.breach(job(**plain()).terms, TODAY)
 
 
 async def test_a_rule_that_expires_stops_a_job_at_its_next_stage(party):
@@ -134,6 +183,8 @@ async def test_predictions_count_once_a_job_and_start_again_each_day(party):
     ("rule", "cause"),
     [
         ("protection", "KEY=VALUE"),
+        ("protection=noise", 'Use "encrypted"'),
+        ("protection=strong", "should be 'plain', 'dp' or 'encrypted', not"),
         ("protecton=dp", "Did you mean `protection`"),
         ("expires=soon", "should be a date"),
         ("expires=", "should be a date"),

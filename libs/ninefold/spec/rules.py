@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
-from ninefold.protection.levels import NOISE, NOISE_IS_GONE, LevelName
+from ninefold.protection.levels import DP, LEVELS, NOISE, NOISE_IS_GONE, PLAIN, LevelName
 from ninefold.spec.job import Terms, Train
 from ninefold.spec.section import Section
 
@@ -42,15 +42,15 @@ class Rules(Section):
             raise ValueError("this should be a date, such as 2027-06-30") from None
 
     def epsilon_budget(self, *, leads: bool) -> float | None:
-        demands = leads and self.protection not in (None, "plain")
+        demands = leads and self.protection is not None and LEVELS[self.protection].hides_labels
         return EPSILON_BUDGET if self.epsilon is None and demands else self.epsilon
 
-    def breach(self, terms: Terms, today: datetime.date, stored: Train | None = None) -> str | None:
+    def breach(self, terms: Terms, today: datetime.date, model: Train | None = None) -> str | None:
         """What these terms ask beyond the rules, in words for both parties. Budgets are counted elsewhere.
 
-        `stored` is how the model was trained that a job predicts with.
+        `model` is how the model was trained that a job predicts with. It is judged in place of the terms' level.
         """
-        return self.breach_by(_steps(terms), today, terms.learning or stored)
+        return self.breach_by(_steps(terms), today, model or terms.learning)
 
     def breach_by(self, steps: set[str], today: datetime.date, train: Train | None) -> str | None:
         if self.expires and today > datetime.date.fromisoformat(self.expires):
@@ -59,7 +59,7 @@ class Rules(Section):
             return f"allow the steps {', '.join(self.steps)}, and not {' or '.join(beyond)}"
         if train is None:
             return None
-        least = self.protection or ("plain" if self.epsilon is None else "dp")
+        least = self.protection or (PLAIN if self.epsilon is None else DP).name
         if least not in train.level.satisfies:
             return f'ask for at least the protection "{least}", and the job has "{train.level.name}"'
         width = train.most_numbers or {"multiclass": None, "policy": None, "ctr_cvr": 2}.get(train.task, 1)

@@ -5,12 +5,13 @@ import difflib
 import re
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, get_args
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
 from ninefold.errors import InputError
+from ninefold.protection.levels import LevelName
 
 
 def _party_name(name: str) -> str:
@@ -62,6 +63,9 @@ def _explain(error: ErrorDetails) -> str:
         return f"`{where}` is missing."
     if error["type"] in ("model_type", "dict_type"):
         what = "this should be a table of keys and values"
+    elif error["type"] == "literal_error" and error["loc"][-1] == "protection":
+        *others, last = map(repr, get_args(LevelName))  # The key also admits a level that only stored jobs may name.
+        what = f"this should be {', '.join(others)} or {last}"
     else:
         what = error["msg"].removeprefix("Value error, ").replace("Input should", "this should")
     if error["type"] == "literal_error":
