@@ -5,7 +5,7 @@ import sys
 import tomllib
 from pathlib import Path
 
-ONLY_FOR_TRAINING = {"torch", "faiss-cpu"}
+ONLY_FOR_TRAINING = {"torch", "faiss-cpu", "tenseal"}
 
 
 def requirements(project, image):
