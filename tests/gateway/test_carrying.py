@@ -6,6 +6,7 @@ import os
 import pytest
 
 from ninefold.bus.base import MAX_RECORD_BYTES
+from ninefold.link.versions import NEWEST
 from ninefold.party.records import Lease
 from ninefold_gateway import partner
 from tests.support.gateways import free_address, until
@@ -90,7 +91,7 @@ async def test_a_newer_gateway_speaks_the_version_that_both_know(shop, paper, mo
     await shop.start()
     monkeypatch.setattr(partner, "NEWEST", 8)
     await paper.start()
-    assert (await shop.link("paper")).version == (await paper.link("shop")).version == 1
+    assert (await shop.link("paper")).version == (await paper.link("shop")).version == NEWEST
 
 
 async def test_a_partner_that_is_removed_loses_its_link(shop, paper):

@@ -6,13 +6,14 @@ import pytest
 
 from ninefold.errors import ProtocolError
 from ninefold.link.machine import MAX_FRAME_BYTES
+from ninefold.link.versions import NEWEST, OLDEST
 from ninefold.v1.envelope_pb2 import Header, Probe, Route
 from ninefold.v1.link_pb2 import Frame, Hello, Piece
 from ninefold_gateway.session import LinkLost
 from ninefold_gateway.transport import dial
 from tests.support.gateways import JOB, free_address, make_home
 
-HELLO = Frame(hello=Hello(oldest=1, newest=1, instance="by hand"))
+HELLO = Frame(hello=Hello(oldest=OLDEST, newest=NEWEST, instance="by hand"))
 
 
 class Raw:
@@ -21,7 +22,7 @@ class Raw:
 
 
 def header(**fields):
-    return Header(**{"version": 1, "job": JOB, "route": Route(attempt=1)} | fields).SerializeToString()
+    return Header(**{"version": NEWEST, "job": JOB, "route": Route(attempt=1)} | fields).SerializeToString()
 
 
 @pytest.fixture
@@ -77,7 +78,8 @@ async def test_a_bad_frame_ends_its_stream_and_no_other(shop, paper, careless, f
 
 async def test_a_bad_envelope_is_dropped_and_the_sender_is_named_by_its_certificate(shop, careless):
     arrivals = await shop.tail()
-    bad = [b"\xff\xff", header(version=2), header(version=0), header(job="../../jobs.submit"), header(job="")]
+    versions = [header(version=version) for version in (NEWEST + 1, OLDEST - 1, 0)]
+    bad = [b"\xff\xff", *versions, header(job="../../jobs.submit"), header(job="")]
     pieces = [*(Piece(header=one, data=b"bad") for one in bad), Piece(header=header(sender="paper"), data=b"good")]
     async with greeted(careless, shop) as stream:
         await stream.write(Frame(number=1, pieces=pieces))
