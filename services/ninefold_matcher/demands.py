@@ -37,7 +37,11 @@ class Demands:
     by_time: bool
     """The lead holds out its latest rows."""
     randomises: bool
-    """The lead trains under `dp`."""
+    """The lead trains on randomised labels."""
+    hides_labels: bool
+    """The lead trains with partners, who must not be able to tell its labels from the match."""
+    lenient: bool
+    """Labels that are all equal are no error, since a failure would tell them to the partners."""
     replays: bool
     """The lead learns online."""
     silence_is_no: bool
@@ -59,6 +63,9 @@ class Demands:
         features = model.features if model else None
         listed = step.stored_model.actions if step.stored_model else None
         own_log = deciding_model(step.source.path) == step.terms.name
+        level = train.level if train and step.leads and not scores else None
+        hides_labels = level is not None and level.hides_labels and bool(step.terms.partners)
+        silence_is_no = bool(online and online.window and online.task in ("binary", "ctr_cvr"))
         demands = cls(
             reader=Reader(source, step.party, asked=features or [TYPE] * bool(step.terms.graph), listing=files),
             leads=step.leads,
@@ -71,9 +78,11 @@ class Demands:
             model_features=features,
             task=train.task if train else step.stored_model.task if step.stored_model else "binary",
             by_time=step.leads and not scores and train is not None and train.holdout_by == "time",
-            randomises=step.leads and not scores and train is not None and train.protection == "dp",
+            randomises=level is not None and level.randomises_labels,
+            hides_labels=hides_labels,
+            lenient=level is not None and hides_labels and (level.one_pass or silence_is_no),
             replays=step.leads and online is not None,
-            silence_is_no=bool(online and online.window and online.task in ("binary", "ctr_cvr")),
+            silence_is_no=silence_is_no,
             graph=step.terms.graph,
             actions=step.source.actions,
             earlier_actions=Catalogue.load(step.storage, listed) if listed and own_log else None,
@@ -88,7 +97,7 @@ class Demands:
         if demands.randomises and demands.options.weight:
             raise InputError(
                 f'The protection "dp" cannot cover a weight, which may tell the label. Remove '
-                f'{demands.origin.key("weight")}, or choose "noise" or "encrypted".',
+                f'{demands.origin.key("weight")}, or choose "encrypted".',
                 public='the protection "dp" cannot cover its weights',
             )
         return demands
@@ -170,7 +179,7 @@ class Demands:
             raise InputError(f"The steps of a sequence have no weights. Remove {origin.key('weight')}.")
         elif self.randomises:
             raise InputError(
-                'The protection "dp" cannot cover sequences. Choose "noise" or "encrypted".',
+                'The protection "dp" cannot cover sequences. Choose "encrypted".',
                 public='the protection "dp" cannot cover its log',
             )
 
@@ -179,12 +188,6 @@ class Demands:
         if online.window and self.options.event is None:
             raise InputError(
                 f"A `window` under [online] needs the column that joins an event and its label. Set {key}."
-            )
-        if self.options.event and not self.alone and online.protection in ("dp", "encrypted"):
-            raise InputError(
-                f'The protection "{online.protection}" cannot cover a file with {key}: a match shows partners how many '
-                "rows each person has, and a label may be a row. Join the labels first, or send the rows as a stream.",
-                public=f'the protection "{online.protection}" cannot cover its file',
             )
 
     def _check(self) -> None:

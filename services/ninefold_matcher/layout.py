@@ -45,6 +45,8 @@ class Layout(BaseModel):
     by_time: bool
     recalls: bool
     randomises: bool = False
+    hides_labels: bool = False
+    lenient: bool = False
     replays: bool = False
     nodes: bool = False
     decides: bool = False
@@ -60,6 +62,11 @@ class Layout(BaseModel):
         """Whether the trainer needs the table's times, if it has any."""
         sequences = self.decides and self.trains and self.options.episode is not None
         return self.by_time or self.recalls or self.randomises or self.replays or sequences
+
+    @property
+    def withholds_followers(self) -> bool:
+        """Whether rows that are only an event's labels or repeats are kept out of the match."""
+        return self.hides_labels and self.replays and self.options.event is not None
 
     @property
     def ids(self) -> TableOptions:

@@ -52,7 +52,7 @@ class Sort(Chore[Sorted]):
         rows = Rows(Layout.load(step.storage, self.folder), spill.load(step.storage, self.pieces))
         key = (rows.ids if self.kind is None else rows.key(self.kind)).combine_chunks()
         order, hashes = _canonical(rows, key, self.bits)
-        usable = key.is_valid().to_numpy(False) & rows.timed & (self.kind is not None)
+        usable = key.is_valid().to_numpy(False) & rows.timed & ~rows.followers & (self.kind is not None)
         others = order[:0]
         if not usable.all():
             order, others, hashes = order[usable[order]], order[~usable[order]], hashes[usable[order]]
@@ -67,7 +67,9 @@ class Sort(Chore[Sorted]):
         offered = np.arange(len(first)) < len(order)
         if rows.layout.windowed:
             times = microseconds(rows.table["time"].to_numpy()[order], self.ticks_a_second)
-            if not step.leads:  # rows of one time keep their canonical order
+            # A partner sees the order in which its rows are taken, so no content may decide it: a weight may tell the
+            # label. Recall goes by time already. Rows of one time keep their canonical order.
+            if not step.leads or (rows.layout.hides_labels and not rows.layout.recalls):
                 by_time = np.lexsort((times, np.repeat(starts, counts)))
                 order, times = order[by_time], times[by_time]
             ids["times"] = pa.LargeListArray.from_arrays(np.append(starts, len(order)), times)

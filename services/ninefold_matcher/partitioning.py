@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import BaseModel
 
+from ninefold.tables.followers import FOLLOWER
 from ninefold.tables.forgetting import forgotten
 from ninefold.tables.hashing import ORDER_KEY, Hashes, hash_text
 from ninefold.tables.values.text import Column
@@ -18,6 +19,7 @@ from ninefold.work.chores import Chore, Progress
 from ninefold.work.crew import Crew
 from ninefold.work.step import Step
 from ninefold_matcher import spill
+from ninefold_matcher.following import mark_followers
 from ninefold_matcher.layout import Layout
 from ninefold_matcher.rows import Checked, Rows
 from ninefold_matcher.spill import Extent
@@ -50,6 +52,8 @@ class Partition(Chore[Divided]):
     inputs: list[Extent]
     rows_before: int | None = None
     """Given for rows as they were read, which are checked here."""
+    followers: Extent | None = None
+    """The marks of those rows, if the job withholds followers."""
     kind: str | None = None
     """Given for rows that are now to be sorted by another kind of ID."""
     bits: tuple[int, int]
@@ -60,6 +64,9 @@ class Partition(Chore[Divided]):
         rows, checked = Rows(layout, table), Checked()
         if self.rows_before is not None:
             rows, checked = Rows.check(layout, table, self.rows_before, forgotten(step.storage, step.source.name))
+            if self.followers is not None:
+                rows = rows.with_column(FOLLOWER, spill.load(step.storage, [self.followers])[FOLLOWER].to_numpy())
+                checked.followers = int(np.count_nonzero(rows.followers & rows.ids.is_valid().to_numpy() & rows.timed))
             if checked.missing_id and not (step.leads and (step.terms.learning or step.terms.predict)):
                 rows = rows.take(np.flatnonzero(rows.ids.is_valid().to_numpy()))  # nothing needs the others
             if step.terms.match and step.terms.match.count_only:  # so that a count for one part says nothing of an ID
@@ -105,7 +112,10 @@ async def partition(
         first = await divide(0, [{"inputs": lot, "kind": again[0]} for lot in spill.lots(again[1])])
     else:
         before = itertools.accumulate((chunk.rows for chunk in layout.chunks), initial=0)
-        first = await divide(0, [{"inputs": [one], "rows_before": next(before)} for one in layout.chunks])
+        marks = iter(await mark_followers(crew, layout) if layout.withholds_followers else ())
+        first = await divide(
+            0, [{"inputs": [one], "rows_before": next(before), "followers": next(marks, None)} for one in layout.chunks]
+        )
     parts = _by_part(first)
     for number in range(1, passes):
         lots = [spill.lots(part) for part in parts]

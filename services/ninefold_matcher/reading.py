@@ -24,7 +24,7 @@ from ninefold.tables.files import changed, fingerprint_of
 from ninefold.tables.origin import counted
 from ninefold.tables.reader import Piece
 from ninefold.tables.survey import Survey, Tally
-from ninefold.tables.targets import Target
+from ninefold.tables.targets import Target, nothing_to_learn
 from ninefold.tables.values.text import Column, decoded
 from ninefold.work.chores import Chore, Progress
 from ninefold.work.crew import Crew
@@ -34,7 +34,7 @@ from ninefold_matcher.demands import Demands
 from ninefold_matcher.layout import Layout
 from ninefold_matcher.spill import Extent
 
-FORMAT = 1
+FORMAT = 2
 """Of a match's working files. A release with another one starts an unfinished match again."""
 LOT_BYTES = 16 << 20
 
@@ -173,17 +173,22 @@ def _conclude(folder: str, demands: Demands, lots: list[Lot]) -> Layout:
         raise InputError(f"{origin.file} is empty below its header, so there is nothing to train on.")
 
     target, types, kinds, given = None, survey.types(), demands.model_features or {}, options.types or {}
+    of_target: list[str] = []
     if demands.labels or (demands.recalls and demands.trains):
         with contextlib.suppress(*() if demands.trains else [InputError]):  # a match asks nothing of a label
             spellings = {name: set[str]().union(*(lot.spellings[name] for lot in lots)) for name in demands.labels}
-            for found in spellings.values() if demands.silence_is_no else ():
+            for found in spellings.values() if demands.silence_is_no and not demands.lenient else ():
                 found.update(["0"] * (len(set(map(labels.class_name, found))) == 1))
-            target = Target.of(demands.task, spellings, options, origin)
-    of_actions: list[str] = []
+            target = Target.of(demands.task, spellings, options, origin, lenient=demands.lenient)
+            of_target = target.warnings(origin, silence_is_no=demands.silence_is_no)
     if demands.decides and demands.trains:
         taken = set[str]().union(*(lot.actions for lot in lots))
-        catalogue, of_actions = Catalogue.of(taken, options, origin, demands.actions, demands.earlier_actions)
-        of_actions += catalogue.lacking(set[str]().union(*(lot.allowed for lot in lots)), origin)
+        catalogue, of_target = Catalogue.of(
+            taken, options, origin, demands.actions, demands.earlier_actions, lenient=demands.lenient
+        )
+        if len(catalogue.names) == 1:
+            of_target.append(nothing_to_learn(f"{origin.column(str(options.action))}, the action, has one value"))
+        of_target += catalogue.lacking(set[str]().union(*(lot.allowed for lot in lots)), origin)
         target = Target(task="policy", classes=catalogue.names, catalogue=catalogue)
     if demands.trains and demands.model_features is None and not (demands.leads and demands.negatives):
         kinds = {name: given.get(name) or kind_of(types[name]) for name in feature_columns(reader.columns, options)}
@@ -202,7 +207,7 @@ def _conclude(folder: str, demands: Demands, lots: list[Lot]) -> Layout:
         dictionaries=[field.name for field in reader.schema if pa.types.is_dictionary(field.type)],
         chunks=[chunk for lot in lots for chunk in lot.chunks],
         not_data=sum(lot.not_data for lot in lots),
-        warnings=[*warnings.values(), *filter(None, remarks), *of_actions],
+        warnings=[*of_target, *warnings.values(), *filter(None, remarks)],
         id_kinds=demands.id_kinds(),
         kinds=kinds,
         trains=demands.trains,
@@ -212,6 +217,8 @@ def _conclude(folder: str, demands: Demands, lots: list[Lot]) -> Layout:
         by_time=demands.by_time,
         recalls=demands.recalls,
         randomises=demands.randomises,
+        hides_labels=demands.hides_labels,
+        lenient=demands.lenient,
         replays=demands.replays,
         nodes=demands.graph is not None,
         decides=demands.decides,

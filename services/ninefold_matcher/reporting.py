@@ -4,6 +4,7 @@ from typing import Any
 
 from ninefold.tables.origin import counted
 from ninefold.tables.shapes import Shape, Shapes, in_words
+from ninefold.tables.targets import nothing_to_learn
 from ninefold.work.step import Step
 from ninefold_matcher import spill
 from ninefold_matcher.layout import Layout
@@ -14,6 +15,7 @@ from ninefold_matcher.rows import Rows
 MOST_WARNINGS = 50
 _NEAR_ZERO = 0.02
 _SHAPED_ROWS = 100_000
+_FOLLOWERS = "label_or_repeat"
 
 
 class Reporter:
@@ -25,6 +27,11 @@ class Reporter:
         self._negatives = negatives
         self._read = layout.rows + layout.not_data
         self._not_data = {"not_data": layout.not_data} if layout.not_data else {}
+        if layout.lenient and layout.target and layout.target.task in ("regression", "policy"):
+            name, part = (layout.options.reward, "reward") if layout.decides else (layout.labels[0], "label")
+            if len({value for one in course.checked for value in one.extremes}) == 1:
+                cause = f"{layout.origin.column(str(name))}, the {part}, has only one value"
+                self.warnings.insert(0, nothing_to_learn(cause))
         if count := self._checked("no_phone"):
             column = layout.origin.column(layout.id_kinds["phone"][0])
             self.warnings.append(f"{column} has no possible phone number on {counted(count, 'row')}.")
@@ -81,10 +88,8 @@ class Reporter:
             figures |= {"negatives": self._negatives, "matched": figures["matched"] + self._negatives}
         if section.count_only:
             figures["count_only"] = True
-        elif (target := self._layout.target) and target.task in (
-            "binary",
-            "ctr_cvr",
-        ):  # a gap between the two shows a biased match
+        elif (target := self._layout.target) and target.task in ("binary", "ctr_cvr") and not skipped.get(_FOLLOWERS):
+            # A gap between the two shows a biased match, unless rows that are labels were kept out of it.
             matched = self._written("positive"), self._written("labelled")
             unmatched = self._checked("positive") - matched[0], self._checked("labelled") - matched[1]
             rates = {"matched": matched, "unmatched": unmatched}
@@ -96,6 +101,8 @@ class Reporter:
         skipped = {"missing_id": self._checked("missing_id")} | self._not_data
         if self._layout.windowed:
             skipped["missing_time"] = self._checked("missing_time")
+        if self._layout.withholds_followers:
+            skipped[_FOLLOWERS] = self._checked("followers")
         if one_row_each(self._step):
             offered = sum(part.offered_anew for one in self._course.rounds for part in one.sorted)
             skipped["duplicate"] = self._layout.rows - skipped["missing_id"] - offered

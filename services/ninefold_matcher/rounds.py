@@ -89,7 +89,7 @@ class Course:
         parts, self.checked = await partition(self._crew, layout, self.folder, None, between(progress, 0, 0.6))
         for path in {chunk.path for chunk in layout.chunks}:
             self._step.storage.delete(path)
-        if layout.trains and layout.target is not None and layout.options.split is not None:
+        if layout.trains and layout.target is not None and layout.options.split is not None and not layout.replays:
             labels.require_training(sum(one.training for one in self.checked), layout.options.split, layout.origin)
         first = await self._sort(self.folder, kind, parts, between(progress, 0.6, 1))
         if one_row_each(self._step) and layout.options.duplicates is None:

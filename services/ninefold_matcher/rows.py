@@ -14,6 +14,7 @@ from pydantic import BaseModel
 from ninefold.tables import labels, results
 from ninefold.tables.decisions import read_allowed, read_decisions
 from ninefold.tables.features import COMPOUND, kind_of, read_feature
+from ninefold.tables.followers import FOLLOWER
 from ninefold.tables.forgetting import rows_of
 from ninefold.tables.hashing import Hashes, hash_cells, hash_feature, hash_rows, hash_text
 from ninefold.tables.ids import read_ids
@@ -21,7 +22,7 @@ from ninefold.tables.keys import is_rewritten, key_of, unreadable
 from ninefold.tables.labels import Labels
 from ninefold.tables.names import in_order
 from ninefold.tables.origin import Origin
-from ninefold.tables.snapshot import DECISION_COLUMNS, NO_ACTION, UNUSED, Snapshot
+from ninefold.tables.snapshot import DECISION_COLUMNS, NO_ACTION, TRAIN, UNUSED, Snapshot
 from ninefold.tables.targets import read_items, read_weights
 from ninefold.tables.times import read_times
 from ninefold.tables.values.text import Column, null_where
@@ -39,10 +40,14 @@ class Checked(BaseModel):
     """Of those."""
     missing_time: int = 0
     """Of those with an ID."""
+    followers: int = 0
+    """Of those with an ID and, if the match needs one, a time."""
     no_phone: int = 0
     labelled: int = 0
     positive: int = 0
     training: int = 0
+    extremes: list[float] = []
+    """The least and the greatest label, if there is any."""
     time_votes: list[int] = []
 
 
@@ -53,7 +58,7 @@ class Rows:
     position  where the row stands in the user's table
     people    the hash of its first key that is not null, or else of its content
     key:KIND  what is matched, where that is not a cell as it stands
-    time, label, split, weight, item, event and a policy's columns, if the job has them
+    time, label, split, weight, item, event, follower and a policy's columns, if the job has them
     hash, offered, from the second kind of ID on: what it is now sorted by, and whether it stood for an ID before
     """
 
@@ -98,9 +103,12 @@ class Rows:
                 known = np.where(columns["actions"] == NO_ACTION, np.float32("nan"), known)
             columns["label"] = known = np.where(gone, np.float32("nan"), known) if counts.forgotten else known
             counts.labelled, counts.positive = count_labels(known)
+            counts.extremes = [float(np.nanmin(known)), float(np.nanmax(known))] if counts.labelled else []
             if layout.trains and (name := options.weight) is not None:
                 columns["weight"] = read_weights(cells[name], name, layout.types[name], origin)
-            if layout.trains and options.split is not None:
+            if layout.replays and options.split is not None:  # it is not used, so a row that is a label needs none
+                columns["split"] = np.full(len(cells), TRAIN, np.int8)
+            elif layout.trains and options.split is not None:
                 unused = UNUSED if layout.nodes else None
                 splits = columns["split"] = labels.read_splits(
                     cells[options.split], options.split, known, origin, unused
@@ -157,6 +165,11 @@ class Rows:
         return ~np.isnan(self.table["time"].to_numpy()) if self.layout.windowed else np.ones(len(self), np.bool_)
 
     @property
+    def followers(self) -> NDArray[np.bool_]:
+        marks = self._optional(FOLLOWER)
+        return np.zeros(len(self), np.bool_) if marks is None else marks
+
+    @property
     def offered(self) -> NDArray[np.bool_]:
         given = "offered" in self.table.column_names
         return self.table["offered"].to_numpy() if given else np.zeros(len(self), np.bool_)
@@ -199,7 +212,7 @@ class Rows:
         positions = self.table["position"]
         ids = {name: self.table[f"cell:{name}"] for name in self.layout.options.id_columns}
         (id_column, first), *more = (ids or {ROW_NUMBER: pc.add(positions, 1).cast(pa.string())}).items()
-        return Snapshot(
+        table = Snapshot(
             matched=len(self),
             id_column=id_column,
             ids=first,
@@ -215,6 +228,7 @@ class Rows:
             decisions={name: self.table[name] for name in DECISION_COLUMNS if name in self.table.column_names},
             times=self._optional("time") if self.layout.keeps_times else None,
         ).as_table()
+        return table.append_column(FOLLOWER, self.table[FOLLOWER]) if FOLLOWER in self.table.column_names else table
 
     def as_result(self) -> pa.Table:
         """All columns, for the user. Types come from the whole table, so they do not depend on who was matched."""

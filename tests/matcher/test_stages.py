@@ -149,7 +149,7 @@ async def test_a_header_that_does_not_suit_the_role_is_refused(job, stage, bank,
 @pytest.mark.parametrize(
     ("data", "words"),
     [
-        ("id,x,y\na,1,1\nb,2,1\n", "only one class"),
+        ("id,x,y\na,1,1\nb,2,2\nc,3,3\n", "has 3 classes"),
         ("id,x,y\n", "nothing to train on"),
         ("id,x,y\na,1,1\nb,2\n", "line 3"),
     ],

@@ -80,6 +80,10 @@ class Asker:
             places = zip(*(events[name].to_pylist() for name in self.columns), strict=True)
             self._note(dict(zip(events["people"].to_pylist(), places, strict=True)))
 
+    def recall(self, people: pa.ChunkedArray) -> dict[str, NDArray[np.int64]]:
+        """The places that are remembered, and NO_PLACE for anyone else. It asks nothing."""
+        return self._by_column([self._known.get(person, self._nowhere) for person in people.to_pylist()])
+
     async def places(self, people: pa.ChunkedArray, keys: pa.ChunkedArray) -> dict[str, NDArray[np.int64]]:
         """By the names of their columns."""
         if not self.columns:
@@ -91,7 +95,9 @@ class Asker:
             batch = dict(new[start : start + lookup.MOST_IDS])
             found |= zip(batch, await self._ask(list(batch.values())), strict=True)
         self._note(found)
-        places = [self._nowhere if key is None else found[person] for person, key in persons]
+        return self._by_column([self._nowhere if key is None else found[person] for person, key in persons])
+
+    def _by_column(self, places: list[tuple[int, ...]]) -> dict[str, NDArray[np.int64]]:
         return dict(zip(self.columns, np.array(places, np.int64).reshape(-1, len(self.columns)).T, strict=True))
 
     async def _ask(self, keys: list[bytes]) -> list[tuple[int, ...]]:

@@ -43,8 +43,18 @@ Floats = NDArray[np.float64]
 
 
 class EventReader:
-    def __init__(self, shape: Shape, task: TaskName, options: TableOptions, kind: str | None, origin: Origin) -> None:
-        """`kind` is that of the ID to match on."""
+    def __init__(
+        self,
+        shape: Shape,
+        task: TaskName,
+        options: TableOptions,
+        kind: str | None,
+        origin: Origin,
+        *,
+        hides_labels: bool = False,
+    ) -> None:
+        """`kind` is that of the ID to match on. With `hides_labels`, no event is skipped because of its label."""
+        self._hides_labels = hides_labels
         self.skipped: Counter[str] = Counter()
         self.unreadable: Counter[str] = Counter()
         """Values that were read as missing, by their column."""
@@ -53,8 +63,8 @@ class EventReader:
         self._classes = {labels.class_name(name): float(number) for number, name in enumerate(shape.classes)}
         self._positive = options.positive and _binary_name(normalised(pa.array([options.positive]))[0].as_py())
 
-    def read(self, messages: list[bytes], places: list[str]) -> pa.Table:
-        """The good ones, in the order of their times. Labels without one come first."""
+    def read(self, messages: list[bytes], places: list[str], *, by_time: bool = True) -> pa.Table:
+        """The good ones, in the order of their times or else as they came. Labels without a time come first."""
         parsed = [(one, place) for one, place in zip(map(parse, messages), places, strict=True) if one is not None]
         rows, options = [self._keys.spelled(one) for one, _ in parsed], self._options
         self.skipped += Counter(not_json=len(messages) - len(rows))
@@ -86,14 +96,19 @@ class EventReader:
         if options.event:
             keys, faults["bad_key"] = self._ids(cells(options.event), options.event)
             names = np.where(keyed := keys.is_valid().to_numpy(False), hash_text(keys), names)
-        table = pa.table(columns | {"people": np.where(known, content[0], names), "names": names})
         labelled = ~np.isnan(columns["labels"])
+        if self._hides_labels:
+            labelled |= (unsuited := faults.pop("bad_label"))
+            columns["labels"] = np.where(unsuited, np.float32("nan"), columns["labels"])
+            self.unreadable += Counter({options.label_columns[0]: int(unsuited.sum())})
+        table = pa.table(columns | {"people": np.where(known, content[0], names), "names": names})
         bare = are_bare(table, keyed) & labelled | (keyed & labelled & np.isnan(times))
         faults["no_time"], good = np.isnan(times) & ~bare, np.ones(len(rows), np.bool_)
         for cause, faulty in faults.items():
             self.skipped += Counter({cause: int((faulty & good).sum())})
             good &= ~faulty
-        order = np.flatnonzero(good)[np.argsort(np.nan_to_num(times[good], nan=-np.inf), kind="stable")]
+        ranks = np.where(np.isnan(times), -np.inf, times if by_time else 0)
+        order = np.flatnonzero(good)[np.argsort(ranks[good], kind="stable")]
         return table.append_column("bare", pa.array(bare)).take(order)
 
     def key(self, ids: dict[str, Column], rows: int) -> Column:

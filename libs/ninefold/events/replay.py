@@ -12,6 +12,7 @@ from ninefold.events.feed import Lot, Opening
 from ninefold.events.room import Messages, Room, are_bare
 from ninefold.spec.job import Online, seconds_in
 from ninefold.tables.directory import Directory, mapped
+from ninefold.tables.followers import FOLLOWER
 from ninefold.tables.hashing import hash_feature, hash_rows, hash_text, turns
 from ninefold.tables.origin import counted
 from ninefold.tables.snapshot import FEATURE, NO_PLACE, PLACE, SnapshotFile
@@ -25,7 +26,10 @@ _MESSAGES_AT_ONCE, _SORTED_BYTES = 4096, 64 << 20
 
 
 class Replay:
-    """Without `event`, every row is an event of its own. With it, rows pass through a `Room`, as a stream's do."""
+    """Without `event`, every row is an event of its own. With it, rows pass through a `Room`, as a stream's do.
+
+    If the match withheld followers, none of them ever becomes an event, or moves one.
+    """
 
     def __init__(self, step: Step, settings: Online, snapshot: SnapshotFile) -> None:
         self._step, self._settings, self._snapshot = step, settings, snapshot
@@ -41,7 +45,9 @@ class Replay:
     async def open(self, saved: bytes | None) -> Opening:
         snapshot, name = self._snapshot, self._step.source.name
         times, positions, people, labels = map(self._whole, ("times", "positions", "people", "labels"))
-        for column, key in (labels, "label"), (times, "time"):
+        withheld = FOLLOWER in snapshot.columns
+        self._followers = self._whole(FOLLOWER).astype(np.bool_) if withheld else np.zeros(len(times), np.bool_)
+        for key, column in ({"time": times} if withheld else {"label": labels, "time": times}).items():
             if np.isnan(column).all():
                 raise InputError(f"No row of {name} has a {key}. Check `{key}` under [parties.{self._step.party}].")
         self._untimed = int(np.count_nonzero(np.isnan(times)))
@@ -49,15 +55,13 @@ class Replay:
         self._names = hash_rows([self._names, turns(self._names).astype(np.uint64)], len(times))
         self._times = times / ticks_a_second([time_votes(times)])
         in_file = np.argsort(positions)
-        # A row without a time follows the one above it.
-        above = np.maximum.accumulate(np.where(np.isnan(times[in_file]), 0, np.arange(len(times))))
-        self._order = in_file[np.argsort(np.nan_to_num(times[in_file][above], nan=-np.inf), kind="stable")]
+        self._order = in_file[_by_time(times[in_file], self._followers[in_file])]
 
         columns = ["people", "labels", "weights", *(FEATURE + name for name in self._match.features)]
         self._rows = Directory(snapshot, columns + ["events", "ids"] * self._keyed)
         if saved is not None:
             self._done, self._room = int.from_bytes(saved[:8]), self._new_room(saved[8:])
-        first = self._events(self._order[:_FIRST_EVENTS])
+        first = self._events(self._order[~self._followers[self._order]][:_FIRST_EVENTS])
         if self._keyed:
             first = first.filter(~are_bare(first, first["events"].is_valid().to_numpy()))
             first = first.take(np.sort(np.unique(first["names"].to_numpy(), return_index=True)[1]))
@@ -67,7 +71,7 @@ class Replay:
                 )
         else:
             self._sorted, self._resumed_at = self._in_order(self._order[self._done :], first), self._done
-            del self._rows, self._names, self._times, self._order
+            del self._rows, self._names, self._times, self._order, self._followers
         return Opening(self._match.features, snapshot.classes, first)
 
     async def next(self, size: int) -> Lot | None:
@@ -78,7 +82,7 @@ class Replay:
         while not room.has(size) and self._done < len(self._order):
             rows = self._order[self._done : self._done + _MESSAGES_AT_ONCE]
             table, self._done = self._events(rows), self._done + len(rows)
-            bare = are_bare(table, table["events"].is_valid().to_numpy())
+            bare = are_bare(table, table["events"].is_valid().to_numpy()) | self._followers[rows]
             room.admit(Messages(table["names"].to_numpy(), rows, self._times[rows], table["labels"].to_numpy(), bare))
             if self._done == len(self._order):
                 room.close()
@@ -133,3 +137,9 @@ class Replay:
         columns |= {"rows": rows, "times": self._times[rows], "names": names}
         columns |= {PLACE + partner.party: places for partner in self._step.partners}
         return pa.table(columns | ({} if labels is None else {"labels": labels}))
+
+
+def _by_time(times: NDArray[np.float64], followers: NDArray[np.bool_]) -> NDArray[np.int64]:
+    """The order of a file's rows. A row without a time takes that of the nearest row above that is no follower."""
+    above = np.maximum.accumulate(np.where(np.isnan(times) | followers, -1, np.arange(len(times))))
+    return np.argsort(np.where(np.isnan(times), np.append(times, -np.inf)[above], times), kind="stable")

@@ -23,12 +23,18 @@ class Roles(NamedTuple):
     """Its `id` has the kind that the job takes it for."""
     kind: str | None
     origin: Origin
+    hides_labels: bool
+    """The job has partners, and labels may decide nothing that they are asked."""
+    lenient: bool
+    """First labels that are all equal are no error, since a failure would tell them to the partners."""
 
     @classmethod
     def of(cls, step: Step) -> Self:
         """Raises InputError unless the stream's options suit the job."""
         online, options, origin = step.terms.online, step.source.options, Origin(step.source.name, step.party)
+        learning = step.terms.learning
         assert online is not None
+        assert learning is not None
         check_roles(options, origin)
         keys = step.terms.match and step.terms.match.keys
         if keys and options.id and not isinstance(options.id, dict):
@@ -45,10 +51,11 @@ class Roles(NamedTuple):
                 (len(options.label_columns) == 2) != (online.task == "ctr_cvr")
             ),
             f'The protection "dp" cannot cover {origin.key("weight")}, which may tell the label': (
-                online.protection == "dp" and options.weight
+                learning.level.randomises_labels and options.weight
             ),
         }
         for message, faulty in faults.items():
             if faulty:
                 raise InputError(f"{message}. Change that, or the job.")
-        return cls(online, options, kind, origin)
+        hides_labels = bool(step.partners) and learning.level.hides_labels
+        return cls(online, options, kind, origin, hides_labels, hides_labels and learning.level.one_pass)

@@ -99,6 +99,8 @@ class Room:
             self._release_until(self._clock() + self._waited - self._window)
         if len(self._waiting) > 2 * self._memory:
             self._line_up()
+        if len(self._queue) > 4 * (self._memory + self.queued):
+            self._merge_corrections()
         return new
 
     def inherit(self, events: Messages, left: NDArray[np.bool_]) -> None:
@@ -127,7 +129,7 @@ class Room:
 
     def has(self, size: int) -> bool:
         """Whether a lot is due, even if more messages could be admitted."""
-        return self.queued >= size or len(self._queue) > 4 * (self._memory + size)
+        return self.queued >= size
 
     def take(self, size: int) -> Leaving:
         """At most so many events, and the corrections that came before the next one."""
@@ -205,6 +207,14 @@ class Room:
     def _line_up(self) -> None:
         times, waits, memory = self._ring["times"], self._ring["waits"], self._memory
         self._waiting = sorted((times[serial % memory], serial) for serial in self._known() if waits[serial % memory])
+
+    def _merge_corrections(self) -> None:
+        """Leaves one correction for each row. That bounds the queue, so a flood of labels need not cut a lot short."""
+        merged: dict[tuple[int, bool], tuple[int, float, float | None]] = {}
+        for row, label, before in self._queue:
+            earlier = merged.get(key := (row, before is None))
+            merged[key] = row, label, earlier[2] if earlier else before
+        self._queue = deque(merged.values())
 
     def _clock(self) -> float:
         """Less all that has been waited."""

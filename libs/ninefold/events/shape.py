@@ -89,7 +89,14 @@ class Shape(BaseModel):
 
     @classmethod
     def of(
-        cls, sample: Sample, task: TaskName, origin: Origin, model: ModelHalf | None, classes: list[str] | None
+        cls,
+        sample: Sample,
+        task: TaskName,
+        origin: Origin,
+        model: ModelHalf | None,
+        classes: list[str] | None,
+        *,
+        lenient: bool = False,
     ) -> Self:
         """Raises InputError if the events do not have what the options, or the model to start from, need."""
         options, given = sample.source.options, sample.source.options.types or {}
@@ -114,7 +121,8 @@ class Shape(BaseModel):
             name = str(options.label)
             cells = pa.array([cell_text(values[name]) for values in sample.labels], pa.string())
             spellings = set(label_text(cells, name, options, origin).drop_null().to_pylist())
-            shape.classes = Target.of(task, {name: spellings}, options, origin).classes
+            target = Target.of(task, {name: spellings}, options, origin, lenient=lenient)
+            shape.classes, shape.warnings = target.classes, [*target.warnings(origin), *shape.warnings]
         return shape
 
     def require_features(self, origin: Origin) -> None:
@@ -122,8 +130,11 @@ class Shape(BaseModel):
             raise InputError(f"{origin.file} has no feature to learn from. {listing(list(self.types))} Add a column.")
 
 
-async def gather(step: Step, cursor: Cursor, origin: Origin) -> tuple[Sample, list[Piece]]:
-    """Amounts are scaled by the first labels, and classes found in them. A model to start from has both."""
+async def gather(step: Step, cursor: Cursor, origin: Origin, *, hides_labels: bool) -> tuple[Sample, list[Piece]]:
+    """Amounts are scaled by the first labels, and classes found in them. A model to start from has both.
+
+    With `hides_labels`, a stream whose labels are rare starts from the few that its first messages hold.
+    """
     assert step.stream is not None
     assert step.terms.online is not None
     model, pieces, told = step.stored_model, list[Piece](), False
@@ -134,6 +145,8 @@ async def gather(step: Step, cursor: Cursor, origin: Origin) -> tuple[Sample, li
         if sample.messages >= FIRST_EVENTS:
             sample.require_json()
         if sample.messages >= _MOST_FIRST_MESSAGES:
+            if hides_labels and len(sample.events) >= events:
+                break
             raise InputError(
                 f"The first {sample.messages:,} messages of {origin.file} hold too few events or labels to start "
                 f"from. Check {origin.key('time')} and {origin.key('label')}."

@@ -48,7 +48,7 @@ class Mark(BaseModel):
     cursor: Cursor
     first_row: int = 0
     matched_rows: int = 0
-    """Under `dp`, later rows are not matched yet."""
+    """Under a level that hides labels, later rows are not matched yet."""
     flushing: bool = False
     counts: dict[str, int] = {}
     skipped: dict[str, int] = {}
@@ -66,9 +66,9 @@ class StreamFeed:
         """`classes` are those of the model to start from."""
         assert step.stream is not None
         self._step, self._stream, self._classes = step, step.stream, classes
-        self._online, self._options, self._kind, self._origin = Roles.of(step)
+        self._online, self._options, self._kind, self._origin, self._hides_labels, self._lenient = Roles.of(step)
         self._asker = Asker(step, announce, self._online.memory)
-        self._matches_by_lot = bool(step.partners) and self._online.protection == "dp"
+        self._matches_by_lot = self._hides_labels
         """Since the number of new people in a piece would show how many of its messages are labels."""
         self._name = f"{step.source.path} {step.source.name}"
         self._saved: Cursor | None = None
@@ -84,7 +84,9 @@ class StreamFeed:
             self._take_up(Mark.read(parts["mark"]), parts["room"])
             self._first, kept = (pa.ipc.open_stream(parts[name]).read_all() for name in ("first", "shelf"))
             self._shelf = Shelf(self._mark.first_row, self._forget(kept))
-            kept = kept[: max(self._mark.matched_rows - self._mark.first_row, 0)] if self._matches_by_lot else kept
+            if self._matches_by_lot:
+                stop = max(self._mark.matched_rows - self._mark.first_row, 0)
+                kept = kept[max(stop - self._online.memory, 0) : stop]
             self._asker.remember(kept.filter(kept["ids"].is_valid()))
         return Opening(self._mark.shape.kinds, self._mark.shape.classes, self._first)
 
@@ -109,7 +111,11 @@ class StreamFeed:
             mark.matched_rows = stop
         mark.flushing &= room.queued > 0
         lot = Lot(self._labelled(left.rows, left.labels), self._labelled(*left[2:]))
-        self._shelf.drop_before(room.lowest_row() or 0)
+        lowest = room.lowest_row() or 0
+        # How far the room has read ahead depends on the labels, so it must not decide whom a new attempt remembers.
+        self._shelf.drop_before(
+            min(lowest, mark.matched_rows - self._online.memory) if self._matches_by_lot else lowest
+        )
         return lot
 
     def state(self) -> bytes:
@@ -128,6 +134,10 @@ class StreamFeed:
         """The same file lets a warm start go on from here."""
         self._mind_forgotten(now=True)
         table, shape, path = self._shelf.whole(), self._mark.shape, folders.model("events.parquet")
+        if self._matches_by_lot:  # a request finds a person's last event, which may still be waiting
+            matched = self._mark.matched_rows - self._shelf.first
+            waiting = _with(table[matched:], self._asker.recall(table["people"][matched:]))
+            table = pa.concat_tables([table[:matched], waiting])
         labels, taken = self._room.labels(self._shelf.first, len(table))
         labels[table[_GONE].to_numpy()] = np.nan
         more = {"positions": np.arange(len(table)) + self._shelf.first, "labels": labels, _TAKEN: taken}
@@ -163,15 +173,18 @@ class StreamFeed:
         if cursor.restarts:
             found.append(f"The topic of {file} was made anew, and has been read from its start.")
         counts = self._mark.counts
-        if self._asker.columns and counts.get("messages", 0) >= FIRST_EVENTS and not counts.get("matched"):
+        tried = min(counts.get("messages", 0), self._mark.matched_rows if self._matches_by_lot else FIRST_EVENTS)
+        if self._asker.columns and tried >= FIRST_EVENTS and not counts.get("matched"):
             found.append(f"No event of {file} has matched. Check {self._origin.key('id')}: case and zeros count.")
         return found
 
     async def _begin(self) -> None:
         """The first events are read twice: here for their shape, and then like all others."""
         start, inherited = self._inheritance()
-        sample, pieces = await gather(self._step, start, self._origin)
-        shape = Shape.of(sample, self._online.task, self._origin, self._step.stored_model, self._classes)
+        sample, pieces = await gather(self._step, start, self._origin, hides_labels=self._hides_labels)
+        shape = Shape.of(
+            sample, self._online.task, self._origin, self._step.stored_model, self._classes, lenient=self._lenient
+        )
         if not self._step.partners:
             shape.require_features(self._origin)
         self._take_up(mark := Mark(stream=self._name, shape=shape, cursor=start))
@@ -208,8 +221,16 @@ class StreamFeed:
         if not {name for name in schema.names if name not in self._asker.columns} <= set(events.column_names):
             raise InputError(f"A warm start on {self._origin.file} needs the `id` and `weight` that it had before.")
         events = self._forget(events.filter(events["names"].is_valid()))
-        events = _with(events, await self._asker.places(events["people"], self._keys(events)))
-        self._mark.matched_rows = len(events)
+        stop = len(events)
+        if self._matches_by_lot:  # only as far as lots had come, since labels decide how far the room had read ahead
+            taken = events[_TAKEN].to_numpy()
+            stop = int(np.flatnonzero(taken).max(initial=-1)) + 1
+            start = int(np.flatnonzero(~taken).min(initial=max(stop - self._online.memory, 0)))
+            events, stop = events[start:], stop - start
+        places = await self._asker.places(events["people"][:stop], self._keys(events[:stop]))
+        later = np.full(len(events) - stop, NO_PLACE)
+        events = _with(events, {name: np.append(found, later) for name, found in places.items()})
+        self._mark.matched_rows = stop
         self._room.inherit(_messages(_with(events, {"bare": events[_TAKEN]})), events[_TAKEN].to_numpy())
         self._shelf = Shelf(0, events.select(schema.names).cast(schema))
         self._mark.counts["inherited"] = int(events[_TAKEN].to_numpy().sum())
@@ -217,7 +238,9 @@ class StreamFeed:
     def _take_up(self, mark: Mark, room: bytes | None = None) -> None:
         online, self._mark = self._online, mark
         self._room = Room(online.task, seconds_in(online.window), online.memory, room)
-        self._reader = EventReader(mark.shape, online.task, self._options, self._kind, self._origin)
+        self._reader = EventReader(
+            mark.shape, online.task, self._options, self._kind, self._origin, hides_labels=self._hides_labels
+        )
         self._reader.skipped, self._reader.unreadable = Counter(mark.skipped), Counter(mark.unreadable)
 
     def _marked(self) -> bytes:
@@ -225,7 +248,10 @@ class StreamFeed:
         return self._mark.model_copy(update=now).model_dump_json().encode()
 
     async def _admit(self, piece: Piece) -> None:
-        table = self._forget(self._reader.read(piece.messages, piece.places))
+        # Labels move the cuts between pieces, and so would change the order of events that are sorted within each.
+        # Several partitions have no order of their own, so there is no choice with those.
+        by_time = not self._hides_labels or len(piece.after.offsets) > 1
+        table = self._forget(self._reader.read(piece.messages, piece.places, by_time=by_time))
         events = table.take(pa.array(self._room.admit(_messages(table), piece.waited), pa.int64()))
         mark, nowhere = self._mark, dict.fromkeys(self._asker.columns, np.full(len(events), NO_PLACE))
         places = nowhere if self._matches_by_lot else await self._match(events, events[KEY])

@@ -44,21 +44,31 @@ class Catalogue(BaseModel):
 
     @classmethod
     def of(
-        cls, logged: set[str], options: TableOptions, origin: Origin, table: Source | None, earlier: Self | None = None
+        cls,
+        logged: set[str],
+        options: TableOptions,
+        origin: Origin,
+        table: Source | None,
+        earlier: Self | None = None,
+        *,
+        lenient: bool = False,
     ) -> tuple[Self, list[str]]:
-        """And warnings. `earlier` is that of the policy whose decisions are the log, and stands in for a table."""
+        """And warnings. `earlier` is that of the policy whose decisions are the log, and stands in for a table.
+
+        `lenient` accepts a log that took only one action, or only actions that the table lacks.
+        """
         name, parts = str(options.action), {key: own for key in _PARTS if (own := getattr(options, key)) is not None}
         if earlier and not table and logged & set(earlier.names):
             return earlier._continued(logged, parts, origin)
         listed, columns, warnings = _read(table, name) if table else (sorted(logged), [], [])
         names = sorted({*logged, *listed}, key=_order)
-        if not logged or not 2 <= len(names) <= MOST_ACTIONS:
+        if not logged or not (1 if lenient else 2) <= len(names) <= MOST_ACTIONS:
             what = "is empty on every row" if not logged else f"has {'very many values' if names[1:] else 'one value'}"
             raise InputError(
                 f"{origin.column(name)}, the action, {what}, and a policy chooses among 2 to {MOST_ACTIONS:,}. "
                 f"Check the data, and {origin.key('action')}."
             )
-        if not logged & set(listed):
+        if not (lenient or logged & set(listed)):
             raise InputError(
                 f"The table of {origin.key('actions')} lists no action of {origin.file}. Put their names in its first "
                 f'column or in one called "{name}", or register it with an `id`.'

@@ -34,18 +34,31 @@ def label_text(column: Column, name: str, options: TableOptions, origin: Origin)
     return _text(column, name, "label", origin, CERTAIN if options.missing is None else options.missing)
 
 
-def label_meanings(spellings: Iterable[str], name: str, options: TableOptions, origin: Origin) -> dict[str, float]:
-    """1 or 0 for each spelling in a label's text, leaving out those that say that there is no label."""
+def label_meanings(
+    spellings: Iterable[str], name: str, options: TableOptions, origin: Origin, *, fewest: int = 2
+) -> dict[str, float]:
+    """1 or 0 for each spelling in a label's text, leaving out those that say that there is no label.
+
+    `fewest` is the least number of classes to accept. A lone class is the positive one, unless it is a word for no or
+    for a missing value, or `positive` names another.
+    """
     classes = {spelling: class_name(spelling) for spelling in spellings}
     positive = options.positive and class_name(unicodedata.normalize("NFC", options.positive.strip()))
     known = {spelling: name for spelling, name in classes.items() if name == positive or name not in USUAL}
-    if options.missing is None and (len(set(known.values())) > 1 or (known and are_booleans(known.values()))):
+    lacks_positive = fewest < 2 and bool(positive) and positive not in known.values()
+    if (
+        options.missing is None
+        and known
+        and (len({*known.values()}) > 1 or are_booleans(known.values()) or lacks_positive)
+    ):
         classes = known
     if are_booleans([*classes.values(), *filter(None, [positive])]):
         classes = {spelling: str(MEANINGS[name]) for spelling, name in classes.items()}
         positive = str(MEANINGS[positive or "true"])
 
     found = set(classes.values())
+    if fewest <= len(found) < 2:
+        return {text: float(one == positive if positive else one not in USUAL) for text, one in classes.items()}
     if len(found) != 2:
         many = f"has {len(found):,} classes" if len(found) < MOST_CLASSES else "has very many classes"
         what = {0: "is empty on every row", 1: "has only one class"}.get(len(found), many)

@@ -39,16 +39,42 @@ class Target(BaseModel):
     catalogue: Catalogue | None = None
 
     @classmethod
-    def of(cls, task: TaskName, spellings: dict[str, set[str]], options: TableOptions, origin: Origin) -> Self:
-        """`spellings` has those of each of the label's columns. Raises InputError if they do not suit the task."""
+    def of(
+        cls,
+        task: TaskName,
+        spellings: dict[str, set[str]],
+        options: TableOptions,
+        origin: Origin,
+        *,
+        lenient: bool = False,
+    ) -> Self:
+        """`spellings` has those of each of the label's columns. Raises InputError if they do not suit the task.
+
+        `lenient` accepts labels that are all equal. It also accepts an empty column where that can mean no on every
+        row: a column of conversions, or of clicks that come as rows of their own.
+        """
         if task in ("regression", "recall"):
             return cls(task=task)
         if task == "multiclass":
             ((name, found),) = spellings.items()
-            classes, meanings = _classes(found, name, options, origin)
+            classes, meanings = _classes(found, name, options, origin, fewest=1 if lenient else 2)
             return cls(task=task, meanings={name: meanings}, classes=classes)
-        meant = {name: labels.label_meanings(found, name, options, origin) for name, found in spellings.items()}
+        meant = {}
+        for name, found in spellings.items():
+            may_be_empty = options.event is not None or name in options.label_columns[1:]
+            fewest = 2 if not lenient else 0 if may_be_empty else 1
+            meant[name] = labels.label_meanings(found, name, options, origin, fewest=fewest)
         return cls(task=task, meanings=meant)
+
+    def warnings(self, origin: Origin, *, silence_is_no: bool = False) -> list[str]:
+        """Names each column that has fewer than two classes. With `silence_is_no`, empty cells are the negative one."""
+        found = []
+        for name, meanings in self.meanings.items():
+            if len({*meanings.values(), *([0.0] if silence_is_no else [])}) < 2:
+                taken = f", taken as {'yes' if any(meanings.values()) else 'no'}" if self.task != "multiclass" else ""
+                what = f"has only one class{taken}" if meanings else "is empty on every row"
+                found.append(nothing_to_learn(f"{origin.column(name)}, the label, {what}"))
+        return found
 
     def read(self, cells: pa.Table, types: dict[str, ColumnType], options: TableOptions, origin: Origin) -> Labels:
         if self.task == "recall":
@@ -73,6 +99,13 @@ class Target(BaseModel):
         return np.where((first == 1) & np.isnan(second[0]), np.float32(1), first + converted)
 
 
+def nothing_to_learn(cause: str) -> str:
+    return (
+        f"{cause}, so nothing can be learned from it. The job goes on only because a failure would tell that to the "
+        "partners. Check the data before you use the model."
+    )
+
+
 def read_items(cells: pa.Table, types: dict[str, ColumnType], options: TableOptions, origin: Origin) -> Column:
     name = str(options.item)
     return read_feature(cells[name], name, types[name], "category", origin, trained=False)
@@ -95,12 +128,12 @@ def read_weights(column: Column, name: str, found: ColumnType, origin: Origin) -
 
 
 def _classes(
-    spellings: Iterable[str], name: str, options: TableOptions, origin: Origin
+    spellings: Iterable[str], name: str, options: TableOptions, origin: Origin, *, fewest: int
 ) -> tuple[list[str], dict[str, float]]:
     """Numbers come first, in their order. A class is named by the first of its spellings, and 1.0 as 1."""
     keys = {spelling: labels.class_name(spelling) for spelling in sorted(spellings, reverse=True)}
     names = {key: key if _WHOLE.fullmatch(key) else spelling for spelling, key in keys.items()}
-    if not 2 <= len(names) <= labels.MOST_CLASSES or len(keys) > labels.MOST_CLASSES:
+    if not fewest <= len(names) <= labels.MOST_CLASSES or len(keys) > labels.MOST_CLASSES:
         what = {0: "is empty on every row", 1: "has only one class"}.get(len(names), "has very many classes")
         raise InputError(
             f"{origin.column(name)}, the label, {what}, and `multiclass` needs 2 to {labels.MOST_CLASSES:,}. "
