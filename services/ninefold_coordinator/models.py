@@ -59,7 +59,12 @@ class Models:
 
     async def version(self, lead: str, name: str, key: str) -> Version | None:
         model = await self._table.get(f"{lead}/{name}")
-        return next((version for version in (model.versions if model else ()) if version.key == key), None)
+        return self._version(model, key) if model else None
+
+    def _version(self, model: Model, key: str) -> Version | None:
+        if model.lead != self._party.name:
+            return model.partners_half(key)
+        return next((version for version in model.versions if version.key == key), None)
 
     async def half(self, lead: str, name: str, trained_by: str) -> ModelHalf:
         if version := await self.version(lead, name, trained_by):
@@ -84,9 +89,12 @@ class Models:
             if job.leads and job.terms.policy:
                 model.versions[-1].inherit(before)
                 promotion.decide(model, before, job, half)
-        for version in model.versions:
-            if scored and version.key == job.own.model_job and version.parties == job.terms.parties:
-                writes, version.scored = self._release([version.scored]), scored
+        if scored and (used := self._version(model, job.own.model_job)) and used.parties == job.terms.parties:
+            # Versions that share their partners' half also share the one table that those keep for it.
+            sharing = [version for version in model.versions if version.partners_key == used.partners_key]
+            writes = self._release([version.scored for version in sharing])
+            for version in sharing:
+                version.scored = scored if version is used else None
         return [draft.write(), *writes]
 
     async def pin(self, job: Job, key: str | None) -> None:
@@ -101,7 +109,7 @@ class Models:
 
     async def kept_files(self) -> frozenset[str]:
         """The jobs' files that versions need."""
-        return frozenset(rows.path for _, version in await self.versions() for rows in version.kept)
+        return frozenset(path for _, version in await self.versions() for rows in version.kept for path in rows.paths)
 
     def _release(self, tables: list[ServedRows | None]) -> list[Write]:
         """Has their jobs swept again."""

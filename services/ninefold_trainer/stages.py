@@ -1,5 +1,6 @@
 """The stages that a trainer's worker runs. Importing this module loads torch."""
 
+import dataclasses
 from contextlib import AbstractContextManager
 
 from ninefold.errors import InputError, NinefoldError
@@ -7,8 +8,9 @@ from ninefold.events.matching import Answerer
 from ninefold.events.replay import Replay
 from ninefold.events.stream import StreamFeed
 from ninefold.graphs.layout import Layout
-from ninefold.learn import lead, partner, prediction
+from ninefold.learn import lead, prediction, split
 from ninefold.learn.devices import choose_device, use_threads
+from ninefold.learn.encrypted import training as one_pass
 from ninefold.learn.model import Model
 from ninefold.learn.team import Team
 from ninefold.learn.wire import Diverged
@@ -52,18 +54,21 @@ class Share(Chore[Outcome]):
 async def _train(step: Step, rank: int) -> Outcome:
     if step.terms.graph:
         return await _train_on_graph(step, step.terms.graph, rank)
-    settings, role = _settings(step), lead.train if step.leads else partner.train
+    settings = _settings(step)
+    role = lead.train if step.leads else one_pass.partner if settings.level.one_pass else split.partner
+    if not (step.leads or step.earlier["match"].features):
+        raise InputError(
+            f"{step.source.name} has no column to learn from. Check its `features` or `ignore`.",
+            public="its data set has no feature columns",
+        )
     with _rows(step, "match") as snapshot, Team(rank, settings.workers, choose_device(step, rank)).joined(step) as team:
         try:
-            outcome = await role(step, team, settings, snapshot)
+            return await role(step, team, settings, snapshot)
         except InputError as error:
             if not step.terms.policy:
                 raise
             message, public = (text.replace("under [train]", "under [policy]") for text in (str(error), error.public))
             raise InputError(message, public=public) from None
-    if outcome.model:
-        outcome.model.rows = step.earlier["match"].served("training", step.source.name)
-    return outcome
 
 
 async def _train_on_graph(step: Step, settings: Graph, rank: int) -> Outcome:
@@ -83,6 +88,9 @@ async def online(step: Step) -> Outcome:
     settings = step.terms.online
     if settings is None:
         raise NinefoldError("A job without [online] was asked to learn online.")
+    settings = settings.model_copy(update={"protection": _settings(step).protection})
+    if settings.level.one_pass:  # whose checkpoints are apart from those of a stored job that was not in one pass
+        step = dataclasses.replace(step, checkpoints=step.checkpoints.series("one-pass"))
     use_threads(1)
 
     async def announce() -> None:
@@ -107,11 +115,11 @@ async def predict(step: Step) -> Outcome:
         raise NinefoldError("A job without a model was asked to predict.")
     role = prediction.lead if step.leads else prediction.partner
     match = "match_to_score" if "match_to_score" in step.earlier else "match"
-    with _rows(step, match) as snapshot:
-        outcome = await role(step, Model.load(step, half, Team(device=choose_device(step))), snapshot)
+    served = None
     if match == "match_to_score" or "train" not in step.earlier:
-        outcome.scored = step.earlier[match].served(step.folders.job, step.terms.data(step.party, to_score=True))
-    return outcome
+        served = step.earlier[match].served(step.folders.job, step.terms.data(step.party, to_score=True))
+    with _rows(step, match) as snapshot:
+        return await role(step, Model.load(step, half, Team(device=choose_device(step))), snapshot, served)
 
 
 def _settings(step: Step) -> Train:

@@ -1,21 +1,17 @@
-"""The two ends of the cut layer, where activations and gradients cross as numbers. See also `encrypted.ends`."""
+"""The two ends of the cut layer, where activations and gradients cross as numbers."""
 
 from collections.abc import Iterable
-from typing import Any, Protocol
 
 from torch import Tensor, nn
 
 from ninefold.errors import ProtocolError
 from ninefold.learn.encoder import Records
-from ninefold.learn.fitting import Fit, LeadFit, PartnerFit
+from ninefold.learn.fitting import LeadFit, PartnerFit
 from ninefold.learn.metrics import Metrics
-from ninefold.learn.model import Model
-from ninefold.learn.network import Bottom, Design, LeadNetwork
+from ninefold.learn.network import Bottom, LeadNetwork
 from ninefold.learn.protection.leak import Audit, Truths
-from ninefold.learn.protection.noise import Isotropic, Marvell
-from ninefold.learn.schedule import Schedule
 from ninefold.learn.scoring import cut_moments, own_rows
-from ninefold.learn.streams import Encoded, Stream
+from ninefold.learn.streams import Stream
 from ninefold.learn.wire import DTYPES, expect, pack, unpack
 from ninefold.v1.learn_pb2 import Activations, Gradients, Moments, RowsToScore
 from ninefold.work.channel import Peer
@@ -27,17 +23,11 @@ class LeadEnd(nn.Module):
 
     def __init__(self, step: Step, partner: Peer) -> None:
         super().__init__()
-        self.channel, self.partner, self.secret = step.channel, partner, step.secret
+        self.channel, self.partner = step.channel, partner
 
     def begin(self, fit: LeadFit, truth: Truths) -> None:
         """Before training, and before a checkpoint is loaded."""
-        width, settings = fit.design.cut_width, fit.schedule.settings
-        noise = Isotropic if settings.task == "policy" else Marvell
-        self.noise = noise(self.secret("gradient noise"), width) if settings.protection == "noise" else None
-        self.audit = Audit(truth, fit.schedule, width)
-
-    async def open(self) -> None:
-        """Before anything crosses."""
+        self.audit = Audit(truth, fit.schedule, fit.design.cut_width)
 
     async def activations(self, fit: LeadFit, number: int) -> Tensor:
         message = await self.channel.receive(self.partner, Activations)
@@ -47,8 +37,6 @@ class LeadEnd(nn.Module):
         return unpack(message.values, self.partner, stop - start, fit.design.cut_width, dtype)
 
     async def answer(self, fit: LeadFit, number: int, activations: Tensor, gradient: Tensor) -> None:
-        if self.noise:
-            gradient = self.noise.perturb(gradient, fit.batch["targets"][:, 0] > 0, number)
         sent = gradient.to(DTYPES[fit.schedule.settings.wire]).cpu()
         await self.channel.send(self.partner, Gradients(step=number, values=pack(sent, sent.dtype)))
         self.audit.watch(number, fit.batch["row"], activations, sent)
@@ -75,50 +63,20 @@ class LeadEnd(nn.Module):
         return self.audit.figures(fit.team)
 
 
-class PartnerEnd(Protocol):
-    """The counterpart of `LeadEnd`. A network is one that this end has made or loaded."""
+class PartnerEnd:
+    """The counterpart of `LeadEnd`."""
 
-    def begin(self, design: Design, rows: Encoded, schedule: Schedule, earlier: Model | None) -> Fit[Any]: ...
-
-    def load(self, model: Model) -> nn.Module: ...
-
-    async def open(self, network: Any) -> None: ...
-
-    async def run_ahead(self, number: int) -> None: ...
-
-    async def learn(self, number: int) -> None: ...
-
-    async def send_moments(self, network: Any, training: Stream) -> None: ...
-
-    async def contribute(self, network: Any, chunks: Iterable[Records]) -> None: ...
-
-
-class ClearEnd:
     def __init__(self, step: Step) -> None:
-        self._channel, self._lead, self._party = step.channel, step.lead, step.party
-        self._position = step.terms.parties.index(step.party)
+        self._channel, self._lead = step.channel, step.lead
 
-    def begin(self, design: Design, rows: Encoded, schedule: Schedule, earlier: Model | None) -> PartnerFit:
-        bottom = Bottom(rows.encoder, design, self._position)
-        if earlier:
-            bottom.start_from(self.load(earlier))
-        self._fit, self._dtype = PartnerFit(bottom, design, rows, schedule), DTYPES[design.settings.wire]
-        return self._fit
-
-    def load(self, model: Model) -> Bottom:
-        return model.bottom(self._party)
-
-    async def open(self, network: Bottom) -> None:
-        pass
-
-    async def run_ahead(self, number: int) -> None:
-        values = pack(self._fit.run_ahead(number), self._dtype)
+    async def run_ahead(self, fit: PartnerFit, number: int) -> None:
+        values = pack(fit.run_ahead(number), DTYPES[fit.design.settings.wire])
         await self._channel.send(self._lead, Activations(step=number, values=values))
 
-    async def learn(self, number: int) -> None:
-        message, fit = await self._channel.receive(self._lead, Gradients), self._fit
+    async def learn(self, fit: PartnerFit, number: int) -> None:
+        message, dtype = await self._channel.receive(self._lead, Gradients), DTYPES[fit.design.settings.wire]
         expect(self._lead, "step", message.step, number)
-        fit.learn(unpack(message.values, self._lead, fit.rows_awaited, fit.design.cut_width, self._dtype))
+        fit.learn(unpack(message.values, self._lead, fit.rows_awaited, fit.design.cut_width, dtype))
 
     async def send_moments(self, network: Bottom, training: Stream) -> None:
         await self._channel.send(self._lead, Moments(values=pack(cut_moments(network, training))))

@@ -15,8 +15,9 @@ from torch import Tensor, nn
 from ninefold.learn.embeddings import TABLES, whole
 from ninefold.learn.encoder import Records
 from ninefold.learn.network import Bottom, Design, Inputs, LeadNetwork
-from ninefold.learn.objectives import Objective
+from ninefold.learn.objectives import Objective, slopes_of
 from ninefold.learn.optimisers import Adam, BottomOptimiser, ForwardPass, update_average
+from ninefold.learn.protection.exposure import Sent
 from ninefold.learn.protection.labels import Response
 from ninefold.learn.roles import Tally
 from ninefold.learn.schedule import Schedule
@@ -60,6 +61,15 @@ class Fit(nn.Module, Generic[Network]):
     @property
     def epochs_done(self) -> int:
         return self.schedule.epochs_done(self.cursor.step)
+
+    @property
+    def share_done(self) -> float:
+        return 1 if self.cursor.finished else self.schedule.share_done(self.cursor.step)
+
+    @property
+    def numbers_sent(self) -> int:
+        """In a split network, the most that have crossed for one row. Before an early stop, partners run ahead."""
+        return self.design.cut_width * (self.epochs_done + int(self.epochs_done < self.schedule.epochs))
 
     def keep(self) -> None:
         self.kept.load_state_dict(self.average.state_dict())
@@ -132,7 +142,7 @@ class LeadFit(Fit[LeadNetwork]):
     ) -> None:
         super().__init__(network, design, rows, schedule)
         self.objective = objective
-        self._mean_weight = labels.weight / labels.rows
+        self.mean_weight = labels.weight / labels.rows
         self.bottom_optimiser = BottomOptimiser(network.bottom, schedule.learning_rate, depth=0)
         self.top_optimiser = Adam(network.top.parameters(), schedule.learning_rate, self.team)
 
@@ -140,7 +150,7 @@ class LeadFit(Fit[LeadNetwork]):
         """Trains on the next batch, given each partner's activations, and returns their gradients."""
         self._clock()
         records = self.batch = self._batch(self.cursor.step)
-        whole_weight = np.float32(self._mean_weight * len(records) * self.team.size)
+        whole_weight = np.float32(self.mean_weight * len(records) * self.team.size)
         weights = self.team.tensor(records["targets"][:, 1] / whole_weight)
         own = self.bottom_optimiser.forward(Inputs.of(records, self.team))
         cuts = [cut.detach().to(self.team.device).requires_grad_() for cut in (own.cut, *received)]
@@ -171,6 +181,10 @@ class LeadFit(Fit[LeadNetwork]):
             self._losses_of(records, outputs),
         )
 
+    def slopes(self) -> Callable[[Records, Tensor], Tensor]:
+        """From some rows and their outputs by the kept network: their residuals and labels, as `slopes_of` has them."""
+        return lambda records, outputs: slopes_of(lambda said: self._losses_of(records, said), outputs)
+
     def training_loss(self) -> float:
         """Of the epoch just ended."""
         return float(self.team.add_up(torch.tensor([self.cursor.epoch_loss])))
@@ -196,12 +210,14 @@ class PartnerFit(Fit[Bottom]):
         super().__init__(network, design, rows, schedule)
         self.optimiser = BottomOptimiser(self.network, schedule.learning_rate, schedule.depth)
         self._in_flight: deque[ForwardPass] = deque()
+        self.sent = Sent(rows.training.sample["row"].copy(), design.cut_width)
 
     def run_ahead(self, step: int) -> Tensor:
         """The activations of a step. It changes no weight, so a pass that is never answered does no harm."""
         if self._clocked_at is None:
             self._clock()
-        self._in_flight.append(self.optimiser.forward(Inputs.of(self._batch(step), self.team)))
+        self._in_flight.append(self.optimiser.forward(Inputs.of(records := self._batch(step), self.team)))
+        self.sent.watch(records["row"], self._in_flight[-1].cut)
         return self._in_flight[-1].cut
 
     @property

@@ -2,13 +2,14 @@
 
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ninefold.crypto import keystream
 from ninefold.learn.columns import MISSING
 from ninefold.learn.embeddings import LookUp, new_table, set_rows
 from ninefold.learn.encoder import Encoder, Records
@@ -17,9 +18,13 @@ from ninefold.learn.plugins import PlugIn
 from ninefold.learn.team import ALONE, Team
 from ninefold.spec.job import Train
 
-SOURCE_INPUTS = 256
-"""The most that a partner's layer has under `encrypted`."""
+LEAD_WIDTH = 64
+"""The least width of the lead's bottom in a split network, however narrow the partners' cut layers are."""
+NARROWEST_RECTIFIED = 8
+"""A narrower cut layer passes no ReLU, behind which all of its units could die."""
 
+_TWISTER_STATE = slice(3, 3 + 624)
+"""The words of the Mersenne Twister, in the state that torch saves."""
 NORM_EPSILON = 1e-5
 FIRST_EMBEDDINGS = {"deepfm": 0.02, "dcn": 0.02, "din": 0.1}
 """Their spread, where they are multiplied with each other. Elsewhere they start from zero."""
@@ -45,6 +50,18 @@ class Design(NamedTuple):
     """This party's own dense layers."""
     team: Team = ALONE
     """Who holds which rows of the tables, and on what device."""
+    lead_width: int | None = None
+    """Of the last layer of the lead's bottom. It is None in a model or a checkpoint from before format 4, where it is
+    the partners' width, and every cut layer passes a ReLU."""
+
+    @classmethod
+    def new(cls, settings: Train, outputs: int, module: str | None, team: Team = ALONE, *, partners: int) -> Self:
+        split = partners and not settings.level.one_pass
+        return cls(settings, outputs, module, team, max(settings.bottom[-1], LEAD_WIDTH if split else 1))
+
+    @property
+    def own_width(self) -> int:
+        return self.lead_width or self.settings.bottom[-1]
 
     @property
     def cut_width(self) -> int:
@@ -63,10 +80,11 @@ class Bottom(nn.Module):
 
     table: Tensor
 
-    def __init__(self, encoder: Encoder, design: Design, position: int) -> None:
-        """`position` is the party's place in the job, so that no two bottoms start alike."""
+    def __init__(self, encoder: Encoder, design: Design, position: int, key: bytes = b"") -> None:
+        """`position` is the party's place in the job. A partner gives a `key` to its first weights: see `first_key`."""
         super().__init__()
-        settings, generator = design.settings, generator_for(design.settings.seed, f"bottom {position}")
+        settings, generator = design.settings, generator_for(design.settings.seed, f"bottom {position}", key)
+        last = settings.bottom[-1] if position > 0 else design.own_width
         self._model, self._encoder, self.team = settings.model, encoder, design.team
         width = design.outputs if self._model == "linear" else settings.embedding
         rows, spread = sum(map(len, encoder.table_rows.values())), FIRST_EMBEDDINGS.get(self._model, 0)
@@ -89,9 +107,9 @@ class Bottom(nn.Module):
         if self._model == "linear":
             self.layers = Perceptron([numbers, width], generator).apply(_zero)
         elif design.module:
-            self.layers = PlugIn(design.module, whole, settings.bottom[-1], generator)
+            self.layers = PlugIn(design.module, whole, last, generator)
         else:
-            self.layers = Perceptron([whole, *settings.bottom], generator)
+            self.layers = Perceptron([whole, *settings.bottom[:-1], last], generator)
 
     def look_up(self, inputs: Inputs) -> LookUp:
         return LookUp(self.team, self.table, inputs.codes)
@@ -158,12 +176,13 @@ class Top(nn.Module):
     def __init__(self, design: Design, partners: int) -> None:
         super().__init__()
         settings, generator = design.settings, generator_for(design.settings.seed, "top")
-        self._model, self._dense = settings.model, settings.bottom[-1]
+        self._model, self._dense = settings.model, design.own_width
+        self._narrowest_rectified = 1 if design.lead_width is None else NARROWEST_RECTIFIED
         self.register_buffer("moments", torch.zeros(partners, 2, design.cut_width))
         if self._model == "linear":
             self.bias = nn.Parameter(torch.zeros(design.outputs))
             return
-        theirs = self._dense if self._model == "deepfm" else design.cut_width
+        theirs = settings.bottom[-1] if self._model == "deepfm" else design.cut_width
         self.normalised = slice(theirs)
         width, towers = self._dense + theirs * partners, 2 if settings.task == "ctr_cvr" else 1
         self.layers = Perceptron([width, *settings.top, design.outputs // towers], generator)
@@ -178,6 +197,10 @@ class Top(nn.Module):
         if self._model == "linear":
             return [self.bias]
         return [tower.weights[-1] for tower in (self.layers, self.second) if tower]
+
+    def take_over(self, earlier: Self) -> None:
+        """For a warm start. Without partners there are no moments, whatever width the settings give them."""
+        self.load_state_dict(earlier.state_dict() | ({} if len(self.moments) else {"moments": self.moments}))
 
     @torch.no_grad()
     def start_from(self, prior: list[float]) -> None:
@@ -195,7 +218,8 @@ class Top(nn.Module):
             else (cut[:, dense] - mean[dense]) / (variance[dense] + NORM_EPSILON).sqrt()
             for cut, (mean, variance) in zip(received, self.moments, strict=True)
         ]
-        values = torch.cat([own[:, : self._dense], *normalised], dim=1).relu()
+        cuts = own[:, : self._dense], *normalised
+        values = torch.cat([cut.relu() if cut.shape[1] >= self._narrowest_rectified else cut for cut in cuts], dim=1)
         values = self.cross.forward(values) if self.cross else values
         outputs: Tensor = self.layers.forward(values)
         if self.second:
@@ -203,9 +227,8 @@ class Top(nn.Module):
         if self._model != "deepfm":
             return outputs
         # The products of two parties' embeddings add up to the product of their sums, so the machine is whole.
-        sums, terms = torch.stack([cut[:, self._dense :] for cut in (own, *received)]).split_with_sizes(
-            [own.shape[1] - self._dense - 1, 1], dim=2
-        )
+        tail = own.shape[1] - self._dense
+        sums, terms = torch.stack([cut[:, -tail:] for cut in (own, *received)]).split_with_sizes([tail - 1, 1], dim=2)
         across = (sums.sum(0).square() - sums.square().sum(0)).sum(1, keepdim=True) / 2
         return outputs + (terms.sum(0) + across) * self.shares
 
@@ -213,21 +236,15 @@ class Top(nn.Module):
 class LeadNetwork(nn.Module):
     """The lead's half; with no partners, a whole model."""
 
-    source_shares: Tensor
-    """Under `encrypted`, its share of each partner's layer."""
-
     def __init__(self, encoder: Encoder, design: Design, partners: int) -> None:
         super().__init__()
         self.cut_width, self.team = design.cut_width, design.team
         self.bottom = Bottom(encoder, design, position=0)
         self.top = Top(design, partners)
-        if partners and design.settings.protection == "encrypted":
-            shape = partners, SOURCE_INPUTS, design.cut_width
-            self.register_buffer("source_shares", torch.zeros(shape, dtype=torch.int64))
 
     def start_from(self, earlier: Self) -> None:
         self.bottom.start_from(earlier.bottom)
-        self.top.load_state_dict(earlier.top.state_dict())
+        self.top.take_over(earlier.top)
 
     @torch.no_grad()
     def outputs(self, records: Records, received: Sequence[Tensor]) -> Tensor:
@@ -241,6 +258,19 @@ def _zero(layer: nn.Module) -> None:
         nn.init.zeros_(weight)
 
 
-def generator_for(seed: int, purpose: str) -> torch.Generator:
+def first_key(secret: Callable[[str], bytes], sample: Records) -> bytes:
+    """A lead that knew a partner's first weights could solve its first activations for the columns. So they follow
+    from a keyed hash of the partner's own rows, which is the same in every run."""
+    return keystream.derive(secret("first weights"), *(sample[name].tobytes() for name in Inputs._fields))
+
+
+def generator_for(seed: int, purpose: str, key: bytes = b"") -> torch.Generator:
+    """Torch uses only 32 bits of a seed, which could be guessed. So a `key` fills the generator's whole state."""
     digest = hashlib.sha256(f"{seed} {purpose}".encode()).digest()
-    return torch.Generator().manual_seed(int.from_bytes(digest[:8]))
+    generator = torch.Generator().manual_seed(int.from_bytes(digest[:8]))
+    if key:
+        state = generator.get_state()
+        words = state.numpy().view("<u8")[_TWISTER_STATE]
+        words[:] = keystream.words(keystream.derive(key, digest), len(words)) >> 32
+        generator.set_state(state)
+    return generator

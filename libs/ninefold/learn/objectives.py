@@ -49,7 +49,7 @@ class Objective:
 
     def prior(self, training: Tally) -> list[float]:
         """The outputs of a network that knows only the labels' shares."""
-        return [_log_odds(*training.by_class[::-1])]
+        return [log_odds(*training.by_class[::-1])]
 
     def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
         return functional.binary_cross_entropy_with_logits(outputs[:, 0], labels, reduction="none")
@@ -91,7 +91,7 @@ class ClicksAndConversions(Objective):
 
     def prior(self, training: Tally) -> list[float]:
         nothing, clicks, conversions = training.by_class
-        return [_log_odds(clicks + conversions, nothing), _log_odds(conversions, clicks)]
+        return [log_odds(clicks + conversions, nothing), log_odds(conversions, clicks)]
 
     def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
         wanted = torch.stack([labels > 0, labels > 1], dim=1).float()
@@ -236,6 +236,13 @@ OBJECTIVES: dict[TaskName, type[Objective]] = {
 }
 
 
-def _log_odds(yes: float, no: float) -> float:
+def slopes_of(losses: Callable[[Tensor], Tensor], outputs: Tensor) -> Tensor:
+    """By row, kind and output: the loss's slope at the outputs, which is the residual, and at their mean, which is the
+    centred label."""
+    points = [one.detach().clone().requires_grad_() for one in (outputs, outputs.mean(0).expand_as(outputs))]
+    return -torch.stack([torch.autograd.grad(losses(point).sum(), point)[0] for point in points], dim=1)
+
+
+def log_odds(yes: float, no: float) -> float:
     least = 1e-6 * (yes + no) or 1
     return math.log(max(yes, least) / max(no, least))

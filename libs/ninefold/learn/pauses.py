@@ -68,7 +68,7 @@ class LeadPauses:
         await _save(self._step, self._team, self._work_done(), self._state)
 
     async def _tell(self, checkpoint: int) -> None:
-        for partner in self._step.partners:
+        for partner in self._step.checkpoints.partners:
             await self._step.channel.send(partner, Pause(checkpoint=checkpoint))
 
 

@@ -14,7 +14,7 @@ class PlugIn(nn.Module):
         super().__init__()
         self._name = name
         self._outputs = outputs
-        torch.manual_seed(generator.initial_seed())
+        torch.set_rng_state(generator.get_state())
         try:
             self.module = pkgutil.resolve_name(name)(inputs, outputs)
         except Exception as error:

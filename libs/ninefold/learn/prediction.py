@@ -1,16 +1,17 @@
 """Batch prediction, one function for each role.
 
-The lead learns each partner's activations for the matched rows. A partner learns no score. The lead stores its scores a
-span of rows at a time, and after an interruption says where to go on; a partner keeps nothing.
+The lead learns what each partner contributes for the matched rows. A partner learns no score. The lead stores its
+scores a span of rows at a time, and after an interruption says where to go on; a partner keeps nothing.
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 import pyarrow as pa
 import torch
 
 from ninefold.errors import InputError, ProtocolError
-from ninefold.learn import ends, scoring, streams
+from ninefold.learn import contribution, scoring, streams
 from ninefold.learn.encoder import Encoder, Records
 from ninefold.learn.model import JOINT, OWN, Model
 from ninefold.learn.policy.choosing import Chooser
@@ -22,17 +23,21 @@ from ninefold.learn.scores import Scores
 from ninefold.learn.wire import expect
 from ninefold.tables.snapshot import SnapshotFile
 from ninefold.v1.learn_pb2 import ScoringPlan
-from ninefold.work.outcome import Outcome
+from ninefold.work.outcome import Outcome, ServedRows
 from ninefold.work.step import Step
 
 SPAN_ROWS = 64 * streams.CHUNK_ROWS
 _SPAN_OUTPUTS = 1 << 23
 
 
-async def lead(step: Step, model: Model, snapshot: SnapshotFile) -> Outcome:
-    """Scores the matched rows with the partners, and the rest with its own model."""
+async def lead(step: Step, model: Model, snapshot: SnapshotFile, served: ServedRows | None) -> Outcome:
+    """`served` describes the rows, if the model is to be served from them.
+
+    Scores the matched rows with the partners, and the rest with its own model.
+    """
     _check_parties(step, model)
-    joint, objective, interactions = snapshot.matched if step.partners else 0, model.objective, None
+    jointly = bool(step.partners) and JOINT in model.encoders
+    joint, objective, interactions = snapshot.matched if jointly else 0, model.objective, None
     top = step.terms.predict.top if step.terms.predict else None
     if model.design.settings.task == "recall":
         interactions = Interactions.of(snapshot, pa.array(objective.classes, pa.string()))
@@ -44,21 +49,21 @@ async def lead(step: Step, model: Model, snapshot: SnapshotFile) -> Outcome:
     else:
         columns = recommending.COLUMNS if interactions else objective.scores(torch.zeros(0, objective.outputs))
         scores = Scores(step, snapshot, columns)
+    plan = ScoringPlan(origin=model.origin, matched=snapshot.matched, done=min(scores.done, joint), alone=not jointly)
     for partner in step.partners:
-        await step.channel.send(partner, ScoringPlan(origin=model.origin, matched=joint, done=min(scores.done, joint)))
-    cut_ends = ends.at_lead(step, model.design.settings)
-    for cut_end in cut_ends:
-        await cut_end.open()
+        await step.channel.send(partner, plan)
+    alone = contribution.none(snapshot)
+    received = await contribution.receive(step, model, snapshot, plan.done) if jointly else alone
 
-    for part, end, partners in (JOINT, joint, cut_ends), (OWN, snapshot.rows, []):
+    for part, end, given in (JOINT, joint, received), (OWN, snapshot.rows, alone):
         if scores.done >= end:
             continue
         network = model.lead_network(part)
         recommend: recommending.Recommender | Chooser | None = chooser
         if interactions and isinstance(network, Towers):
             recommend = recommending.Recommender(network, interactions, top or objective.top)
-        span, chunks = [], _chunks(snapshot, model.encoders[part], scores.done, end)
-        async for _, one in scoring.score(partners, network, chunks):
+        span, chunks = [], _chunks(given.rows, model.encoders[part], scores.done, end)
+        async for _, one in scoring.score(given.cuts, network, chunks):
             span.append(one.cpu())
             if sum(map(len, span)) < min(SPAN_ROWS, _SPAN_OUTPUTS // one.shape[1], end - scores.done):
                 continue
@@ -67,18 +72,22 @@ async def lead(step: Step, model: Model, snapshot: SnapshotFile) -> Outcome:
             scores.add(len(outputs), columns, of, joint=part == JOINT)
             step.progress(scores.done / snapshot.rows)
 
-    rows, jointly = scores.write(path := step.folders.result(scores.name))
-    jointly = joint if chooser else jointly
-    step.log(f"Scored {rows:,} rows, {jointly:,} of them jointly")
-    unmatched = ["No rows matched, so every score comes from this party's own model."]
-    warnings = unmatched * bool(step.partners and not snapshot.matched) + scores.warnings
-    warnings += chooser.warnings() if chooser else []
-    report = {"predict": {"rows": rows, "joint": jointly}}
-    return Outcome(report=report, results={scores.name: path}, warnings=warnings)
+    rows, joint_rows = scores.write(path := step.folders.result(scores.name))
+    joint_rows = joint if chooser else joint_rows
+    step.log(f"Scored {rows:,} rows, {joint_rows:,} of them jointly")
+    warnings = [*scores.warnings, *(chooser.warnings() if chooser else ())]
+    if step.partners and not snapshot.matched:
+        warnings.insert(0, "No rows matched, so every score comes from this party's own model.")
+    elif step.partners and not jointly:
+        warnings.insert(0, "This version is from before the partners' layers were fitted, so no score is joint.")
+    if served:
+        served.scores = received.paths
+    report = _report(step, model, rows, joint_rows)
+    return Outcome(report=report, results={scores.name: path}, scored=served, warnings=warnings)
 
 
-async def partner(step: Step, model: Model, snapshot: SnapshotFile) -> Outcome:
-    """Sends its activations for the matched rows."""
+async def partner(step: Step, model: Model, snapshot: SnapshotFile, served: ServedRows | None) -> Outcome:
+    """Contributes for the matched rows."""
     _check_parties(step, model)
     plan, rows = await step.channel.receive(step.lead, ScoringPlan), snapshot.matched
     if plan.origin != model.origin:
@@ -93,13 +102,30 @@ async def partner(step: Step, model: Model, snapshot: SnapshotFile) -> Outcome:
             yield records
             step.progress((records["row"][-1] + 1) / rows)
 
-    end = ends.at_partner(step, model.design.settings)
-    await end.open(network := end.load(model))
-    await end.contribute(network, chunks())
-
+    if plan.alone:
+        return Outcome(report=_report(step, model, rows, 0))
+    if model.one_pass and not model.has_layers:
+        raise ProtocolError(f"{step.lead.party} asked for the scores of a version that has no layer.")
+    masks = await contribution.give(step, model, snapshot, chunks())
+    if served:
+        served.masks = masks
     step.log(f"Helped to score {rows:,} rows")
     warnings = [] if rows else ["No rows matched, so this party's data added to no score."]
-    return Outcome(report={"predict": {"rows": rows, "joint": rows}}, warnings=warnings)
+    return Outcome(report=_report(step, model, rows, rows), scored=served, warnings=warnings)
+
+
+def _report(step: Step, model: Model, rows: int, joint: int) -> dict[str, dict[str, Any]]:
+    report = {"predict": {"rows": rows, "joint": joint}}
+    numbers = model.numbers if joint else 0
+    if not step.partners:
+        return report
+    if "train" not in step.earlier:
+        return {"predict": report["predict"] | {"scores_per_person": numbers}}
+    refreshed = step.terms.partners if step.leads else [step.party]
+    if model.one_pass and all(step.terms.data(one, to_score=True) == step.terms.data(one) for one in refreshed):
+        numbers = 0  # They are the numbers of training.
+    before = step.earlier["train"].report["train"].get("scores_per_person")
+    return report if before is None else report | {"train": {"scores_per_person": before + numbers}}
 
 
 def _check_parties(step: Step, model: Model) -> None:

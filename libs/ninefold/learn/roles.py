@@ -68,7 +68,7 @@ def with_validation(snapshot: SnapshotFile, roles: Roles, settings: Train, move:
     """Moves some rows from training to validation, unless the user chose such rows or too few can be spared."""
     if settings.epochs is not None or (roles == VALIDATION).any():
         return roles
-    moved, share = roles.copy(), min(_VALIDATION_SHARE, _MOST_VALIDATION_ROWS / np.count_nonzero(roles == TRAIN))
+    moved, share = roles.copy(), min(_VALIDATION_SHARE, _MOST_VALIDATION_ROWS / (np.count_nonzero(roles == TRAIN) or 1))
     _move(snapshot, moved, VALIDATION, share, settings, move)
     enough = np.count_nonzero(moved == VALIDATION) >= _FEWEST_VALIDATION_ROWS
     return moved if enough and ((left := tally(snapshot, moved == TRAIN)).varies or (move and left.rows > 1)) else roles

@@ -19,6 +19,7 @@ _LEARNING_RATE = 0.002
 _HIGHEST_LEARNING_RATE = 100.0
 _DEEPEST_DEFAULT = 11
 _MOST_EPOCHS = 200
+_LONG_EPOCH = 1000
 _EPOCHS_WITHOUT_VALIDATION = 30
 _MOST_OUTPUTS = {"multiclass": MOST_CLASSES, "policy": 2 * MOST_CLASSES + 100}
 # Only a drained pipeline can be saved, so these two bound the work that a crash undoes, on a far link and a thin one.
@@ -100,12 +101,7 @@ class Schedule:
     @property
     def depth(self) -> int:
         """How many batches a partner runs ahead. It cannot run past the end of an epoch."""
-        return 0 if self.settings.protection == "encrypted" else min(self.pipeline, self.steps_per_epoch - 1)
-
-    @property
-    def batch_rows(self) -> int:
-        """The most that one batch has."""
-        return math.ceil(self.training / self.steps_per_epoch)
+        return min(self.pipeline, self.steps_per_epoch - 1)
 
     @property
     def stops_early(self) -> bool:
@@ -113,7 +109,9 @@ class Schedule:
 
     @property
     def patience(self) -> int:
-        """The epochs without improvement after which training stops: more where an epoch is only a few steps."""
+        """The epochs without improvement after which training stops: the shorter an epoch, the more."""
+        if self.steps_per_epoch >= _LONG_EPOCH:
+            return 1
         return min(max(3, math.ceil(80 / self.steps_per_epoch)), 20)
 
     def epochs_done(self, step: int) -> int:

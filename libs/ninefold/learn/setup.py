@@ -1,14 +1,16 @@
 """All that the lead decides before training: the rows' roles, the objective, the schedules and the first weights."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 
 from ninefold.errors import InputError
 from ninefold.learn import roles
+from ninefold.learn.encrypted.scores import WithScores, has_scores
 from ninefold.learn.fitting import LeadFit
-from ninefold.learn.model import JOINT, OWN, Model
+from ninefold.learn.model import JOINT, OTHER_CLASSES, OWN, Model, start_afresh
 from ninefold.learn.network import Design, LeadNetwork
 from ninefold.learn.objectives import OBJECTIVES, Objective
 from ninefold.learn.protection.labels import Randomised, Response
@@ -30,34 +32,67 @@ class Setup:
     objective: Objective
     _move: roles.Move | None = None
 
-    def __init__(self, step: Step, team: Team, settings: Train, snapshot: SnapshotFile) -> None:
-        """Raises InputError unless the rows can be trained on."""
+    def __init__(self, step: Step, team: Team, settings: Train, snapshot: SnapshotFile, *, widens: bool = True) -> None:
+        """Raises InputError unless the rows can be trained on. For `widens`, see `Design.lead_width`.
+
+        In one pass, a failure would tell partners of the labels. So the lead warns, and learns what it can alone.
+        """
         self._step, self._true, self.features = step, snapshot, step.earlier["match"].features
         _check_table(step, settings, snapshot)
         self.warnings: list[str] = []
         self._response: Response | None = None
         self._snapshot = self._shown = snapshot
         """`_shown` are the rows by which all is decided that a partner could notice."""
+        self._splits = len(step.partners) if not settings.level.one_pass else 0
+        """How many partners have a bottom in the joint network."""
         held_out = self._hold_out(settings)
         if settings.epsilon:
             self._randomise(settings.epsilon, held_out)
-        outputs = self._choose_objective(settings, held_out[: snapshot.matched])
-        self.design = Design(settings, outputs, step.modules.get(step.source.name), team)
-        self._earlier = Model.to_start_from(step, self.design, snapshot.classes)
+        matched = held_out[: snapshot.matched]
+        obstacle = self._obstacle(matched)
+        if settings.level.one_pass and not obstacle and np.count_nonzero(matched == TRAIN) < 2 * settings.workers:
+            obstacle = f"Too few matched rows are left to train on for {counted(settings.workers, 'worker')}."
+        if obstacle and not settings.level.one_pass:
+            raise InputError(obstacle, public="the matched rows are not enough to train on")
+        if obstacle:
+            self.warnings.append(
+                f"{obstacle} So the model has learned nothing from any partner. The job did not fail, since that "
+                "would have told partners of the labels."
+            )
+        design = Design.new(settings, 1, step.modules.get(step.source.name), team, partners=len(step.partners))
+        self.design = design if widens else design._replace(lead_width=None)
+        self.design = self.design._replace(outputs=self._choose_objective(settings, held_out if obstacle else matched))
+        self._earlier = Model.to_start_from(step, self.design)
+        self.layers_from = self._earlier if self._earlier and self._earlier.has_layers else None
+        """In one pass, the version whose layers the partners keep."""
+        if self._earlier and (cause := self._difference(self._earlier)):
+            self.warnings.append(start_afresh(cause, settings))
+            self._earlier = None
         if self._earlier:
             self.objective = self._continued(self._earlier)
+            self.design = self.design._replace(lead_width=self._earlier.design.lead_width)
         if settings.warm_start:
             step.log("Starting from the last version." if self._earlier else "There is no version to start from yet.")
 
         self.schedules = {}
         for part, rows in {JOINT: snapshot.matched, OWN: snapshot.rows}.items():
-            if step.partners or part == OWN:
+            if part == OWN or (step.partners and not obstacle):
                 own_roles = roles.with_validation(self._shown, held_out[:rows], settings, self._move)
-                self.schedules[part] = Schedule.choose(settings, own_roles, alone=part == OWN)
+                self.schedules[part] = Schedule.choose(settings, own_roles, alone=not self._partners(part))
 
-    def begin(self) -> dict[str, LeadFit]:
-        """Encodes the rows, which can take long."""
-        return {part: self._begin(part, schedule) for part, schedule in self.schedules.items()}
+    def begin(self, part: str, with_scores: Callable[[SnapshotFile], WithScores] | None = None) -> LeadFit:
+        """Encodes the rows, which can take long. In one pass, the joint part also has the partners' scores."""
+        step, schedule, kinds = self._step, self.schedules[part], self.features
+        response = self._response if part == JOINT or not step.partners else None
+        snapshot = self._shown if response else self._snapshot
+        labels = roles.tally(snapshot, schedule.roles == TRAIN, self.objective.label_values)
+        if with_scores:
+            snapshot = scored = with_scores(snapshot)
+            kinds = kinds | scored.kinds
+        earlier = self._earlier_with(part)
+        grown_from = earlier.encoders[part] if earlier else None
+        rows = Encoded.of(step, self.design.team, snapshot, kinds, schedule.roles, grown_from)
+        return self._start(part, rows, schedule, labels, response)
 
     @cached_property
     def truth(self) -> Truths:
@@ -72,11 +107,30 @@ class Setup:
         self._response = Response.of(self._step, epsilon, classes)
         self._shown = Randomised(self._snapshot, self._response, held_out)
 
-    def _choose_objective(self, settings: Train, matched: Roles) -> int:
-        """Returns the number of the network's outputs."""
-        labels = _check_labels(self._step, self._shown, matched)
-        self.objective = OBJECTIVES[settings.task](self._snapshot.classes, labels.mean, math.sqrt(labels.variance))
+    def _obstacle(self, matched: Roles) -> str | None:
+        """Why these rows cannot be trained on, if they cannot."""
+        if roles.tally(self._shown, matched == TRAIN).varies:
+            return None
+        rows = counted(len(matched), "matched row" if self._step.partners else "row")
+        labelled = roles.tally(self._shown, matched != UNUSED)
+        if labelled.varies:
+            return (
+                f"Of the {rows}, those left to train on have one class of label or none. Lower `holdout` under "
+                "[train], check the `split` column, or bring more rows."
+            )
+        if not labelled.rows:
+            return f"None of the {rows} has a label. Check `label` under [parties.{self._step.party}]."
+        return f"The label has only one class among the {rows}, and training needs at least two values."
+
+    def _choose_objective(self, settings: Train, chosen: Roles) -> int:
+        """By the rows that have these roles. Returns the number of the network's outputs."""
+        labels = roles.tally(self._shown, chosen == TRAIN)
+        self.objective = OBJECTIVES[settings.task](self._snapshot.classes, labels.mean, math.sqrt(labels.variance) or 1)
         return self.objective.outputs
+
+    def _difference(self, earlier: Model) -> str | None:
+        """Why the networks cannot go on from that version's, if they cannot."""
+        return None if earlier.objective.classes == self._snapshot.classes else OTHER_CLASSES
 
     def _continued(self, earlier: Model) -> Objective:
         return earlier.objective
@@ -94,26 +148,24 @@ class Setup:
                 truth[places] = values > (labels.mean if self._task == "regression" else 0)
         return Truths(truth)
 
-    def _begin(self, part: str, schedule: Schedule) -> LeadFit:
-        step, earlier = self._step, self._earlier
-        response = self._response if part == JOINT or not step.partners else None
-        snapshot = self._shown if response else self._snapshot
-        grown_from = earlier.encoders[part] if earlier else None
-        rows = Encoded.of(step, self.design.team, snapshot, self.features, schedule.roles, grown_from)
-        labels = roles.tally(snapshot, schedule.roles == TRAIN, self.objective.label_values)
-        return self._start(part, rows, schedule, labels, response)
+    def _earlier_with(self, part: str) -> Model | None:
+        """The version to start from, if it has this part. A joint network in one pass needs the same layers."""
+        earlier = self._earlier
+        if earlier is None or part == OWN or self._splits:
+            return earlier
+        return earlier if earlier.has_layers and has_scores(earlier.encoders.get(JOINT)) else None
 
     def _start(self, part: str, rows: Encoded, schedule: Schedule, labels: Tally, response: Response | None) -> LeadFit:
         network = LeadNetwork(rows.encoder, self.design, self._partners(part))
         network.top.start_from(self._prior(labels, response))
-        if self._earlier:
-            network.start_from(self._earlier.lead_network(part))
+        if earlier := self._earlier_with(part):
+            network.start_from(earlier.lead_network(part))
         fit = self._fit(network, rows, schedule, labels)
         fit.response = response
         return fit
 
     def _partners(self, part: str) -> int:
-        return len(self._step.partners) if part == JOINT else 0
+        return self._splits if part == JOINT else 0
 
     def _prior(self, labels: Tally, response: Response | None) -> list[float]:
         return self.objective.prior(response.unbiased(labels) if response else labels)
@@ -136,24 +188,3 @@ def _check_table(step: Step, settings: Train, snapshot: SnapshotFile) -> None:
             "kind of ID, written the same way.",
             public="no rows matched, so there is nothing to train on",
         )
-
-
-def _check_labels(step: Step, snapshot: SnapshotFile, matched: Roles) -> roles.Tally:
-    """Returns those to train on."""
-    if (training := roles.tally(snapshot, matched == TRAIN)).varies:
-        return training
-    rows, labelled = (
-        counted(len(matched), "matched row" if step.partners else "row"),
-        roles.tally(snapshot, matched != UNUSED),
-    )
-    if labelled.varies:
-        cause = (
-            f"Of the {rows}, those left to train on have one class of label or none. Lower `holdout` under [train], "
-        )
-        cause += "check the `split` column, or bring more rows."
-    elif not labelled.rows:
-        cause = f"None of the {rows} has a label. Check `label` under [parties.{step.party}]."
-    else:
-        cause = f"The label has only one class among the {rows}, and training needs at least two values."
-    # Saying why would tell a partner that the people it shares all have one label.
-    raise InputError(cause, public="the matched rows are not enough to train on")

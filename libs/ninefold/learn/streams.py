@@ -85,6 +85,15 @@ class Stream:
             records["targets"][:, 1] *= stride
             yield from np.split(records, range(CHUNK_ROWS, len(records), CHUNK_ROWS))
 
+    def before(self, row: int) -> Iterator[Records]:
+        """All that come before this row of the snapshot."""
+        for first in range(0, len(self), 16 * CHUNK_ROWS):
+            records = self._read([(first, min(first + 16 * CHUNK_ROWS, len(self)))])
+            count = int(records["row"].searchsorted(row))
+            yield from (records[start : min(start + CHUNK_ROWS, count)] for start in range(0, count, CHUNK_ROWS))
+            if count < len(records):
+                return
+
     @cached_property
     def sample(self) -> Records:
         """A few rows, from all over."""

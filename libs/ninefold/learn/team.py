@@ -10,11 +10,13 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
+import safetensors.torch
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, distributed
 
 from ninefold.errors import InputError, ProtocolError, TemporaryError
+from ninefold.learn.devices import storable
 from ninefold.storage.base import Storage
 from ninefold.work.channel import Peer
 from ninefold.work.step import Step
@@ -104,6 +106,10 @@ class Team:
         message = np.frombuffer(bytearray(own) if source == self.rank else bytearray(length), np.uint8)
         self._call("broadcast", torch.from_numpy(message), source)
         return message.tobytes()
+
+    def tensors(self, own: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Those of the first member, on the CPU."""
+        return own if self.size == 1 else safetensors.torch.load(self.message(safetensors.torch.save(storable(own))))
 
     def stacked(self, rows: NDArray[Any]) -> NDArray[Any]:
         """Every member's rows, in the order of rank."""

@@ -29,6 +29,11 @@ class Version(BaseModel):
         return online_key(self.job, self.version) if self.online else self.job
 
     @property
+    def partners_key(self) -> str:
+        """A partner's halves of an online job in one pass are all the same, so it need not know which is meant."""
+        return self.job if self.half.one_pass else self.key
+
+    @property
     def served(self) -> list[ServedRows]:
         """In the order in which a person is looked for."""
         return [rows for rows in (self.scored, self.half.rows) if rows]
@@ -70,6 +75,12 @@ class Model(BaseModel):
     @property
     def in_use(self) -> Version | None:
         return next((version for version in self.versions if [version.version] == self.promotions[-1:]), None)
+
+    def partners_half(self, key: str) -> Version | None:
+        """At a partner: the half that goes with a version of the lead's, by its `key` or its `partners_key`."""
+        job = key.partition(".")[0]
+        found = (one for one in reversed(self.versions) if one.key == key or (one.half.one_pass and one.job == job))
+        return next(found, None)
 
     def next_number(self) -> int:
         self.numbered = max([self.numbered, *self.erased, *(version.version for version in self.versions)]) + 1

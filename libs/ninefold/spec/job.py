@@ -2,10 +2,10 @@
 
 import hashlib
 import re
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
 import orjson
-from pydantic import AfterValidator, Field, ValidationError, model_validator
+from pydantic import AfterValidator, Field, ValidationError, WithJsonSchema, model_validator
 
 from ninefold.protection.level import Level
 from ninefold.protection.levels import (
@@ -15,6 +15,7 @@ from ninefold.protection.levels import (
     NOISE,
     NOISE_IS_GONE,
     PLAIN,
+    LevelName,
     StoredLevelName,
     require_cover,
 )
@@ -28,6 +29,7 @@ TaskName = Literal[Supervised, "policy"]
 
 MOST_PARTIES = 16
 MOST_SCORES = 64
+MOST_FIRST_EVENTS = 1_000_000
 
 _DURATION = re.compile(r"([0-9]{1,6}(?:\.[0-9]{1,6})?) ?(s|m|min|h|d|w)")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
@@ -86,7 +88,7 @@ class Learning(Section):
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     pipeline: Annotated[int, Field(ge=0, le=128)] | None = None
     wire: Literal["bfloat16", "float32"] = "bfloat16"
-    protection: StoredLevelName | None = None
+    protection: Annotated[StoredLevelName, WithJsonSchema({"enum": list(get_args(LevelName))})] | None = None
     """The terms always have one."""
     cut_width: Annotated[int, Field(ge=1, le=MOST_SCORES)] | None = None
     epsilon: Annotated[float, Field(ge=0.01, le=20)] | None = None
@@ -116,6 +118,12 @@ class Train(Learning):
             raise ValueError(
                 '`cut_width` is for the protection "encrypted". Under the others, the last of `bottom` is the width'
             )
+        return self
+
+    def as_stored(self) -> "Train":
+        """Of a stored model. Only one that was trained step by step under `encrypted` lacks its `cut_width`."""
+        if self.level.one_pass and self.cut_width is None:
+            return self.model_copy(update={"cut_width": self.embedding})
         return self
 
     @property
@@ -152,7 +160,7 @@ class Online(Learning):
     l2: Annotated[float, Field(ge=0)] | None = None
     publish_every: Duration = "1m"
     min_auc: Annotated[float, Field(ge=0, le=1)] = 0.5
-    fit_after: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
+    fit_after: Annotated[int, Field(ge=1, le=MOST_FIRST_EVENTS)] | None = None
     """Under `encrypted`, the matched events on which partners' layers are fitted."""
 
     @model_validator(mode="after")

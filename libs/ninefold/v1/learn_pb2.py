@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17ninefold/v1/learn.proto\x12\x0bninefold.v1\"{\n\x0cTrainingPlan\x12\r\n\x05roles\x18\x01 \x01(\x0c\x12\x12\n\nbatch_size\x18\x02 \x01(\r\x12\x15\n\rlearning_rate\x18\x03 \x01(\x01\x12\x10\n\x08pipeline\x18\x04 \x01(\r\x12\x0e\n\x06\x65pochs\x18\x05 \x01(\r\x12\x0f\n\x07outputs\x18\x06 \x01(\r\"+\n\x0b\x41\x63tivations\x12\x0c\n\x04step\x18\x01 \x01(\x04\x12\x0e\n\x06values\x18\x02 \x01(\x0c\")\n\tGradients\x12\x0c\n\x04step\x18\x01 \x01(\x04\x12\x0e\n\x06values\x18\x02 \x01(\x0c\"\x1b\n\x05Pause\x12\x12\n\ncheckpoint\x18\x01 \x01(\x04\"\x19\n\x07Moments\x12\x0e\n\x06values\x18\x01 \x01(\x0c\",\n\x0bRowsToScore\x12\r\n\x05\x66irst\x18\x01 \x01(\x04\x12\x0e\n\x06values\x18\x02 \x01(\x0c\"4\n\x07Verdict\x12\r\n\x05\x65poch\x18\x01 \x01(\r\x12\x0c\n\x04keep\x18\x02 \x01(\x08\x12\x0c\n\x04stop\x18\x03 \x01(\x08\"<\n\x0bScoringPlan\x12\x0e\n\x06origin\x18\x01 \x01(\t\x12\x0f\n\x07matched\x18\x02 \x01(\x04\x12\x0c\n\x04\x64one\x18\x03 \x01(\x04\"\x18\n\tPublicKey\x12\x0b\n\x03key\x18\x01 \x01(\x0c\"\x1d\n\x0cSourceInputs\x12\r\n\x05\x63ount\x18\x01 \x01(\r\":\n\x0b\x43iphertexts\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x0e\n\x06values\x18\x02 \x03(\x0c\x12\x0b\n\x03tag\x18\x03 \x01(\x0c\"\x1c\n\nComparison\x12\x0e\n\x06origin\x18\x01 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17ninefold/v1/learn.proto\x12\x0bninefold.v1\"{\n\x0cTrainingPlan\x12\r\n\x05roles\x18\x01 \x01(\x0c\x12\x12\n\nbatch_size\x18\x02 \x01(\r\x12\x15\n\rlearning_rate\x18\x03 \x01(\x01\x12\x10\n\x08pipeline\x18\x04 \x01(\r\x12\x0e\n\x06\x65pochs\x18\x05 \x01(\r\x12\x0f\n\x07outputs\x18\x06 \x01(\r\"+\n\x0b\x41\x63tivations\x12\x0c\n\x04step\x18\x01 \x01(\x04\x12\x0e\n\x06values\x18\x02 \x01(\x0c\")\n\tGradients\x12\x0c\n\x04step\x18\x01 \x01(\x04\x12\x0e\n\x06values\x18\x02 \x01(\x0c\"\x1b\n\x05Pause\x12\x12\n\ncheckpoint\x18\x01 \x01(\x04\"\x19\n\x07Moments\x12\x0e\n\x06values\x18\x01 \x01(\x0c\",\n\x0bRowsToScore\x12\r\n\x05\x66irst\x18\x01 \x01(\x04\x12\x0e\n\x06values\x18\x02 \x01(\x0c\"4\n\x07Verdict\x12\r\n\x05\x65poch\x18\x01 \x01(\r\x12\x0c\n\x04keep\x18\x02 \x01(\x08\x12\x0c\n\x04stop\x18\x03 \x01(\x08\"K\n\x0bScoringPlan\x12\x0e\n\x06origin\x18\x01 \x01(\t\x12\x0f\n\x07matched\x18\x02 \x01(\x04\x12\x0c\n\x04\x64one\x18\x03 \x01(\x04\x12\r\n\x05\x61lone\x18\x04 \x01(\x08\"\x18\n\tPublicKey\x12\x0b\n\x03key\x18\x01 \x01(\x0c\"L\n\nLayerShape\x12\x0e\n\x06inputs\x18\x01 \x01(\r\x12\r\n\x05width\x18\x02 \x01(\r\x12\x11\n\tkept_from\x18\x03 \x01(\t\x12\x0c\n\x04rows\x18\x04 \x01(\x04\"\x16\n\x05\x46olds\x12\r\n\x05\x66olds\x18\x01 \x01(\x0c\")\n\x0b\x43iphertexts\x12\x0e\n\x06values\x18\x02 \x03(\x0cJ\x04\x08\x01\x10\x02J\x04\x08\x03\x10\x04\"\x1e\n\x0cScoresWanted\x12\x0e\n\x06\x62locks\x18\x01 \x03(\r\"\x16\n\x07MaskKey\x12\x0b\n\x03key\x18\x01 \x01(\x0c\")\n\x05Masks\x12\x0e\n\x06values\x18\x01 \x01(\x0c\x12\x10\n\x08withheld\x18\x02 \x01(\x0c\"\x1c\n\nComparison\x12\x0e\n\x06origin\x18\x01 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -46,13 +46,21 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_VERDICT']._serialized_start=355
   _globals['_VERDICT']._serialized_end=407
   _globals['_SCORINGPLAN']._serialized_start=409
-  _globals['_SCORINGPLAN']._serialized_end=469
-  _globals['_PUBLICKEY']._serialized_start=471
-  _globals['_PUBLICKEY']._serialized_end=495
-  _globals['_SOURCEINPUTS']._serialized_start=497
-  _globals['_SOURCEINPUTS']._serialized_end=526
-  _globals['_CIPHERTEXTS']._serialized_start=528
-  _globals['_CIPHERTEXTS']._serialized_end=586
-  _globals['_COMPARISON']._serialized_start=588
-  _globals['_COMPARISON']._serialized_end=616
+  _globals['_SCORINGPLAN']._serialized_end=484
+  _globals['_PUBLICKEY']._serialized_start=486
+  _globals['_PUBLICKEY']._serialized_end=510
+  _globals['_LAYERSHAPE']._serialized_start=512
+  _globals['_LAYERSHAPE']._serialized_end=588
+  _globals['_FOLDS']._serialized_start=590
+  _globals['_FOLDS']._serialized_end=612
+  _globals['_CIPHERTEXTS']._serialized_start=614
+  _globals['_CIPHERTEXTS']._serialized_end=655
+  _globals['_SCORESWANTED']._serialized_start=657
+  _globals['_SCORESWANTED']._serialized_end=687
+  _globals['_MASKKEY']._serialized_start=689
+  _globals['_MASKKEY']._serialized_end=711
+  _globals['_MASKS']._serialized_start=713
+  _globals['_MASKS']._serialized_end=754
+  _globals['_COMPARISON']._serialized_start=756
+  _globals['_COMPARISON']._serialized_end=784
 # @@protoc_insertion_point(module_scope)

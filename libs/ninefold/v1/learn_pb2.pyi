@@ -69,14 +69,16 @@ class Verdict(_message.Message):
     def __init__(self, epoch: _Optional[int] = ..., keep: _Optional[bool] = ..., stop: _Optional[bool] = ...) -> None: ...
 
 class ScoringPlan(_message.Message):
-    __slots__ = ("origin", "matched", "done")
+    __slots__ = ("origin", "matched", "done", "alone")
     ORIGIN_FIELD_NUMBER: _ClassVar[int]
     MATCHED_FIELD_NUMBER: _ClassVar[int]
     DONE_FIELD_NUMBER: _ClassVar[int]
+    ALONE_FIELD_NUMBER: _ClassVar[int]
     origin: str
     matched: int
     done: int
-    def __init__(self, origin: _Optional[str] = ..., matched: _Optional[int] = ..., done: _Optional[int] = ...) -> None: ...
+    alone: bool
+    def __init__(self, origin: _Optional[str] = ..., matched: _Optional[int] = ..., done: _Optional[int] = ..., alone: _Optional[bool] = ...) -> None: ...
 
 class PublicKey(_message.Message):
     __slots__ = ("key",)
@@ -84,21 +86,49 @@ class PublicKey(_message.Message):
     key: bytes
     def __init__(self, key: _Optional[bytes] = ...) -> None: ...
 
-class SourceInputs(_message.Message):
-    __slots__ = ("count",)
-    COUNT_FIELD_NUMBER: _ClassVar[int]
-    count: int
-    def __init__(self, count: _Optional[int] = ...) -> None: ...
+class LayerShape(_message.Message):
+    __slots__ = ("inputs", "width", "kept_from", "rows")
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    WIDTH_FIELD_NUMBER: _ClassVar[int]
+    KEPT_FROM_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    inputs: int
+    width: int
+    kept_from: str
+    rows: int
+    def __init__(self, inputs: _Optional[int] = ..., width: _Optional[int] = ..., kept_from: _Optional[str] = ..., rows: _Optional[int] = ...) -> None: ...
+
+class Folds(_message.Message):
+    __slots__ = ("folds",)
+    FOLDS_FIELD_NUMBER: _ClassVar[int]
+    folds: bytes
+    def __init__(self, folds: _Optional[bytes] = ...) -> None: ...
 
 class Ciphertexts(_message.Message):
-    __slots__ = ("number", "values", "tag")
-    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    __slots__ = ("values",)
     VALUES_FIELD_NUMBER: _ClassVar[int]
-    TAG_FIELD_NUMBER: _ClassVar[int]
-    number: int
     values: _containers.RepeatedScalarFieldContainer[bytes]
-    tag: bytes
-    def __init__(self, number: _Optional[int] = ..., values: _Optional[_Iterable[bytes]] = ..., tag: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, values: _Optional[_Iterable[bytes]] = ...) -> None: ...
+
+class ScoresWanted(_message.Message):
+    __slots__ = ("blocks",)
+    BLOCKS_FIELD_NUMBER: _ClassVar[int]
+    blocks: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, blocks: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class MaskKey(_message.Message):
+    __slots__ = ("key",)
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    key: bytes
+    def __init__(self, key: _Optional[bytes] = ...) -> None: ...
+
+class Masks(_message.Message):
+    __slots__ = ("values", "withheld")
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    WITHHELD_FIELD_NUMBER: _ClassVar[int]
+    values: bytes
+    withheld: bytes
+    def __init__(self, values: _Optional[bytes] = ..., withheld: _Optional[bytes] = ...) -> None: ...
 
 class Comparison(_message.Message):
     __slots__ = ("origin",)

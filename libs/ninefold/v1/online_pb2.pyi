@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Order(_message.Message):
-    __slots__ = ("plan", "rows", "gradients", "checkpoint", "publish", "match", "end")
+    __slots__ = ("plan", "rows", "gradients", "checkpoint", "publish", "match", "end", "fit", "score")
     PLAN_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     GRADIENTS_FIELD_NUMBER: _ClassVar[int]
@@ -15,6 +15,8 @@ class Order(_message.Message):
     PUBLISH_FIELD_NUMBER: _ClassVar[int]
     MATCH_FIELD_NUMBER: _ClassVar[int]
     END_FIELD_NUMBER: _ClassVar[int]
+    FIT_FIELD_NUMBER: _ClassVar[int]
+    SCORE_FIELD_NUMBER: _ClassVar[int]
     plan: OnlinePlan
     rows: bytes
     gradients: bytes
@@ -22,7 +24,9 @@ class Order(_message.Message):
     publish: int
     match: bool
     end: bool
-    def __init__(self, plan: _Optional[_Union[OnlinePlan, _Mapping]] = ..., rows: _Optional[bytes] = ..., gradients: _Optional[bytes] = ..., checkpoint: _Optional[int] = ..., publish: _Optional[int] = ..., match: _Optional[bool] = ..., end: _Optional[bool] = ...) -> None: ...
+    fit: bytes
+    score: bool
+    def __init__(self, plan: _Optional[_Union[OnlinePlan, _Mapping]] = ..., rows: _Optional[bytes] = ..., gradients: _Optional[bytes] = ..., checkpoint: _Optional[int] = ..., publish: _Optional[int] = ..., match: _Optional[bool] = ..., end: _Optional[bool] = ..., fit: _Optional[bytes] = ..., score: _Optional[bool] = ...) -> None: ...
 
 class OnlinePlan(_message.Message):
     __slots__ = ("batch_size", "learning_rate", "outputs")

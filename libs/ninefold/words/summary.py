@@ -7,6 +7,7 @@ from typing import Any
 from ninefold.words import exposure
 
 SKIPPED = {
+    "label_or_repeat": "only a label or a repeat",
     "not_data": "not data",
     "missing_id": "without an ID",
     "missing_time": "without a time",

@@ -10,10 +10,12 @@ frozen worker that wakes can only add a checkpoint that is whole at every party.
 Where a party has several workers, the first does all this. The others each write a file of their own before it starts.
 """
 
+import copy
 import hashlib
 import re
 import time
 from collections.abc import Callable
+from typing import Self
 
 from ninefold.errors import Damaged, NinefoldError, ProtocolError, TemporaryError
 from ninefold.storage.base import Storage
@@ -54,6 +56,19 @@ class Checkpoints:
         self._saved_at = time.monotonic()
         self.restored = (0, 0)
         """The step and the attempt of the commit that `restore` found."""
+
+    def series(self, name: str, *, alone: bool = False) -> Self:
+        """Further checkpoints of the stage, which neither find nor remove these. No partner hears of those `alone`."""
+        other = copy.copy(self)
+        other._folder = f"{self._folder}-{name}"
+        if alone:
+            other._lead, other._partners = None, []
+        return other
+
+    @property
+    def partners(self) -> list[Peer]:
+        """At the lead, those that save each checkpoint too."""
+        return self._partners
 
     def due(self, least_interval: float = 0) -> bool:
         """Whether it is time to save. Only the lead asks, and tells its partners the answer."""

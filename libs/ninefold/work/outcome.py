@@ -1,8 +1,8 @@
 """What a finished stage leaves, for later stages and for the report. It stays at its party."""
 
-from typing import Any
+from typing import Any, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
 from ninefold.spec.job import TaskName, Train
 from ninefold.spec.table import Kind, TableOptions
@@ -20,6 +20,14 @@ class ServedRows(BaseModel):
     logged: bool = False
     limited: bool = False
     """All three as in `Outcome`."""
+    scores: dict[str, list[str]] = {}
+    """At the lead, under `encrypted`: the files that hold each partner's masked scores of these rows."""
+    masks: str | None = None
+    """At a partner, under `encrypted`: what it derives the masks of those scores from, beside its secret."""
+
+    @property
+    def paths(self) -> list[str]:
+        return [self.path, *(path for files in self.scores.values() for path in files)]
 
 
 class ModelHalf(BaseModel):
@@ -42,6 +50,17 @@ class ModelHalf(BaseModel):
     """For a policy's lead: the path of its `Catalogue`."""
     beats: str | None = None
     """For a policy: the path of the half that was in use, if this one was shown to earn more."""
+    shares_sha256: str | None = None
+    """For a one-pass model: of this party's shares of the partners' layers, which are random."""
+
+    @property
+    def one_pass(self) -> bool:
+        return self.shares_sha256 is not None
+
+    @model_validator(mode="after")
+    def _with_its_width(self) -> Self:
+        self.settings = self.settings and self.settings.as_stored()
+        return self
 
 
 class Outcome(BaseModel):
@@ -66,9 +85,13 @@ class Outcome(BaseModel):
     """The rows that a prediction had, if the model was trained on others."""
     warnings: list[str] = []
 
-    def served(self, name: str, data_set: str) -> ServedRows | None:
+    def served(
+        self, name: str, data_set: str, scores: dict[str, list[str]] | None = None, masks: str | None = None
+    ) -> ServedRows | None:
         """Of a match."""
         if self.rows is None or self.ids is None:
             return None
         read = self.model_dump(include={"types", "logged", "limited"})
-        return ServedRows(name=name, path=self.rows, data_set=data_set, ids=self.ids, **read)
+        return ServedRows(
+            name=name, path=self.rows, data_set=data_set, ids=self.ids, scores=scores or {}, masks=masks, **read
+        )

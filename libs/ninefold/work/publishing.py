@@ -44,6 +44,8 @@ class Publishing:
             if new.key not in model.unlisted:  # a commit that seemed to fail
                 return
             model.unlisted.remove(new.key)
+            if half.one_pass and not self._leads and (before := model.partners_half(job)):
+                new.scored, before.scored = before.scored, None
             model.versions.append(new)
             if self._leads:
                 if not model.promotions or (passed and not model.held):
@@ -67,10 +69,12 @@ class Publishing:
         for version in [one for one in model.versions if one.job == self._task.job and one.version not in kept]:
             model.remove(version)
             model.unlisted.append(version.key)
-            self._unserved += [version.scored.path] if version.scored else []
+            self._unserved += version.scored.paths if version.scored else []
 
     async def _clear(self, model: Model) -> None:
-        for path in set(self._unserved) - {rows.path for version in model.versions for rows in version.kept}:
+        for path in set(self._unserved) - {
+            one for version in model.versions for rows in version.kept for one in rows.paths
+        }:
             self._party.storage.delete(path)
         self._unserved = []
         if gone := [key for key in model.unlisted if key.startswith(self._task.job)]:

@@ -1,6 +1,6 @@
 """The lead's side of live predictions with one partner, for one version. `helping` is the partner's.
 
-The lead learns the activations of the matched rows that it asks for, or that the partner withholds them.
+The lead learns the activations or scores of the matched rows that it asks for, or that the partner withholds them.
 """
 
 import asyncio
@@ -87,7 +87,7 @@ class Asking:
             if not self._asked or len(granted.flags) != len(self._asked[0][0]):
                 raise ProtocolError(f"{self._partner} answered for rows that were not asked for.")
             places = [place for place, flag in zip(self._asked[0][0], granted.flags, strict=True) if flag]
-            found = dict(zip(places, await end.receive(len(places)), strict=True)) if places else {}
+            found = dict(zip(places, await end.receive(*np.array(places).T), strict=True)) if places else {}
             _, asked_at, answer = self._asked.popleft()
             answer.set_result(found)
             self._cache_seconds = granted.cache_seconds

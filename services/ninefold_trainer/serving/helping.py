@@ -1,6 +1,6 @@
 """A partner's side of live predictions. `asking` is the lead's.
 
-It learns which matched rows are asked for, and when. It sends their activations, and learns no score.
+It learns which matched rows are asked for, and when. It sends their activations or masks, and learns no answer.
 """
 
 import logging
@@ -47,7 +47,9 @@ class Helping:
             served = {rows.name: rows for rows in version.served}
             tables = [served[name] for name in wanted.tables]
             allowances = [await self._allowance(lead.party, rows.data_set) for rows in tables]
-            half = await self._shelf.load(partial(PartnerHalf, self._party.name), version, tables)
+            half = await self._shelf.load(
+                partial(PartnerHalf, self._party.name, self._party.home.secret), version, tables
+            )
             if half.origin != wanted.origin:
                 raise InputError("The halves differ.", public="the parties hold halves of different versions")
         except NinefoldError as error:
@@ -72,7 +74,7 @@ class Helping:
             seconds = min((one.rules.cache_seconds or 0) if one.rules else 0 for one in allowances)
             await channel.send(lead, Granted(flags=granted.tobytes(), cache_seconds=seconds, refusal=refusals[-1]))
             if granted.any():
-                await end.send(half.records(numbers[granted], places[granted]))
+                await end.send(numbers[granted], places[granted])
 
     async def _admit(self, lead: str, wanted: OpenVersion) -> Version:
         version = await self._find(model_key(lead, wanted.model), wanted.key)
@@ -86,7 +88,7 @@ class Helping:
 
     async def _find(self, model: str, key: str) -> Version | None:
         row = await self._party.models.get(model)
-        return next((version for version in row.versions if version.key == key), None) if row else None
+        return row.partners_half(key) if row else None
 
     async def _allowance(self, lead: str, data_set: str) -> Allowance:
         allowance = self._allowances.setdefault((lead, data_set), Allowance(self._party, lead, data_set))

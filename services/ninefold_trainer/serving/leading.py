@@ -39,9 +39,11 @@ class Served:
     def __init__(self, name: str, version: Version, half: LeadHalf, lines: Lines, tickets: Tickets) -> None:
         self.version, self._half, self._tickets = version, half, tickets
         wanted = OpenVersion(
-            model=name, key=version.key, origin=half.origin, tables=[one.name for one in version.served]
+            model=name, key=version.partners_key, origin=half.origin, tables=[one.name for one in version.served]
         )
-        self.partners = {one: Asking(lines, one, half, wanted) for one in version.parties[1:] if version.served}
+        self.partners = {
+            one: Asking(lines, one, half, wanted) for one in version.parties[1:] if version.served and half.is_joint
+        }
 
     async def answer(self, rows: list[dict[str, Any]], deadline: float, wish: Wish) -> Answers:
         """Raises InputError for a row that cannot be read, before any partner is asked."""

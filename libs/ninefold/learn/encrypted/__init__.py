@@ -1,5 +1,6 @@
-"""The level `encrypted`: BlindFL's MatMul source layer (Fu et al., SIGMOD 2022), over one partner's features.
+"""The level `encrypted`: each partner contributes a few scores for a person, and the lead trains at home.
 
-The layer's weights are the sum of two shares, one at each party. `ends` holds the protocol, `source` the partner's
-inputs, `packing` the matrices as polynomials, and `bfv` the encryption.
+`training` holds both roles. `layer` is the protocol that fits and applies a partner's layer, on the matrix `products`
+that `packing` and `bfv` encrypt. `inputs` and `targets` are what the two parties put into it, and `scores` is what the
+lead gets out.
 """

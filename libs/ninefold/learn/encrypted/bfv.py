@@ -9,7 +9,6 @@ import os
 import struct
 import tempfile
 import weakref
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +27,11 @@ Numbers = NDArray[np.int64]
 """Only their lowest PLAIN_BITS count."""
 
 _MEMORY = Path("/dev/shm")
+_RESIDUE_BYTES, _HEADER_BYTES = 8 * DEGREE, 512
+_KEY_BYTES = 2 * len(MODULUS_BITS) * _RESIDUE_BYTES + _HEADER_BYTES
+_FRESH_BYTES = (len(MODULUS_BITS) - 1) * _RESIDUE_BYTES + _HEADER_BYTES
+_RESULT_BYTES = 2 * _RESIDUE_BYTES + _HEADER_BYTES
+"""SEAL compresses what it saves. Each is padded to its uncompressed size, so that no size follows from any content."""
 
 
 class Unreadable(Exception):
@@ -48,10 +52,10 @@ class _Scheme:
         self._path = f"/dev/fd/{self._file.fileno()}"
         self._version = self.save(sealapi.Plaintext())[:5]
 
-    def save(self, thing: Any) -> bytes:
+    def save(self, thing: Any, size: int = 0) -> bytes:
         thing.save(self._path)
         self._file.seek(0)
-        return self._file.read()
+        return self._file.read().ljust(size, b"\0")
 
     def load(self, thing: Any, content: bytes) -> Any:
         self._file.seek(0)
@@ -89,12 +93,12 @@ class Owner(_Scheme):
         super().__init__()
         keys, public = sealapi.KeyGenerator(self.context), sealapi.PublicKey()
         keys.create_public_key(public)
-        self.public_key = self.save(public)
+        self.public_key = self.save(public, _KEY_BYTES)
         self._encryptor = sealapi.Encryptor(self.context, keys.secret_key())
         self._decryptor = sealapi.Decryptor(self.context, keys.secret_key())
 
     def encrypt(self, coefficients: Numbers) -> bytes:
-        return self.save(self._encryptor.encrypt_symmetric(self.plaintext(coefficients)))
+        return self.save(self._encryptor.encrypt_symmetric(self.plaintext(coefficients)), _FRESH_BYTES)
 
     def decrypt(self, content: bytes, places: Numbers) -> Numbers:
         """Those coefficients of a result."""
@@ -110,6 +114,7 @@ class Multiplier(_Scheme):
         super().__init__()
         self._encryptor = sealapi.Encryptor(self.context, self.load(sealapi.PublicKey(), public_key))
         self._evaluator, self._level = sealapi.Evaluator(self.context), self.context.first_parms_id()
+        self._product = sealapi.Ciphertext()
 
     def secret_factor(self, content: bytes) -> Any:
         self._evaluator.transform_to_ntt_inplace(factor := self.ciphertext(content, self._level))
@@ -122,22 +127,27 @@ class Multiplier(_Scheme):
         self._evaluator.transform_to_ntt_inplace(factor := self.plaintext(coefficients), self._level)
         return factor
 
-    def result(self, pairs: Iterable[tuple[Any, Any]], addend: Numbers) -> bytes:
-        """The sum of the products of secret and own factors, and the addend. It shows nothing but its value."""
-        evaluator, total, result = self._evaluator, None, sealapi.Ciphertext()
-        for secret, own in pairs:
-            if own is not None:
-                evaluator.multiply_plain(secret, own, product := sealapi.Ciphertext())
-                if total is not None:
-                    evaluator.add_inplace(product, total)
-                total = product
+    def add_product(self, total: Any, secret: Any, own: Any) -> Any:
+        """Adds the product of two factors to a sum of such products. None stands for the empty sum."""
+        if own is None:
+            return total
+        if total is None:
+            self._evaluator.multiply_plain(secret, own, total := sealapi.Ciphertext())
+        else:
+            self._evaluator.multiply_plain(secret, own, self._product)
+            self._evaluator.add_inplace(total, self._product)
+        return total
+
+    def result(self, total: Any, addend: Numbers) -> bytes:
+        """A sum of products, which it uses up, plus the addend. The result shows nothing but its value."""
+        evaluator, result = self._evaluator, sealapi.Ciphertext()
         self._encryptor.encrypt(self.plaintext(addend), result)
         if total is not None:
             evaluator.transform_from_ntt_inplace(total)
             evaluator.add_inplace(result, total)
         evaluator.add_inplace(result, self._flood())
         evaluator.mod_switch_to_inplace(result, self.context.last_parms_id())
-        return self.save(result)
+        return self.save(result, _RESULT_BYTES)
 
     def _flood(self) -> Any:
         """A ciphertext of nothing but noise."""

@@ -1,7 +1,7 @@
 """Blocks of matrices as polynomials, so that one product of those holds a product of these and nothing is rotated.
 
 This is the coefficient packing of Cheetah (Huang et al., USENIX Security 2022). The same blocks of features serve
-forwards, times the weights, and backwards, times the gradients. Each layout gives the place of every cell of a block.
+forwards, times the weights, and backwards, times the targets. Each layout gives the place of every cell of a block.
 """
 
 import itertools
@@ -12,8 +12,8 @@ import numpy as np
 
 from ninefold.learn.encrypted.bfv import DEGREE, Numbers
 
-_CIPHERTEXT_COST, _PLAINTEXT_COST = 30, 1
-"""Roughly, in the time of one block of features."""
+_CIPHERTEXT_COST, _PLAINTEXT_COST = 20, 2
+"""Roughly, in the time of one product of two blocks."""
 
 
 @dataclass(frozen=True)
@@ -42,18 +42,22 @@ class Packing:
         return self._by_output(np.arange(self.inputs))
 
     @property
-    def activations(self) -> Numbers:
+    def scores(self) -> Numbers:
         """In features times weights."""
         return self._by_output(self.features[:, 0])
 
     @property
-    def gradients(self) -> Numbers:
+    def targets(self) -> Numbers:
         return self._by_output(np.arange(self.rows)[::-1] * self.inputs)
 
     @property
-    def changes(self) -> Numbers:
-        """Of the weights, in features times gradients."""
+    def sums(self) -> Numbers:
+        """In features times targets."""
         return self._by_output(self.features[-1])
+
+    def feature_polynomials(self, strip: Numbers) -> Numbers:
+        """The coefficients of each block of one strip of rows, in the layout `features`."""
+        return blocks(strip, self.features)[0, :, :, ::-1].reshape(-1, self.rows * self.inputs)
 
     def _by_output(self, places: Numbers) -> Numbers:
         return np.add.outer(places, np.arange(self.outputs) * self.rows * self.inputs)

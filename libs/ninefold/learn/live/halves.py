@@ -1,5 +1,6 @@
 """Each party's half with its rows. Scores are those of batch prediction, since both read the same snapshots."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +12,11 @@ from torch import Tensor
 
 from ninefold.errors import InputError, ProtocolError
 from ninefold.learn.encoder import Records
+from ninefold.learn.encrypted.layer import SCORE_UNIT
+from ninefold.learn.encrypted.scores import MaskedScores, Masks, features_of
+from ninefold.learn.encrypted.stepwise import StepwiseSource
+from ninefold.learn.live import ends
 from ninefold.learn.live.deciding import Decider, Situations
-from ninefold.learn.live.ends import ClearReceiver, ClearSender, Receiver, Sender
 from ninefold.learn.live.rows import Reading, Wish, for_few_rows, taken
 from ninefold.learn.model import JOINT, OWN, Model
 from ninefold.learn.policy.objective import Choices
@@ -25,7 +29,6 @@ from ninefold.tables.lookup import NOT_FOUND, Integers, Lookup
 from ninefold.tables.snapshot import FEATURE, NO_PLACE, PLACE, SnapshotFile
 from ninefold.tables.values.text import Column
 from ninefold.work.channel import Channel, Peer
-from ninefold.work.extras import require_extras
 
 _MOST_ITEMS = 20_000
 
@@ -51,6 +54,14 @@ class LeadHalf:
         limits, tables = [table for table in tables if table.about.limited], tables[:served]
         self.origin, self.cut_width = model.origin, model.design.cut_width
         self._objective, self._settings, self._partners = model.objective, model.design.settings, model.parties[1:]
+        self._partners = self._partners if JOINT in model.encoders else []
+        self._one_pass, self._stepwise = model.one_pass, model.shares if model.stepwise else {}
+        self._scores = {
+            partner: [
+                MaskedScores(one.storage, one.about.scores[partner], share.shape[2], SCORE_UNIT) for one in tables
+            ]
+            for partner, share in (model.shares.items() if model.one_pass else ())
+        }
         self.decider = None
         if isinstance(self._objective, Choices):
             types = {name: found for table in tables[::-1] for name, found in table.types.items()}
@@ -70,14 +81,17 @@ class LeadHalf:
         }
         self.answer(self.read([{}], Wish()), None, [], [])  # so that no request pays for what loads on first use
 
-    async def open(self, channel: Channel, partner: Peer) -> Receiver:
-        if self._settings.protection != "encrypted":
-            return ClearReceiver(channel, partner, self.cut_width)
-        require_extras(self._settings)
-        from ninefold.learn.live.encrypted import EncryptedReceiver
+    @property
+    def is_joint(self) -> bool:
+        """A stream's version from before its partners' layers were fitted is not."""
+        return bool(self._partners)
 
-        share = self._networks[JOINT].source_shares[self._partners.index(partner.party)]
-        return await EncryptedReceiver.open(channel, partner, share.numpy())
+    async def open(self, channel: Channel, partner: Peer) -> ends.Receiver:
+        if self._stepwise:
+            return await ends.StepwiseReceiver.open(channel, partner, self._stepwise[partner.party][0].numpy())
+        if self._one_pass:
+            return ends.MaskReceiver(channel, partner, self._scores.get(partner.party, []))
+        return ends.ActivationReceiver(channel, partner, self.cut_width)
 
     def read(self, rows: list[dict[str, Any]], wish: Wish) -> Batch:
         if wish.decide and self.decider is None:
@@ -103,21 +117,31 @@ class LeadHalf:
         return Batch(ids, numbers, found, self._reading.features(rows, stored), wish, matched, by_partner, situations)
 
     def encode_matched(self, batch: Batch) -> Records | None:
-        return self._encode(JOINT, batch) if batch.matched else None
+        """What can be done while the partners answer. In one pass, their scores are among the features."""
+        return self._encode(JOINT, batch) if batch.matched and not self._one_pass else None
 
     def answer(
         self, batch: Batch, records: Records | None, joint: list[int], received: list[NDArray[np.float32]]
     ) -> list[dict[str, Any]]:
-        """`received` has each partner's activations for the rows in `joint`. The lead's own model scores the rest."""
+        """`received` has each partner's numbers for the rows in `joint`. The lead's own model scores the rest."""
         answers: list[dict[str, Any]] = [{}] * len(batch.ids)
         alone = sorted(set(range(len(answers))) - set(joint))
+        if self._one_pass and joint:
+            scores = {
+                one: np.zeros((len(answers), own.shape[1]), np.float32)
+                for one, own in zip(self._partners, received, strict=True)
+            }
+            for all_rows, own in zip(scores.values(), received, strict=True):
+                all_rows[joint] = own
+            features, received = batch.features | features_of(scores), []
+            records = self._encoders[JOINT].encode(features.__getitem__, len(answers))
         for part, rows, cuts in (JOINT, joint, received), (OWN, alone, []):
             if not rows:
                 continue
             encoded = records if part == JOINT and records is not None else self._encode(part, batch)
             outputs = self._networks[part].outputs(take(encoded, np.array(rows)), list(map(torch.from_numpy, cuts)))
             columns = (
-                self._items(part, batch, rows, outputs) if self._recommenders else self._scores(batch, rows, outputs)
+                self._items(part, batch, rows, outputs) if self._recommenders else self._columns(batch, rows, outputs)
             )
             for row, *values in zip(rows, *columns.values(), strict=True):
                 answers[row] = {"id": batch.ids[row], **dict(zip(columns, values, strict=True)), "joint": part == JOINT}
@@ -126,7 +150,7 @@ class LeadHalf:
     def _encode(self, part: str, batch: Batch) -> Records:
         return self._encoders[part].encode(batch.features.__getitem__, len(batch.ids))
 
-    def _scores(self, batch: Batch, rows: list[int], outputs: Tensor) -> dict[str, list[Any]]:
+    def _columns(self, batch: Batch, rows: list[int], outputs: Tensor) -> dict[str, list[Any]]:
         if self.decider and batch.situations:
             return self.decider.choose(outputs, batch.situations.possible[rows], batch.wish)
         return {name: column.tolist() for name, column in self._objective.scores(outputs).items()}
@@ -145,27 +169,30 @@ class LeadHalf:
 
 
 class PartnerHalf:
-    def __init__(self, party: str, model: Model, tables: list[Lookup]) -> None:
-        self.origin, self._model, self._tables = model.origin, model, tables
-        self._encoder = for_few_rows(model.encoders[JOINT])
-        self._bottom = None if model.design.settings.protection == "encrypted" else model.bottom(party)
-        if self._bottom is None:
-            require_extras(model.design.settings)
-        elif tables[0].matched:
+    def __init__(self, party: str, secret: Callable[[str], bytes], model: Model, tables: list[Lookup]) -> None:
+        self.origin, self._party, self._model, self._tables = model.origin, party, model, tables
+        self._masks = [Masks.named(secret, one.about.masks or "", model.numbers) for one in tables]
+        if not model.one_pass:
+            self._encoder = for_few_rows(model.encoders[JOINT])
+        self._bottom = None if model.design.settings.level.one_pass else model.bottom(party)
+        if self._bottom and tables[0].matched:
             self._bottom.cut(self.records(*np.zeros((2, 1), np.int64)))
 
-    async def open(self, channel: Channel, lead: Peer) -> Sender:
-        if self._bottom is not None:
-            return ClearSender(channel, lead, self._bottom)
-        from ninefold.learn.live.encrypted import EncryptedSender
-
-        return await EncryptedSender.open(channel, lead, self._model.weights_of(JOINT))
+    async def open(self, channel: Channel, lead: Peer) -> ends.Sender:
+        model = self._model
+        if self._bottom:
+            return ends.ActivationSender(channel, lead, self._bottom, self.records)
+        if model.stepwise:
+            source, share = StepwiseSource(self._encoder, model.weights_of(JOINT)), model.shares[self._party][0]
+            return await ends.StepwiseSender.open(channel, lead, source, share.numpy(), self.records)
+        return ends.MaskSender(channel, lead, self._masks)
 
     def present(self, numbers: Integers, places: Integers, lead: Peer) -> NDArray[np.bool_]:
         """Which of the rows that the lead asks for have not been forgotten."""
         present, checked = np.zeros(len(places), np.bool_), 0
         for number, table in enumerate(self._tables):
             own = (numbers == number) & (places >= 0) & (places < table.matched)
+            own &= not self._model.one_pass or table.about.masks is not None
             present[own], checked = table.present(places[own]), checked + int(own.sum())
         if checked < len(places):
             raise ProtocolError(f"{lead.party} asked for a row that was not matched.")

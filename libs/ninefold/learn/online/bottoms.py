@@ -26,9 +26,9 @@ _WARM_ROOT = 4.0
 
 
 class DeepBottom(nn.Module):
-    def __init__(self, encoder: Encoder, design: Design, position: int, plan: Plan, depth: int = 0) -> None:
+    def __init__(self, encoder: Encoder, design: Design, position: int, plan: Plan, depth: int, key: bytes) -> None:
         super().__init__()
-        self.network, self._plan = Bottom(encoder, design, position).eval(), plan
+        self.network, self._plan = Bottom(encoder, design, position, key).eval(), plan
         self.optimiser = BottomOptimiser(self.network, plan.learning_rate, depth)
         self._in_flight: deque[ForwardPass] = deque()
 
@@ -71,14 +71,14 @@ class LinearBottom(nn.Module):
     table: Tensor
     """As the kernel has one. The rows of the numbers come first, and one for a constant."""
 
-    def __init__(self, encoder: Encoder, design: Design, position: int, plan: Plan, depth: int = 0) -> None:
+    def __init__(self, encoder: Encoder, design: Design, position: int, plan: Plan, depth: int, key: bytes) -> None:
         super().__init__()
-        self.fixed = Bottom(encoder, design, position).requires_grad_(False)
+        self.fixed = Bottom(encoder, design, position, key).requires_grad_(False)
         """How lists are pooled and images are seen, which is not learned here."""
         for pool in self.fixed.pools:
             if isinstance(pool, Places):
                 pool.factors.copy_(pool.factors[:, :1].div(2).pow(2 / len(pool.factors)))
-        self._encoder, self.rule = encoder, np.array(plan.rule(partner=position > 0))
+        self._encoder, self.rule = encoder, np.array(plan.rule())
         self._dense = self.fixed.state_dict()["layers.weights.0"].shape[1] + 1
         shape = self._dense + len(self.fixed.table), design.outputs, 3
         self.register_buffer("table", torch.zeros(shape, dtype=torch.float64))
@@ -142,6 +142,8 @@ class LinearBottom(nn.Module):
         table[rows, :, Z] = -weights * ((BETA + root) / alpha + l2) - np.sign(weights) * l1
 
 
-def bottom_for(encoder: Encoder, design: Design, position: int, plan: Plan) -> DeepBottom | LinearBottom:
+def bottom_for(
+    encoder: Encoder, design: Design, position: int, plan: Plan, key: bytes = b""
+) -> DeepBottom | LinearBottom:
     kind = LinearBottom if plan.settings.model == "linear" else DeepBottom
-    return kind(encoder, design, position, plan, plan.depth if position else 0)
+    return kind(encoder, design, position, plan, plan.depth if position else 0, key)

@@ -1,4 +1,4 @@
-"""The two ends of the cut layer, where activations and gradients cross as numbers. See also `encrypted_ends`."""
+"""The two ends of the cut layer, where activations and gradients cross as numbers."""
 
 from collections import deque
 
@@ -15,7 +15,6 @@ from ninefold.learn.online.kernel import Array
 from ninefold.learn.online.learner import Learner
 from ninefold.learn.online.plan import Plan
 from ninefold.learn.online.state import Noted
-from ninefold.learn.protection.noise import RunningMarvell
 from ninefold.learn.sampling import Rows
 from ninefold.learn.wire import DTYPES, expect, pack, unpack
 from ninefold.v1.learn_pb2 import Activations
@@ -33,12 +32,7 @@ class LeadEnd(Noted):
         super().__init__()
         self.channel, self.partner, self.answered = step.channel, partner, 0
         self.width, self._dtype = joint.cut_width, DTYPES[joint.plan.settings.wire]
-        noisy = joint.plan.settings.protection == "noise"
-        self.noise = RunningMarvell(step.secret("gradient noise"), self.width) if noisy else None
         self.audit = Audit(self.width)
-
-    async def open(self) -> None:
-        """After the plan has been sent."""
 
     async def ask(self, places: Rows) -> None:
         await self.channel.send(self.partner, Order(rows=places.astype("<i8").tobytes()))
@@ -50,9 +44,6 @@ class LeadEnd(Noted):
 
     async def answer(self, activations: Tensor, gradient: Tensor, labelled: Array, truth: Array) -> None:
         """`truth` is the label as a yes or no."""
-        if self.noise and labelled.any():
-            gradient = gradient.clone()
-            gradient[labelled] = self.noise.perturb(gradient[labelled], truth[labelled], self.answered)
         sent = gradient.to(self._dtype)
         await self.channel.send(self.partner, Order(gradients=pack(sent, sent.dtype)))
         self.audit.watch(activations.numpy()[labelled], sent.float().numpy()[labelled], truth[labelled])
@@ -73,22 +64,19 @@ class PartnerEnd(Noted):
         self.awaited: deque[int] = deque()
         """The rows of each batch in flight."""
 
-    def begin(self, encoder: Encoder, records: Records, earlier: Model | None) -> None:
-        """`records` are all of the party's."""
-        self.bottom = bottom_for(encoder, self.design, self.step.terms.parties.index(self.step.party), self.plan)
+    def begin(self, encoder: Encoder, key: bytes, earlier: Model | None) -> None:
+        self.bottom = bottom_for(encoder, self.design, self.step.terms.parties.index(self.step.party), self.plan, key)
         self._rows = np.arange(sum(map(len, encoder.table_rows.values())))
         if earlier:
             grown = Bottom(encoder, self.design, self.step.terms.parties.index(self.step.party))
             grown.start_from(earlier.bottom(self.step.party))
             self.bottom.start_from(grown, self._rows)
 
-    async def open(self) -> None:
-        """After a checkpoint has been loaded."""
-
-    async def offer(self, records: Records) -> None:
-        values = pack(self.bottom.forward(records), DTYPES[self.plan.settings.wire])
+    async def offer(self, records: Records) -> Tensor:
+        values = pack(activations := self.bottom.forward(records), DTYPES[self.plan.settings.wire])
         await self.step.channel.send(self.step.lead, Activations(step=self.answered + len(self.awaited), values=values))
         self.awaited.append(len(records))
+        return activations
 
     def learn(self, gradients: bytes) -> None:
         shape = self.awaited.popleft(), self.design.cut_width

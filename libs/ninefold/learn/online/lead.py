@@ -1,7 +1,7 @@
 """The lead's side of online learning. `partner` is the other side.
 
-The lead learns each partner's activations for the matched events. It sends their places in time order, the gradients
-of those activations, and when to save and to publish. A clock decides only those last two, which shape no weight.
+The lead learns each partner's activations or scores for the matched events. It sends their places in time order, the
+gradients of any activations, and when to save and to publish. A clock decides only the last two, which shape no weight.
 """
 
 import time
@@ -11,19 +11,22 @@ import pyarrow as pa
 
 from ninefold.events.feed import Feed
 from ninefold.learn.encoder import Records
+from ninefold.learn.encrypted.scores import Scores, features_of
 from ninefold.learn.model import JOINT, OWN, Model
 from ninefold.learn.online import state
 from ninefold.learn.online.kernel import Array
+from ninefold.learn.online.layers import Layers
 from ninefold.learn.online.plan import Plan
 from ninefold.learn.online.reporting import Reporter
 from ninefold.learn.online.setup import Setup
 from ninefold.learn.wire import expect
 from ninefold.spec.job import Online, seconds_in
-from ninefold.tables.snapshot import NO_PLACE, PLACE, SnapshotFile
+from ninefold.tables.snapshot import FEATURE, NO_PLACE, PLACE, SnapshotFile
 from ninefold.v1.online_pb2 import Order, VersionsInUse, VersionStored
 from ninefold.work.channel import Peer
 from ninefold.work.outcome import Outcome
 from ninefold.work.step import Step
+from ninefold.work.versions import Published
 
 
 async def learn(step: Step, settings: Online, feed: Feed, snapshot: SnapshotFile | None = None) -> Outcome:
@@ -31,40 +34,83 @@ async def learn(step: Step, settings: Online, feed: Feed, snapshot: SnapshotFile
     plan, stored = Plan.choose(settings), await step.checkpoints.restore()
     saved = None if stored is None else state.Saved(stored)
     opening = await feed.open(saved.feed if saved else None)
-    held = Setup(step, plan, opening, snapshot)
+    held = Setup(step, plan, opening, snapshot, saved)
     if saved:
         saved.load(held)
     del stored, saved
     await _tell(step, Order(plan=plan.message(held.design.outputs)))
-    for end in held.ends:
-        await end.open()
+    if held.layers and held.layers.shares:
+        await _collect_scores(step, held, held.layers)
 
     reporter, every = Reporter(step, held, feed, opening), seconds_in(settings.publish_every)
     published_at = time.monotonic()
-    while (lot := await feed.next(plan.lot(alone=not step.partners))) is not None:
+    while (lot := await feed.next(_lot_size(step, held))) is not None:
         reporter.clock()
         if len(lot.events):
             await _learn_events(step, held, lot.events)
         if len(lot.corrections):
             await _correct(step, held, lot.corrections)
+        if held.layers and held.main is None and len(held.layers.first) >= held.fit_after:
+            await _fit_layers(step, held, held.layers, feed)
         reporter.learned(lot)
         if held.unpublished and time.monotonic() >= published_at + every:
             await _publish(step, held, feed)
             published_at = time.monotonic()
         elif step.checkpoints.due():
             await _save(step, held, feed)
+    if held.layers and held.main is None and len(held.layers.first):
+        await _fit_layers(step, held, held.layers, feed)
     if held.unpublished:
         await _publish(step, held, feed)
     await _tell(step, Order(end=True))
     outcome = held.ledger.finish()
     outcome.report |= reporter.report()
-    outcome.warnings += feed.warnings()
+    outcome.warnings += held.warnings + feed.warnings()
     return outcome
 
 
 async def ask_to_match(step: Step, partner: Peer) -> None:
     """For a stream's feed, in `open` or `next`. The partner then calls the `match` that it was given."""
     await step.channel.send(partner, Order(match=True))
+
+
+def _lot_size(step: Step, held: Setup) -> int:
+    """Before the layers are fitted, a lot ends about where their last event is due."""
+    usual = held.plan.lot(alone=not step.partners)
+    if held.layers and held.main is None:
+        return min(usual, max(held.fit_after - len(held.layers.first), held.plan.batch_size))
+    return usual
+
+
+async def _fit_layers(step: Step, held: Setup, layers: Layers, feed: Feed) -> None:
+    """A warm start may have the layers already, and lack only the joint model."""
+    if layers.shares:
+        await _catch_up(step, held, layers)
+        return
+    with step.observer.span("fit the partners' layers"):
+        events = layers.first.table()
+        await layers.fit(held.objective, events["labels"].to_numpy().astype(np.float64), held.targets(events)[:, 1])
+    await _save(step, held, feed)
+    await _collect_scores(step, held, layers)
+
+
+async def _collect_scores(step: Step, held: Setup, layers: Layers) -> None:
+    with step.observer.span("receive the partners' scores"):
+        await layers.collect()
+    if held.main is None and len(layers.first) >= (held.fit_after if held.kept_layers else 1):
+        await _catch_up(step, held, layers)
+
+
+async def _catch_up(step: Step, held: Setup, layers: Layers) -> None:
+    """The joint model begins with the first events, which the lead's own model has scored."""
+    events = layers.first.table()
+    scores = await layers.scores(_places(step, events)[1])
+    held.begin_joint(scores)
+    assert held.main is not None
+    held.main.learn_alone(held.main.encode(_with_scores(events, scores), admitting=True), held.targets(events))
+    step.log(f"The joint model has begun, with the first {len(events):,} matched events.")
+    layers.first.clear()
+    held.unpublished = True
 
 
 async def _learn_events(step: Step, held: Setup, events: pa.Table) -> None:
@@ -76,37 +122,61 @@ async def _learn_events(step: Step, held: Setup, events: pa.Table) -> None:
         outputs = held.own.learn_alone(held.own.encode(events, admitting=True), targets)
         held.alone.add(outputs[chosen], labels, weights)
     if matched.any():
-        shown, truth = held.shown(events, targets)[chosen], held.truth(targets)[chosen]
-        records = held.main.encode(events if matched.all() else events.filter(matched), admitting=True)
-        if step.partners:
-            said = await _learn_jointly(step, held, records, shown, truth, places, typical=True)
+        shown, some = held.shown(events, targets)[chosen], events if matched.all() else events.filter(matched)
+        if held.layers and held.main is None:
+            held.layers.first.add(some, said := outputs[chosen].copy())
         else:
-            said = held.main.learn_alone(records, shown)
+            assert held.main is not None
+            if held.layers:
+                some = _with_scores(some, await held.layers.scores(places))
+            records = held.main.encode(some, admitting=True)
+            if held.ends:
+                truth = held.truth(targets)[chosen]
+                said = await _learn_jointly(step, held, records, shown, truth, places, typical=True)
+            else:
+                said = held.main.learn_alone(records, shown)
         outputs[chosen] = said
         held.running.add(said, labels, weights)
         held.gate.watch(events["names"].to_numpy()[chosen], shown, said)
-    held.ledger.scored(events, outputs, matched & bool(step.partners))
+    held.ledger.scored(events, outputs, matched & bool(step.partners and held.main))
     held.ledger.learned_from(events)
     held.events, held.rows = held.events + len(events), held.rows + int(np.count_nonzero(~np.isnan(labels)))
     held.unpublished = True
 
 
 async def _correct(step: Step, held: Setup, events: pa.Table) -> None:
-    """Asking a partner for a row again would tell it that the label has changed, so only `plain` does that."""
+    """Asking a partner for a row again would tell it that the label has changed, so only `plain` does that.
+
+    Where labels are hidden, a correction alone makes no new version either, which partners would see.
+    """
     targets, (matched, places) = held.targets(events), _places(step, events)
     if held.own:
         held.own.learn_alone(held.own.encode(events, admitting=False), targets, typical=False)
     held.ledger.learned_from(events)
-    if held.response:  # whose guarantee covers one answer an event, and when versions come
+    if held.response:  # whose guarantee covers one answer an event
         return
-    held.unpublished = True
-    if matched.any():
-        records, targets = held.main.encode(events.filter(matched), admitting=False), targets[matched]
-        if step.partners and held.plan.settings.protection == "plain":
-            said = await _learn_jointly(step, held, records, targets, held.truth(targets), places, typical=False)
-        else:
-            said = held.main.learn_alone(records, targets, typical=False)
-        held.gate.watch(events["names"].to_numpy()[matched], targets, said)
+    held.unpublished |= not held.plan.settings.level.hides_labels
+    if not matched.any():
+        return
+    some, targets = events.filter(matched), targets[matched]
+    if held.layers and held.main is None:
+        held.layers.first.correct(some)
+        return
+    assert held.main is not None
+    if held.layers:
+        some = _with_scores(some, held.layers.recalled(places))
+    records = held.main.encode(some, admitting=False)
+    if held.ends:
+        said = await _learn_jointly(step, held, records, targets, held.truth(targets), places, typical=False)
+    else:
+        said = held.main.learn_alone(records, targets, typical=False)
+    held.gate.watch(some["names"].to_numpy(), targets, said)
+
+
+def _with_scores(events: pa.Table, scores: dict[str, Scores]) -> pa.Table:
+    for name, column in features_of(scores).items():
+        events = events.append_column(FEATURE + name, column)
+    return events
 
 
 async def _learn_jointly(
@@ -122,6 +192,8 @@ async def _learn_jointly(
             for end, own in zip(held.ends, places, strict=True):
                 await end.ask(own[batch])
 
+    assert held.main is not None
+    held.asks.add(places[0])
     await ask(batches[:window])
     for number, batch in enumerate(batches):
         received = [await end.activations(len(records[batch])) for end in held.ends]
@@ -156,14 +228,20 @@ async def _publish(step: Step, held: Setup, feed: Feed) -> None:
         await _tell(step, Order(publish=number))
         model, verdict = Model.begin(step, held.design, held.objective, version=number), held.gate.judge()
         for part, learner in ({JOINT: held.main, OWN: held.own} if held.own else {OWN: held.main}).items():
-            model.add(part, *learner.export())
+            if learner:
+                model.add(part, *learner.export())
+        model.shares = held.layers.shares if held.layers else {}
         half = model.save(step.storage, folders.model("model.safetensors"), held.features, held.running.metrics())
         half.rows = feed.served(folders)
+        if half.rows and held.layers:
+            half.rows.scores = held.layers.paths
         held.ledger.record(folders, half)
         for partner in step.partners:
             expect(partner, "version", (await step.channel.receive(partner, VersionStored)).version, number)
         decided = await step.versions.publish(number, half, passed=verdict.passed)
-        await _tell(step, VersionsInUse(in_use=decided.in_use, kept=decided.kept))
+        # The gate's verdict follows from the labels. In one pass a partner's latest half serves for all versions.
+        told = Published(number, [number]) if held.layers else decided
+        await _tell(step, VersionsInUse(in_use=told.in_use, kept=told.kept))
     promoted = decided.in_use == number
     if verdict.passed and not promoted:
         verdict = verdict._replace(reason="a person has chosen an earlier version. Promote the latest to lift that")

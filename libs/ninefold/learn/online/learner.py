@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ninefold.learn.encoder import Encoder, Records
-from ninefold.learn.network import NORM_EPSILON, SOURCE_INPUTS, Design, LeadNetwork, Top
+from ninefold.learn.network import NORM_EPSILON, Design, LeadNetwork, Top
 from ninefold.learn.online import kernel
 from ninefold.learn.online.bottoms import LinearBottom, bottom_for
 from ninefold.learn.online.kernel import Array
@@ -68,8 +68,6 @@ class Bias(nn.Module):
 
 
 class Learner(nn.Module):
-    source_shares: Tensor
-    """Under `encrypted`, its share of each partner's layer."""
     pulls: Tensor
     """For each partner, the running means of its gradient, and of that times its activations' distance from theirs."""
     seen: Tensor
@@ -79,18 +77,16 @@ class Learner(nn.Module):
     ) -> None:
         """With `earlier`, the encoder is that network's."""
         super().__init__()
-        self.plan, self.cut_width = plan, design.cut_width
+        self.plan, self.cut_width, self._outputs = plan, design.cut_width, design.outputs
         self.pool = Pool(encoder, plan.settings.embeddings)
         self.bottom = bottom_for(self.pool.encoder, design, 0, plan)
         self.top, self.bias = Top(design, partners), Bias(design, replaced)
         self.optimiser = Adam(self.top.parameters(), plan.learning_rate)
         self.register_buffer("pulls", torch.zeros_like(self.top.moments))
         self.register_buffer("seen", torch.tensor(_MOMENTS_OVER if earlier else 0))
-        shares = partners if design.settings.protection == "encrypted" else 0
-        self.register_buffer("source_shares", torch.zeros(shares, SOURCE_INPUTS, self.cut_width, dtype=torch.int64))
         if earlier:
             self.bottom.start_from(earlier.bottom, self.pool.adopt(encoder))
-            self.top.load_state_dict(earlier.top.state_dict())
+            self.top.take_over(earlier.top)
             self.bias.biases[:, kernel.BEND] = torch.from_numpy(kernel.MEMORIES).clamp(max=_MOMENTS_OVER) / 16
 
     def encode(self, events: pa.Table, *, admitting: bool) -> Records:
@@ -109,7 +105,7 @@ class Learner(nn.Module):
             variance.lerp_(cut.var(0, correction=0) + (1 - share) * gap.square(), share)
             mean.add_(gap, alpha=share)
         if isinstance(self.bottom, LinearBottom):
-            start = np.full((len(records), self.cut_width), self.top.bias.detach().numpy(), np.float64)
+            start = np.full((len(records), self._outputs), self.top.bias.detach().numpy(), np.float64)
             outputs = sum((cut.numpy() for cut in received), start)
             inputs = self.bottom.table.numpy(), *self.bottom.inputs(records), self.bottom.rule
             slopes = self.bias.learn(targets, outputs, *inputs)
@@ -142,8 +138,7 @@ class Learner(nn.Module):
             for bias, values in zip(top.biases, self.bias.best.chunk(len(top.biases)), strict=True):
                 bias.add_(values)
         weights = {f"bottom.{name}": weight for name, weight in self.bottom.weights(rows).items()}
-        shares = {"source_shares": self.source_shares} if len(self.source_shares) else {}
-        return encoder, weights | top.state_dict(prefix="top.") | shares
+        return encoder, weights | top.state_dict(prefix="top.")
 
     def _steady(self, partner: int, cut: Tensor, gradient: Tensor, share: float) -> Tensor:
         """Takes out the part that only moves the mean and the variance, as a batch norm does (Chiley et al., 2019).

@@ -14,9 +14,7 @@ _BATCH = 64
 _BATCHES_A_LOT, _LARGEST_LOT = 32, 65_536
 _LINEAR_LOT = 16_384
 _L1, _L2 = 0.0, 1.0
-_UNDER_NOISE = 3, 6000
-"""A partner's factor on alpha, and what it adds to l2. Its first few thousand gradients tell little, and later ones
-must go on counting although their noise makes each look large."""
+_FIRST_OF_A_STREAM, _MOST_FIRST_OF_A_FILE, _FILE_PARTS = 5000, 200_000, 5
 
 
 class Plan(NamedTuple):
@@ -51,13 +49,17 @@ class Plan(NamedTuple):
     @property
     def depth(self) -> int:
         """How many batches the lead asks for ahead."""
-        return 0 if self.settings.protection == "encrypted" else self.settings.pipeline or 0
+        return 0 if self.settings.level.one_pass else self.settings.pipeline or 0
 
-    def rule(self, *, partner: bool) -> list[float]:
+    def rule(self) -> list[float]:
         """FTRL's alpha, l1 and l2."""
         l1, l2 = self.settings.l1, self.settings.l2
-        faster, stiffer = _UNDER_NOISE if partner and self.settings.protection == "noise" else (1, 0)
-        return [self.learning_rate * faster, _L1 if l1 is None else l1, (_L2 if l2 is None else l2) + stiffer]
+        return [self.learning_rate, _L1 if l1 is None else l1, _L2 if l2 is None else l2]
+
+    def fit_after(self, matched: int | None) -> int:
+        """On how many matched events the partners' layers are fitted. A stream's number of those is None."""
+        usual = _FIRST_OF_A_STREAM if matched is None else min(-(-matched // _FILE_PARTS), _MOST_FIRST_OF_A_FILE)
+        return self.settings.fit_after or usual
 
     def pace(self, events: int) -> float:
         """Adam's steps are of one size, whatever the batch. A few events move the weights by this share of that."""

@@ -42,14 +42,19 @@ class Reporter:
         metrics = held.running.metrics()
         if audit and held.ends and held.rows:
             self._leak, self._audited_at = leak.worst([end.leak() for end in held.ends]), self._reported_at
+        if held.layers:
+            self._leak = dict(leak.NO_LEAK)
         train = {
             **plan.figures(held.rows, held.seconds),
             "metrics": metrics,
+            **self._disclosed(),
             "alone": held.alone.metrics() if held.own else metrics,
             **({"leak": self._leak} if self._leak else {}),
             **({"weights_sha256": held.weights_sha256} if held.version else {}),
         }
-        pool, figures = (held.own or held.main).pool, self._feed.figures()
+        learner, figures = held.own or held.main, self._feed.figures()
+        assert learner is not None
+        pool = learner.pool
         step.progress(figures.pop("progress", 0))
         online = {
             **figures,
@@ -63,7 +68,7 @@ class Reporter:
         sections: dict[str, dict[str, Any]] = {"train": train, "online": online}
         if held.version:
             sections["model"] = {"name": step.terms.name, "version": held.version}
-        step.observer.report(sections, self._feed.warnings())
+        step.observer.report(sections, held.warnings + self._feed.warnings())
         curves = {
             "running auc": metrics.get("auc"),
             "running loss": metrics.get("log_loss", metrics.get("rmse")),
@@ -73,3 +78,10 @@ class Reporter:
         for curve, figure in curves.items():
             step.observer.plot(curve, held.events, figure)
         return sections
+
+    def _disclosed(self) -> dict[str, int | None]:
+        held = self._held
+        if held.layers:
+            width = max((share.shape[2] for share in held.layers.shares.values()), default=None)
+            return {"cut_width": width, "scores_per_person": width or 0}
+        return {"scores_per_person": held.asks.most * held.design.cut_width} if held.ends else {}

@@ -1,5 +1,6 @@
 """All that the lead holds while it learns, as it is made from the first events. A checkpoint is its `state_dict`."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -10,29 +11,33 @@ from ninefold.errors import InputError
 from ninefold.events.feed import Opening
 from ninefold.learn.columns import Vocabulary
 from ninefold.learn.encoder import Chunks, Encoder
-from ninefold.learn.model import JOINT, OWN, Model
+from ninefold.learn.encrypted.scores import Scores, features_of, has_scores, kinds_of
+from ninefold.learn.model import JOINT, OTHER_CLASSES, OWN, Model, start_afresh
 from ninefold.learn.network import Design
 from ninefold.learn.objectives import OBJECTIVES
+from ninefold.learn.online.asks import Asks
 from ninefold.learn.online.ends import LeadEnd
 from ninefold.learn.online.gate import Gate
 from ninefold.learn.online.kernel import Array
+from ninefold.learn.online.layers import Layers
 from ninefold.learn.online.learner import Learner
 from ninefold.learn.online.ledger import FileLedger, StreamLedger
 from ninefold.learn.online.plan import Plan
 from ninefold.learn.online.running import Running
-from ninefold.learn.online.state import Noted
+from ninefold.learn.online.state import Noted, Saved
 from ninefold.learn.protection.labels import Response
 from ninefold.tables.snapshot import FEATURE, SnapshotFile
-from ninefold.work.extras import require_extras
 from ninefold.work.step import Step
 
 
 class Setup(Noted):
     noted: tuple[str, ...] = ("events", "rows", "seconds", "checkpoints", "unpublished")
-    noted += ("published", "promoted", "version", "weights_sha256", "verdict")
+    noted += ("published", "promoted", "version", "weights_sha256", "verdict", "lead_width", "score_columns")
 
-    def __init__(self, step: Step, plan: Plan, opening: Opening, snapshot: SnapshotFile | None) -> None:
-        """`snapshot` is that of a file."""
+    def __init__(
+        self, step: Step, plan: Plan, opening: Opening, snapshot: SnapshotFile | None, saved: Saved | None
+    ) -> None:
+        """`snapshot` is that of a file. It is built to take the state that was `saved`."""
         super().__init__()
         settings, self.plan, self.features = plan.settings.as_train(), plan, opening.kinds
         if not (step.partners or opening.kinds):
@@ -43,9 +48,18 @@ class Setup(Noted):
             (float(labels.mean()), float(labels.std()) or 1) if settings.task == "regression" and len(labels) else ()
         )
         self.objective = OBJECTIVES[settings.task](opening.classes, *scale)
-        self.design = Design(settings, self.objective.outputs, step.modules.get(step.source.name))
-        if earlier := Model.to_start_from(step, self.design, opening.classes):
-            self.objective = earlier.objective
+        module = step.modules.get(step.source.name)
+        self.design = Design.new(settings, self.objective.outputs, module, partners=len(step.partners))
+        earlier, self.warnings = Model.to_start_from(step, self.design), list[str]()
+        kept = earlier if earlier and earlier.has_layers else None
+        if earlier and earlier.objective.classes != opening.classes:
+            self.warnings.append(start_afresh(OTHER_CLASSES, settings))
+            earlier = None
+        if earlier:
+            self.objective, self.design = earlier.objective, self.design._replace(lead_width=earlier.design.lead_width)
+        if saved:
+            self.design = self.design._replace(lead_width=saved.noted.get("lead_width"))
+        self.lead_width = self.design.lead_width
         if settings.warm_start:
             step.log("Starting from the last version." if earlier else "There is no version to start from yet.")
         self._usual_weight = float(weights.mean()) if weights.any() else 1
@@ -53,21 +67,35 @@ class Setup(Noted):
 
         self.response = Response.of(step, settings.epsilon, self.objective.label_values) if settings.epsilon else None
         replaced = self.response.replaced if self.response else 0.0
-        fitted = None if earlier else _first_encoder(opening, attends=settings.model == "din")
+        self._first = earlier.encoders[OWN] if earlier else _first_encoder(opening, attends=settings.model == "din")
 
         def learner(part: str, partners: int, replaced: float) -> Learner:
-            if earlier:
-                return Learner(
-                    earlier.encoders[part], self.design, plan, partners, replaced, earlier.lead_network(part)
-                )
-            assert fitted is not None
-            return Learner(fitted, self.design, plan, partners, replaced, None)
+            start = earlier.lead_network(part) if earlier else None
+            return Learner(
+                earlier.encoders[part] if earlier else self._first, self.design, plan, partners, replaced, start
+            )
 
-        self.main = learner(JOINT if step.partners else OWN, len(step.partners), replaced)
-        """The joint model, or a sole party's. Under `dp` it never meets a true label."""
         self.own = learner(OWN, 0, 0.0) if step.partners else None
-        self.ends = _ends(step, self.main)
+        self.main: Learner | None = None
+        """The joint model, or a sole party's. Under `dp` it never meets a true label. In one pass it is None until
+        the first scores have come."""
+        self.layers: Layers | None = None
+        self.score_columns: dict[str, Any] | None = None
+        """How the joint model encodes the partners' scores, unless a warm start has said."""
+        self.ends: list[LeadEnd] = []
+        if settings.level.one_pass:
+            self.layers = Layers(step, self.design, kept)
+            self.kept_layers = kept is not None
+            self.fit_after = plan.fit_after(snapshot.matched if snapshot else None)
+            if earlier and earlier.has_layers and has_scores(earlier.encoders.get(JOINT)):
+                self.main = learner(JOINT, 0, 0.0)
+            elif saved and saved.noted["score_columns"]:
+                self._begin_joint(Encoder.described(saved.noted["score_columns"]))
+        else:
+            self.main = main = learner(JOINT if step.partners else OWN, len(step.partners), replaced)
+            self.ends = [LeadEnd(step, partner, main) for partner in step.partners]
         self.add_module("cut_ends", nn.ModuleList(self.ends))
+        self.asks = Asks()
         self.gate = Gate(self.design, self.response, plan.settings.min_auc)
         self.running, self.alone = Running(self.objective), Running(self.objective)
         self.ledger = FileLedger(step, snapshot, self.objective) if snapshot else StreamLedger(step)
@@ -75,6 +103,21 @@ class Setup(Noted):
         self.events = self.rows = self.checkpoints = self.published = self.promoted = self.version = 0
         self.seconds, self.unpublished, self.weights_sha256 = 0.0, False, ""
         self.verdict: dict[str, Any] | None = None
+
+    def begin_joint(self, scores: dict[str, Scores]) -> None:
+        """In one pass, from the first events' scores. The running metrics start again with the joint model."""
+        features, rows = features_of(scores), len(next(iter(scores.values())))
+        kinds = kinds_of({partner: own.shape[1] for partner, own in scores.items()})
+        people = np.zeros(rows, np.uint64)
+        self._begin_joint(Encoder.fit(kinds, lambda name: iter([(features[name], people)]), rows, rows, attends=False))
+        self.running, self.alone = Running(self.objective), Running(self.objective)
+
+    def _begin_joint(self, scores: Encoder) -> None:
+        own, self.score_columns = self._first, scores.describe()
+        both = dataclasses.replace(
+            own, quantiles=own.quantiles | scores.quantiles, vectors=own.vectors | scores.vectors
+        )
+        self.main = Learner(both, self.design, self.plan, 0, 0.0, None)
 
     def targets(self, events: pa.Table) -> Array:
         """As the kernel takes them."""
@@ -95,7 +138,7 @@ class Setup(Noted):
         return shown
 
     def truth(self, targets: Array) -> Array:
-        """What noise hides and the audit tries to tell. A label that is no yes or no is made into one."""
+        """What the audit tries to tell. A label that is no yes or no is made into one."""
         return np.asarray(targets[:, 0] == self._commonest if self.objective.classes else targets[:, 0] > 0)
 
 
@@ -113,12 +156,3 @@ def _first_encoder(opening: Opening, *, attends: bool) -> Encoder:
         return [Vocabulary(pa.array([], pa.string())) for _ in names]
 
     return Encoder.fit(opening.kinds, read, len(first), len(first), attends=attends, each=each)
-
-
-def _ends(step: Step, main: Learner) -> list[LeadEnd]:
-    if main.plan.settings.protection != "encrypted" or not step.partners:
-        return [LeadEnd(step, partner, main) for partner in step.partners]
-    require_extras(main.plan.settings.as_train())
-    from ninefold.learn.online.encrypted_ends import EncryptedLead
-
-    return [EncryptedLead(step, partner, main) for partner in step.partners]

@@ -12,22 +12,28 @@ from torch import Tensor, nn
 from ninefold.errors import NinefoldError
 from ninefold.learn.devices import storable
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 has no one-pass layers, no sample of a partner's activations, and an empty buffer for shares."""
 
 
 class Saved:
     def __init__(self, state: bytes) -> None:
         self._tensors = safetensors.torch.load(state)
-        if int(self._tensors.pop("format")) > FORMAT:
+        self.format = int(self._tensors.pop("format"))
+        if self.format > FORMAT:
             raise NinefoldError(
                 "The job's checkpoint was stored by a later release of Ninefold. Upgrade, and resume the job.",
                 public="it could not load its checkpoint",
             )
         self.feed = as_bytes(self._tensors.pop("feed"))
+        self.noted: dict[str, Any] = orjson.loads(as_bytes(self._tensors["_extra_state"]))
+        """The attributes that the saved module names, for those that decide how it is built."""
 
     def load(self, module: nn.Module) -> None:
         """Once."""
         tensors, self._tensors = self._tensors, {}
+        if self.format == 1:
+            tensors = {name: tensors.get(name, fresh) for name, fresh in module.state_dict().items()}
         for name, buffer in module.named_buffers():
             if name in tensors and buffer.shape != tensors[name].shape:
                 buffer.data = buffer.new_empty(tensors[name].shape)

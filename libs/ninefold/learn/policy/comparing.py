@@ -1,6 +1,8 @@
 """Runs the version in use on a new policy's held-out rows, so that the two can be compared.
 
-The lead learns each partner's activations for those rows, as in a prediction. Only a team's first member takes part.
+The lead learns what a prediction shows it: each partner's activations for those rows, or in one pass its scores for all
+matched rows. A job in one pass runs no split network, whose activations would show more than its terms allow. Only a
+team's first member takes part.
 """
 
 from collections.abc import Iterator
@@ -8,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ninefold.errors import NinefoldError
-from ninefold.learn import ends, scoring, streams
+from ninefold.learn import contribution, scoring, streams
 from ninefold.learn.encoder import Encoder, Records
 from ninefold.learn.model import JOINT, OWN, Model
 from ninefold.learn.policy.log import Log
@@ -17,12 +19,12 @@ from ninefold.learn.sampling import Rows
 from ninefold.learn.streams import Stream
 from ninefold.tables.snapshot import NO_ACTION, SnapshotFile
 from ninefold.v1.learn_pb2 import Comparison
-from ninefold.work.extras import require_extras
 from ninefold.work.step import Step
 
 
-async def lead(step: Step, snapshot: SnapshotFile, log: Log, rows: Rows) -> Actions | None:
-    """Its actions for these rows, by their numbers in this log. None if some party cannot run its half."""
+async def lead(step: Step, snapshot: SnapshotFile, log: Log, rows: Rows) -> tuple[Actions | None, int]:
+    """Its actions for these rows, by their numbers in this log, or None if some party cannot run its half. Also gives
+    how many new numbers a partner sent for a row."""
     model = _runnable(step, snapshot)
     origins = {(await step.channel.receive(partner, Comparison)).origin for partner in step.partners}
     jointly = model is not None and len(model.parties) > 1
@@ -30,46 +32,54 @@ async def lead(step: Step, snapshot: SnapshotFile, log: Log, rows: Rows) -> Acti
     for partner in step.partners:
         await step.channel.send(partner, Comparison(origin=agreed))
     if model is None or (jointly and not agreed):
-        return None
+        return None, 0
 
-    objective, cut_ends = model.objective, ends.at_lead(step, model.design.settings) if jointly else []
+    objective, joint = model.objective, await contribution.receive(step, model, snapshot) if jointly else None
     assert isinstance(objective, Choices)
-    for end in cut_ends:
-        await end.open()
     here = {name: number for number, name in enumerate(snapshot.classes)}
     numbers, chosen = np.array([here.get(name, NO_ACTION) for name in objective.classes]), list[Actions]()
     matched = rows < snapshot.matched * jointly
-    for part, own, supplies in (JOINT, rows[matched], cut_ends), (OWN, rows[~matched], []):
-        if len(own):
-            chunks = _chunks(snapshot, model.encoders[part], own)
-            async for records, outputs in scoring.score(supplies, model.lead_network(part), chunks):
+    for part, own, given in (JOINT, rows[matched], joint), (OWN, rows[~matched], contribution.none(snapshot)):
+        if given and len(own):
+            chunks = _chunks(given.rows, model.encoders[part], own)
+            async for records, outputs in scoring.score(given.cuts, model.lead_network(part), chunks):
                 allowed = log.allowed(records["row"])[:, numbers] & (numbers != NO_ACTION)
                 chosen.append(np.append(numbers, NO_ACTION)[objective.choose(outputs, allowed)])
-    return np.concatenate([np.zeros(0, np.int64), *chosen])
+    return np.concatenate([np.zeros(0, np.int64), *chosen]), _new_numbers(step, model) if jointly else 0
 
 
-async def partner(step: Step, snapshot: SnapshotFile, holdout: Stream) -> None:
+async def partner(step: Step, snapshot: SnapshotFile, holdout: Stream | None) -> int:
+    """In one pass it knows no `holdout`. Returns how many new numbers it sent for a row."""
     model = _runnable(step, snapshot)
     await step.channel.send(step.lead, Comparison(origin=model.origin if model else ""))
     wanted = (await step.channel.receive(step.lead, Comparison)).origin
-    if model and wanted == model.origin:
-        rows = np.concatenate([np.zeros(0, np.int64), *(records["row"] for records in holdout.chunks())])
-        end = ends.at_partner(step, model.design.settings)
-        await end.open(network := end.load(model))
-        await end.contribute(network, _chunks(snapshot, model.encoders[JOINT], rows))
+    if not (model and wanted == model.origin):
+        return 0
+    held_out = (records["row"] for records in holdout.chunks()) if holdout else ()
+    rows = np.concatenate([np.zeros(0, np.int64), *held_out])
+    await contribution.give(step, model, snapshot, _chunks(snapshot, model.encoders[JOINT], rows))
+    return _new_numbers(step, model)
+
+
+def _new_numbers(step: Step, model: Model) -> int:
+    """A warm start in one pass has the same layers, and so the same scores."""
+    warm = step.terms.learning is not None and step.terms.learning.warm_start
+    return 0 if model.one_pass and warm else model.numbers
 
 
 def _runnable(step: Step, snapshot: SnapshotFile) -> Model | None:
-    half = step.stored_model
-    if half is None or half.task != "policy":
+    half, learning = step.stored_model, step.terms.learning
+    if half is None or learning is None or half.task != "policy":
         return None
     try:
         if lacking := [name for name, _ in half.features.items() - step.earlier["match"].features.items()]:
             raise NinefoldError(f"This job lacks some of its features, or reads them otherwise: {', '.join(lacking)}.")
         model = Model.load(step, half)
-        require_extras(model.design.settings)
-        for encoder in model.encoders.values():
-            next(_chunks(snapshot, encoder, np.arange(1)))
+        if len(model.parties) > 1 and (model.stepwise or (learning.level.one_pass and not model.one_pass)):
+            raise NinefoldError("It is a split network, whose activations this job may not send.")
+        for part, encoder in model.encoders.items():
+            if not (model.one_pass and step.leads and part == JOINT):
+                next(_chunks(snapshot, encoder, np.arange(1)))
     except NinefoldError as error:
         step.log(f"The version in use cannot be run on these rows. {error}")
         return None

@@ -13,7 +13,7 @@ from ninefold.learn import roles
 from ninefold.learn.fitting import LeadFit
 from ninefold.learn.model import Model
 from ninefold.learn.network import LeadNetwork
-from ninefold.learn.objectives import Objective
+from ninefold.learn.objectives import Objective, log_odds
 from ninefold.learn.policy.fitting import BanditFit, SequenceFit
 from ninefold.learn.policy.log import Episodes, Log, Overlaid, by_episode, whole
 from ninefold.learn.policy.objective import Choices
@@ -64,15 +64,15 @@ class PolicySetup(Setup):
     def _randomise(self, epsilon: float, held_out: Roles) -> None:
         if not self._yes_or_no:
             raise InputError(
-                'The protection "dp" covers only rewards of 0 or 1. Choose "noise" or "encrypted".',
+                'The protection "dp" covers only rewards of 0 or 1. Choose "encrypted".',
                 public='the protection "dp" cannot cover its log',
             )
         pairs = Overlaid(self._snapshot, "paired", labels=2 * self.log.actions + whole(self._snapshot, "labels"))
         self._response = Response.of(self._step, epsilon, 2 * self.log.count)
         self._shown = Randomised(pairs, self._response, held_out)
 
-    def _choose_objective(self, settings: Train, matched: Roles) -> int:
-        snapshot, training = self._snapshot, matched == TRAIN
+    def _choose_objective(self, settings: Train, chosen: Roles) -> int:
+        snapshot, training = self._snapshot, chosen == TRAIN
         catalogue, described = Catalogue(**snapshot.catalogue), self._describing_columns()
         if self._response:
             pairs = self._response.unbiased(roles.tally(self._shown, training, 2 * self.log.count)).by_class
@@ -80,8 +80,7 @@ class PolicySetup(Setup):
             evidence = np.ones(self.log.count)
         else:
             labels = roles.tally(snapshot, training)
-            counts = np.bincount(self.log.actions[: len(matched)][training], minlength=self.log.count).astype(float)
-            self._check(labels, counts)
+            counts = self._counts(training)
             evidence = np.sqrt(counts / (counts + _HALF_EVIDENCE))
         if estimated := self._without_propensity():
             self.warnings.append(
@@ -105,14 +104,19 @@ class PolicySetup(Setup):
         )
         return self.objective.outputs
 
-    def _continued(self, earlier: Model) -> Objective:
+    def _difference(self, earlier: Model) -> str | None:
         before, now = earlier.objective, self.objective
         assert isinstance(before, Choices) and isinstance(now, Choices)
         if (before.outputs, before.yes_or_no, before.imitates) != (now.outputs, now.yes_or_no, now.imitates):
-            raise InputError(
-                "Cannot start warm: the version in use differs in its kind of reward, in the features of its actions, "
-                "or in whether propensities were estimated. Remove `warm_start`."
+            return super()._difference(earlier) or (
+                "the version in use differs in its kind of reward, in the features of its actions, or in whether "
+                "propensities were estimated"
             )
+        return super()._difference(earlier)
+
+    def _continued(self, earlier: Model) -> Objective:
+        before, now = earlier.objective, self.objective
+        assert isinstance(before, Choices) and isinstance(now, Choices)
         evidence = np.maximum(before.evidence, now.evidence).tolist()
         return dataclasses.replace(now, mean=before.mean, deviation=before.deviation, evidence=evidence)
 
@@ -121,7 +125,7 @@ class PolicySetup(Setup):
         assert isinstance(objective, Choices)
         prior = np.zeros(objective.outputs)
         if objective.yes_or_no:
-            prior[0] = math.log(objective.mean / (1 - objective.mean))
+            prior[0] = log_odds(objective.mean, 1 - objective.mean)
         if objective.imitates:
             prior[-self.log.count :] = np.log(self._shares)
         return [float(one) for one in prior]
@@ -141,17 +145,22 @@ class PolicySetup(Setup):
         rewards, actions = np.nan_to_num(whole(self._true, "labels")[:rows]), self.log.actions[:rows]
         return Truths(rewards > rewards.mean(), actions == np.bincount(actions + 1)[1:].argmax())
 
-    def _check(self, labels: Tally, counts: NDArray[np.float64]) -> None:
+    def _obstacle(self, matched: Roles) -> str | None:
+        if self._response:
+            return None
+        labels = roles.tally(self._snapshot, matched == TRAIN)
         rows = counted(labels.rows, "matched row" if self._step.partners else "row")
         if not labels.rows:
-            cause = "No row with an action and a reward is left to train on. Check `action`, `reward` and `holdout`."
-        elif np.count_nonzero(counts) < 2:
-            cause = f"The {rows} to train on all have the same action, so they cannot show a better one."
-        elif not labels.varies:
-            cause = f"The {rows} to train on all have the same reward, so they cannot show a better action."
-        else:
-            return
-        raise InputError(cause, public="the matched rows are not enough to train on")
+            return "No row with an action and a reward is left to train on. Check `action`, `reward` and `holdout`."
+        if np.count_nonzero(self._counts(matched == TRAIN)) < 2:
+            return f"The {rows} to train on all have the same action, so they cannot show a better one."
+        if not labels.varies:
+            return f"The {rows} to train on all have the same reward, so they cannot show a better action."
+        return None
+
+    def _counts(self, chosen: NDArray[np.bool_]) -> NDArray[np.float64]:
+        """Of each action."""
+        return np.bincount(self.log.actions[: len(chosen)][chosen], minlength=self.log.count).astype(float)
 
     def _without_propensity(self) -> int:
         """How many decisions."""

@@ -45,8 +45,11 @@ class Trial:
     """For sequences: what the networks make of each row."""
 
 
-async def of_others(step: Step, snapshot: SnapshotFile, main: BanditFit, own: BanditFit) -> Trial:
-    """The policies that the new one is compared with. The holdout of the lead's own starts with its matched rows."""
+async def of_others(step: Step, snapshot: SnapshotFile, main: BanditFit, own: BanditFit) -> tuple[Trial, int]:
+    """The policies that the new one is compared with, and how many numbers a partner sent for a row to that end.
+
+    The holdout of the lead's own policy starts with its matched rows.
+    """
     team, objective, log, matched = own.team, own.objective, own.log, len(main.rows.holdout)
 
     def describe(records: Records, outputs: Tensor, cuts: list[Tensor]) -> list[NDArray[Any]]:
@@ -56,15 +59,17 @@ async def of_others(step: Step, snapshot: SnapshotFile, main: BanditFit, own: Ba
     chunks = itertools.chain(own.rows.holdout.chunks(0, matched), own.rows.holdout.chunks(matched))
     rows, weights, chosen, states = await _pass([], own, chunks, describe) or [np.zeros(0, np.int64)] * 4
     actions = {LOGGED: log.actions[rows].astype(np.int64)} | ({ALONE: chosen} if step.partners else {})
-    current = await comparing.lead(step, snapshot, log, rows) if team.first else None
+    current, numbers = await comparing.lead(step, snapshot, log, rows) if team.first else (None, 0)
     if told := team.message(b"" if current is None else current.tobytes()):
         actions[CURRENT] = np.frombuffer(told, np.int64)
-    return Trial(rows, weights.astype(np.float64), actions, {}, np.zeros(0), states)
+    return Trial(rows, weights.astype(np.float64), actions, {}, np.zeros(0), states), numbers
 
 
 async def completed(trial: Trial, ends: Sequence[LeadEnd], main: BanditFit, own: BanditFit) -> Trial:
     """With the new policy, which is the lead's own on the rows that are not matched."""
     objective, log = own.objective, own.log
+    # In one pass, what the partners add to a state is in the joint network's own bottom.
+    joint_cuts = slice(0 if main is not own and not ends else 1, None)
 
     def describe(records: Records, outputs: Tensor, cuts: list[Tensor]) -> list[NDArray[Any]]:
         places, lines, allowed = (
@@ -79,7 +84,7 @@ async def completed(trial: Trial, ends: Sequence[LeadEnd], main: BanditFit, own:
             chances = (
                 objective.log_propensities(outputs.cpu(), torch.from_numpy(allowed)).exp().numpy()[lines, actions[0]]
             )
-        return [actions[-1], values.T, chances.astype(np.float64), _states(own, cuts[1:], len(records))]
+        return [actions[-1], values.T, chances.astype(np.float64), _states(own, cuts[joint_cuts], len(records))]
 
     parts = [await _pass(ends, main, main.rows.holdout.chunks(), describe)]
     parts += [await _pass([], own, own.rows.holdout.chunks(len(main.rows.holdout)), describe)]

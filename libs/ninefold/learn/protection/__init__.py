@@ -1,1 +1,1 @@
-"""The levels `noise` and `dp`, and the audits of what leaks. docs/protection.md gives their claims."""
+"""The level `dp`, and the audits of what leaks. docs/protection.md gives their claims."""

@@ -1,6 +1,7 @@
 """A partner's audit: how well a lead that knows its columns for some people could tell them for the others.
 
-The attack is ridge regression from the cut layer and random features of it, fitted on half of a sample of rows.
+The attack is ridge regression from what the lead receives and random features of that, fitted on half of a sample of
+rows. Its figures are lower bounds, since a better attack may find more.
 """
 
 from collections.abc import Iterator
@@ -8,56 +9,137 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
+from ninefold.learn import streams
 from ninefold.learn.encoder import Encoder, Records
 from ninefold.learn.network import generator_for
+from ninefold.learn.sampling import Rows
+from ninefold.learn.team import Team
+from ninefold.tables.snapshot import SnapshotFile
+
+SAMPLE_ROWS = 2048
+MOST_RECOVERED = 0.7
+"""By default a partner adds no score that would let chosen labels recover more than this mean share of its columns."""
 
 _FEWEST_ROWS = 40
+_COLUMNS_A_SCORE = 4
+"""Where there are too few rows to attack."""
 _ROWS_A_FEATURE = 4
 _RIDGES = (1e-4, 1e-2, 1.0)
 _COMMON_VALUES = 16
+_KEPT_NUMBERS = 256
+_SAMPLED_FROM = 1 << 16
 
 
-def recoverable(encoder: Encoder, records: Records, cut: Tensor) -> dict[str, float]:
-    """By column, the share of its variance that the attack explains. A column that never varies is left out."""
+def recoverable(encoder: Encoder, records: Records, *views: Tensor) -> dict[str, float]:
+    """By column, the share of its variance that the attack explains from the best of these views of the rows.
+
+    A column that never varies is left out.
+    """
     if len(records) < _FEWEST_ROWS:
         return {}
-    values = cut.cpu().double()
-    values = (values - values.mean(0)) / (values.std(0) + 1e-12)
-    generator, width = generator_for(0, "exposure"), values.shape[1]
-    mixing = torch.randn(width + 1, len(records) // 2 // _ROWS_A_FEATURE, generator=generator, dtype=torch.float64)
-    features = torch.cat([values, (values @ mixing[1:] / width**0.5 + mixing[0]).relu()], dim=1)
-    known, others = (half - features[::2].mean(0) for half in (features[::2], features[1::2]))
-    left, sizes, right = torch.linalg.svd(known, full_matrices=False)
-    others = others @ right.T
-
-    shares = {}
-    for name, column in _columns(encoder, records):
-        targets = torch.from_numpy(column.astype(np.float64)).reshape(len(records), -1)
-        given, hidden = (half - targets[::2].mean(0) for half in (targets[::2], targets[1::2]))
-        if variance := float((hidden - hidden.mean(0)).square().sum()):
-            seen = left.T @ given
-            guesses = (others @ (seen * (sizes / (sizes**2 + ridge * len(known)))[:, None]) for ridge in _RIDGES)
-            error = min(float((guess - hidden).square().sum()) for guess in guesses)
-            shares[name] = round(max(1 - error / variance, 0), 3)
+    columns, shares = _columns(encoder, records), dict[str, float]()
+    for view in views:
+        for name, share in _attack(columns, view):
+            shares[name] = max(round(share, 3), shares.get(name, 0))
     return dict(sorted(shares.items(), key=lambda item: -item[1]))
 
 
-def _columns(encoder: Encoder, records: Records) -> Iterator[tuple[str, NDArray[np.generic]]]:
-    """As the network sees each. Of categories and lists, whether a row has each of the commonest values."""
+def by_chosen_labels(encoder: Encoder, records: Records, width: int) -> dict[str, float]:
+    """For one-pass scores, if the lead chose as its labels what tells most: the columns' first principal components."""
+    columns = _columns(encoder, records)
+    return recoverable(encoder, records, _components(columns)[:, :width]) if columns else {}
+
+
+def safe_width(encoder: Encoder, records: Records, most: int) -> int:
+    """How many scores a partner contributes by default. It is at least one."""
+    records = streams.take(records, np.arange(0, len(records), -(-len(records) // SAMPLE_ROWS)))
+    columns = _columns(encoder, records)
+    if len(records) < _FEWEST_ROWS or not columns:
+        return min(max(len(columns) // _COLUMNS_A_SCORE, 1), most)
+    components, width = _components(columns), 1
+    while width < most and np.mean([one for _, one in _attack(columns, components[:, : width + 1])]) <= MOST_RECOVERED:
+        width += 1
+    return width
+
+
+def sample_of(snapshot: SnapshotFile, encoder: Encoder, rows: int | None = None) -> Records:
+    """Of the matched rows, or of the first so many."""
+    rows = min(snapshot.matched if rows is None else rows, _SAMPLED_FROM)
+    stride = -(-rows // SAMPLE_ROWS)
+    chunks = streams.encode(snapshot, encoder, 0, rows, 64 * stride)
+    return np.frombuffer(bytearray().join(one[::stride].tobytes() for one in chunks), encoder.record)
+
+
+class Sent(nn.Module):
+    """The activations that a sample of rows has sent, pass after pass. Beyond a few passes, they are added up."""
+
+    values: Tensor
+    passes: Tensor
+
+    def __init__(self, rows: Rows, width: int) -> None:
+        """`rows` are the sample's, in ascending order."""
+        super().__init__()
+        self._rows = rows
+        self.register_buffer("values", torch.zeros(len(rows), max(_KEPT_NUMBERS // width, 2), width))
+        self.register_buffer("passes", torch.zeros(len(rows), dtype=torch.int64))
+
+    def watch(self, rows: Rows, activations: Tensor) -> None:
+        places = self._rows.searchsorted(rows).clip(max=len(self._rows) - 1)
+        (own,) = (self._rows[places] == rows).nonzero()
+        places, passes = places[own], self.passes.numpy()
+        self.values.numpy()[places, passes[places] % self.values.shape[1]] += activations.detach().cpu().numpy()[own]
+        passes[places] += 1
+
+    def recoverable(self, encoder: Encoder, records: Records, latest: Tensor, team: Team) -> dict[str, float]:
+        """`records` are the sample's, and `latest` their activations by the weights that are stored."""
+        sent, latest = team.add_up(self.values.flatten(1).clone()), latest.cpu()
+        return recoverable(encoder, records, latest, torch.cat([latest, sent], dim=1))
+
+
+def _attack(columns: dict[str, Tensor], view: Tensor) -> Iterator[tuple[str, float]]:
+    values = view.cpu().double()
+    values = (values - values.mean(0)) / (values.std(0) + 1e-12)
+    generator, width = generator_for(0, "exposure"), values.shape[1]
+    mixing = torch.randn(width + 1, len(values) // 2 // _ROWS_A_FEATURE, generator=generator, dtype=torch.float64)
+    features = torch.cat([values, (values @ mixing[1:] / width**0.5 + mixing[0]).relu()], dim=1)
+    known, others = (half - features[::2].mean(0) for half in (features[::2], features[1::2]))
+    squares, directions = torch.linalg.eigh(known.T @ known)
+    known, others = known @ directions, others @ directions
+    for name, targets in columns.items():
+        given, hidden = (half - targets[::2].mean(0) for half in (targets[::2], targets[1::2]))
+        if variance := float((hidden - hidden.mean(0)).square().sum()):
+            seen = known.T @ given
+            guesses = (others @ (seen / (squares + ridge * len(known))[:, None]) for ridge in _RIDGES)
+            yield name, max(1 - min(float((guess - hidden).square().sum()) for guess in guesses) / variance, 0)
+
+
+def _components(columns: dict[str, Tensor]) -> Tensor:
+    """Of columns that each have the same variance. The first come first."""
+    centred = [column - column.mean(0) for column in columns.values()]
+    values = torch.cat([column / column.square().sum().sqrt() for column in centred], dim=1).float()
+    if values.shape[1] > len(values):
+        return torch.linalg.eigh(values @ values.T).eigenvectors.flip(1)  # type: ignore[no-any-return]
+    return values @ torch.linalg.eigh(values.T @ values).eigenvectors.flip(1)  # type: ignore[no-any-return]
+
+
+def _columns(encoder: Encoder, records: Records) -> dict[str, Tensor]:
+    """Those that vary, as the network sees each. Of categories and lists, whether a row has each common value."""
     vectors = {name: len(vector.means) for name, vector in encoder.vectors.items()}
     sizes = {
         "numbers": dict.fromkeys(encoder.quantiles, 1) | vectors,
         "codes": dict.fromkeys(encoder.fields, 1) | {name: items.length for name, items in encoder.lists.items()},
         "pixels": {name: int(np.prod(shape)) for name, shape in encoder.images.items()},
     }
+    columns: dict[str, NDArray[np.generic]] = {}
     for part, widths in sizes.items():
         ends = np.cumsum([*widths.values()], dtype=int)
         for name, cells in zip(widths, np.split(records[part], ends, axis=1), strict=False):
             if part != "codes":
-                yield name, cells
+                columns[name] = cells
             elif name not in encoder.quantiles:
                 codes, counts = np.unique(cells, return_counts=True)
                 common = codes[np.argsort(-counts, kind="stable")[:_COMMON_VALUES]]
-                yield name, np.asarray((cells[..., None] == common).any(1))
+                columns[name] = np.asarray((cells[..., None] == common).any(1))
+    return {name: torch.from_numpy(one.astype(np.float64)) for name, one in columns.items() if (one != one[0]).any()}

@@ -1,6 +1,7 @@
 """The lead's audit: it attacks its own labels with what one partner really sent and received.
 
-Each figure is an AUC, folded to 0.5 or more, since an attacker can tell which way round a score is.
+Each figure is an AUC, folded to 0.5 or more, since an attacker can tell which way round a score is. Each is a lower
+bound: a better attack may find more.
 """
 
 from typing import NamedTuple
@@ -18,6 +19,8 @@ from ninefold.learn.team import Team
 GRADIENT_TESTS = ("norm", "direction", "residual")
 TESTS = (*GRADIENT_TESTS, *(f"{test}_over_epochs" for test in GRADIENT_TESTS), "spectral", "probe")
 KNOWN_LABELS = 40
+NO_LEAK: Metrics = dict.fromkeys(TESTS, 0.5)
+"""A one-pass partner holds no gradient and no activation to attack, so it can only guess."""
 
 Truth = NDArray[np.bool_]
 Matrix = NDArray[np.float32]

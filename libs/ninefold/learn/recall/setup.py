@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from ninefold.errors import InputError
 from ninefold.learn.fitting import LeadFit
 from ninefold.learn.objectives import Retrieval
 from ninefold.learn.protection.labels import Response
@@ -24,17 +23,17 @@ class RecallSetup(Setup):
         self._move = self._interactions.hold_back
         return super()._hold_out(settings)
 
-    def _choose_objective(self, settings: Train, matched: Roles) -> int:
+    def _obstacle(self, matched: Roles) -> str | None:
         if len(np.unique(self._interactions.items[: len(matched)][matched == TRAIN])) < 2:
-            raise InputError(
-                "The rows to train on have fewer than two different items. Check `item`, or bring more rows.",
-                public="the matched rows are not enough to train on",
-            )
+            return "The rows to train on have fewer than two different items. Check `item`, or bring more rows."
+        return None
+
+    def _choose_objective(self, settings: Train, chosen: Roles) -> int:
         self.objective = Retrieval(self._interactions.catalogue.to_pylist())
         self._of_items = Attributes.find(self._snapshot, self.features)
         self.features = {name: kind for name, kind in self.features.items() if name not in self._of_items}
         self._step.log(f"Columns that describe the item: {', '.join(self._of_items) or 'none'}.")
-        return settings.bottom[-1]
+        return self.design.own_width
 
     def _truth(self) -> Truths:
         items = self._interactions.items[: self._snapshot.matched].clip(0)

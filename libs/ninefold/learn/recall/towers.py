@@ -1,6 +1,6 @@
 """The network's two towers, and how they learn."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -53,7 +53,7 @@ class Towers(LeadNetwork):
         self.register_buffer("histories", torch.cat([self.items[:, :-1], torch.zeros(int(holds_last), width)]))
         self.places = nn.Parameter(torch.ones(HISTORY))
         """How much an item of the history counts, from the latest back."""
-        plain = Design(design.settings.model_copy(update={"model": "mlp"}), width, team=self.team)
+        plain = design._replace(settings=design.settings.model_copy(update={"model": "mlp"}), module=None)
         self.attributes = Bottom(attributes, plain, position=-1) if attributes else None
 
     def look_back(self, history: NDArray[np.int32]) -> Past:
@@ -151,6 +151,23 @@ class RecallFit(LeadFit):
             return torch.from_numpy(ranks), self._losses(users, chosen, candidates, targets)
 
         return assess
+
+    def slopes(self) -> Callable[[Records, Tensor], Tensor]:
+        """The label is the item's vector, and the residual is that less the vector that the model expects."""
+        network = self.kept
+        assert isinstance(network, Towers)
+        vectors = network.vectors(self._attributes).numpy()
+
+        def slopes(records: Records, outputs: Tensor) -> Tensor:
+            items, history = self._items_and_history(records)
+            candidates, targets = np.unique(items, return_inverse=True)
+            users = network.users(outputs.requires_grad_(), network.look_back(history))
+            losses = self._losses(users, self.team.tensor(vectors[candidates]), candidates, targets)
+            return torch.stack(
+                [-torch.autograd.grad(losses.sum(), outputs)[0], self.team.tensor(vectors[items, :-1])], 1
+            )
+
+        return slopes
 
     def weights(self) -> dict[str, Tensor]:
         """The items' attributes are folded into their vectors."""

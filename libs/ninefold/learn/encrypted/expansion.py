@@ -1,0 +1,175 @@
+"""Expands a partner's records into many features, so that a linear fit can follow curves and interactions.
+
+It is fitted without labels. A feature's scale is its prior in the ridge regression: a larger one is shrunk less.
+"""
+
+import math
+from typing import Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ninefold.learn.columns import MISSING
+from ninefold.learn.encoder import Encoder, Records
+from ninefold.learn.linear import linear
+
+WAVES = 512
+_MOST_RAMPS, _RAMPS_A_COLUMN = 512, 48
+_MOST_SPIKES, _SPIKES_A_COLUMN = 192, 32
+_MOST_DENSE = 512
+_COARSE_VALUES = 16
+_TAILS = (0.005, 0.02, 0.98, 0.995)
+_RAMP_SCALE, _SPIKE_SCALE, VALUE_SCALE, _WAVE_SCALE, _DENSE_SCALE = 4.5**0.5, 0.3, 0.7, 0.8, 2.0
+_COLUMNS_A_WAVE = (2, 2, 3, 4, None)
+"""None stands for all columns."""
+
+
+class Expansion:
+    """Ramps over each number's quantiles; indicators of common numbers (spikes) and values; vectors, pixels and a
+    module's outputs as they are; and random Fourier features (Rahimi and Recht, 2007) of a few columns each (waves).
+    """
+
+    def __init__(self, encoder: Encoder, weights: dict[str, Tensor]) -> None:
+        self.weights, self._encoder = weights, encoder
+        self._slots = slots_of(encoder, weights["values"].numpy())
+
+    @classmethod
+    def fit(
+        cls, encoder: Encoder, records: Records, dense: Tensor, values: NDArray[np.int64], random: np.random.Generator
+    ) -> Self:
+        """`values` are the codes that get an indicator, the commonest first. `dense` is as `__call__` takes it."""
+        ranks = records["numbers"][:, : len(encoder.quantiles)]
+        weights = _ramps(ranks) | _spikes(ranks) | _sketch(dense, random) | {"values": torch.from_numpy(values)}
+        owners = np.searchsorted(
+            [rows.stop for rows in encoder.table_rows.values()], values % table_size(encoder), "right"
+        )
+        coarse = np.concatenate(
+            [np.flatnonzero(owners == one)[:_COARSE_VALUES] for one in np.unique(owners)] or [values]
+        )
+        weights["coarse"] = torch.from_numpy(coarse)
+        expansion = cls(encoder, weights)
+        _, columns = expansion._without_waves(records[: 1 << 12], dense[: 1 << 12])
+        dense_columns = np.full(columns.shape[1] - ranks.shape[1] - len(coarse), len(encoder.table_rows))
+        weights |= _waves(columns, np.concatenate([np.arange(ranks.shape[1]), owners[coarse], dense_columns]), random)
+        return expansion
+
+    def __call__(self, records: Records, dense: Tensor) -> Tensor:
+        """`dense` holds the rows' vectors, pixels and module's outputs."""
+        features, columns = self._without_waves(records, dense)
+        waves = linear(columns, self.weights["frequencies"], self.weights["phases"])
+        return torch.cat([*features, waves.cos_().mul_(self.weights["wave_scale"])], dim=1)
+
+    def _without_waves(self, records: Records, dense: Tensor) -> tuple[list[Tensor], Tensor]:
+        """Also gives the coarse form of all columns, of which the waves are made."""
+        own = self.weights
+        ranks = torch.from_numpy(records["numbers"][:, : len(self._encoder.quantiles)].copy())
+        ramps = ranks.index_select(1, own["ramp_columns"]).sub_(own["ramp_starts"]).mul_(own["ramp_slopes"])
+        ramps.clamp_(0, 1).mul_(own["ramp_scales"])
+        spikes = ranks.index_select(1, own["spike_columns"]).eq_(own["spike_ranks"]).mul_(_SPIKE_SCALE)
+        present = indicators(self._encoder, records, self._slots, len(own["values"]))
+        dense = (dense @ own["sketch"] if len(own["sketch"]) else dense) * own["dense_scale"]
+        columns = torch.cat([1.25 * ranks, present.index_select(1, own["coarse"]), dense], dim=1)
+        return [ramps, spikes, present.mul_(VALUE_SCALE), dense], columns
+
+
+def table_size(encoder: Encoder) -> int:
+    return max(sum(map(len, encoder.table_rows.values())), 1)
+
+
+def codes_of(encoder: Encoder, records: Records) -> NDArray[np.int32]:
+    """A row's codes. The latest item of a sequence also has a code of its own, beyond those of the table."""
+    codes, start, latest = records["codes"], len(encoder.fields), []
+    for items in encoder.lists.values():
+        if items.ordered:
+            latest.append(codes[:, start : start + 1] + table_size(encoder))
+        start += items.length
+    return np.hstack([codes, *latest])
+
+
+def common_values(encoder: Encoder, records: Records) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    """The codes of values that are not rare, the commonest first, with the share of the rows that have each.
+
+    Of a number only the code for a missing value counts, since its ramps tell the rest.
+    """
+    codes = np.sort(codes_of(encoder, records), axis=1)
+    counts = np.bincount(codes[np.diff(codes, axis=1, prepend=-1) != 0], minlength=table_size(encoder))
+    for name in encoder.quantiles:
+        rows = encoder.table_rows[name]
+        counts[rows[MISSING] + 1 : rows.stop] = 0
+    common = np.flatnonzero((counts >= _fewest_rows(len(records))) & (counts < len(records)))
+    common = common[np.argsort(-counts[common], kind="stable")]
+    return common, counts[common] / len(records)
+
+
+def slots_of(encoder: Encoder, values: NDArray[np.int64]) -> NDArray[np.int32]:
+    """For each code, its place among the values. All other codes have the place after the last."""
+    slots = np.full(2 * table_size(encoder), len(values), np.int32)
+    slots[values] = np.arange(len(values))
+    return slots
+
+
+def indicators(encoder: Encoder, records: Records, slots: NDArray[np.int32], count: int) -> Tensor:
+    places = torch.from_numpy(slots[codes_of(encoder, records)]).long()
+    return torch.zeros(len(records), count + 1).scatter_(1, places, 1)[:, :count]
+
+
+def _fewest_rows(rows: int) -> int:
+    return min(max(rows // 200, 2), 15)
+
+
+def _ramps(ranks: NDArray[np.float32]) -> dict[str, Tensor]:
+    count = min(max(_MOST_RAMPS // max(ranks.shape[1], 1) - len(_TAILS), 1), _RAMPS_A_COLUMN)
+    levels, parts = np.linspace(0, 1, count + 1), [np.zeros((4, 0))]
+    for number, column in enumerate(ranks.T):
+        knots = np.unique(np.quantile(column, [*levels, *(_TAILS if count > 1 else ())], method="lower"))
+        if len(knots) <= count // 2:  # most rows have one value, so the others get quantiles of their own
+            knots = np.union1d(knots, np.quantile(np.unique(column), levels[::2], method="lower"))
+        slopes, scale = 1 / np.diff(knots).clip(1e-7), _RAMP_SCALE / math.sqrt(len(knots))
+        parts.append(np.stack(np.broadcast_arrays(number, knots[:-1], slopes, scale)))
+    columns, starts, slopes, scales = torch.from_numpy(np.hstack(parts)).float()
+    return {"ramp_columns": columns.long(), "ramp_starts": starts, "ramp_slopes": slopes, "ramp_scales": scales}
+
+
+def _spikes(ranks: NDArray[np.float32]) -> dict[str, Tensor]:
+    parts = [np.zeros((3, 0))]
+    for number, column in enumerate(ranks.T):
+        distinct, counts = np.unique(column, return_counts=True)
+        if len(distinct) > 2:
+            common = np.argsort(-counts, kind="stable")[:_SPIKES_A_COLUMN]
+            parts.append(np.stack(np.broadcast_arrays(number, distinct[common], counts[common])))
+    found = np.hstack(parts)
+    found = found[:, found[2] >= max(_fewest_rows(len(ranks)), len(ranks) / 500)]
+    columns, spikes, _ = torch.from_numpy(found[:, np.argsort(-found[2], kind="stable")[:_MOST_SPIKES]]).float()
+    return {"spike_columns": columns.long(), "spike_ranks": spikes}
+
+
+def _sketch(dense: Tensor, random: np.random.Generator) -> dict[str, Tensor]:
+    """Very many numbers are reduced to the span of their first principal components (Halko et al., 2011)."""
+    sketch, centred = torch.zeros(0, _MOST_DENSE), dense[: 1 << 12] - dense.mean(0)
+    if dense.shape[1] > _MOST_DENSE:
+        mixed = torch.from_numpy(random.standard_normal((len(centred), _MOST_DENSE), np.float32))
+        sketch = torch.linalg.qr(centred.T @ mixed).Q
+    spread = centred.square().mean(0).sum().sqrt().clamp(min=1e-6)
+    return {"sketch": sketch, "dense_scale": _DENSE_SCALE / spread}
+
+
+def _waves(columns: Tensor, owners: NDArray[np.int64], random: np.random.Generator) -> dict[str, Tensor]:
+    """`owners` says from which of the table's columns each coarse feature comes."""
+    names, owners = np.unique(owners, return_inverse=True)
+    sizes = np.array([size or len(names) for size in _COLUMNS_A_WAVE])[
+        random.integers(len(_COLUMNS_A_WAVE), size=WAVES)
+    ]
+    chosen = random.random((WAVES, len(names))).argsort(1) < sizes[:, None]
+    directions = torch.from_numpy(random.standard_normal((WAVES, len(owners)), np.float32) * chosen[:, owners])
+    # Few columns have few interactions, so their waves can resolve finer detail.
+    highest = max(2.0, 48 / max(len(names), 1) ** 1.5)
+    frequencies = torch.from_numpy(np.exp(random.uniform(math.log(0.5), math.log(highest), WAVES))).float()
+    spreads = (columns @ directions.T).std(0, correction=0)
+    directions *= torch.where(spreads > 1e-4, frequencies / spreads, 0)[:, None]
+    return {
+        "frequencies": directions,
+        "phases": torch.from_numpy(random.uniform(0, 2 * math.pi, WAVES)).float(),
+        "wave_scale": torch.tensor(_WAVE_SCALE * math.sqrt(max(len(names), 4) / WAVES)),
+    }

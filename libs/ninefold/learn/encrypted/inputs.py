@@ -1,0 +1,113 @@
+"""The inputs of a partner's layer: its expanded columns, whitened so that one product is a ridge regression's fit.
+
+They are made without labels, and their randomness is the partner's secret. They never leave the partner.
+"""
+
+import math
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ninefold.learn.encoder import Encoder, Records
+from ninefold.learn.encrypted.expansion import VALUE_SCALE, Expansion, common_values, indicators, slots_of
+from ninefold.learn.linear import linear
+from ninefold.learn.network import Bottom, Design
+
+MOST_COMPONENTS, MOST_RARE_VALUES = 256, 768
+MOST_INPUTS = MOST_COMPONENTS + MOST_RARE_VALUES
+INPUTS_STEP = 32
+"""The number of inputs, which the lead learns, is a multiple of this."""
+SAMPLE_ROWS = 1 << 14
+
+_SIGNAL = 0.15
+"""The share of a target's variance that the columns are taken to explain. It sets the ridge."""
+_TRAINED_SHARE = 0.7
+_LEAST_WEIGHT = 0.02
+"""A component that the ridge shrinks to less than this share is left out."""
+_MOST_VALUES, _VALUES_BESIDE_RARE = 512, 128
+_PEOPLE_FOR_RARE_VALUES = 100_000
+_CHUNK_ROWS = 1024
+
+
+class LayerInputs:
+    """Principal components of the expansion; and for a large table an input for each of its less common values.
+
+    Those values seldom meet in a row, so scaling alone whitens them.
+    """
+
+    def __init__(self, encoder: Encoder, design: Design, weights: dict[str, Tensor]) -> None:
+        self.encoder, self.weights = encoder, weights
+        self._expansion = Expansion(encoder, weights)
+        self._rare_slots = slots_of(encoder, weights["rare_values"].numpy())
+        self._module = _frozen_module(encoder, design, int(weights["seed"]))
+        if self._module:
+            own = {name.removeprefix("module."): one for name, one in weights.items() if name.startswith("module.")}
+            self._module.load_state_dict(own)
+
+    @classmethod
+    def fit(cls, encoder: Encoder, design: Design, sample: Records, people: int, key: bytes) -> Self:
+        """On a sample of the rows that the layer is to be fitted on, which are of so many people."""
+        random = np.random.default_rng(int.from_bytes(key))
+        module = _frozen_module(encoder, design, seed := int(random.integers(2**63)))
+        (values, shares), common = common_values(encoder, sample), _MOST_VALUES
+        rare = slice(0, 0)
+        if people >= _PEOPLE_FOR_RARE_VALUES:
+            common, rare = _VALUES_BESIDE_RARE, slice(_VALUES_BESIDE_RARE, _VALUES_BESIDE_RARE + MOST_RARE_VALUES)
+        dense = _dense(encoder, module, sample)
+        expansion = Expansion.fit(encoder, sample, dense, values[:common], random)
+        features = torch.cat([expansion(sample[rows], dense[rows]) for rows in _chunks(len(sample))])
+        mean = features.mean(0)
+        features = features.sub_(mean).T.contiguous()
+        covariance = linear(features, features, torch.zeros(len(features))) / len(sample)
+        variances, directions = (one.flip(-1) for one in torch.linalg.eigh(covariance))
+        total = float(variances.sum()) + VALUE_SCALE**2 * shares[rare].sum()
+        ridge = max(total, 1e-6) / (_TRAINED_SHARE * people * _SIGNAL)
+
+        useful = int((variances > _LEAST_WEIGHT * ridge).sum())
+        padding = -len(values[rare]) % INPUTS_STEP
+        count = min(max(math.ceil(useful / INPUTS_STEP), 1) * INPUTS_STEP, MOST_COMPONENTS) + padding
+        components = (directions[:, :count] / (variances[:count].clamp(min=0) + ridge).sqrt()).T.contiguous()
+        weights = expansion.weights | {
+            "seed": torch.tensor(seed),
+            "components": components,
+            "offsets": -(components @ mean),
+            "rare_values": torch.from_numpy(values[rare].copy()),
+            "rare_scales": torch.from_numpy((shares[rare] + ridge / VALUE_SCALE**2) ** -0.5).float(),
+        }
+        return cls(encoder, design, weights | (module.state_dict(prefix="module.") if module else {}))
+
+    @property
+    def count(self) -> int:
+        return len(self.weights["components"]) + len(self.weights["rare_values"])
+
+    def __call__(self, records: Records) -> Tensor:
+        own, inputs = self.weights, torch.empty(len(records), self.count)
+        common, rare = inputs.split_with_sizes([len(own["components"]), len(own["rare_values"])], dim=1)
+        for rows in _chunks(len(records)):
+            features = self._expansion(records[rows], _dense(self.encoder, self._module, records[rows]))
+            common[rows] = linear(features, own["components"], own["offsets"])
+            rare[rows] = indicators(self.encoder, records[rows], self._rare_slots, rare.shape[1]) * own["rare_scales"]
+        return inputs
+
+
+def _frozen_module(encoder: Encoder, design: Design, seed: int) -> Bottom | None:
+    """A party's own module as it makes itself, over random embeddings."""
+    if design.module is None:
+        return None
+    settings = design.settings.model_copy(update={"model": "mlp", "seed": seed})
+    bottom = Bottom(encoder, Design(settings, design.outputs, design.module), position=1)
+    bottom.table.normal_(0, settings.embedding**-0.5, generator=torch.Generator().manual_seed(seed))
+    return bottom.eval()
+
+
+def _dense(encoder: Encoder, module: Bottom | None, records: Records) -> Tensor:
+    vectors, pixels = records["numbers"][:, len(encoder.quantiles) :], records["pixels"] / np.float32(64)
+    dense = torch.from_numpy(np.hstack([vectors, pixels]))
+    return torch.cat([dense, module.cut(records)], dim=1) if module else dense
+
+
+def _chunks(rows: int) -> list[slice]:
+    """Small enough to stay in the processor's cache."""
+    return [slice(first, first + _CHUNK_ROWS) for first in range(0, rows, _CHUNK_ROWS)]

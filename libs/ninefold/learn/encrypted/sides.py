@@ -1,0 +1,199 @@
+"""Each party's side of one partner's layer within a job: training, prediction and online learning all go through these.
+
+Rows are scored in blocks, which the workers share. The lead stores each block as it comes, and after an interruption
+asks only for those that it lacks.
+"""
+
+import hashlib
+from collections.abc import Callable
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ninefold.crypto import keystream
+from ninefold.errors import InputError, ProtocolError
+from ninefold.learn.encoder import Encoder
+from ninefold.learn.encrypted import bfv, layer, scores
+from ninefold.learn.encrypted.bfv import Numbers
+from ninefold.learn.encrypted.folds import FOLDS, Folded, by_person
+from ninefold.learn.encrypted.inputs import MOST_INPUTS, SAMPLE_ROWS, LayerInputs
+from ninefold.learn.encrypted.products import LeadProducts, PartnerProducts
+from ninefold.learn.encrypted.scores import MaskedScores, Masks, Released
+from ninefold.learn.encrypted.stepwise import OUTPUT_UNIT, StepwiseSource
+from ninefold.learn.model import JOINT, Model
+from ninefold.learn.network import Design
+from ninefold.learn.protection import exposure
+from ninefold.learn.team import ALONE, Team
+from ninefold.learn.wire import expect
+from ninefold.tables.snapshot import SnapshotFile
+from ninefold.v1.learn_pb2 import LayerShape, MaskKey, ScoresWanted
+from ninefold.work.channel import Peer
+from ninefold.work.step import Step
+
+BLOCK_ROWS = 1 << 20
+_MOST_ROWS = 1 << 36
+
+Progress = Callable[[float], None]
+
+
+class LeadSide:
+    shares: Numbers
+    """By fold, input and score."""
+
+    def __init__(self, step: Step, products: LeadProducts) -> None:
+        self._step, self._products, self.partner = step, products, products.partner
+        self._unit = layer.SCORE_UNIT
+
+    @classmethod
+    async def open(cls, step: Step, partner: Peer) -> Self:
+        return cls(step, await LeadProducts.open(step.channel, partner))
+
+    @property
+    def width(self) -> int:
+        return int(self.shares.shape[2])
+
+    async def hear(self, design: Design, rows: int | None, earlier: Model | None) -> None:
+        """Learns the layer's shape. With `earlier`, the layer is that model's. A stream's lead knows no `rows`."""
+        partner, shape = self.partner.party, await self._step.channel.receive(self.partner, LayerShape)
+        if shape.kept_from != (earlier.origin if earlier else ""):
+            cause = "the parties hold halves of different versions of the model"
+            raise InputError(f"Cannot go on: {cause}. Promote the same version at each.", public=cause)
+        if not (1 <= shape.inputs <= MOST_INPUTS and 1 <= shape.width <= design.cut_width and shape.rows < _MOST_ROWS):
+            raise ProtocolError(f"{partner}'s layer has a shape that the terms do not allow.")
+        expect(self.partner, "a row count of", shape.rows, shape.rows if rows is None else rows)
+        self._rows, self.shares = shape.rows, np.zeros((FOLDS, shape.inputs, shape.width), np.int64)
+        if earlier:
+            self.shares, self._unit = earlier.shares[partner].numpy()[:, : shape.inputs], unit_of(earlier)
+            if self.shares.shape[1:] != (shape.inputs, shape.width):
+                raise ProtocolError(f"{partner}'s layer has another shape than the stored model's.")
+
+    async def sums(self, targets: scores.Scores, fitted_rows: int) -> Numbers:
+        """For this worker's rows. `shares_of` makes shares of all workers' sums."""
+        own = targets[:, : self.width]
+        return await layer.fit_at_lead(self._products, own, self.shares.shape[1], fitted_rows)
+
+    async def collect(self, table: str, team: Team = ALONE, progress: Progress = lambda share: None) -> list[str]:
+        """Stores this worker's blocks of the masked scores, and returns the paths of all workers' blocks."""
+        step, blocks = self._step, _blocks(self._step, self._rows)
+        folder = f"{step.folders.checkpoints('masked')}/{_name(step, table, self.shares)[:32]}"
+        paths, held = [f"{folder}/{number}" for number in range(len(blocks))], set(step.storage.files(folder))
+        wanted = [number for number in range(team.rank, len(blocks), team.size) if paths[number] not in held]
+        await step.channel.send(self.partner, ScoresWanted(blocks=wanted))
+        for number in wanted:
+            masked = await layer.scores_at_lead(self._products, self.shares, len(blocks[number]))
+            scores.save_block(step.storage, paths[number], masked)
+            step.checkpoints.note_progress()
+            progress((number + 1) / len(blocks))
+        return paths
+
+    def table(self, paths: list[str]) -> MaskedScores:
+        return MaskedScores(self._step.storage, paths, self.width, self._unit)
+
+    async def released(self, paths: list[str]) -> Released:
+        key = (await self._step.channel.receive(self.partner, MaskKey)).key
+        expect(self.partner, "a key of length", len(key), scores.KEY_BYTES)
+        return Released(self.table(paths), key)
+
+
+class PartnerSide:
+    """It has a layer once it has called `design`, `restore` or `keep`."""
+
+    shares: Numbers
+
+    def __init__(self, step: Step, products: PartnerProducts) -> None:
+        self._step, self._products, self._kept_from = step, products, ""
+        self.weights: dict[str, Tensor] = {}
+        """Of its inputs."""
+
+    @classmethod
+    async def open(cls, step: Step) -> Self:
+        return cls(step, await PartnerProducts.open(step.channel, step.lead))
+
+    @property
+    def width(self) -> int:
+        return int(self.shares.shape[2])
+
+    def fold_key(self) -> bytes:
+        return keystream.derive(self._step.secret("folds"), self._step.lead.party)
+
+    def design(self, encoder: Encoder, design: Design, rows: Folded, team: Team = ALONE) -> None:
+        """Makes the inputs, and chooses the width, from the rows that the workers are to fit the layer on."""
+        count, people = np.sum(team.numbers(len(rows.folds), rows.people), axis=0).tolist()
+        sample = team.stacked(rows.sample(-(-count // SAMPLE_ROWS)))
+        if team.first:
+            key = keystream.derive(self._step.secret("layer inputs"), self._step.lead.party, design.settings.seed)
+            inputs = LayerInputs.fit(encoder, design, sample, people, key)
+            width = design.settings.cut_width or exposure.safe_width(encoder, sample, design.cut_width)
+            self.weights, self.shares = inputs.weights, np.zeros((FOLDS, inputs.count, width), np.int64)
+        self.restore(encoder, design, team.tensors(self.state() if team.first else {}))
+
+    def state(self) -> dict[str, Tensor]:
+        return self.weights | {"shares": torch.from_numpy(self.shares)}
+
+    def restore(self, encoder: Encoder, design: Design, state: dict[str, Tensor]) -> None:
+        self.weights, self.shares = dict(state), state["shares"].numpy()
+        del self.weights["shares"]
+        self._inputs = LayerInputs(encoder, design, self.weights)
+        self._source: layer.Source = layer.NoisySource(self._inputs, self._step.secret("score noise"))
+
+    def keep(self, model: Model) -> None:
+        """Takes a stored model's layer."""
+        encoder, shares, self._kept_from = model.encoders[JOINT], model.shares[self._step.party], model.origin
+        if model.stepwise:
+            self._source, self.shares = StepwiseSource(encoder, model.weights_of(JOINT)), shares.numpy()
+        else:
+            self.restore(encoder, model.design, model.weights_of(JOINT) | {"shares": shares})
+
+    async def announce(self, rows: int) -> None:
+        _, inputs, width = self.shares.shape
+        shape = LayerShape(inputs=inputs, width=width, kept_from=self._kept_from, rows=rows)
+        await self._step.channel.send(self._step.lead, shape)
+
+    async def sums(self, rows: Folded) -> Numbers:
+        return await layer.fit_at_partner(self._products, self._inputs, rows, self.width)
+
+    async def provide(self, snapshot: SnapshotFile, rows: int, progress: Progress = lambda share: None) -> str:
+        """Gives the lead the masked scores that it lacks of the snapshot's first rows. Returns the masks' name."""
+        step, blocks, encoder = self._step, _blocks(self._step, rows), self._source.encoder
+        wanted = list((await step.channel.receive(step.lead, ScoresWanted)).blocks)
+        if wanted != sorted(set(wanted)) or max(wanted, default=-1) >= len(blocks):
+            raise ProtocolError(f"{step.lead.party} asked for the scores of rows that are not among the matched ones.")
+        masks = self.masks(name := _name(step, snapshot.path, self.shares))
+        for number in wanted:
+            records = by_person(snapshot, encoder, blocks[number])
+            with Folded(encoder.record, records, self.fold_key(), len(self.shares)) as folded:
+                await layer.scores_at_partner(
+                    self._products, self._source, self.shares, folded, masks, blocks[number].start
+                )
+            progress((number + 1) / len(blocks))
+        return name
+
+    def masks(self, name: str) -> Masks:
+        return Masks.named(self._step.secret, name, self.width)
+
+    async def release(self, name: str) -> None:
+        await self._step.channel.send(self._step.lead, MaskKey(key=self.masks(name).key))
+
+
+def unit_of(model: Model) -> int:
+    return OUTPUT_UNIT if model.stepwise else layer.SCORE_UNIT
+
+
+def shares_of(team: Team, sums: Numbers) -> Numbers:
+    """A party's share of each fold's weights, from this worker's share of each fold's sums."""
+    total = team.add_up(torch.from_numpy(sums)).numpy()
+    return bfv.signed(total.sum(0) - total)
+
+
+def _blocks(step: Step, rows: int) -> list[range]:
+    """The same in every stage of a job, so that prediction finds the blocks of training."""
+    workers = step.terms.learning.workers if step.terms.learning else 1
+    count = min(-(-rows // (BLOCK_ROWS * workers)) * workers, rows)
+    return [range(rows * number // count, rows * (number + 1) // count) for number in range(count)]
+
+
+def _name(step: Step, table: str, shares: Numbers) -> str:
+    """Of one layer's scores for one table, at one party."""
+    return hashlib.sha256(f"{step.folders.job} {table} ".encode() + shares.tobytes()).hexdigest()

@@ -1,0 +1,172 @@
+"""Training in one pass, one function for each role. `layer` says what crosses.
+
+The lead fits its own model, has each partner's layer fitted to that model's residuals, and trains at home on its own
+columns and the partners' scores. It tells partners nothing of that work: no row's role, no epoch and no checkpoint.
+The only joint checkpoint holds the shares of the layers.
+"""
+
+import dataclasses
+import time
+from typing import Any, NamedTuple
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from ninefold.learn import epochs, people, streams
+from ninefold.learn.devices import storable
+from ninefold.learn.encrypted import sides, targets
+from ninefold.learn.encrypted.folds import Folded, by_person
+from ninefold.learn.encrypted.scores import WithScores
+from ninefold.learn.encrypted.sides import LeadSide, PartnerSide
+from ninefold.learn.fitting import LeadFit
+from ninefold.learn.model import JOINT, OWN, Model
+from ninefold.learn.network import Design
+from ninefold.learn.objectives import Objective
+from ninefold.learn.pauses import LeadPauses, restore
+from ninefold.learn.policy import comparing
+from ninefold.learn.protection import exposure
+from ninefold.learn.setup import Setup
+from ninefold.learn.team import Team
+from ninefold.spec.job import Train
+from ninefold.tables.snapshot import TRAIN, SnapshotFile
+from ninefold.tasks import together
+from ninefold.work.outcome import Outcome
+from ninefold.work.step import Step
+
+FIT_ROWS = 1 << 20
+"""A layer is fitted on the first so many matched rows, whose order is random by person."""
+
+
+class Trained(NamedTuple):
+    fits: dict[str, LeadFit]
+    """It lacks the joint one if the matched rows cannot be trained on."""
+    shares: dict[str, Tensor]
+    paths: dict[str, list[str]]
+    """Of each partner's masked scores."""
+
+
+async def lead(step: Step, team: Team, setup: Setup, snapshot: SnapshotFile) -> Trained:
+    layers = [await LeadSide.open(step, partner) for partner in step.partners]
+    checkpoint = _LayerCheckpoint(step, team)
+    shares, kept = await checkpoint.restore(), setup.layers_from
+    at_home = dataclasses.replace(step, checkpoints=step.checkpoints.series("at-home", alone=True))
+    saved, fits = await restore(at_home, team) or {}, dict[str, LeadFit]()
+    pauses = LeadPauses(
+        at_home, team, lambda: nn.ModuleDict(fits).state_dict(), lambda: sum(one.cursor.step for one in fits.values())
+    )
+
+    async def fit(part: str, begun: LeadFit, progress: sides.Progress) -> None:
+        fits[part], prefix = begun, f"{part}."
+        if state := {name.removeprefix(prefix): saved.pop(name) for name in list(saved) if name.startswith(prefix)}:
+            begun.load_state_dict(state)
+        with step.observer.span("fit jointly" if part == JOINT else "fit alone"):
+            await epochs.run(step, begun, [], pauses.alone, lambda: progress(begun.share_done), main=part == JOINT)
+
+    with step.observer.span("encode"):
+        own = setup.begin(OWN)
+    await fit(OWN, own, _between(step, 0, 0.3))
+
+    for layer in layers:
+        await layer.hear(setup.design, snapshot.matched, kept)
+    if not (kept or shares):
+        with step.observer.span("fit the partners' layers"):
+            shares = await _fit_layers(team, layers, own, min(snapshot.matched, FIT_ROWS))
+        await checkpoint.save(shares)
+    for layer in layers if shares else ():
+        layer.shares = shares[layer.partner.party].numpy()
+    with step.observer.span("receive the partners' scores"):
+        paths = await together(*(layer.collect(snapshot.path, team, _between(step, 0.35, 0.6)) for layer in layers))
+    team.wait_for_all()
+    released = {layer.partner.party: await layer.released(own) for layer, own in zip(layers, paths, strict=True)}
+
+    if JOINT in setup.schedules:
+        with step.observer.span("encode"):
+            joint = setup.begin(JOINT, lambda rows: WithScores(rows, released))
+        await fit(JOINT, joint, _between(step, 0.6, 1))
+    shares = {layer.partner.party: torch.from_numpy(layer.shares) for layer in layers}
+    return Trained(fits, shares, dict(zip(released, paths, strict=True)))
+
+
+async def _fit_layers(team: Team, layers: list[LeadSide], own: LeadFit, rows: int) -> dict[str, Tensor]:
+    wanted, fitted_rows = targets.of_own_model(own, rows, max(layer.width for layer in layers))
+    part = team.part(rows)
+    sums = await together(*(layer.sums(wanted[part.start : part.stop], fitted_rows) for layer in layers))
+    parties = (layer.partner.party for layer in layers)
+    return {party: torch.from_numpy(sides.shares_of(team, one)) for party, one in zip(parties, sums, strict=True)}
+
+
+async def partner(step: Step, team: Team, settings: Train, snapshot: SnapshotFile) -> Outcome:
+    layer, checkpoint = await PartnerSide.open(step), _LayerCheckpoint(step, team)
+    saved, began, kinds = await checkpoint.restore(), time.monotonic(), step.earlier["match"].features
+    design, roles = Design(settings, 1, step.modules.get(step.source.name)), np.full(snapshot.matched, TRAIN, np.int8)
+    earlier = Model.to_start_from(step, design)
+    if earlier and earlier.has_layers:
+        encoder = earlier.encoders[JOINT]
+        layer.keep(earlier)
+    else:
+        with step.observer.span("encode"):
+            encoder = streams.fit_encoder(snapshot, kinds, roles, attends=False, team=team)
+    if saved:
+        layer.restore(encoder, design, saved)
+    if layer.weights:
+        await layer.announce(snapshot.matched)
+    else:
+        records = by_person(snapshot, encoder, team.part(min(snapshot.matched, FIT_ROWS)))
+        with step.observer.span("fit the layer"), Folded(encoder.record, records, layer.fold_key()) as rows:
+            layer.design(encoder, design, rows, team)
+            await layer.announce(snapshot.matched)
+            layer.shares = sides.shares_of(team, await layer.sums(rows))
+        await checkpoint.save(layer.state())
+    step.progress(0.4)
+    with step.observer.span("send the scores"):
+        masks = await layer.provide(snapshot, snapshot.matched, _between(step, 0.4, 1))
+    await layer.release(masks)
+    seconds = time.monotonic() - began
+    step.log(f"Contributed {layer.width} of at most {design.cut_width} scores for each of {snapshot.matched:,} rows")
+    if not team.first:
+        return Outcome()
+
+    compared = await comparing.partner(step, snapshot, None) if step.terms.policy else 0
+    model = Model.begin(step, design, Objective())
+    model.add(JOINT, encoder, layer.weights)
+    model.shares = {step.party: torch.from_numpy(layer.shares)}
+    half = model.save(step.storage, step.folders.model("model.safetensors"), kinds, metrics={})
+    half.rows = step.earlier["match"].served("training", step.source.name, masks=masks)
+    people.record(step, snapshot, roles, half)
+    report: dict[str, Any] = {
+        "rows": snapshot.matched,
+        "rows_per_second": round(snapshot.matched / seconds, 1),
+        "seconds": round(seconds, 3),
+        "epochs": 1,
+        "holdout_rows": None,
+        "batch_size": None,
+        "pipeline": 0,
+        "workers": team.size,
+        "protection": settings.protection,
+        "cut_width": layer.width,
+        "scores_per_person": layer.width + compared,
+        "recoverable": exposure.by_chosen_labels(encoder, exposure.sample_of(snapshot, encoder), layer.width),
+        "weights_sha256": half.weights_sha256,
+    }
+    return Outcome(report={"train": report}, model=half)
+
+
+class _LayerCheckpoint:
+    """A party's workers all hold the same, so the first one saves it."""
+
+    def __init__(self, step: Step, team: Team) -> None:
+        self._checkpoints, self._team = step.checkpoints.series("layers"), team
+
+    async def restore(self) -> dict[str, Tensor]:
+        saved = await self._checkpoints.restore() if self._team.first else None
+        return self._team.tensors(safetensors.torch.load(saved) if saved else {})
+
+    async def save(self, state: dict[str, Tensor]) -> None:
+        if self._team.first:
+            await self._checkpoints.save(1, safetensors.torch.save(storable(state)))
+
+
+def _between(step: Step, start: float, stop: float) -> sides.Progress:
+    return lambda share: step.progress(start + share * (stop - start))
