@@ -23,11 +23,11 @@ def moved(half):
 class PolicyJob(Rehearsal):
     """A party is its columns or a path. Columns that are named as one of PARTS have it, unless `options` say more."""
 
-    def __init__(self, folder, shop, paper=None, *, options=None, actions=None, after=None, **policy):
+    def __init__(self, folder, shop, paper=None, third=None, *, options=None, actions=None, after=None, **policy):
         """`after` is the job whose version is in use."""
         folder.mkdir(parents=True, exist_ok=True)
         parties = {}
-        for name, table in {"shop": shop, "paper": paper}.items():
+        for name, table in {"shop": shop, "paper": paper, "third": third}.items():
             if isinstance(table, dict):
                 pq.write_table(pa.table(table), path := folder / f"{name}.parquet")
                 parties[name] = {"data": str(path)} | {part: part for part in PARTS if part in table}

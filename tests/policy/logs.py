@@ -48,6 +48,51 @@ class Bandit:
         return float(self.means.max(1).mean())
 
 
+class Offers(Bandit):
+    """Ten offers with amounts for rewards. The partner has twelve correlated numbers and two categories, which follow
+    from four hidden traits. What an offer earns depends on those traits, some of them together with the shop's `age`.
+    """
+
+    def __init__(self, rows, *, seed=0):
+        world, rng, actions = np.random.default_rng(7), np.random.default_rng([seed, 2]), 10
+        traits, age, region = rng.normal(size=(rows, 4)), rng.normal(size=rows), rng.integers(12, size=rows)
+        numbers = traits @ world.normal(size=(4, 12)) + 0.7 * rng.normal(size=(rows, 12))
+        plan = (traits @ world.normal(size=(4, 6)) + rng.gumbel(size=(rows, 6))).argmax(1)
+        causes = np.column_stack([traits[:, :2], np.abs(traits[:, 2]), traits[:, 3] * age, age])
+        self.means = 10 + causes @ world.normal(size=(5, actions)) + 0.5 * world.normal(size=(12, actions))[region]
+        self.logging = 0.7 * softmax(age[:, None] * world.normal(size=actions)) + 0.3 / actions
+        taken, propensities = drawn(rng, self.logging)
+        rewards = self.means[np.arange(rows), taken] + 4 * rng.normal(size=rows)
+        self.shop = {"id": np.arange(rows), "age": age, "action": taken, "reward": rewards, "propensity": propensities}
+        self.paper = {"id": np.arange(rows)} | {f"x{at}": np.exp(one / 2) for at, one in enumerate(numbers.T)}
+        self.paper |= {"plan": [f"plan {one}" for one in plan], "region": [f"region {one}" for one in region]}
+
+
+class Courses:
+    """Generated learners over four lessons. A lesson in the style that suits a learner raises the level, and only the
+    last step pays, by the level reached. The shop sees the level, and the partner has what tells the style.
+    """
+
+    def __init__(self, learners, *, seed=0, lessons=4):
+        world, rng = np.random.default_rng(3), np.random.default_rng([seed, 3])
+        columns, level, steps = rng.normal(size=(learners, 6)), np.zeros(learners), []
+        suits = softmax(columns @ world.normal(size=(6, 3)) + [0.5, 0, 0])
+        for lesson in range(lessons):
+            taken, propensities = drawn(rng, np.full((learners, 3), 1 / 3))
+            state = {"id": np.arange(learners), "episode": np.arange(learners), "time": np.full(learners, lesson)}
+            state |= {"lesson": state["time"] * 1.0, "level": level}
+            level = level + (rng.random(learners) < suits[np.arange(learners), taken])
+            paid = level + rng.normal(size=learners) / 2 if lesson == lessons - 1 else np.zeros(learners)
+            steps.append(state | {"action": taken, "reward": paid, "propensity": propensities})
+        self.shop = {name: np.concatenate([step[name] for step in steps]) for name in steps[0]}
+        self.paper = {"id": np.arange(learners)} | {f"x{at}": one for at, one in enumerate(columns.T)}
+        self._suits, self._lessons = np.tile(suits, (lessons, 1)), lessons
+
+    def value(self, actions):
+        """The mean level that these actions, one for each row of the log, would reach."""
+        return self._lessons * float(self._suits[np.arange(len(self._suits)), np.asarray(actions).astype(int)].mean())
+
+
 def from_labels(columns, labels, seed=0, right=0.3):
     """A labelled table as a log, after Dudík et al. (2011): an action is a guess, and earns 1 if it is the label.
 

@@ -1,10 +1,12 @@
 """Small jobs for the trainer's stages, on generated snapshots that stand in for the matcher's."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 
 from ninefold.learn.model import Model
 from ninefold.spec.plan import stages
@@ -14,6 +16,7 @@ from ninefold_trainer.stages import predict, train
 from tests.support.steps import Rehearsal
 
 SMALL = {"embedding": 4, "bottom": [16, 8], "top": [8], "protection": "plain"}
+at_both_levels = pytest.mark.parametrize("protection", ["plain", None], ids=["plain", "default"])
 
 
 def snapshots(matched=600, unmatched=100, seed=0):
@@ -64,6 +67,22 @@ def messages(wires, kind):
     """All messages of one kind that crossed."""
     payloads = (payload for _, _, payload in wires.transcript if kind_of(payload) == kind.__name__)
     return [kind.FromString(payload[1 + payload[0] :]) for payload in payloads]
+
+
+def seen_by(job, partner, stage):
+    """What a partner has seen of the stage last run. Of keys and ciphertexts, which are random, only the sizes count.
+
+    A model's origin is left out, since it follows from the paths of a test's tables.
+    """
+    received = [
+        (kind_of(one), len(one) if kind_of(one) in ("PublicKey", "Ciphertexts") else re.sub(rb"0{16}-\w+", b"", one))
+        for _, receiver, one in job.wires.transcript
+        if receiver == partner
+    ]
+    sent = [(kind_of(one), len(one)) for sender, _, one in job.wires.transcript if sender == partner]
+    outcome = job.outcomes[partner][stage]
+    report = {key: one for section in outcome.report.values() for key, one in section.items() if "second" not in key}
+    return received, sent, report, outcome.warnings, list(job.logs[partner])
 
 
 class Job(Rehearsal):

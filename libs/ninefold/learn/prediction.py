@@ -1,7 +1,8 @@
 """Batch prediction, one function for each role.
 
 The lead learns what each partner contributes for the matched rows. A partner learns no score. The lead stores its
-scores a span of rows at a time, and after an interruption says where to go on; a partner keeps nothing.
+scores a span of rows at a time, and after an interruption says where to go on, or in one pass which blocks it lacks. A
+partner keeps nothing.
 """
 
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ import torch
 from ninefold.errors import InputError, ProtocolError
 from ninefold.learn import contribution, scoring, streams
 from ninefold.learn.encoder import Encoder, Records
+from ninefold.learn.encrypted.scores import has_scores
 from ninefold.learn.model import JOINT, OWN, Model
 from ninefold.learn.policy.choosing import Chooser
 from ninefold.learn.policy.objective import Choices
@@ -49,7 +51,9 @@ async def lead(step: Step, model: Model, snapshot: SnapshotFile, served: ServedR
     else:
         columns = recommending.COLUMNS if interactions else objective.scores(torch.zeros(0, objective.outputs))
         scores = Scores(step, snapshot, columns)
-    plan = ScoringPlan(origin=model.origin, matched=snapshot.matched, done=min(scores.done, joint), alone=not jointly)
+    # A span's length follows from the number of classes or actions, which partners in one pass must not learn.
+    done = 0 if model.one_pass else min(scores.done, joint)
+    plan = ScoringPlan(origin=model.origin, matched=snapshot.matched, done=done, alone=not jointly)
     for partner in step.partners:
         await step.channel.send(partner, plan)
     alone = contribution.none(snapshot)
@@ -80,6 +84,8 @@ async def lead(step: Step, model: Model, snapshot: SnapshotFile, served: ServedR
         warnings.insert(0, "No rows matched, so every score comes from this party's own model.")
     elif step.partners and not jointly:
         warnings.insert(0, "This version is from before the partners' layers were fitted, so no score is joint.")
+    elif jointly and model.one_pass and not has_scores(model.encoders[JOINT]):
+        warnings.insert(0, "This version could not be trained on its matched rows, so no partner adds to any score.")
     if served:
         served.scores = received.paths
     report = _report(step, model, rows, joint_rows)

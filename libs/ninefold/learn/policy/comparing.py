@@ -75,6 +75,8 @@ def _runnable(step: Step, snapshot: SnapshotFile) -> Model | None:
         if lacking := [name for name, _ in half.features.items() - step.earlier["match"].features.items()]:
             raise NinefoldError(f"This job lacks some of its features, or reads them otherwise: {', '.join(lacking)}.")
         model = Model.load(step, half)
+        if model.parties not in (step.terms.parties, step.terms.parties[:1]):
+            raise NinefoldError(f"It was trained by other parties: {', '.join(model.parties)}.")
         if len(model.parties) > 1 and (model.stepwise or (learning.level.one_pass and not model.one_pass)):
             raise NinefoldError("It is a split network, whose activations this job may not send.")
         for part, encoder in model.encoders.items():

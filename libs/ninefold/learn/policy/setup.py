@@ -36,6 +36,8 @@ _HALF_EVIDENCE = 20
 """The rows of an action at which its own output has half its variance."""
 _BANDIT_OWN_WEIGHT = 3
 """A row shows one action, so a network can learn its reward by heart. With this, it learns how actions differ first."""
+_MOST_GROWTH = 1000
+"""A warm start keeps the unit of the values. With rewards beyond so many of that unit, training would diverge."""
 _SAMPLE_ROWS, _FEWEST_REPEATS = 100_000, 30
 
 
@@ -92,7 +94,7 @@ class PolicySetup(Setup):
         self.objective = Choices(
             snapshot.classes,
             labels.mean,
-            math.sqrt(labels.variance) or 1,
+            (math.sqrt(labels.variance) or 1) if labels.varies else 1,
             (evidence * (1 if self.episodes else _BANDIT_OWN_WEIGHT)).round(6).tolist(),
             np.hstack([catalogue.features, as_matrix(described, self.log.count)]).tolist(),
             catalogue.offered,
@@ -112,6 +114,8 @@ class PolicySetup(Setup):
                 "the version in use differs in its kind of reward, in the features of its actions, or in whether "
                 "propensities were estimated"
             )
+        if not now.yes_or_no and math.hypot(now.deviation, now.mean - before.mean) > _MOST_GROWTH * before.deviation:
+            return "the rewards are on a far larger scale than those of the version in use"
         return super()._difference(earlier)
 
     def _continued(self, earlier: Model) -> Objective:

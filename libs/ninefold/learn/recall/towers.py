@@ -184,6 +184,6 @@ class RecallFit(LeadFit):
         return interactions.items[rows].astype(np.int64), history
 
     def _losses(self, users: Tensor, vectors: Tensor, candidates: Rows, targets: Rows) -> Tensor:
-        in_batch = -np.expm1(len(users) * np.log1p(-self._shares[candidates]))
+        in_batch = -np.expm1(len(users) * np.log1p(-self._shares[candidates].clip(max=1 - 1e-12)))
         correction = self.team.tensor(np.log(in_batch).astype(np.float32))
         return functional.cross_entropy(users @ vectors.T - correction, self.team.tensor(targets), reduction="none")
