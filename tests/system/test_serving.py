@@ -20,9 +20,14 @@ def share(pair, *rules):
     time.sleep(0.7)
 
 
+def day():
+    return time.time() // 86_400
+
+
 @pytest.fixture(scope="module")
 def pair(tmp_path_factory, tables):
     with Partnership(tmp_path_factory.mktemp("serving"), tables, link={}) as pair:
+        pair.first_day = day()
         pair.scores = {1: trained(pair), 2: trained(pair, seed=1)}
         pair.people = matched(pair.scores[1])
         yield pair
@@ -79,9 +84,12 @@ def test_the_partners_budget_and_rules_hold(pair):
     assert joint(pair, pair.people[0]) == [False]
     assert "and not predict" in pair.shop.log()
     used = sum(pair.paper.stored(lambda party: party.spent.get("shop/people")).predictions.values())
-    assert used > len(pair.people) * 2 + 800
     share(pair, f"predictions_per_day={used + 250}")
-    assert sum(sum(joint(pair, *pair.people[start : start + 7])) for start in range(0, 350, 7)) == 250
+    served = sum(sum(joint(pair, *pair.people[start : start + 7])) for start in range(0, 350, 7))
+    if day() == pair.first_day:  # a budget starts again at midnight UTC
+        assert used > len(pair.people) * 2 + 800
+        assert served == 250
+    assert served >= 250
     share(pair)
     assert joint(pair, pair.people[0]) == [True]
 
