@@ -120,6 +120,10 @@ class Train(Learning):
             )
         return self
 
+    @property
+    def has_one_output(self) -> bool:
+        return self.task in ("binary", "regression")
+
     def as_stored(self) -> "Train":
         """Of a stored model. Only one that was trained step by step under `encrypted` lacks its `cut_width`."""
         if self.level.one_pass and self.cut_width is None:
@@ -130,7 +134,7 @@ class Train(Learning):
     def most_numbers(self) -> int | None:
         """The most numbers that a partner contributes for a row at once. None means one for each of the outputs."""
         if self.level.one_pass:
-            return self.cut_width or (2 if self.task in ("binary", "regression") else 8)
+            return self.cut_width or (2 if self.has_one_output else 8)
         if self.model == "linear":
             return None
         return self.bottom[-1] + (self.embedding + 1 if self.model == "deepfm" else 0)

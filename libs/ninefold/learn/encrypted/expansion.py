@@ -15,20 +15,22 @@ from ninefold.learn.columns import MISSING
 from ninefold.learn.encoder import Encoder, Records
 from ninefold.learn.linear import linear
 
-WAVES = 512
+BUMPS = 512
 _MOST_RAMPS, _RAMPS_A_COLUMN = 512, 48
 _MOST_SPIKES, _SPIKES_A_COLUMN = 192, 32
 _MOST_DENSE = 512
 _COARSE_VALUES = 16
+_BUMP_ROWS = 4096
 _TAILS = (0.005, 0.02, 0.98, 0.995)
-_RAMP_SCALE, _SPIKE_SCALE, VALUE_SCALE, _WAVE_SCALE, _DENSE_SCALE = 4.5**0.5, 0.3, 0.7, 0.8, 2.0
-_COLUMNS_A_WAVE = (2, 2, 3, 4, None)
-"""None stands for all columns."""
+_RAMP_SCALE, _SPIKE_SCALE, VALUE_SCALE, _BUMP_SCALE, _DENSE_SCALE = 4.5**0.5, 0.3, 0.7, 0.55, 2.0
+_COLUMNS_A_BUMP = (2, 3, 4, 6)
+_SHARPEST, _SHARPEST_OF_ONE_COLUMN, _SHARPNESS_OF_VALUES = 4.0, 100.0, 2.0
+_LEAST_BUMP_VARIANCE = 1e-3
 
 
 class Expansion:
     """Ramps over each number's quantiles; indicators of common numbers (spikes) and values; vectors, pixels and a
-    module's outputs as they are; and random Fourier features (Rahimi and Recht, 2007) of a few columns each (waves).
+    module's outputs as they are; and for interactions, Gaussian bumps around random rows, in a few columns each.
     """
 
     def __init__(self, encoder: Encoder, weights: dict[str, Tensor]) -> None:
@@ -50,19 +52,18 @@ class Expansion:
         )
         weights["coarse"] = torch.from_numpy(coarse)
         expansion = cls(encoder, weights)
-        _, columns = expansion._without_waves(records[: 1 << 12], dense[: 1 << 12])
+        _, columns = expansion._without_bumps(records[:: (stride := -(-len(records) // _BUMP_ROWS))], dense[::stride])
         dense_columns = np.full(columns.shape[1] - ranks.shape[1] - len(coarse), len(encoder.table_rows))
-        weights |= _waves(columns, np.concatenate([np.arange(ranks.shape[1]), owners[coarse], dense_columns]), random)
+        weights |= _bumps(columns, np.concatenate([np.arange(ranks.shape[1]), owners[coarse], dense_columns]), random)
         return expansion
 
     def __call__(self, records: Records, dense: Tensor) -> Tensor:
         """`dense` holds the rows' vectors, pixels and module's outputs."""
-        features, columns = self._without_waves(records, dense)
-        waves = linear(columns, self.weights["frequencies"], self.weights["phases"])
-        return torch.cat([*features, waves.cos_().mul_(self.weights["wave_scale"])], dim=1)
+        features, columns = self._without_bumps(records, dense)
+        return torch.cat([*features, _heights(columns, self.weights).mul_(self.weights["bump_scales"])], dim=1)
 
-    def _without_waves(self, records: Records, dense: Tensor) -> tuple[list[Tensor], Tensor]:
-        """Also gives the coarse form of all columns, of which the waves are made."""
+    def _without_bumps(self, records: Records, dense: Tensor) -> tuple[list[Tensor], Tensor]:
+        """Also gives the coarse form of all columns, of which the bumps are made."""
         own = self.weights
         ranks = torch.from_numpy(records["numbers"][:, : len(self._encoder.quantiles)].copy())
         ramps = ranks.index_select(1, own["ramp_columns"]).sub_(own["ramp_starts"]).mul_(own["ramp_slopes"])
@@ -155,21 +156,26 @@ def _sketch(dense: Tensor, random: np.random.Generator) -> dict[str, Tensor]:
     return {"sketch": sketch, "dense_scale": _DENSE_SCALE / spread}
 
 
-def _waves(columns: Tensor, owners: NDArray[np.int64], random: np.random.Generator) -> dict[str, Tensor]:
+def _bumps(columns: Tensor, owners: NDArray[np.int64], random: np.random.Generator) -> dict[str, Tensor]:
     """`owners` says from which of the table's columns each coarse feature comes."""
-    names, owners = np.unique(owners, return_inverse=True)
-    sizes = np.array([size or len(names) for size in _COLUMNS_A_WAVE])[
-        random.integers(len(_COLUMNS_A_WAVE), size=WAVES)
-    ]
-    chosen = random.random((WAVES, len(names))).argsort(1) < sizes[:, None]
-    directions = torch.from_numpy(random.standard_normal((WAVES, len(owners)), np.float32) * chosen[:, owners])
-    # Few columns have few interactions, so their waves can resolve finer detail.
-    highest = max(2.0, 48 / max(len(names), 1) ** 1.5)
-    frequencies = torch.from_numpy(np.exp(random.uniform(math.log(0.5), math.log(highest), WAVES))).float()
-    spreads = (columns @ directions.T).std(0, correction=0)
-    directions *= torch.where(spreads > 1e-4, frequencies / spreads, 0)[:, None]
-    return {
-        "frequencies": directions,
-        "phases": torch.from_numpy(random.uniform(0, 2 * math.pi, WAVES)).float(),
-        "wave_scale": torch.tensor(_WAVE_SCALE * math.sqrt(max(len(names), 4) / WAVES)),
+    names, firsts, owners = np.unique(owners, return_index=True, return_inverse=True)
+    sizes = random.choice(_COLUMNS_A_BUMP, (BUMPS, 1))
+    chosen = random.random((BUMPS, len(names))).argsort(1) < sizes
+    # Few columns have few interactions, so their bumps can resolve finer detail.
+    sharpest = max(_SHARPEST, _SHARPEST_OF_ONE_COLUMN / max(len(names), 1) ** 1.5)
+    sharpness = np.exp(random.uniform(0, math.log(sharpest), chosen.shape))
+    sharpness[:, [len(columns[:, first].unique()) <= 2 for first in firsts]] = _SHARPNESS_OF_VALUES  # type: ignore[no-untyped-call]
+    falls = torch.from_numpy((chosen * sharpness**2 * np.minimum(3 / sizes, 1) / 2)[:, owners]).float()
+    centres = columns[torch.from_numpy(random.integers(len(columns), size=BUMPS))]
+    weights = {
+        "bump_weights": torch.cat([2 * falls * centres, -falls], dim=1),
+        "bump_offsets": -(falls * centres.square()).sum(1),
     }
+    variances = _heights(columns, weights).var(0, correction=0) + _LEAST_BUMP_VARIANCE
+    return weights | {"bump_scales": _BUMP_SCALE * (max(len(names), 4) / BUMPS / variances).sqrt()}
+
+
+def _heights(columns: Tensor, weights: dict[str, Tensor]) -> Tensor:
+    """Of each bump. The floor keeps them out of the subnormal numbers, on which a processor is slow."""
+    exponents = linear(torch.cat([columns, columns.square()], dim=1), weights["bump_weights"], weights["bump_offsets"])
+    return exponents.clamp_(-20, 0).exp_()

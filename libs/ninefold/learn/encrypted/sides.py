@@ -125,7 +125,9 @@ class PartnerSide:
         if team.first:
             key = keystream.derive(self._step.secret("layer inputs"), self._step.lead.party, design.settings.seed)
             inputs = LayerInputs.fit(encoder, design, sample, people, key)
-            width = design.settings.cut_width or exposure.safe_width(encoder, sample, design.cut_width)
+            width = design.settings.cut_width or exposure.safe_width(
+                encoder, sample, design.cut_width, one_will_do=design.settings.has_one_output
+            )
             self.weights, self.shares = inputs.weights, np.zeros((FOLDS, inputs.count, width), np.int64)
         self.restore(encoder, design, team.tensors(self.state() if team.first else {}))
 

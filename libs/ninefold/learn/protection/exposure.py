@@ -19,12 +19,14 @@ from ninefold.learn.team import Team
 from ninefold.tables.snapshot import SnapshotFile
 
 SAMPLE_ROWS = 2048
-MOST_RECOVERED = 0.7
-"""By default a partner adds no score that would let chosen labels recover more than this mean share of its columns."""
+COLUMNS_A_SCORE = 2
+"""By default a partner contributes at most one score for every so many of its columns that are not redundant."""
+MOST_RECOVERED = 0.8
+"""Where one score will do, it adds none with which chosen labels would recover more than this share of its columns."""
 
+_REDUNDANT = 0.95
+"""A column is, if the columns before it explain this share of it."""
 _FEWEST_ROWS = 40
-_COLUMNS_A_SCORE = 4
-"""Where there are too few rows to attack."""
 _ROWS_A_FEATURE = 4
 _RIDGES = (1e-4, 1e-2, 1.0)
 _COMMON_VALUES = 16
@@ -52,16 +54,32 @@ def by_chosen_labels(encoder: Encoder, records: Records, width: int) -> dict[str
     return recoverable(encoder, records, _components(columns)[:, :width]) if columns else {}
 
 
-def safe_width(encoder: Encoder, records: Records, most: int) -> int:
-    """How many scores a partner contributes by default. It is at least one."""
+def safe_width(encoder: Encoder, records: Records, most: int, *, one_will_do: bool) -> int:
+    """How many scores a partner contributes by default. It is at least one. For a task of one output, `one_will_do`."""
     records = streams.take(records, np.arange(0, len(records), -(-len(records) // SAMPLE_ROWS)))
     columns = _columns(encoder, records)
     if len(records) < _FEWEST_ROWS or not columns:
-        return min(max(len(columns) // _COLUMNS_A_SCORE, 1), most)
-    components, width = _components(columns), 1
-    while width < most and np.mean([one for _, one in _attack(columns, components[:, : width + 1])]) <= MOST_RECOVERED:
-        width += 1
-    return width
+        return 1
+    width = min(_columns_worth(encoder, columns, most * COLUMNS_A_SCORE) // COLUMNS_A_SCORE, most)
+    if one_will_do and width > 1:
+        shares = [share for _, share in _attack(columns, _components(columns)[:, :width])]
+        return width if np.mean(shares) <= MOST_RECOVERED else 1
+    return max(width, 1)
+
+
+def _columns_worth(encoder: Encoder, columns: dict[str, Tensor], enough: int) -> int:
+    """How many are not redundant, counted until there are enough. Each number of a vector or an image is a column."""
+    spanned, count = torch.zeros(len(next(iter(columns.values()))), 0, dtype=torch.float64), 0
+    for name, column in columns.items():
+        for part in column.T[:, :, None] if name in encoder.vectors or name in encoder.images else [column]:
+            centred = part - part.mean(0)
+            left = centred - spanned @ (spanned.T @ centred)
+            if left.square().sum() > (1 - _REDUNDANT) * centred.square().sum():
+                directions, sizes, _ = torch.linalg.svd(left, full_matrices=False)
+                spanned, count = torch.cat([spanned, directions[:, sizes > 1e-6 * sizes[0]]], dim=1), count + 1
+            if count == enough:
+                return count
+    return count
 
 
 def sample_of(snapshot: SnapshotFile, encoder: Encoder, rows: int | None = None) -> Records:
