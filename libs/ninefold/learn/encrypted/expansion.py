@@ -20,10 +20,9 @@ _MOST_RAMPS, _RAMPS_A_COLUMN = 512, 48
 _MOST_SPIKES, _SPIKES_A_COLUMN = 192, 32
 _MOST_DENSE = 512
 _COARSE_VALUES = 16
-_BUMP_ROWS = 4096
 _TAILS = (0.005, 0.02, 0.98, 0.995)
-_RAMP_SCALE, _SPIKE_SCALE, VALUE_SCALE, _BUMP_SCALE, _DENSE_SCALE = 4.5**0.5, 0.3, 0.7, 0.55, 2.0
-_COLUMNS_A_BUMP = (2, 3, 4, 6)
+_RAMP_SCALE, _SPIKE_SCALE, VALUE_SCALE, _BUMP_SCALE, _DENSE_SCALE = 4.5**0.5, 0.2, 0.7, 0.5, 2.0
+_COLUMNS_A_BUMP = (2, 3, 4, 6, 8)
 _SHARPEST, _SHARPEST_OF_ONE_COLUMN, _SHARPNESS_OF_VALUES = 4.0, 100.0, 2.0
 _LEAST_BUMP_VARIANCE = 1e-3
 
@@ -52,7 +51,7 @@ class Expansion:
         )
         weights["coarse"] = torch.from_numpy(coarse)
         expansion = cls(encoder, weights)
-        _, columns = expansion._without_bumps(records[:: (stride := -(-len(records) // _BUMP_ROWS))], dense[::stride])
+        _, columns = expansion._without_bumps(records, dense)
         dense_columns = np.full(columns.shape[1] - ranks.shape[1] - len(coarse), len(encoder.table_rows))
         weights |= _bumps(columns, np.concatenate([np.arange(ranks.shape[1]), owners[coarse], dense_columns]), random)
         return expansion
@@ -113,7 +112,10 @@ def slots_of(encoder: Encoder, values: NDArray[np.int64]) -> NDArray[np.int32]:
 
 def indicators(encoder: Encoder, records: Records, slots: NDArray[np.int32], count: int) -> Tensor:
     places = torch.from_numpy(slots[codes_of(encoder, records)]).long()
-    return torch.zeros(len(records), count + 1).scatter_(1, places, 1)[:, :count]
+    marks = torch.zeros(len(records), count + 1)
+    if encoder.lists:  # An item that is repeated counts by the root of how often.
+        return marks.scatter_add_(1, places, torch.ones(places.shape)).sqrt_()[:, :count]
+    return marks.scatter_(1, places, 1)[:, :count]
 
 
 def _fewest_rows(rows: int) -> int:

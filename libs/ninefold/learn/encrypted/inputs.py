@@ -4,6 +4,7 @@ They are made without labels, and their randomness is the partner's secret. They
 """
 
 import math
+from collections.abc import Iterator
 from typing import Self
 
 import numpy as np
@@ -14,18 +15,21 @@ from ninefold.learn.encoder import Encoder, Records
 from ninefold.learn.encrypted.expansion import VALUE_SCALE, Expansion, common_values, indicators, slots_of
 from ninefold.learn.linear import linear
 from ninefold.learn.network import Bottom, Design
+from ninefold.learn.streams import take
 
 MOST_COMPONENTS, MOST_RARE_VALUES = 256, 768
 MOST_INPUTS = MOST_COMPONENTS + MOST_RARE_VALUES
 INPUTS_STEP = 32
 """The number of inputs, which the lead learns, is a multiple of this."""
-SAMPLE_ROWS = 1 << 14
+SAMPLE_ROWS = 1 << 16
 
+_DIRECTION_ROWS = 1 << 12
+"""A few rows find the principal directions. Whitening along those is cheaper, and gains from the whole sample."""
 _SIGNAL = 0.15
 """The share of a target's variance that the columns are taken to explain. It sets the ridge."""
 _TRAINED_SHARE = 0.7
-_LEAST_WEIGHT = 0.02
-"""A component that the ridge shrinks to less than this share is left out."""
+_LEAST_WEIGHT = 0.1
+"""A component whose variance is less than this share of the ridge is left out."""
 _MOST_VALUES, _VALUES_BESIDE_RARE = 512, 128
 _PEOPLE_FOR_RARE_VALUES = 100_000
 _CHUNK_ROWS = 1024
@@ -55,24 +59,25 @@ class LayerInputs:
         rare = slice(0, 0)
         if people >= _PEOPLE_FOR_RARE_VALUES:
             common, rare = _VALUES_BESIDE_RARE, slice(_VALUES_BESIDE_RARE, _VALUES_BESIDE_RARE + MOST_RARE_VALUES)
-        dense = _dense(encoder, module, sample)
-        expansion = Expansion.fit(encoder, sample, dense, values[:common], random)
-        features = torch.cat([expansion(sample[rows], dense[rows]) for rows in _chunks(len(sample))])
-        mean = features.mean(0)
-        features = features.sub_(mean).T.contiguous()
-        covariance = linear(features, features, torch.zeros(len(features))) / len(sample)
-        variances, directions = (one.flip(-1) for one in torch.linalg.eigh(covariance))
+        few = take(sample, np.arange(0, len(sample), -(-len(sample) // _DIRECTION_ROWS)))
+        expansion = Expansion.fit(encoder, few, _dense(encoder, module, few), values[:common], random)
+
+        def expanded(records: Records) -> Iterator[Tensor]:
+            return (expansion(records[rows], _dense(encoder, module, records[rows])) for rows in _chunks(len(records)))
+
+        _, variances, directions = _principal(torch.cat(list(expanded(few))))
         total = float(variances.sum()) + VALUE_SCALE**2 * shares[rare].sum()
         ridge = max(total, 1e-6) / (_TRAINED_SHARE * people * _SIGNAL)
-
         useful = int((variances > _LEAST_WEIGHT * ridge).sum())
         padding = -len(values[rare]) % INPUTS_STEP
         count = min(max(math.ceil(useful / INPUTS_STEP), 1) * INPUTS_STEP, MOST_COMPONENTS) + padding
-        components = (directions[:, :count] / (variances[:count].clamp(min=0) + ridge).sqrt()).T.contiguous()
+        span, zeros = directions[:count].contiguous(), torch.zeros(count)
+        mean, variances, directions = _principal(torch.cat([linear(one, span, zeros) for one in expanded(sample)]))
+        whitening = directions / (variances + ridge).sqrt()[:, None]
         weights = expansion.weights | {
             "seed": torch.tensor(seed),
-            "components": components,
-            "offsets": -(components @ mean),
+            "components": whitening @ span,
+            "offsets": -(whitening @ mean),
             "rare_values": torch.from_numpy(values[rare].copy()),
             "rare_scales": torch.from_numpy((shares[rare] + ridge / VALUE_SCALE**2) ** -0.5).float(),
         }
@@ -90,6 +95,17 @@ class LayerInputs:
             common[rows] = linear(features, own["components"], own["offsets"])
             rare[rows] = indicators(self.encoder, records[rows], self._rare_slots, rare.shape[1]) * own["rare_scales"]
         return inputs
+
+
+def _principal(values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The mean of some rows, and their principal variances and directions, the largest first."""
+    mean, width = values.mean(0), values.shape[1]
+    covariance = torch.zeros(width, width)
+    for rows in _chunks(len(values)):
+        centred = (values[rows] - mean).T.contiguous()
+        covariance += linear(centred, centred, torch.zeros(width))
+    variances, directions = torch.linalg.eigh(covariance / len(values))
+    return mean, variances.flip(0).clamp(min=0), directions.T.flip(0)
 
 
 def _frozen_module(encoder: Encoder, design: Design, seed: int) -> Bottom | None:
