@@ -27,6 +27,8 @@ _DIRECTION_ROWS = 1 << 12
 """A few rows find the principal directions. Whitening along those is cheaper, and gains from the whole sample."""
 _SIGNAL = 0.15
 """The share of a target's variance that the columns are taken to explain. It sets the ridge."""
+_POLICY_SIGNAL = 0.02
+"""A row of a log shows the reward of only one action, so the columns explain less of how actions differ."""
 _TRAINED_SHARE = 0.7
 _LEAST_WEIGHT = 0.1
 """A component whose variance is less than this share of the ridge is left out."""
@@ -67,7 +69,8 @@ class LayerInputs:
 
         _, variances, directions = _principal(torch.cat(list(expanded(few))))
         total = float(variances.sum()) + VALUE_SCALE**2 * shares[rare].sum()
-        ridge = max(total, 1e-6) / (_TRAINED_SHARE * people * _SIGNAL)
+        signal = _POLICY_SIGNAL if design.settings.task == "policy" else _SIGNAL
+        ridge = max(total, 1e-6) / (_TRAINED_SHARE * people * signal)
         useful = int((variances > _LEAST_WEIGHT * ridge).sum())
         padding = -len(values[rare]) % INPUTS_STEP
         count = min(max(math.ceil(useful / INPUTS_STEP), 1) * INPUTS_STEP, MOST_COMPONENTS) + padding
