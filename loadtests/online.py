@@ -1,12 +1,14 @@
 """How well, and how fast, is a file learned online with default settings?
 
-    NINEFOLD_TEST_DATA=FOLDER python -m loadtests.online quality [--seeds 3] [TABLE ...]
+    NINEFOLD_TEST_DATA=FOLDER python -m loadtests.online quality [--seeds 5] [--fit-after N ...] [TABLE ...]
     NINEFOLD_TEST_DATA=FOLDER python -m loadtests.online speed [--rounds 5]
 
 Both run the real stages, joined in memory, take their figures from scores.parquet, and exit with 1 on a missed target.
 
 `quality` is on the matched rows. The moving average is the best of nine lengths, chosen in hindsight, and sees the
-labels of all rows. A table without a time is replayed in the order of its file.
+labels of all rows. A table without a time is replayed in the order of its file. The lift is the gain in AUC over
+a job of the lead alone. "Kept" is the default's share of the lift of `plain`: on the events that both scored jointly,
+and on all matched events, the first of which the default scores alone. The target for both is four fifths.
 
 `speed` needs River, which is no dependency of Ninefold. Both learners get the lead's columns of `bank` in time order,
 score each event and then learn it, on one thread. Ninefold's clock includes encoding the rows and its running metrics.
@@ -39,9 +41,10 @@ TABLES = {
     "credit": ("guest", "host", "id", "y"),
     "criteo": ("advertiser", "media", "id", "click"),
 }
-LEAST_AUC, LEAST_MULTIPLE = 0.795, 10
+LEAST_AUC, LEAST_KEPT, LEAST_MULTIPLE = 0.795, 0.8, 10
 OURS, SAME_WORK = "Ninefold, linear", "River, tuned, encoding as it goes"
 LENGTHS = (10, 20, 50, 100, 200, 500, 1000, 10_000, 100_000)
+COLUMNS = ["Table", "Model", "Events", "AUC alone", "AUC, plain", "AUC, default", "Kept", "Lowest AUC", "Log loss"]
 
 
 class Table:
@@ -93,22 +96,34 @@ def moving_average(labels, chosen):
     return {"auc": max(one["auc"] for one in found), "log_loss": min(one["log_loss"] for one in found)}
 
 
-async def quality(data, name, seeds, folder):
-    """Whether the target is met, which only `bank` has."""
-    table, every = Table(data, name, folder), []
-    for model in "mlp", "linear":
-        for level in "plain", "noise":
-            runs = [await table.learn(model=model, protection=level, seed=seed) for seed in range(seeds)]
-            found = [measure(table.labels[joint], scores[joint]) for _, scores, joint in runs]
-            every += found
-            cells = [f"{mean(one[key] for one in found):.4f}" for key in ("auc", "log_loss")]
-            cells += [f"{min(one['auc'] for one in found):.4f}"]
-            cells += [f"{mean(report['alone']['auc'] for report, *_ in runs):.4f}"]
-            cells += [f"{max(report['leak'][key] for report, *_ in runs for key in ('norm', 'direction')):.2f}"]
-            print(f"| {name} | {model}, {level} | {' | '.join(cells)} |", flush=True)
-    baseline = moving_average(table.labels, runs[0][2])
-    print(f"| {name} | moving average | {baseline['auc']:.4f} | {baseline['log_loss']:.4f} | | | |")
-    return name != "bank" or all(one["auc"] >= LEAST_AUC and one["log_loss"] < baseline["log_loss"] for one in every)
+async def quality(data, name, options, folder):
+    """Whether the targets are met. Only `bank` has one for its AUC and its log loss."""
+    table, sole, met = Table(data, name, folder), Table(data, name, folder, alone=True), True
+    sole.folder = folder / "alone"
+
+    async def runs(of, **settings):
+        return [(await of.learn(seed=seed, **settings))[1:] for seed in range(options.seeds)]
+
+    for model in options.models:
+        alone, plain = await runs(sole, model=model), await runs(table, model=model, protection="plain")
+        baseline = moving_average(table.labels, matched := plain[0][1])
+        for fit_after in options.fit_after:
+            default = await runs(table, model=model, fit_after=fit_after)
+            joint = default[0][1]
+            for events, chosen in (f"joint, after {(matched & ~joint).sum():,}", joint), ("all matched", matched):
+                found = [
+                    [measure(table.labels[chosen], one[chosen]) for one, _ in some] for some in (alone, plain, default)
+                ]
+                aucs = least, most, own = [mean(one["auc"] for one in some) for some in found]
+                lowest, loss = min(one["auc"] for one in found[2]), mean(one["log_loss"] for one in found[2])
+                kept = f"{(own - least) / (most - least):.2f}" if most > least else "no lift"
+                cells = [name, model, events, *(f"{auc:.4f}" for auc in aucs), kept, f"{lowest:.4f}", f"{loss:.4f}"]
+                print(f"| {' | '.join(cells)} |", flush=True)
+                met &= most <= least or own - least >= LEAST_KEPT * (most - least)
+            for one in found[1] + found[2] if name == "bank" else ():
+                met &= one["auc"] >= LEAST_AUC and one["log_loss"] < baseline["log_loss"]
+    print(f"| {name} | moving average | all matched | {baseline['auc']:.4f} | | | | | {baseline['log_loss']:.4f} |")
+    return met
 
 
 def river_events(table):
@@ -174,7 +189,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("what", choices=["quality", "speed"])
     parser.add_argument("tables", nargs="*", metavar="TABLE", help=", ".join(TABLES))
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--models", nargs="+", default=["mlp", "linear"])
+    parser.add_argument("--fit-after", type=int, nargs="+", default=[None], metavar="N", help="in place of the default")
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_intermixed_args()
     if unknown := set(arguments.tables) - set(TABLES):
@@ -187,10 +204,10 @@ def main():
         with tempfile.TemporaryDirectory() as folder:
             return asyncio.run(speed(Path(data), arguments.rounds, Path(folder)))
     met = True
-    print("| Table | Model | AUC | Log loss | Lowest AUC | AUC alone | Leak |\n" + "|---" * 7 + "|")
+    print(f"| {' | '.join(COLUMNS)} |\n" + "|---" * len(COLUMNS) + "|")
     for name in arguments.tables or TABLES:
         with tempfile.TemporaryDirectory() as folder:
-            met &= asyncio.run(quality(Path(data), name, arguments.seeds, Path(folder)))
+            met &= asyncio.run(quality(Path(data), name, arguments, Path(folder)))
     return met
 
 

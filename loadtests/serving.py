@@ -1,6 +1,6 @@
 """Live predictions between two real parties, with the cache off, across a relay with a 50 ms round trip.
 
-    python -m loadtests.serving [--kafka] [--seconds N]
+    python -m loadtests.serving [--kafka] [--seconds N] [--protection LEVEL]
 
 Requests are for one matched person each, and are sent on time whatever becomes of the earlier ones. Targets, embedded:
 at 200 a second every answer is joint, and the 99th percentile is under 1.5 round trips, and under 3 beside a bulk match
@@ -147,6 +147,7 @@ def flood(pair, people, seconds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--kafka", action="store_true")
+    parser.add_argument("--protection", help="in place of the default")
     parser.add_argument("--seconds", type=int, default=20)
     parser.add_argument("--parts", nargs="+", choices=("quiet", "bulk", "rate"), default=("quiet", "bulk", "rate"))
     options, missed = parser.parse_args(), []
@@ -155,7 +156,8 @@ def main():
         servers = (stack.enter_context(Kafka()), stack.enter_context(Redis())) if options.kafka else None
         tables, link = write_people(folder, 20_000, columns=8), {"round_trip": ROUND_TRIP, "rate": LINK}
         pair = stack.enter_context(Partnership(folder, tables, link=link, servers=servers))
-        pair.shop.report(job := pair.shop.submit(pair.job(train={"epochs": 1, "protection": "plain"}, predict={})))
+        train = {"epochs": 1} | ({"protection": options.protection} if options.protection else {})
+        pair.shop.report(job := pair.shop.submit(pair.job(train=train, predict={})))
         scores = {row["id"]: row["score"] for row in pair.shop.table(job, "scores.parquet").to_pylist() if row["joint"]}
         people, api, token = list(scores), pair.shop.api, pair.shop.home.token()
 

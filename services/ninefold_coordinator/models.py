@@ -113,7 +113,7 @@ class Models:
 
     def _release(self, tables: list[ServedRows | None]) -> list[Write]:
         """Has their jobs swept again."""
-        paths = (rows.path.split("/") for rows in tables if rows)
+        paths = (path.split("/") for rows in tables if rows for path in rows.paths)
         return [self._due.write(job, Due(at=time.time())) for job in {path[1] for path in paths if path[0] == "jobs"}]
 
     async def promote(self, name: str, version: int | None) -> int:
@@ -179,7 +179,7 @@ class Models:
 
         def change(model: Model | None) -> Model | None:
             if model and notice.revision > model.revision:
-                model.promotions, model.revision = [notice.version], notice.revision
+                model.promotions, model.revision = [model.number_of_half(notice.version)], notice.revision
             return model
 
         await self._table.update(f"{lead}/{notice.model}", change)

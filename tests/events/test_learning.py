@@ -74,6 +74,7 @@ def labelled(label):
 )
 async def test_a_stream_learns_from_its_partners_column(party, tmp_path, online, options, label, good):
     await post(party, labelled(label))
+    online = online if "protection" in online else online | {"fit_after": 600}
     assert good(await Learning(tmp_path, party, PAPER, options=OPTIONS | options, **LINEAR, **online).learn())
 
 
@@ -82,10 +83,11 @@ async def test_a_party_learns_alone_from_events_without_people_or_keys(party, tm
     assert (await Learning(tmp_path, party, options={"time": "at", "label": "y"}, **LINEAR).learn())["auc"] > 0.9
 
 
-async def test_people_whom_a_partner_forgets_after_its_tags_have_crossed_tell_nothing(party, tmp_path):
+@pytest.mark.parametrize("online", [{"protection": "plain"}, {"fit_after": 300}], ids=["plain", "encrypted"])
+async def test_people_whom_a_partner_forgets_after_its_tags_have_crossed_tell_nothing(party, tmp_path, online):
     await post(party, labelled(lambda kind: {"y": bool(kind)}))
-    await (job := Learning(tmp_path, party, PAPER, protection="plain", **LINEAR)).run("match", matcher.match)
+    await (job := Learning(tmp_path, party, PAPER, **online, **LINEAR)).run("match", matcher.match)
     forgetting.add_forgotten(job.storage["paper"], None, forgetting.as_typed(PAPER["id"], []))
     assert (await job.learn())["auc"] < 0.56
-    half = job.versions["paper"].halves[1]
+    half = job.versions["paper"].halves[job.versions["paper"].in_use]
     assert not sum(map(len, forgetting.load(job.storage["paper"], half.people)))

@@ -38,7 +38,7 @@ def png(shade):
     ],
 )
 async def test_every_row_gets_a_score(tmp_path, shop, model):
-    job = Job(tmp_path, shop, PAPER, model=model, protection="noise")
+    job = Job(tmp_path, shop, PAPER, model=model, protection=None)
     await job.learn()
     scores = job.scores["score"].to_numpy()
     assert len(scores) == len(shop["id"])

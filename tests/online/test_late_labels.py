@@ -22,7 +22,7 @@ async def test_labels_within_the_window_give_the_scores_of_a_joined_file(tmp_pat
     assert apart.scores["score"][:6000] == joined.scores["score"]
 
 
-@pytest.mark.parametrize(("model", "protection"), [("linear", "plain"), ("mlp", "plain"), ("mlp", "noise")])
+@pytest.mark.parametrize(("model", "protection"), [("linear", "plain"), ("mlp", "plain"), ("mlp", "encrypted")])
 async def test_later_labels_correct_the_model_and_only_plain_shows_them(tmp_path, monkeypatch, model, protection):
     monkeypatch.setattr(plan, "_BATCHES_A_LOT", 4)
     job = Job(tmp_path, with_late_labels(SHOP, [3, 100]), PAPER, model=model, protection=protection, window="10s")

@@ -62,7 +62,7 @@ async def test_each_row_gets_the_score_from_before_it_was_learned(tmp_path, mode
         ("mlp", "ctr_cvr", "plain"),
         ("deepfm", "multiclass", "plain"),
         ("dcn", "regression", "plain"),
-        ("din", "binary", "noise"),
+        ("din", "binary", "encrypted"),
     ],
 )
 async def test_a_version_scores_as_the_learner_did_for_each_model_and_task(tmp_path, model, task, protection):
@@ -74,7 +74,7 @@ async def test_a_version_scores_as_the_learner_did_for_each_model_and_task(tmp_p
         shop["options"] |= {"label": {"click": "y", "conversion": "bought"}}
     elif task != "binary":
         shop["y"] = (shop["y"] + (shop["price"] > 0.5)) * (100 if task == "regression" else 1)
-    shop = with_probes(shop)
+    shop = with_probes(shop, 40 + 80)  # so that the last batch with a label comes before the 40 that are compared
     if task == "ctr_cvr":
         shop["bought"] = pa.array(shop["bought"], mask=shop["y"].is_null().to_numpy(False))
     job = Job(tmp_path, shop, paper, **settings(model, task=task, protection=protection, wire="float32"))
@@ -85,7 +85,7 @@ async def test_a_version_scores_as_the_learner_did_for_each_model_and_task(tmp_p
     assert running.schema == stored.schema
     probe = {"multiclass": "score_1", "ctr_cvr": "conversion"}.get(task, "score")
     running, stored = (one[probe].to_numpy()[-40:] for one in (running, stored))
-    # Only the last batch's labels, and for deep models the moments of the last activations, lie between the two.
+    # For deep models, the moments of the last activations lie between the two.
     assert np.abs(running - stored).mean() < 0.15 * running.std()
 
 
@@ -170,7 +170,6 @@ async def test_versions_come_on_a_schedule_that_shapes_no_weight_and_pass_a_gate
         ({"at": pa.nulls(3000, pa.int64())}, {}, "has a time"),
         ({"id": named("other", range(3000))}, {}, "No rows matched"),
         ({}, {"window": "1h"}, "joins an event and its label"),
-        ({"key": np.arange(3000), "options": {"event": "key"}}, {"protection": "dp"}, "cannot cover a file"),
         ({}, {"learning_rate": 1000.0}, r"under \[online\]"),
         ({}, {"learning_rate": 99.0}, r"diverged.*under \[online\]"),
     ],

@@ -4,10 +4,10 @@ import pytest
 from ninefold.errors import ProtocolError
 from ninefold.learn.protection.labels import Response
 from ninefold.spec.job import JobFile
-from ninefold.v1.learn_pb2 import Activations
+from ninefold.v1.learn_pb2 import Activations, Masks
 from ninefold.v1.online_pb2 import OnlinePlan, Order, VersionStored
 from ninefold.words.terms import in_words
-from tests.online.jobs import Job, tables
+from tests.online.jobs import SMALL, Job, tables
 from tests.support.steps import Wires
 from tests.trainer.jobs import kind_of, messages
 
@@ -18,15 +18,25 @@ FEW, FEW_PEOPLE = tables(200, 40)
 
 
 @pytest.mark.parametrize(("model", "batch_size"), [("linear", 2), ("mlp", 64)])
-async def test_noise_hides_labels_even_in_the_smallest_batches(tmp_path, model, batch_size):
+async def test_the_audit_finds_the_labels_under_plain_even_in_the_smallest_batches(tmp_path, model, batch_size):
     shop = SHOP | {"y": SHOP["y"] * (SHOP["price"] > 0.5)}
-    leaks = {}
-    for level in "plain", "noise":
-        job = Job(tmp_path / level, shop, PAPER, model=model, protection=level, batch_size=batch_size)
-        leak = (await job.learn())["train"]["leak"]
-        leaks[level] = max(leak["norm"], leak["direction"])
-    assert leaks["plain"] > 0.9
-    assert leaks["noise"] < 0.65
+    leak = (await Job(tmp_path, shop, PAPER, model=model, batch_size=batch_size).learn())["train"]["leak"]
+    assert max(leak["norm"], leak["direction"]) > 0.9
+
+
+async def test_under_plain_a_partners_secret_keys_its_first_weights_and_all_that_it_sends_is_counted(tmp_path):
+    first = []
+    for number, secret in enumerate(["one", "one", "other"]):
+        job = Job(tmp_path / str(number), FEW, FEW_PEOPLE)
+        job.secret = secret
+        await job.learn()
+        first.append(messages(job.wires, Activations)[0].values)
+    assert first[0] == first[1] != first[2]
+
+    job = Job(tmp_path / "many", SHOP, PAPER)
+    lead, partner = (await job.learn())["train"], job.outcomes["paper"]["online"].report["train"]
+    assert lead["scores_per_person"] == partner["scores_per_person"] == SMALL["bottom"][-1]
+    assert partner["recoverable"]["income"] > 0.9
 
 
 async def test_under_dp_a_partner_sees_only_what_the_answers_decide(tmp_path, monkeypatch):
@@ -65,6 +75,8 @@ async def test_under_encrypted_no_activation_or_gradient_crosses(tmp_path):
     assert "Activations" not in {kind_of(payload) for _, _, payload in job.wires.transcript}
     assert {order.WhichOneof("what") for order in messages(job.wires, Order)} == {
         "plan",
+        "fit",
+        "score",
         "rows",
         "checkpoint",
         "publish",
@@ -115,6 +127,24 @@ def places(*numbers):
 async def test_a_message_that_breaks_the_protocol_ends_the_job(tmp_path, field, new, message):
     with pytest.raises(ProtocolError, match=message):
         await Job(tmp_path, FEW, FEW_PEOPLE, model="linear").learn(Changing(field, new))
+
+
+@pytest.mark.parametrize(
+    ("field", "new", "message"),
+    [
+        ("fit", places(0), "does not have at this point"),
+        ("fit", Order(score=True), "does not have at this point"),
+        ("fit", Order(fit=places(0, 200).rows), "not among the matched"),
+        ("score", Order(fit=places(0).rows), "does not have at this point"),
+        ("rows", Order(score=True), "does not have at this point"),
+        ("rows", Order(gradients=b"12"), "does not have at this point"),
+        ("rows", places(-1), "not among the matched"),
+        (None, Masks(values=b"12345678", withheld=b"\0"), "other rows"),
+    ],
+)
+async def test_a_message_that_breaks_the_protocol_of_one_pass_ends_the_job(tmp_path, field, new, message):
+    with pytest.raises(ProtocolError, match=message):
+        await Job(tmp_path, FEW, FEW_PEOPLE, model="linear", protection=None).learn(Changing(field, new))
 
 
 def test_the_terms_say_what_a_partner_learns():

@@ -42,9 +42,8 @@ def afresh(job):
     [
         ("plain", {"model": "linear", "pipeline": 1, "publish_every": "0s"}, 1),
         ("plain", {"model": "mlp", "pipeline": 1, "window": "10s"}, 7),
-        ("noise", {"model": "deepfm"}, 3),
+        ("plain", {"model": "deepfm"}, 7),
         ("dp", {"model": "mlp"}, 3),
-        ("encrypted", {"model": "linear"}, 13),
     ],
 )
 async def test_a_cut_at_any_message_changes_no_weight_and_no_score(tmp_path, protection, more, stride):

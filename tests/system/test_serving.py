@@ -1,4 +1,7 @@
-"""Live predictions between two running parties. The tests of one pair build on each other."""
+"""Live predictions between two running parties. The tests of one pair build on each other.
+
+Version 1 is under `encrypted`, and version 2 under `plain`.
+"""
 
 import asyncio
 import json
@@ -20,6 +23,11 @@ def share(pair, *rules):
     time.sleep(0.7)
 
 
+def masked(pair):
+    """The jobs of which the lead holds masked scores."""
+    return {file.split("/")[1] for file in pair.shop.files() if "/masked/" in file}
+
+
 def day():
     return time.time() // 86_400
 
@@ -28,7 +36,7 @@ def day():
 def pair(tmp_path_factory, tables):
     with Partnership(tmp_path_factory.mktemp("serving"), tables, link={}) as pair:
         pair.first_day = day()
-        pair.scores = {1: trained(pair), 2: trained(pair, seed=1)}
+        pair.scores = {1: trained(pair, protection="encrypted"), 2: trained(pair, seed=1)}
         pair.people = matched(pair.scores[1])
         yield pair
         assert not any(word in company.log() for company in pair.both for word in ("Traceback", "person-0"))
@@ -121,6 +129,8 @@ def test_a_flood_gets_429_and_nothing_worse(pair):
 
 
 def test_killing_the_replica_or_the_partner_fails_no_request(pair):
+    for company in pair.both:  # so the new replicas load their halves and scores under other keys
+        company.prepare("keys", "rotate")
     with load(pair.shop, "offer", pair.people, 40) as answers:
         pair.shop.replicas()[0].kill()
         eventually(lambda: joint(pair, pair.people[0]) == [True])
@@ -148,6 +158,11 @@ def test_a_prediction_job_brings_new_people_and_forgetting_takes_them_away(pair,
     for company, person in zip(pair.both, new, strict=False):
         (path,) = [file for file in company.files() if file.startswith(f"jobs/{job}/work")]
         assert person not in company.snapshot(path)["ids"].to_pylist()
+    assert len(masked(pair)) == 2
+
+    again = pair.shop.submit(pair.job(predict={"model": "offer", "data": {"shop": "later", "paper": "later"}}))
+    pair.shop.report(again)
+    eventually(lambda: masked(pair) & {job, again} == {again}, pair.shop.files, 30)
 
 
 def test_erasing_a_version_ends_its_serving_and_removes_its_rows(pair):
@@ -158,3 +173,4 @@ def test_erasing_a_version_ends_its_serving_and_removes_its_rows(pair):
         pair.shop.prepare("models", "erase", "offer", version)
     eventually(lambda: "Train it again" in call(pair.shop, "/v1/models/offer/predict", body=b'{"rows": []}')[1])
     eventually(lambda: not any("/work/" in file for file in pair.shop.files()), pair.shop.files, 30)
+    eventually(lambda: not masked(pair), pair.shop.files, 30)

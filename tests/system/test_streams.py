@@ -56,7 +56,7 @@ def test_a_learner_killed_five_times_learns_each_event_once_and_ends_as_an_undis
     with clicks.KafkaTopic(servers[0]) as topic, partnership(tmp_path, servers=servers) as pair:
         shop, paper = pair.both
         shop.prepare("data", "add", "clicks", topic.path, *clicks.OPTIONS)
-        job, sent = shop.submit(job_of(pair, "killed")), 2000
+        job, sent = shop.submit(job_of(pair, "killed", fit_after=2000)), 2000
         topic.send([*log[:sent], b"not JSON"])
         for kills, victim in enumerate([shop, shop, paper, shop, shop]):
             report_when(shop, job, lambda report, sent=sent: report["online"]["messages"] > sent - 500)
@@ -71,7 +71,7 @@ def test_a_learner_killed_five_times_learns_each_event_once_and_ends_as_an_undis
         topic.send(log[sent:])
         killed = final_reports(pair, job, views)
         shop.run("cancel", job)
-        undisturbed = final_reports(pair, shop.submit(job_of(pair, "undisturbed")), views)
+        undisturbed = final_reports(pair, shop.submit(job_of(pair, "undisturbed", fit_after=2000)), views)
         kept = shop.client.get("jobs", job, "report")
 
     assert [reports[0]["train"]["recoveries"] for reports in (killed, undisturbed)] == [5, 0]
@@ -127,6 +127,48 @@ def test_posted_events_are_learned_and_served_and_a_warm_start_goes_on(embedded,
     profile = shop.json("data", "check", "clicks")
     assert (profile["messages"], profile["problems"]) == (len(first) + len(log), [])
     assert "stream clicks" in shop.run("doctor").stdout
+
+
+def test_by_default_a_stream_is_served_alone_until_the_fit_and_jointly_after_it(embedded):
+    (shop, paper), client = embedded.both, Client(embedded.shop.home.path)
+    shop.prepare("data", "add", "views", "api://", *clicks.OPTIONS)
+    log, job = clicks.messages(4000, seed=2), job_of(embedded, "default", fit_after=1500, window="4s")
+    job["parties"][shop.name] = {"data": "views"}
+    job = shop.submit(job)
+
+    def learned(start, stop):
+        client.post_events("views", [one for one in log if start <= int(one["view"][1:]) < stop])
+        return final_reports(embedded, job, stop)
+
+    def served(*people):
+        answer = client.predict("default", [{"id": one, "price": 0, "page": "p1"} for one in people], deadline_ms=4000)
+        return answer["version"], [row["joint"] for row in answer["rows"]]
+
+    def versions(company):
+        return [one for one in company.client.get("models") if one["name"] == "default"]
+
+    people = [one for one in dict.fromkeys(one.get("user") for one in log) if one and int(one[5:]) < clicks.KNOWN][:2]
+    lead, _ = learned(0, 1200)
+    assert (lead["train"]["protection"], lead["train"]["scores_per_person"]) == ("encrypted", 0)
+    assert served(*people)[1] == [False, False]
+    lead, partner = learned(1200, 3400)
+    assert lead["train"]["metrics"]["auc"] > 0.8 > lead["train"]["alone"]["auc"]
+    assert partner["train"]["scores_per_person"] == 1
+    eventually(lambda: served(*people, "stranger") == (lead["model"]["version"], [True, True, False]))
+    lead, _ = learned(3400, 4000)
+    eventually(lambda: served(*people) == (lead["model"]["version"], [True, True]))
+    assert "may still hold them" in paper.run("forget", people[0], status=1).stderr
+    eventually(lambda: served(*people)[1] == [False, True])
+
+    client.cancel(job)
+    shop.ended(job)
+    (half,), numbers = versions(paper), [one["version"] for one in versions(shop)]
+    shop.prepare("models", "promote", "default", numbers[-2])
+    assert (half["version"], half["promoted"], served(*people)) == (numbers[-1], True, (numbers[-2], [False, True]))
+    for number in *numbers[:-2], numbers[-1], numbers[-2]:
+        assert any("/masked/" in file for file in shop.files())
+        client.erase("default", number)
+    eventually(lambda: not any(job in file for file in shop.files()), shop.files, 30)
 
 
 def test_mistakes_with_streams_are_refused_at_once(embedded):

@@ -14,6 +14,7 @@ from ninefold.tables.lookup import Lookup
 from ninefold.tasks import together
 from ninefold.work.channel import Peer
 from tests.support.steps import Wires
+from tests.trainer.jobs import kind_of
 from tests.trainer.test_devices import JOBS, PAPER
 from tests.trainer.whole import Whole
 
@@ -32,7 +33,7 @@ OTHERS = {"id": range(100, 400), "age": RNG.integers(90, size=300)}
 
 class Live:
     def __init__(self, job):
-        self.asked = []
+        self.asked, self.crossed = [], []
 
         def load(party):
             half = job.models[party]
@@ -40,19 +41,25 @@ class Live:
             return model, [Lookup(job.storage[party], half.rows, leads=party == "shop")]
 
         self.lead = LeadHalf(job.models["shop"].features, *load("shop"))
-        self.partner = PartnerHalf("paper", *load("paper")) if "paper" in job.models else None
+        self.partners = {
+            party: PartnerHalf(party, job.step(party, stages(job.terms)[-1]).secret, *load(party))
+            for party in job.terms.partners
+        }
 
     async def answer(self, rows, top=None, **wish):
         batch, received = self.lead.read(rows, Wish(top, **wish)), []
-        if batch.matched:
+        for (party, partner), places in zip(self.partners.items(), batch.places, strict=True) if batch.matched else ():
             wires = Wires()
             receiver, sender = await together(
-                self.lead.open(wires.channel("shop"), Peer("paper")),
-                self.partner.open(wires.channel("paper"), Peer("shop")),
+                self.lead.open(wires.channel("shop"), Peer(party)),
+                partner.open(wires.channel(party), Peer("shop")),
             )
-            self.asked += batch.places[0].values()
-            await sender.send(self.partner.records(*np.array(list(batch.places[0].values())).T))
-            received = [await receiver.receive(len(batch.matched))]
+            self.asked += places.values()
+            asked = np.array(list(places.values())).T
+            assert partner.present(*asked, Peer("shop")).all()
+            await sender.send(*asked)
+            received.append(await receiver.receive(*asked))
+            self.crossed += wires.transcript
         return self.lead.answer(batch, self.lead.encode_matched(batch), batch.matched, received)
 
 
@@ -66,10 +73,11 @@ async def trained(folder, shop, paper=None, **settings):
     return Live(job), (await job.scores()).to_pylist()
 
 
+@pytest.mark.parametrize("protection", ["plain", "encrypted"])
 @pytest.mark.parametrize("name", JOBS)
-async def test_each_task_and_model_serves_its_batch_scores(tmp_path, name):
+async def test_each_task_and_model_serves_its_batch_scores(tmp_path, name, protection):
     shop, settings = JOBS[name]
-    live, expected = await trained(tmp_path, shop, PAPER, **settings)
+    live, expected = await trained(tmp_path, shop, PAPER, protection=protection, **settings)
     served = await live.answer([{"id": person} for person in dict.fromkeys(row["id"] for row in expected)])
     if settings.get("task") == "recall":
         served = [
@@ -80,6 +88,7 @@ async def test_each_task_and_model_serves_its_batch_scores(tmp_path, name):
         newcomer, known = await live.answer([{"id": "new"}, {"id": expected[0]["id"]}], top=2)
         assert (len(newcomer["items"]), newcomer["joint"], known["items"][0]["item"]) == (2, False, expected[0]["item"])
     assert served == close_to(expected)
+    assert {kind_of(payload) for _, _, payload in live.crossed} == {"RowsToScore" if protection == "plain" else "Masks"}
 
 
 @pytest.mark.parametrize("settings", [{"model": "linear"}, {"protection": "encrypted"}], ids=str)
@@ -92,7 +101,7 @@ async def test_only_matched_rows_are_asked_for_however_the_rows_are_divided(tmp_
     assert sorted(live.asked) == [(0, place) for place in range(200)]
     for place in (0, 200), (0, -1), (1, 0):
         with pytest.raises(ProtocolError, match="not matched"):
-            live.partner.present(*np.array([place]).T, Peer("shop"))
+            live.partners["paper"].present(*np.array([place]).T, Peer("shop"))
 
 
 async def test_a_row_may_bring_some_or_all_of_its_features(tmp_path):

@@ -43,11 +43,11 @@ class Version(BaseModel):
         return self.served + self.inherited
 
     def inherit(self, before: "Version | None") -> None:
-        """Of each data set, the latest rows."""
+        """Of each data set, the latest rows. The partners' scores of them go with the version before."""
         if before and self.half.rows and self.half.rows.logged:
             latest: dict[str, ServedRows] = {}
             for rows in filter(lambda rows: rows.limited, before.kept):
-                latest.setdefault(rows.data_set, rows)
+                latest.setdefault(rows.data_set, rows.model_copy(update={"scores": {}}))
             self.inherited = list(latest.values())
 
 
@@ -81,6 +81,11 @@ class Model(BaseModel):
         job = key.partition(".")[0]
         found = (one for one in reversed(self.versions) if one.key == key or (one.half.one_pass and one.job == job))
         return next(found, None)
+
+    def number_of_half(self, number: int) -> int:
+        """At a partner: under which number it lists its half of a version of the lead's."""
+        later = next((one for one in self.versions if one.version >= number), None)
+        return later.version if later and later.online and later.half.one_pass else number
 
     def next_number(self) -> int:
         self.numbered = max([self.numbered, *self.erased, *(version.version for version in self.versions)]) + 1

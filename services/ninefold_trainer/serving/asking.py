@@ -1,4 +1,4 @@
-"""The lead's side of live predictions with one partner, for one version. `helping` is the partner's.
+"""The lead's side of live predictions with one partner, for one of its halves. `helping` is the partner's.
 
 The lead learns the activations or scores of the matched rows that it asks for, or that the partner withholds them.
 """

@@ -34,36 +34,40 @@ class Answers(NamedTuple):
 
 
 class Served:
-    """A version, with a conversation of its own to each partner. So halves of different versions never combine."""
+    """A version, with a conversation to each partner about the half that goes with it. So no others ever combine."""
 
     def __init__(self, name: str, version: Version, half: LeadHalf, lines: Lines, tickets: Tickets) -> None:
-        self.version, self._half, self._tickets = version, half, tickets
-        wanted = OpenVersion(
+        self.version, self.half, self._tickets = version, half, tickets
+        self.wanted = wanted = OpenVersion(
             model=name, key=version.partners_key, origin=half.origin, tables=[one.name for one in version.served]
         )
         self.partners = {
             one: Asking(lines, one, half, wanted) for one in version.parties[1:] if version.served and half.is_joint
         }
 
+    def converses_as(self, other: "Served") -> bool:
+        """Whether both would ask the same partners for the same half and rows."""
+        return self.wanted == other.wanted and self.partners.keys() == other.partners.keys()
+
     async def answer(self, rows: list[dict[str, Any]], deadline: float, wish: Wish) -> Answers:
         """Raises InputError for a row that cannot be read, before any partner is asked."""
-        batch = self._half.read(rows, wish)
+        batch = self.half.read(rows, wish)
         asked = [
             await one.ask(list(own.values())) for one, own in zip(self.partners.values(), batch.places, strict=False)
         ]
         await asyncio.sleep(0)  # so that the partners work meanwhile
-        records = self._half.encode_matched(batch)
+        records = self.half.encode_matched(batch)
         if awaited := [answer for _, answer in asked if answer]:
             await asyncio.wait(awaited, timeout=max(deadline - time.monotonic(), 0))
         found: list[Found] = [own | (answer.result() if answer and answer.done() else {}) for own, answer in asked]
         pairs = list(zip(batch.places, found, strict=False))
         joint = [row for row in batch.matched if all(places[row] in own for places, own in pairs)]
         received = [np.stack([own[places[row]] for row in joint]) for places, own in pairs] if joint else []
-        answers = self._half.answer(batch, records, joint, received)
-        if not (wish.decide and self._half.decider and batch.situations):
+        answers = self.half.answer(batch, records, joint, received)
+        if not (wish.decide and self.half.decider and batch.situations):
             return Answers(answers, [])
         decisions: list[Decision | None] = []
-        for row, context in zip(answers, self._half.decider.contexts(batch.situations, batch.features), strict=True):
+        for row, context in zip(answers, self.half.decider.contexts(batch.situations, batch.features), strict=True):
             row["decision"] = None if row["action"] is None else self._tickets.new()
             told = (row[key] for key in Decision._fields[: -len(context)])
             decisions.append(row["decision"] and Decision(*told, *context))
@@ -71,10 +75,10 @@ class Served:
 
     def entry(self, decisions: list[Decision | None]) -> bytes:
         """For the log. Empty if nothing was decided."""
-        if not (self._half.decider and (made := [tuple(one) for one in decisions if one])):
+        if not (self.half.decider and (made := [tuple(one) for one in decisions if one])):
             return b""
         return packed(
-            Entry(time=time.time(), version=self.version.version, about=self._half.decider.about, decisions=made)
+            Entry(time=time.time(), version=self.version.version, about=self.half.decider.about, decisions=made)
         )
 
 
@@ -141,8 +145,9 @@ class Leading:
     async def _change_to(self, version: Version) -> None:
         """The version in use goes on answering until all halves of this one are loaded."""
         unloads, links = self._unloads, await self._party.links.all()
+        half_before = self._served.half if self._served else None
         try:
-            kind = partial(LeadHalf, version.half.features, served=len(version.served))
+            kind = partial(LeadHalf, version.half.features, served=len(version.served), before=half_before)
             half = await self._shelf.load(kind, version, version.kept)
         except NinefoldError as error:
             if self._failed[0] != version:
@@ -150,7 +155,11 @@ class Leading:
             self._error, self._failed = NinefoldError(str(error)), (version, time.monotonic() + LOAD_AGAIN_AFTER)
             return
         served = Served(self._name, version, half, self._lines, Tickets(self._party.home.secret, self._name))
-        self._running[served] = [self._tasks.create_task(asking.run()) for asking in served.partners.values()]
+        if (before := self._served) and served.converses_as(before):
+            # A new conversation would tell partners that a version has passed the gate, which follows from labels.
+            served.partners, self._running[served], self._running[before] = before.partners, self._running[before], []
+        else:
+            self._running[served] = [self._tasks.create_task(asking.run()) for asking in served.partners.values()]
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(PARTNERS_LOAD_WITHIN):
                 for partner, asking in served.partners.items():

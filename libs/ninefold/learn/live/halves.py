@@ -49,18 +49,25 @@ class Batch:
 
 
 class LeadHalf:
-    def __init__(self, kinds: dict[str, Kind], model: Model, tables: list[Lookup], served: int | None = None) -> None:
-        """The tables after the first `served` only give a policy's limits."""
+    def __init__(
+        self,
+        kinds: dict[str, Kind],
+        model: Model,
+        tables: list[Lookup],
+        served: int | None = None,
+        before: "LeadHalf | None" = None,
+    ) -> None:
+        """The tables after the first `served` only give a policy's limits. Masked scores that the half `before` has
+        loaded are not loaded again, since all versions of an online job have the same."""
         limits, tables = [table for table in tables if table.about.limited], tables[:served]
         self.origin, self.cut_width = model.origin, model.design.cut_width
         self._objective, self._settings, self._partners = model.objective, model.design.settings, model.parties[1:]
         self._partners = self._partners if JOINT in model.encoders else []
         self._one_pass, self._stepwise = model.one_pass, model.shares if model.stepwise else {}
-        self._scores = {
-            partner: [
-                MaskedScores(one.storage, one.about.scores[partner], share.shape[2], SCORE_UNIT) for one in tables
-            ]
-            for partner, share in (model.shares.items() if model.one_pass else ())
+        loaded = [one for own in before._scores.values() for one in own] if before else []
+        self._scores: dict[str, list[MaskedScores]] = {
+            partner: [_masked(table, partner, model.shares[partner].shape[2], loaded) for table in tables]
+            for partner in (self._partners if model.one_pass else ())
         }
         self.decider = None
         if isinstance(self._objective, Choices):
@@ -166,6 +173,12 @@ class LeadHalf:
     def _nobody(self) -> Interactions:
         catalogue = pa.array(self._objective.classes, pa.string())
         return Interactions(catalogue, np.zeros(1, np.int32), np.zeros(1, np.int64), timed=False)
+
+
+def _masked(table: Lookup, partner: str, width: int, loaded: list[MaskedScores]) -> MaskedScores:
+    paths = table.about.scores[partner]
+    found = next((one for one in loaded if paths and one.paths == paths), None)
+    return MaskedScores(table.storage, paths, width, SCORE_UNIT) if found is None else found
 
 
 class PartnerHalf:

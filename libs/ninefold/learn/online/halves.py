@@ -27,7 +27,7 @@ from ninefold.learn.objectives import Objective
 from ninefold.learn.online import state
 from ninefold.learn.online.asks import Asks
 from ninefold.learn.online.ends import PartnerEnd
-from ninefold.learn.online.layers import MOST_ROWS_ASKED
+from ninefold.learn.online.layers import MOST_ROWS_ASKED, mark_of
 from ninefold.learn.online.ledger import Listed
 from ninefold.learn.online.plan import Plan
 from ninefold.learn.protection import exposure
@@ -47,7 +47,7 @@ _REPORT_EVERY, _AUDIT_EVERY = 1.0, 600.0
 class Half(state.Noted, ABC):
     """A checkpoint is its `state_dict`."""
 
-    noted = ("rows", "seconds", "checkpoints", "published", "version", "weights_sha256")
+    noted: tuple[str, ...] = ("rows", "seconds", "checkpoints", "published", "version", "weights_sha256")
     _encoder: Encoder
     _masks: str | None = None
 
@@ -194,11 +194,15 @@ class SplitHalf(Half):
 class LayerHalf(Half):
     """The counterpart of `layers.Layers`."""
 
+    noted = (*Half.noted, "mark")
     saved_layer: Tensor
     """Its state as safetensors, or empty before the fit."""
 
     async def follow(self, order: Order) -> bool:
         what = order.WhichOneof("what")
+        if what == "fit" and self._kept:
+            cause = "the lead's last version is from before the layers were fitted, and this party's is not"
+            raise InputError(f"Cannot start warm: {cause}. Remove `warm_start`.", public=cause)
         if what == "fit" and not self._has_layer():
             await self._fit(self._places(order.fit, MOST_FIRST_EVENTS + MOST_ROWS_ASKED))
         elif what == "score" and self._has_layer() and not self._masks:
@@ -217,6 +221,7 @@ class LayerHalf(Half):
         self._kept = earlier if earlier and earlier.has_layers else None
         self._encoder = self._kept.encoders[JOINT] if self._kept else self._fit_encoder(attends=False)
         self._side: PartnerSide | None = None
+        self.mark = mark_of(self._step)
         self.register_buffer("saved_layer", state.as_tensor(b""))
 
     def _has_layer(self) -> bool:
@@ -246,6 +251,7 @@ class LayerHalf(Half):
             self._masks = await side.provide(self._snapshot, self._snapshot.rows)
 
     def _fill(self, model: Model) -> None:
+        model.origin += self.mark
         model.add(JOINT, self._encoder, self._side.weights if self._side else {})
         model.shares = {self._step.party: torch.from_numpy(self._side.shares)} if self._side else {}
 

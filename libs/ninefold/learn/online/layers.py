@@ -6,6 +6,7 @@ all of a partner's rows, and asks for the masks of each lot's matched events. So
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 from torch import Tensor, nn
 
@@ -17,7 +18,7 @@ from ninefold.learn.model import Model
 from ninefold.learn.network import Design
 from ninefold.learn.objectives import Objective, slopes_of
 from ninefold.learn.online.kernel import Array
-from ninefold.learn.online.state import Ring, as_bytes, as_tensor
+from ninefold.learn.online.state import Noted, Ring, as_bytes, as_tensor
 from ninefold.learn.sampling import Rows
 from ninefold.learn.team import ALONE
 from ninefold.tables.snapshot import FEATURE, PLACE
@@ -50,11 +51,9 @@ class FirstEvents(nn.Module):
     def correct(self, corrections: pa.Table) -> None:
         """Gives these events their later labels."""
         events = self.table()
-        later = dict(zip(corrections["names"].to_pylist(), corrections["labels"].to_pylist(), strict=True))
-        labels = [
-            later.get(*pair) for pair in zip(events["names"].to_pylist(), events["labels"].to_pylist(), strict=True)
-        ]
-        self._tables = [events.drop_columns("labels").append_column("labels", pa.array(labels, pa.float32()))]
+        at = pc.index_in(events["names"], corrections["names"].combine_chunks()[::-1])
+        labels = pc.coalesce(corrections["labels"][::-1].take(at), events["labels"])
+        self._tables = [events.set_column(events.column_names.index("labels"), "labels", labels)]
 
     def table(self) -> pa.Table:
         return pa.concat_tables(self._tables, promote_options="permissive")
@@ -74,15 +73,23 @@ class FirstEvents(nn.Module):
         self._tables = [pa.ipc.open_stream(as_bytes(state)).read_all()] if len(state) else []
 
 
-class Layers(nn.Module):
+def mark_of(step: Step) -> str:
+    """A job that has lost its checkpoints starts again, and fits other layers. So the attempt in which it began is part
+    of each half's origin, and scores are never opened with the masks of another fit."""
+    return f"-{step.folders.attempt}"
+
+
+class Layers(Noted):
     """Its state is the lead's shares, the first events, and the latest scores."""
+
+    noted = ("mark",)
 
     def __init__(self, step: Step, design: Design, kept: Model | None) -> None:
         super().__init__()
         self._step, self._design, self._kept = step, design, kept
         self._sides: list[LeadSide] = []
         self._tables: dict[str, MaskedScores] = {}
-        self.first = FirstEvents()
+        self.first, self.mark = FirstEvents(), mark_of(step)
         self._latest = Ring(_RECALLED_ROWS, 1 + len(step.partners) * design.cut_width, torch.float64)
         for number, partner in enumerate(step.terms.partners):
             none = torch.zeros(0, dtype=torch.int64)
@@ -96,6 +103,10 @@ class Layers(nn.Module):
             for name, own in zip(self._step.terms.partners, self.buffers(recurse=False), strict=True)
             if own.numel()
         }
+
+    @property
+    def widths(self) -> dict[str, int]:
+        return {partner: table.width for partner, table in self._tables.items()}
 
     @property
     def paths(self) -> dict[str, list[str]]:
@@ -152,7 +163,7 @@ class Layers(nn.Module):
 
     def recalled(self, places: list[Rows]) -> dict[str, Scores]:
         """For late labels, about which no partner is asked: the scores of those rows that were among the latest."""
-        latest, widths = self._latest.latest(), [table.width for table in self._tables.values()]
+        latest, widths = self._latest.latest(), list(self.widths.values())
         latest = np.vstack([latest[latest[:, 0].argsort(kind="stable")], np.full(latest.shape[1], np.nan)])
         at = latest[:-1, 0].searchsorted(places[0], "right") - 1
         scores = latest[np.where(latest[at, 0] == places[0], at, -1), 1:].astype(np.float32)

@@ -40,7 +40,9 @@ async def learn(step: Step, settings: Online, feed: Feed, snapshot: SnapshotFile
     del stored, saved
     await _tell(step, Order(plan=plan.message(held.design.outputs)))
     if held.layers and held.layers.shares:
-        await _collect_scores(step, held, held.layers)
+        await _collect_scores(step, held.layers)
+        if held.main is None and not held.kept_layers:
+            await _catch_up(step, held, held.layers)
 
     reporter, every = Reporter(step, held, feed, opening), seconds_in(settings.publish_every)
     published_at = time.monotonic()
@@ -60,7 +62,7 @@ async def learn(step: Step, settings: Online, feed: Feed, snapshot: SnapshotFile
             await _save(step, held, feed)
     if held.layers and held.main is None and len(held.layers.first):
         await _fit_layers(step, held, held.layers, feed)
-    if held.unpublished:
+    if held.unpublished or held.layers:  # where what has changed since the last version may follow from labels
         await _publish(step, held, feed)
     await _tell(step, Order(end=True))
     outcome = held.ledger.finish()
@@ -77,37 +79,36 @@ async def ask_to_match(step: Step, partner: Peer) -> None:
 def _lot_size(step: Step, held: Setup) -> int:
     """Before the layers are fitted, a lot ends about where their last event is due."""
     usual = held.plan.lot(alone=not step.partners)
-    if held.layers and held.main is None:
+    if held.layers and not held.layers.shares:
         return min(usual, max(held.fit_after - len(held.layers.first), held.plan.batch_size))
     return usual
 
 
 async def _fit_layers(step: Step, held: Setup, layers: Layers, feed: Feed) -> None:
     """A warm start may have the layers already, and lack only the joint model."""
-    if layers.shares:
-        await _catch_up(step, held, layers)
-        return
-    with step.observer.span("fit the partners' layers"):
-        events = layers.first.table()
-        await layers.fit(held.objective, events["labels"].to_numpy().astype(np.float64), held.targets(events)[:, 1])
-    await _save(step, held, feed)
-    await _collect_scores(step, held, layers)
+    if not held.kept_layers:
+        with step.observer.span("fit the partners' layers"):
+            events = layers.first.table()
+            await layers.fit(held.objective, events["labels"].to_numpy().astype(np.float64), held.targets(events)[:, 1])
+        await _save(step, held, feed)
+        await _collect_scores(step, layers)
+    await _catch_up(step, held, layers)
 
 
-async def _collect_scores(step: Step, held: Setup, layers: Layers) -> None:
+async def _collect_scores(step: Step, layers: Layers) -> None:
     with step.observer.span("receive the partners' scores"):
         await layers.collect()
-    if held.main is None and len(layers.first) >= (held.fit_after if held.kept_layers else 1):
-        await _catch_up(step, held, layers)
 
 
 async def _catch_up(step: Step, held: Setup, layers: Layers) -> None:
     """The joint model begins with the first events, which the lead's own model has scored."""
     events = layers.first.table()
-    scores = await layers.scores(_places(step, events)[1])
-    held.begin_joint(scores)
-    assert held.main is not None
-    held.main.learn_alone(held.main.encode(_with_scores(events, scores), admitting=True), held.targets(events))
+    if not held.kept_layers:
+        events = _with_scores(events, await layers.scores(_places(step, events)[1]))
+    joint = held.begin_joint(events, layers.widths)
+    records, targets = joint.encode(events, admitting=True), held.targets(events)
+    for _ in range(held.plan.first_passes):
+        joint.learn_alone(records, targets)
     step.log(f"The joint model has begun, with the first {len(events):,} matched events.")
     layers.first.clear()
     held.unpublished = True
@@ -123,12 +124,13 @@ async def _learn_events(step: Step, held: Setup, events: pa.Table) -> None:
         held.alone.add(outputs[chosen], labels, weights)
     if matched.any():
         shown, some = held.shown(events, targets)[chosen], events if matched.all() else events.filter(matched)
+        # Labels may be why a warm start has no joint model yet, so partners are asked as if it had one.
+        if held.layers and held.layers.shares:
+            some = _with_scores(some, await held.layers.scores(places))
         if held.layers and held.main is None:
             held.layers.first.add(some, said := outputs[chosen].copy())
         else:
             assert held.main is not None
-            if held.layers:
-                some = _with_scores(some, await held.layers.scores(places))
             records = held.main.encode(some, admitting=True)
             if held.ends:
                 truth = held.truth(targets)[chosen]
@@ -151,7 +153,7 @@ async def _correct(step: Step, held: Setup, events: pa.Table) -> None:
     """
     targets, (matched, places) = held.targets(events), _places(step, events)
     if held.own:
-        held.own.learn_alone(held.own.encode(events, admitting=False), targets, typical=False)
+        alone = held.own.learn_alone(held.own.encode(events, admitting=False), targets, typical=False)
     held.ledger.learned_from(events)
     if held.response:  # whose guarantee covers one answer an event
         return
@@ -161,6 +163,7 @@ async def _correct(step: Step, held: Setup, events: pa.Table) -> None:
     some, targets = events.filter(matched), targets[matched]
     if held.layers and held.main is None:
         held.layers.first.correct(some)
+        held.gate.watch(some["names"].to_numpy(), targets, alone[matched])
         return
     assert held.main is not None
     if held.layers:
@@ -227,6 +230,7 @@ async def _publish(step: Step, held: Setup, feed: Feed) -> None:
     with step.observer.span("publish", version=number):
         await _tell(step, Order(publish=number))
         model, verdict = Model.begin(step, held.design, held.objective, version=number), held.gate.judge()
+        model.origin += held.layers.mark if held.layers else ""
         for part, learner in ({JOINT: held.main, OWN: held.own} if held.own else {OWN: held.main}).items():
             if learner:
                 model.add(part, *learner.export())

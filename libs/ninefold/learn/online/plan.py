@@ -14,7 +14,8 @@ _BATCH = 64
 _BATCHES_A_LOT, _LARGEST_LOT = 32, 65_536
 _LINEAR_LOT = 16_384
 _L1, _L2 = 0.0, 1.0
-_FIRST_OF_A_STREAM, _MOST_FIRST_OF_A_FILE, _FILE_PARTS = 5000, 200_000, 5
+_FIRST_OF_A_STREAM = 5000
+_ENOUGH_FIRST_OF_A_FILE, _MOST_FIRST_OF_A_FILE = 2000, 200_000
 
 
 class Plan(NamedTuple):
@@ -51,15 +52,26 @@ class Plan(NamedTuple):
         """How many batches the lead asks for ahead."""
         return 0 if self.settings.level.one_pass else self.settings.pipeline or 0
 
+    @property
+    def first_passes(self) -> int:
+        """How often a new joint model goes over the first events. A deep one needs more steps to use the scores."""
+        return 1 if self.settings.model == "linear" else 2
+
     def rule(self) -> list[float]:
         """FTRL's alpha, l1 and l2."""
         l1, l2 = self.settings.l1, self.settings.l2
         return [self.learning_rate, _L1 if l1 is None else l1, _L2 if l2 is None else l2]
 
     def fit_after(self, matched: int | None) -> int:
-        """On how many matched events the partners' layers are fitted. A stream's number of those is None."""
-        usual = _FIRST_OF_A_STREAM if matched is None else min(-(-matched // _FILE_PARTS), _MOST_FIRST_OF_A_FILE)
-        return self.settings.fit_after or usual
+        """On how many matched events the partners' layers are fitted. A stream's number of those is None.
+
+        A later fit is better, but the events before it get no joint score. So a file gives a tenth of its events, and
+        a small file up to a fifth.
+        """
+        if self.settings.fit_after or matched is None:
+            return self.settings.fit_after or _FIRST_OF_A_STREAM
+        fifth, tenth = math.ceil(matched / 5), math.ceil(matched / 10)
+        return min(fifth, max(tenth, _ENOUGH_FIRST_OF_A_FILE), _MOST_FIRST_OF_A_FILE)
 
     def pace(self, events: int) -> float:
         """Adam's steps are of one size, whatever the batch. A few events move the weights by this share of that."""

@@ -11,7 +11,7 @@ from ninefold.errors import InputError
 from ninefold.events.feed import Opening
 from ninefold.learn.columns import Vocabulary
 from ninefold.learn.encoder import Chunks, Encoder
-from ninefold.learn.encrypted.scores import Scores, features_of, has_scores, kinds_of
+from ninefold.learn.encrypted.scores import has_scores, kinds_of
 from ninefold.learn.model import JOINT, OTHER_CLASSES, OWN, Model, start_afresh
 from ninefold.learn.network import Design
 from ninefold.learn.objectives import OBJECTIVES
@@ -104,20 +104,23 @@ class Setup(Noted):
         self.seconds, self.unpublished, self.weights_sha256 = 0.0, False, ""
         self.verdict: dict[str, Any] | None = None
 
-    def begin_joint(self, scores: dict[str, Scores]) -> None:
-        """In one pass, from the first events' scores. The running metrics start again with the joint model."""
-        features, rows = features_of(scores), len(next(iter(scores.values())))
-        kinds = kinds_of({partner: own.shape[1] for partner, own in scores.items()})
-        people = np.zeros(rows, np.uint64)
-        self._begin_joint(Encoder.fit(kinds, lambda name: iter([(features[name], people)]), rows, rows, attends=False))
-        self.running, self.alone = Running(self.objective), Running(self.objective)
+    def begin_joint(self, first: pa.Table, widths: dict[str, int]) -> Learner:
+        """In one pass, from the first events with their scores. The running metrics and the gate start again."""
 
-    def _begin_joint(self, scores: Encoder) -> None:
+        def read(name: str) -> Chunks:
+            yield first[FEATURE + name], np.zeros(len(first), np.uint64)
+
+        self.running, self.alone = Running(self.objective), Running(self.objective)
+        self.gate = Gate(self.design, self.response, self.plan.settings.min_auc)
+        return self._begin_joint(Encoder.fit(kinds_of(widths), read, len(first), len(first), attends=False))
+
+    def _begin_joint(self, scores: Encoder) -> Learner:
         own, self.score_columns = self._first, scores.describe()
         both = dataclasses.replace(
             own, quantiles=own.quantiles | scores.quantiles, vectors=own.vectors | scores.vectors
         )
         self.main = Learner(both, self.design, self.plan, 0, 0.0, None)
+        return self.main
 
     def targets(self, events: pa.Table) -> Array:
         """As the kernel takes them."""
