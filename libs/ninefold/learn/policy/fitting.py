@@ -1,6 +1,6 @@
 """How the values of actions are learned. A partner's side is as in any training."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from ninefold.learn.policy.objective import Choices
 from ninefold.learn.roles import Tally
 from ninefold.learn.schedule import Schedule
 from ninefold.learn.streams import Encoded
-from ninefold.tables.snapshot import NO_ACTION, VALIDATION
+from ninefold.tables.snapshot import NO_ACTION, TRAIN, VALIDATION
 
 _TRACE = 0.8
 _PENALTY = 0.05
@@ -25,6 +25,8 @@ _FEWEST_EPOCHS, _PATIENCE = 12, 10
 """A reward travels back only a few steps in an epoch."""
 _MOST_OVERFIT = 1.05
 """By which the validation loss may outgrow the training loss after those first epochs."""
+_SIDE_SAY = 0.25
+"""In a partner's targets, the weight of the value that all actions share, and of the propensities."""
 _OWN_SAY = 0.25
 """Values always suit the targets that they have made, even once they are overfitted. So those count for less."""
 
@@ -51,6 +53,20 @@ class BanditFit(LeadFit):
 
     def assessing(self, network: LeadNetwork, *, fully: bool) -> Assess:
         return lambda records, outputs: (outputs[:, :1], self._losses_of(records, outputs))
+
+    def slopes(self) -> Callable[[Records, Tensor], Tensor]:
+        """A partner has few scores. They go first to how actions differ, since only that changes a choice."""
+        of_outputs, roles = super().slopes(), self.schedule.roles
+        counts = np.bincount(self.log.actions[: len(roles)][roles == TRAIN], minlength=self.log.count)
+        shares = torch.from_numpy(counts / counts.sum()).float()
+
+        def slopes(records: Records, outputs: Tensor) -> Tensor:
+            whole = of_outputs(records, outputs)
+            contrasts = self.objective.contrasts(whole, shares)
+            shared, imitated = whole[..., :1], whole[..., 1 + contrasts.shape[2] :]
+            return torch.cat([_SIDE_SAY * shared, contrasts, _SIDE_SAY * imitated], dim=2)
+
+        return slopes
 
     def _losses_of(self, records: Records, outputs: Tensor) -> Tensor:
         if self.response is None:

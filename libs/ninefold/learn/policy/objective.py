@@ -54,6 +54,11 @@ class Choices(Objective):
     def values(self, outputs: Tensor) -> Tensor:
         return outputs[:, : len(self._mixing)] @ self._mixing.to(outputs.device)
 
+    def contrasts(self, slopes: Tensor, shares: Tensor) -> Tensor:
+        """Slopes by output, less their part that raises all values alike. `shares` are those of the actions."""
+        usual = (self._mixing @ shares).to(slopes.device)
+        return slopes[..., 1 : len(usual)] - slopes[..., :1] * usual[1:]
+
     def earnings(self, outputs: Tensor) -> NDArray[np.float64]:
         """The values in the reward's own unit."""
         values = self.values(outputs).cpu().double()
