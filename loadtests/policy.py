@@ -3,13 +3,14 @@
     python -m loadtests.policy pipeline DATA_FOLDER
     python -m loadtests.policy coverage [--runs 200] [--only NAME]
     python -m loadtests.policy tables DATA_FOLDER
-    python -m loadtests.policy partner
+    python -m loadtests.policy partner [--seeds 5] [--only NAME ...] [--dp] [--cut-width N]
     python -m loadtests.policy sequences
 
 `pipeline` needs the Open Bandit Pipeline (`obp`), which is no dependency of Ninefold. It runs a job on each file of the
 Open Bandit Dataset, and gives that job's held-out rows, choices and reward model to the Pipeline's estimators.
 `coverage` runs whole jobs on generated logs: at least 90% of their intervals must hold the learned policy's true value.
 `tables` turns labelled tables into logs: the policy must close 80% of the gap to a supervised model.
+`partner` compares default jobs with `plain` ones: they must keep 80% of what the partner adds to the true value.
 """
 
 import argparse
@@ -17,6 +18,7 @@ import asyncio
 import shutil
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -27,7 +29,7 @@ from ninefold.learn.policy import evaluation
 from ninefold.learn.policy.bandits import Decisions
 from ninefold.learn.policy.trial import LOGGED, NEW
 from tests.policy.jobs import OPEN_BANDIT, SMALL, PolicyJob, gap_closed
-from tests.policy.logs import Bandit, Shop, lean, mediocre, play
+from tests.policy.logs import Bandit, Courses, Offers, Shop, lean, mediocre, play
 
 BANDITS = {
     "clicks": {"rows": 4000},
@@ -35,6 +37,13 @@ BANDITS = {
     "skewed amounts, five visits each": {"rows": 4000, "amounts": True, "visits": 5},
     "20 actions, uneven logging": {"rows": 4000, "actions": 20, "skew": 2.0},
 }
+WITH_PARTNER = {
+    "clicks": partial(Bandit, 20_000),
+    "offers": partial(Offers, 20_000),
+    "courses": partial(Courses, 4000),
+}
+LEAST_KEPT = 0.8
+TOLD = ("reward", "action")
 
 
 def by_pipeline(rewards, propensities, chances, predicted, expected):
@@ -149,17 +158,34 @@ async def tables(folder, data):
     return missed
 
 
-async def partner(folder):
-    world, values = Bandit(20_000), {}
-    for level in None, "plain", "noise", "dp", "encrypted":
-        settings = {"protection": level or "plain"}
-        job = PolicyJob(folder / str(level), world.shop, level and world.paper, **settings)
-        await job.learn()
-        values[level], leak = world.value(await job.chosen()), job.outcome.report["train"].get("leak", {})
-        told = ", ".join(f"{test} {leak[test]:.2f}" for test in ("reward", "action") if leak.get(test))
-        print(f"{level or 'alone'}: {values[level]:.3f}; {told}", flush=True)
-    print(f"logged: {world.logged:.3f}; best: {world.best:.3f}")
-    return ["joint"] * (values["plain"] <= values[None])
+async def partner(folder, seeds, only, dp, cut_width):
+    missed, levels = [], {"alone": None, "plain": "plain", "default": None} | ({"dp": "dp"} if dp else {})
+    for name in only or WITH_PARTNER:
+        values, scores = {level: [] for level in levels}, set()
+        for seed in range(seeds):
+            world = WITH_PARTNER[name](seed=seed)
+            for level, protection in levels.items():
+                if level == "dp" and not set(world.shop["reward"]) <= {0, 1}:
+                    continue
+                paper = None if level == "alone" else world.paper
+                settings = {"protection": protection, "cut_width": cut_width if level == "default" else None}
+                job = PolicyJob(folder / "job", world.shop, paper, seed=seed, **settings)
+                job.secret = f"of seed {seed}"
+                await job.learn()
+                values[level].append(world.value(await job.chosen()))
+                shutil.rmtree(folder / "job")
+                report = job.outcome.report["train"]
+                scores |= {report["cut_width"]} if level == "default" else set()
+                told = "".join(
+                    f", {key} {one:.2f}" for key, one in report.get("leak", {}).items() if key in TOLD and one
+                )
+                print(f"  {name}, seed {seed}, {level}: {values[level][-1]:.3f}{told}", flush=True)
+        means = {level: np.mean(own) for level, own in values.items() if own}
+        kept = (means["default"] - means["alone"]) / (means["plain"] - means["alone"])
+        figures = ", ".join(f"{level} {value:.3f}" for level, value in means.items())
+        print(f"{name}: {figures}. With {sorted(scores)} scores, the default keeps {kept:.0%} of the lift", flush=True)
+        missed += [name] if kept < LEAST_KEPT or means["plain"] <= means["alone"] else []
+    return missed
 
 
 async def sequences(folder):
@@ -198,6 +224,11 @@ def main():
         (own := commands.add_parser(command.__name__)).set_defaults(command=command)
         if command in (pipeline, tables):
             own.add_argument("data", type=Path)
+        elif command is partner:
+            own.add_argument("--seeds", type=int, default=5)
+            own.add_argument("--only", nargs="+", choices=WITH_PARTNER)
+            own.add_argument("--dp", action="store_true")
+            own.add_argument("--cut-width", type=int)
         elif command is coverage:
             own.add_argument("--runs", type=int, default=200)
             own.add_argument("--only", choices=[*BANDITS, "shop", "next version"])

@@ -1,4 +1,4 @@
-"""Does splitting a network cost quality? Trains on real tables with default settings, split and pooled.
+"""Does splitting a network cost quality? Trains on real tables under `plain`, split and pooled.
 
     NINEFOLD_TEST_DATA=FOLDER python -m loadtests.quality [--seeds 5] [TABLE ...]
 
@@ -22,7 +22,7 @@ from torch.nn import functional
 
 from ninefold.learn import roles
 from ninefold.learn.metrics import Chances
-from ninefold.learn.network import Bottom, Design, Inputs, Top
+from ninefold.learn.network import Bottom, Design, Inputs, Top, first_key
 from ninefold.learn.objectives import Objective
 from ninefold.learn.optimisers import EMBEDDING_RATE_FACTOR, Adam, RowAdagrad, update_average
 from ninefold.learn.schedule import Schedule
@@ -48,7 +48,7 @@ class Pooled(nn.Module):
     def __init__(self, job):
         """`job` is a rehearsal that has been matched."""
         super().__init__()
-        settings, self.rows = job.terms.train, []
+        settings, self.rows, keys = job.terms.train, [], []
         for party in job.terms.parties:
             step = job.step(party, stages(job.terms)[1])
             with SnapshotFile.open(step.storage, step.earlier["match"].rows) as snapshot:
@@ -61,8 +61,11 @@ class Pooled(nn.Module):
                 self.rows.append(
                     Encoded.of(step, ALONE, snapshot, step.earlier["match"].features, self.schedule.roles, None)
                 )
-        design = Design(settings, outputs=1)
-        self.bottoms = nn.ModuleList(Bottom(rows.encoder, design, place) for place, rows in enumerate(self.rows))
+            keys.append(b"" if step.leads else first_key(step.secret, self.rows[-1].training.sample))
+        design = Design.new(settings, 1, None, partners=len(self.rows) - 1)
+        self.bottoms = nn.ModuleList(
+            Bottom(rows.encoder, design, place, keys[place]) for place, rows in enumerate(self.rows)
+        )
         self.top = Top(design, partners=len(self.rows) - 1)
         self.top.start_from(prior)
 
@@ -116,7 +119,7 @@ async def compare(data, table, seeds, folder):
     lead, partner, id_column, label = TABLES[table]
     parties = {party: {"data": str(data / table / f"{party}.csv.gz"), "id": id_column} for party in (lead, partner)}
     parties[lead]["label"] = label
-    matching = Rehearsal(folder, {"name": table, "parties": parties, "train": {}})
+    matching = Rehearsal(folder, {"name": table, "parties": parties, "train": {"protection": "plain"}})
     matched = await matching.run("match", match)
     runs = []
     for seed in seeds:

@@ -50,13 +50,16 @@ async def test_a_column_of_the_users_keeps_its_name(job):
     assert run.matched("bank").to_pylist()[0] == {"id": "a", "at": 10, "attributed": "x", "attributed_": True}
 
 
-async def test_a_conversion_model_learns_from_the_clicks_and_not_from_what_only_orders_have(job):
+@pytest.mark.parametrize("level", [{"protection": "plain"}, {}], ids=["plain", "default"])
+async def test_a_conversion_model_learns_from_the_clicks_and_not_from_what_only_orders_have(job, level):
     random = np.random.default_rng(0)
     good = random.random(1500) < 0.4
     bought = np.flatnonzero(random.random(1500) < np.where(good, 0.7, 0.05))
     clicks = "id,at,ad\n" + "".join(f"p{n},100,{'good' if one else 'bad'}\n" for n, one in enumerate(good))
     orders = "id,at,spend\n" + "".join(f"p{n},102,{n}\n" for n in bought) + "stranger,102,1\n"
-    run = job(ORDERS | {"data": orders}, CLICKS | {"data": clicks}, match=MATCH, train={"epochs": 3}, predict={})
+    run = job(
+        ORDERS | {"data": orders}, CLICKS | {"data": clicks}, match=MATCH, train={"epochs": 3} | level, predict={}
+    )
     assert (await run.match())["bank"].features == {}
     expected = [1] * len(bought) + [0] * (1500 - len(bought)) + [np.nan]
     np.testing.assert_array_equal(run.snapshot("bank").labels, expected)

@@ -106,13 +106,16 @@ async def test_infinite_huge_and_constant_values_train(job):
 
 
 async def test_one_matched_row_is_a_match_and_says_why_it_cannot_be_trained_on(job):
-    run = job(
-        {"data": "id,x,y\na,1,0\nb,2,1\n", "id": "id", "label": "y"}, {"data": "id,z\nb,3\n", "id": "id"}, train={}
-    )
+    tables = {"data": "id,x,y\na,1,0\nb,2,1\n", "id": "id", "label": "y"}, {"data": "id,z\nb,3\n", "id": "id"}
+    run = job(*tables, train={"protection": "plain"})
     await run.match()
     assert run.matched("agency").to_pylist() == [{"id": "b", "z": 3}]
     with pytest.raises(InputError, match="only one class among the 1 matched row,"):
         await run.run("train", train)
+
+    await (run := job(*tables, train={}, predict={})).match()
+    assert "only one class among the 1 matched row," in (await run.run("train", train))["bank"].warnings[0]
+    assert "no partner adds to any score" in (await run.run("predict", predict))["bank"].warnings[0]
 
 
 @pytest.mark.parametrize("rows", [17, 33])

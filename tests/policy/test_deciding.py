@@ -18,6 +18,7 @@ from ninefold.tables.snapshot import FEATURE, SnapshotFile
 from ninefold_trainer.serving.leading import Served
 from tests.policy.jobs import SMALL, PolicyJob
 from tests.policy.logs import Bandit, Shop
+from tests.trainer.jobs import at_both_levels
 from tests.trainer.test_live import Live
 
 pytestmark = pytest.mark.slow
@@ -38,8 +39,10 @@ async def decide(job, half, rows):
     return answers.rows, served.entry(answers.decisions)
 
 
-async def test_served_actions_are_the_batch_actions(tmp_path):
-    job, policy = await live(tmp_path, LIMITED, {name: values[:300] for name, values in WORLD.paper.items()})
+@at_both_levels
+async def test_served_actions_are_the_batch_actions(tmp_path, protection):
+    paper = {name: values[:300] for name, values in WORLD.paper.items()}
+    job, policy = await live(tmp_path, LIMITED, paper, protection=protection)
     rows, expected = [{"id": str(person)} for person in range(400)], list(await job.chosen())
     served, decided = await policy.answer(rows), await policy.answer(rows, decide=True, explore=0)
     assert [row["action"] for row in served] == [row["action"] for row in decided] == expected

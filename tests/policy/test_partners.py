@@ -1,4 +1,4 @@
-"""A policy as a split network: its protection, its workers, its recovery, and its rival."""
+"""A policy with partners: its protection, its workers, its recovery, and its rival."""
 
 import shutil
 
@@ -7,9 +7,11 @@ import pytest
 
 from ninefold.learn import schedule
 from ninefold.learn.policy import fitting
+from ninefold.learn.protection.leak import NO_LEAK
 from tests.policy.jobs import SMALL, PolicyJob
-from tests.policy.logs import Bandit, Shop
+from tests.policy.logs import Bandit, Courses, Shop
 from tests.support.steps import Wires
+from tests.trainer.jobs import at_both_levels, kind_of
 from tests.trainer.test_recovery import Cut, Killed
 from tests.trainer.test_workers import _small_pieces, wait_for_threads  # noqa: F401
 
@@ -21,6 +23,11 @@ def some(columns, rows):
     return {name: np.asarray(values)[rows] for name, values in columns.items()}
 
 
+def under(protection):
+    """By default a partner with two columns gives one score, and chance decides how much that tells of four actions."""
+    return {"protection": protection, "cut_width": None if protection else 3}
+
+
 def sequences(customers):
     log, _ = Shop(4).run(Shop().at_random, customers)
     return {name: log[name] for name in log if name != "thrift"}, some(
@@ -28,17 +35,21 @@ def sequences(customers):
     )
 
 
-@pytest.mark.parametrize(("protection", "gain", "most_told"), [("plain", 0.06, 1), (None, 0.04, 0.62), ("dp", 0, 0.75)])
-async def test_the_partners_context_makes_a_better_policy_at_each_level(tmp_path, protection, gain, most_told):
-    job = PolicyJob(tmp_path, WORLD.shop, some(WORLD.paper, range(7500)), protection=protection, **SMALL)
+@pytest.mark.parametrize(("protection", "gain"), [("plain", 0.06), (None, 0.06), ("dp", 0)])
+async def test_the_partners_context_makes_a_better_policy_at_each_level(tmp_path, protection, gain):
+    job = PolicyJob(tmp_path, WORLD.shop, some(WORLD.paper, range(7500)), **under(protection), **SMALL)
     report, chosen = await job.learn(), await job.chosen()
     own = WORLD.value(job.actor()(WORLD.shop))
     assert WORLD.value(chosen) > own + gain and report["low"] < WORLD.value(chosen) < report["high"]
     assert report["alone"]["low"] < own < report["alone"]["high"]
     assert (chosen == job.actor()(WORLD.shop))[7500:].all()
     leak = job.outcome.report["train"]["leak"]
-    assert max(leak["reward"], leak["action"]) <= most_told and (protection != "plain" or leak["action"] > 0.9)
-    assert job.terms.policy.protection == (protection or "noise")
+    if protection == "plain":
+        assert leak["reward"] > 0.95 and leak["action"] > 0.8  # That of actions varies with the first weights.
+    elif protection == "dp":
+        assert max(leak["reward"], leak["action"]) <= 0.75
+    else:
+        assert job.terms.policy.level.one_pass and leak == NO_LEAK
     theirs = job.outcomes["paper"]["train"]
     assert "policy" not in theirs.report and not theirs.model.metrics
 
@@ -56,9 +67,10 @@ async def test_under_dp_the_partner_sees_the_same_whatever_the_held_out_decision
     assert transcripts[0] == transcripts[1]
 
 
-async def test_no_name_of_an_action_reaches_the_partner(tmp_path):
+@at_both_levels
+async def test_no_name_of_an_action_reaches_the_partner(tmp_path, protection):
     log = FEW.shop | {"action": [f"secret offer {one}" for one in FEW.shop["action"]]}
-    await (job := PolicyJob(tmp_path, log, FEW.paper, epochs=1, **SMALL)).learn()
+    await (job := PolicyJob(tmp_path, log, FEW.paper, epochs=1, protection=protection, **SMALL)).learn()
     assert not any(b"secret" in payload for _, _, payload in job.wires.transcript)
     assert b"secret" not in (tmp_path / "paper" / job.models["paper"].path).read_bytes()
 
@@ -66,8 +78,9 @@ async def test_no_name_of_an_action_reaches_the_partner(tmp_path):
 @pytest.mark.parametrize(
     ("kind", "settings"),
     [
-        ("bandit", {"protection": "noise"}),
-        ("bandit", {"protection": "encrypted", "epochs": 2}),
+        ("bandit", {}),
+        ("bandit", {"protection": None, "epochs": 2}),
+        ("sequences", {"protection": None, "workers": 2}),
         ("sequences", {"epochs": 3}),
         ("sequences", {"workers": 2}),
     ],
@@ -93,9 +106,36 @@ async def test_a_job_that_is_cut_off_ends_with_the_same_weights_and_report(tmp_p
         assert sum(line.startswith("Alone, epoch 1:") for line in job.logs["shop"]) == 1
 
 
-async def test_a_version_is_beaten_only_by_a_clear_gain(tmp_path):
+async def test_by_default_two_partners_each_tell_what_suits_a_sequence(tmp_path):
+    world = Courses(1000)
+    paper, third = (
+        {name: world.paper[name] for name in ("id", *own)} for own in (("x0", "x1", "x2"), ("x3", "x4", "x5"))
+    )
+    job = PolicyJob(tmp_path, world.shop, paper, third, protection=None, cut_width=2, epochs=10, **SMALL)
+    report = await job.learn()
+    assert world.value(await job.chosen()) > world.value(job.actor()(world.shop)) + 1
+    assert report["estimator"] == "fitted_q" and report["alone"]["gain"]["low"] > 0
+
+    fewer = PolicyJob(tmp_path / "fewer", world.shop, paper, protection=None, epochs=1, **SMALL)
+    fewer.stored_models, fewer.storage, fewer.attempt = job.models, job.storage, 10
+    for storage in job.storage.values():
+        storage.clear("jobs")
+    assert "current" not in await fewer.learn()
+    assert any("trained by other parties" in line for line in fewer.logs["shop"])
+
+
+@pytest.mark.parametrize(("before", "now"), [("plain", None), (None, "plain")])
+async def test_only_a_job_that_may_send_activations_compares_with_another_level(tmp_path, before, now):
+    await (first := PolicyJob(tmp_path / "first", FEW.shop, FEW.paper, protection=before, epochs=1, **SMALL)).learn()
+    job = PolicyJob(tmp_path / "next", FEW.shop, FEW.paper, protection=now, after=first, epochs=1, **SMALL)
+    assert ("current" in await job.learn()) == (now == "plain")
+    assert ("RowsToScore" in {kind_of(payload) for _, _, payload in job.wires.transcript}) == (now == "plain")
+
+
+@at_both_levels
+async def test_a_version_is_beaten_only_by_a_clear_gain(tmp_path, protection):
     async def learned(name, paper, after=None, shop=WORLD.shop, **settings):
-        job = PolicyJob(tmp_path / name, shop, paper, after=after, **SMALL | settings)
+        job = PolicyJob(tmp_path / name, shop, paper, after=after, **under(protection), **SMALL | settings)
         return job, await job.learn(), job.models["shop"].beats
 
     poor, report, beats = await learned("poor", None, shop=WORLD.shop | {"reward": 1 - WORLD.shop["reward"]})

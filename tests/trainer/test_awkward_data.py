@@ -3,12 +3,13 @@ import pyarrow as pa
 import pytest
 
 from ninefold.errors import InputError
-from tests.trainer.jobs import Job, alone, changed, snapshots
+from tests.trainer.jobs import Job, alone, at_both_levels, changed, snapshots
 
 QUICK = {"batch_size": 128, "learning_rate": 0.03, "epochs": 8}
 
 
-async def test_useless_columns_do_not_spoil_the_model(tmp_path):
+@at_both_levels
+async def test_useless_columns_do_not_spoil_the_model(tmp_path, protection):
     rows = snapshots(1000)
     for party, own in list(rows.items()):
         count, features = len(own.people), own.features
@@ -22,20 +23,22 @@ async def test_useless_columns_do_not_spoil_the_model(tmp_path):
         for name, values in useless.items():
             features = features.append_column(name, [values] if isinstance(values, np.ndarray) else values)
         rows = changed(rows, party, features=features)
-    assert (await Job(tmp_path, rows, **QUICK).train())["metrics"]["auc"] > 0.85
+    assert (await Job(tmp_path, rows, protection=protection, **QUICK).train())["metrics"]["auc"] > 0.85
 
 
-async def test_a_party_with_only_categories_learns(tmp_path):
+@at_both_levels
+async def test_a_party_with_only_categories_learns(tmp_path, protection):
     rows = snapshots()
     signs = ["high" if income > 0 else "low" for income in rows["bank"].features["yearly_income"].to_pylist()]
     rows = changed(rows, "bank", features=pa.table({"income": signs}))
-    report = await Job(tmp_path, rows, **QUICK).train()
+    report = await Job(tmp_path, rows, protection=protection, **QUICK).train()
     assert report["metrics"]["auc"] > report["alone"]["auc"] + 0.1
 
 
-async def test_a_lead_may_bring_only_the_label(tmp_path):
+@at_both_levels
+async def test_a_lead_may_bring_only_the_label(tmp_path, protection):
     rows = changed(snapshots(), "shop", features=pa.table({}))
-    job = Job(tmp_path, rows, **QUICK)
+    job = Job(tmp_path, rows, protection=protection, **QUICK)
     report = await job.train()
     assert report["metrics"]["auc"] > 0.8
     assert report["alone"]["auc"] == pytest.approx(0.5, abs=0.02)
@@ -44,9 +47,10 @@ async def test_a_lead_may_bring_only_the_label(tmp_path):
     assert unmatched == pytest.approx(rows["shop"].labels.mean(), abs=0.1)
 
 
-async def test_a_partner_whose_columns_are_constant_does_no_harm(tmp_path):
-    rows = changed(snapshots(), "bank", features=pa.table({"one": np.ones(600)}))
-    report = await Job(tmp_path, rows, **QUICK).train()
+@at_both_levels
+async def test_a_partner_whose_columns_are_constant_does_no_harm(tmp_path, protection):
+    rows = changed(snapshots(2000), "bank", features=pa.table({"one": np.ones(2000)}))
+    report = await Job(tmp_path, rows, protection=protection, **QUICK).train()
     assert report["metrics"]["log_loss"] == pytest.approx(report["alone"]["log_loss"], abs=0.03)
 
 
@@ -59,9 +63,15 @@ async def test_no_holdout_means_no_metrics_and_no_warning(tmp_path):
 
 
 @pytest.mark.parametrize("count", [2, 3])
-async def test_a_handful_of_rows_trains_with_warnings(tmp_path, count):
+@at_both_levels
+async def test_a_handful_of_rows_trains_with_warnings(tmp_path, count, protection):
     labels, splits = np.resize(np.float32([0, 1]), count), np.zeros(count, np.int8)
-    job = Job(tmp_path, changed(snapshots(count, unmatched=0), "shop", labels=labels, splits=splits), batch_size=2)
+    job = Job(
+        tmp_path,
+        changed(snapshots(count, unmatched=0), "shop", labels=labels, splits=splits),
+        batch_size=2,
+        protection=protection,
+    )
     assert (await job.train())["rows"] == count
     unmeasured, unstopped = job.outcomes["shop"]["train"].warnings
     assert "not measured" in unmeasured

@@ -5,6 +5,9 @@ import pytest
 
 from ninefold_matcher.stages import match
 from ninefold_trainer import stages
+from tests.policy.jobs import SMALL, PolicyJob
+from tests.policy.logs import Courses
+from tests.trainer.jobs import at_both_levels
 from tests.trainer.other_device import DEVICE, Pretending
 from tests.trainer.test_kinds_of_feature import halves
 from tests.trainer.test_recall import interactions
@@ -29,12 +32,15 @@ JOBS = {
 }
 
 
+@at_both_levels
 @pytest.mark.parametrize("name", JOBS)
-async def test_training_resuming_and_predicting_keep_every_tensor_on_its_device(tmp_path, monkeypatch, name):
-    shop, settings = JOBS[name]
+async def test_training_resuming_and_predicting_keep_every_tensor_on_its_device(
+    tmp_path, monkeypatch, name, protection
+):
+    shop, settings = JOBS[name][0], JOBS[name][1] | {"protection": protection}
     here, away = (Whole(tmp_path / place, shop, PAPER, epochs=2, batch_size=32, **settings) for place in "ab")
     await here.train()
-    cut, expected = Cut(len(here.wires.transcript)), await here.scores()
+    cut, expected = Cut(len(here.wires.transcript) - (0 if protection else 1)), await here.scores()
 
     monkeypatch.setattr(stages, "choose_device", lambda step, rank=0: DEVICE)
     away.checkpoint_seconds = 0
@@ -47,3 +53,15 @@ async def test_training_resuming_and_predicting_keep_every_tensor_on_its_device(
     assert device.products > 10
     last = scores.column_names[-2]
     np.testing.assert_allclose(scores[last], expected[last], atol=1e-3)
+
+
+@pytest.mark.parametrize("dropped", [(), ("episode", "propensity")], ids=["sequences", "bandit"])
+async def test_a_default_policy_keeps_every_tensor_on_its_device(tmp_path, monkeypatch, dropped):
+    world = Courses(40)
+    log = {name: values for name, values in world.shop.items() if name not in dropped}
+    job = PolicyJob(tmp_path, log, world.paper, protection=None, epochs=1, **SMALL)
+    monkeypatch.setattr(stages, "choose_device", lambda step, rank=0: DEVICE)
+    with Pretending() as device:
+        await job.learn()
+        assert len(await job.actions()) == 160
+    assert device.products > 10

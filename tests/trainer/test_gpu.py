@@ -43,7 +43,7 @@ async def test_each_model_scores_as_on_the_cpu_and_resumes_to_the_same_weights(t
 
 @pytest.mark.parametrize(
     "settings",
-    [{"workers": 2}, {"model": "linear"}, *({"protection": level} for level in ("noise", "dp", "encrypted"))],
+    [{"workers": 2}, {"model": "linear"}, *({"protection": level} for level in ("dp", "encrypted"))],
     ids=str,
 )
 async def test_workers_and_protection_learn_as_on_the_cpu_and_resume_to_the_same_weights(tmp_path, settings):

@@ -10,6 +10,7 @@ from PIL import Image, ImageDraw
 
 from ninefold.errors import InputError
 from ninefold.learn import vocabulary
+from tests.trainer.jobs import at_both_levels
 from tests.trainer.whole import Whole
 
 pytestmark = pytest.mark.slow
@@ -21,13 +22,31 @@ def as_kind(kind, values):
     return {"x": values, "options": {"types": {"x": kind}} if kind else {}}
 
 
-@pytest.mark.parametrize("write", [list, json.dumps, "|".join, str], ids=["Parquet", "JSON", "bars", "Python"])
-async def test_a_list_tells_what_is_in_it(tmp_path, write):
+@pytest.mark.parametrize(
+    ("write", "protection"),
+    [*((write, "plain") for write in (list, json.dumps, "|".join, str)), (list, None)],
+    ids=["Parquet", "JSON", "bars", "Python", "default"],
+)
+async def test_a_list_tells_what_is_in_it(tmp_path, write, protection):
     random = np.random.default_rng(0)
     baskets = [[f"item-{n}" for n in random.choice(30, random.integers(0, 12), replace=False)] for _ in range(ROWS)]
     paper = as_kind(None if write is list else "list", [write(basket) for basket in baskets])
-    job = Whole(tmp_path, {"y": ["item-7" in one for one in baskets]}, paper, as_csv=write is not list, epochs=3)
+    shop = {"y": ["item-7" in one for one in baskets]}
+    job = Whole(tmp_path, shop, paper, as_csv=write is not list, epochs=3, protection=protection)
     assert await job.auc() > 0.99
+
+
+async def test_by_default_a_list_tells_how_often_it_has_an_item(tmp_path):
+    counts = np.random.default_rng(0).integers(0, 7, 600)
+    paper = {"x": [["tea"] * count + ["milk"] * (6 - count) + ["salt"] * (row % 2) for row, count in enumerate(counts)]}
+    assert await Whole(tmp_path, {"y": counts > 3}, paper, protection=None).auc() > 0.99
+
+
+async def test_by_default_a_sequence_tells_its_latest_item_and_a_list_does_not(tmp_path):
+    orders = [np.random.default_rng(seed).permutation([*"abcdef"]).tolist() for seed in range(1000)]
+    shop = {"y": [one[-1] in "abc" for one in orders]}
+    assert await Whole(tmp_path / "sequence", shop, as_kind("sequence", orders), protection=None).auc() > 0.98
+    assert await Whole(tmp_path / "list", shop, as_kind("list", orders), epochs=2, protection=None).auc() < 0.65
 
 
 async def test_a_sequence_tells_the_order_and_a_list_does_not(tmp_path):
@@ -37,30 +56,48 @@ async def test_a_sequence_tells_the_order_and_a_list_does_not(tmp_path):
     assert await Whole(tmp_path / "list", shop, as_kind("list", orders), epochs=2).auc() < 0.6
 
 
-async def test_a_text_is_known_by_its_words_in_any_case_and_script(tmp_path):
+@at_both_levels
+async def test_a_text_is_known_by_its_words_in_any_case_and_script(tmp_path, protection):
     random = np.random.default_rng(0)
     liked, filler = random.random(ROWS) < 0.5, ["the", "parcel", "came", "and", "它", "été"]
     verdicts = np.where(
         liked, random.choice(["Great!", "GREAT", "很好用"], ROWS), random.choice(["poor,", "很差劲"], ROWS)
     )
     reviews = [f"{n} " + " ".join(random.permutation([*filler, verdict])) for n, verdict in enumerate(verdicts)]
-    assert await Whole(tmp_path / "text", {"y": liked}, as_kind("text", reviews), epochs=2).auc() > 0.99
-    assert await Whole(tmp_path / "category", {"y": liked}, as_kind(None, reviews), epochs=2).auc() < 0.6
+    assert (
+        await Whole(tmp_path / "text", {"y": liked}, as_kind("text", reviews), epochs=2, protection=protection).auc()
+        > 0.99
+    )
+    assert (
+        await Whole(tmp_path / "category", {"y": liked}, as_kind(None, reviews), epochs=2, protection=protection).auc()
+        < 0.6
+    )
 
 
-@pytest.mark.parametrize("as_csv", [False, True])
-async def test_a_vector_has_a_direction(tmp_path, as_csv):
+@pytest.mark.parametrize(("as_csv", "protection"), [(False, "plain"), (True, "plain"), (False, None)])
+async def test_a_vector_has_a_direction(tmp_path, as_csv, protection):
     vectors = 1000 + np.random.default_rng(0).normal(size=(ROWS, 24))
     cells = [None, *(json.dumps(one) if as_csv else one for one in vectors[1:].tolist())]
     shop = {"y": (vectors - 1000) @ np.linspace(-1, 1, 24) > 0}
-    assert await Whole(tmp_path, shop, as_kind("vector" * as_csv, cells), as_csv=as_csv, epochs=3).auc() > 0.95
+    assert (
+        await Whole(
+            tmp_path, shop, as_kind("vector" * as_csv, cells), as_csv=as_csv, epochs=3, protection=protection
+        ).auc()
+        > 0.95
+    )
 
 
-async def test_a_category_of_more_values_than_get_a_row_is_still_learned(tmp_path, monkeypatch):
+@at_both_levels
+async def test_a_category_of_more_values_than_get_a_row_is_still_learned(tmp_path, monkeypatch, protection):
     monkeypatch.setattr(vocabulary, "MOST_VALUES", 5)
     monkeypatch.setattr(vocabulary, "_PEOPLE_A_SHARED_ROW", 1)
     numbers = np.random.default_rng(0).integers(0, 100, 2 * ROWS)
-    assert await Whole(tmp_path, {"y": numbers % 2}, {"x": [f"shop-{n}" for n in numbers]}, epochs=2).auc() > 0.97
+    assert (
+        await Whole(
+            tmp_path, {"y": numbers % 2}, {"x": [f"shop-{n}" for n in numbers]}, epochs=2, protection=protection
+        ).auc()
+        > 0.97
+    )
 
 
 SEGMENTS = ["abcdef", "bc", "abdeg", "abcdg", "bcfg", "acdfg", "acdefg", "abc", "abcdefg", "abcdfg"]
@@ -79,12 +116,21 @@ def halves(digit, random):
     return [file.getvalue() for file in files]
 
 
-async def test_a_digit_is_read_from_an_image_whose_halves_are_at_two_parties(tmp_path):
+@at_both_levels
+async def test_a_digit_is_read_from_an_image_whose_halves_are_at_two_parties(tmp_path, protection):
     random = np.random.default_rng(0)
     digits = random.integers(0, 10, 1200)
     left, right = zip(*(halves(digit, random) for digit in digits), strict=True)
     paper = {"image": [{"bytes": one, "path": "unused.jpg"} for one in right]}
-    job = Whole(tmp_path, {"image": left, "y": digits}, paper, task="multiclass", batch_size=32, learning_rate=None)
+    job = Whole(
+        tmp_path,
+        {"image": left, "y": digits},
+        paper,
+        task="multiclass",
+        batch_size=32,
+        learning_rate=None,
+        protection=protection,
+    )
     report = await job.train()
     assert report["metrics"]["accuracy"] > 0.97 > 0.8 > report["alone"]["accuracy"]
     assert np.mean(np.array((await job.scores())["prediction"].to_pylist(), int) == digits) > 0.97
@@ -111,8 +157,15 @@ async def test_cells_that_are_not_of_their_kind_are_refused(tmp_path, paper, wor
 
 
 @pytest.mark.parametrize("kind", ["list", "sequence", "text", "vector", "image"])
-async def test_a_column_with_no_value_does_no_harm(tmp_path, kind):
+@at_both_levels
+async def test_a_column_with_no_value_does_no_harm(tmp_path, kind, protection):
     labels = np.arange(200) % 2
-    job = Whole(tmp_path, {"y": labels}, as_kind(kind, pa.nulls(200, pa.string())) | {"z": labels}, model="din")
+    job = Whole(
+        tmp_path,
+        {"y": labels},
+        as_kind(kind, pa.nulls(200, pa.string())) | {"z": labels},
+        model="din",
+        protection=protection,
+    )
     assert await job.auc() == 1
     assert len(await job.scores()) == 200

@@ -29,6 +29,16 @@ async def test_linear_adds_up_the_parties_terms_and_only_a_deeper_model_sees_the
     assert await Whole(tmp_path / "mlp", shop | {"y": left ^ right}, paper, model="mlp").auc() > 0.99
 
 
+@pytest.mark.parametrize("model", ["linear", "mlp", "deepfm", "dcn", "din"])
+async def test_by_default_each_model_joins_the_partners_score_with_the_leads_columns(tmp_path, model):
+    own, theirs = np.random.default_rng(0).integers(0, 2, (2, 600))
+    shop = {"a": named("a", own), "seen": [["a0", "a1"]] * 600, "options": {"types": {"seen": "sequence"}}}
+    job = Whole(tmp_path, shop | {"y": own & theirs}, {"b": named("b", theirs)}, model=model, protection=None)
+    report = await job.train()
+    assert report["metrics"]["auc"] > 0.99 > 0.9 > report["alone"]["auc"]
+    assert np.mean(((await job.scores())["score"].to_numpy() > 0.5) == own & theirs) > 0.99
+
+
 async def test_deepfm_learns_how_many_people_take_to_many_ads_where_the_dense_layers_are_too_narrow(tmp_path):
     random = np.random.default_rng(0)
     tastes, styles, (people, ads) = *random.normal(size=(2, 40, 4)), random.integers(0, 40, (2, 6000))

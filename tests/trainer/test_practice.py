@@ -12,15 +12,16 @@ from ninefold.learn import sampling, streams
 from ninefold.learn.encoder import Encoder
 from ninefold_matcher.stages import match_to_score
 from ninefold_trainer.stages import train
-from tests.trainer.jobs import Job, snapshots
+from tests.trainer.jobs import Job, at_both_levels, snapshots
 from tests.trainer.test_recovery import Cut, Killed
 from tests.trainer.whole import Whole
 
 
-async def test_weights_undo_the_sampling_of_negatives(tmp_path):
+@at_both_levels
+async def test_weights_undo_the_sampling_of_negatives(tmp_path, protection):
     labels = np.arange(2000) % 2
     shop = {"y": labels, "w": np.where(labels, None, 9).tolist(), "options": {"weight": "w"}}
-    job = Whole(tmp_path, shop, {"x": np.arange(2000) % 5 > 1}, epochs=3)
+    job = Whole(tmp_path, shop, {"x": np.arange(2000) % 5 > 1}, epochs=3, protection=protection)
     assert (await job.train())["metrics"]["calibration"] == pytest.approx(1, abs=0.2)
     assert (await job.scores())["score"].to_numpy().mean() == pytest.approx(0.1, abs=0.02)
 
@@ -83,15 +84,24 @@ class Squaring(nn.Module):
         return self.frozen(self.layers(values).square())
 
 
-async def test_a_partys_own_module_trains_recovers_exactly_and_is_needed_to_predict(tmp_path):
+@pytest.mark.parametrize(("protection", "prefix"), [("plain", "joint"), (None, "joint.module")])
+async def test_a_partys_own_module_is_used_recovers_exactly_and_is_needed_to_predict(tmp_path, protection, prefix):
     def job(name):
-        made = Job(tmp_path / name, snapshots(600), checkpoint_seconds=0, batch_size=64, epochs=4, learning_rate=0.03)
+        made = Job(
+            tmp_path / name,
+            snapshots(600),
+            checkpoint_seconds=0,
+            batch_size=64,
+            epochs=4,
+            learning_rate=0.03,
+            protection=protection,
+        )
         made.modules = {"bank-rows": f"{__name__}:Squaring"}
         return made
 
     whole, cut = job("whole"), job("cut")
     assert (await whole.train())["metrics"]["auc"] > 0.8
-    assert "joint.layers.module.frozen.weight" in whole.model("bank").weights
+    assert f"{prefix}.layers.module.frozen.weight" in whole.model("bank").weights
     with pytest.raises(Killed):
         await cut.train(Cut(len(whole.wires.transcript) * 2 // 3))
     await cut.train()
@@ -110,8 +120,9 @@ async def test_a_partys_own_module_trains_recovers_exactly_and_is_needed_to_pred
         ("torch.nn:Identity", "must give 8"),
     ],
 )
-async def test_a_module_that_does_not_fit_is_named(tmp_path, name, words):
-    job = Job(tmp_path, snapshots(50), epochs=1)
+@at_both_levels
+async def test_a_module_that_does_not_fit_is_named(tmp_path, name, words, protection):
+    job = Job(tmp_path, snapshots(50), epochs=1, protection=protection)
     job.modules = {"bank-rows": name}
     with pytest.raises(InputError, match=f"{name} {words}"):
         await job.train()

@@ -9,9 +9,10 @@ import safetensors.numpy
 
 from ninefold.errors import InputError, NinefoldError
 from ninefold.learn.metrics import Chances
+from ninefold.learn.model import FORMAT
 from ninefold.v1.learn_pb2 import TrainingPlan
 from ninefold.work.outcome import Outcome
-from tests.trainer.jobs import Job, alone, changed, messages, snapshots
+from tests.trainer.jobs import Job, alone, at_both_levels, changed, messages, snapshots
 
 ROWS = snapshots(300)
 
@@ -37,8 +38,9 @@ async def test_every_row_is_scored_in_the_order_of_the_file(stored, trained):
     job = stored(changed(ROWS, "shop", ids=ids))
     scores = await job.predict()
     assert scores.schema == pa.schema({"customer": pa.string(), "score": pa.float64(), "joint": pa.bool_()})
-    assert job.outcomes["shop"]["predict"].report == {"predict": {"rows": 400, "joint": 300}}
-    assert job.outcomes["bank"]["predict"] == Outcome(report={"predict": {"rows": 300, "joint": 300}})
+    assert job.outcomes["shop"]["predict"].report == {"predict": {"rows": 400, "joint": 300, "scores_per_person": 8}}
+    theirs = {"rows": 300, "joint": 300, "scores_per_person": 8}
+    assert job.outcomes["bank"]["predict"] == Outcome(report={"predict": theirs})
 
     scores = scores.take(ROWS["shop"].positions)
     assert scores["customer"].to_pylist() == ids.to_pylist()
@@ -71,14 +73,25 @@ async def test_an_empty_table_gives_an_empty_file(stored):
     assert (await stored(snapshots(0, unmatched=0)).predict()).shape == (0, 3)
 
 
-async def test_the_rows_to_score_may_have_new_values_gaps_and_another_column_order(stored):
-    job, others = stored(ROWS), snapshots(3, unmatched=0)
+@at_both_levels
+async def test_the_rows_to_score_may_have_new_values_gaps_and_another_column_order(tmp_path, protection):
+    await (first := Job(tmp_path, ROWS, epochs=1, protection=protection)).train()
+    job, others = Job(tmp_path, ROWS, stored_models=first.models), snapshots(3, unmatched=0)
     shop = pa.table({"home_town": ["new", None, "town-1"], "customer_age": [None, np.inf, -1e300]})
     bank = pa.table({"line_of_trade": [None, "new", "trade-1"], "yearly_income": [1e300, None, 0.0]})
     job.matched(changed(changed(others, "shop", features=shop), "bank", features=bank), stage="match_to_score")
     scores = (await job.predict())["score"].to_pylist()
     assert len(scores) == 3
     assert all(0 < score < 1 for score in scores)
+
+
+async def test_by_default_a_stored_model_scores_with_no_matched_row_and_without_its_partner(tmp_path):
+    await (first := Job(tmp_path / "first", ROWS, epochs=1, protection=None)).train()
+    unmatched, found = changed(ROWS, "shop", matched=0) | {"bank": snapshots(0)["bank"]}, []
+    for name, rows in {"unmatched": unmatched, "alone": alone(ROWS)}.items():
+        job = Job(shutil.copytree(tmp_path / "first", tmp_path / name), rows, stored_models=first.models)
+        found.append(await job.predict())
+    assert found[0] == found[1] and found[0]["joint"].to_pylist() == [False] * 400
 
 
 async def test_an_id_column_named_score_is_renamed(stored):
@@ -112,7 +125,7 @@ def with_other_weights(content):
     [
         (lambda content: content[:-9], "missing or damaged"),
         (with_other_weights, "missing or damaged"),
-        (lambda content: edited(content, format=4), "later release"),
+        (lambda content: edited(content, format=FORMAT + 1), "later release"),
         (lambda content: edited(content, origin="another training"), "different versions"),
     ],
 )

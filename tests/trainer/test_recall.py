@@ -7,6 +7,7 @@ from ninefold.errors import InputError
 from ninefold.learn import prediction
 from ninefold_matcher.stages import match
 from ninefold_trainer.stages import train
+from tests.trainer.jobs import at_both_levels, seen_by
 from tests.trainer.test_recovery import Cut, Killed
 from tests.trainer.whole import Whole
 
@@ -27,13 +28,14 @@ def by_person(scores):
     return lists
 
 
-async def test_the_partner_knows_the_taste_of_people_with_a_single_film(tmp_path, monkeypatch):
+@pytest.mark.parametrize("level", [{}, {"protection": None, "cut_width": 8}], ids=["plain", "default"])
+async def test_the_partner_knows_the_taste_of_people_with_a_single_film(tmp_path, monkeypatch, level):
     monkeypatch.setattr(prediction, "SPAN_ROWS", 700)
     tastes = np.arange(1500) % 10
     films = tastes * 20 + np.random.default_rng(0).integers(0, 20, 1500)
     shop = interactions([*range(1500), 7000, 7000, 0], [*films, 5, 6, None])
     paper = {"id": [*range(1500)], "taste": [f"t{taste}" for taste in tastes]}
-    job = Whole(tmp_path, shop, paper, predict={"top": 5}, holdout_by="person", **RECALL)
+    job = Whole(tmp_path, shop, paper, predict={"top": 5}, holdout_by="person", **RECALL | level)
     report = await job.train()
     assert report["metrics"]["recall_at_20"] > 0.9 > 0.25 > report["alone"]["recall_at_20"]
     assert report["lift"]["recall_at_20"]["low"] > 0.5
@@ -100,21 +102,40 @@ async def test_a_stored_model_recommends_to_new_people_and_no_more_items_than_ar
     }
 
 
-async def test_an_interrupted_job_ends_with_the_same_weights(tmp_path):
+@at_both_levels
+async def test_an_interrupted_job_ends_with_the_same_weights(tmp_path, protection):
     people = np.arange(600) // 4
     shop = interactions(people, np.arange(600) % 37, genre=[f"g{n % 37 % 3}" for n in range(600)])
     whole, cut = (
-        Whole(tmp_path / name, shop, {"id": [*range(150)], "x": np.arange(150) % 5}, **RECALL) for name in "ab"
+        Whole(tmp_path / name, shop, {"id": [*range(150)], "x": np.arange(150) % 5}, protection=protection, **RECALL)
+        for name in "ab"
     )
     await whole.train()
     cut.checkpoint_seconds = 0
     await cut.run("match", match)
     with pytest.raises(Killed):
-        await cut.run("train", train, Cut(len(whole.wires.transcript)))
+        await cut.run("train", train, Cut(len(whole.wires.transcript) - (0 if protection else 1)))
     await cut.run("train", train)
     assert [half.weights_sha256 for half in cut.models.values()] == [
         half.weights_sha256 for half in whole.models.values()
     ]
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+async def test_by_default_a_partner_sees_the_same_whatever_the_items_are(tmp_path):
+    rows, found = np.arange(160), []
+    cases = {"usual": rows % 7, "all different": rows, "one": 0 * rows, "one where matched": rows * (rows // 120)}
+    cases["none where matched"] = np.where(rows < 120, None, rows % 7)
+    for name, films in cases.items():
+        shop = interactions(rows // 4, films, at=rows, genre=[f"g{(film or 0) % 3}" for film in films])
+        job = Whole(tmp_path / name, shop, {"x": np.arange(30) % 5}, protection=None, **RECALL | {"epochs": 1})
+        await job.train()
+        training = seen_by(job, "paper", "train")
+        await job.scores()
+        found.append((training, seen_by(job, "paper", "predict")))
+        assert found[-1] == found[0], name
+        warnings = " ".join(job.outcomes["shop"]["train"].warnings)
+        assert ("fewer than two different items" in warnings) == (name not in ("usual", "all different"))
 
 
 @pytest.mark.parametrize(

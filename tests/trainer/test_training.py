@@ -10,10 +10,11 @@ import torch
 
 from loadtests.quality import Pooled
 from ninefold.errors import InputError
+from ninefold.learn.network import LEAD_WIDTH
 from ninefold.learn.optimisers import Adam, RowAdagrad
 from ninefold.v1.learn_pb2 import Activations, TrainingPlan, Verdict
 from tests.support.steps import Wires
-from tests.trainer.jobs import Job, alone, changed, kind_of, messages, snapshots
+from tests.trainer.jobs import Job, alone, at_both_levels, changed, kind_of, messages, snapshots
 
 QUICK = {"batch_size": 128, "epochs": 2}
 
@@ -29,6 +30,7 @@ async def test_a_partner_adds_what_only_it_knows_and_learns_no_metric(tmp_path):
     assert all(seen == sorted(seen) and 0 < seen[0] < seen[-1] <= 1 for seen in shares.values())
 
     theirs = job.outcomes["bank"]["train"].report["train"]
+    assert theirs["scores_per_person"] == report["scores_per_person"]
     assert set(report) - set(theirs) == {"metrics", "alone", "lift", "all_rows", "calibration_curve", "leak"}
     assert job.models["bank"].metrics == {}
     assert job.models["bank"].features == {"yearly_income": "number", "line_of_trade": "category"}
@@ -87,6 +89,24 @@ async def test_weights_follow_the_seed_and_not_the_order_of_the_files(tmp_path):
     assert not set(jobs[0].hashes.values()) & set(jobs[2].hashes.values())
 
 
+async def test_only_a_partners_secret_and_rows_decide_its_first_weights(tmp_path):
+    """At so low a rate, the stored weights are the first ones."""
+
+    async def first_weights(name, rows, secret):
+        job = Job(tmp_path / name, rows, epochs=1, learning_rate=1e-12)
+        job.secret = secret
+        await job.train()
+        return job.model("bank").weights["joint.layers.weights.0"].flatten()
+
+    rows = snapshots(100)
+    other_rows = changed(rows, "bank", features=snapshots(100, seed=1)["bank"].features)
+    usual = await first_weights("usual", rows, "one")
+    relabelled = await first_weights("relabelled", changed(rows, "shop", labels=1 - rows["shop"].labels), "one")
+    torch.testing.assert_close(relabelled, usual)
+    for other in await first_weights("secret", rows, "two"), await first_weights("rows", other_rows, "one"):
+        assert abs(np.corrcoef(other, usual)[0, 1]) < 0.4
+
+
 async def test_the_holdout_and_rows_without_a_label_shape_no_weight(tmp_path):
     rows = snapshots()
     rows["shop"].labels[::7] = np.nan
@@ -122,15 +142,17 @@ async def test_early_stopping_keeps_the_best_epoch_at_both_parties(tmp_path):
     assert exact.hashes["bank"] == early.hashes["bank"]
 
 
-async def test_the_leads_own_model_is_the_one_that_it_would_train_alone(tmp_path):
+@at_both_levels
+async def test_the_leads_own_model_is_the_one_that_it_would_train_alone(tmp_path, protection):
     rows = snapshots()
-    joint, single = Job(tmp_path / "joint", rows, **QUICK), Job(tmp_path / "single", alone(rows), **QUICK)
+    settings = QUICK | {"bottom": [16, LEAD_WIDTH if protection else 8], "protection": protection}
+    joint, single = Job(tmp_path / "joint", rows, **settings), Job(tmp_path / "single", alone(rows), **settings)
     await joint.train()
     report = await single.train()
     assert report["alone"] == report["metrics"]
     assert not single.wires.transcript
     with_partner, without = (job.model("shop").weights for job in (joint, single))
-    assert all(torch.equal(with_partner[name], weight) for name, weight in without.items())
+    assert all(torch.equal(with_partner[name], weight) for name, weight in without.items() if weight.numel())
 
 
 class Relay(Wires):

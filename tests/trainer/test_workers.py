@@ -12,7 +12,7 @@ from ninefold.errors import InputError, ProtocolError
 from ninefold.learn import embeddings, optimisers, streams, team
 from ninefold.v1.learn_pb2 import Pause
 from tests.support.steps import Wires
-from tests.trainer.jobs import Job, alone, changed, kind_of, snapshots
+from tests.trainer.jobs import Job, alone, at_both_levels, changed, kind_of, snapshots
 from tests.trainer.test_practice import day
 from tests.trainer.test_recall import interactions
 from tests.trainer.test_recovery import Cut, Killed, results
@@ -81,18 +81,28 @@ async def test_a_team_recovers_exactly_wherever_it_is_cut(tmp_path):
     assert len(job.wires.transcript) < len(expected.wires.transcript) / 2
 
 
-async def test_more_workers_than_rows_to_measure_or_columns_to_count(tmp_path):
+@at_both_levels
+async def test_more_workers_than_rows_to_measure_or_columns_to_count(tmp_path, protection):
     splits = ["train"] * 40 + ["test"] * 2
     shop = {"y": np.arange(42) % 2, "fold": splits, "options": {"split": "fold"}}
-    report = await Whole(tmp_path, shop, {"x": ["a", "b"] * 21}, workers=3, epochs=20).train()
+    report = await Whole(tmp_path, shop, {"x": ["a", "b"] * 21}, workers=3, epochs=20, protection=protection).train()
     assert (report["holdout_rows"], report["metrics"]["auc"]) == (2, 1)
 
 
-async def test_a_team_recalls_with_its_items_divided(tmp_path):
+@at_both_levels
+async def test_a_team_recalls_with_its_items_divided(tmp_path, protection):
     people, steps = np.divmod(np.arange(1800), 6)
     films = (people * 7 + steps) % 150
     shop = interactions(people, films, at=steps, genre=[f"g{film % 7}" for film in films])
-    job = Whole(tmp_path, shop, {"id": [*range(300)], "x": np.arange(300) % 5}, task="recall", workers=2, epochs=5)
+    job = Whole(
+        tmp_path,
+        shop,
+        {"id": [*range(300)], "x": np.arange(300) % 5},
+        task="recall",
+        workers=2,
+        epochs=5,
+        protection=protection,
+    )
     assert (await job.train())["metrics"]["recall_at_20"] > 0.95
     best = [row for row in (await job.scores()).to_pylist() if row["rank"] == 1]
     assert np.mean([row["item"] == f"f{(int(row['id']) * 7 + 6) % 150}" for row in best]) > 0.6
