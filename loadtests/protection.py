@@ -1,58 +1,95 @@
-"""What each level of protection leaks and costs, on real tables with default settings.
+"""What the default level costs and discloses, against `plain` in the same run, with default settings.
 
-    NINEFOLD_TEST_DATA=FOLDER python -m loadtests.protection [--seeds 3] [--chart FILE] [noise] [dp] [encrypted] [speed]
+    NINEFOLD_TEST_DATA=FOLDER python -m loadtests.protection [--seeds 5] [--chart FILE] [RUN ...]
 
-noise      the audit's figures and the AUC, under `plain` and `noise`
-dp         AUC and calibration against epsilon
-encrypted  one seed's AUC, against the same network in the clear
-speed      rows a second through real parties
+quality   the holdout's metric on six real tables
+exposure  what the lead can recover of the partner's columns from all that crossed
+cost      the processor time of whole jobs with prediction, through `ninefold local`
+scale     a default job against one epoch of `plain`, on `--rows` generated rows of Criteo's shape
+dp        AUC and calibration against epsilon
 """
 
 import argparse
 import asyncio
+import contextlib
+import functools
+import json
 import os
+import resource
+import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
-from statistics import mean, median
+from statistics import mean
+from unittest import mock
 
-from loadtests.quality import TABLES
-from ninefold.learn.protection.leak import GRADIENT_TESTS, TESTS
+import numpy as np
+import psutil
+import tomli_w
+
+from loadtests.criteo import write_criteo
+from loadtests.training import Costs
+from ninefold.learn.encrypted import targets
+from ninefold.learn.protection.leak import TESTS
 from ninefold_matcher.stages import match
 from ninefold_trainer.stages import train
-from tests.support.companies import Partnership
-from tests.support.source_layer import in_the_clear
+from tests.protection import views
+from tests.support.companies import ENDED, Partnership
 from tests.support.steps import Rehearsal
 
-NAMES = ("bank", "criteo")
+TABLES = {
+    "bank": ("bank", "agency", "customer_id", "y", "binary", 0.005),
+    "credit": ("guest", "host", "id", "y", "binary", 0.005),
+    "criteo": ("advertiser", "media", "id", "click", "binary", 0.005),
+    "churn": ("lead", "partner", "id", "y", "binary", 0.015),
+    "housing": ("lead", "partner", "id", "y", "regression", 0.015),
+    "pendigits": ("lead", "partner", "id", "y", "multiclass", 0.01),
+}
+"""The last is the most by which the default may trail `plain`."""
+METRICS = {"binary": "auc", "regression": "r2", "multiclass": "accuracy"}
+MAIN_TABLES = ("bank", "credit", "criteo")
 EPSILONS = (0.5, 1.0, 2.0, 4.0, 8.0)
 
 
 class Table:
-    def __init__(self, data, name, folder):
-        lead, partner, self.id_column, self.label = TABLES[name]
-        self.name, self.folder = name, folder / name
-        self.paths = {party: data / name / f"{party}.csv.gz" for party in (lead, partner)}
-        self.parties = {party: {"data": str(path), "id": self.id_column} for party, path in self.paths.items()}
-        self.parties[lead]["label"] = self.label
+    def __init__(self, data, name, folder, **partner_options):
+        self.lead, self.partner, id_column, label, self.task, self.tolerance = TABLES[name]
+        self.name, self.folder = name, Path(tempfile.mkdtemp(dir=folder))
+        self.parties = {
+            party: {"data": str(data / name / f"{party}.csv.gz"), "id": id_column}
+            for party in (self.lead, self.partner)
+        }
+        self.parties[self.lead]["label"] = label
+        self.parties[self.partner] |= partner_options
         self.matched = asyncio.run(self.job().run("match", match))
 
     def job(self, **settings):
-        return Rehearsal(self.folder, {"name": self.name, "parties": self.parties, "train": settings})
+        return Rehearsal(
+            self.folder, {"name": self.name, "parties": self.parties, "train": {"task": self.task} | settings}
+        )
 
     def train(self, seed=0, **settings):
-        """The lead's report. Each seed has a secret of its own too, and so other noise."""
+        """The lead's report. Each seed has secrets of its own too."""
         job = self.last = self.job(seed=seed, **settings)
         job.secret = f"of seed {seed}"
         for party in self.parties:
             job.outcomes[party]["match"] = self.matched[party]
             job.storage[party].clear(f"jobs/{'0' * 16}/checkpoints")
-        return asyncio.run(job.run("train", train))[job.terms.lead].report["train"]
+        return asyncio.run(job.run("train", train))[self.lead].report["train"]
 
     def means(self, seeds, **settings):
         reports = [self.train(seed, **settings) for seed in range(seeds)]
-        figures = [one["metrics"] | one["leak"] | {"alone": one["alone"]["auc"]} for one in reports]
+        metric = METRICS[self.task]
+        figures = [
+            one["metrics"] | one["leak"] | {"alone": one["alone"][metric], "numbers": one["scores_per_person"]}
+            for one in reports
+        ]
         return {key: mean(one[key] for one in figures) for key in figures[0]}
+
+    def view(self):
+        """The scores and folds that the lead got in the last training, and the partner's true rows."""
+        return *views.received(self.last, self.last.wires), views.matched_rows(self.last, self.partner)
 
 
 def say(*cells, heading=False):
@@ -61,20 +98,125 @@ def say(*cells, heading=False):
         print("|---" * len(cells) + "|")
 
 
-def noise(tables, arguments):
-    say("Table", "Level", "AUC", *TESTS, heading=True)
-    for table in tables:
-        plain, noisy = (table.means(arguments.seeds, protection=level) for level in ("plain", "noise"))
-        for level, found in ("plain", plain), ("noise", noisy):
-            say(table.name, level, found["auc"], *(found[test] for test in TESTS))
-        yield plain["direction"] >= 0.9 and max(noisy[test] for test in GRADIENT_TESTS) <= 0.6
-        yield plain["auc"] - noisy["auc"] <= 0.02
+def quality(tables, arguments):
+    say("Table", "Metric", "Alone", "Default", "Plain", "Gap", "Numbers a person", "Under plain", heading=True)
+    for table in map(tables, TABLES):
+        default, plain = (table.means(arguments.seeds, **one) for one in ({}, {"protection": "plain"}))
+        metric = METRICS[table.task]
+        figures = default["alone"], default[metric], plain[metric], (gap := plain[metric] - default[metric])
+        say(
+            table.name, metric, *(f"{one:.4f}" for one in figures), *(f"{one['numbers']:g}" for one in (default, plain))
+        )
+        yield gap <= table.tolerance
+
+
+def exposure(tables, arguments):
+    """A lead that chooses its labels is given, for everyone, the first principal components of the partner's table."""
+    say("Table", "Scores", "Mean", "Worst", "Own columns", "Both", "Equal rows", "Chosen: mean", "worst", heading=True)
+    three = tables("bank", features=("contact", "month", "poutcome"))
+    for title, table in {**{name: tables(name) for name in TABLES}, "bank, three columns": three}.items():
+        found = []
+        for seed in range(arguments.seeds):
+            table.train(seed)
+            scores, folds, rows = table.view()
+            honest = views.recovered(crossed := views.views_of(scores, folds), rows).values()
+            own = views.matched_rows(table.last, table.lead, ("feature:", "labels"))
+            own = np.hstack([views.as_numbers(column) for column in own.columns])
+            before, after = (
+                views.recovered(one, rows).values() for one in ([own], [own, np.c_[own, scores], *crossed])
+            )
+            equal = views.linked(scores, folds, rows)
+            with mock.patch.object(targets, "of_own_model", return_value=(_components(rows), len(rows))):
+                table.train(seed, epochs=1)
+            chosen = views.recovered(views.views_of(*table.view()[:2]), rows).values()
+            shares = mean(honest), max(honest), mean(before), mean(after), equal, mean(chosen), max(chosen)
+            found.append((scores.shape[1], *shares))
+        width, *shares = np.mean(found, axis=0).tolist()
+        say(title, f"{width:g}", *(f"{share:.2f}" for share in shares))
+        yield title not in MAIN_TABLES or shares[0] <= 0.35
+
+
+def _components(rows):
+    columns = [one - one.mean(0) for one in map(views.as_numbers, rows.columns)]
+    values = np.hstack([one / (np.square(one).sum() ** 0.5 or 1) for one in columns])
+    components = values @ np.linalg.eigh(values.T @ values)[1][:, :-5:-1]
+    return np.float32(components / components.std(0))
+
+
+def cost(tables, arguments):
+    """The levels take turns. Each figure is of all processes of both parties, as the mean over the seeds."""
+    say("Table", "Default, processor seconds", "Plain", "Ratio", heading=True)
+    for table in map(tables, MAIN_TABLES):
+        seconds = {"encrypted": [], "plain": []}
+        for seed in range(arguments.seeds):
+            for level, own in seconds.items():
+                steps = {"train": {"protection": level, "seed": seed}, "predict": {}}
+                (path := table.folder / "job.toml").write_text(
+                    tomli_w.dumps({"name": "cost", "parties": table.parties} | steps)
+                )
+                before = _seconds_of_children()
+                command = [
+                    Path(sys.executable).with_name("ninefold"),
+                    "local",
+                    path,
+                    "--out",
+                    table.folder / f"{level}-{seed}",
+                ]
+                subprocess.run(command, check=True, capture_output=True)
+                own.append(_seconds_of_children() - before)
+        default, plain = map(mean, seconds.values())
+        say(table.name, f"{default:.1f}", f"{plain:.1f}", f"{default / plain:.2f}")
+        yield default <= 1.25 * plain
+
+
+def _seconds_of_children():
+    used = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return used.ru_utime + used.ru_stime
+
+
+def scale(tables, arguments):
+    say(
+        "Rows", "Job", "AUC alone", "AUC", "Processor seconds", "MiB, lead", "MiB, partner", "Bytes a row", heading=True
+    )
+    found = {}
+    with tempfile.TemporaryDirectory() as scratch:
+        runs = [
+            (arguments.rows, "default", {}),
+            (arguments.rows, "one epoch of plain", {"protection": "plain", "epochs": 1}),
+        ]
+        for rows, title, settings in [*runs, (arguments.rows // 4, "default", {})]:
+            if not (folder := Path(scratch) / str(rows)).exists():
+                write_criteo(folder, rows)
+            before = _seconds_of_children()
+            report, peaks, crossed = _whole_job(folder, settings)
+            seconds, link = _seconds_of_children() - before, crossed / rows
+            found[rows, title] = seconds, max(peaks), link
+            aucs = (f"{report[model]['auc']:.4f}" for model in ("alone", "metrics"))
+            say(f"{rows:,}", title, *aucs, *(f"{one:,.0f}" for one in (seconds, *peaks, link)))
+    (seconds, peak, link), (plain_seconds, _, _), (_, smaller_peak, _) = found.values()
+    yield seconds <= 3 * plain_seconds and link <= 2500 and peak <= 1.5 * smaller_peak
+
+
+def _whole_job(folder, settings):
+    """The lead's report, each party's most MiB of memory, and the bytes that crossed, from the match to the scores."""
+    with Partnership(Path(tempfile.mkdtemp(dir=folder)), (folder / "lead", folder / "partner")) as pair:
+        job, costs = pair.shop.submit(pair.job(train=settings, predict={})), [Costs(one) for one in pair.both]
+        while (status := pair.shop.status(job))["state"] not in ENDED:
+            for own in costs:
+                with contextlib.suppress(psutil.Error, FileNotFoundError):
+                    own.look(status["step"])
+            time.sleep(1)
+        report, entries = pair.shop.report(job)["train"], json.loads(pair.shop.prepare("audit", "--json"))["entries"]
+    print(f"{report['epochs']} epochs. The lead: {costs[0]}. The partner: {costs[1]}.", file=sys.stderr)
+    stages = [entry["details"] for entry in entries if entry["what"] == "crossed"]
+    crossed = sum(one["bytes"] for stage in stages for way in ("sent", "received") for one in stage[way].values())
+    return report, [own.memory / 2**20 for own in costs], crossed
 
 
 def dp(tables, arguments):
     say("Table", "Epsilon", "AUC", "Calibration", *TESTS, heading=True)
     curves = {}
-    for table in tables:
+    for table in map(tables, ("bank", "criteo")):
         runs = [table.means(arguments.seeds, protection="dp", epsilon=epsilon) for epsilon in EPSILONS]
         for epsilon, found in zip(EPSILONS, runs, strict=True):
             say(table.name, f"{epsilon:g}", found["auc"], found["calibration"], *(found[test] for test in TESTS))
@@ -101,49 +243,22 @@ def draw(curves, path):
         chart.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
 
 
-def encrypted(tables, arguments):
-    say("Table", "AUC encrypted", "AUC in the clear", "Epochs", heading=True)
-    for table in tables:
-        with in_the_clear():
-            clear = table.train(protection="encrypted")["metrics"]["auc"]
-        report = table.train(protection="encrypted")
-        say(table.name, f"{report['metrics']['auc']:.4f}", f"{clear:.4f}", report["epochs"])
-        yield abs(report["metrics"]["auc"] - clear) <= 0.005
-
-
-def speed(tables, arguments):
-    """The quick levels take turns, and each has the median of three runs."""
-    say("Table", "Level", "Rows a second", "Of plain", heading=True)
-    for table in tables:
-        rates = {}
-        with Partnership(
-            table.folder / "real", table.paths.values(), id_column=table.id_column, label=table.label
-        ) as pair:
-            for level, epochs in [("plain", 4), ("noise", 4), ("dp", 4)] * 3 + [("encrypted", 1)]:
-                job = pair.shop.submit(pair.job(train={"protection": level, "epochs": epochs}))
-                rates.setdefault(level, []).append(pair.shop.report(job, 1800)["train"]["rows_per_second"])
-        shares = {level: median(own) / median(rates["plain"]) for level, own in rates.items()}
-        for level, share in shares.items():
-            say(
-                table.name,
-                level,
-                f"{median(rates[level]):,.0f}",
-                f"{share:.2f}" if share > 0.1 else f"1/{1 / share:.0f}",
-            )
-        yield shares["noise"] >= 0.8 and shares["encrypted"] >= 1 / 250
-
-
 def main():
-    runs = {run.__name__: run for run in (noise, dp, encrypted, speed)}
+    runs = {run.__name__: run for run in (quality, exposure, cost, scale, dp)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("runs", nargs="*", default=list(runs))
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--rows", type=int, default=5_000_000)
     parser.add_argument("--chart", type=Path)
     arguments = parser.parse_args()
     if not (data := os.environ.get("NINEFOLD_TEST_DATA")):
-        parser.error(f"set NINEFOLD_TEST_DATA to the folder that holds {' and '.join(NAMES)}")
+        parser.error(f"set NINEFOLD_TEST_DATA to the folder that holds {', '.join(TABLES)}")
     with tempfile.TemporaryDirectory() as folder:
-        tables = [Table(Path(data), name, Path(folder)) for name in NAMES]
+
+        @functools.cache
+        def tables(name, **options):
+            return Table(Path(data).resolve(), name, Path(folder), **{key: list(one) for key, one in options.items()})
+
         met = [one for name in arguments.runs for one in runs[name](tables, arguments)]
     return 0 if all(met) else "A target was missed."
 

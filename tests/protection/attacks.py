@@ -28,7 +28,7 @@ def attack(job):
         labels = np.concatenate([table["labels"].to_numpy() for _, table in rows.tables(["labels"], 0, rows.matched)])
     schedule = Schedule.accept(*messages(job.wires, TrainingPlan), job.terms.train, len(labels))
     labels, found = labels[schedule.roles == TRAIN] > 0, []
-    sums = np.zeros((len(labels), job.terms.train.cut_width))
+    sums = np.zeros((len(labels), job.terms.train.most_numbers))
     for message in messages(job.wires, Gradients):
         epoch, start, stop = schedule.batch(message.step)
         batch = epoch.window(0)[1][start:stop]

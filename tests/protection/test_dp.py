@@ -105,7 +105,7 @@ async def test_scores_stay_calibrated(tmp_path, monkeypatch, task):
         "multiclass": {"y": clicked + bought.astype(int)},
         "ctr_cvr": {"c": clicked, "b": bought, "options": {"label": {"click": "c", "conversion": "b"}}},
     }[task]
-    job = Whole(Path(), shop, {"wealth": wealth}, task=task, protection="dp", epsilon=1.5, epochs=2, batch_size=512)
+    job = Whole(Path(), shop, {"wealth": wealth}, task=task, protection="dp", epsilon=1.5, epochs=4, batch_size=256)
     assert (await job.train())["metrics"]["auc"] > 0.75
     scores = await job.scores()
     yes = 1 - scores["score_0"].to_numpy() if task == "multiclass" else scores[1].to_numpy()
