@@ -2,8 +2,9 @@
 
     python -m loadtests.chaos [--rounds N] [--seed N]
 
-A round is every kind of fault once. The lead has the replicas in the first half of the rounds, and the partner in the
-second. Last, with the default interval between checkpoints, it measures how much work a crash undoes.
+A round is every kind of fault once, in default jobs. The lead has the replicas in the first half of the rounds, and the
+partner in the second. Last, with the default interval between checkpoints, it measures how much work a crash undoes
+under `plain`, where a checkpoint has to wait for the pipeline to drain.
 """
 
 import argparse
@@ -15,7 +16,7 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
-from tests.support.companies import Partnership, eventually
+from tests.support.companies import NARROW, Partnership, eventually
 from tests.support.faults import ROWS, cluster_faults, disturb
 from tests.support.people import write_people
 from tests.support.servers import Kafka, Redis
@@ -28,13 +29,13 @@ def chaos(folder, tables, rounds, rng):
     """Returns each kind's times to notice, with None where the fault was mended first, and the jobs' reports."""
     noticed, reports = defaultdict(list), []
 
-    def record(fault, step, seconds):
+    def record(fault, phase, seconds):
         noticed[fault.kind].append(seconds)
-        print(f"{sum(map(len, noticed.values())):4} {fault.kind}, during {step}", file=sys.stderr)
+        print(f"{sum(map(len, noticed.values())):4} {fault.kind}, during {phase}", file=sys.stderr)
 
     with Kafka() as kafka, Redis() as redis:
         for replicated, count in enumerate((rounds - rounds // 2, rounds // 2)):
-            options = {"servers": (kafka, redis), "link": {}, "checkpoint_seconds": 0.5}
+            options = {"servers": (kafka, redis), "link": NARROW, "checkpoint_seconds": 0.5}
             with Partnership(folder, tables, start=False, **options) as pair:
                 pair.both[replicated].replicate()
                 pair.start()
@@ -46,7 +47,7 @@ def chaos(folder, tables, rounds, rng):
 def work_redone(folder, tables):
     """Kills a worker just before a checkpoint is due. Returns how long the work that was lost had taken."""
     with Partnership(folder, tables, link={"round_trip": 0.05}) as pair:
-        job = pair.shop.submit(pair.job(train={"epochs": 400, "batch_size": 1024}))
+        job = pair.shop.submit(pair.job(train={"epochs": 400, "batch_size": 1024, "protection": "plain"}))
 
         def task():
             return next(iter(pair.paper.stored(lambda party: party.tasks.all()).values()))

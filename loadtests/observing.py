@@ -2,7 +2,7 @@
 
     python -m loadtests.observing [tracing] [list]
 
-tracing  training's speed with the SDK off, with spans exported, and with a collector that never answers
+tracing  the speed of `plain` training with the SDK off, with spans exported, and with a collector that never answers
 list     the job list's answer time, at 10 jobs and at 10,000
 """
 

@@ -1,4 +1,4 @@
-"""Training speed through real parties: lock-step against the default pipeline, over a slow link and on Kafka.
+"""Speed under `plain` through real parties: lock-step against the default pipeline, over a slow link and on Kafka.
 
     python -m loadtests.pipelining [--rows N]
 

@@ -1,4 +1,4 @@
-"""What federation costs in training, on generated tables of Criteo's shape with the default network at batch 1024.
+"""What a split network costs in training, under `plain`, on generated tables of Criteo's shape at batch 1024.
 
     python -m loadtests.training [speed] [memory] [depth] [workers]
 

@@ -6,6 +6,7 @@ import os
 import re
 import secrets
 import select
+import shutil
 import signal
 import subprocess
 import sys
@@ -31,8 +32,10 @@ NINEFOLD = [sys.executable, "-m", "ninefold_cli"]
 SERVICES = ("gateway", "coordinator", "matcher", "trainer")
 ENDED = ("succeeded", "failed", "rejected", "cancelled")
 
-# A link for a test that acts on a job in mid-run: each joint step waits for it, so no fast machine ends the job first.
+# Links for a test that acts on a job in mid-run, so that no fast machine ends the job first. Each step of a split
+# network waits for the one. Each product of a default job, of at least 2 MB, takes seconds over the other.
 PACED = {"round_trip": 0.1}
+NARROW = {"rate": 8e6}
 
 
 def ninefold(*arguments, status=0, **options):
@@ -71,10 +74,14 @@ def _serves(process):
 
 
 class Company:
-    """With `servers`, a Kafka and a Redis, each service is its own process. Otherwise one `ninefold up` runs all."""
+    """With `servers`, a Kafka and a Redis, each service is its own process. Otherwise one `ninefold up` runs all.
 
-    def __init__(self, folder, name, *, servers=None, address=None, **jobs):
+    It takes the name and the secret of a company that it is `like`, and so trains the same weights.
+    """
+
+    def __init__(self, folder, name, *, servers=None, address=None, like=None, **jobs):
         self.name = f"{name}-{secrets.token_hex(3)}" if servers else name  # the servers are shared between tests
+        self.name = like.name if like else self.name
         self.folder = folder / self.name
         self.folder.mkdir(parents=True)
         self.home = Home(self.folder / "home")
@@ -84,6 +91,8 @@ class Company:
         cluster = ["--kafka", servers[0].address, "--redis", servers[1].url] if servers else []
         dialled = ["--address", address(self.listen)] if address else []
         self.prepare("init", self.name, "--listen", self.listen, *dialled, *cluster)
+        if like:
+            shutil.copy(like.home.secret_file, self.home.secret_file)
         self.configure(**jobs)
         self.client = Client(self.home)
 
@@ -224,11 +233,22 @@ class Company:
 class Partnership:
     """A shop and a paper that trust each other, with `tables` registered as "people" and shared both ways.
 
-    With `link`, the keywords of a Relay, only the shop can dial, and only through `relay`.
+    With `link`, the keywords of a Relay, only the shop can dial, and only through `relay`. Fingerprints follow from
+    the parties' secrets, so two partnerships give the same only if one is made `like` the other.
     """
 
     def __init__(
-        self, folder, tables, *, id_column="id", label="y", link=None, auto_approve=True, start=True, **options
+        self,
+        folder,
+        tables,
+        *,
+        id_column="id",
+        label="y",
+        link=None,
+        like=None,
+        auto_approve=True,
+        start=True,
+        **options,
     ):
         with contextlib.ExitStack() as stack:
 
@@ -239,10 +259,11 @@ class Partnership:
             def nowhere(_):
                 return f"127.0.0.1:{free_ports(1)[0]}"
 
-            relayed = link is not None
-            self.shop = stack.enter_context(Company(folder, "shop", address=relayed and nowhere, **options))
-            self.paper = stack.enter_context(Company(folder, "paper", address=relayed and through_relay, **options))
-            self.both = (self.shop, self.paper)
+            def found(name, address):
+                own = {"address": link is not None and address, "like": like and getattr(like, name)}
+                return stack.enter_context(Company(folder, name, **own, **options))
+
+            self.both = self.shop, self.paper = found("shop", nowhere), found("paper", through_relay)
             for (company, other), path in zip((self.both, self.both[::-1]), tables, strict=True):
                 company.trust(other)
                 sharing = ["--share-with", other.name, *["--auto-approve"] * auto_approve]

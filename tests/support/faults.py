@@ -18,85 +18,122 @@ import psutil
 from tests.support.companies import ENDED, SERVICES, eventually
 
 JOB = {"match": {"protocol": "ecdh"}, "train": {"epochs": 20, "batch_size": 256}, "predict": {}}
-"""With the slower protocol, so that a match lasts long enough to be struck."""
+"""A default job, but with the slower protocol, so that a match lasts long enough to be struck."""
 ROWS = 12_000
-ANY_STEP = ("match", "train", "predict")
 STEPS_OF = {"matcher": ("match",), "trainer": ("train", "predict")}
-FAULTS_IN_A_STEP = {"match": 3, "train": 5, "predict": 1}
+
+MATCH, PREDICT = "match", "predict"
+TRAINING = OWN_FIT, BACKWARDS, FORWARDS, JOINT_FIT = "own fit", "product backwards", "product forwards", "joint fit"
+PHASES = (MATCH, *TRAINING, PREDICT)
+FAULTS_IN_A_PHASE = {MATCH: 3, OWN_FIT: 2, BACKWARDS: 1, FORWARDS: 1, JOINT_FIT: 2, PREDICT: 1}
 
 
 @dataclass(frozen=True)
 class Fault:
     kind: str
-    steps: tuple[str, ...]
+    phases: tuple[str, ...]
     inject: Callable
 
 
 class Missed(Exception):
-    """The step ended before the fault could strike it."""
+    """The phase ended before the fault could strike it."""
 
 
 def cluster_faults(pair, kafka, redis, *, at_both_parties=True):
+    """The partner has no worker left when the lead fits jointly."""
+    busy = {
+        (pair.shop, "matcher"): (MATCH,),
+        (pair.paper, "matcher"): (MATCH,),
+        (pair.shop, "trainer"): (*TRAINING, PREDICT) if at_both_parties else (PREDICT,),
+        (pair.paper, "trainer"): (*TRAINING[:-1], PREDICT) if at_both_parties else (FORWARDS,),
+    }
     faults = [
-        Fault(f"{name} {service}", STEPS_OF.get(service, ANY_STEP), functools.partial(_service, company, service, how))
-        for side, company in enumerate(pair.both)
+        Fault(f"{name} {service}", busy.get((one, service), PHASES), functools.partial(_service, one, service, how))
+        for side, one in enumerate(pair.both)
         for number, service in enumerate(SERVICES)
         for turn, (name, how) in enumerate([("kill -9", signal.SIGKILL), ("SIGSTOP", signal.SIGSTOP)])
         if at_both_parties or (side + number + turn) % 2
     ]
     faults += [
-        Fault(f"restart {name}", ANY_STEP, functools.partial(_server, server))
+        Fault(f"restart {name}", PHASES, functools.partial(_server, server))
         for name, server in (("Kafka", kafka), ("Redis", redis))
     ]
-    return faults + _worker_faults(pair) + _link_faults(pair)
+    faults += [
+        _worker_fault(pair.shop, "SIGSTOP", OWN_FIT),
+        _worker_fault(pair.paper, "kill -9", BACKWARDS),
+        _worker_fault(pair.shop, "kill -9", JOINT_FIT),
+    ]
+    return faults + _link_faults(pair)
 
 
 def embedded_faults(pair):
     faults = [
-        Fault(f"{name} up", ANY_STEP, functools.partial(_up, company, how))
-        for company, name, how in (
-            (pair.shop, "kill -9", signal.SIGKILL),
-            (pair.paper, "kill -9", signal.SIGKILL),
-            (pair.shop, "SIGSTOP", signal.SIGSTOP),
-            (pair.paper, "Ctrl-C", signal.SIGINT),
+        Fault(f"{name} up", (phase,), functools.partial(_up, company, how))
+        for company, name, how, phase in (
+            (pair.paper, "Ctrl-C", signal.SIGINT, MATCH),
+            (pair.shop, "SIGSTOP", signal.SIGSTOP, BACKWARDS),
+            (pair.paper, "kill -9", signal.SIGKILL, JOINT_FIT),
+            (pair.shop, "kill -9", signal.SIGKILL, PREDICT),
         )
     ]
-    return faults + _worker_faults(pair) + _link_faults(pair)
+    faults += [
+        _worker_fault(pair.paper, "kill -9", OWN_FIT),
+        _worker_fault(pair.shop, "kill -9", FORWARDS),
+        _worker_fault(pair.shop, "SIGSTOP", JOINT_FIT),
+    ]
+    return faults + _link_faults(pair)
 
 
-def disturb(pair, faults, rng, report=lambda fault, step, noticed: None):
-    """Runs jobs until every fault has struck one, and checks each against an undisturbed run. Returns their reports."""
+def disturb(pair, faults, rng, report=lambda fault, phase, noticed: None):
+    """Runs jobs until every fault has struck one, and checks each against an undisturbed run. Returns their reports.
+
+    The pair's link must be NARROW, or the products are over before they are seen.
+    """
     expected = pair.fingerprints(pair.shop.submit(pair.job(**JOB)))
     pending, reports = rng.sample(faults, len(faults)), []
     while pending:
         job, struck = pair.shop.submit(pair.job(**JOB)), Counter()
-        while (status := _moves_on(pair, job))["state"] not in ENDED:
-            step = status["step"]
-            suited = [fault for fault in pending if step in fault.steps and struck[step] < FAULTS_IN_A_STEP[step]]
+        while (phase := _moves_on(pair, job)) not in ENDED:
+            suited = [fault for fault in pending if phase in fault.phases and struck[phase] < FAULTS_IN_A_PHASE[phase]]
             if suited:
-                fault = min(suited, key=lambda fault: len(fault.steps))  # those that can strike anywhere can wait
+                fault = min(suited, key=lambda fault: len(fault.phases))  # those that can strike anywhere can wait
                 with contextlib.suppress(Missed):
-                    report(fault, step, fault.inject(job, rng))
+                    report(fault, phase, fault.inject(job, rng))
                     pending.remove(fault)
-                    struck[step] += 1
+                    struck[phase] += 1
         assert pair.fingerprints(job) == expected, f"job {job} differs from an undisturbed run"
         reports.append(pair.shop.report(job))
     return reports
 
 
+def phase_of(lead, partner):
+    """What a default job is doing, by the statuses at both parties. None while its workers start or end."""
+    if not (lead["state"] == partner["state"] == "running" and lead["step"] == partner["step"]):
+        return None
+    ours, theirs = lead["progress"], partner["progress"]
+    if lead["step"] != "train":
+        return lead["step"] if theirs < 1 and (theirs or lead["step"] == PREDICT) else None
+    if 0 < ours < 0.3:
+        return OWN_FIT
+    if ours <= 0.3 and 0 < theirs < 1:
+        return FORWARDS
+    if ours == 0.3 and not theirs:
+        return BACKWARDS
+    return JOINT_FIT if 0.6 < ours < 1 == theirs else None
+
+
 def _moves_on(pair, job):
-    """The job's status once it has ended, or once the partner is at work on it and getting further."""
+    """The job's state once it has ended, or its phase once it is getting further."""
     seen = []
 
     def moved():
-        status = pair.paper.status(job)
-        if status["state"] in ENDED:
-            return status
-        if status["state"] == "running" and status["progress"] < 1:
-            seen.append(status)
-            loading = status["step"] == "predict" and pair.paper.workers()  # which is most of so short a step
-            return (loading or status["progress"] not in (0, seen[0]["progress"])) and status
-        return None
+        lead, partner = (company.status(job) for company in pair.both)
+        if partner["state"] in ENDED:
+            return partner["state"]
+        if (phase := phase_of(lead, partner)) == PREDICT:  # of which loading is most
+            return all(company.workers() for company in pair.both) and phase
+        seen.append((phase, (lead if phase in (OWN_FIT, JOINT_FIT) else partner).get("progress")))
+        return seen[-1] != seen[0] and phase
 
     return eventually(
         moved, lambda: f"job {job} to move on:\n{pair.shop.log()[-4000:]}\n{pair.paper.log()[-4000:]}", 180
@@ -176,12 +213,12 @@ def _server(server, job, rng):
         time.sleep(rng.choice([0.5, 3, 10]))
 
 
-def _worker_faults(pair):
-    def strike(company, how, job, rng):
+def _worker_fault(company, name, phase):
+    def strike(job, rng):
         workers, tasks = company.workers(), company.stored(lambda party: party.tasks.all())
         if not workers or not tasks:
             raise Missed
-        if how == signal.SIGKILL:
+        if name == "kill -9":
             with contextlib.suppress(psutil.NoSuchProcess):
                 workers[0].kill()
         with _frozen(workers):
@@ -189,10 +226,7 @@ def _worker_faults(pair):
                 lambda: tasks.keys().isdisjoint(company.stored(lambda party: party.tasks.all())), "a new task"
             )
 
-    return [
-        Fault(f"{name} worker", ("train",), functools.partial(strike, company, how))
-        for company, name, how in ((pair.shop, "SIGSTOP", signal.SIGSTOP), (pair.paper, "kill -9", signal.SIGKILL))
-    ]
+    return Fault(f"{name} worker", (phase,), strike)
 
 
 def _link_faults(pair):
@@ -205,6 +239,6 @@ def _link_faults(pair):
             return _seconds_until(says_so, "`status` to say that the partner is unreachable")
 
     return [
-        Fault(name, ("match", "train"), functools.partial(strike, fault))
+        Fault(name, (MATCH, *TRAINING), functools.partial(strike, fault))
         for name, fault in (("cut link", pair.relay.cut), ("silent link", pair.relay.silent))
     ]

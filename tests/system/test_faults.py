@@ -1,14 +1,24 @@
-"""Each kind of fault, once. Every job must end with the weights and the scores of an undisturbed run."""
+"""Each kind of fault, once, over all phases of a default job. It must end with undisturbed weights and scores.
+
+`test_resuming` interrupts the split network.
+"""
 
 import random
 
-from tests.support.companies import Partnership, eventually
-from tests.support.faults import ROWS, cluster_faults, disturb, embedded_faults
+from tests.support.companies import NARROW, Partnership, eventually
+from tests.support.faults import PHASES, ROWS, cluster_faults, disturb, embedded_faults
 from tests.support.people import write_people
 
 
 def survive(pair, faults):
-    reports = disturb(pair, faults, random.Random(0), print)
+    def note(fault, phase, noticed):
+        print(fault.kind, "during", phase, "noticed after", noticed)
+        struck.add(phase)
+
+    struck = set()
+    reports = disturb(pair, faults, random.Random(0), note)
+    assert struck == set(PHASES)
+    assert {report["train"]["protection"] for report in reports} == {"encrypted"}
     assert sum(report["train"]["recoveries"] for report in reports) >= 4
     for company in pair.both:
         assert "Traceback" not in company.log()
@@ -21,12 +31,12 @@ def test_a_cluster_survives_each_fault(tmp_path, servers):
     Each service meets one signal at the lead and the other at the partner. `loadtests.chaos` has every combination.
     """
     tables = write_people(tmp_path, ROWS)
-    with Partnership(tmp_path, tables, servers=servers, link={}, start=False, checkpoint_seconds=0.5) as pair:
+    with Partnership(tmp_path, tables, servers=servers, link=NARROW, start=False, checkpoint_seconds=0.5) as pair:
         pair.shop.replicate()
         pair.start()
         survive(pair, cluster_faults(pair, *servers, at_both_parties=False))
 
 
 def test_embedded_parties_survive_each_fault(tmp_path):
-    with Partnership(tmp_path, write_people(tmp_path, ROWS), link={}, checkpoint_seconds=0.5) as pair:
+    with Partnership(tmp_path, write_people(tmp_path, ROWS), link=NARROW, checkpoint_seconds=0.5) as pair:
         survive(pair, embedded_faults(pair))

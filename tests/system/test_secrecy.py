@@ -1,16 +1,34 @@
-"""A search of all that a cluster keeps, during a job and after it."""
+"""A search of all that a cluster keeps, during a default job and a `plain` one, and after them."""
 
 import base64
 import contextlib
 import json
+import os
 import struct
+from unittest import mock
 
 import numpy as np
+import pyarrow.csv
 from cryptography.hazmat.primitives import serialization
 
 from ninefold.party.home import Home
 from ninefold.party.party import Party
-from tests.support.companies import ENDED, Partnership, eventually
+from tests.support.collector import Collector
+from tests.support.companies import ENDED, NARROW, Partnership, eventually
+
+SPLIT = {"protection": "plain", "bottom": [32, 16]}
+WORDS = [
+    b"person-0",
+    b"kind-",
+    b"PRIVATE KEY",
+    b"ninefold checkpoint",
+    b"ninefold masked scores",
+    b"PAR1\x15",
+    b"\x0bActivations",
+    b"\tGradients",
+    b"\x0bCiphertexts",
+    b"\x07MaskKey",
+]
 
 
 def weights(company, job):
@@ -32,40 +50,64 @@ def keys(home):
     return [form for key in raw for form in (key, key.hex().encode(), base64.b64encode(key))]
 
 
-def test_storage_the_bus_the_store_and_the_logs_hold_no_id_weight_or_key(tmp_path, tables, servers):
-    with Partnership(tmp_path, tables, servers=servers, checkpoint_seconds=0.0) as pair:
-        job, seen = pair.shop.submit(pair.job(train={"epochs": 3}, predict={})), {}
+def rows(table):
+    """Numbers and labels, in the forms in which they could be written. None is short enough to turn up by chance."""
+    forms = []
+    for name in {"s0", "p0"} & set(table.column_names):
+        values = table[name].drop_null().to_numpy().astype(float)
+        rare = [value for value in values[values < -2].tolist() if len(str(value)) == 7]
+        assert len(rare) > 20
+        forms += [form for value in rare for form in (str(value).encode(), struct.pack("<d", value))]
+        forms += [values[first : first + 3].astype("f4").tobytes() for first in range(0, 30, 3)]
+    if "y" in table.column_names:
+        labels = np.array(table["y"].to_pylist()[:96]).astype(int)
+        forms += [labels.astype(kind).tobytes() for kind in ("i1", "i4", "i8", "f2", "f4", "f8")]
+        forms += [np.packbits(labels, bitorder=order).tobytes() for order in ("big", "little")]
+        forms += [comma.join(map(str, labels)).encode() for comma in (",", ", ")]
+    return forms
 
-        def look():
-            for company in pair.both:
-                for file in company.files():
-                    with contextlib.suppress(FileNotFoundError):
-                        seen[company.name, file] = (company.home.storage_folder / file).read_bytes()
-            return pair.paper.status(job)["state"] in ENDED
 
-        eventually(look)
+def watch(pair, job, seen):
+    """Adds each file that either party stores while the job runs."""
+
+    def look():
         for company in pair.both:
-            company.report(job)
-            assert "person-" in company.table(job, "matched.parquet")["id"][0].as_py()
-        for part in "checkpoints/match", "checkpoints/train", "checkpoints/encoded", "work", "results":
-            assert any(part in file for _, file in seen), part
+            for file in company.files():
+                with contextlib.suppress(FileNotFoundError):
+                    seen[company.name, file] = (company.home.storage_folder / file).read_bytes()
+        return pair.paper.status(job)["state"] in ENDED
+
+    eventually(look)
+
+
+def test_storage_the_bus_the_store_logs_and_traces_hold_no_id_feature_label_weight_or_key(tmp_path, tables, servers):
+    options = {"servers": servers, "link": NARROW, "start": False, "checkpoint_seconds": 0.0}
+    with Collector() as collector, Partnership(tmp_path, tables, **options) as pair:
+        with mock.patch.dict(os.environ, collector.variables("http/protobuf")):
+            pair.start()
+        seen, secrets = {}, [*WORDS, *keys(pair.shop.home), *keys(pair.paper.home)]
+        secrets += [form for path in tables for form in rows(pyarrow.csv.read_csv(path))]
+        for train, checkpoints in ({}, ["train-at-home", "train-layers", "masked"]), (SPLIT, ["train"]):
+            watch(pair, job := pair.shop.submit(pair.job(train={"epochs": 3} | train, predict={})), seen)
+            for company in pair.both:
+                report, matched = company.report(job), company.table(job, "matched.parquet")
+                assert "person-" in matched["id"][0].as_py()
+                assert len(weights(company, job)) > 2
+                secrets += [*weights(company, job), *rows(matched)]
+                told = [report, company.client.get("jobs", job, "trace"), company.run("logs", job).stdout]
+                seen[company.name, job] = json.dumps(told).encode()
+            for part in "work", "results", *(f"checkpoints/{name}" for name in ["match", "encoded", *checkpoints]):
+                assert any(f"{job}/{part}/" in file for _, file in seen), part
+            eventually(lambda job=job: sum(span.name == "running" for span in collector.spans(job)) == 2)
 
         topics = [file for company in pair.both for file in servers[0].folder.rglob(f"*{company.name}.*/*.log")]
         assert sum(file.stat().st_size for file in topics) > 2_000_000
         seen |= {file: file.read_bytes() for file in [*topics, *servers[1].folder.rglob("*")] if file.is_file()}
-        seen |= {company.name: (company.log() + company.run("logs", job).stdout).encode() for company in pair.both}
+        seen |= {company.name: company.log().encode() for company in pair.both}
+        seen["spans"] = b"".join(request.SerializeToString() for request in collector.requests)
         assert any(job.encode() in content for file, content in seen.items() if "appendonly" in str(file))
 
-        secrets = [
-            b"person-0",
-            b"kind-",
-            b"PRIVATE KEY",
-            b"ninefold checkpoint",
-            b"PAR1\x15",
-            b"\x0bActivations",
-            b"\tGradients",
-        ]
-        secrets += [one for company in pair.both for one in (*weights(company, job), *keys(company.home))]
-        assert len(secrets) > 50
+        secrets = set(secrets)
+        assert len(secrets) > 200
         for place, content in seen.items():
             assert not [secret for secret in secrets if secret in content], place

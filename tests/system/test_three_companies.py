@@ -50,7 +50,7 @@ def submit(trio, submitter, **steps):
 
 def test_three_parties_match_train_and_predict(trio):
     shop, paper, telco = trio
-    job = submit(trio, paper, train={"epochs": 8, "protection": "plain"}, predict={})
+    job = submit(trio, paper, train={"epochs": 8}, predict={})
     assert "shop learns which of its IDs each partner has" in telco.run("status", job).stdout
     telco.prepare("approve", job)
     assert shop.status(job)["waiting"] == "waiting for your approval"  # although it has a rule for paper's jobs
@@ -61,6 +61,8 @@ def test_three_parties_match_train_and_predict(trio):
     assert matched[0] == matched[1] == matched[2]
     assert sorted(map(int, matched[0])) == [number for number in range(PEOPLE) if number % 10 > 2]
     assert reports[0]["train"]["metrics"]["auc"] > 0.95 > 0.85 > reports[0]["train"]["alone"]["auc"]
+    assert [report["train"]["protection"] for report in reports] == ["encrypted"] * 3
+    assert [report["train"]["scores_per_person"] for report in reports[1:]] == [1, 1]  # since each has one column
     assert reports[0]["predict"] == {"rows": 2700, "joint": 2100}
     assert [[model["version"] for model in company.client.get("models")] for company in trio] == [[1]] * 3
 

@@ -70,18 +70,20 @@ def test_a_job_is_approved_then_matches_trains_and_predicts(pair, tables, tmp_pa
     assert ours["train"]["recoveries"] == 0
     assert ours["predict"] == {"rows": 1800, "joint": 1600}
     assert ours["match"].items() >= {"rows": 1800, "matched": 1600, "protocol": "vole"}.items()
+    assert theirs["train"].items() >= {"protection": "encrypted", "epochs": 1, "holdout_rows": None}.items()
     assert "auc" not in json.dumps(theirs)
     assert ours["train"]["weights_sha256"] != theirs["train"]["weights_sha256"]
 
     for company in pair.both:
         assert "Succeeded" in company.run("logs", job).stdout
         assert "person-" not in company.log() + company.run("logs", job).stdout
-        served = [f"jobs/{job}/work/1/match.parquet"]
-        eventually(
-            lambda c=company, served=served: (
-                [one for one in c.files() if re.search(f"{job}/(work|checkpoints)", one)] == served
-            )
-        )
+
+    def kept(company):
+        names = (re.fullmatch(f"jobs/{job}/((work|checkpoints)/.*)", file) for file in company.files())
+        return [re.sub("[0-9a-f]{32}", "TABLE", name[1]) for name in names if name]
+
+    served = [["checkpoints/masked/TABLE/0", "work/1/match.parquet"], ["work/1/match.parquet"]]
+    eventually(lambda: list(map(kept, pair.both)) == served, lambda: list(map(kept, pair.both)))
 
 
 def test_versions_are_numbered_promoted_and_used_alike_at_both_parties(pair, tmp_path):
