@@ -16,6 +16,8 @@ import numpy as np
 from numpy.typing import NDArray
 from tenseal import sealapi
 
+from ninefold.crypto import keystream
+
 DEGREE = 8192
 PLAIN_BITS = 44
 MODULUS_BITS = [60, 50, 50, 58]
@@ -163,7 +165,7 @@ class Multiplier(_Scheme):
 
 
 def random_numbers(count: int) -> Numbers:
-    return np.frombuffer(os.urandom(8 * count), np.int64).copy()
+    return keystream.words(os.urandom(32), count).view(np.int64).copy()
 
 
 def signed(numbers: Numbers) -> Numbers:

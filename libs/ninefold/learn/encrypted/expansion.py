@@ -15,7 +15,6 @@ from ninefold.learn.columns import MISSING
 from ninefold.learn.encoder import Encoder, Records
 from ninefold.learn.linear import linear
 
-BUMPS = 512
 _MOST_RAMPS, _RAMPS_A_COLUMN = 512, 48
 _MOST_SPIKES, _SPIKES_A_COLUMN = 192, 32
 _MOST_DENSE = 512
@@ -38,7 +37,13 @@ class Expansion:
 
     @classmethod
     def fit(
-        cls, encoder: Encoder, records: Records, dense: Tensor, values: NDArray[np.int64], random: np.random.Generator
+        cls,
+        encoder: Encoder,
+        records: Records,
+        dense: Tensor,
+        values: NDArray[np.int64],
+        bumps: int,
+        random: np.random.Generator,
     ) -> Self:
         """`values` are the codes that get an indicator, the commonest first. `dense` is as `__call__` takes it."""
         ranks = records["numbers"][:, : len(encoder.quantiles)]
@@ -53,7 +58,9 @@ class Expansion:
         expansion = cls(encoder, weights)
         _, columns = expansion._without_bumps(records, dense)
         dense_columns = np.full(columns.shape[1] - ranks.shape[1] - len(coarse), len(encoder.table_rows))
-        weights |= _bumps(columns, np.concatenate([np.arange(ranks.shape[1]), owners[coarse], dense_columns]), random)
+        weights |= _bumps(
+            columns, np.concatenate([np.arange(ranks.shape[1]), owners[coarse], dense_columns]), bumps, random
+        )
         return expansion
 
     def __call__(self, records: Records, dense: Tensor) -> Tensor:
@@ -158,23 +165,23 @@ def _sketch(dense: Tensor, random: np.random.Generator) -> dict[str, Tensor]:
     return {"sketch": sketch, "dense_scale": _DENSE_SCALE / spread}
 
 
-def _bumps(columns: Tensor, owners: NDArray[np.int64], random: np.random.Generator) -> dict[str, Tensor]:
+def _bumps(columns: Tensor, owners: NDArray[np.int64], count: int, random: np.random.Generator) -> dict[str, Tensor]:
     """`owners` says from which of the table's columns each coarse feature comes."""
     names, firsts, owners = np.unique(owners, return_index=True, return_inverse=True)
-    sizes = random.choice(_COLUMNS_A_BUMP, (BUMPS, 1))
-    chosen = random.random((BUMPS, len(names))).argsort(1) < sizes
+    sizes = random.choice(_COLUMNS_A_BUMP, (count, 1))
+    chosen = random.random((count, len(names))).argsort(1) < sizes
     # Few columns have few interactions, so their bumps can resolve finer detail.
     sharpest = max(_SHARPEST, _SHARPEST_OF_ONE_COLUMN / max(len(names), 1) ** 1.5)
     sharpness = np.exp(random.uniform(0, math.log(sharpest), chosen.shape))
     sharpness[:, [len(columns[:, first].unique()) <= 2 for first in firsts]] = _SHARPNESS_OF_VALUES  # type: ignore[no-untyped-call]
     falls = torch.from_numpy((chosen * sharpness**2 * np.minimum(3 / sizes, 1) / 2)[:, owners]).float()
-    centres = columns[torch.from_numpy(random.integers(len(columns), size=BUMPS))]
+    centres = columns[torch.from_numpy(random.integers(len(columns), size=count))]
     weights = {
         "bump_weights": torch.cat([2 * falls * centres, -falls], dim=1),
         "bump_offsets": -(falls * centres.square()).sum(1),
     }
     variances = _heights(columns, weights).var(0, correction=0) + _LEAST_BUMP_VARIANCE
-    return weights | {"bump_scales": _BUMP_SCALE * (max(len(names), 4) / BUMPS / variances).sqrt()}
+    return weights | {"bump_scales": _BUMP_SCALE * (max(len(names), 4) / count / variances).sqrt()}
 
 
 def _heights(columns: Tensor, weights: dict[str, Tensor]) -> Tensor:

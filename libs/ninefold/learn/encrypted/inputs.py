@@ -17,14 +17,16 @@ from ninefold.learn.linear import linear
 from ninefold.learn.network import Bottom, Design
 from ninefold.learn.streams import take
 
-MOST_COMPONENTS, MOST_RARE_VALUES = 256, 768
-MOST_INPUTS = MOST_COMPONENTS + MOST_RARE_VALUES
+MOST_INPUTS = 1024
 INPUTS_STEP = 32
 """The number of inputs, which the lead learns, is a multiple of this."""
 SAMPLE_ROWS = 1 << 16
 
 _DIRECTION_ROWS = 1 << 12
 """A few rows find the principal directions. Whitening along those is cheaper, and gains from the whole sample."""
+_FEW_COLUMNS = 8
+_FINE, _COARSE = (1024, 384), (512, 192)
+"""The bumps, and the most components. Only the interactions of a few columns can be resolved finely from data."""
 _SIGNAL = 0.15
 """The share of a target's variance that the columns are taken to explain. It sets the ridge."""
 _POLICY_SIGNAL = 0.02
@@ -58,11 +60,12 @@ class LayerInputs:
         random = np.random.default_rng(int.from_bytes(key))
         module = _frozen_module(encoder, design, seed := int(random.integers(2**63)))
         (values, shares), common = common_values(encoder, sample), _MOST_VALUES
-        rare = slice(0, 0)
+        columns = len(encoder.fields) + len(encoder.lists) + len(encoder.vectors) + len(encoder.images)
+        (bumps, most), rare = _FINE if columns <= _FEW_COLUMNS else _COARSE, slice(0, 0)
         if people >= _PEOPLE_FOR_RARE_VALUES:
-            common, rare = _VALUES_BESIDE_RARE, slice(_VALUES_BESIDE_RARE, _VALUES_BESIDE_RARE + MOST_RARE_VALUES)
+            common, rare = _VALUES_BESIDE_RARE, slice(_VALUES_BESIDE_RARE, _VALUES_BESIDE_RARE + MOST_INPUTS - most)
         few = take(sample, np.arange(0, len(sample), -(-len(sample) // _DIRECTION_ROWS)))
-        expansion = Expansion.fit(encoder, few, _dense(encoder, module, few), values[:common], random)
+        expansion = Expansion.fit(encoder, few, _dense(encoder, module, few), values[:common], bumps, random)
 
         def expanded(records: Records) -> Iterator[Tensor]:
             return (expansion(records[rows], _dense(encoder, module, records[rows])) for rows in _chunks(len(records)))
@@ -73,7 +76,7 @@ class LayerInputs:
         ridge = max(total, 1e-6) / (_TRAINED_SHARE * people * signal)
         useful = int((variances > _LEAST_WEIGHT * ridge).sum())
         padding = -len(values[rare]) % INPUTS_STEP
-        count = min(max(math.ceil(useful / INPUTS_STEP), 1) * INPUTS_STEP, MOST_COMPONENTS) + padding
+        count = min(max(math.ceil(useful / INPUTS_STEP), 1) * INPUTS_STEP, most) + padding
         span, zeros = directions[:count].contiguous(), torch.zeros(count)
         mean, variances, directions = _principal(torch.cat([linear(one, span, zeros) for one in expanded(sample)]))
         whitening = directions / (variances + ridge).sqrt()[:, None]
