@@ -1,6 +1,7 @@
 """Standing rules, against a real store."""
 
 import datetime
+from types import SimpleNamespace
 
 import pytest
 
@@ -15,10 +16,18 @@ from ninefold.work.outcome import ModelHalf, Outcome
 from ninefold_cli import registering
 from ninefold_cli.assignments import parse_rules
 from ninefold_coordinator import consent
-from ninefold_coordinator.budgets import Budgets
 from ninefold_coordinator.job import Job
 
-TODAY = datetime.datetime.now(datetime.UTC).date()
+TODAY = datetime.date(2030, 6, 15)
+
+
+@pytest.fixture(autouse=True)
+def clock(monkeypatch):
+    """The rules see the date that it shows, which is TODAY until a test changes it."""
+    clock = SimpleNamespace(date=TODAY)
+    clock.now = lambda zone: datetime.datetime.combine(clock.date, datetime.time(), zone)
+    monkeypatch.setattr(consent, "datetime", SimpleNamespace(datetime=clock, UTC=datetime.UTC))
+    return clock
 
 
 @pytest.fixture
@@ -164,7 +173,7 @@ async def test_online_answers_are_charged_beside_those_of_training(party):
         await consent.admit(party, job("d", online=online["online"] | {"window": "1h"}))
 
 
-async def test_predictions_count_once_a_job_and_start_again_each_day(party):
+async def test_predictions_count_once_a_job_and_start_again_each_day(party, clock):
     async def predict(name, rows):
         one = job(name, train={}, predict={})
         one.outcomes = [Outcome(report={"match": {"matched": rows}}), Outcome(report={"train": {}})]
@@ -175,8 +184,8 @@ async def test_predictions_count_once_a_job_and_start_again_each_day(party):
         await predict(name, rows)
     with pytest.raises(InputError, match="today's to 1,001"):
         await predict("c", 1)
-    rules = parse_rules(["predictions_per_day=1000"], ["bank"])["bank"]
-    assert await Budgets(party, "bank", "rows", rules).predict(job("c", match={}), 1000, "another day") is None
+    clock.date += datetime.timedelta(days=1)
+    await predict("c", 1000)
 
 
 @pytest.mark.parametrize(
