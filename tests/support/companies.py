@@ -33,9 +33,9 @@ SERVICES = ("gateway", "coordinator", "matcher", "trainer")
 ENDED = ("succeeded", "failed", "rejected", "cancelled")
 
 # Links for a test that acts on a job in mid-run, so that no fast machine ends the job first. Each step of a split
-# network waits for the one. Each product of a default job, of at least 2 MB, takes seconds over the other.
+# network waits for the one. Each product of a default job, of several megabytes, takes a second or more over the other.
 PACED = {"round_trip": 0.1}
-NARROW = {"rate": 8e6}
+NARROW = {"rate": 32e6}
 
 
 def ninefold(*arguments, status=0, **options):

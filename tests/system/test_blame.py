@@ -1,4 +1,4 @@
-"""The trace view, with a slow link and with a slow partner.
+"""The trace view of a split network, with a slow link and with a slow partner.
 
 These run last of all: beside the tests of many parties a worker waits for a core, which the view rightly calls compute.
 """
@@ -20,7 +20,7 @@ def test_the_trace_view_blames_the_right_side(tmp_path, tables, pytestconfig, mo
             paper.save(paper.settings.model_copy(update={"modules": {"people": "tests.support.slow_module:Slow"}}))
         pair.start()
         for depth in {"pipeline": 0, "epochs": 1}, {"pipeline": 4, "epochs": 3}:
-            job = pair.shop.submit(pair.job(train={"batch_size": 64} | depth))
+            job = pair.shop.submit(pair.job(train={"batch_size": 64, "protection": "plain"} | depth))
             for company, blamed in zip(pair.both, (slow, "compute" if slow == "partner" else slow), strict=True):
                 company.report(job)
                 assert f'data-slowest="{blamed}"' in call(company, f"/console/pages/jobs/{job}/trace")[1]

@@ -15,6 +15,7 @@ from tests.support.people import write_people
 from tests.support.serving import ask, batch_scores, check_under_load, first_answer, joint, matched
 
 STEPS = {"train": {"pipeline": 4, "batch_size": 64, "protection": "plain"}, "predict": {}}
+BY_DEFAULT = {"train": {"epochs": 1}, "predict": {}}
 
 
 @pytest.fixture(scope="module")
@@ -24,27 +25,28 @@ def cluster(tmp_path_factory, tables, servers):
 
 
 def test_a_job_gives_the_same_weights_twice_on_shuffled_files_and_on_kafka(cluster, tables, tmp_path):
-    def run(pair):
-        hashes, scores = pair.fingerprints(pair.shop.submit(pair.job(**STEPS)))
+    def run(pair, steps=STEPS):
+        hashes, scores = pair.fingerprints(pair.shop.submit(pair.job(**steps)))
         return hashes, sorted(zip(*scores.values(), strict=True))
 
-    with Partnership(tmp_path, tables) as embedded:
+    with Partnership(tmp_path, tables, like=cluster) as embedded:
         first, again = run(embedded), run(embedded)
     shuffled = write_people(tmp_path, shuffle=7)
     assert shuffled[0].read_bytes() != tables[0].read_bytes()
-    with Partnership(tmp_path / "shuffled", shuffled) as embedded:
+    with Partnership(tmp_path / "shuffled", shuffled, like=cluster) as embedded:
         assert run(embedded) == first == again
+        assert run(embedded, BY_DEFAULT) == run(cluster, BY_DEFAULT)
     assert run(cluster) == first
 
 
 def test_messages_over_the_brokers_limit_cross_it(cluster):
-    wide = {"epochs": 1, "batch_size": 1024, "bottom": [1024], "wire": "float32"}
+    wide = {"epochs": 1, "batch_size": 1024, "bottom": [1024], "wire": "float32", "protection": "plain"}
     assert cluster.shop.report(cluster.shop.submit(cluster.job(train=wide)))["train"]["rows"] > 1024
 
 
 def test_a_job_is_submitted_and_followed_through_the_topics_alone(cluster, kafka):
     prefix = f"ninefold.{cluster.shop.name}.jobs"
-    job = json.dumps(cluster.job("by-topic", train={"epochs": 1}, predict={})).encode()
+    job = json.dumps(cluster.job("by-topic", **BY_DEFAULT)).encode()
     records = [(b"bad-json", b"{"), (b"typo", job.replace(b"epochs", b"epoch")), (b"mine", job), (b"mine", job)]
 
     async def submit_and_follow():
@@ -77,7 +79,7 @@ def test_a_job_is_submitted_and_followed_through_the_topics_alone(cluster, kafka
 
 
 def test_any_replica_serves_and_no_id_is_on_the_bus(cluster):
-    job = cluster.shop.submit(cluster.job(train={"epochs": 1}, predict={}))
+    job = cluster.shop.submit(cluster.job(**BY_DEFAULT))
     shop, version = cluster.shop, cluster.shop.report(job)["model"]["version"]
     scores = {version: batch_scores(cluster, job)}
     people = matched(scores[version])

@@ -179,7 +179,7 @@ def test_a_team_borrows_idle_nodes_and_gives_them_back(shop):
 def test_a_real_job_outlives_its_coordinator_and_an_evicted_pod_with_the_weights_of_local_workers(
     plane, servers, tmp_path
 ):
-    steps = {"train": {"workers": 2, "epochs": 10, "batch_size": 256}, "predict": {}}
+    steps = {"train": {"workers": 2, "epochs": 10, "batch_size": 256, "protection": "plain"}, "predict": {}}
     namespace, tables = plane.namespace(), write_people(tmp_path, 6000)
     plane.add_node("a", 8, 64)
     plane.add_node("b", 8, 64)

@@ -44,13 +44,20 @@ def register(pair, folder, **contents):
 )
 def test_a_bad_table_fails_the_job_at_both_parties(pair, tmp_path, who, content, cause):
     register(pair, tmp_path, **{who: content})
-    job = pair.shop.submit(pair.job(train={}))
+    job = pair.shop.submit(pair.job(train={"protection": "plain"} if cause == "one class" else {}))
     here, there = pair.both if who == "shop" else pair.both[::-1]
     assert here.ended(job)["state"] == there.ended(job)["state"] == "failed"
     assert cause in here.status(job)["error"]
     assert there.status(job)["error"].startswith(f"The job failed at {who}")
     assert f"{who}-private" not in there.log() + there.status(job)["error"]
     eventually(lambda: not here.workers() and not there.workers())
+
+
+def test_by_default_a_label_of_one_class_is_a_warning_that_the_partner_does_not_see(pair, tmp_path):
+    register(pair, tmp_path, shop=GOOD.replace(",1\n", ",0\n"))
+    job = pair.shop.submit(pair.job(train={"epochs": 1}))
+    assert "one class" in str(pair.shop.report(job)["warnings"])
+    assert "class" not in str(pair.paper.report(job)) + pair.paper.run("logs", job).stdout
 
 
 def test_no_matched_rows_is_a_warning_for_a_match_and_an_error_for_training(pair, tmp_path):

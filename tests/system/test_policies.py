@@ -28,7 +28,7 @@ from tests.support.serving import ask, first_answer
 WORLD = Bandit(5000)
 NAMES = ["none", "=1+1", "<img src=x onerror=alert(1)>", "gift"]
 PEOPLE = [f"person-{number}" for number in range(5000)]
-POLICY = SMALL | {"protection": "plain", "explore": 0.8}
+POLICY = SMALL | {"explore": 0.8}
 
 
 @pytest.fixture(scope="module")

@@ -15,7 +15,7 @@ SHARED, SHOPS_OWN = "person-000000500", "person-000001999"
 @pytest.fixture(scope="module")
 def pair(tmp_path_factory, tables):
     with Partnership(tmp_path_factory.mktemp("privacy"), tables) as pair:
-        first = TRAIN | {"protection": "encrypted", "batch_size": 512, "holdout": 0.0}
+        first = TRAIN | {"batch_size": 512, "holdout": 0.0}
         pair.jobs = [pair.shop.submit(pair.job(train=first, predict={}))]
         pair.scores = pair.fingerprints(pair.jobs[0])[1]
         pair.jobs.append(pair.paper.submit(pair.job(train=TRAIN | {"protection": "dp"})))
@@ -131,9 +131,9 @@ def test_a_rule_refuses_a_partners_job_with_its_reason_and_a_changed_log_shows(p
     sharing = "--share-with", "paper", "--auto-approve", "--rule", "protection=dp", "--rule", "steps=match,train"
     added = shop.run("data", "add", "people", tables[0], "--id", "id", "--set", "label=y", *sharing).stdout
     assert "steps match train; protection dp" in added
-    refused = paper.ended(paper.submit(pair.job(train={})))
+    refused = paper.ended(paper.submit(pair.job(train={"protection": "plain"})))
     assert refused["state"] == "rejected"
-    assert 'ask for at least the protection "dp", and the job has "noise"' in refused["error"]
+    assert 'ask for at least the protection "dp", and the job has "plain"' in refused["error"]
 
     shop.stop()
     log = shop.json("audit")

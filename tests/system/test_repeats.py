@@ -11,7 +11,7 @@ from ninefold.party.party import host
 from ninefold.tasks import stop
 from tests.support.companies import SERVICES, Partnership, eventually
 
-STEPS = {"train": {"epochs": 3, "protection": "plain"}, "predict": {}}
+STEPS = {"train": {"epochs": 3}, "predict": {}}
 
 
 def stammer(bus):
@@ -48,8 +48,8 @@ def test_handling_every_message_again_changes_nothing(tmp_path, tables):
             await parties[0].bus.publish(parties[0].topics.submissions, orjson.dumps(pair.job(**STEPS)), key=b"once")
             return await asyncio.to_thread(outcome, pair)
 
-    with Partnership(tmp_path / "plain", tables) as pair:
+    with Partnership(tmp_path / "fluent", tables) as pair:
         pair.shop.submit(pair.job(**STEPS))
         expected = outcome(pair)
-    with Partnership(tmp_path / "stammering", tables, start=False) as pair:
-        assert asyncio.run(run_stammering(pair)) == expected
+    with Partnership(tmp_path / "stammering", tables, like=pair, start=False) as twins:
+        assert asyncio.run(run_stammering(twins)) == expected

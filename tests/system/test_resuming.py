@@ -1,4 +1,4 @@
-"""Jobs that fail for a reason outside themselves, and go on from their checkpoint once it is mended."""
+"""Jobs of a split network that fail for a reason outside themselves, and go on from their checkpoint afterwards."""
 
 import contextlib
 import shutil
@@ -83,7 +83,7 @@ def small_disk(tmp_path):
 
 def test_a_full_disk_fails_the_job_clearly_and_harms_no_earlier_checkpoint(pair, small_disk):
     """The disk holds both parties' whole homes, so their stores are short of room too."""
-    with Partnership(small_disk, pair.tables, checkpoint_seconds=0.2) as cramped:
+    with Partnership(small_disk, pair.tables, like=pair, checkpoint_seconds=0.2) as cramped:
         job = under_way(cramped)
         with (small_disk / "filler").open("wb", buffering=0) as filler:
 

@@ -4,7 +4,7 @@ from ninefold.spec.cluster import Team
 from ninefold.spec.resources import Resources
 from tests.support.companies import PACED, Partnership, eventually
 
-JOB = {"train": {"epochs": 16, "batch_size": 64}, "predict": {}}
+JOB = {"train": {"epochs": 16, "batch_size": 64, "protection": "plain"}, "predict": {}}
 ENDLESS = {"task": "regression", "epochs": 100_000}
 
 
