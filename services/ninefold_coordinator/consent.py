@@ -52,6 +52,7 @@ async def admit(party: Party, job: Job) -> None:
                 "A job that predicts with it must have the same parties, or its lead alone."
             )
         job.own.model_version, job.own.model_job = version.version, version.key
+        job.hides_version = version.partners_key != version.key
     warm = terms.learning and terms.learning.warm_start
     if job.leads and terms.policy and (current := await Models(party).in_use(terms.name)):
         if warm and current.parties != terms.parties:

@@ -228,7 +228,7 @@ class Driver:
             pause = min(max(REPEAT_EVERY, facts.silence[peer] / 4), MAX_REPEAT_EVERY)
             if asked or told is None or told.standing != job.own or time.monotonic() >= told.at + pause:
                 self._owed.discard((job.id, peer))
-                message = job.own.to_message(job.terms.canonical(), reply=asked or job.own.ended)
+                message = job.standing_for_peers.to_message(job.terms.canonical(), reply=asked or job.own.ended)
                 news = told is None or told.standing.state != job.own.state
                 receipt = await post(self._party, peer, job.id, message, job.trace, news=news and not job.own.ended)
                 if job.own.ended:

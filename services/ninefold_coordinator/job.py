@@ -64,6 +64,8 @@ class Job(BaseModel):
     """The name of the one that last made each decision."""
     recorded: list[str] = []
     """What of it is in the audit log."""
+    hides_version: bool = False
+    """It uses a version that the online gate may have chosen by the labels. Partners need only know the job of that."""
     checked: bool = False
     failures: int = 0
     """Attempts lost since the job last made progress."""
@@ -95,6 +97,12 @@ class Job(BaseModel):
     @property
     def needs_approval(self) -> bool:
         return not self.own.approved and not self.own.ended
+
+    @property
+    def standing_for_peers(self) -> Standing:
+        if not self.hides_version:
+            return self.own
+        return self.own.model_copy(update={"model_version": 0, "model_job": self.own.model_job.partition(".")[0]})
 
     @property
     def rank(self) -> tuple[int, float, str]:

@@ -90,6 +90,7 @@ class Models:
                 model.versions[-1].inherit(before)
                 promotion.decide(model, before, job, half)
         if scored and (used := self._version(model, job.own.model_job)) and used.parties == job.terms.parties:
+            job.own.model_version = job.own.model_version or used.version
             # Versions that share their partners' half also share the one table that those keep for it.
             sharing = [version for version in model.versions if version.partners_key == used.partners_key]
             writes = self._release([version.scored for version in sharing])

@@ -44,7 +44,6 @@ def warnings_of(run):
         ({"train": {}}, {}, [["no", "yes"]], [["no"]], "only one class, taken as no"),
         ({"train": {}}, {"positive": "left"}, [["left", "kept", "-"]], [["kept", "-"]], "taken as no"),
         ({"train": {}}, {"positive": "left"}, [["left", "kept"]], [["left"]], "taken as yes"),
-        ({"train": {}}, {}, [[0, 1]], [["bought", None]], "taken as yes"),
         ({"train": {"task": "multiclass"}}, {}, [[*"abc"]], [["a"]], "only one class, so"),
         ({"train": {"task": "regression"}}, {}, [[1.5, 2.5]], [[7.0]], "the label, has only one value"),
         ({"train": {"task": "ctr_cvr"}}, BOTH, [[0, 1, 1], [0, 0, 1]], [[0], [None]], "empty on every row"),
@@ -157,3 +156,10 @@ async def test_a_file_of_events_has_no_use_for_a_split(job):
     lead = {"data": table, "id": "id", "label": "y", "time": "at", "event": "key", "split": "s"}
     await (run := job(lead, AGENCY, online={"window": "1m"})).match()
     assert run.snapshot("bank").matched == 1
+
+
+@pytest.mark.parametrize("labels", [["bought", None], ["bought", "left"]])
+async def test_classes_that_need_positive_fail_the_same_whether_there_is_one_or_two(job, labels):
+    with pytest.raises(InputError, match="Set `positive`") as error:
+        await job(bank(labels), AGENCY, train={}).match()
+    assert error.value.public == InputError("").public

@@ -91,9 +91,9 @@ async def test_a_partner_with_few_columns_contributes_fewer_scores(tmp_path, col
 
 
 async def test_a_partner_whose_columns_never_vary_adds_nothing_and_breaks_nothing(tmp_path):
-    rows = with_columns(snapshots(300), same=np.ones(300), empty=pa.nulls(300, pa.string()))
+    rows = with_columns(ROWS, same=np.ones(1500), empty=pa.nulls(1500, pa.string()))
     report = await Job(tmp_path, rows, **DEFAULT).train()
-    assert report["metrics"]["auc"] == pytest.approx(report["alone"]["auc"], abs=0.15)
+    assert report["metrics"]["auc"] == pytest.approx(report["alone"]["auc"], abs=0.05)
 
 
 async def test_less_common_values_of_a_large_table_get_inputs_of_their_own(tmp_path, monkeypatch):

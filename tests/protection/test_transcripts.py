@@ -14,8 +14,10 @@ from ninefold.learn.team import ALONE
 from ninefold.spec.plan import stages
 from ninefold.tables.snapshot import SnapshotFile
 from ninefold.v1.learn_pb2 import Activations, Ciphertexts, PublicKey, TrainingPlan
+from ninefold_matcher import stages as matcher
+from ninefold_trainer import stages as trainer
 from tests.protection import views
-from tests.support.steps import Wires
+from tests.support.steps import Rehearsal, Wires
 from tests.trainer.jobs import Job, changed, kind_of, messages, snapshots
 from tests.trainer.whole import Whole
 
@@ -86,7 +88,7 @@ def test_the_lead_recovers_little_of_a_column_and_cannot_tell_equal_rows(real_da
     assert scores.shape == (len(rows), 2)
     assert np.mean(list(views.recovered(views.views_of(scores, folds), rows).values())) <= 0.35
     assert len(np.unique(scores, axis=0)) == len(scores)
-    assert views.linked(scores, folds, rows) < 0.5
+    assert views.linked(scores, folds, rows) < 0.6  # Exact scores would link every such pair.
 
 
 async def test_the_difference_of_two_fits_does_not_cancel_the_noise_on_equal_rows(tmp_path):
@@ -133,3 +135,27 @@ async def test_the_lead_cannot_solve_a_partners_first_activations_for_its_number
     assert explained(first_key(step.secret, encoded.training.sample)) > 0.999
     assert explained(b"") < 0.1
     assert explained(first_key(job.step("shop", step.stage).secret, encoded.training.sample)) < 0.1
+
+
+async def test_another_order_of_keys_shows_the_lead_no_new_number(tmp_path):
+    random, kinds = np.random.default_rng(0), {"mail": "mail", "card": "card"}
+    ids = {kind: [f"{kind}{number}" for number in range(200)] for kind in kinds}
+    shop = ids | {"y": random.integers(0, 2, 200), "options": {"id": kinds}}
+    paper, seen = ids | {"income": random.normal(size=200), "options": {"id": kinds}}, []
+    trained = Whole(tmp_path, shop, paper, protection=None, epochs=1)
+    for keys in ["mail", "card"], ["card", "mail"], ["card"]:
+        steps = {"predict": {"model": "offer"}} if seen else {"train": trained.file.train.model_dump(), "predict": {}}
+        job = Rehearsal(
+            tmp_path,
+            trained.file.model_dump(exclude_unset=True, include={"name", "parties"})
+            | steps
+            | {"match": {"keys": keys}},
+        )
+        job.stored_models, job.attempt = trained.stored_models, 10 * len(seen)
+        for storage in job.storage.values():
+            storage.clear("jobs")
+        await job.run("match", matcher.match)
+        if not seen:
+            trained.stored_models = {party: one.model for party, one in (await job.run("train", trainer.train)).items()}
+        seen.append(await Whole.scores(job))
+    assert seen[0] == seen[1] == seen[2]

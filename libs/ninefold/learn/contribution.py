@@ -38,7 +38,7 @@ async def receive(step: Step, model: Model, snapshot: SnapshotFile, start: int =
 
     async def of(layer: LeadSide) -> Released:
         await layer.hear(model.design, snapshot.matched, model)
-        return await layer.released(await layer.collect(snapshot.path))
+        return await layer.released(await layer.collect())
 
     layers = [await LeadSide.open(step, partner) for partner in step.partners]
     released = dict(zip(step.terms.partners, await together(*map(of, layers)), strict=True))
@@ -54,7 +54,7 @@ async def give(step: Step, model: Model, snapshot: SnapshotFile, chunks: Iterabl
         return None
     layer = await PartnerSide.open(step)
     layer.keep(model)
-    await layer.announce(snapshot.matched)
+    await layer.announce(snapshot, snapshot.matched)
     await layer.release(masks := await layer.provide(snapshot, snapshot.matched, step.progress))
     return masks if model.one_pass else None
 

@@ -25,6 +25,9 @@ from ninefold.tables.origin import counted
 from ninefold.tables.snapshot import TRAIN, UNUSED, SnapshotFile
 from ninefold.work.step import Step
 
+_MOST_SPREAD = 100
+"""The most by which the labels of all rows may exceed the unit in which a regression works."""
+
 
 class Setup:
     """Of the tasks that have a label. Recall and policies each change some of its methods."""
@@ -48,12 +51,14 @@ class Setup:
         held_out = self._hold_out(settings)
         if settings.epsilon:
             self._randomise(settings.epsilon, held_out)
-        matched = held_out[: snapshot.matched]
+        matched, self._labelled = held_out[: snapshot.matched], held_out != UNUSED
         obstacle = self._obstacle(matched)
-        if settings.level.one_pass and not obstacle and np.count_nonzero(matched == TRAIN) < 2 * settings.workers:
+        enough = np.count_nonzero(matched == TRAIN) >= 2 * settings.workers
+        if settings.level.one_pass and not obstacle and not enough:
             obstacle = f"Too few matched rows are left to train on for {counted(settings.workers, 'worker')}."
         if obstacle and not settings.level.one_pass:
             raise InputError(obstacle, public="the matched rows are not enough to train on")
+        self.learns_jointly = not obstacle
         if obstacle:
             self.warnings.append(
                 f"{obstacle} So the model has learned nothing from any partner. The job did not fail, since that "
@@ -65,6 +70,11 @@ class Setup:
         self._earlier = Model.to_start_from(step, self.design)
         self.layers_from = self._earlier if self._earlier and self._earlier.has_layers else None
         """In one pass, the version whose layers the partners keep."""
+        if self.layers_from and not has_scores(self.layers_from.encoders.get(JOINT)):
+            self.warnings.append(
+                "The last version learned nothing from its partners, and a warm start keeps their layers. To fit "
+                "those again, train once without `warm_start`."
+            )
         if self._earlier and (cause := self._difference(self._earlier)):
             self.warnings.append(start_afresh(cause, settings))
             self._earlier = None
@@ -76,7 +86,7 @@ class Setup:
 
         self.schedules = {}
         for part, rows in {JOINT: snapshot.matched, OWN: snapshot.rows}.items():
-            if part == OWN or (step.partners and not obstacle):
+            if part == OWN or (step.partners and (enough or not obstacle)):
                 own_roles = roles.with_validation(self._shown, held_out[:rows], settings, self._move)
                 self.schedules[part] = Schedule.choose(settings, own_roles, alone=not self._partners(part))
 
@@ -125,7 +135,11 @@ class Setup:
     def _choose_objective(self, settings: Train, chosen: Roles) -> int:
         """By the rows that have these roles. Returns the number of the network's outputs."""
         labels = roles.tally(self._shown, chosen == TRAIN)
-        self.objective = OBJECTIVES[settings.task](self._snapshot.classes, labels.mean, math.sqrt(labels.variance) or 1)
+        deviation = math.sqrt(labels.variance)
+        if settings.level.one_pass:  # where the lead's own model must not diverge on far larger labels, and tell so
+            every = roles.tally(self._shown, self._labelled)
+            deviation = max(deviation, math.hypot(every.mean - labels.mean, math.sqrt(every.variance)) / _MOST_SPREAD)
+        self.objective = OBJECTIVES[settings.task](self._snapshot.classes, labels.mean, deviation or 1)
         return self.objective.outputs
 
     def _difference(self, earlier: Model) -> str | None:

@@ -58,7 +58,12 @@ def label_meanings(
 
     found = set(classes.values())
     if fewest <= len(found) < 2:
-        return {text: float(one == positive if positive else one not in USUAL) for text, one in classes.items()}
+        if positive is None and not found <= {*USUAL}:  # as with two classes, or the failure would tell them apart
+            raise InputError(
+                f"{origin.column(name)}, the label, has a class that is not 0/1, yes/no or true/false. "
+                f"Set {origin.key('positive')} to the one to predict."
+            )
+        return {text: float(one == positive) for text, one in classes.items()}
     if len(found) != 2:
         many = f"has {len(found):,} classes" if len(found) < MOST_CLASSES else "has very many classes"
         what = {0: "is empty on every row", 1: "has only one class"}.get(len(found), many)

@@ -87,16 +87,18 @@ class PublicKey(_message.Message):
     def __init__(self, key: _Optional[bytes] = ...) -> None: ...
 
 class LayerShape(_message.Message):
-    __slots__ = ("inputs", "width", "kept_from", "rows")
+    __slots__ = ("inputs", "width", "kept_from", "rows", "table")
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     WIDTH_FIELD_NUMBER: _ClassVar[int]
     KEPT_FROM_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
     inputs: int
     width: int
     kept_from: str
     rows: int
-    def __init__(self, inputs: _Optional[int] = ..., width: _Optional[int] = ..., kept_from: _Optional[str] = ..., rows: _Optional[int] = ...) -> None: ...
+    table: bytes
+    def __init__(self, inputs: _Optional[int] = ..., width: _Optional[int] = ..., kept_from: _Optional[str] = ..., rows: _Optional[int] = ..., table: _Optional[bytes] = ...) -> None: ...
 
 class Folds(_message.Message):
     __slots__ = ("folds",)

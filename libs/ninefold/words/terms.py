@@ -43,6 +43,7 @@ def in_words(terms: Terms, party: str) -> dict[str, list[str]]:
         sections["serve"] = [
             f"{terms.lead} may then ask live for the model's numbers of any matched row, as the data set's rules allow",
             "its partners learn which matched rows it asks for, and when",
+            f"no later rule can take back the numbers that {terms.lead} has received in this job",
         ]
     if terms.partners:
         sections["stays"] = ["beyond this, no party sends a column, its name, a label, or an ID that the other lacks"]
@@ -82,6 +83,7 @@ def _match(match: Match, lead: str, partners: list[str]) -> list[str]:
     if match.negatives:
         lines += [
             f"{partners[0]}'s other rows are kept as negative examples, and {lead} learns their number",
+            f"they count as matched rows below, so {lead} receives the same numbers for them",
             f"attribution is the label, so {partners[0]} knows it",
         ]
     return lines
@@ -135,6 +137,10 @@ def _online(online: Online, terms: Terms) -> list[str]:
         "{partner} learns which of its people have events, how many, and in what order",
         _roles(train, "which events have a label, and which versions pass the gate"),
     ]
+    if level.one_pass:
+        lines.append("when the model is used, {partner} can tell whether any joint version has passed")
+    if level.one_pass and online.stream:
+        lines.append("{lead} also learns the fold of each of {partner}'s rows, without its ID")
     if not level.hides_labels:
         lines.append("an event whose label comes late may be asked for again, which shows that label")
     if online.stream:
@@ -187,13 +193,16 @@ def _exchange(train: Train) -> list[str]:
     lines = [
         f"{{lead}} receives {scores} from {{partner}} for each matched row, with noise, and each person's fold "
         "(one of ten)",
-        *([] if train.cut_width else ["a partner with few columns contributes fewer scores"]),
+        "`cut_width` fixes that number, however few columns {partner} has"
+        if train.cut_width
+        else "a partner with few columns contributes fewer scores",
         words.lead_learns,
+        "equal rows get scores that are close, so where rows repeat, one known person shows others like them",
         "each new fit shows new numbers, and enough fits give the columns away",
     ]
     if train.warm_start:
         lines += ["this job keeps {partner}'s layer, if the last version has one, and is then no new fit", _REFRESHED]
-    return [*lines, receives]
+    return [*lines, receives, "{partner} can time {lead}'s training, and so tell about how many epochs it took"]
 
 
 def _roles(train: Train, which: str) -> str:

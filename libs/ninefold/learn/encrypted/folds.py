@@ -5,11 +5,13 @@ from collections.abc import Iterable, Iterator
 from typing import Self
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from ninefold.crypto import keystream
 from ninefold.learn import streams
 from ninefold.learn.encoder import Encoder, Records
+from ninefold.tables.hashing import Hashes, hash_rows, hash_text
 from ninefold.tables.snapshot import SnapshotFile
 
 FOLDS = 10
@@ -17,11 +19,24 @@ Folds = NDArray[np.uint8]
 _HELD_BYTES = 4 << 20
 
 
+def person_columns(snapshot: SnapshotFile) -> list[str]:
+    return ["people", *snapshot.id_names]
+
+
+def people_in(snapshot: SnapshotFile, table: pa.Table) -> NDArray[np.int64]:
+    """A hash of each row's ID cells. The snapshot's own `people` follow the job's `keys`, by which a lead could deal
+    new folds and new noise. They stand in only where a row has no ID."""
+    ids = [table[column] for column in sorted(snapshot.id_names, key=snapshot.id_names.__getitem__)]
+    named = np.any([column.is_valid().to_numpy() for column in ids], axis=0)
+    people: Hashes = np.where(named, hash_rows(map(hash_text, ids), len(table)), table["people"].to_numpy())
+    return people.view(np.int64)
+
+
 def by_person(snapshot: SnapshotFile, encoder: Encoder, rows: range) -> Iterator[Records]:
     """Records whose field `row` holds the person, and not the row's place."""
     size = max(streams.SHARD_BYTES // encoder.record.itemsize, 1)
-    people = [table["people"].to_numpy() for _, table in snapshot.tables(["people"], rows.start, rows.stop)]
-    names = np.concatenate([np.zeros(0, np.uint64), *people]).view(np.int64)
+    tables = snapshot.tables(person_columns(snapshot), rows.start, rows.stop)
+    names = np.concatenate([np.zeros(0, np.int64), *(people_in(snapshot, table) for _, table in tables)])
     for records in streams.encode(snapshot, encoder, rows.start, rows.stop, size):
         records["row"], records["targets"] = names[records["row"] - rows.start], 0
         yield records

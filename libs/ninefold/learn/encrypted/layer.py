@@ -80,8 +80,11 @@ class NoisySource:
 
 
 async def fit_at_lead(products: LeadProducts, targets: NDArray[np.float32], inputs: int, fitted_rows: int) -> Numbers:
-    """Each fold's masked sums. `fitted_rows` is the number of rows with a target, over all workers."""
-    scale = SCORE_UNIT / (INPUT_UNIT**2 * max(fitted_rows, 1) * (FOLDS - 1) / FOLDS)
+    """Each fold's masked sums. `fitted_rows` is the number of rows with a target, over all workers.
+
+    With fewer rows than inputs the fit is scaled down, since its scores could otherwise outgrow the plaintext.
+    """
+    scale = SCORE_UNIT / (INPUT_UNIT**2 * max(fitted_rows, inputs) * (FOLDS - 1) / FOLDS)
     whole = np.rint(targets.clip(-LARGEST_TARGET, LARGEST_TARGET) * np.float64(scale)).astype(np.int64)
     sums = np.zeros((FOLDS, inputs, targets.shape[1]), np.int64)
     groups = list(_groups(await _folds(products, FOLDS, len(targets)), sums.shape))

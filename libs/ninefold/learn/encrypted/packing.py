@@ -5,12 +5,13 @@ forwards, times the weights, and backwards, times the targets. Each layout gives
 """
 
 import itertools
+import math
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from ninefold.learn.encrypted.bfv import DEGREE, Numbers
+from ninefold.learn.encrypted.bfv import DEGREE, Numbers, random_numbers
 
 _CIPHERTEXT_COST, _PLAINTEXT_COST = 20, 2
 """Roughly, in the time of one product of two blocks."""
@@ -68,10 +69,11 @@ def grid(shape: tuple[int, ...], layout: Numbers) -> tuple[int, int]:
     return -(-shape[0] // layout.shape[0]), -(-shape[1] // layout.shape[1])
 
 
-def blocks(matrix: Numbers, layout: Numbers) -> Numbers:
-    """By their place down and across. Zeros fill the last."""
+def blocks(matrix: Numbers, layout: Numbers, *, hiding: bool = False) -> Numbers:
+    """By their place down and across. Zeros fill the last, or random numbers for `hiding` the rest of a result."""
     (down, across), (height, width) = grid(matrix.shape, layout), layout.shape
-    padded = np.zeros((down * height, across * width), np.int64)
+    shape = down * height, across * width
+    padded = random_numbers(math.prod(shape)).reshape(shape) if hiding else np.zeros(shape, np.int64)
     padded[: matrix.shape[0], : matrix.shape[1]] = matrix
     return padded.reshape(down, height, across, width).swapaxes(1, 2)
 

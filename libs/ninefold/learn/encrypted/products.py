@@ -67,7 +67,7 @@ class PartnerProducts:
 
     async def forwards(self, inputs: Numbers, weights: Factors, addend: Numbers, packing: Packing) -> None:
         """For some rows, which fill whole strips unless they are the last."""
-        for number, addends in enumerate(blocks(addend, packing.scores)):
+        for number, addends in enumerate(blocks(addend, packing.scores, hiding=True)):
             totals = [None] * len(addends)
             strip = inputs[number * packing.rows :][: packing.rows]
             for coefficients, secrets in zip(packing.feature_polynomials(strip), weights, strict=True):
@@ -76,7 +76,7 @@ class PartnerProducts:
 
     async def backwards(self, inputs: Iterable[Numbers], addend: Numbers, packing: Packing) -> None:
         """Each array of `inputs` fills whole strips, unless it is the last."""
-        addends = blocks(addend, packing.sums)
+        addends = blocks(addend, packing.sums, hiding=True)
         totals: Factors = [[None] * len(strip) for strip in addends]
         for some in inputs:
             for first in range(0, len(some), packing.rows):

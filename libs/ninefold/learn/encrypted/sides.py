@@ -63,7 +63,8 @@ class LeadSide:
         if not (1 <= shape.inputs <= MOST_INPUTS and 1 <= shape.width <= design.cut_width and shape.rows < _MOST_ROWS):
             raise ProtocolError(f"{partner}'s layer has a shape that the terms do not allow.")
         expect(self.partner, "a row count of", shape.rows, shape.rows if rows is None else rows)
-        self._rows, self.shares = shape.rows, np.zeros((FOLDS, shape.inputs, shape.width), np.int64)
+        self._rows, self._table = shape.rows, shape.table.hex()
+        self.shares = np.zeros((FOLDS, shape.inputs, shape.width), np.int64)
         if earlier:
             self.shares, self._unit = earlier.shares[partner].numpy()[:, : shape.inputs], unit_of(earlier)
             if self.shares.shape[1:] != (shape.inputs, shape.width):
@@ -74,10 +75,10 @@ class LeadSide:
         own = targets[:, : self.width]
         return await layer.fit_at_lead(self._products, own, self.shares.shape[1], fitted_rows)
 
-    async def collect(self, table: str, team: Team = ALONE, progress: Progress = lambda share: None) -> list[str]:
+    async def collect(self, team: Team = ALONE, progress: Progress = lambda share: None) -> list[str]:
         """Stores this worker's blocks of the masked scores, and returns the paths of all workers' blocks."""
         step, blocks = self._step, _blocks(self._step, self._rows)
-        folder = f"{step.folders.checkpoints('masked')}/{_name(step, table, self.shares)[:32]}"
+        folder = f"{step.folders.checkpoints('masked')}/{_name(step, self._table, self.shares)[:32]}"
         paths, held = [f"{folder}/{number}" for number in range(len(blocks))], set(step.storage.files(folder))
         wanted = [number for number in range(team.rank, len(blocks), team.size) if paths[number] not in held]
         await step.channel.send(self.partner, ScoresWanted(blocks=wanted))
@@ -148,9 +149,9 @@ class PartnerSide:
         else:
             self.restore(encoder, model.design, model.weights_of(JOINT) | {"shares": shares})
 
-    async def announce(self, rows: int) -> None:
-        _, inputs, width = self.shares.shape
-        shape = LayerShape(inputs=inputs, width=width, kept_from=self._kept_from, rows=rows)
+    async def announce(self, snapshot: SnapshotFile, rows: int) -> None:
+        (_, inputs, width), table = self.shares.shape, hashlib.sha256(snapshot.path.encode()).digest()
+        shape = LayerShape(inputs=inputs, width=width, kept_from=self._kept_from, rows=rows, table=table)
         await self._step.channel.send(self._step.lead, shape)
 
     async def sums(self, rows: Folded) -> Numbers:

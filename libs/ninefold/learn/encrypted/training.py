@@ -77,7 +77,7 @@ async def lead(step: Step, team: Team, setup: Setup, snapshot: SnapshotFile) -> 
     for layer in layers if shares else ():
         layer.shares = shares[layer.partner.party].numpy()
     with step.observer.span("receive the partners' scores"):
-        paths = await together(*(layer.collect(snapshot.path, team, _between(step, 0.35, 0.6)) for layer in layers))
+        paths = await together(*(layer.collect(team, _between(step, 0.35, 0.6)) for layer in layers))
     team.wait_for_all()
     released = {layer.partner.party: await layer.released(own) for layer, own in zip(layers, paths, strict=True)}
 
@@ -85,6 +85,8 @@ async def lead(step: Step, team: Team, setup: Setup, snapshot: SnapshotFile) -> 
         with step.observer.span("encode"):
             joint = setup.begin(JOINT, lambda rows: WithScores(rows, released))
         await fit(JOINT, joint, _between(step, 0.6, 1))
+        if not setup.learns_jointly:  # It was fitted only so that a quick end does not show that the labels are equal.
+            del fits[JOINT]
     shares = {layer.partner.party: torch.from_numpy(layer.shares) for layer in layers}
     return Trained(fits, shares, dict(zip(released, paths, strict=True)))
 
@@ -111,12 +113,12 @@ async def partner(step: Step, team: Team, settings: Train, snapshot: SnapshotFil
     if saved:
         layer.restore(encoder, design, saved)
     if layer.weights:
-        await layer.announce(snapshot.matched)
+        await layer.announce(snapshot, snapshot.matched)
     else:
         records = by_person(snapshot, encoder, team.part(min(snapshot.matched, FIT_ROWS)))
         with step.observer.span("fit the layer"), Folded(encoder.record, records, layer.fold_key()) as rows:
             layer.design(encoder, design, rows, team)
-            await layer.announce(snapshot.matched)
+            await layer.announce(snapshot, snapshot.matched)
             layer.shares = sides.shares_of(team, await layer.sums(rows))
         await checkpoint.save(layer.state())
     step.progress(0.4)

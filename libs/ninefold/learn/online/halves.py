@@ -19,7 +19,7 @@ from ninefold.learn import streams
 from ninefold.learn.devices import storable
 from ninefold.learn.encoder import Encoder, Records
 from ninefold.learn.encrypted import sides
-from ninefold.learn.encrypted.folds import Folded
+from ninefold.learn.encrypted.folds import Folded, people_in, person_columns
 from ninefold.learn.encrypted.sides import PartnerSide
 from ninefold.learn.model import JOINT, Model
 from ninefold.learn.network import Design, first_key
@@ -229,13 +229,15 @@ class LayerHalf(Half):
 
     async def _fit(self, places: Rows) -> None:
         side = self._side = await PartnerSide.open(self._step)
-        rows = Directory(self._snapshot, ["people", *(FEATURE + name for name in self._kinds)]).take(places)
+        rows = Directory(
+            self._snapshot, [*person_columns(self._snapshot), *(FEATURE + name for name in self._kinds)]
+        ).take(places)
         records = self._encoder.encode(lambda name: rows[FEATURE + name], len(places))
         records[self._forgotten.among(places)] = self._blank()
-        records["row"] = rows["people"].to_numpy().view(np.int64)
+        records["row"] = people_in(self._snapshot, rows)
         with self._step.observer.span("fit the layer"), Folded(records.dtype, [records], side.fold_key()) as folded:
             side.design(self._encoder, self._design, folded)
-            await side.announce(self._snapshot.rows)
+            await side.announce(self._snapshot, self._snapshot.rows)
             side.shares = sides.shares_of(ALONE, await side.sums(folded))
         self.saved_layer.data = state.as_tensor(safetensors.torch.save(storable(side.state())))
 
@@ -246,7 +248,7 @@ class LayerHalf(Half):
                 side.keep(self._kept)
             else:
                 side.restore(self._encoder, self._design, safetensors.torch.load(state.as_bytes(self.saved_layer)))
-            await side.announce(self._snapshot.rows)
+            await side.announce(self._snapshot, self._snapshot.rows)
         with self._step.observer.span("send the scores"):
             self._masks = await side.provide(self._snapshot, self._snapshot.rows)
 

@@ -29,7 +29,6 @@ from ninefold.work.step import Step
 
 MOST_ROWS_ASKED = 1 << 16
 _RECALLED_ROWS = 1 << 16
-_LAYER_TABLE = "online"
 
 
 class FirstEvents(nn.Module):
@@ -138,7 +137,7 @@ class Layers(Noted):
             if side.shares.shape != shares.shape:
                 raise ProtocolError(f"{side.partner.party}'s layer has another shape than when it was fitted.")
             side.shares = shares.numpy()
-        paths = await together(*(side.collect(_LAYER_TABLE) for side in self._sides))
+        paths = await together(*(side.collect() for side in self._sides))
         self._tables = {side.partner.party: side.table(own) for side, own in zip(self._sides, paths, strict=True)}
 
     async def scores(self, places: list[Rows]) -> dict[str, Scores]:

@@ -68,10 +68,13 @@ def safe_width(encoder: Encoder, records: Records, most: int, *, one_will_do: bo
 
 
 def _columns_worth(encoder: Encoder, columns: dict[str, Tensor], enough: int) -> int:
-    """How many are not redundant, counted until there are enough. Each number of a vector or an image is a column."""
+    """How many are not redundant, counted until there are enough.
+
+    Each number of a vector or an image counts as a column, and so does each common item of a list.
+    """
     spanned, count = torch.zeros(len(next(iter(columns.values()))), 0, dtype=torch.float64), 0
     for name, column in columns.items():
-        for part in column.T[:, :, None] if name in encoder.vectors or name in encoder.images else [column]:
+        for part in column.T[:, :, None] if name not in encoder.fields else [column]:
             centred = part - part.mean(0)
             left = centred - spanned @ (spanned.T @ centred)
             if left.square().sum() > (1 - _REDUNDANT) * centred.square().sum():
