@@ -1,8 +1,8 @@
 """Keeps a pair of parties as this release stores them: `python -m tests.formats.freeze VERSION`.
 
-Run it once, when a format changes. Each party has a model, results, and a failed job with a checkpoint. Of their
-keys, only those that open the stored files are kept. A store is kept as SQL, with FOLDER in place of
-where the tables were.
+Run it once, when a format changes. Each party has a model, results, and a job that failed in the lead's joint fit, and
+so has every kind of checkpoint. Of their keys, only those that open the stored files are kept. A store is kept as SQL,
+with FOLDER in place of where the tables were.
 """
 
 import contextlib
@@ -53,10 +53,10 @@ def main(version):
             finished = pair.shop.submit(pair.job(train=NETWORK | {"epochs": 20}, predict={}))
             reports = [company.report(finished) for company in pair.both]
             failed = pair.shop.submit(pair.job("later", train=NETWORK | {"epochs": 150}))
-            pair.paper.until(failed, lambda status: status["step"] == "train" and status["progress"] > 0.3)
-            pair.paper.workers()[0].kill()
+            pair.shop.until(failed, lambda status: status["step"] == "train" and status["progress"] > 0.65)
+            pair.shop.workers()[0].kill()
             for company in pair.both:
-                company.ended(failed)
+                assert company.ended(failed)["state"] == "failed"
                 eventually(lambda company=company: not company.workers())
         for company in pair.both:
             keep(company, folder, target / company.name)

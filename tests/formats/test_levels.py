@@ -17,10 +17,7 @@ from pathlib import Path
 
 import pytest
 
-import ninefold
-from ninefold.party.models import model_key
-from tests.formats.thaw import resumed, thawed, times_logged
-from tests.support.companies import eventually
+from tests.formats.thaw import latest_half, resumed, served, thawed, times_logged
 from tests.support.requests import call
 
 pytestmark = pytest.mark.slow
@@ -47,21 +44,6 @@ def rows_with(scores):
     return [{"id": one, "score": pytest.approx(score, abs=1e-3), "joint": joint} for one, score, joint in rows]
 
 
-def served(shop, model):
-    """Asks until the paper's replica has loaded the model."""
-
-    def joint_answer():
-        rows = client.predict(model, [{"id": one} for one in PEOPLE], deadline_ms=4000)["rows"]
-        return any(row["joint"] for row in rows) and rows
-
-    client = ninefold.Client(shop.home.path)
-    return eventually(joint_answer, lambda: f"a joint answer of {model}:\n{shop.log()[-3000:]}", 60)
-
-
-def latest_half(company, model):
-    return company.stored(lambda party: party.models.get(model_key("shop", model))).versions[-1].half
-
-
 @pytest.mark.parametrize("model", JOBS["models"])
 def test_the_reports_of_a_stored_model_open(pair, model):
     for company, report in zip(pair, JOBS["models"][model]["reports"], strict=True):
@@ -73,7 +55,7 @@ def test_the_reports_of_a_stored_model_open(pair, model):
 @pytest.mark.parametrize("model", JOBS["models"])
 def test_a_stored_model_serves_and_predicts_the_same_scores(pair, model):
     (shop, paper), expected = pair, rows_with(JOBS["models"][model]["scores"])
-    assert served(shop, model) == expected  # from the rows that were stored with it
+    assert served(shop, model, PEOPLE) == expected  # from the rows that were stored with it
 
     data = "people"
     if model == "stepwise":
@@ -81,7 +63,7 @@ def test_a_stored_model_serves_and_predicts_the_same_scores(pair, model):
         paper.prepare("data", "add", data := "strict", FROZEN / "paper.csv", "--id", "id", *sharing)
     shop.report(job := shop.submit(job_of("again", data, predict={"model": model})))
     assert shop.table(job, "scores.parquet").to_pylist() == expected
-    assert served(shop, model) == expected
+    assert served(shop, model, PEOPLE) == expected
 
 
 def test_a_stored_rule_of_noise_demands_dp_which_neither_a_plain_job_nor_a_noise_model_has(pair):

@@ -5,26 +5,32 @@ from pathlib import Path
 
 import pytest
 
-from tests.formats.thaw import resumed, thawed, times_logged
+from tests.formats.thaw import latest_half, resumed, served, thawed, times_logged
 from tests.support.requests import call
 
 VERSIONS = sorted(path for path in Path(__file__).parent.iterdir() if path.name.isdigit())
 
 # For each folder's failed job: the protection under which it ends, and how often its first epoch has then been trained.
-# Those under `plain` go on from their checkpoints. That of 3 was under `noise`, so its training starts again.
-RESUMED = {"1": ("plain", 1), "2": ("plain", 1), "3": ("encrypted", 2)}
+# They go on from their checkpoints, but that of 3 was under `noise`, so its training starts again.
+RESUMED = {"1": ("plain", 1), "2": ("plain", 1), "3": ("encrypted", 2), "4": ("encrypted", 1)}
+FIRST_IN_ONE_PASS = 4
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)
 def test_stored_parties_show_their_results_predict_and_resume(tmp_path, version):
-    jobs = json.loads((version / "jobs.json").read_text())
+    jobs, one_pass = json.loads((version / "jobs.json").read_text()), int(version.name) >= FIRST_IN_ONE_PASS
     with thawed(version, tmp_path) as (shop, paper):
         paper.prepare("keys", "rotate")  # which encrypts files from before that. The shop reads its own as they are.
 
         for company, report in zip((shop, paper), jobs["reports"], strict=True):
             assert report.items() <= company.report(report["job"]).items()
             assert company.table(report["job"], "matched.parquet").num_rows == report["match"]["matched"]
+
+        if one_pass:  # from the masked scores that were stored with the model
+            rows = shop.table(jobs["reports"][0]["job"], "scores.parquet").to_pylist()
+            expected = [row | {"score": pytest.approx(row["score"], abs=1e-3)} for row in rows]
+            assert served(shop, "offer", [row["id"] for row in rows]) == expected
 
         parties = {name: {"data": "people"} for name in ("shop", "paper")}
         again = shop.submit({"name": "again", "parties": parties, "predict": {"model": "offer"}})
@@ -36,6 +42,10 @@ def test_stored_parties_show_their_results_predict_and_resume(tmp_path, version)
         train = resumed(shop, paper, jobs["failed"])["train"]
         assert (train["protection"], times_logged(shop, jobs["failed"], "Epoch 1:")) == RESUMED[version.name]
         assert train["epochs"] == 150
+        if one_pass:  # neither its own model nor the layer is fitted again, which would give the scores another name
+            assert times_logged(shop, jobs["failed"], "Alone, epoch 1:") == 1
+            (masked,) = latest_half(shop, "later").rows.scores["paper"]
+            assert (version / "shop/storage" / masked).exists()
 
         forgotten = json.loads(shop.prepare("forget", *then["id"], "--json"))
         assert [model["name"] for model in forgotten["models"]] == ["later", "offer"]

@@ -6,6 +6,8 @@ import shutil
 import sqlite3
 import time
 
+import ninefold
+from ninefold.party.models import model_key
 from tests.formats.freeze import FOLDER, databases, replace_in
 from tests.support.companies import Company, eventually
 
@@ -55,6 +57,21 @@ def resumed(shop, paper, job):
     shop.prepare("resume", job)
     eventually(lambda: paper.status(job)["state"] != "failed")
     return shop.report(job)
+
+
+def served(shop, model, people):
+    """Asks until the paper's replica has loaded the model."""
+
+    def joint_answer():
+        rows = client.predict(model, [{"id": one} for one in people], deadline_ms=4000)["rows"]
+        return any(row["joint"] for row in rows) and rows
+
+    client = ninefold.Client(shop.home.path)
+    return eventually(joint_answer, lambda: f"a joint answer of {model}:\n{shop.log()[-3000:]}", 60)
+
+
+def latest_half(company, model):
+    return company.stored(lambda party: party.models.get(model_key("shop", model))).versions[-1].half
 
 
 def times_logged(company, job, start):
