@@ -98,6 +98,7 @@ async def test_a_partner_whose_columns_never_vary_adds_nothing_and_breaks_nothin
 
 async def test_less_common_values_of_a_large_table_get_inputs_of_their_own(tmp_path, monkeypatch):
     monkeypatch.setattr(inputs, "_PEOPLE_FOR_RARE_VALUES", 0)
+    monkeypatch.setattr(inputs, "_PEOPLE_A_RARE_VALUE", 10)
     monkeypatch.setattr(inputs, "_VALUES_BESIDE_RARE", 2)
     shops = np.random.default_rng(0).integers(0, 40, 1600)
     rows = changed(
@@ -217,7 +218,7 @@ class Wanting(Wires):
     ("wires", "cause"),
     [
         (lambda: Altering(PublicKey, "key", lambda key: key[:900]), "shop sent a key or a ciphertext that cannot be"),
-        (lambda: Altering(LayerShape, "inputs", lambda count: 2000), "shape that the terms do not allow"),
+        (lambda: Altering(LayerShape, "inputs", lambda count: 1793), "shape that the terms do not allow"),
         (lambda: Altering(LayerShape, "width", lambda count: 3), "shape that the terms do not allow"),
         (lambda: Altering(LayerShape, "rows", lambda count: 41), "row count"),
         (lambda: Altering(Folds, "folds", lambda folds: folds[1:]), "each of its rows in a fold"),

@@ -17,7 +17,7 @@ from ninefold.learn.linear import linear
 from ninefold.learn.network import Bottom, Design
 from ninefold.learn.streams import take
 
-MOST_INPUTS = 1024
+MOST_INPUTS = 1792
 INPUTS_STEP = 32
 """The number of inputs, which the lead learns, is a multiple of this."""
 SAMPLE_ROWS = 1 << 16
@@ -35,7 +35,7 @@ _TRAINED_SHARE = 0.7
 _LEAST_WEIGHT = 0.1
 """A component whose variance is less than this share of the ridge is left out."""
 _MOST_VALUES, _VALUES_BESIDE_RARE = 512, 128
-_PEOPLE_FOR_RARE_VALUES = 100_000
+_PEOPLE_FOR_RARE_VALUES, _PEOPLE_A_RARE_VALUE = 100_000, 200
 _CHUNK_ROWS = 1024
 
 
@@ -63,7 +63,8 @@ class LayerInputs:
         columns = len(encoder.fields) + len(encoder.lists) + len(encoder.vectors) + len(encoder.images)
         (bumps, most), rare = _FINE if columns <= _FEW_COLUMNS else _COARSE, slice(0, 0)
         if people >= _PEOPLE_FOR_RARE_VALUES:
-            common, rare = _VALUES_BESIDE_RARE, slice(_VALUES_BESIDE_RARE, _VALUES_BESIDE_RARE + MOST_INPUTS - most)
+            common, learnable = _VALUES_BESIDE_RARE, np.count_nonzero(shares * people >= _PEOPLE_A_RARE_VALUE)
+            rare = slice(common, min(int(learnable), common + MOST_INPUTS - most))
         few = take(sample, np.arange(0, len(sample), -(-len(sample) // _DIRECTION_ROWS)))
         expansion = Expansion.fit(encoder, few, _dense(encoder, module, few), values[:common], bumps, random)
 
