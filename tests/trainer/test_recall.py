@@ -28,7 +28,7 @@ def by_person(scores):
     return lists
 
 
-@pytest.mark.parametrize("level", [{}, {"protection": None, "cut_width": 8}], ids=["plain", "default"])
+@pytest.mark.parametrize("level", [{}, {"protection": None, "cut_width": 12}], ids=["plain", "default"])
 async def test_the_partner_knows_the_taste_of_people_with_a_single_film(tmp_path, monkeypatch, level):
     monkeypatch.setattr(prediction, "SPAN_ROWS", 700)
     tastes = np.arange(1500) % 10

@@ -8,7 +8,7 @@ import numpy as np
 
 from ninefold.errors import InputError
 from ninefold.learn import roles
-from ninefold.learn.encrypted.scores import WithScores, has_scores
+from ninefold.learn.encrypted.scores import WithScores, has_scores, without_idle_scores
 from ninefold.learn.fitting import LeadFit
 from ninefold.learn.model import JOINT, OTHER_CLASSES, OWN, Model, start_afresh
 from ninefold.learn.network import Design, LeadNetwork
@@ -101,7 +101,7 @@ class Setup:
             kinds = kinds | scored.kinds
         earlier = self._earlier_with(part)
         grown_from = earlier.encoders[part] if earlier else None
-        rows = Encoded.of(step, self.design.team, snapshot, kinds, schedule.roles, grown_from)
+        rows = Encoded.of(step, self.design.team, snapshot, kinds, schedule.roles, grown_from, without_idle_scores)
         return self._start(part, rows, schedule, labels, response)
 
     @cached_property

@@ -140,6 +140,7 @@ class Encoded:
         kinds: dict[str, Kind],
         roles: Roles,
         earlier: Encoder | None,
+        adjust: Callable[[Encoder], Encoder] = lambda encoder: encoder,
     ) -> Self:
         """Of the snapshot's first rows, as many as have a role. `earlier` is that of the model to start from."""
         digest = hashlib.sha256(f"{FORMAT} {snapshot.path} {earlier is None}".encode())
@@ -152,7 +153,7 @@ class Encoded:
         else:
             attends = (settings := step.terms.learning) is not None and settings.model == "din"
             encoder = fit_encoder(snapshot, kinds, roles, attends=attends, team=team)
-            encoder = earlier.grown(encoder) if earlier else encoder
+            encoder = earlier.grown(encoder) if earlier else adjust(encoder)
             if team.first:
                 with storage.create(f"{folder}/encoder") as file:
                     file.write(orjson.dumps(encoder.describe()))

@@ -71,7 +71,6 @@ class Folded:
 
     def sample(self, stride: int) -> Records:
         """Every so many rows."""
-        parts = (
-            one[::stride].tobytes() for fold in range(len(self._files)) for one in self.chunks(fold, 1024 * stride)
-        )
+        rows = stride * max(_HELD_BYTES // (stride * self._record.itemsize), 1)
+        parts = (one[::stride].tobytes() for fold in range(len(self._files)) for one in self.chunks(fold, rows))
         return np.frombuffer(bytearray().join(parts), self._record)

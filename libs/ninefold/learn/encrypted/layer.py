@@ -32,7 +32,7 @@ from ninefold.learn.encrypted.folds import FOLDS, Folded
 from ninefold.learn.encrypted.inputs import LayerInputs
 from ninefold.learn.encrypted.packing import Packing
 from ninefold.learn.encrypted.products import LeadProducts, PartnerProducts
-from ninefold.learn.encrypted.scores import Masks
+from ninefold.learn.encrypted.scores import SCORE_NOISE, Masks
 from ninefold.learn.sampling import Rows
 from ninefold.tasks import together
 from ninefold.v1.learn_pb2 import Folds
@@ -43,8 +43,6 @@ SCORE_UNIT = 2 ** (bfv.PLAIN_BITS - 1) // (2 * LARGEST_TARGET)
 INPUT_UNIT = 32
 INPUT_NOISE = 1.0
 """The most that Z adds to an input, in steps of 1 / INPUT_UNIT."""
-SCORE_NOISE = 0.003
-"""The standard deviation of E."""
 
 _CHUNK_ROWS = 2048
 

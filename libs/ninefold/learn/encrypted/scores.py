@@ -1,5 +1,6 @@
 """The partners' scores as the lead keeps them: masked by row, so that it can use only the rows that are released."""
 
+import dataclasses
 import mmap
 import shutil
 import tempfile
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from ninefold.crypto import keystream
 from ninefold.errors import NinefoldError, ProtocolError
+from ninefold.learn.columns import Vector
 from ninefold.learn.encoder import Encoder
 from ninefold.learn.encrypted import bfv
 from ninefold.learn.encrypted.bfv import Numbers
@@ -22,7 +24,10 @@ from ninefold.tables.snapshot import FEATURE, SnapshotFile
 from ninefold.v1 import learn_pb2
 from ninefold.work.channel import Peer
 
+SCORE_NOISE = 0.003
+"""The standard deviation of the noise that a partner adds to a score."""
 KEY_BYTES = 32
+_ONLY_NOISE, _IGNORING_DEVIATION = 1.25 * SCORE_NOISE, 1e9
 _MAGIC = b"ninefold masked scores 1\n"
 
 Scores = NDArray[np.float32]
@@ -108,6 +113,17 @@ def kinds_of(widths: Mapping[str, int]) -> dict[str, Kind]:
 def has_scores(encoder: Encoder | None) -> bool:
     """A joint network lacks them if its job could not train on the matched rows."""
     return encoder is not None and any(name.startswith(" ") for name in encoder.quantiles)
+
+
+def without_idle_scores(encoder: Encoder) -> Encoder:
+    """A score that holds only noise, as that of a spare target does, could only help to learn people by heart."""
+    quantiles, vectors = dict(encoder.quantiles), dict(encoder.vectors)
+    for name, vector in encoder.vectors.items():
+        if name.startswith(" "):
+            idle = [deviation < _ONLY_NOISE for deviation in vector.deviations]
+            quantiles |= {f"{name} {at}": [0.0] for at, only_noise in enumerate(idle) if only_noise}
+            vectors[name] = Vector(vector.means, np.where(idle, _IGNORING_DEVIATION, vector.deviations).tolist())
+    return dataclasses.replace(encoder, quantiles=quantiles, vectors=vectors)
 
 
 def features_of(scores: Mapping[str, Scores]) -> dict[str, pa.ChunkedArray]:

@@ -34,6 +34,7 @@ from ninefold.work.step import Step
 
 BLOCK_ROWS = 1 << 20
 _MOST_ROWS = 1 << 36
+_SAMPLE_BYTES = 64 << 20
 
 Progress = Callable[[float], None]
 
@@ -122,7 +123,7 @@ class PartnerSide:
     def design(self, encoder: Encoder, design: Design, rows: Folded, team: Team = ALONE) -> None:
         """Makes the inputs, and chooses the width, from the rows that the workers are to fit the layer on."""
         count, people = np.sum(team.numbers(len(rows.folds), rows.people), axis=0).tolist()
-        sample = team.stacked(rows.sample(-(-count // SAMPLE_ROWS)))
+        sample = team.stacked(rows.sample(-(-count // min(SAMPLE_ROWS, _SAMPLE_BYTES // encoder.record.itemsize))))
         if team.first:
             key = keystream.derive(self._step.secret("layer inputs"), self._step.lead.party, design.settings.seed)
             inputs = LayerInputs.fit(encoder, design, sample, people, key)

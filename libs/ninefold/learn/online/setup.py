@@ -11,7 +11,7 @@ from ninefold.errors import InputError
 from ninefold.events.feed import Opening
 from ninefold.learn.columns import Vocabulary
 from ninefold.learn.encoder import Chunks, Encoder
-from ninefold.learn.encrypted.scores import has_scores, kinds_of
+from ninefold.learn.encrypted.scores import has_scores, kinds_of, without_idle_scores
 from ninefold.learn.model import JOINT, OTHER_CLASSES, OWN, Model, start_afresh
 from ninefold.learn.network import Design
 from ninefold.learn.objectives import OBJECTIVES
@@ -112,7 +112,8 @@ class Setup(Noted):
 
         self.running, self.alone = Running(self.objective), Running(self.objective)
         self.gate = Gate(self.design, self.response, self.plan.settings.min_auc)
-        return self._begin_joint(Encoder.fit(kinds_of(widths), read, len(first), len(first), attends=False))
+        scores = Encoder.fit(kinds_of(widths), read, len(first), len(first), attends=False)
+        return self._begin_joint(without_idle_scores(scores))
 
     def _begin_joint(self, scores: Encoder) -> Learner:
         own, self.score_columns = self._first, scores.describe()
