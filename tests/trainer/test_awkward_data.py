@@ -49,7 +49,7 @@ async def test_a_lead_may_bring_only_the_label(tmp_path, protection):
 
 @at_both_levels
 async def test_a_partner_whose_columns_are_constant_does_no_harm(tmp_path, protection):
-    rows = changed(snapshots(), "bank", features=pa.table({"one": np.ones(600)}))
+    rows = changed(snapshots(2000), "bank", features=pa.table({"one": np.ones(2000)}))
     report = await Job(tmp_path, rows, protection=protection, **QUICK).train()
     assert report["metrics"]["log_loss"] == pytest.approx(report["alone"]["log_loss"], abs=0.03)
 
