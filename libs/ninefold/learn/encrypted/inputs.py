@@ -32,6 +32,8 @@ _SIGNAL = 0.15
 _POLICY_SIGNAL = 0.02
 """A row of a log shows the reward of only one action, so the columns explain less of how actions differ."""
 _TRAINED_SHARE = 0.7
+_LEAST_TOTAL_VARIANCE = 0.5
+"""Without it, whitening would turn the rounding errors of columns that never vary into inputs."""
 _LEAST_WEIGHT = 0.1
 """A component whose variance is less than this share of the ridge is left out."""
 _MOST_VALUES, _VALUES_BESIDE_RARE = 512, 128
@@ -74,7 +76,7 @@ class LayerInputs:
         _, variances, directions = _principal(torch.cat(list(expanded(few))))
         total = float(variances.sum()) + VALUE_SCALE**2 * shares[rare].sum()
         signal = _POLICY_SIGNAL if design.settings.task == "policy" else _SIGNAL
-        ridge = max(total, 1e-6) / (_TRAINED_SHARE * people * signal)
+        ridge = max(total, _LEAST_TOTAL_VARIANCE) / (_TRAINED_SHARE * people * signal)
         useful = int((variances > _LEAST_WEIGHT * ridge).sum())
         padding = -len(values[rare]) % INPUTS_STEP
         count = min(max(math.ceil(useful / INPUTS_STEP), 1) * INPUTS_STEP, most) + padding
