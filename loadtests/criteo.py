@@ -2,6 +2,7 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 VALUES = [1460, 583, 10**7, 2 * 10**6, 305, 24, 12_517, 633, 3, 93_145, 5683, 8 * 10**6, 3194]
@@ -18,12 +19,12 @@ def _effect(values, column):
     return ((mixed >> np.uint64(11)) / 2.0**53 - 0.5) * 12**0.5
 
 
-def _tables(first, rows):
+def _tables(first, rows, prefix):
     random, ids = np.random.default_rng(first), pa.array(np.arange(first, first + rows) + 10**17)
     parties, effects = [{"id": ids}, {"id": ids}], []
     for column, count in enumerate(VALUES):
         values = np.exp(random.random(rows) * np.log(count + 1)).astype(np.int64)  # Zipf's law
-        parties[column % 2][f"c{column}"] = pa.array(values).cast(pa.string())
+        parties[column % 2][f"c{column}"] = pc.binary_join_element_wise(prefix, pa.array(values).cast(pa.string()), "")
         effects.append(_effect(values, column))
     for column in range(NUMBERS):
         effects.append(values := random.normal(size=rows))
@@ -33,11 +34,11 @@ def _tables(first, rows):
     return [pa.table(columns) for columns in parties]
 
 
-def write_criteo(folder, rows):
-    """Returns the lead's folder and the partner's."""
+def write_criteo(folder, rows, prefix=""):
+    """Returns the lead's folder and the partner's. Without a `prefix`, the categories are read as numbers."""
     folders = folder / "lead", folder / "partner"
     for first in range(0, rows, _ROWS_AT_ONCE):
-        for own, table in zip(folders, _tables(first, min(_ROWS_AT_ONCE, rows - first)), strict=True):
+        for own, table in zip(folders, _tables(first, min(_ROWS_AT_ONCE, rows - first), prefix), strict=True):
             own.mkdir(parents=True, exist_ok=True)
             pq.write_table(table, own / f"{first:012}.parquet", row_group_size=100_000)
     return folders

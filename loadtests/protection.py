@@ -186,7 +186,7 @@ def scale(tables, arguments):
         ]
         for rows, title, settings in [*runs, (arguments.rows // 4, "default", {})]:
             if not (folder := Path(scratch) / str(rows)).exists():
-                write_criteo(folder, rows)
+                write_criteo(folder, rows, prefix="v")
             before = _seconds_of_children()
             report, peaks, crossed = _whole_job(folder, settings)
             seconds, link = _seconds_of_children() - before, crossed / rows

@@ -218,7 +218,7 @@ class Wanting(Wires):
     ("wires", "cause"),
     [
         (lambda: Altering(PublicKey, "key", lambda key: key[:900]), "shop sent a key or a ciphertext that cannot be"),
-        (lambda: Altering(LayerShape, "inputs", lambda count: 1793), "shape that the terms do not allow"),
+        (lambda: Altering(LayerShape, "inputs", lambda count: 769), "shape that the terms do not allow"),
         (lambda: Altering(LayerShape, "width", lambda count: 3), "shape that the terms do not allow"),
         (lambda: Altering(LayerShape, "rows", lambda count: 41), "row count"),
         (lambda: Altering(Folds, "folds", lambda folds: folds[1:]), "each of its rows in a fold"),
