@@ -17,7 +17,7 @@ from ninefold.learn.linear import linear
 from ninefold.learn.network import Bottom, Design
 from ninefold.learn.streams import take
 
-MOST_INPUTS = 768
+MOST_INPUTS = 448
 INPUTS_STEP = 32
 """The number of inputs, which the lead learns, is a multiple of this."""
 SAMPLE_ROWS = 1 << 16
