@@ -28,7 +28,7 @@ from tests.support.serving import ask, first_answer
 WORLD = Bandit(5000)
 NAMES = ["none", "=1+1", "<img src=x onerror=alert(1)>", "gift"]
 PEOPLE = [f"person-{number}" for number in range(5000)]
-POLICY = SMALL | {"explore": 0.8}
+POLICY = SMALL | {"cut_width": 3, "explore": 0.8}  # The paper has two columns, and one score cannot carry both.
 
 
 @pytest.fixture(scope="module")
