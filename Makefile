@@ -1,4 +1,4 @@
-# Each target sets up what it needs, in .venv and .tools. docs/development.md says more.
+# Each target sets up what it needs, in .venv and .tools. docs/internals/development.md says more.
 
 .DEFAULT_GOAL := help
 .PHONY: help setup demo test quick images lint protos clean runtime dev servers

@@ -1,4 +1,5 @@
-# Two parties on one machine, each with its own Kafka and Redis, and a Jaeger for both. docs/containers.md says more.
+# Two parties on one machine, each with its own Kafka and Redis, and a Jaeger for both.
+# docs/operations/containers.md says more.
 name: ninefold
 
 x-ninefold: &ninefold

@@ -1,4 +1,4 @@
-"""Ninefold from Python. Only these names are offered; all modules are internal: see docs/compatibility.md."""
+"""Ninefold from Python. Only these names are offered; all modules are internal: see docs/reference/compatibility.md."""
 
 import importlib
 from typing import TYPE_CHECKING, Any

@@ -148,7 +148,7 @@ def test_a_party_reaches_its_own_servers_and_not_the_other_s(services):
 
 
 def test_the_services_run_the_documented_job(services, kafka, redis, tmp_path):
-    manual = (ROOT / "docs/containers.md").read_text()
+    manual = (ROOT / "docs/operations/containers.md").read_text()
     lead, *submit = shlex.split(re.search(r"^docker compose exec (.* submit .*)", manual, re.M)[1])
     ours = {name: service for name, service in services.items() if service["image"] in (FULL, SLIM)}
     order = graphlib.TopologicalSorter({name: ours.keys() & one.get("depends_on", {}) for name, one in ours.items()})

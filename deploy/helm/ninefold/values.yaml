@@ -1,4 +1,5 @@
-# docs/helm.md says how to install. A value such as `password: {}` names a Secret's entry: {secret: NAME, key: KEY}.
+# docs/operations/helm.md says how to install.
+# A value such as `password: {}` names a Secret's entry: {secret: NAME, key: KEY}.
 
 # The name that was given to `ninefold init`.
 name: party
@@ -66,7 +67,7 @@ data:
   volumes: []
   volumeMounts: []
 
-# Tables of party.toml, in its own words: see docs/settings.md.
+# Tables of party.toml, in its own words: see docs/reference/settings.md.
 settings:
   # match_workers defaults to the matcher's CPUs.
   jobs:

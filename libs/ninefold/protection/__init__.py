@@ -1,1 +1,4 @@
-"""The levels of protection, as declarations that the coordinator may read. docs/protection.md gives their claims."""
+"""The levels of protection, as declarations that the coordinator may read.
+
+docs/guides/protection.md gives their claims.
+"""

@@ -1,4 +1,4 @@
-"""A party's settings: party.toml in its home. docs/settings.md describes each key."""
+"""A party's settings: party.toml in its home. docs/reference/settings.md describes each key."""
 
 import contextlib
 import re

@@ -1,1 +1,1 @@
-"""What `import ninefold` offers to programs and notebooks. docs/python.md lists it."""
+"""What `import ninefold` offers to programs and notebooks. docs/reference/python.md lists it."""

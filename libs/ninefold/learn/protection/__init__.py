@@ -1,1 +1,1 @@
-"""The level `dp`, and the audits of what leaks. docs/protection.md gives their claims."""
+"""The level `dp`, and the audits of what leaks. docs/guides/protection.md gives their claims."""

@@ -1,6 +1,6 @@
 """The expand-accumulate code (Boyle et al., Crypto 2022), which turns long sparse noise into a pseudorandom vector.
 
-docs/matching.md gives the source of each parameter. The code is public, and the same in every run.
+docs/internals/protocols.md gives the source of each parameter. The code is public, and the same in every run.
 """
 
 import functools
