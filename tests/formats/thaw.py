@@ -7,9 +7,9 @@ import sqlite3
 import time
 
 import ninefold
-from ninefold.party.models import model_key
 from tests.formats.freeze import FOLDER, databases, replace_in
 from tests.support.companies import Company, eventually
+from tests.support.stored import latest_half as latest_half
 
 
 def thaw(company, stored, tables):
@@ -68,10 +68,6 @@ def served(shop, model, people):
 
     client = ninefold.Client(shop.home.path)
     return eventually(joint_answer, lambda: f"a joint answer of {model}:\n{shop.log()[-3000:]}", 60)
-
-
-def latest_half(company, model):
-    return company.stored(lambda party: party.models.get(model_key("shop", model))).versions[-1].half
 
 
 def times_logged(company, job, start):

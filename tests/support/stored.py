@@ -1,0 +1,26 @@
+"""The internals that `tests/formats` needs. When one of them moves, this file changes and those tests do not."""
+
+from ninefold.decided.table import Decided
+from ninefold.party.models import model_key
+from ninefold.storage.folder import FolderStorage
+from ninefold.work.outcome import ModelHalf
+from tests.policy.jobs import PolicyJob
+
+
+def write_decisions(folder, model, file):
+    """Writes the whole log that is stored in a folder as one Parquet table."""
+    Decided(FolderStorage(folder), model).write(file, whole=True)
+
+
+async def learn_after(folder, data, half, **policy):
+    """Learns a policy while the stored `half` is in use. Returns the report's section `policy`, and the actions that
+    the stored half chooses."""
+    job = PolicyJob(folder, data, **policy)
+    job.stored_models["shop"] = stored = ModelHalf(**half)
+    report = await job.learn()
+    job.outcome.model = stored
+    return report, list(await job.chosen())
+
+
+def latest_half(company, model):
+    return company.stored(lambda party: party.models.get(model_key("shop", model))).versions[-1].half
