@@ -1,7 +1,7 @@
 # Each target sets up what it needs, in .venv and .tools. docs/internals/development.md says more.
 
 .DEFAULT_GOAL := help
-.PHONY: help setup demo test quick images lint protos clean runtime dev servers
+.PHONY: help setup demo test quick images lint protos lock bounds clean runtime dev servers
 .NOTPARALLEL:
 
 # Without cached bytecode, every process that a test or a job starts compiles torch again.
@@ -37,6 +37,13 @@ lint: dev ## Check style, formatting, types and the layers of imports
 
 protos: dev ## Write libs/ninefold/v1 again from protos/
 	tools/protos.sh
+
+lock: ## Write lock/ again after a change of dependencies; ARGS=--upgrade takes the newest versions
+	@tools/uv.sh
+	.tools/uv/bin/python tools/lock.py refresh $(ARGS)
+
+bounds: ## Test with every dependency at its lower bound; needs Python 3.11 and 7 GB, and ARGS go to pytest
+	tools/bounds.sh $(IN_PARALLEL) $(ARGS)
 
 clean: ## Delete .venv, .tools, builds and caches
 	rm -rf .venv .tools dist .mypy_cache .ruff_cache .pytest_cache .hypothesis .import_linter_cache .grimp_cache

@@ -17,7 +17,12 @@ from ninefold_cli.demo import JOB, write_demo
 from tests.conftest import go_without
 
 ROOT = Path(__file__).parents[2]
+LOCK = runpy.run_path(ROOT / "tools/lock.py")
 USER = 10001
+INSTALLED = """
+import importlib.metadata, json
+print(json.dumps([(package.name, package.version) for package in importlib.metadata.distributions()]))
+"""
 UNCOMPILED = """
 import importlib.util, os, sys
 import ninefold_cli.main, ninefold_cli.running, ninefold_coordinator.service, ninefold_gateway.service, {}
@@ -96,18 +101,27 @@ def full(images, tmp_path_factory):
 
 
 def test_each_image_takes_its_packages_from_pyproject():
-    requirements = runpy.run_path(ROOT / "deploy/image/requirements.py")["requirements"]
+    declared = LOCK["declared"]()
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    slim, full = (set(requirements(project, image)) for image in ("slim", "full"))
+    slim, full = set(declared["slim"]), set(declared["full"])
     extras = {line for lines in project["optional-dependencies"].values() for line in lines if "ninefold" not in line}
     assert full == {*project["dependencies"], *extras}
-    assert {line.partition(">")[0] for line in full - slim} == {
-        "torch",
-        "torch-geometric",
-        "faiss-cpu",
-        "tenseal",
-        "pandas",
-    }
+    only_full = {"torch", "torch-geometric", "faiss-cpu", "tenseal", "pandas"}
+    assert {line.partition(">")[0] for line in full - slim} == only_full
+    assert not {pin.name for pin in LOCK["selected"](["slim"])} & {*only_full, "sympy", "triton"}
+
+
+@builds
+@pytest.mark.parametrize(("image", "torch"), [("slim", "pypi"), ("full", "conda")])
+def test_an_image_holds_the_locked_versions(image, torch, request):
+    listed = json.loads(request.getfixturevalue(image).run("python", "-c", INSTALLED).stdout)
+    installed = {(LOCK["name_of"](name), version) for name, version in listed}
+    pins = LOCK["selected"]([image], torch)
+    locked = {(pin.name, pin.version) for pin in pins} | {("ninefold", __version__)}
+    if torch == "conda":
+        locked |= LOCK["conda_versions"]((ROOT / "lock/conda.txt").read_text()).items()
+    assert installed <= locked
+    assert installed >= {(pin.name, pin.version) for pin in pins if ";" not in pin.text}
 
 
 @builds
