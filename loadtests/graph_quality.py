@@ -22,7 +22,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from loadtests.recall import movielens
-from ninefold.learn.metrics import Chances
+from ninefold.evaluation.metrics import Chances
 from tests.graphs.jobs import GraphJob
 
 CORA = {("standard", "gcn"): 0.81, ("standard", "sage"): 0.79, ("Galileo's", "gcn"): 0.84}

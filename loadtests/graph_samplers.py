@@ -20,10 +20,10 @@ import numba
 import numpy as np
 
 from loadtests.graph_scale import DEGREE, power_law
-from ninefold.graphs.shard import Shard
-from ninefold.learn.graph.convolutions import Block
-from ninefold.learn.graph.shared import SharedGraph
-from ninefold.learn.team import ALONE
+from ninefold.jobs.graph.learning.convolutions import SampledBlock
+from ninefold.jobs.graph.learning.shared import SharedGraph
+from ninefold.jobs.graph.partitions.shard import Shard
+from ninefold.nn.process_group import ALONE
 from tests.graphs.jobs import GraphJob
 
 LENGTH, FANOUTS, SEEDS, BATCHES = 20, [15, 10], 1024, 50
@@ -78,7 +78,7 @@ def hops(graph, nodes):
     """As the peer does, it samples only for nodes that are new in each hop."""
     edges, done = 0, 0
     for most in FANOUTS:
-        block = Block.around(graph, nodes[done:], most)
+        block = SampledBlock.around(graph, nodes[done:], most)
         edges, done, nodes = edges + len(block.places), len(nodes), block.nodes
     return edges
 

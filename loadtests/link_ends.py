@@ -20,10 +20,10 @@ from ninefold.crypto.sealing import Sealing
 from ninefold.link.versions import NEWEST
 from ninefold.party.home import Home
 from ninefold.party.topics import inbox_partition
+from ninefold.runtime.pipe import BusPipe
+from ninefold.stage.channel import Peer
 from ninefold.tasks import race
 from ninefold.v1.envelope_pb2 import Header, Route
-from ninefold.work.channel import Peer
-from ninefold.work.pipe import BusPipe
 from tests.support.gateways import JOB, Site, free_address, make_home
 
 SMALL = bytes(200)

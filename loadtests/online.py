@@ -31,8 +31,8 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from ninefold.learn.metrics import Chances
-from ninefold_matcher.stages import match
+from ninefold.evaluation.metrics import Chances
+from ninefold.jobs.match.stages import match
 from ninefold_trainer.stages import online
 from tests.support.steps import Rehearsal
 

@@ -19,13 +19,13 @@ from typing import NamedTuple
 import torch
 
 from loadtests.criteo import VALUES, write_criteo
-from ninefold.learn import lead
-from ninefold.learn.pauses import restore
-from ninefold.learn.team import Team
-from ninefold.spec.plan import stages
+from ninefold.jobs.match.stages import match
+from ninefold.jobs.plan import stages
+from ninefold.jobs.train import lead
+from ninefold.nn.checkpoint_barrier import restore
+from ninefold.nn.process_group import ProcessGroup
+from ninefold.stage.observer import Observer
 from ninefold.tables.snapshot import SnapshotFile
-from ninefold.work.observer import Observer
-from ninefold_matcher.stages import match
 from tests.support.steps import Rehearsal, Wires
 
 TABLE_ROWS = 150_000
@@ -111,7 +111,7 @@ def _work(function, paths, job, rank, size, *arguments):
         for path, places in paths.items():
             _enter(places[rank].namespace)
             step = dataclasses.replace(job.step("a", stage), own_host=lambda own=places[rank]: own.address)
-            teams[path] = stack.enter_context(Team(rank, size).joined(step))
+            teams[path] = stack.enter_context(ProcessGroup(rank, size).joined(step))
             teams[path].wait_for_all()
             job.attempt += 1
         return function(step, _ChangingTeam(teams, rank, size), *arguments)
@@ -132,7 +132,7 @@ def _since(then):
     return Timing(*(now - before for now, before in zip(_now(), then, strict=True)))
 
 
-class _ChangingTeam(Team):
+class _ChangingTeam(ProcessGroup):
     """Takes the paths in rounds, each in a new order that all members draw alike."""
 
     def __init__(self, teams, rank, size):
@@ -155,9 +155,9 @@ class _ChangingTeam(Team):
 
 
 class _Clock(Observer):
-    def __init__(self, team):
-        self.team, self.steps, self.spans, self.calls, self.last = (
-            team,
+    def __init__(self, group):
+        self.group, self.steps, self.spans, self.calls, self.last = (
+            group,
             defaultdict(list),
             defaultdict(list),
             [],
@@ -174,31 +174,31 @@ class _Clock(Observer):
         """The first round of paths is not counted."""
         if number == 0:
             self.spans["begin"].append(_since(self.last))
-        elif number >= len(self.team.teams):
-            self.steps[self.team.path].append(_since(self.last))
-            self.calls.append(self.team.calls)
-        self.team.change()
+        elif number >= len(self.group.teams):
+            self.steps[self.group.path].append(_since(self.last))
+            self.calls.append(self.group.calls)
+        self.group.change()
         self.last = _now()
 
 
-def _train(step, team):
-    step = dataclasses.replace(step, observer=(clock := _Clock(team)))
+def _train(step, group):
+    step = dataclasses.replace(step, observer=(clock := _Clock(group)))
     with SnapshotFile.open(step.storage, step.earlier["match"].rows) as snapshot:
-        asyncio.run(lead.train(step, team, step.terms.train, snapshot))
+        asyncio.run(lead.train(step, group, step.terms.train, snapshot))
     with clock.span("restore"):
-        asyncio.run(restore(step, team))
+        asyncio.run(restore(step, group))
     return Training(dict(clock.steps), dict(clock.spans), min(clock.calls, key=len))
 
 
-def _exchange(_, team, calls, steps):
+def _exchange(_, group, calls, steps):
     values, timings = [torch.zeros(sum(call.sending) // 4) for call in calls], defaultdict(list)
-    for _ in range(steps * len(team.teams)):
+    for _ in range(steps * len(group.teams)):
         began = _now()
         for call, own in zip(calls, values, strict=True):
             if call.name == "allreduce":
-                team.add_up(own)
+                group.add_up(own)
             else:
-                team.exchange(own, [n // 4 for n in call.sending], [n // 4 for n in call.receiving])
-        timings[team.path].append(_since(began))
-        team.change()
+                group.exchange(own, [n // 4 for n in call.sending], [n // 4 for n in call.receiving])
+        timings[group.path].append(_since(began))
+        group.change()
     return dict(timings)

@@ -25,9 +25,9 @@ from unittest import mock
 import numpy as np
 import pyarrow.csv
 
-from ninefold.learn.policy import evaluation
-from ninefold.learn.policy.bandits import Decisions
-from ninefold.learn.policy.trial import LOGGED, NEW
+from ninefold.jobs.policy import evaluation
+from ninefold.jobs.policy.bandits import Decisions
+from ninefold.jobs.policy.trial import LOGGED, NEW
 from tests.policy.jobs import OPEN_BANDIT, SMALL, PolicyJob, gap_closed
 from tests.policy.logs import Bandit, Courses, Offers, Shop, lean, mediocre, play
 

@@ -30,9 +30,9 @@ import tomli_w
 
 from loadtests.criteo import write_criteo
 from loadtests.training import Costs
-from ninefold.learn.encrypted import targets
-from ninefold.learn.protection.leak import TESTS
-from ninefold_matcher.stages import match
+from ninefold.jobs.match.stages import match
+from ninefold.protection.audit.leak import TESTS
+from ninefold.protection.encrypted import targets
 from ninefold_trainer.stages import train
 from tests.protection import views
 from tests.support.companies import ENDED, Partnership

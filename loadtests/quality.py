@@ -20,18 +20,18 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from ninefold.learn import roles
-from ninefold.learn.metrics import Chances
-from ninefold.learn.network import Bottom, Design, Inputs, Top, first_key
-from ninefold.learn.objectives import Objective
-from ninefold.learn.optimisers import EMBEDDING_RATE_FACTOR, Adam, RowAdagrad, update_average
-from ninefold.learn.schedule import Schedule
-from ninefold.learn.scoring import cut_moments
-from ninefold.learn.streams import Encoded
-from ninefold.learn.team import ALONE
-from ninefold.spec.plan import stages
+from ninefold.evaluation import splits
+from ninefold.evaluation.metrics import Chances
+from ninefold.jobs.match.stages import match
+from ninefold.jobs.plan import stages
+from ninefold.nn.encoded_rows import Encoded
+from ninefold.nn.network import Bottom, Design, Inputs, Top, first_key
+from ninefold.nn.objectives import Objective
+from ninefold.nn.optimisers import EMBEDDING_RATE_FACTOR, Adam, RowAdagrad, update_average
+from ninefold.nn.process_group import ALONE
+from ninefold.nn.schedule import Schedule
+from ninefold.nn.scoring import cut_moments
 from ninefold.tables.snapshot import TRAIN, SnapshotFile
-from ninefold_matcher.stages import match
 from ninefold_trainer.stages import train
 from tests.support.steps import Rehearsal
 
@@ -53,11 +53,11 @@ class Pooled(nn.Module):
             step = job.step(party, stages(job.terms)[1])
             with SnapshotFile.open(step.storage, step.earlier["match"].rows) as snapshot:
                 if step.leads:
-                    matched = roles.hold_out(snapshot, settings)[: snapshot.matched]
+                    matched = splits.hold_out(snapshot, settings)[: snapshot.matched]
                     self.schedule = Schedule.choose(
-                        settings, roles.with_validation(snapshot, matched, settings), alone=True
+                        settings, splits.with_validation(snapshot, matched, settings), alone=True
                     )
-                    prior = Objective().prior(roles.tally(snapshot, self.schedule.roles == TRAIN, 2))
+                    prior = Objective().prior(splits.tally(snapshot, self.schedule.roles == TRAIN, 2))
                 self.rows.append(
                     Encoded.of(step, ALONE, snapshot, step.earlier["match"].features, self.schedule.roles, None)
                 )

@@ -21,7 +21,7 @@ import numpy as np
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from ninefold_matcher.stages import match
+from ninefold.jobs.match.stages import match
 from ninefold_trainer.stages import predict, train
 from tests.support.servers import TOOLS
 from tests.support.steps import Rehearsal

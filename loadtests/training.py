@@ -24,9 +24,9 @@ from torch.nn import functional
 
 from loadtests.criteo import write_criteo
 from loadtests.quality import Pooled
-from ninefold.learn.network import Inputs
-from ninefold.learn.optimisers import EMBEDDING_RATE_FACTOR, Adam, RowAdagrad
-from ninefold_matcher.stages import match
+from ninefold.jobs.match.stages import match
+from ninefold.nn.network import Inputs
+from ninefold.nn.optimisers import EMBEDDING_RATE_FACTOR, Adam, RowAdagrad
 from tests.support.companies import ENDED, Partnership
 from tests.support.servers import Kafka, Redis
 from tests.support.steps import Rehearsal

@@ -8,8 +8,8 @@ from loadtests.placement import model
 from loadtests.placement.mixes import GPU_WORKER, SHARES, WINDOW, Job
 from ninefold.spec.cluster import Team
 from ninefold.spec.resources import UNLIMITED, Amounts
-from ninefold_coordinator.allotting.placement import Room
-from ninefold_coordinator.allotting.quota import OVERDUE_AFTER, Claim, allot
+from ninefold_coordinator.scheduling.placement import Capacity
+from ninefold_coordinator.scheduling.quota import OVERDUE_AFTER, Claim, allot
 
 TICK = 10
 """Seconds between decisions."""
@@ -62,7 +62,7 @@ class Replay:
                 coming.popleft()
             if self.now % SURVEY_EVERY == 0 and (coming or any(run.seats is None for run in self.open.values())):
                 self.supply = self.scheduling.supply(self._busy_threads())
-                self.total = Room(self.supply.nodes, self.placement).total
+                self.total = Capacity(self.supply.nodes, self.placement).total
             claims = [run.claim(self.now) for run in self.open.values()]
             if claims != decided and any(claim.seats is None for claim in claims):
                 decided = claims if self._decide(claims) else None
@@ -73,17 +73,17 @@ class Replay:
 
     def _decide(self, claims):
         """Whether all that was granted has started."""
-        room = Room(self.supply.nodes, self.placement, [claim.each for claim in claims if claim.each.gpus])
-        allotment = allot(claims, room, UNLIMITED, self.teams)
-        for name in allotment.recalled:
+        room = Capacity(self.supply.nodes, self.placement, [claim.each for claim in claims if claim.each.gpus])
+        allocation = allot(claims, room, UNLIMITED, self.teams)
+        for name in allocation.recalled:
             self.open[name].leaves_in = model.stop_seconds(self.open[name].step_seconds)
             self.sums["pre-emptions"] += 1
-        for name, seats in allotment.granted.items():
+        for name, seats in allocation.granted.items():
             run = self.open[name]
             run.seats = self.scheduling.start(run.job, seats)
             self.sums["false starts"] += run.seats is None
             run.starting_for = model.start_seconds(run.job.shape, run.job.steps, resumed=run.steps_left < run.job.steps)
-        return all(self.open[name].seats for name in allotment.granted)
+        return all(self.open[name].seats for name in allocation.granted)
 
     def _busy_threads(self):
         threads = {name: machine.tenant_load(self.now) for name, machine in self.machines.items()}

@@ -11,7 +11,7 @@ from pathlib import Path
 from ninefold.spec.cluster import KubernetesSettings
 from ninefold.spec.resources import Resources
 from ninefold_coordinator.kubernetes.manifests import Gang, Manifests
-from ninefold_coordinator.kubernetes.survey import Survey
+from ninefold_coordinator.kubernetes.survey import NodeSurvey
 from tests.support.kubernetes import AT_ONCE
 
 PATIENCE = 120
@@ -44,7 +44,7 @@ class Scheduling:
             name, cpus = node["metadata"]["name"], int(node["status"]["capacity"]["cpu"])
             loads.append({"metadata": {"name": name}, "usage": {"cpu": f"{min(busy_threads[name], cpus):.3f}"}})
         pods = [*self.tenants, *(pod for own in self.pods.values() for pod in own)]
-        return Survey(self.settings, self.manifests).supply(self.nodes, pods, loads, [])
+        return NodeSurvey(self.settings, self.manifests).supply(self.nodes, pods, loads, [])
 
     def start(self, job, seats):
         """The nodes that the job's pods were bound to. If any is left out, none stays, as with the coordinator."""

@@ -5,7 +5,7 @@ import tomllib
 from typing import Any
 
 from ninefold.errors import InputError
-from ninefold.spec.rules import Rules
+from ninefold.jobs.rules import Rules
 from ninefold.spec.table import CAPS, TableOptions
 
 _LISTS = ("features", "ignore", "missing", "steps")

@@ -26,7 +26,7 @@ class NotFound(InputError):
     pass
 
 
-class Client:
+class ApiClient:
     def __init__(
         self, home: Home | None, *, url: str | None = None, token: str | None = None, ca_file: Path | None = None
     ) -> None:

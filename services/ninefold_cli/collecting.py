@@ -5,11 +5,11 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from ninefold_cli.client import Client
+from ninefold_cli.client import ApiClient
 from ninefold_cli.options import Format
 
 
-def collect(client: Client, job: str, folder: Path, table_format: Format) -> tuple[dict[str, Any], list[Path]]:
+def collect(client: ApiClient, job: str, folder: Path, table_format: Format) -> tuple[dict[str, Any], list[Path]]:
     """Returns the report and the files written. Each file appears whole or not at all."""
     report = client.get("jobs", job, "report")
     folder.mkdir(parents=True, exist_ok=True)

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from ninefold.errors import Unavailable
-from ninefold_cli.client import Client
+from ninefold_cli.client import ApiClient
 from ninefold_cli.output import notice, printable
 
 POLL_EVERY = (0.1, 1.0)
@@ -18,7 +18,7 @@ QUIET_FOR = 2.0
 """A wait that is over sooner than this is not worth a line."""
 
 
-def follow(client: Client, job: str, check: Callable[[], None] = lambda: None) -> dict[str, Any]:
+def follow(client: ApiClient, job: str, check: Callable[[], None] = lambda: None) -> dict[str, Any]:
     """Returns the job's last status. It outlasts a restart of the coordinator, unless `check` raises."""
     status: dict[str, Any] = client.get("jobs", job)
     console, began = Console(stderr=True), time.monotonic()

@@ -10,24 +10,24 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ninefold.decided import journal
-from ninefold.decided.entries import Decision, Entry
 from ninefold.errors import InputError
-from ninefold.events.matching import key_path
+from ninefold.jobs.online.events.matching import key_path
 from ninefold.party.party import Party
-from ninefold.party.records import DataSet, Moment
+from ninefold.party.records import DataSet, Timestamp
 from ninefold.spec.stream import deciding_model
 from ninefold.spec.table import TableOptions
+from ninefold.stage.folders import JobFolders
 from ninefold.storage.base import Storage
 from ninefold.tables import forgetting
+from ninefold.tables.decision_log import journal
+from ninefold.tables.decision_log.entries import Decision, LogEntry
 from ninefold.tables.hashing import Hashes
 from ninefold.tables.ids import id_text
 from ninefold.tables.origin import Origin
 from ninefold.tables.snapshot import SnapshotFile
-from ninefold.work.folders import JobFolders
-from ninefold_coordinator import decisions
-from ninefold_coordinator.book import JobBook
 from ninefold_coordinator.job import Job
+from ninefold_coordinator.lifecycle import decisions
+from ninefold_coordinator.lifecycle.repository import JobRepository
 from ninefold_coordinator.models import Models
 
 
@@ -43,8 +43,8 @@ class Forgotten:
 
 async def forget(party: Party, typed: list[str], names: list[str]) -> Forgotten:
     """In the data sets of these names, or with none in all. It is safe to repeat."""
-    book, storage, done = JobBook(party), party.storage, Forgotten()
-    data_sets, jobs = await party.data_sets.all(), await book.jobs.all()
+    repository, storage, done = JobRepository(party), party.storage, Forgotten()
+    data_sets, jobs = await party.data_sets.all(), await repository.jobs.all()
     for name in set(names) - set(data_sets) - {name for job in jobs.values() for name in job.fingerprints}:
         raise InputError(f'There is no data set "{name}". `ninefold data list` shows those that there are.')
     options = [one.options for one in data_sets.values()]
@@ -52,12 +52,12 @@ async def forget(party: Party, typed: list[str], names: list[str]) -> Forgotten:
     people = forgetting.as_typed(typed, (one.region for one in options))
     for scope in names or (None,):
         forgetting.add_forgotten(storage, scope, people)
-    await party.forgettings.put("latest", Moment(time=time.time()))
+    await party.forgettings.put("latest", Timestamp(time=time.time()))
 
     def concerns(job: Job, *, to_score: bool) -> bool:
         return not names or job.terms.data(party.name, to_score=to_score) in names
 
-    for job in sorted((await book.jobs.all()).values(), key=lambda job: job.created):
+    for job in sorted((await repository.jobs.all()).values(), key=lambda job: job.created):
         for stage, outcome in zip(job.plan, job.outcomes, strict=False):
             to_score = stage.to_score or stage.name == "predict"
             for name, path in outcome.results.items() if concerns(job, to_score=to_score) else ():
@@ -109,7 +109,7 @@ async def _drop_working_files(
                 storage.clear(f"{folders.roots[0]}/{folder}", current | served)
             return
         try:
-            await JobBook(party).amend(job.id, lambda job: decisions.cancel(job, time.time()))
+            await JobRepository(party).amend(job.id, lambda job: decisions.cancel(job, time.time()))
         except decisions.TooLate:
             done.unfinished.append(job.id)
             return
@@ -118,7 +118,7 @@ async def _drop_working_files(
         storage.clear(root, job.kept_files() | served)
 
 
-def _without(people: Hashes, entry: Entry) -> Entry:
+def _without(people: Hashes, entry: LogEntry) -> LogEntry:
     """Of a policy's log. Their rewards stay, and name nothing any more."""
     if not (made := entry.get("decisions")):
         return entry

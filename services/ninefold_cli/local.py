@@ -14,15 +14,15 @@ from typing import Any, NamedTuple
 
 from ninefold.crypto.identity import Card
 from ninefold.errors import InputError, NinefoldError
+from ninefold.jobs.job import JobFile
 from ninefold.party.home import Home
 from ninefold.party.party import Party
 from ninefold.party.records import Share
-from ninefold.spec.job import JobFile
 from ninefold.spec.settings import Settings
 from ninefold.spec.stream import is_stream
 from ninefold.spec.table import TableOptions
 from ninefold_cli import registering
-from ninefold_cli.client import Client
+from ninefold_cli.client import ApiClient
 from ninefold_cli.collecting import collect
 from ninefold_cli.following import ENDED, follow
 from ninefold_cli.options import Format, with_party
@@ -35,7 +35,7 @@ class Run(NamedTuple):
 
     reports: list[dict[str, Any]]
     files: list[list[Path]]
-    clients: list[Client]
+    clients: list[ApiClient]
     check: Callable[[], None]
     """Raises if a party's process has ended."""
 
@@ -55,7 +55,7 @@ def running(job: JobFile, folder: Path, out: Path, homes: Path | None, table_for
             for process in processes:
                 process.check()
 
-        clients = [Client(home) for home in parties]
+        clients = [ApiClient(home) for home in parties]
         for client in clients:
             _cancel_leftovers(client)
         job_id = clients[0].submit(_by_name(job))["job"]
@@ -122,7 +122,7 @@ def _to_score(job: JobFile) -> dict[str, str]:
     return {party: path for party, path in named.items() if path != job.parties[party].data}
 
 
-def _cancel_leftovers(client: Client) -> None:
+def _cancel_leftovers(client: ApiClient) -> None:
     """A kept party would otherwise take up again the job of a run that was stopped."""
     for status in client.get("jobs"):
         if status["state"] not in ENDED:

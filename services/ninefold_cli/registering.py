@@ -4,11 +4,11 @@ from pathlib import Path
 
 from ninefold.crypto.identity import Card
 from ninefold.errors import InputError
+from ninefold.jobs.job import Member
+from ninefold.models.registry import model_key
 from ninefold.party.home import Home
-from ninefold.party.models import model_key
 from ninefold.party.party import Party
 from ninefold.party.records import DataSet, Share
-from ninefold.spec.job import Member
 from ninefold.spec.stream import DECISIONS, deciding_model, is_stream
 from ninefold.spec.table import CAPS, Source, TableOptions
 from ninefold_cli.options import with_party

@@ -4,16 +4,16 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from ninefold.spec.job import Terms
-from ninefold.spec.plan import Stage, stages
+from ninefold.jobs.job import Terms
+from ninefold.jobs.plan import Stage, stages
 from ninefold.spec.resources import Request
 from ninefold.spec.table import TableOptions
+from ninefold.stage.outcome import Outcome
 from ninefold.telemetry.records import Interim
-from ninefold.work.outcome import Outcome
-from ninefold_coordinator.standing import Standing, State
+from ninefold_coordinator.party_status import PartyStatus, State
 
 
-class Status(BaseModel):
+class JobStatus(BaseModel):
     job: str
     state: State
     step: str | None = None
@@ -51,8 +51,8 @@ class Job(BaseModel):
     trace: str = ""
     """The context under which this party's spans of it lie."""
 
-    own: Standing = Standing()
-    heard: dict[str, Standing] = {}
+    own: PartyStatus = PartyStatus()
+    heard: dict[str, PartyStatus] = {}
     outcomes: list[Outcome] = []
     """Of the first `own.done` stages."""
     fingerprints: dict[str, str] = {}
@@ -85,7 +85,7 @@ class Job(BaseModel):
     bad_input: bool = False
     ended_at: float | None = None
     waiting: str | None = None
-    events: list[Status] = []
+    events: list[JobStatus] = []
     """Changes not yet published. They are stored with the change itself, so that none is lost."""
     lines: list[str] = []
     """Likewise, lines not yet in the job's log."""
@@ -99,7 +99,7 @@ class Job(BaseModel):
         return not self.own.approved and not self.own.ended
 
     @property
-    def standing_for_peers(self) -> Standing:
+    def standing_for_peers(self) -> PartyStatus:
         if not self.hides_version:
             return self.own
         return self.own.model_copy(update={"model_version": 0, "model_job": self.own.model_job.partition(".")[0]})
@@ -126,11 +126,11 @@ class Job(BaseModel):
     def earlier(self) -> dict[str, Outcome]:
         return {stage.name: outcome for stage, outcome in zip(self.plan, self.outcomes, strict=False)}
 
-    def status(self, progress: float = 0) -> Status:
+    def status(self, progress: float = 0) -> JobStatus:
         """`progress` is that of this party's running task."""
         own, running = self.own, self.own.state == "running"
         finished = own.state == "succeeded" or (running and own.done > own.stage)
-        return Status(
+        return JobStatus(
             job=self.id,
             state=own.state,
             step=self.plan[own.stage].section if running else None,

@@ -5,17 +5,17 @@ import time
 from typing import Any
 
 from ninefold.errors import InputError
+from ninefold.models.registry import RegisteredModel, Version, model_key
 from ninefold.party.audit import Event
-from ninefold.party.models import Model, Version, model_key
 from ninefold.party.party import Party
+from ninefold.stage.folders import JobFolders
+from ninefold.stage.outcome import ModelHalf, ServedRows
 from ninefold.store.base import Write
 from ninefold.store.table import Table
 from ninefold.v1.control_pb2 import Control, Promotion
-from ninefold.work.folders import JobFolders
-from ninefold.work.outcome import ModelHalf, ServedRows
 from ninefold_coordinator import promotion
+from ninefold_coordinator.control_messages import send_control
 from ninefold_coordinator.job import Due, Job
-from ninefold_coordinator.post import post
 
 
 class Models:
@@ -61,7 +61,7 @@ class Models:
         model = await self._table.get(f"{lead}/{name}")
         return self._version(model, key) if model else None
 
-    def _version(self, model: Model, key: str) -> Version | None:
+    def _version(self, model: RegisteredModel, key: str) -> Version | None:
         if model.lead != self._party.name:
             return model.partners_half(key)
         return next((version for version in model.versions if version.key == key), None)
@@ -82,7 +82,7 @@ class Models:
         if not (half or scored):
             return []
         draft, writes = await self._table.draft(model_key(job.terms.lead, name)), list[Write]()
-        model = draft.row = draft.row or Model(name=name, lead=job.terms.lead)
+        model = draft.row = draft.row or RegisteredModel(name=name, lead=job.terms.lead)
         if half:
             before = model.in_use
             _add(model, job, half, now)
@@ -101,7 +101,7 @@ class Models:
     async def pin(self, job: Job, key: str | None) -> None:
         """Keeps the version that a job uses from being erased by a stream, until this is called with None."""
 
-        def change(model: Model | None) -> Model | None:
+        def change(model: RegisteredModel | None) -> RegisteredModel | None:
             if model:
                 model.pinned = {one: own for one, own in (model.pinned | {job.id: key or ""}).items() if own}
             return model
@@ -120,7 +120,7 @@ class Models:
     async def promote(self, name: str, version: int | None) -> int:
         """With no version, rolls back to the one that was in use before. Returns the version now in use."""
 
-        def change(row: Model | None) -> Model:
+        def change(row: RegisteredModel | None) -> RegisteredModel:
             model = _known(row, name)
             numbers = [known.version for known in model.versions]
             if version is None:
@@ -144,11 +144,11 @@ class Models:
         if model and model.revision and model.promotions[-1:] == [job.own.model_version]:
             await self._tell_partners(model)
 
-    async def _tell_partners(self, model: Model) -> None:
+    async def _tell_partners(self, model: RegisteredModel) -> None:
         notice = Control(promotion=Promotion(model=model.name, version=model.promotions[-1], revision=model.revision))
         last_shared = {party: known.job for known in model.versions for party in known.parties[1:]}
         for partner, job in last_shared.items():
-            await (await post(self._party, partner, job, notice))
+            await (await send_control(self._party, partner, job, notice))
 
     async def erase(self, name: str, number: int) -> None:
         """Destroys the key of this party's half, and then the half. Of several leads' models, it is LEAD/NAME."""
@@ -178,7 +178,7 @@ class Models:
     async def hear(self, lead: str, notice: Promotion) -> None:
         """This only keeps a partner's listing true: each job names the version that it uses."""
 
-        def change(model: Model | None) -> Model | None:
+        def change(model: RegisteredModel | None) -> RegisteredModel | None:
             if model and notice.revision > model.revision:
                 model.promotions, model.revision = [model.number_of_half(notice.version)], notice.revision
             return model
@@ -190,7 +190,7 @@ def _model_name(job: Job) -> str:
     return (job.terms.predict and job.terms.predict.model) or job.terms.name
 
 
-def _add(model: Model, job: Job, half: ModelHalf, now: float) -> None:
+def _add(model: RegisteredModel, job: Job, half: ModelHalf, now: float) -> None:
     if job.leads:
         job.own.model_version = model.next_number()
     job.own.model_job = job.id
@@ -200,7 +200,7 @@ def _add(model: Model, job: Job, half: ModelHalf, now: float) -> None:
         model.promotions = [number]
 
 
-def _known(model: Model | None, name: str) -> Model:
+def _known(model: RegisteredModel | None, name: str) -> RegisteredModel:
     if model is None:
         raise InputError(f'This party leads no model named "{name}". `ninefold models` lists those that it holds.')
     return model

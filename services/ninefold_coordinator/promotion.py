@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from ninefold.party.models import Model, Version
-from ninefold.work.outcome import ModelHalf
+from ninefold.models.registry import RegisteredModel, Version
+from ninefold.stage.outcome import ModelHalf
 from ninefold_coordinator.job import Job
 
 
-def decide(model: Model, before: Version | None, job: Job, half: ModelHalf) -> None:
+def decide(model: RegisteredModel, before: Version | None, job: Job, half: ModelHalf) -> None:
     """Of the version that the job has just added. The verdict goes in the job's report."""
     report = job.earlier["train"].report["policy"]
     if before is None:
@@ -20,7 +20,9 @@ def decide(model: Model, before: Version | None, job: Job, half: ModelHalf) -> N
     report["promotion"] = {"promoted": objection is None, "reason": reason}
 
 
-def _objection(model: Model, before: Version, job: Job, half: ModelHalf, report: dict[str, Any]) -> str | None:
+def _objection(
+    model: RegisteredModel, before: Version, job: Job, half: ModelHalf, report: dict[str, Any]
+) -> str | None:
     rival = f"version {before.version}"
     if not report["supported"]:
         return "the log cannot support a conclusion"

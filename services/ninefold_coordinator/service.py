@@ -20,11 +20,11 @@ from ninefold.spec.settings import host_and_port
 from ninefold.tasks import race
 from ninefold.telemetry.export import Export
 from ninefold_coordinator import api
-from ninefold_coordinator.book import JobBook
-from ninefold_coordinator.driver import Driver
-from ninefold_coordinator.filing import file_spans
-from ninefold_coordinator.front import Front
-from ninefold_coordinator.inbox import Inbox
+from ninefold_coordinator.lifecycle.driver import Driver
+from ninefold_coordinator.lifecycle.inbox import Inbox
+from ninefold_coordinator.lifecycle.repository import JobRepository
+from ninefold_coordinator.serving.prediction_router import PredictionRouter
+from ninefold_coordinator.span_export import file_spans
 
 if TYPE_CHECKING:
     from ninefold_coordinator.kubernetes.fleet import Fleet
@@ -34,14 +34,14 @@ async def run(party: Party, ready: Callable[[], None]) -> NoReturn:
     instance = Instance(party, "coordinator")
 
     async def coordinate() -> NoReturn:
-        book = JobBook(party)
-        driver = Driver(party, book, instance.fence(), fleet)
-        await race(driver.run(), Inbox(party, book, driver).run(), file_spans(party, book, export))
+        repository = JobRepository(party)
+        driver = Driver(party, repository, instance.fence(), fleet)
+        await race(driver.run(), Inbox(party, repository, driver).run(), file_spans(party, repository, export))
 
     async def work() -> NoReturn:
         ready()
-        front = Front(party)
-        await race(_serve(api.build(party, front), listener, tls), front.run(), instance.lead(coordinate))
+        router = PredictionRouter(party)
+        await race(_serve(api.build(party, router), listener, tls), router.run(), instance.lead(coordinate))
 
     _allow_many_connections()
     tls, fleet = _tls(party), _fleet(party)

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from google.protobuf.message import DecodeError
 
-from ninefold.bus.base import MAX_RECORD_BYTES, Reader, Record
+from ninefold.bus.base import MAX_RECORD_BYTES, Record, TopicReader
 from ninefold.link.ledger import Ledger
 from ninefold.link.machine import MAX_HEADER_BYTES, Link
 from ninefold.link.queue import Parcel
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 class Outbound:
-    def __init__(self, reader: Reader, spans: EnvelopeSpans, *, urgent: bool) -> None:
+    def __init__(self, reader: TopicReader, spans: EnvelopeSpans, *, urgent: bool) -> None:
         self._spans = spans
         self._reader = reader
         self._urgent = urgent

@@ -15,7 +15,7 @@ from ninefold.party.party import Party
 from ninefold.party.records import LinkReport
 from ninefold.tasks import race
 from ninefold.v1.link_pb2 import Frame, Hello
-from ninefold_gateway.session import LinkLost, Session, Stream
+from ninefold_gateway.session import FrameStream, LinkLost, Session
 from ninefold_gateway.transport import dial
 
 GREETING_SECONDS = 5.0
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(eq=False)
-class _Connection:
+class _PartnerConnection:
     session: Session
     instance: str
     version: int
@@ -42,7 +42,7 @@ class PartnerLine:
         self.card = card
         self._party = party
         self._hello = Hello(oldest=OLDEST, newest=NEWEST, instance=instance)
-        self._current: _Connection | None = None
+        self._current: _PartnerConnection | None = None
         self._one_session = asyncio.Lock()
         self._down = asyncio.Event()
         self._down.set()
@@ -82,7 +82,7 @@ class PartnerLine:
             if self._current:
                 self._current.replaced.set()
 
-    async def converse(self, stream: Stream, *, dialled: bool) -> None:
+    async def converse(self, stream: FrameStream, *, dialled: bool) -> None:
         """Uses a stream until it fails or a better one comes. No failure of one partner's stream goes further."""
         if self._closed:
             return
@@ -107,7 +107,7 @@ class PartnerLine:
                 self._current = None
                 self._down.set()
 
-    async def _greet(self, stream: Stream, *, dialled: bool) -> _Connection:
+    async def _greet(self, stream: FrameStream, *, dialled: bool) -> _PartnerConnection:
         try:
             async with asyncio.timeout(GREETING_SECONDS):
                 await stream.write(Frame(hello=self._hello))
@@ -125,9 +125,9 @@ class PartnerLine:
             raise
         session = Session(self._party, self.card.name, stream, version)
         preferred = dialled == (self._party.name < self.card.name)
-        return _Connection(session, frame.hello.instance, version, preferred)
+        return _PartnerConnection(session, frame.hello.instance, version, preferred)
 
-    def _adopt(self, new: _Connection) -> bool:
+    def _adopt(self, new: _PartnerConnection) -> bool:
         """When both dial at once, both keep the stream that the party with the lesser name dialled."""
         old = self._current
         if self._closed or (old and old.preferred and not new.preferred and old.instance == new.instance):
@@ -138,16 +138,16 @@ class PartnerLine:
         self._down.clear()
         return True
 
-    async def _run(self, connection: _Connection) -> bool:
+    async def _run(self, connection: _PartnerConnection) -> bool:
         async with self._one_session:
             await connection.session.run(lambda: self._established(connection))
 
-    def _established(self, connection: _Connection) -> None:
+    def _established(self, connection: _PartnerConnection) -> None:
         if connection is self._current and not self._connected:
             log.info("Connected to %s", self.card.name)
             self._connected, self._problem, self._reason_until = True, None, 0.0
 
-    def _complain(self, problem: str, connection: _Connection | None, *, known: bool = True) -> None:
+    def _complain(self, problem: str, connection: _PartnerConnection | None, *, known: bool = True) -> None:
         """`known` says that the problem is a reason, and not only the news that there is no stream."""
         if self._closed or self._current not in (None, connection):
             return

@@ -11,7 +11,7 @@ from ninefold.party.liveness import Instance
 from ninefold.party.party import Party
 from ninefold.tasks import every, keep_trying, stop
 from ninefold_gateway.partner import PartnerLine
-from ninefold_gateway.session import Stream
+from ninefold_gateway.session import FrameStream
 from ninefold_gateway.transport import listen
 
 OBJECTS_BETWEEN_COLLECTIONS = 50_000
@@ -38,7 +38,7 @@ class _Gateway:
             ready()
             await every(1.0, "read the partners", refresh)
 
-    async def _accept(self, partner: str, stream: Stream) -> None:
+    async def _accept(self, partner: str, stream: FrameStream) -> None:
         if partner in self._lines:
             await self._lines[partner][0].converse(stream, dialled=False)
 

@@ -26,14 +26,14 @@ class LinkLost(TemporaryError):
     """The stream is broken, silent or refused."""
 
 
-class Stream(Protocol):
+class FrameStream(Protocol):
     async def read(self) -> Frame: ...
 
     async def write(self, frame: Frame) -> None: ...
 
 
 class Session:
-    def __init__(self, party: Party, partner: str, stream: Stream, version: int) -> None:
+    def __init__(self, party: Party, partner: str, stream: FrameStream, version: int) -> None:
         self.link = Link(time.monotonic())
         self._party = party
         self._partner = partner

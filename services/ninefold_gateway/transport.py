@@ -15,7 +15,7 @@ from ninefold.party.home import Home
 from ninefold.spec.settings import host_and_port
 from ninefold.tasks import honour_cancellation
 from ninefold.v1.link_pb2 import Frame
-from ninefold_gateway.session import LinkLost, Stream
+from ninefold_gateway.session import FrameStream, LinkLost
 
 _SERVICE, _METHOD = "ninefold.v1.Gateway", "Link"
 _OPTIONS = [
@@ -74,7 +74,7 @@ def _explain(error: grpc.aio.AioRpcError) -> str:
 
 
 @contextlib.asynccontextmanager
-async def dial(home: Home, card: Card) -> AsyncIterator[Stream]:
+async def dial(home: Home, card: Card) -> AsyncIterator[FrameStream]:
     """A new connection each time, so that a silent one is never used again."""
     credentials = grpc.ssl_channel_credentials(
         card.certificate.encode(), home.gateway_key_file.read_bytes(), home.certificate_file.read_bytes()
@@ -91,7 +91,7 @@ async def dial(home: Home, card: Card) -> AsyncIterator[Stream]:
 
 @contextlib.asynccontextmanager
 async def listen(
-    home: Home, partners: Callable[[], dict[str, Card]], accept: Callable[[str, Stream], Awaitable[None]]
+    home: Home, partners: Callable[[], dict[str, Card]], accept: Callable[[str, FrameStream], Awaitable[None]]
 ) -> AsyncIterator[None]:
     """Calls `accept` with the partner's name for each stream. The name comes from the certificate alone."""
 

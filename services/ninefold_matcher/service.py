@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from ninefold.party.party import Party
-from ninefold.work.service import TaskService
+from ninefold.runtime.service import TaskService
 
 
 async def run(party: Party, ready: Callable[[], None]) -> NoReturn:

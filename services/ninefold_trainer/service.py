@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from ninefold.party.party import Party
+from ninefold.runtime.service import TaskService
 from ninefold.tasks import race
-from ninefold.work.service import TaskService
-from ninefold_trainer.keeper import keep_serving
+from ninefold_trainer.replica_supervisor import keep_serving
 
 
 async def run(party: Party, ready: Callable[[], None]) -> NoReturn:

@@ -6,8 +6,8 @@ import pyarrow.csv
 import pytest
 from typer.testing import CliRunner
 
+from ninefold.profile import repeats, sample
 from ninefold.tables.formats import lines
-from ninefold.tables.profile import repeats, sample
 from ninefold_cli.main import app
 from tests.support.companies import Company, ninefold
 

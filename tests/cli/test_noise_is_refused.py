@@ -5,7 +5,7 @@ import tomli_w
 
 import ninefold
 from ninefold.errors import InputError
-from ninefold_coordinator.book import JobBook
+from ninefold_coordinator.lifecycle.repository import JobRepository
 from tests.support import companies
 
 ADVICE = 'Use "encrypted"'
@@ -38,4 +38,4 @@ def test_python_raises_an_input_error(shop):
 
 def test_the_book_behind_http_and_the_bus_refuses_it(shop):
     with pytest.raises(InputError, match=ADVICE):
-        shop.stored(lambda party: JobBook(party).submit(JOB, "0" * 16))
+        shop.stored(lambda party: JobRepository(party).submit(JOB, "0" * 16))

@@ -5,17 +5,17 @@ from types import SimpleNamespace
 import pytest
 
 from ninefold.errors import Unavailable
+from ninefold.jobs.job import JobFile
 from ninefold.party.home import Home
 from ninefold.party.party import join
+from ninefold.party.task import CHECK, Task
 from ninefold.spec.cluster import KubernetesSettings
-from ninefold.spec.job import JobFile
 from ninefold.spec.resources import Resources
 from ninefold.spec.settings import Settings
 from ninefold.spec.table import Source, TableOptions
-from ninefold.work.task import CHECK, Task
-from ninefold_coordinator.dispatch import Dispatch
 from ninefold_coordinator.kubernetes import fleet
 from ninefold_coordinator.kubernetes.api import Refused
+from ninefold_coordinator.lifecycle.dispatch import Dispatch
 
 SETTINGS = KubernetesSettings(namespace="shop", image="ninefold", start_seconds=60.0)
 

@@ -5,15 +5,15 @@ import random
 
 import pytest
 
-from ninefold.spec.job import JobFile
+from ninefold.jobs.job import JobFile
+from ninefold.party.task import Failure, Task
 from ninefold.spec.settings import JobSettings
 from ninefold.spec.table import Source, TableOptions
-from ninefold.work.outcome import Outcome
-from ninefold.work.task import Failure, Task
-from ninefold_coordinator import decisions, life
+from ninefold.stage.outcome import Outcome
 from ninefold_coordinator.job import Job
-from ninefold_coordinator.standing import Standing
-from ninefold_coordinator.waiting import waiting_for
+from ninefold_coordinator.lifecycle import decisions, life
+from ninefold_coordinator.lifecycle.waiting import waiting_for
+from ninefold_coordinator.party_status import PartyStatus
 
 LOST = Failure(kind="temporary", message="the worker was killed", public="it was interrupted")
 BAD_FILE = Failure(kind="input", message="secret.csv has no column", public="its data cannot be used")
@@ -37,7 +37,7 @@ class Side:
         life.advance(self.job, life.Facts(self.now, self.settings, self.slot_free, task, self.silence))
 
     def says(self):
-        return Standing.from_message(self.job.own.to_message(b"", reply=False).standing)
+        return PartyStatus.from_message(self.job.own.to_message(b"", reply=False).standing)
 
     def hears(self, other, standing=None):
         life.hear(self.job, other.job.party, standing or other.says())
@@ -92,7 +92,7 @@ def test_a_job_passes_through_its_stages_with_an_event_for_each_change():
 
 def test_a_lead_cannot_start_a_partner_that_has_not_approved():
     lead, partner = sides()
-    partner.hears(lead, Standing(state="running", turn=2, approved=True, slot=True))
+    partner.hears(lead, PartyStatus(state="running", turn=2, approved=True, slot=True))
     assert (partner.state, partner.task, partner.job.own.slot) == ("awaiting_approval", None, False)
 
 
@@ -100,7 +100,7 @@ def test_a_lead_cannot_start_a_partner_that_has_no_free_slot():
     lead, partner = sides()
     partner.slot_free = False
     partner.decides(decisions.approve)
-    partner.hears(lead, Standing(state="running", turn=2, approved=True, slot=True))
+    partner.hears(lead, PartyStatus(state="running", turn=2, approved=True, slot=True))
     assert partner.task is None
 
 
@@ -331,12 +331,12 @@ def test_a_partner_takes_its_slot_back_in_time_whatever_the_lead_does():
 @pytest.mark.parametrize("who", [0, 1], ids=["lead", "partner"])
 def test_pods_that_find_no_room_send_the_job_to_the_queue_and_use_up_no_retry(who):
     both = lead, partner = running(retries=0)
-    pauses = []
+    barrier = []
     for _ in range(6):
         both[who].worker(no_room="no node fits")
-        pauses.append(both[who].job.ask_again_at)
+        barrier.append(both[who].job.ask_again_at)
         talk(lead, partner)
-    assert (lead.state, pauses) == ("running", [5, 10, 20, 40, 60, 60])
+    assert (lead.state, barrier) == ("running", [5, 10, 20, 40, 60, 60])
 
 
 @pytest.mark.parametrize("names", [("a", "b"), ("b", "a")])

@@ -2,9 +2,9 @@
 
 import pytest
 
-from ninefold.party.models import Model, Version
-from ninefold.spec.job import JobFile
-from ninefold.work.outcome import ModelHalf, Outcome
+from ninefold.jobs.job import JobFile
+from ninefold.models.registry import RegisteredModel, Version
+from ninefold.stage.outcome import ModelHalf, Outcome
 from ninefold_coordinator import promotion
 from ninefold_coordinator.job import Job
 
@@ -27,7 +27,9 @@ def test_only_a_shown_gain_over_the_version_in_use_promotes(change, words):
     terms = JobFile.parse({"name": "offer", "parties": parties, "policy": policy}, "the job").terms()
     old = ModelHalf(path="old", weights_sha256="", features={}, settings=terms.learning)
     before = Version(version=1, job="first", created=0, parties=terms.parties, half=old)
-    model = Model(name="offer", lead="shop", promotions=[1], pinned={"next": case["pinned"]}, held=case["held"])
+    model = RegisteredModel(
+        name="offer", lead="shop", promotions=[1], pinned={"next": case["pinned"]}, held=case["held"]
+    )
     outcomes = [Outcome(), Outcome(report={"policy": case["report"]})]
     job = Job(id="next", party="shop", terms=terms, submitter="shop", created=0, outcomes=outcomes)
     job.own.model_version = 2

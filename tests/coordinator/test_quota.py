@@ -8,8 +8,8 @@ import pytest
 
 from ninefold.spec.cluster import Placement, Team
 from ninefold.spec.resources import NOTHING, UNLIMITED, Amounts
-from ninefold_coordinator.allotting.placement import Node, Room
-from ninefold_coordinator.allotting.quota import Claim, allot
+from ninefold_coordinator.scheduling.placement import Capacity, Node
+from ninefold_coordinator.scheduling.quota import Claim, allot
 
 GIB = 2**30
 HALVES = {"a": Team(share=0.5), "b": Team(share=0.5)}
@@ -26,7 +26,7 @@ def claim(job, each, *, workers=1, on=None, priority=0, **more):
 
 def decide(claims, nodes, teams=HALVES, slots=1000):
     nodes = nodes if isinstance(nodes, dict) else {"n": nodes}
-    room = Room([Node(name, amounts) for name, amounts in nodes.items()], Placement())
+    room = Capacity([Node(name, amounts) for name, amounts in nodes.items()], Placement())
     return allot(claims, room, UNLIMITED._replace(slots=slots), teams)
 
 
@@ -59,7 +59,7 @@ def test_a_share_of_less_than_a_slot_is_still_guaranteed_one():
 def test_nothing_is_kept_beside_a_gpu_for_a_worker_that_fits_no_node():
     nodes = [Node("gpu", size(64, 256, 4)), Node("cpu", size(4, 16))]
     for gib, seats in (2000, ("gpu",)), (64, None):
-        room = Room(nodes, Placement(), [size(2, gib, 1)])
+        room = Capacity(nodes, Placement(), [size(2, gib, 1)])
         room.take(size(4, 2), ("cpu",))
         assert room.place(size(4, 2), 1) == seats
 

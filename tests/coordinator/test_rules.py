@@ -6,16 +6,16 @@ from types import SimpleNamespace
 import pytest
 
 from ninefold.errors import InputError
+from ninefold.jobs.job import JobFile, Terms, Train
 from ninefold.party.home import Home
 from ninefold.party.party import join
 from ninefold.party.records import Share
-from ninefold.spec.job import JobFile, Terms, Train
 from ninefold.spec.settings import Settings
 from ninefold.spec.table import TableOptions
-from ninefold.work.outcome import ModelHalf, Outcome
+from ninefold.stage.outcome import ModelHalf, Outcome
 from ninefold_cli import registering
 from ninefold_cli.assignments import parse_rules
-from ninefold_coordinator import consent
+from ninefold_coordinator.consent import admission
 from ninefold_coordinator.job import Job
 
 TODAY = datetime.date(2030, 6, 15)
@@ -26,7 +26,7 @@ def clock(monkeypatch):
     """The rules see the date that it shows, which is TODAY until a test changes it."""
     clock = SimpleNamespace(date=TODAY)
     clock.now = lambda zone: datetime.datetime.combine(clock.date, datetime.time(), zone)
-    monkeypatch.setattr(consent, "datetime", SimpleNamespace(datetime=clock, UTC=datetime.UTC))
+    monkeypatch.setattr(admission, "datetime", SimpleNamespace(datetime=clock, UTC=datetime.UTC))
     return clock
 
 
@@ -89,10 +89,10 @@ def half(settings):
 )
 async def test_a_job_beyond_a_rule_is_refused_whoever_submits_it(party, submitter, rule, within, beyond, cause):
     await share(party, rule)
-    await consent.admit(party, allowed := job(submitter=submitter, **within))
+    await admission.admit(party, allowed := job(submitter=submitter, **within))
     assert allowed.own.approved
     with pytest.raises(InputError, match=cause) as refusal:
-        await consent.admit(party, job(submitter=submitter, **beyond))
+        await admission.admit(party, job(submitter=submitter, **beyond))
     assert refusal.value.public.startswith('its rules for "rows"')
 
 
@@ -100,22 +100,22 @@ async def test_a_job_beyond_a_rule_is_refused_whoever_submits_it(party, submitte
 async def test_rules_bind_a_stored_model_too(party, rule):
     await share(party, rule)
     scoring = job(predict={"model": "old"})
-    await consent.source(party, scoring, scoring.plan[0], half(Train(protection="encrypted", cut_width=2)))
+    await admission.source(party, scoring, scoring.plan[0], half(Train(protection="encrypted", cut_width=2)))
     for settings in None, Train(protection="noise"):
         with pytest.raises(InputError, match="The rules"):
-            await consent.source(party, scoring, scoring.plan[0], half(settings))
+            await admission.source(party, scoring, scoring.plan[0], half(settings))
 
 
 async def test_a_warm_start_is_judged_by_its_terms_and_not_by_the_version_that_it_starts_from(party):
     await share(party, "protection=encrypted")
     warm = job(train={"warm_start": True})
-    await consent.source(party, warm, warm.plan[1], half(Train(protection="plain")))
+    await admission.source(party, warm, warm.plan[1], half(Train(protection="plain")))
 
 
 async def test_new_terms_that_name_noise_are_refused_and_the_partner_hears_what_to_use(party):
     await share(party)
     with pytest.raises(InputError, match='Use "encrypted"') as refusal:
-        await consent.admit(party, noisy_job())
+        await admission.admit(party, noisy_job())
     assert 'Use "encrypted"' in refusal.value.public
 
 
@@ -124,15 +124,15 @@ async def test_a_resumed_noise_job_trains_under_encrypted_but_a_noise_model_of_i
     resumed, matched = noisy_job(), Outcome(report={"match": {"matched": 10}})
     _, train, predict = resumed.plan
     await share(party, rule)
-    await consent.source(party, resumed, train)
+    await admission.source(party, resumed, train)
     resumed.outcomes = [matched, Outcome(model=half(resumed.terms.learning.model_copy(update={"cut_width": 2})))]
-    await consent.source(party, resumed, predict)
+    await admission.source(party, resumed, predict)
 
     resumed.outcomes = [matched, Outcome(model=half(resumed.terms.train))]
     with pytest.raises(InputError, match=r'the job has "noise"|the job\'s is 64'):
-        await consent.source(party, resumed, predict)
+        await admission.source(party, resumed, predict)
     await share(party, "protection=plain")
-    await consent.source(party, resumed, predict)
+    await admission.source(party, resumed, predict)
 
 
 def test_a_stored_rule_that_demanded_noise_demands_dp_or_more():
@@ -145,15 +145,15 @@ def test_a_stored_rule_that_demanded_noise_demands_dp_or_more():
 
 async def test_a_rule_that_expires_stops_a_job_at_its_next_stage(party):
     await share(party, f"expires={TODAY + datetime.timedelta(days=1)}")
-    await consent.admit(party, waiting := job(train={}))
+    await admission.admit(party, waiting := job(train={}))
     await share(party, f"expires={TODAY - datetime.timedelta(days=1)}")
     with pytest.raises(InputError, match="expired on"):
-        await consent.source(party, waiting, waiting.plan[1])
+        await admission.source(party, waiting, waiting.plan[1])
 
 
 async def test_epsilons_add_up_unless_the_answers_are_the_same(party):
     async def train(one):
-        await consent.source(party, one, one.plan[1])
+        await admission.source(party, one, one.plan[1])
 
     await share(party, "epsilon=3")
     for one in job(**dp(2)), job("b", **dp(2, seed=1)), job("c", **dp(1)):
@@ -168,16 +168,16 @@ async def test_online_answers_are_charged_beside_those_of_training(party):
     online = {"online": dp(1)["train"]}
     await share(party, "epsilon=2.5")
     for one in job(**dp(1)), job("b", **online), job("c", **online):
-        await consent.source(party, one, one.plan[1])
+        await admission.source(party, one, one.plan[1])
     with pytest.raises(InputError, match="bring it to 3"):
-        await consent.admit(party, job("d", online=online["online"] | {"window": "1h"}))
+        await admission.admit(party, job("d", online=online["online"] | {"window": "1h"}))
 
 
 async def test_predictions_count_once_a_job_and_start_again_each_day(party, clock):
     async def predict(name, rows):
         one = job(name, train={}, predict={})
         one.outcomes = [Outcome(report={"match": {"matched": rows}}), Outcome(report={"train": {}})]
-        await consent.source(party, one, one.plan[2])
+        await admission.source(party, one, one.plan[2])
 
     await share(party, "predictions_per_day=1_000")
     for name, rows in ("a", 600), ("a", 600), ("b", 400):

@@ -10,7 +10,7 @@ from ninefold.spec.resources import Amounts
 from ninefold_coordinator.kubernetes.api import Api
 from ninefold_coordinator.kubernetes.manifests import Manifests
 from ninefold_coordinator.kubernetes.pods import Pod
-from ninefold_coordinator.kubernetes.survey import Survey, quantity
+from ninefold_coordinator.kubernetes.survey import NodeSurvey, quantity
 
 SETTINGS = KubernetesSettings(namespace="shop", image="ninefold", pod_file="pod.yaml", kubeconfig="config")
 TEMPLATE = """
@@ -33,7 +33,7 @@ def node(name, ready="True", labels=None, **spec):
 @pytest.fixture
 def survey(tmp_path):
     (tmp_path / "pod.yaml").write_text(TEMPLATE)
-    return Survey(SETTINGS, Manifests("shop", tmp_path, SETTINGS))
+    return NodeSurvey(SETTINGS, Manifests("shop", tmp_path, SETTINGS))
 
 
 def test_every_form_of_a_quantity_is_read():

@@ -157,7 +157,7 @@ def test_the_slim_image_says_why_it_cannot_train(slim):
 
 @builds
 @pytest.mark.parametrize(
-    ("image", "stages"), [("slim", "ninefold_matcher.stages"), ("full", "ninefold_trainer.stages")]
+    ("image", "stages"), [("slim", "ninefold.jobs.match.stages"), ("full", "ninefold_trainer.stages")]
 )
 def test_an_image_needs_no_root_and_no_writable_system(image, stages, request, capsys):
     container = request.getfixturevalue(image)

@@ -9,16 +9,16 @@ import orjson
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ninefold.events.matching import Answerer
-from ninefold.events.stream import StreamFeed
+from ninefold.jobs.match import stages as matcher
+from ninefold.jobs.online.events.matching import Answerer
+from ninefold.jobs.online.events.stream import StreamFeed
+from ninefold.jobs.plan import stages
 from ninefold.party.home import Home
 from ninefold.party.party import host
 from ninefold.party.streams import EventLog
-from ninefold.spec.plan import stages
 from ninefold.spec.settings import Settings
 from ninefold.tasks import stop
 from ninefold.v1.stream_pb2 import TagCount
-from ninefold_matcher import stages as matcher
 from tests.support.steps import Rehearsal
 
 OPTIONS = {"id": "user", "label": "y", "time": "at", "event": "key"}

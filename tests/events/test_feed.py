@@ -5,13 +5,13 @@ import pyarrow.parquet as pq
 import pytest
 
 from ninefold.errors import InputError
-from ninefold.events.matching import ByPerson
+from ninefold.jobs.match import spill
+from ninefold.jobs.match import stages as matcher
+from ninefold.jobs.online.events.matching import ByPerson
+from ninefold.stage.folders import JobFolders
+from ninefold.stage.outcome import ModelHalf
 from ninefold.tables import forgetting
 from ninefold.tables.snapshot import NO_PLACE, SnapshotFile
-from ninefold.work.folders import JobFolders
-from ninefold.work.outcome import ModelHalf
-from ninefold_matcher import spill
-from ninefold_matcher import stages as matcher
 from tests.events.streams import OPTIONS, START, Streamed, drain, event, events_of, party_in, post
 
 PAPER = {"id": [f"p{number}" for number in range(200)], "income": list(map(float, range(200)))}
@@ -35,7 +35,7 @@ def table_at(job, party, path):
 
 async def test_people_are_matched_once_and_only_if_every_partner_has_them(party, tmp_path, monkeypatch):
     monkeypatch.setattr(spill, "CHUNK_ROWS", 64)
-    monkeypatch.setattr("ninefold_matcher.tagging.TAGS_A_MESSAGE", 30)
+    monkeypatch.setattr("ninefold.jobs.online.tagging.TAGS_A_MESSAGE", 30)
     await post(party, [*map(event, range(1500)), event(1500, user=None)])
     async with (job := Streamed(tmp_path, party, PAPER, BANK)).feed() as feed:
         events = events_of(await drain(feed))
@@ -179,7 +179,7 @@ async def test_a_stream_that_does_not_suit_the_job_says_why(party, tmp_path, opt
 
 @pytest.mark.slow
 async def test_under_dp_nothing_that_crosses_depends_on_how_many_labels_come(tmp_path, monkeypatch):
-    monkeypatch.setattr("ninefold.events.shelf._BLOCK_ROWS", 300)
+    monkeypatch.setattr("ninefold.jobs.online.events.event_buffer._BLOCK_ROWS", 300)
     paper, seen = {"id": [f"p{n}" for n in range(0, 3000, 2)], "income": [1.0] * 1500}, []
     for every in 2, 50:
         log = []

@@ -4,11 +4,11 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from ninefold.events import shape
-from ninefold.events.room import Messages, Room
+from ninefold.jobs.online.events import shape
+from ninefold.jobs.online.events.label_buffer import LabelBuffer, Messages
+from ninefold.stage.folders import JobFolders
+from ninefold.stage.outcome import ModelHalf
 from ninefold.tables.snapshot import NO_PLACE
-from ninefold.work.folders import JobFolders
-from ninefold.work.outcome import ModelHalf
 from tests.events.streams import START, Streamed, drain, event, party_in, post
 
 EVENTS, PEOPLE, LOT = 2400, 700, 128
@@ -35,7 +35,7 @@ def log_with_clicks(every):
 @pytest.mark.slow
 @pytest.mark.parametrize("window", [None, "5s"])
 async def test_label_messages_change_no_question_even_after_a_recovery_and_a_warm_start(tmp_path, monkeypatch, window):
-    monkeypatch.setattr("ninefold.events.shelf._BLOCK_ROWS", 50)
+    monkeypatch.setattr("ninefold.jobs.online.events.event_buffer._BLOCK_ROWS", 50)
     seen, online = [], {"window": window, "memory": 300}
     for every in 2, 50:
         async with party_in(folder := tmp_path / str(every)) as party:
@@ -95,7 +95,7 @@ def test_a_flood_of_corrections_neither_cuts_a_lot_short_nor_fills_the_room():
         count = len(labels)
         return Messages(np.ones(count, np.uint64), None, np.arange(count, dtype=float), labels, np.full(count, bare))
 
-    room = Room("regression", 0, 100)
+    room = LabelBuffer("regression", 0, 100)
     room.admit(messages(np.zeros(1), bare=False))
     room.admit(messages(np.arange(1.0, 1001), bare=True))
     assert not room.has(2)

@@ -5,9 +5,9 @@ import dataclasses
 import numpy as np
 import pytest
 
+from ninefold.jobs.match import stages as matcher
+from ninefold.stage.observer import Observer
 from ninefold.tables import forgetting
-from ninefold.work.observer import Observer
-from ninefold_matcher import stages as matcher
 from ninefold_trainer import stages as trainer
 from tests.events.streams import OPTIONS, Streamed, event, party_in, post
 
@@ -40,7 +40,7 @@ class Learning(Streamed, Observer):
 
 @pytest.fixture
 async def party(tmp_path, monkeypatch):
-    monkeypatch.setattr("ninefold.learn.online.reporting._REPORT_EVERY", 0)
+    monkeypatch.setattr("ninefold.jobs.online.learning.reporting._REPORT_EVERY", 0)
     async with party_in(tmp_path) as party:
         yield party
 

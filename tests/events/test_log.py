@@ -15,8 +15,8 @@ from ninefold.party import streams
 from ninefold.party.party import Party
 from ninefold.party.streams import EventLog, Full
 from ninefold.spec.settings import KafkaSettings
+from ninefold.stage.stream import StreamCursor
 from ninefold.tasks import keep_trying
-from ninefold.work.stream import Cursor
 from tests.events.streams import party_in
 
 
@@ -31,7 +31,7 @@ def numbered(start, stop):
 
 
 async def pieces(log, cursor=None):
-    found, cursor = [], cursor or Cursor()
+    found, cursor = [], cursor or StreamCursor()
     while piece := await keep_trying("read", lambda at=cursor: log.read(at, timing=False)):
         found.append(piece._replace(behind=0))
         cursor = piece.after

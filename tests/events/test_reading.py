@@ -5,8 +5,8 @@ import numpy as np
 import orjson
 import pytest
 
-from ninefold.events.reading import EventReader
-from ninefold.events.shape import Sample, Shape
+from ninefold.jobs.online.events.reading import EventReader
+from ninefold.jobs.online.events.shape import FirstEvents, StreamShape
 from ninefold.spec.table import Source, TableOptions
 from ninefold.tables.origin import Origin
 from tests.events.streams import OPTIONS, event
@@ -16,9 +16,9 @@ EVENTS = [event(number, key=number, user=number % 7 + 10**20, page=f"café-{numb
 
 def reader_of(messages, task="binary", **more):
     options, origin = TableOptions(**{key: one for key, one in (OPTIONS | more).items() if one}), Origin("clicks")
-    (sample := Sample(Source(name="clicks", path="api://", options=options), [])).add(messages)
+    (sample := FirstEvents(Source(name="clicks", path="api://", options=options), [])).add(messages)
     kind = next(iter(options.id_kinds), None)
-    return EventReader(Shape.of(sample, task, origin, None, None), task, options, kind, origin)
+    return EventReader(StreamShape.of(sample, task, origin, None, None), task, options, kind, origin)
 
 
 def read(reader, messages):

@@ -4,7 +4,7 @@ import random
 import numpy as np
 import pytest
 
-from ninefold.events.room import Messages, Room
+from ninefold.jobs.online.events.label_buffer import LabelBuffer, Messages
 
 NONE = math.nan
 
@@ -28,7 +28,7 @@ def taken(room, size=10**6):
 
 
 def test_an_event_waits_for_its_label_and_a_later_one_corrects_it():
-    room = Room("binary", 60, 100)
+    room = LabelBuffer("binary", 60, 100)
     admit(room, label(3), event(2, 5), event(1, 0), event(3, 9), label(1), event(1, 0), label(1), waited=0)
     assert taken(room) == ([], [])
     admit(room, waited=70)
@@ -40,26 +40,26 @@ def test_an_event_waits_for_its_label_and_a_later_one_corrects_it():
 
 
 def test_a_label_that_came_while_nobody_read_is_in_time():
-    room = Room("binary", 60, 100)
+    room = LabelBuffer("binary", 60, 100)
     admit(room, event(0, 0), event(1, 0), waited=0)
     admit(room, event(2, 3000), label(1), waited=3600)
     assert taken(room) == ([(0, 0), (1, 1), (2, 0)], [])
 
 
 def test_wrong_times_do_not_move_the_clock():
-    room = Room("binary", 60, 100)
+    room = LabelBuffer("binary", 60, 100)
     admit(room, *(event(name, 4e9 if name % 5 == 4 else name) for name in range(50)), label(1, time=5e9), waited=0)
     assert room.waiting == 50
 
 
 def test_a_repeat_undoes_no_correction_of_an_amount():
-    room = Room("regression", 0, 100)
+    room = LabelBuffer("regression", 0, 100)
     admit(room, event(1, 0, 8), label(1, 3, time=5), event(1, 0, 8))
     assert taken(room) == ([(1, 8)], [(1, 3, 8)])
 
 
 def test_memory_is_bounded_and_no_event_is_lost():
-    room = Room("binary", 1e6, 100)
+    room = LabelBuffer("binary", 1e6, 100)
     admit(room, *(event(name, name) for name in range(1000)), *(label(name) for name in range(2000, 3000)))
     assert room.waiting == 100
     assert room.remembered().tolist() == list(range(900, 1000))
@@ -81,9 +81,14 @@ def disordered(seed, *, labels=True):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_restored_room_goes_on_alike_and_each_event_ends_with_its_label(seed):
-    messages, steady, restored, final = disordered(seed), Room("binary", 50, 300), Room("binary", 50, 300), {}
+    messages, steady, restored, final = (
+        disordered(seed),
+        LabelBuffer("binary", 50, 300),
+        LabelBuffer("binary", 50, 300),
+        {},
+    )
     for start in range(0, len(messages) + 2000, 97):
-        restored = Room("binary", 50, 300, restored.state())
+        restored = LabelBuffer("binary", 50, 300, restored.state())
         for room in steady, restored:
             admit(room, *messages[start : start + 97], waited=None if start < len(messages) else 60)
         events, corrections = taken(steady, 45)
@@ -101,7 +106,7 @@ def test_a_restored_room_goes_on_alike_and_each_event_ends_with_its_label(seed):
 
 def test_labels_never_change_when_events_leave():
     def course(messages):
-        room, waiting = Room("binary", 50, 60), []
+        room, waiting = LabelBuffer("binary", 50, 60), []
         for message in messages:
             admit(room, message)
             waiting += [] if message[4] else [(room.waiting, room.queued)]

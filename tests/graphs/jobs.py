@@ -4,9 +4,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ninefold.graphs.layout import Layout
-from ninefold.spec.plan import stages
-from ninefold_matcher import stages as matcher
+from ninefold.jobs.graph.partitions.layout import GraphLayout
+from ninefold.jobs.match import stages as matcher
+from ninefold.jobs.plan import stages
 from ninefold_trainer import stages as trainer
 from tests.support.steps import Rehearsal
 
@@ -26,7 +26,7 @@ class GraphJob(Rehearsal):
     async def build(self):
         await self.run("match", matcher.match)
         self.built = (await self.run("build", matcher.build))["shop"]
-        self.layout = Layout.load(self.storage["shop"], self.built.rows)
+        self.layout = GraphLayout.load(self.storage["shop"], self.built.rows)
         return self.built.report["graph"]
 
     async def train(self, **changes):

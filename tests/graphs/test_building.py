@@ -5,10 +5,10 @@ import pyarrow as pa
 import pytest
 
 from ninefold.errors import InputError, NinefoldError
-from ninefold.graphs import building, edges, sampling
-from ninefold.graphs.layout import Layout
-from ninefold.graphs.shard import Shard
-from ninefold.work import chores
+from ninefold.jobs.graph.partitions import building, edges, sampling
+from ninefold.jobs.graph.partitions.layout import GraphLayout
+from ninefold.jobs.graph.partitions.shard import Shard
+from ninefold.stage import subtasks
 from tests.graphs.jobs import GraphJob, communities
 
 pytestmark = pytest.mark.slow
@@ -63,9 +63,9 @@ async def test_the_graph_is_the_same_however_it_is_ordered_and_divided(tmp_path,
     assert len(held) > 200
     assert not held & set(stored(divided))
 
-    chores.save(whole.storage["shop"], "later", whole.layout.model_copy(update={"format": 2}))
+    subtasks.save(whole.storage["shop"], "later", whole.layout.model_copy(update={"format": 2}))
     with pytest.raises(NinefoldError, match="another release"):
-        Layout.load(whole.storage["shop"], "later")
+        GraphLayout.load(whole.storage["shop"], "later")
 
 
 async def test_a_node_with_two_million_neighbours_is_sampled_like_any_other(tmp_path):

@@ -9,12 +9,12 @@ import pytest
 import torch
 
 from loadtests.graph_quality import cora
-from ninefold.graphs.shard import Shard
-from ninefold.learn.graph import fitting
-from ninefold.learn.graph.convolutions import Convolution
-from ninefold.learn.graph.shared import SharedGraph
-from ninefold.learn.team import ALONE
-from ninefold.spec.graph import Graph
+from ninefold.jobs.graph.learning import fitting
+from ninefold.jobs.graph.learning.convolutions import Convolution
+from ninefold.jobs.graph.learning.shared import SharedGraph
+from ninefold.jobs.graph.partitions.shard import Shard
+from ninefold.jobs.graph.section import Graph
+from ninefold.nn.process_group import ALONE
 from tests.graphs.jobs import GraphJob, communities
 
 pytestmark = pytest.mark.slow
@@ -104,8 +104,8 @@ async def test_two_workers_that_read_only_their_own_partitions_do_as_well_as_one
 )
 async def test_an_interrupted_job_ends_with_the_same_weights_and_nodes(tmp_path, monkeypatch, model, task):
     settings = {"model": model, "task": task, "epochs": 4 if task == "embed" else None} | QUICK
-    monkeypatch.setattr("ninefold.learn.graph.training.MOST_STEPS", 30)
-    monkeypatch.setattr("ninefold.learn.graph.saving._WORK_A_SAVE", 0)
+    monkeypatch.setattr("ninefold.jobs.graph.learning.training.MOST_STEPS", 30)
+    monkeypatch.setattr("ninefold.jobs.graph.learning.saving._WORK_A_SAVE", 0)
     whole, broken = (GraphJob(tmp_path / name, *communities(600), **settings) for name in "ab")
     expected, calls, learn = await whole.train(), itertools.count(), fitting.GraphFit.learn
 

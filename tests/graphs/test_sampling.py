@@ -7,13 +7,13 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from ninefold.graphs.shard import Shard
-from ninefold.learn.graph.heterogeneous import named_paths
-from ninefold.learn.graph.measuring import with_strangers
-from ninefold.learn.graph.shared import SharedGraph
-from ninefold.learn.team import Team
+from ninefold.jobs.graph.learning.heterogeneous import named_paths
+from ninefold.jobs.graph.learning.measuring import with_strangers
+from ninefold.jobs.graph.learning.shared import SharedGraph
+from ninefold.jobs.graph.partitions.shard import Shard
+from ninefold.nn.process_group import ProcessGroup
+from ninefold.stage.threads import in_thread
 from ninefold.tasks import together
-from ninefold.work.threads import in_thread
 from tests.graphs.jobs import GraphJob
 
 pytestmark = pytest.mark.slow
@@ -50,8 +50,8 @@ class Sampled:
 
         async def member(rank):
             step = job.step("shop", job.stages[-1])
-            with Team(rank, self.workers).joined(step) as team:
-                graph = SharedGraph(job.layout, Shard(step.storage, job.layout, rank), team)
+            with ProcessGroup(rank, self.workers).joined(step) as group:
+                graph = SharedGraph(job.layout, Shard(step.storage, job.layout, rank), group)
                 graph.reseed(job.attempt)
                 return question(graph)
 

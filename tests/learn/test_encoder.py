@@ -4,8 +4,8 @@ import pyarrow as pa
 import pytest
 
 from ninefold.errors import InputError
-from ninefold.learn import vocabulary
-from ninefold.learn.encoder import Encoder
+from ninefold.nn import vocabulary
+from ninefold.nn.encoder import Encoder
 
 WORDS = pa.list_(pa.string())
 

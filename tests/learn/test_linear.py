@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from ninefold.learn.linear import linear
+from ninefold.nn.linear import linear
 
 
 @pytest.mark.parametrize(("rows", "inputs", "outputs"), [(1023, 165, 256), (1024, 256, 64), (40_000, 64, 1), (3, 5, 2)])

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from ninefold.learn import evaluation
-from ninefold.learn.metrics import Chances
-from ninefold.learn.objectives import ClicksAndConversions, Objective
+from ninefold.evaluation import holdout
+from ninefold.evaluation.metrics import Chances
+from ninefold.nn.objectives import ConversionObjective, Objective
 
 
 def measure(labels, logits, weights=None):
@@ -39,7 +39,7 @@ def test_figures_that_the_rows_cannot_give_are_none():
 
 def test_a_conversion_over_all_impressions_is_the_product_of_both_chances():
     outputs = torch.tensor([[0.3, -2.0], [40.0, 40.0], [-60.0, -60.0]], dtype=torch.float64)
-    both = ClicksAndConversions().condense(outputs, torch.zeros(3))[:, 1]
+    both = ConversionObjective().condense(outputs, torch.zeros(3))[:, 1]
     assert both.isfinite().all()
     assert both.sigmoid().tolist() == pytest.approx(outputs.sigmoid().prod(1).tolist())
 
@@ -51,9 +51,9 @@ def test_the_interval_of_the_lift_covers_the_truth_about_as_often_as_it_says_whe
         own, theirs, luck = random.normal(size=(3, people)).repeat(rows_each, axis=1)
         groups = random.integers(0, 20, people).repeat(rows_each)
         targets = np.stack([own + theirs + luck > 0, np.ones_like(own), groups], axis=1)
-        joint, alone = (evaluation.Scored(logits[:, None], targets, 0) for logits in (own + theirs, own))
-        nothing = evaluation.Scored(joint.condensed[:0], targets[:0], 0)
-        return evaluation.report(Objective(), joint, alone, nothing)["lift"]["auc"]
+        joint, alone = (holdout.Scored(logits[:, None], targets, 0) for logits in (own + theirs, own))
+        nothing = holdout.Scored(joint.condensed[:0], targets[:0], 0)
+        return holdout.report(Objective(), joint, alone, nothing)["lift"]["auc"]
 
     truth = lift(30_000, 1)["value"]
     assert 0.87 <= np.mean([found["low"] < truth < found["high"] for found in (lift(200, 4) for _ in range(100))]) < 1

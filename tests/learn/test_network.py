@@ -1,7 +1,7 @@
 import numpy as np
 import torch
 
-from ninefold.learn.network import generator_for
+from ninefold.nn.network import generator_for
 
 KEY = bytes(range(32))
 

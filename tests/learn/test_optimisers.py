@@ -2,10 +2,10 @@ import pytest
 import torch
 from torch import nn
 
-from ninefold.learn.encoder import Encoder
-from ninefold.learn.network import Bottom, Design, Inputs
-from ninefold.learn.optimisers import Adam, BottomOptimiser, RowAdagrad, update_average
-from ninefold.spec.job import Train
+from ninefold.jobs.job import Train
+from ninefold.nn.encoder import Encoder
+from ninefold.nn.network import Bottom, Design, Inputs
+from ninefold.nn.optimisers import Adam, BottomOptimiser, RowAdagrad, update_average
 
 
 def test_adam_takes_the_steps_of_its_paper():

@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from ninefold.learn import roles
-from ninefold.spec.job import Train
+from ninefold.evaluation import splits as roles
+from ninefold.jobs.job import Train
 from ninefold.tables.snapshot import TEST, TRAIN, UNUSED, VALIDATION, Snapshot
 from tests.support.snapshots import as_file
 

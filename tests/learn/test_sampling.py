@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ninefold.learn import sampling
+from ninefold.evaluation import sampling
 
 
 def epoch_order(count, seed, epoch):

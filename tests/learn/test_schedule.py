@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from ninefold.errors import ProtocolError
-from ninefold.learn.schedule import Schedule
-from ninefold.spec.job import Train
+from ninefold.jobs.job import Train
+from ninefold.nn.schedule import Schedule
 
 
 def schedule(rows, **settings):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ninefold.link.stopwatch import Reading, Stopwatch, divide
+from ninefold.link.stopwatch import Stopwatch, StopwatchReading, divide
 from ninefold.v1.envelope_pb2 import Timing
 
 
@@ -27,7 +27,7 @@ def test_lock_step_is_divided_exactly():
 
 @pytest.mark.parametrize(("idle", "blamed"), [(0.0, "partner"), (0.7, "network")])
 def test_in_a_pipeline_a_wait_is_the_networks_only_if_the_partner_waits_too(idle, blamed):
-    first, last = Reading(0, 0, {"p": (0, 0)}, (0, 0)), Reading(1, 0.6, {"p": (1, idle)}, (2.0, 10))
+    first, last = StopwatchReading(0, 0, {"p": (0, 0)}, (0, 0)), StopwatchReading(1, 0.6, {"p": (1, idle)}, (2.0, 10))
     assert divide(first, last, 50, network_trip=0.2, pipelined=True).parts[blamed] == pytest.approx(0.6)
 
 

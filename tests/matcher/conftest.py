@@ -4,7 +4,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from ninefold_matcher import stages
+from ninefold.jobs.match import stages
 from tests.support.snapshots import load_snapshot
 from tests.support.steps import Rehearsal
 

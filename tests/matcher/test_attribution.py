@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ninefold.errors import InputError, ProtocolError
-from ninefold.spec.job import Match
+from ninefold.jobs.job import Match
+from ninefold.jobs.match import alignment, stages
 from ninefold.v1.psi_pb2 import Attributed, EventTimes
-from ninefold_matcher import alignment, stages
 from tests.psi.talk import Faulty, sent
 
 pytestmark = pytest.mark.slow

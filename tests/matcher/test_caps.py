@@ -3,11 +3,11 @@
 import pytest
 
 from ninefold.errors import InputError, ProtocolError, TemporaryError
+from ninefold.jobs.match import stages
 from ninefold.psi.sizes import Sizes
 from ninefold.spec.table import TableOptions
+from ninefold.stage import caps
 from ninefold.v1.psi_pb2 import IdCount, PartReady, SharedSlots, Tags
-from ninefold.work import caps
-from ninefold_matcher import stages
 from tests.matcher.test_out_of_core import party, small
 from tests.psi.talk import Faulty, parse, sent
 from tests.support.steps import Wires

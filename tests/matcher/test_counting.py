@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from ninefold.errors import InputError, ProtocolError
+from ninefold.jobs.approval import describe_terms
+from ninefold.jobs.match import stages
 from ninefold.psi import ecdh, protocols
 from ninefold.psi.sizes import Sizes
+from ninefold.report.summary import summarise
 from ninefold.v1.psi_pb2 import Blinded, SharedCount, Tags
-from ninefold.words.summary import summarise
-from ninefold.words.terms import describe_terms
-from ninefold_matcher import stages
 from tests.psi.talk import Faulty, sent
 
 

@@ -1,7 +1,7 @@
 import pytest
 
+from ninefold.jobs.match.stages import match
 from ninefold.tables import forgetting
-from ninefold_matcher.stages import match
 from tests.support.steps import Rehearsal
 
 

@@ -7,10 +7,10 @@ import pyarrow as pa
 import pytest
 
 from ninefold.errors import InputError
-from ninefold.events.replay import Replay
-from ninefold.spec.plan import stages
+from ninefold.jobs.match import spill
+from ninefold.jobs.online.events.replay import Replay
+from ninefold.jobs.plan import stages
 from ninefold.tables.snapshot import SnapshotFile
-from ninefold_matcher import spill
 
 ROWS = 60
 PEOPLE = [f"p{number % 20}" for number in range(ROWS)]

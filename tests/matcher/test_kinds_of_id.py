@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ninefold.errors import InputError
-from ninefold_matcher import stages
+from ninefold.jobs.match import stages
 from ninefold_trainer.stages import predict, train
 from tests.support.companies import Company
 

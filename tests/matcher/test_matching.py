@@ -11,9 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ninefold.errors import InputError, ProtocolError
+from ninefold.jobs.match import stages
 from ninefold.tables.hashing import hash_text
 from ninefold.v1.psi_pb2 import Repeats
-from ninefold_matcher import stages
 from tests.support.steps import Wires
 
 

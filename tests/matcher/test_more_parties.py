@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ninefold.errors import InputError
+from ninefold.jobs.approval import describe_terms
 from ninefold.v1.psi_pb2 import EventTimes, SharedSlots
-from ninefold.words.terms import describe_terms
 from tests.matcher.test_out_of_core import party, small
 from tests.psi.talk import parse
 

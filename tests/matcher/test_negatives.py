@@ -5,10 +5,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from ninefold.errors import InputError, ProtocolError
+from ninefold.jobs.approval import describe_terms
+from ninefold.jobs.match import stages
+from ninefold.report.summary import summarise
 from ninefold.v1.psi_pb2 import Unattributed
-from ninefold.words.summary import summarise
-from ninefold.words.terms import describe_terms
-from ninefold_matcher import stages
 from ninefold_trainer.stages import predict, train
 from tests.psi.talk import Faulty
 

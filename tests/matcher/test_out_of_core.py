@@ -12,14 +12,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ninefold.errors import InputError, ProtocolError, TemporaryError
+from ninefold.jobs.match import counting, partitioning, reading, spill, stages
+from ninefold.jobs.match.order import Sort
 from ninefold.psi import protocols
 from ninefold.psi.vole import buckets
+from ninefold.stage.subtasks import Subtask
 from ninefold.tables.formats import delimited, lines
 from ninefold.v1.crew_pb2 import ChoreNote
 from ninefold.v1.psi_pb2 import IdCount, MatchPlan
-from ninefold.work.chores import Chore
-from ninefold_matcher import counting, partitioning, reading, spill, stages
-from ninefold_matcher.order import Sort
 from tests.psi.talk import Faulty
 from tests.support.steps import Wires
 
@@ -48,7 +48,7 @@ def party(numbers, **options):
 
 
 def kinds_of(run, name):
-    return collections.Counter(order.kind for who, order in run.chores if who == name)
+    return collections.Counter(order.kind for who, order in run.subtasks if who == name)
 
 
 def assert_plain_join(run, ours, theirs):
@@ -200,7 +200,7 @@ async def test_a_fault_in_a_late_part_is_placed_in_the_whole_file_before_anythin
 
 
 def failing(run, error, strikes):
-    """Makes the chores fail of which `strikes(party, kind, number)` says so."""
+    """Makes the subtasks fail of which `strikes(party, kind, number)` says so."""
     carry_out, started = run.carry_out, collections.Counter()
 
     async def carry_out_or_fail(order, step):
@@ -213,7 +213,7 @@ def failing(run, error, strikes):
     return mock.patch.object(run, "carry_out", carry_out_or_fail)
 
 
-CHORES = ["Read", "Partition", "Sort", "Pair", "Write", "Assemble"]
+SUBTASKS = ["Read", "Partition", "Sort", "Pair", "Write", "Assemble"]
 
 
 class Killed(Exception):
@@ -221,32 +221,32 @@ class Killed(Exception):
 
 
 @pytest.mark.parametrize("victim", ["bank", "agency"])
-@pytest.mark.parametrize("kind", CHORES)
-async def test_a_new_attempt_repeats_no_finished_chore(job, victim, kind):
+@pytest.mark.parametrize("kind", SUBTASKS)
+async def test_a_new_attempt_repeats_no_finished_subtask(job, victim, kind):
     ours, theirs = [*range(50), 30], range(20, 70)
     run = job(party(ours), party(theirs), match={})
     with small(16, 16, lot=50):
         with (
-            failing(run, Killed(), lambda *chore: chore == (victim, kind, 1 + (kind != "Assemble"))),
+            failing(run, Killed(), lambda *subtask: subtask == (victim, kind, 1 + (kind != "Assemble"))),
             pytest.raises(Killed),
         ):
             await run.match()
         await run.match()
     assert_plain_join(run, ours, theirs)
-    names = collections.Counter((who, Chore.model_validate_json(order.arguments).name) for who, order in run.chores)
+    names = collections.Counter((who, Subtask.model_validate_json(order.arguments).name) for who, order in run.subtasks)
     repeated = [name for name, count in names.items() if count > 1]
     assert all("/paired/" in name for _, name in repeated)  # which one party had finished, and the other had not
     assert len(repeated) <= 2
 
 
 @pytest.mark.parametrize("victim", ["bank", "agency"])
-async def test_a_lost_worker_costs_its_chore_and_no_attempt(job, victim):
+async def test_a_lost_worker_costs_its_subtask_and_no_attempt(job, victim):
     run = job(party(range(50)), party(range(20, 70)), match={})
     lost = TemporaryError("its worker was killed")
     with small(16, 16), failing(run, lost, lambda who, kind, number: who == victim and number == 1):
         await run.match()
     assert_plain_join(run, range(50), range(20, 70))
-    assert run.logs[victim].count("A task starts again: its worker was killed.") == len(CHORES)
+    assert run.logs[victim].count("A task starts again: its worker was killed.") == len(SUBTASKS)
     assert kinds_of(run, victim)["Pair"] == 4
 
 
@@ -255,9 +255,9 @@ async def test_a_side_that_is_done_again_for_the_other_party_is_no_progress(job)
     await run.match()
     (receipt,) = (path for path in run.storage["agency"].files("jobs") if path.endswith("paired/0.json"))
     run.storage["agency"].delete(receipt)
-    run.chores.clear()
+    run.subtasks.clear()
     await run.match()
-    assert {who: order.repeated for who, order in run.chores} == {"bank": True, "agency": False}
+    assert {who: order.repeated for who, order in run.subtasks} == {"bank": True, "agency": False}
 
 
 async def test_rows_without_an_id_take_no_room_where_nothing_needs_them(job):
@@ -267,15 +267,15 @@ async def test_rows_without_an_id_take_no_room_where_nothing_needs_them(job):
         "used": 1,
         "skipped": {"missing_id": 50, "unmatched": 0},
     }
-    (sort,) = (order for who, order in run.chores if (who, order.kind) == ("bank", "Sort"))
+    (sort,) = (order for who, order in run.subtasks if (who, order.kind) == ("bank", "Sort"))
     assert [piece.rows for piece in Sort.model_validate_json(sort.arguments).pieces] == [1]
 
 
 @pytest.mark.parametrize("kind", ["Sort", "Pair"])
-async def test_a_chore_that_always_loses_its_worker_ends_the_attempt(job, kind):
+async def test_a_subtask_that_always_loses_its_worker_ends_the_attempt(job, kind):
     run = job(party([1]), party([1]), match={})
     with (
-        failing(run, TemporaryError("lost"), lambda *chore: chore[:2] == ("agency", kind)),
+        failing(run, TemporaryError("lost"), lambda *subtask: subtask[:2] == ("agency", kind)),
         pytest.raises(TemporaryError),
     ):
         await run.match()
@@ -287,7 +287,7 @@ async def test_parts_are_matched_again_once_the_other_partys_table_has_changed(j
         await run.match()
         with open(run.terms.data("agency"), "w") as file:  # noqa: PTH123
             file.write(party(range(10, 40))["data"])
-        run.chores.clear()
+        run.subtasks.clear()
         await run.match()
     assert_plain_join(run, range(30), range(10, 40))
     assert set(kinds_of(run, "bank")) == {"Pair", "Write", "Assemble"}

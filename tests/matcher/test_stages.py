@@ -5,9 +5,9 @@ import pyarrow as pa
 import pytest
 
 from ninefold.errors import InputError
+from ninefold.jobs.match import stages
+from ninefold.stage.outcome import ModelHalf, Outcome
 from ninefold.tables.snapshot import TEST, TRAIN
-from ninefold.work.outcome import ModelHalf, Outcome
-from ninefold_matcher import stages
 
 BANK = {
     "data": "id,age,zip,y,fold\na,30,01,yes,train\nb,,x,no,test\nc,50,2,,\n,60,2,no,train\na,31,2,no,train\n",

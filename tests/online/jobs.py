@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ninefold.learn.metrics import Chances
-from ninefold_matcher import stages as matcher
+from ninefold.evaluation.metrics import Chances
+from ninefold.jobs.match import stages as matcher
 from ninefold_trainer import stages as trainer
 from tests.support.steps import Rehearsal
 

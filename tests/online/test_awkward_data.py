@@ -46,7 +46,7 @@ async def test_every_row_gets_a_score(tmp_path, shop, model):
 
 
 async def test_one_huge_label_does_not_end_a_regression(tmp_path, monkeypatch):
-    monkeypatch.setattr("ninefold.events.replay._FIRST_EVENTS", 100)
+    monkeypatch.setattr("ninefold.jobs.online.events.replay._FIRST_EVENTS", 100)
     shop = SHOP | {"y": np.where(SHOP["at"] == 200, 1e29, SHOP["price"])}
     job = Job(tmp_path, shop, task="regression")
     await job.learn()

@@ -5,15 +5,15 @@ import pyarrow as pa
 import pytest
 import torch
 
-from ninefold.learn import columns
-from ninefold.learn.network import Design
-from ninefold.learn.objectives import OBJECTIVES
-from ninefold.learn.online import kernel
-from ninefold.learn.online.gate import Gate
-from ninefold.learn.online.learner import Bias
-from ninefold.learn.online.running import Running
-from ninefold.learn.protection.labels import Response
-from ninefold.spec.job import Train
+from ninefold.jobs.job import Train
+from ninefold.jobs.online.learning import kernel
+from ninefold.jobs.online.learning.gate import Gate
+from ninefold.jobs.online.learning.learner import Bias
+from ninefold.jobs.online.learning.running import Running
+from ninefold.nn import columns
+from ninefold.nn.network import Design
+from ninefold.nn.objectives import OBJECTIVES
+from ninefold.protection.dp.labels import Response
 
 TASKS = ["binary", "multiclass", "regression", "ctr_cvr"]
 

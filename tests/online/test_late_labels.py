@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ninefold.learn.online import plan
+from ninefold.jobs.online.learning import plan
 from ninefold.v1.online_pb2 import Order
 from tests.online.jobs import Job, tables, with_late_labels
 from tests.trainer.jobs import messages

@@ -5,9 +5,9 @@ import pyarrow as pa
 import pytest
 
 from ninefold.errors import InputError
-from ninefold.learn.model import OWN, Model
-from ninefold.learn.online import plan
-from ninefold.spec.plan import stages
+from ninefold.jobs.online.learning import plan
+from ninefold.jobs.plan import stages
+from ninefold.models.file import OWN, Model
 from ninefold.tables import forgetting
 from tests.online.jobs import Job, auc, named, tables
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from ninefold.errors import InputError
-from ninefold.learn.online import plan
-from ninefold.spec.job import Online
+from ninefold.jobs.job import Online
+from ninefold.jobs.online.learning import plan
 from ninefold.v1.online_pb2 import Order, VersionsInUse
 from tests.online.jobs import Job, auc, tables, with_late_labels
 from tests.online.test_learning import predicted

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 from ninefold.errors import ProtocolError
-from ninefold.learn.protection.labels import Response
-from ninefold.spec.job import JobFile
+from ninefold.jobs.approval import in_words
+from ninefold.jobs.job import JobFile
+from ninefold.protection.dp.labels import Response
 from ninefold.v1.learn_pb2 import Activations, Masks
 from ninefold.v1.online_pb2 import OnlinePlan, Order, VersionStored
-from ninefold.words.terms import in_words
 from tests.online.jobs import SMALL, Job, tables
 from tests.support.steps import Wires
 from tests.trainer.jobs import kind_of, messages

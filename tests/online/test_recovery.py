@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from ninefold.learn.online import ledger, plan
+from ninefold.jobs.online.learning import ledger, plan
 from tests.online.jobs import Job, named, tables, with_late_labels
 from tests.trainer.jobs import kind_of
 from tests.trainer.test_recovery import Cut, Killed

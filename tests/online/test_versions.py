@@ -5,10 +5,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from ninefold.party.models import Model, Version
+from ninefold.models.registry import RegisteredModel, Version
 from ninefold.spec.table import TableOptions
+from ninefold.stage.outcome import ModelHalf, ServedRows
 from ninefold.tasks import stop
-from ninefold.work.outcome import ModelHalf, ServedRows
 from ninefold_trainer.serving.leading import Leading
 from tests.events.streams import party_in
 
@@ -20,7 +20,7 @@ def version(number, job="first", *, one_pass=True):
 
 
 def test_a_partner_finds_its_half_by_any_version_of_the_job():
-    model = Model(name="offer", lead="shop", versions=[version(4), version(7, "second", one_pass=False)])
+    model = RegisteredModel(name="offer", lead="shop", versions=[version(4), version(7, "second", one_pass=False)])
     assert [model.partners_half(key).version for key in ("first", "first.2", "second.7")] == [4, 4, 7]
     assert [model.partners_half(key) for key in ("second", "second.6", "third.4")] == [None] * 3
     assert list(map(model.number_of_half, [2, 4, 6, 7, 8])) == [4, 4, 6, 7, 8]
@@ -44,7 +44,7 @@ async def test_promoting_a_version_of_the_same_job_opens_no_conversation(tmp_pat
         leading = Leading(party, "offer", SimpleNamespace(load=load, note_use=note_use), SimpleNamespace(dial=dial))
         running = asyncio.create_task(leading.run())
         for number in 1, 2, 3:
-            model = Model(name="offer", lead="shop", versions=versions, promotions=[number])
+            model = RegisteredModel(name="offer", lead="shop", versions=versions, promotions=[number])
             await party.models.put("shop/offer", model)
             await leading.settle()
             assert (await leading.in_use()).version.version == number

@@ -4,9 +4,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ninefold.learn.model import OWN, Model
-from ninefold.spec.plan import stages
-from ninefold_matcher import stages as matcher
+from ninefold.jobs.match import stages as matcher
+from ninefold.jobs.plan import stages
+from ninefold.models.file import OWN, Model
 from ninefold_trainer import stages as trainer
 from tests.policy.logs import from_labels
 from tests.support.steps import Rehearsal

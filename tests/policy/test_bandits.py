@@ -5,7 +5,7 @@ import pyarrow.csv
 import pytest
 
 from ninefold.errors import InputError
-from ninefold.words.summary import summarise
+from ninefold.report.summary import summarise
 from tests.policy.jobs import OPEN_BANDIT, SMALL, PolicyJob, gap_closed
 from tests.policy.logs import Bandit, drawn
 

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from ninefold.decided.entries import Tickets, packed
-from ninefold.decided.journal import Writer
 from ninefold.errors import InputError
-from ninefold.learn.live.rows import Wish
-from ninefold.party.models import Version
+from ninefold.models.registry import Version
+from ninefold.models.request_rows import Wish
+from ninefold.tables.decision_log.entries import Tickets, packed
+from ninefold.tables.decision_log.journal import JournalWriter
 from ninefold.tables.snapshot import FEATURE, SnapshotFile
 from ninefold_trainer.serving.leading import Served
 from tests.policy.jobs import SMALL, PolicyJob
@@ -102,7 +102,7 @@ async def test_the_next_job_reads_every_kind_of_feature_as_the_model_did(tmp_pat
     rows, entry = await decide(job, policy.lead, [{"id": str(person)} for person in range(400)])
     rewards = packed({"time": 0, "rewards": [(row["decision"], 1) for row in rows[::3]]})
     later = PolicyJob(tmp_path / "next", "decisions://offer", after=job, epochs=1, **SMALL)
-    Writer(later.storage["shop"], "offer").append([entry, rewards])
+    JournalWriter(later.storage["shop"], "offer").append([entry, rewards])
     assert "current" in await later.learn()
     assert later.models["shop"].features == job.models["shop"].features
     assert features(later) == features(job)
@@ -114,7 +114,7 @@ async def test_sequences_need_each_rows_episode_and_keep_it(tmp_path):
     with pytest.raises(InputError, match="needs its `id`"):
         await decide(job, policy.lead, [{"week": 1}])
     later = PolicyJob(tmp_path / "next", "decisions://offer", after=job, epochs=1, **SMALL)
-    writer = Writer(later.storage["shop"], "offer")
+    writer = JournalWriter(later.storage["shop"], "offer")
     for week in range(3):
         rows, entry = await decide(job, policy.lead, [{"id": str(person), "week": week} for person in range(60)])
         writer.append([entry, packed({"time": 0, "rewards": [(row["decision"], week) for row in rows[::2]]})])
@@ -136,7 +136,7 @@ async def test_a_version_from_the_log_takes_the_requests_of_the_one_before(tmp_p
         later = PolicyJob(tmp_path / turn, "decisions://offer", epochs=1, **SMALL)
         rows, entry = await decide(job, policy.lead, [row | {"visit": at} for at in range(100)])
         rewards = packed({"time": 0, "rewards": [(one["decision"], rng.random()) for one in rows]})
-        Writer(later.storage["shop"], "offer").append([entry, rewards])
+        JournalWriter(later.storage["shop"], "offer").append([entry, rewards])
         await later.learn()
         job, policy = later, Live(later)
         batch = policy.lead.read([row], Wish(decide=True))
@@ -149,7 +149,7 @@ async def from_its_log(folder, job, policy, rows, rounds=1, **settings):
         PolicyJob(folder, "decisions://offer", after=job, epochs=1, **SMALL | settings),
         np.random.default_rng(0),
     )
-    writer = Writer(later.storage["shop"], "offer")
+    writer = JournalWriter(later.storage["shop"], "offer")
     for _ in range(rounds):
         answers, entry = await decide(job, policy.lead, rows)
         writer.append(

@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow.csv
 import pytest
 
-from ninefold.learn.policy.bandits import Decisions
-from ninefold.learn.policy.estimates import student
+from ninefold.jobs.policy.bandits import Decisions
+from ninefold.jobs.policy.estimates import student
 from tests.policy.logs import Bandit
 
 

@@ -5,9 +5,9 @@ import shutil
 import numpy as np
 import pytest
 
-from ninefold.learn import schedule
-from ninefold.learn.policy import fitting
-from ninefold.learn.protection.leak import NO_LEAK
+from ninefold.jobs.policy import fitting
+from ninefold.nn import schedule
+from ninefold.protection.audit.leak import NO_LEAK
 from tests.policy.jobs import SMALL, PolicyJob
 from tests.policy.logs import Bandit, Courses, Shop
 from tests.support.steps import Wires

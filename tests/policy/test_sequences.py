@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ninefold.errors import InputError
-from ninefold.learn.policy.log import Episodes
+from ninefold.jobs.policy.log import Episodes
 from tests.policy.jobs import SMALL, PolicyJob
 from tests.policy.logs import Shop, drawn, lean, mediocre, play
 

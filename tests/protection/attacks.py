@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from ninefold.learn.schedule import Schedule
+from ninefold.nn.schedule import Schedule
 from ninefold.tables.snapshot import TRAIN, SnapshotFile
 from ninefold.v1.learn_pb2 import Gradients, TrainingPlan
 from tests.trainer.jobs import messages

@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from loadtests.protection import Table
-from ninefold.learn.encoder import Encoder
-from ninefold.learn.protection.exposure import Sent, recoverable
-from ninefold.learn.team import ALONE
+from ninefold.nn.encoder import Encoder
+from ninefold.nn.process_group import ALONE
+from ninefold.protection.audit.exposure import Sent, recoverable
 from tests.protection.attacks import attack
 from tests.trainer.jobs import Job, alone, changed, snapshots
 

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 from ninefold.errors import InputError
-from ninefold.learn.protection.labels import Randomised, Response
-from ninefold.spec.plan import stages
+from ninefold.jobs.match.stages import match
+from ninefold.jobs.plan import stages
+from ninefold.protection.dp.labels import Randomised, Response
 from ninefold.tables import snapshot
 from ninefold.tables.snapshot import TEST, TRAIN, SnapshotFile
-from ninefold_matcher.stages import match
 from tests.support.steps import Wires
 from tests.trainer.jobs import Job, changed, snapshots
 from tests.trainer.whole import Whole
@@ -58,7 +58,7 @@ def test_each_row_of_one_person_has_its_own_draw_however_the_rows_are_read(tmp_p
     whole = answers(job := prepared(tmp_path, rows, epsilon=1.0))
     assert whole[:500].mean() == pytest.approx(1 / (1 + math.e), abs=0.06)
     monkeypatch.setattr(snapshot, "_ROWS_AT_ONCE", 64)
-    monkeypatch.setattr("ninefold.learn.protection.labels.ROWS_A_PASS", 300)
+    monkeypatch.setattr("ninefold.protection.dp.labels.ROWS_A_PASS", 300)
     assert (answers(job) == whole).all()
 
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from ninefold.errors import InputError
+from ninefold.jobs.job import JobFile, Terms
 from ninefold.protection.level import Level
 from ninefold.protection.levels import PLAIN
-from ninefold.spec.job import JobFile, Terms
 from tests.trainer.jobs import Job
 from tests.trainer.test_recovery import SHORT, SHORT_EPOCHS, Cut, Killed, results
 

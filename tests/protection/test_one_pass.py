@@ -7,9 +7,9 @@ import pyarrow as pa
 import pytest
 
 from ninefold.errors import InputError, NinefoldError, ProtocolError
-from ninefold.learn.encrypted import bfv, inputs, sides, training
-from ninefold.learn.model import Model
-from ninefold.spec.plan import stages
+from ninefold.jobs.plan import stages
+from ninefold.models.file import Model
+from ninefold.protection.encrypted import bfv, inputs, sides, training
 from ninefold.v1.learn_pb2 import Ciphertexts, Folds, LayerShape, MaskKey, PublicKey, ScoresWanted
 from tests.protection import views
 from tests.support.steps import Wires

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from tenseal import sealapi
 
-from ninefold.learn.encrypted import bfv
-from ninefold.learn.encrypted.packing import Packing
-from ninefold.learn.encrypted.products import LeadProducts, PartnerProducts
-from ninefold.work.channel import Peer
+from ninefold.protection.encrypted import bfv
+from ninefold.protection.encrypted.packing import Packing
+from ninefold.protection.encrypted.products import LeadProducts, PartnerProducts
+from ninefold.stage.channel import Peer
 from tests.support.steps import Wires
 
 

@@ -6,15 +6,15 @@ import pytest
 import torch
 
 from loadtests.protection import MAIN_TABLES, Table
-from ninefold.learn.encrypted import bfv
-from ninefold.learn.network import Bottom, Design, Inputs, first_key
-from ninefold.learn.schedule import Schedule
-from ninefold.learn.streams import Encoded
-from ninefold.learn.team import ALONE
-from ninefold.spec.plan import stages
+from ninefold.jobs.match import stages as matcher
+from ninefold.jobs.plan import stages
+from ninefold.nn.encoded_rows import Encoded
+from ninefold.nn.network import Bottom, Design, Inputs, first_key
+from ninefold.nn.process_group import ALONE
+from ninefold.nn.schedule import Schedule
+from ninefold.protection.encrypted import bfv
 from ninefold.tables.snapshot import SnapshotFile
 from ninefold.v1.learn_pb2 import Activations, Ciphertexts, PublicKey, TrainingPlan
-from ninefold_matcher import stages as matcher
 from ninefold_trainer import stages as trainer
 from tests.protection import views
 from tests.support.steps import Rehearsal, Wires

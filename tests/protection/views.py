@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ninefold.learn.encrypted.layer import SCORE_UNIT
-from ninefold.learn.encrypted.scores import MaskedScores, Released
+from ninefold.protection.encrypted.layer import SCORE_UNIT
+from ninefold.protection.encrypted.scores import MaskedScores, Released
 from ninefold.tables.snapshot import FEATURE, SnapshotFile
 from ninefold.v1.learn_pb2 import Folds, LayerShape, MaskKey
 from tests.trainer.jobs import messages

@@ -6,7 +6,7 @@ import pyarrow as pa
 from ninefold.psi import slots
 from ninefold.psi.protocols import PROTOCOLS
 from ninefold.psi.sizes import Sizes
-from ninefold.work.channel import Peer
+from ninefold.stage.channel import Peer
 from tests.support.steps import Wires, together
 
 

@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ninefold.errors import ProtocolError
+from ninefold.jobs.job import Match
 from ninefold.psi import protocols, ristretto
 from ninefold.psi.sizes import Sizes
 from ninefold.psi.vole import buckets, matching
-from ninefold.spec.job import Match
 from ninefold.v1.psi_pb2 import (
     FirstShares,
     MaskedStore,

@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from ninefold.psi.vole import code, okvs, silent, transfers, trees
 from ninefold.psi.vole.blocks import Generator, Hash, hash_in_groups, random_blocks
 from ninefold.psi.vole.linear import multiplier
-from ninefold.work.channel import Peer
+from ninefold.stage.channel import Peer
 from tests.support.steps import Wires, together
 
 
@@ -88,7 +88,7 @@ def test_the_noise_is_heavy_enough_for_the_lightest_row_of_the_code():
 def test_a_store_gives_back_every_value(count):
     keys, values = Generator(bytes(16)).draw(2 * count).reshape(2, count, 2)
     entries = okvs.size(count, 42)
-    rows = okvs.Rows.of(keys, entries, b"seed")
+    rows = okvs.OkvsRows.of(keys, entries, b"seed")
     assert (np.diff(np.sort(rows.sparse, axis=0), axis=0) > 0).all()
     assert (okvs.decode(okvs.encode(rows, values, entries), rows) == values).all()
     assert count < 70_000 or entries < 1.25 * count
@@ -97,12 +97,12 @@ def test_a_store_gives_back_every_value(count):
 @pytest.mark.parametrize("seed", range(20))
 def test_rows_that_cannot_be_peeled_are_solved_by_elimination(seed):
     keys, values = Generator(bytes(16)).draw(200).reshape(2, 100, 2)
-    rows = okvs.Rows.of(keys, 100 + okvs.DENSE, bytes([seed]))
+    rows = okvs.OkvsRows.of(keys, 100 + okvs.DENSE, bytes([seed]))
     assert len(okvs._peel(rows.sparse, 100)[1])
     assert (okvs.decode(okvs.encode(rows, values, 100 + okvs.DENSE), rows) == values).all()
 
 
 def test_a_store_that_cannot_be_made_is_an_error_and_no_wrong_store():
-    rows = okvs.Rows.of(np.zeros((2, 2), np.uint64), 200, b"seed")
+    rows = okvs.OkvsRows.of(np.zeros((2, 2), np.uint64), 200, b"seed")
     with pytest.raises(okvs.Unsolvable):
         okvs.encode(rows, random_blocks(2), 200)

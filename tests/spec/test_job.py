@@ -3,8 +3,8 @@ import re
 import pytest
 
 from ninefold.errors import InputError
-from ninefold.spec.job import JobFile
-from ninefold.spec.plan import stages
+from ninefold.jobs.job import JobFile
+from ninefold.jobs.plan import stages
 from ninefold.spec.section import read_toml
 from ninefold.spec.table import TableOptions
 

@@ -1,7 +1,7 @@
 import pytest
 
 from ninefold.errors import InputError
-from ninefold.spec.job import JobFile
+from ninefold.jobs.job import JobFile
 from ninefold.spec.resources import Amounts, Resources
 from ninefold.spec.settings import Settings
 

@@ -29,12 +29,12 @@ def bare(tmp_path):
 @given(st.lists(PLACES, min_size=1, max_size=4), st.lists(st.tuples(PLACES, PLACES), max_size=5))
 def test_any_writes_and_reads_agree_with_a_plain_file(ends, reads):
     stored = io.BytesIO()
-    writer = sealed_file.Writer(stored, "name", bytes(8), bytes(32))
+    writer = sealed_file.SealedWriter(stored, "name", bytes(8), bytes(32))
     for end in sorted(ends):
         writer.write(CONTENT[writer.tell() : end])
     writer.finish()
     stored.seek(0)
-    reader, plain = sealed_file.Reader(stored, "name", lambda key_id: bytes(32)), io.BytesIO(CONTENT[: max(ends)])
+    reader, plain = sealed_file.SealedReader(stored, "name", lambda key_id: bytes(32)), io.BytesIO(CONTENT[: max(ends)])
     for place, size in reads:
         assert reader.seek(place) == plain.seek(place)
         assert reader.read(size) == plain.read(size)

@@ -19,9 +19,9 @@ from typer.testing import CliRunner
 
 from ninefold.errors import Unavailable
 from ninefold.party.home import Home
+from ninefold.party.task import REPORT_EVERY
 from ninefold.storage.keyring import scope_of
-from ninefold.work.task import REPORT_EVERY
-from ninefold_cli.client import Client
+from ninefold_cli.client import ApiClient
 from ninefold_cli.local import free_ports
 from ninefold_cli.main import app
 from ninefold_cli.options import with_party
@@ -94,7 +94,7 @@ class Company:
         if like:
             shutil.copy(like.home.secret_file, self.home.secret_file)
         self.configure(**jobs)
-        self.client = Client(self.home)
+        self.client = ApiClient(self.home)
 
     def __enter__(self):
         return self

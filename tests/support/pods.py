@@ -6,7 +6,7 @@ import threading
 
 from ninefold.party.party import join
 from ninefold.spec.settings import Settings
-from ninefold.work.outcome import Outcome
+from ninefold.stage.outcome import Outcome
 
 
 def on_kubernetes(company, plane, namespace, *, cluster=None, **settings):

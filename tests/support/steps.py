@@ -5,18 +5,18 @@ import dataclasses
 import hmac
 from collections import Counter, defaultdict
 
-from ninefold.spec.job import JobFile
-from ninefold.spec.plan import stages
+from ninefold.jobs.job import JobFile
+from ninefold.jobs.plan import stages
 from ninefold.spec.table import Source, TableOptions
+from ninefold.stage.channel import Channel, Peer
+from ninefold.stage.checkpoints import Checkpoints
+from ninefold.stage.context import StageContext
+from ninefold.stage.folders import JobFolders
+from ninefold.stage.subtasks import Subtask
+from ninefold.stage.threads import in_thread, on_loop
+from ninefold.stage.versions import Published
 from ninefold.storage.folder import FolderStorage
 from ninefold.tasks import together
-from ninefold.work.channel import Channel, Peer
-from ninefold.work.checkpoints import Checkpoints
-from ninefold.work.chores import Chore
-from ninefold.work.folders import JobFolders
-from ninefold.work.step import Step
-from ninefold.work.threads import in_thread, on_loop
-from ninefold.work.versions import Published
 
 
 class Wires:
@@ -114,7 +114,7 @@ class Rehearsal:
         self.checkpoint_seconds = checkpoint_seconds
         self.attempt = 0
         self.hands = dict.fromkeys(self.terms.parties, 2)
-        self.chores = []
+        self.subtasks = []
         """The party and the order of each that was finished."""
         self.tried = Counter()
         self.modules = {}
@@ -123,8 +123,8 @@ class Rehearsal:
         self.secret = "of a rehearsal"
 
     async def carry_out(self, order, step):
-        await Chore.carry_out(order, step)
-        self.chores.append((step.party, order))
+        await Subtask.carry_out(order, step)
+        self.subtasks.append((step.party, order))
 
     async def run(self, name, function, wires=None):
         """Runs one stage at every party, as a new attempt, and returns the outcomes by party."""
@@ -153,7 +153,7 @@ class Rehearsal:
             partners=[Peer(partner) for partner in self.terms.partners],
             interval=self.checkpoint_seconds,
         )
-        return Step(
+        return StageContext(
             party=party,
             terms=self.terms,
             stage=stage,

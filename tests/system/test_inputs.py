@@ -6,8 +6,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from ninefold.errors import InputError
+from ninefold.jobs.match.stages import match
 from ninefold.tables.files import s3_system
-from ninefold_matcher.stages import match
 from tests.conftest import go_without
 from tests.support.companies import ninefold
 from tests.support.steps import Rehearsal

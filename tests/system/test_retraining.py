@@ -2,7 +2,7 @@
 
 import pytest
 
-from ninefold.party.models import model_key
+from ninefold.models.registry import model_key
 from tests.support.companies import Partnership
 
 

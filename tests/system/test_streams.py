@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from ninefold import Client
 from ninefold.errors import InputError, NinefoldError
-from ninefold.words.summary import summarise
+from ninefold.report.summary import summarise
 from tests.support import clicks
 from tests.support.browser import look, tab
 from tests.support.companies import Partnership, eventually

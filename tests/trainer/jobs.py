@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from ninefold.learn.model import Model
-from ninefold.spec.plan import stages
+from ninefold.jobs.plan import stages
+from ninefold.models.file import Model
+from ninefold.stage.outcome import Outcome
 from ninefold.tables.snapshot import Snapshot
-from ninefold.work.outcome import Outcome
 from ninefold_trainer.stages import predict, train
 from tests.support.steps import Rehearsal
 

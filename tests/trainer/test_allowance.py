@@ -1,7 +1,7 @@
 import datetime
 
+from ninefold.jobs.rules import Rules
 from ninefold.party.records import DataSet, Share, Spent
-from ninefold.spec.rules import Rules
 from ninefold.spec.table import TableOptions
 from ninefold_trainer.serving import allowance
 from tests.events.streams import party_in

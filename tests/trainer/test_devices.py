@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from ninefold_matcher.stages import match
+from ninefold.jobs.match.stages import match
 from ninefold_trainer import stages
 from tests.policy.jobs import SMALL, PolicyJob
 from tests.policy.logs import Courses

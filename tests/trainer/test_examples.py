@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from ninefold_matcher.stages import match
+from ninefold.jobs.match.stages import match
 from ninefold_trainer.stages import predict, train
 from tests.support.steps import Rehearsal
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from ninefold_matcher.stages import match
+from ninefold.jobs.match.stages import match
 from ninefold_trainer import stages
 from tests.policy.jobs import SMALL, PolicyJob
 from tests.policy.logs import Shop

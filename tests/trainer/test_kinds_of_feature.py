@@ -9,7 +9,7 @@ import pytest
 from PIL import Image, ImageDraw
 
 from ninefold.errors import InputError
-from ninefold.learn import vocabulary
+from ninefold.nn import vocabulary
 from tests.trainer.jobs import at_both_levels
 from tests.trainer.whole import Whole
 

@@ -5,14 +5,15 @@ import pyarrow as pa
 import pytest
 
 from ninefold.errors import InputError, ProtocolError
-from ninefold.learn.live.halves import LeadHalf, PartnerHalf
-from ninefold.learn.live.rows import Wish
-from ninefold.learn.model import Model
-from ninefold.spec.plan import stages
-from ninefold.tables import directory, lookup, snapshot
-from ninefold.tables.lookup import Lookup
+from ninefold.jobs.plan import stages
+from ninefold.jobs.predict.live import LeadHalf, PartnerHalf
+from ninefold.models import lookup
+from ninefold.models.file import Model
+from ninefold.models.lookup import Lookup
+from ninefold.models.request_rows import Wish
+from ninefold.stage.channel import Peer
+from ninefold.tables import directory, snapshot
 from ninefold.tasks import together
-from ninefold.work.channel import Peer
 from tests.support.steps import Wires
 from tests.trainer.jobs import kind_of
 from tests.trainer.test_devices import JOBS, PAPER

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from ninefold.learn.encoder import Encoder
-from ninefold.learn.network import Bottom, Design, Inputs, Top
-from ninefold.spec.job import Train
+from ninefold.jobs.job import Train
+from ninefold.nn.encoder import Encoder
+from ninefold.nn.network import Bottom, Design, Inputs, Top
 from tests.trainer.whole import Whole
 
 pytestmark = pytest.mark.slow

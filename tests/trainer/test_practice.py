@@ -8,9 +8,10 @@ import pytest
 from torch import nn
 
 from ninefold.errors import InputError
-from ninefold.learn import sampling, streams
-from ninefold.learn.encoder import Encoder
-from ninefold_matcher.stages import match_to_score
+from ninefold.evaluation import sampling
+from ninefold.jobs.match.stages import match_to_score
+from ninefold.nn import encoded_rows
+from ninefold.nn.encoder import Encoder
 from ninefold_trainer.stages import train
 from tests.trainer.jobs import Job, at_both_levels, snapshots
 from tests.trainer.test_recovery import Cut, Killed
@@ -131,20 +132,20 @@ async def test_a_module_that_does_not_fit_is_named(tmp_path, name, words, protec
 async def test_no_size_of_shard_changes_a_weight_and_only_a_window_is_read_at_a_time(tmp_path, monkeypatch):
     monkeypatch.setattr(sampling, "BLOCK_ROWS", 16)
     monkeypatch.setattr(sampling, "WINDOW_BLOCKS", 5)
-    monkeypatch.setattr(streams, "_SAMPLE_RUNS", 2)
-    results, read = [], streams.Stream._read
+    monkeypatch.setattr(encoded_rows, "_SAMPLE_RUNS", 2)
+    results, read = [], encoded_rows.EncodedSplit._read
     for shard_bytes, at_once in (1 << 20, 1000), (1000, 37):
-        monkeypatch.setattr(streams, "SHARD_BYTES", shard_bytes)
+        monkeypatch.setattr(encoded_rows, "SHARD_BYTES", shard_bytes)
         monkeypatch.setattr("ninefold.tables.snapshot._ROWS_AT_ONCE", at_once)
         job = Job(tmp_path / str(at_once), snapshots(), batch_size=50, epochs=2, holdout=0.05)
-        with mock.patch.object(streams.Stream, "_read", autospec=True, side_effect=read) as reads:
+        with mock.patch.object(encoded_rows.EncodedSplit, "_read", autospec=True, side_effect=read) as reads:
             results.append(((await job.train())["metrics"], job.hashes))
         assert max(sum(stop - start for start, stop in call.args[1]) for call in reads.call_args_list) == 80
     assert results[0] == results[1]
 
 
 async def test_a_new_attempt_encodes_only_the_shards_that_are_missing(tmp_path, monkeypatch):
-    monkeypatch.setattr(streams, "SHARD_BYTES", 2400)
+    monkeypatch.setattr(encoded_rows, "SHARD_BYTES", 2400)
     job = Job(tmp_path, snapshots(), epochs=1)
     await job.train()
     expected, shards = job.hashes, job.storage["bank"].files(f"jobs/{'0' * 16}/checkpoints/encoded")
@@ -159,8 +160,8 @@ async def test_a_new_attempt_encodes_only_the_shards_that_are_missing(tmp_path, 
 async def test_a_very_large_holdout_is_measured_on_an_even_sample(tmp_path, monkeypatch):
     reports = []
     for most in 10**6, 500:
-        monkeypatch.setattr(streams, "CHUNK_ROWS", 8)
-        monkeypatch.setattr(streams, "MOST_MEASURED_ROWS", most)
+        monkeypatch.setattr(encoded_rows, "CHUNK_ROWS", 8)
+        monkeypatch.setattr(encoded_rows, "MOST_MEASURED_ROWS", most)
         reports.append(await Job(tmp_path / str(most), snapshots(3000, 300), epochs=1, holdout=0.5).train())
     assert reports[0]["metrics"] != reports[1]["metrics"]
     for rows in reports, [report["all_rows"] for report in reports]:

@@ -8,10 +8,10 @@ import pytest
 import safetensors.numpy
 
 from ninefold.errors import InputError, NinefoldError
-from ninefold.learn.metrics import Chances
-from ninefold.learn.model import FORMAT
+from ninefold.evaluation.metrics import Chances
+from ninefold.models.file import FORMAT
+from ninefold.stage.outcome import Outcome
 from ninefold.v1.learn_pb2 import TrainingPlan
-from ninefold.work.outcome import Outcome
 from tests.trainer.jobs import Job, alone, at_both_levels, changed, messages, snapshots
 
 ROWS = snapshots(300)

@@ -3,7 +3,7 @@ from statistics import mean
 import pytest
 
 from loadtests.quality import compare
-from ninefold_matcher.stages import match
+from ninefold.jobs.match.stages import match
 from ninefold_trainer.stages import train
 from tests.support.steps import Rehearsal
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from ninefold.errors import InputError
-from ninefold.learn import prediction
-from ninefold_matcher.stages import match
+from ninefold.jobs.match.stages import match
+from ninefold.jobs.predict import batch
 from ninefold_trainer.stages import train
 from tests.trainer.jobs import at_both_levels, seen_by
 from tests.trainer.test_recovery import Cut, Killed
@@ -30,7 +30,7 @@ def by_person(scores):
 
 @pytest.mark.parametrize("level", [{}, {"protection": None, "cut_width": 12}], ids=["plain", "default"])
 async def test_the_partner_knows_the_taste_of_people_with_a_single_film(tmp_path, monkeypatch, level):
-    monkeypatch.setattr(prediction, "SPAN_ROWS", 700)
+    monkeypatch.setattr(batch, "SPAN_ROWS", 700)
     tastes = np.arange(1500) % 10
     films = tastes * 20 + np.random.default_rng(0).integers(0, 20, 1500)
     shop = interactions([*range(1500), 7000, 7000, 0], [*films, 5, 6, None])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ninefold.errors import InputError
-from ninefold.words.summary import summarise
+from ninefold.report.summary import summarise
 from tests.trainer.jobs import at_both_levels
 from tests.trainer.whole import Whole
 

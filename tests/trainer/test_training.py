@@ -10,8 +10,8 @@ import torch
 
 from loadtests.quality import Pooled
 from ninefold.errors import InputError
-from ninefold.learn.network import LEAD_WIDTH
-from ninefold.learn.optimisers import Adam, RowAdagrad
+from ninefold.nn.network import LEAD_WIDTH
+from ninefold.nn.optimisers import Adam, RowAdagrad
 from ninefold.v1.learn_pb2 import Activations, TrainingPlan, Verdict
 from tests.support.steps import Wires
 from tests.trainer.jobs import Job, alone, at_both_levels, changed, kind_of, messages, snapshots

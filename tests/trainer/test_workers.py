@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 
 from ninefold.errors import InputError, ProtocolError
-from ninefold.learn import embeddings, optimisers, streams, team
+from ninefold.nn import embeddings, encoded_rows, optimisers, process_group
 from ninefold.v1.learn_pb2 import Pause
 from tests.support.steps import Wires
 from tests.trainer.jobs import Job, alone, at_both_levels, changed, kind_of, snapshots
@@ -23,10 +23,10 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(autouse=True)
 def _small_pieces(monkeypatch):
-    monkeypatch.setattr(team, "GRACE", 0.5)
-    monkeypatch.setattr(team, "PATIENCE", datetime.timedelta(seconds=30))
+    monkeypatch.setattr(process_group, "GRACE", 0.5)
+    monkeypatch.setattr(process_group, "PATIENCE", datetime.timedelta(seconds=30))
     monkeypatch.setattr(embeddings, "_ROWS_AT_ONCE", 7)
-    monkeypatch.setattr(streams, "SHARD_BYTES", 4000)
+    monkeypatch.setattr(encoded_rows, "SHARD_BYTES", 4000)
     yield
     wait_for_threads()
 

@@ -4,7 +4,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from ninefold_matcher import stages as matcher
+from ninefold.jobs.match import stages as matcher
 from ninefold_trainer import stages as trainer
 from tests.support.steps import Rehearsal
 

@@ -6,16 +6,16 @@ import re
 import pytest
 
 import ninefold_coordinator.api  # noqa: F401  (The console's pages can only be loaded through the API.)
+from ninefold.jobs.job import JobFile, Terms
 from ninefold.party.home import Home
 from ninefold.party.party import join
-from ninefold.spec.job import JobFile, Terms
+from ninefold.report.summary import summarise
 from ninefold.spec.settings import Settings
-from ninefold.words.summary import summarise
-from ninefold.work.outcome import Outcome
-from ninefold_coordinator.book import JobBook
+from ninefold.stage.outcome import Outcome
 from ninefold_coordinator.console.pages import Pages
 from ninefold_coordinator.job import Job
-from ninefold_coordinator.standing import Standing
+from ninefold_coordinator.lifecycle.repository import JobRepository
+from ninefold_coordinator.party_status import PartyStatus
 
 REBUILDS = "shop can rebuild most of paper's columns"
 MATCH = {"rows": 1200, "matched": 1000, "skipped": {}}
@@ -39,12 +39,12 @@ def told(request, tmp_path):
             values["train"]["protection"] = sections["train"].get("protection", "plain")
             values["train"]["epsilon"] = sections["train"].get("epsilon")
         job = Job(id="0" * 16, party=party, terms=Terms.model_validate(values), submitter="shop", created=0)
-        job.own, job.outcomes = Standing(state="succeeded", done=2), [Outcome(report={"match": MATCH} | sections)]
+        job.own, job.outcomes = PartyStatus(state="succeeded", done=2), [Outcome(report={"match": MATCH} | sections)]
         if request.param == "summary":
             return summarise(job.report())
         (home := Home(tmp_path / party)).create(Settings(name=party, listen="127.0.0.1:1"))
         async with join(home) as joined:
-            await JobBook(joined).add(job)
+            await JobRepository(joined).add(job)
             page = (await Pages(joined).report(job.id)).partition("<main")[2]
         without_terms = re.sub(r'<dl class="terms">.*?</dl>', "", page, flags=re.DOTALL)
         return html.unescape(re.sub(r"<[^>]*>", " ", without_terms))

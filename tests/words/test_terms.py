@@ -2,8 +2,8 @@
 
 import pytest
 
-from ninefold.spec.job import JobFile, Terms
-from ninefold.words.terms import describe_terms, in_words, warning
+from ninefold.jobs.approval import describe_terms, in_words, warning
+from ninefold.jobs.job import JobFile, Terms
 
 REBUILDS = "shop can rebuild most of paper's columns"
 REFRESHED = "shop learns who has changed, and how their scores moved"

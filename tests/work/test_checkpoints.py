@@ -6,10 +6,10 @@ import contextlib
 import pytest
 
 from ninefold.errors import NinefoldError, ProtocolError, StorageFull, TemporaryError
+from ninefold.stage.channel import Peer
+from ninefold.stage.checkpoints import Checkpoints
 from ninefold.storage.folder import FolderStorage
 from ninefold.v1.checkpoint_pb2 import Saved
-from ninefold.work.channel import Peer
-from ninefold.work.checkpoints import Checkpoints
 from tests.support.steps import Wires, together
 
 PARTIES = ("lead", "first", "second")

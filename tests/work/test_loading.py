@@ -5,7 +5,7 @@ SCRIPT = """
 import gc, sys
 from ninefold.work.loading import load
 
-load("ninefold_matcher.stages")
+load("ninefold.jobs.match.stages")
 import pyarrow
 table = pyarrow.table({"x": [1]})
 assert "pandas" not in sys.modules and gc.isenabled()

@@ -6,11 +6,11 @@ from types import SimpleNamespace
 import pytest
 
 from ninefold.bus.base import Record
-from ninefold.party.topics import Topics
+from ninefold.party.topics import PartyTopics
+from ninefold.runtime import pipe
+from ninefold.stage.channel import Peer
 from ninefold.tasks import stop
 from ninefold.v1.envelope_pb2 import Header, Route
-from ninefold.work import pipe
-from ninefold.work.channel import Peer
 from tests.support.seals import Unsealed
 
 JOB, BANK = "0" * 16, Peer("bank")
@@ -30,7 +30,7 @@ async def behind(monkeypatch):
         await asyncio.sleep(0.01)
         return b"".join(published)
 
-    party = SimpleNamespace(topics=Topics("shop"), bus=SimpleNamespace(publish=publish))
+    party = SimpleNamespace(topics=PartyTopics("shop"), bus=SimpleNamespace(publish=publish))
     own = pipe.BusPipe(party, JOB, 1, 0, {BANK: Unsealed()})
     headers = [Header(job=JOB, sender="bank", route=Route(attempt=1, index=index)) for index in range(6)]
     inbox.put_nowait([Record(header.SerializeToString(), b"?", 0, 0) for header in headers])

@@ -38,7 +38,7 @@ def weight(value: bytes, key: bytes | None = None) -> int:
     return len(value) + len(key or b"") + 200
 
 
-class Reader(Protocol):
+class TopicReader(Protocol):
     async def read(self) -> list[Record]:
         """Waits for at least one record. Cancelling the wait loses nothing."""
 
@@ -56,16 +56,16 @@ class Bus(Protocol):
         On Kafka, `trace` is the header `traceparent`. The embedded bus, which only Ninefold reads, drops it.
         """
 
-    def resume(self, topic: Topic, group: str) -> AbstractAsyncContextManager[Reader]:
+    def resume(self, topic: Topic, group: str) -> AbstractAsyncContextManager[TopicReader]:
         """Reads all partitions, from the group's last commit or else the start.
 
         For a group with one reader at a time, which a lease ensures: a successor starts at once, with no rebalance.
         """
 
-    def share(self, topic: Topic, group: str) -> AbstractAsyncContextManager[Reader]:
+    def share(self, topic: Topic, group: str) -> AbstractAsyncContextManager[TopicReader]:
         """Joins a consumer group, whose members divide the partitions. What a member leaves uncommitted is re-read."""
 
-    def tail(self, topic: Topic, partition: int) -> AbstractAsyncContextManager[Reader]:
+    def tail(self, topic: Topic, partition: int) -> AbstractAsyncContextManager[TopicReader]:
         """Reads every record published to one partition after the context is entered. Commits do nothing.
 
         Any number of readers may tail a partition, and each sees all of it.

@@ -7,7 +7,7 @@ from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Self
 
-from ninefold.bus.base import Reader, Record, Topic
+from ninefold.bus.base import Record, Topic, TopicReader
 from ninefold.bus.journal import Journal
 from ninefold.bus.limits import check_record, check_topic
 from ninefold.bus.listener import Listener
@@ -48,15 +48,15 @@ class Broker:
             await asyncio.wait([receipt])
         return receipt
 
-    def resume(self, topic: Topic, group: str) -> AbstractAsyncContextManager[Reader]:
+    def resume(self, topic: Topic, group: str) -> AbstractAsyncContextManager[TopicReader]:
         check_topic(topic)
         return self._reading(topic, lambda: self._topics.join(topic, group, shared=False))
 
-    def share(self, topic: Topic, group: str) -> AbstractAsyncContextManager[Reader]:
+    def share(self, topic: Topic, group: str) -> AbstractAsyncContextManager[TopicReader]:
         check_topic(topic)
         return self._reading(topic, lambda: self._topics.join(topic, group, shared=True))
 
-    def tail(self, topic: Topic, partition: int) -> AbstractAsyncContextManager[Reader]:
+    def tail(self, topic: Topic, partition: int) -> AbstractAsyncContextManager[TopicReader]:
         check_topic(topic, partition)
         return self._reading(topic, lambda: self._topics.tail(topic, partition))
 
@@ -81,7 +81,7 @@ class Broker:
         await self._topics.close()
 
     @contextlib.asynccontextmanager
-    async def _reading(self, topic: Topic, subscribe: Callable[[], Subscription]) -> AsyncIterator[Reader]:
+    async def _reading(self, topic: Topic, subscribe: Callable[[], Subscription]) -> AsyncIterator[TopicReader]:
         subscription = subscribe()
         try:
             yield _Reader(self._topics, topic, subscription)

@@ -9,7 +9,7 @@ from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any
 
-from ninefold.bus.base import Reader, Record, Topic
+from ninefold.bus.base import Record, Topic, TopicReader
 from ninefold.bus.frames import FrameProtocol, address
 from ninefold.bus.limits import check_record, check_topic
 from ninefold.bus.receipts import MAX_UNCONFIRMED_BYTES, fulfil, refuse
@@ -41,15 +41,15 @@ class SocketBus:
             await asyncio.wait([receipt])
         return receipt
 
-    def resume(self, topic: Topic, group: str) -> AbstractAsyncContextManager[Reader]:
+    def resume(self, topic: Topic, group: str) -> AbstractAsyncContextManager[TopicReader]:
         check_topic(topic)
         return self._reading(BusRequest(verb=BusRequest.RESUME, topic=_message(topic), group=group))
 
-    def share(self, topic: Topic, group: str) -> AbstractAsyncContextManager[Reader]:
+    def share(self, topic: Topic, group: str) -> AbstractAsyncContextManager[TopicReader]:
         check_topic(topic)
         return self._reading(BusRequest(verb=BusRequest.SHARE, topic=_message(topic), group=group))
 
-    def tail(self, topic: Topic, partition: int) -> AbstractAsyncContextManager[Reader]:
+    def tail(self, topic: Topic, partition: int) -> AbstractAsyncContextManager[TopicReader]:
         check_topic(topic, partition)
         return self._reading(BusRequest(verb=BusRequest.TAIL, topic=_message(topic), partition=partition))
 
@@ -91,9 +91,9 @@ class SocketBus:
             return self._connection
 
     @contextlib.asynccontextmanager
-    async def _reading(self, opening: BusRequest) -> AsyncIterator[Reader]:
+    async def _reading(self, opening: BusRequest) -> AsyncIterator[TopicReader]:
         opening.reader = next(self._readers)
-        reader = _Reader(self._connect, opening)
+        reader = _SocketReader(self._connect, opening)
         try:
             await reader.enter()
             yield reader
@@ -172,7 +172,7 @@ class _Connection(FrameProtocol):
             self._asked.clear()
 
 
-class _Reader:
+class _SocketReader:
     """After a lost connection, a group's reader starts again from its commit. A tail cannot, and goes on failing."""
 
     def __init__(self, connect: Callable[[], Awaitable[_Connection]], opening: BusRequest) -> None:

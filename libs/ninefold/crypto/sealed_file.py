@@ -31,7 +31,7 @@ def _nonce(number: int, *, last: bool) -> bytes:
     return number.to_bytes(11) + bytes([last])
 
 
-class Writer(io.BufferedIOBase):
+class SealedWriter(io.BufferedIOBase):
     def __init__(self, file: BinaryIO, name: str, key_id: bytes, wrapping_key: bytes) -> None:
         key = secrets.token_bytes(KEY_BYTES)
         self._file, self._name, self._cipher = file, name.encode(), AESGCM(key)
@@ -62,7 +62,7 @@ class Writer(io.BufferedIOBase):
         self._segments += 1
 
 
-class Reader(io.BufferedIOBase):
+class SealedReader(io.BufferedIOBase):
     """It gives no byte, and no end of the file, that it has not checked."""
 
     def __init__(self, file: BinaryIO, name: str, wrapping_key: Callable[[bytes], bytes]) -> None:

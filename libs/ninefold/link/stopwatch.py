@@ -13,7 +13,7 @@ from ninefold.v1.envelope_pb2 import Timing
 _MICRO = 1e6
 
 
-class Reading(NamedTuple):
+class StopwatchReading(NamedTuple):
     now: float
     waited: float
     peers: dict[Hashable, tuple[float, float]]
@@ -45,16 +45,18 @@ class Stopwatch:
             if timing.echo and (trip := now - self._began - (timing.echo + timing.held) / _MICRO) > 0:
                 self._trips = self._trips[0] + trip, self._trips[1] + 1
 
-    def read(self, now: float) -> Reading:
+    def read(self, now: float) -> StopwatchReading:
         peers = {peer: (clock / _MICRO, waited / _MICRO) for peer, (clock, waited, _) in list(self._heard.items())}
-        return Reading(now, self._waited(now), peers, self._trips)
+        return StopwatchReading(now, self._waited(now), peers, self._trips)
 
     def _waited(self, now: float) -> float:
         before, since = self._waits
         return before if since is None else before + max(now - since, 0)
 
 
-def divide(first: Reading, last: Reading, steps: int, network_trip: float, *, pipelined: bool) -> StepTime:
+def divide(
+    first: StopwatchReading, last: StopwatchReading, steps: int, network_trip: float, *, pipelined: bool
+) -> StepTime:
     """`network_trip` is the part of a round trip that the gateways put down to the network. The rest is the buses'."""
     whole = last.now - first.now
     waited = min(max(last.waited - first.waited, 0), whole)

@@ -15,11 +15,11 @@ from collections.abc import Callable, Coroutine, Hashable
 from typing import Any, NoReturn
 
 from ninefold.errors import Unavailable
+from ninefold.party.machine import Machine
 from ninefold.party.party import Party
 from ninefold.party.records import Heartbeat, Lease
 from ninefold.store.base import Write
 from ninefold.tasks import every, keep_trying, race
-from ninefold.work.machine import Machine
 
 BEAT_EVERY = 1.0
 DEAD_AFTER = 8.0

@@ -10,11 +10,13 @@ from ninefold import s3
 from ninefold.bus.base import Bus
 from ninefold.crypto.identity import Card
 from ninefold.link.versions import NEWEST
+from ninefold.models.registry import RegisteredModel
 from ninefold.party.audit import AuditLog
 from ninefold.party.home import Home
-from ninefold.party.models import Model
-from ninefold.party.records import DataSet, Heartbeat, JobLog, Lease, LinkReport, LogLine, Moment, Spent, Tried
-from ninefold.party.topics import Topics
+from ninefold.party.records import DataSet, Heartbeat, JobLog, Lease, LinkReport, LogLine, Spent, Timestamp, Tried
+from ninefold.party.task import HelperWorker, Task
+from ninefold.party.topics import PartyTopics
+from ninefold.party.traffic import Traffic
 from ninefold.storage.base import Storage
 from ninefold.storage.folder import FolderStorage
 from ninefold.storage.sealed import SealedStorage
@@ -23,8 +25,6 @@ from ninefold.store.table import Table
 from ninefold.telemetry.records import Charts, Interim, Spans
 from ninefold.v1.control_pb2 import Control, Nudge
 from ninefold.v1.envelope_pb2 import Header
-from ninefold.work.task import Hand, Task
-from ninefold.work.traffic import Traffic
 
 if TYPE_CHECKING:
     from ninefold.telemetry.tracing import Tracing
@@ -41,20 +41,20 @@ class Party:
         self.name = home.settings.name
         self.store = store
         self.bus = bus
-        self.topics = Topics(self.name)
+        self.topics = PartyTopics(self.name)
         self.partners = Table(store, "partners", Card)
         self.data_sets = Table(store, "data_sets", DataSet)
         self.heartbeats = Table(store, "heartbeats", Heartbeat)
         self.leases = Table(store, "leases", Lease)
         self.links = Table(store, "links", LinkReport)
         self.tasks = Table(store, "tasks", Task)
-        self.hands = Table(store, "hands", Hand)
-        self.models = Table(store, "models", Model)
+        self.hands = Table(store, "hands", HelperWorker)
+        self.models = Table(store, "models", RegisteredModel)
         self.tried = Table(store, "tried", Tried)
         self.spent = Table(store, "spent", Spent)
-        self.served = Table(store, "served", Moment)
+        self.served = Table(store, "served", Timestamp)
         """When each model was lately asked for live. A replica that starts loads these."""
-        self.forgettings = Table(store, "forgettings", Moment)
+        self.forgettings = Table(store, "forgettings", Timestamp)
         self.logs = Table(store, "logs", JobLog)
         self.crossed = Table(store, "crossed", Traffic)
         """By job, until it is in the audit log."""

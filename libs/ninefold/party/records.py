@@ -3,10 +3,10 @@
 from pydantic import BaseModel, field_validator
 
 from ninefold import __version__
+from ninefold.jobs.rules import Rules
+from ninefold.party.machine import Machine
 from ninefold.protection.levels import DP, NOISE
-from ninefold.spec.rules import Rules
 from ninefold.spec.table import TableOptions
-from ninefold.work.machine import Machine
 
 
 class Share(BaseModel):
@@ -50,7 +50,7 @@ class Spent(BaseModel):
     """The rows scored jointly on that day, by job, and under "live" those served."""
 
 
-class Moment(BaseModel):
+class Timestamp(BaseModel):
     time: float
 
 

@@ -19,8 +19,8 @@ from ninefold.bus.base import Topic, weight
 from ninefold.errors import InputError, NinefoldError
 from ninefold.party.party import Party
 from ninefold.spec.stream import kafka_topic
+from ninefold.stage.stream import StreamCursor, StreamPiece
 from ninefold.store.table import Table
-from ninefold.work.stream import Cursor, Piece
 
 CUT_MESSAGES = 1024
 KEPT_CUTS = 50_000
@@ -32,7 +32,7 @@ class Full(NinefoldError):
     pass
 
 
-class Cut(BaseModel):
+class OffsetBoundary(BaseModel):
     era: int = 0
     """It rises when the topic is made anew."""
     ends: list[int] = []
@@ -44,7 +44,7 @@ class Head(BaseModel):
     first: int = 0
     next: int = 0
     """The numbers of the cuts that are kept."""
-    last: Cut = Cut()
+    last: OffsetBoundary = OffsetBoundary()
     learned: int = 0
     """The furthest offset of the first partition that any job has in a checkpoint."""
 
@@ -60,7 +60,7 @@ class EventLog:
         self._topic = Topic(foreign, foreign=True) if foreign else own
         self._cipher = None if foreign else AESGCMSIV(party.home.secret(f"events of {own.name}"))
         self._party, self._bus, self._key = party, party.bus, self._topic.name
-        self._heads, self._cuts = Table(party.store, "streams", Head), Table(party.store, "cuts", Cut)
+        self._heads, self._cuts = Table(party.store, "streams", Head), Table(party.store, "cuts", OffsetBoundary)
         self._head, self._held, self._looked_at = Head(), list[range](), -LOOK_EVERY
         self._on_the_way = 0
 
@@ -86,7 +86,7 @@ class EventLog:
         records = await self._bus.fetch(self._topic, list(map(range, starts, ends)))
         return [self._opened(record.value) for record in records], sum(map(len, held))
 
-    async def read(self, cursor: Cursor, *, timing: bool) -> Piece | None:
+    async def read(self, cursor: StreamCursor, *, timing: bool) -> StreamPiece | None:
         while True:
             if time.monotonic() > self._looked_at + LOOK_EVERY:
                 await self._look()
@@ -96,7 +96,7 @@ class EventLog:
             if not await self._look(number, timing=timing):
                 return None
 
-    async def learned(self, cursor: Cursor) -> None:
+    async def learned(self, cursor: StreamCursor) -> None:
         def advance(head: Head | None) -> Head | None:
             if head and head.last.era == cursor.era:
                 head.learned = max([head.learned, *cursor.offsets[:1]])
@@ -114,7 +114,7 @@ class EventLog:
         self._looked_at, now, last = time.monotonic(), time.time(), head.last
         ends = [offsets.stop for offsets in held]
         if anew := any(end < before for end, before in zip_longest(ends, last.ends, fillvalue=0)):
-            last = Cut(era=last.era + 1)
+            last = OffsetBoundary(era=last.era + 1)
         elif wanted is not None and wanted > head.next:
             raise NinefoldError("The store has lost this stream's cuts. Submit the job again, with `warm_start`.")
         elif wanted != head.next:
@@ -123,7 +123,7 @@ class EventLog:
         if starts == ends and not anew and not (timing and int(now) != int(last.clock)):
             return False
         reached = _towards(starts, ends)
-        cut = Cut(era=last.era, ends=reached, clock=now, caught_up=reached == ends)
+        cut = OffsetBoundary(era=last.era, ends=reached, clock=now, caught_up=reached == ends)
         first = head.next if anew else max(head.first, head.next + 1 - KEPT_CUTS)
         draft.row = Head(first=first, next=head.next + 1, last=cut, learned=0 if anew else head.learned)
         cuts = {head.next: cut, head.next - KEPT_CUTS: None}
@@ -134,7 +134,7 @@ class EventLog:
             self._looked_at = -LOOK_EVERY
         return True
 
-    async def _follow(self, cursor: Cursor, number: int, cut: Cut) -> Piece:
+    async def _follow(self, cursor: StreamCursor, number: int, cut: OffsetBoundary) -> StreamPiece:
         """A reader whose cuts are no longer kept goes towards the oldest one in steps."""
         anew = cut.era != cursor.era and bool(cursor.offsets)
         known = [] if anew else cursor.offsets
@@ -151,7 +151,7 @@ class EventLog:
                 got[record.partition] = record.offset
             lost = sum(max(0, min(now.start, first) - was) for now, first, was in zip(held, got, known, strict=False))
         whole = ends == cut.ends
-        after = Cursor(
+        after = StreamCursor(
             cut=number + whole,
             era=cut.era,
             offsets=ends,
@@ -159,7 +159,7 @@ class EventLog:
             lost=cursor.lost + lost,
             restarts=cursor.restarts + anew,
         )
-        return Piece(
+        return StreamPiece(
             messages=[self._opened(record.value) for record in records],
             places=[f"{cut.era}/{record.partition}/{record.offset}" for record in records],
             waited=max(int(cut.clock) - int(cursor.clock or cut.clock), 0) if whole and cut.caught_up else None,

@@ -12,7 +12,7 @@ TASK_PARTITIONS = {"matcher": 64, "trainer": 32}
 JOB_ID = re.compile(r"[0-9a-f]{16}")
 
 
-class Topics:
+class PartyTopics:
     def __init__(self, party: str) -> None:
         self._prefix = f"ninefold.{party}"
         self.submissions = Topic(f"{self._prefix}.jobs.submit")

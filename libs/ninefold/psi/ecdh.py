@@ -20,8 +20,8 @@ from ninefold.psi import ristretto
 from ninefold.psi.ristretto import POINT_BYTES
 from ninefold.psi.sizes import Sizes, tag_bytes
 from ninefold.psi.slots import NONE, Found, Indices, receive_tags
+from ninefold.stage.channel import Channel, Peer
 from ninefold.v1.psi_pb2 import Blinded, Tags
-from ninefold.work.channel import Channel, Peer
 
 CHUNK = 4096
 

@@ -5,12 +5,12 @@ from typing import Literal, NamedTuple
 
 import pyarrow as pa
 
+from ninefold.jobs.job import Match
 from ninefold.psi import ecdh
 from ninefold.psi.sizes import Sizes
 from ninefold.psi.slots import Found, Indices
 from ninefold.psi.vole import matching as vole
-from ninefold.spec.job import Match
-from ninefold.work.channel import Channel, Peer
+from ninefold.stage.channel import Channel, Peer
 
 Name = Literal["ecdh", "vole"]
 Progress = Callable[[float], None]

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ninefold.errors import ProtocolError
+from ninefold.stage.channel import Channel, Peer
 from ninefold.v1.psi_pb2 import SharedSlots, Tags
-from ninefold.work.channel import Channel, Peer
 
 NONE = -1
 Indices = NDArray[np.int64]

@@ -21,7 +21,7 @@ class SealedStorage:
     @contextlib.contextmanager
     def create(self, path: str) -> Iterator[BinaryIO]:
         key = self.keys.to_write(scope_of(path))
-        with self._storage.create(path) as file, sealed_file.Writer(file, self._name(path), *key) as writer:
+        with self._storage.create(path) as file, sealed_file.SealedWriter(file, self._name(path), *key) as writer:
             yield cast(BinaryIO, writer)
             writer.finish()
 
@@ -30,7 +30,7 @@ class SealedStorage:
             file = on_failure.enter_context(self._storage.open(path))
             if not (self._takes_clear and _is_clear(file)):
                 key = functools.partial(self.keys.to_read, scope_of(path))
-                file = cast(BinaryIO, sealed_file.Reader(file, self._name(path), key))
+                file = cast(BinaryIO, sealed_file.SealedReader(file, self._name(path), key))
             on_failure.pop_all()
         return file
 

@@ -12,7 +12,7 @@ from ninefold.spec.table import Source
 from ninefold.tables import limits
 from ninefold.tables.columns import require
 from ninefold.tables.files import DataFile, Listing, locate, unchanged
-from ninefold.tables.formats.base import Empty, Reading, Span
+from ninefold.tables.formats.base import Empty, FileReading, Span
 from ninefold.tables.formats.cells import floats_text
 from ninefold.tables.formats.detection import open_table
 from ninefold.tables.joining import Join
@@ -44,7 +44,9 @@ class Reader:
         asked = [*asked, *source.options.columns()]
         anchor = next(iter([*source.options.id_columns, *asked]), None)
         with unchanged(self._location, self._listing):
-            self._parts = _open([Reading(file, source.options, self.origin, anchor) for file in self._listing.files])
+            self._parts = _open(
+                [FileReading(file, source.options, self.origin, anchor) for file in self._listing.files]
+            )
             self._columns = _all_columns(self._parts)
         self.schema = pa.schema([(name, _common_type(name, self._parts)) for name in self._columns])
 
@@ -148,7 +150,7 @@ class Reader:
 class _Part:
     """One file. A column without a name, such as a data frame's index, is left out."""
 
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: FileReading) -> None:
         self.reading = reading
         self.name = reading.file.name
         self.table = open_table(reading)
@@ -184,7 +186,7 @@ class _Part:
         return column
 
 
-def _open(readings: list[Reading]) -> list[_Part]:
+def _open(readings: list[FileReading]) -> list[_Part]:
     parts = []
     for reading in readings:
         try:

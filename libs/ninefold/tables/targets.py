@@ -17,10 +17,10 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from ninefold.errors import InputError
-from ninefold.spec.job import TaskName
+from ninefold.jobs.job import TaskName
+from ninefold.jobs.policy.actions import Catalogue
 from ninefold.spec.table import TableOptions
 from ninefold.tables import labels
-from ninefold.tables.actions import Catalogue
 from ninefold.tables.features import read_feature
 from ninefold.tables.labels import Labels
 from ninefold.tables.origin import Origin

@@ -105,10 +105,10 @@ def check(
     json: JsonOption = False,
 ) -> None:
     """Profile a data set: its types, gaps and IDs, and columns that look like an ID or a leak of the label."""
-    from ninefold.decided import source as decided
+    from ninefold.profile import profiling
+    from ninefold.profile.findings import Profile
     from ninefold.spec.table import Source
-    from ninefold.tables.profile import profiling
-    from ninefold.tables.profile.findings import Profile
+    from ninefold.tables.decision_log import source as decided
     from ninefold_cli import registering, streams
     from ninefold_cli.assignments import parse_options
     from ninefold_cli.profiles import say_profile

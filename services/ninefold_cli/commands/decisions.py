@@ -12,8 +12,8 @@ from ninefold_cli.options import HomeOption, JsonOption, find_home, storage_of, 
 from ninefold_cli.output import notice, say, say_json, say_table
 
 if TYPE_CHECKING:
-    from ninefold.decided.table import Decided
     from ninefold.party.home import Home
+    from ninefold.tables.decision_log.table import DecisionTable
 
 
 def decisions(
@@ -26,7 +26,7 @@ def decisions(
     json: JsonOption = False,
 ) -> None:
     """Show what each version of a policy has decided live and earned, or export or erase that log."""
-    from ninefold.decided.table import Decided
+    from ninefold.tables.decision_log.table import DecisionTable
 
     found = find_home(home)
     if erase_before is not None:
@@ -36,7 +36,7 @@ def decisions(
         return
     if out is not None and out.suffix.lower() not in (".parquet", ".csv"):
         raise InputError("The name after --out should end in .parquet or .csv.")
-    decided = Decided(storage_of(found), name)
+    decided = DecisionTable(storage_of(found), name)
     if out is not None:
         _export(decided, out)
         notice(f"Wrote {out}.")
@@ -51,7 +51,7 @@ def decisions(
         say_table(("version", "decisions", "rewarded", "mean reward"), rows, empty="")
 
 
-def _export(decided: "Decided", out: Path) -> None:
+def _export(decided: "DecisionTable", out: Path) -> None:
     from ninefold.tables.export import parquet_to_csv
 
     with tempfile.TemporaryDirectory(prefix=".ninefold-", dir=out.parent) as folder:
@@ -63,8 +63,8 @@ def _export(decided: "Decided", out: Path) -> None:
 
 
 def _erase(home: "Home", name: str, before: str, *, json: bool) -> None:
-    from ninefold.decided import journal
-    from ninefold.decided.table import require_some
+    from ninefold.tables.decision_log import journal
+    from ninefold.tables.decision_log.table import require_some
 
     try:
         moment = datetime.datetime.fromisoformat(before)

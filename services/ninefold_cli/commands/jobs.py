@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ninefold.errors import NinefoldError
-from ninefold.words.summary import summarise
+from ninefold.report.summary import summarise
 from ninefold_cli.options import (
     Format,
     FormatOption,
@@ -21,7 +21,7 @@ from ninefold_cli.options import (
 from ninefold_cli.output import clock, notice, say, say_json, say_table
 
 if TYPE_CHECKING:
-    from ninefold_cli.client import Client
+    from ninefold_cli.client import ApiClient
 
 DECISIONS = {
     "approve": "Agree to a partner's job. `status` shows its terms.",
@@ -31,10 +31,10 @@ DECISIONS = {
 }
 
 
-def connect(home: Path | None) -> "Client":
-    from ninefold_cli.client import Client
+def connect(home: Path | None) -> "ApiClient":
+    from ninefold_cli.client import ApiClient
 
-    return Client(find_home(home))
+    return ApiClient(find_home(home))
 
 
 def submit(
@@ -44,7 +44,7 @@ def submit(
     json: JsonOption = False,
 ) -> None:
     """Submit a job, which is this party's approval of it, and print its ID."""
-    from ninefold.spec.job import JobFile
+    from ninefold.jobs.job import JobFile
     from ninefold.spec.section import read_toml
 
     job = JobFile.parse(read_toml(job_file), str(job_file))
@@ -75,7 +75,7 @@ def status(job: JobArgument, home: HomeOption = None, json: JsonOption = False) 
     if json:
         say_json(found)
         return
-    from ninefold.words.terms import describe_terms
+    from ninefold.jobs.approval import describe_terms
 
     about = client.get("jobs", job, "terms")
     say(f'job      {job} ("{found["name"]}"), submitted by {about["submitter"]}')
@@ -141,7 +141,7 @@ def deciding(decision: str) -> Callable[..., None]:
     return decide
 
 
-def _wait(client: "Client", job: str, json: bool) -> None:
+def _wait(client: "ApiClient", job: str, json: bool) -> None:
     from ninefold_cli.following import follow
 
     try:

@@ -69,7 +69,7 @@ async def _renew(party: "Party") -> dict[str, bool]:
     """The streams that are open outlast the change, and carry the new card."""
     from ninefold.crypto.sealing import seal_card
     from ninefold.v1.control_pb2 import Control
-    from ninefold_coordinator.post import post
+    from ninefold_coordinator.control_messages import send_control
 
     links, partners = await party.links.all(), await party.partners.all()
     told, old_key = dict.fromkeys(sorted(partners), False), party.home.sealing_key_file.read_bytes()
@@ -78,7 +78,9 @@ async def _renew(party: "Party") -> dict[str, bool]:
     await party.audit.add("certificate renewed", fingerprint=card.fingerprint)
     for partner in told:
         try:
-            await (await post(party, partner, "0" * 16, Control(card=seal_card(card, old_key, partners[partner]))))
+            await (
+                await send_control(party, partner, "0" * 16, Control(card=seal_card(card, old_key, partners[partner])))
+            )
         except Unavailable:
             break
         told[partner] = partner in links and links[partner].connected

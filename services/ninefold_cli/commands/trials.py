@@ -58,9 +58,9 @@ def local(
 
 @contextlib.contextmanager
 def _run(job_file: Path, out: Path, table_format: Format, home: Path | None, json: bool) -> Iterator["Run"]:
-    from ninefold.spec.job import JobFile
+    from ninefold.jobs.job import JobFile
+    from ninefold.report.summary import summarise
     from ninefold.spec.section import read_toml
-    from ninefold.words.summary import summarise
     from ninefold_cli.local import require_success, running
 
     job = JobFile.parse(read_toml(job_file), str(job_file))

@@ -5,7 +5,7 @@ import secrets
 import statistics
 import time
 
-from ninefold.bus.base import Reader
+from ninefold.bus.base import TopicReader
 from ninefold.link.conversation import WINDOW_BYTES
 from ninefold.link.versions import OLDEST, RELEASE
 from ninefold.party.party import Party
@@ -41,7 +41,7 @@ async def measure(party: Party, partner: str) -> Finding:
 
 
 class _Probes:
-    def __init__(self, party: Party, partner: str, job: str, answers: Reader) -> None:
+    def __init__(self, party: Party, partner: str, job: str, answers: TopicReader) -> None:
         self.release = ""
         self._party = party
         self._partner = partner

@@ -9,10 +9,10 @@ from typing import Any, TypedDict, cast
 
 from ninefold.crypto.identity import Card
 from ninefold.errors import InputError, NinefoldError
+from ninefold.jobs.job import JobFile, Member
+from ninefold.jobs.rules import Rules
 from ninefold.party.home import Home
 from ninefold.party.records import Share
-from ninefold.spec.job import JobFile, Member
-from ninefold.spec.rules import Rules
 from ninefold.spec.table import TableOptions
 from ninefold_cli import client, frame_copies, registering
 from ninefold_cli.collecting import collect
@@ -46,7 +46,7 @@ class Client:
         if url is not None and (home is not None or not token):
             raise InputError("With `url`, give a `token` and no `home`.")
         self._home = None if url else find_home(None if home is None else Path(home))
-        self._api = client.Client(self._home, url=url, token=token, ca_file=ca_file and Path(ca_file))  # type: ignore[arg-type]
+        self._api = client.ApiClient(self._home, url=url, token=token, ca_file=ca_file and Path(ca_file))  # type: ignore[arg-type]
 
     def submit(self, job: JobLike) -> str:
         """Submitting is this party's approval. Returns the job's ID."""

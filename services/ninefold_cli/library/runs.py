@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ninefold.errors import InputError
-from ninefold.spec.job import JobFile
-from ninefold.words.summary import summarise
+from ninefold.jobs.job import JobFile
+from ninefold.report.summary import summarise
 from ninefold_cli import local
 from ninefold_cli.library.frames import JobLike, PathLike, as_pandas, read_job, write_frame
 from ninefold_cli.options import Format

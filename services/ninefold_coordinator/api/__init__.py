@@ -10,20 +10,20 @@ from ninefold.errors import InputError, NinefoldError, Unavailable
 from ninefold.party.party import Party
 from ninefold_coordinator.api import events, jobs, metrics, models, party_routes, predictions
 from ninefold_coordinator.api.access import Guard, Routers
-from ninefold_coordinator.book import UnknownJob
 from ninefold_coordinator.console import pages
-from ninefold_coordinator.decisions import TooLate
-from ninefold_coordinator.front import Busy, Front
+from ninefold_coordinator.lifecycle.decisions import TooLate
+from ninefold_coordinator.lifecycle.repository import UnknownJob
+from ninefold_coordinator.serving.prediction_router import Busy, PredictionRouter
 
 STATUS_CODES = {UnknownJob: 404, TooLate: 409, Busy: 429, InputError: 400, Unavailable: 503}
 
 
-def build(party: Party, front: Front) -> FastAPI:
+def build(party: Party, predictions_router: PredictionRouter) -> FastAPI:
     app, routers = FastAPI(title="Ninefold", version=__version__, docs_url=None, redoc_url=None), Routers()
     for module in jobs, events, party_routes, pages:
         module.add_routes(routers, party)
     for serving in predictions, models, metrics:
-        serving.add_routes(routers, party, front)
+        serving.add_routes(routers, party, predictions_router)
     for router in vars(routers).values():
         app.include_router(router)
     app.add_middleware(Guard, party=party, open_paths={getattr(route, "path", "") for route in routers.anyone.routes})

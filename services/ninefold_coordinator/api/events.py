@@ -8,11 +8,11 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
 from ninefold.errors import InputError
-from ninefold.events.messages import Keys, parse
 from ninefold.party.party import Party
 from ninefold.party.streams import EventLog, Full
 from ninefold.spec.stream import POSTED
 from ninefold.spec.table import TableOptions
+from ninefold.tables.messages import MessageKeys, parse
 from ninefold_coordinator.api.access import Routers
 from ninefold_coordinator.api.bodies import read_body
 
@@ -57,7 +57,7 @@ async def _read(request: Request) -> list[Any]:
 
 
 def _checked(events: list[Any], options: TableOptions) -> list[bytes]:
-    keys, messages = Keys(options.columns()), []
+    keys, messages = MessageKeys(options.columns()), []
     for number, event in enumerate(events, 1):
         if not isinstance(event, dict):
             raise InputError(f"Event {number} is not a JSON object. None was stored.")

@@ -11,18 +11,18 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
 from ninefold.errors import InputError
+from ninefold.jobs.job import JobFile, Terms
 from ninefold.party.party import Party
 from ninefold.party.records import LogLine
-from ninefold.spec.job import JobFile, Terms
 from ninefold.spec.section import parse_toml
 from ninefold.telemetry.records import Charts, Span
 from ninefold_coordinator.api.access import Caller, Routers
 from ninefold_coordinator.api.bodies import read_body
-from ninefold_coordinator.book import JobBook
 from ninefold_coordinator.console.pages import Pages
-from ninefold_coordinator.decisions import DECISIONS
-from ninefold_coordinator.job import Job, Status
-from ninefold_coordinator.standing import State
+from ninefold_coordinator.job import Job, JobStatus
+from ninefold_coordinator.lifecycle.decisions import DECISIONS
+from ninefold_coordinator.lifecycle.repository import JobRepository
+from ninefold_coordinator.party_status import State
 
 
 class Proposal(BaseModel):
@@ -36,13 +36,15 @@ class Trace(Charts):
 
 
 def add_routes(routers: Routers, party: Party) -> None:
-    book, viewer, operator = JobBook(party), routers.viewer, routers.operator
+    repository, viewer, operator = JobRepository(party), routers.viewer, routers.operator
 
-    @viewer.get("/v1/jobs", response_model=list[Status])
+    @viewer.get("/v1/jobs", response_model=list[JobStatus])
     async def jobs(state: State | None = None, limit: Annotated[int | None, Query(ge=1)] = None) -> Response:
         """Oldest first. With a limit, the latest so many."""
-        rows = [row for row in await book.listing.rows() if state in (None, row["status"]["state"])][-(limit or 0) :]
-        await book.listing.add_progress(rows)
+        rows = [row for row in await repository.listing.rows() if state in (None, row["status"]["state"])][
+            -(limit or 0) :
+        ]
+        await repository.listing.add_progress(rows)
         return Response(orjson.dumps([row["status"] for row in rows]), media_type="application/json")
 
     @operator.post("/v1/jobs", status_code=201, openapi_extra={"requestBody": _job_body()})
@@ -51,34 +53,36 @@ def add_routes(routers: Routers, party: Party) -> None:
         caller: Caller,
         idempotency_key: Annotated[str | None, Header()] = None,
         traceparent: Annotated[str, Header()] = "",
-    ) -> Status:
+    ) -> JobStatus:
         """Submitting a job is this party's approval of it."""
-        job_id = book.new_id(idempotency_key.encode() if idempotency_key else None)
-        return await book.status(await book.submit(await _read(request), job_id, trace=traceparent, token=caller.name))
+        job_id = repository.new_id(idempotency_key.encode() if idempotency_key else None)
+        return await repository.status(
+            await repository.submit(await _read(request), job_id, trace=traceparent, token=caller.name)
+        )
 
     @viewer.get("/v1/jobs/{job}")
-    async def status(job: str) -> Status:
-        return await book.status(await book.get(job))
+    async def status(job: str) -> JobStatus:
+        return await repository.status(await repository.get(job))
 
     @viewer.get("/v1/jobs/{job}/terms")
     async def terms(job: str) -> Proposal:
-        found = await book.get(job)
+        found = await repository.get(job)
         return Proposal(submitter=found.submitter, sha256=found.terms.digest(), terms=found.terms)
 
     @viewer.get("/v1/jobs/{job}/logs")
     async def logs(job: str) -> list[LogLine]:
-        log = await party.logs.get((await book.get(job)).id)
+        log = await party.logs.get((await repository.get(job)).id)
         return log.lines if log else []
 
     @viewer.get("/v1/jobs/{job}/trace")
     async def trace(job: str) -> Trace:
         """This party's spans, its curves, and where its training steps' time went."""
-        spans, charts = await party.spans.get((await book.get(job)).id), await party.charts.get(job)
+        spans, charts = await party.spans.get((await repository.get(job)).id), await party.charts.get(job)
         return Trace(spans=spans.spans if spans else [], **vars(charts or Charts()))
 
     @viewer.get("/v1/jobs/{job}/report")
     async def report(job: str) -> dict[str, Any]:
-        return await book.report(await book.get(job))
+        return await repository.report(await repository.get(job))
 
     @viewer.get("/v1/jobs/{job}/report.html", response_class=HTMLResponse)
     async def report_page(job: str) -> str:
@@ -87,30 +91,30 @@ def add_routes(routers: Routers, party: Party) -> None:
 
     @viewer.get("/v1/jobs/{job}/results")
     async def results(job: str) -> list[str]:
-        return sorted((await book.get(job)).results())
+        return sorted((await repository.get(job)).results())
 
     @operator.get("/v1/jobs/{job}/results/{name}", response_class=StreamingResponse)
     async def result(job: str, name: str) -> StreamingResponse:
         try:
-            file = await asyncio.to_thread(party.storage.open, (await book.get(job)).results()[name])
+            file = await asyncio.to_thread(party.storage.open, (await repository.get(job)).results()[name])
         except (KeyError, FileNotFoundError):
             raise HTTPException(404, f"Job {job} has no result {name!r} in this party's storage.") from None
         return StreamingResponse(_blocks(file), media_type="application/octet-stream")
 
     for decision in DECISIONS:
-        _add_decision(routers.approver if decision in ("approve", "reject") else operator, book, decision)
+        _add_decision(routers.approver if decision in ("approve", "reject") else operator, repository, decision)
 
 
-def _add_decision(router: APIRouter, book: JobBook, decision: str) -> None:
+def _add_decision(router: APIRouter, repository: JobRepository, decision: str) -> None:
     @router.post(f"/v1/jobs/{{job}}/{decision}", name=decision)
-    async def decide(job: str, caller: Caller) -> Status:
+    async def decide(job: str, caller: Caller) -> JobStatus:
         def apply(found: Job, now: float) -> None:
             before = found.own.model_copy()
             DECISIONS[decision](found, now)
             if found.own != before:
                 found.tokens[decision] = caller.name
 
-        return await book.status(await book.decide(job, apply))
+        return await repository.status(await repository.decide(job, apply))
 
 
 def _job_body() -> dict[str, Any]:

@@ -10,9 +10,9 @@ from fastapi.responses import PlainTextResponse
 from ninefold.party.party import Party
 from ninefold_coordinator import overview
 from ninefold_coordinator.api.access import Routers
-from ninefold_coordinator.book import JobBook
-from ninefold_coordinator.front import Front
-from ninefold_coordinator.standing import State
+from ninefold_coordinator.lifecycle.repository import JobRepository
+from ninefold_coordinator.party_status import State
+from ninefold_coordinator.serving.prediction_router import PredictionRouter
 
 _CREATED = re.compile(rb"(# \w+ )?ninefold_\w+_created\b")
 _LINK = {
@@ -23,8 +23,8 @@ _LINK = {
 }
 
 
-def add_routes(routers: Routers, party: Party, front: Front) -> None:
-    book = JobBook(party)
+def add_routes(routers: Routers, party: Party, router: PredictionRouter) -> None:
+    repository = JobRepository(party)
 
     @routers.viewer.get("/metrics", response_class=PlainTextResponse)
     async def metrics() -> Response:
@@ -36,15 +36,17 @@ def add_routes(routers: Routers, party: Party, front: Front) -> None:
         def gauge(name: str, meaning: str, *labels: str) -> Gauge:
             return Gauge(f"ninefold_{name}", meaning, labels, registry=registry)
 
-        rows, jobs = await book.listing.rows(), gauge("jobs", "How many jobs are in each state", "state")
+        rows, jobs = await repository.listing.rows(), gauge("jobs", "How many jobs are in each state", "state")
         counts = Counter(row["status"]["state"] for row in rows)
         for state in get_args(State):
             jobs.labels(state).set(counts[state])
-        gauge("approvals_waiting", "Jobs that wait for this party's approval").set(len(await book.listing.inbox()))
+        gauge("approvals_waiting", "Jobs that wait for this party's approval").set(
+            len(await repository.listing.inbox())
+        )
 
         progress = gauge("job_progress", "The share of its step that a running job has done", "job_id", "step")
         step_time = gauge("step_seconds", "A running job's latest training step, by where it went", "job_id", "part")
-        await book.listing.add_progress(running := [row for row in rows if row["status"]["state"] == "running"])
+        await repository.listing.add_progress(running := [row for row in rows if row["status"]["state"] == "running"])
         for status in (row["status"] for row in running):
             progress.labels(status["job"], status["step"]).set(status["progress"])
             if (charts := await party.charts.get(status["job"])) and charts.latest.steps:
@@ -61,9 +63,9 @@ def add_routes(routers: Routers, party: Party, front: Front) -> None:
 
         rows_served = Total("ninefold_predictions", "Rows scored live through this API", ["how"], registry=registry)
         for how in ("joint", "alone"):
-            rows_served.labels(how).inc(front.counts[how])
+            rows_served.labels(how).inc(router.counts[how])
         refused = Total("ninefold_predictions_refused", "Requests that this API answered with 429", registry=registry)
-        refused.inc(front.counts["refused"])
+        refused.inc(router.counts["refused"])
 
         alive, services = (
             gauge("services", "Instances with a fresh heartbeat", "service"),

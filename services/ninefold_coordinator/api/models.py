@@ -2,18 +2,18 @@
 
 from pydantic import BaseModel
 
-from ninefold.party.models import model_key
+from ninefold.models.registry import model_key
 from ninefold.party.party import Party
 from ninefold_coordinator.api.access import Routers
-from ninefold_coordinator.front import Front
 from ninefold_coordinator.models import Models
+from ninefold_coordinator.serving.prediction_router import PredictionRouter
 
 
-class Choice(BaseModel):
+class VersionChoice(BaseModel):
     version: int
 
 
-class ModelVersion(Choice):
+class ModelVersion(VersionChoice):
     name: str
     promoted: bool
     job: str
@@ -23,27 +23,27 @@ class ModelVersion(Choice):
     metrics: dict[str, float | None]
 
 
-def add_routes(routers: Routers, party: Party, front: Front) -> None:
+def add_routes(routers: Routers, party: Party, router: PredictionRouter) -> None:
     register = Models(party)
 
-    async def settled(name: str, version: int) -> Choice:
+    async def settled(name: str, version: int) -> VersionChoice:
         if await party.served.has(model_key(party.name, name)):
-            await front.settle(name)
-        return Choice(version=version)
+            await router.settle(name)
+        return VersionChoice(version=version)
 
     @routers.viewer.get("/v1/models")
     async def models() -> list[ModelVersion]:
         return [ModelVersion(**version) for version in await register.listing()]
 
     @routers.operator.post("/v1/models/{name:path}/promote")
-    async def promote(name: str, choice: Choice) -> Choice:
+    async def promote(name: str, choice: VersionChoice) -> VersionChoice:
         return await settled(name, await register.promote(name, choice.version))
 
     @routers.operator.post("/v1/models/{name:path}/rollback")
-    async def rollback(name: str) -> Choice:
+    async def rollback(name: str) -> VersionChoice:
         return await settled(name, await register.promote(name, None))
 
     @routers.operator.post("/v1/models/{name:path}/erase")
-    async def erase(name: str, choice: Choice) -> Choice:
+    async def erase(name: str, choice: VersionChoice) -> VersionChoice:
         await register.erase(name, choice.version)
         return await settled(name, choice.version)

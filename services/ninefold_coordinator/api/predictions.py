@@ -7,17 +7,17 @@ from fastapi import Request, Response
 from pydantic import Field, field_validator
 from starlette.exceptions import HTTPException
 
-from ninefold.decided.entries import Entry, Tickets, packed
 from ninefold.errors import InputError
-from ninefold.events.messages import parse
 from ninefold.party.party import Party
 from ninefold.spec.section import Section
+from ninefold.tables.decision_log.entries import LogEntry, Tickets, packed
+from ninefold.tables.messages import parse
 from ninefold_coordinator.api.access import Routers
 from ninefold_coordinator.api.bodies import read_body
 from ninefold_coordinator.api.events import Accepted
-from ninefold_coordinator.front import Front
 from ninefold_coordinator.models import Models
-from ninefold_coordinator.scribe import Scribe
+from ninefold_coordinator.serving.decision_log import DecisionLog
+from ninefold_coordinator.serving.prediction_router import PredictionRouter
 
 MOST_REWARDS = 5000
 _KNOWN_FOR = 10.0
@@ -62,8 +62,8 @@ _REWARDS = {
 }
 
 
-def add_routes(routers: Routers, party: Party, front: Front) -> None:
-    models, known_until, scribes = Models(party), dict[str, float](), dict[str, Scribe]()
+def add_routes(routers: Routers, party: Party, router: PredictionRouter) -> None:
+    models, known_until, scribes = Models(party), dict[str, float](), dict[str, DecisionLog]()
 
     async def body_for(name: str, request: Request) -> bytes:
         body = await read_body(request, "A request")
@@ -76,19 +76,19 @@ def add_routes(routers: Routers, party: Party, front: Front) -> None:
         return body
 
     async def log(name: str, entry: bytes) -> None:
-        scribes[name] = scribes.get(name) or Scribe(party.storage, name)
+        scribes[name] = scribes.get(name) or DecisionLog(party.storage, name)
         await scribes[name].add(entry)
 
     @routers.operator.post("/v1/models/{name:path}/predict", openapi_extra=_SCHEMA)
     async def predict(name: str, request: Request) -> Response:
         """Scores rows with the version in use. A row has an `id`, and may have values of the lead's features."""
-        response = await front.ask(name, await body_for(name, request))
+        response = await router.ask(name, await body_for(name, request))
         return Response(response.body, response.status, media_type="application/json")
 
     @routers.operator.post("/v1/models/{name:path}/decide", openapi_extra=_DECIDE)
     async def decide(name: str, request: Request) -> Response:
         """Gives each row a policy's `action`, its `propensity`, and the name of that `decision` in the log."""
-        response = await front.ask(name, await body_for(name, request), decide=True)
+        response = await router.ask(name, await body_for(name, request), decide=True)
         if response.entry:
             await log(name, response.entry)
         return Response(response.body, response.status, media_type="application/json")
@@ -98,7 +98,7 @@ def add_routes(routers: Routers, party: Party, front: Front) -> None:
         """Answers once they are durable. A later reward for a decision replaces the earlier, so a repeat is safe."""
         given = _rewards(await body_for(name, request), Tickets(party.home.secret, name))
         if given:
-            await log(name, packed(Entry(time=time.time(), rewards=given)))
+            await log(name, packed(LogEntry(time=time.time(), rewards=given)))
         return Accepted(accepted=len(given))
 
 

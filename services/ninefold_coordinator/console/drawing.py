@@ -64,14 +64,14 @@ class Bar(NamedTuple):
         return (self.span.end - self.span.start) / 1e9
 
 
-class Row(NamedTuple):
+class TraceRow(NamedTuple):
     """A span, or siblings of one name that have no children."""
 
     depth: int
     bars: list[Bar]
 
 
-def waterfall(spans: list[Span]) -> tuple[Axis, list[Row]]:
+def waterfall(spans: list[Span]) -> tuple[Axis, list[TraceRow]]:
     """Each span stands below its parent, and the gateway's come last. The axis is in seconds."""
     began, known = min(span.start for span in spans), {span.id for span in spans if span.service != "gateway"}
     axis = Axis.over([0, (max(span.end for span in spans) - began) / 1e9])
@@ -83,12 +83,12 @@ def waterfall(spans: list[Span]) -> tuple[Axis, list[Row]]:
         left, right = (axis.at((time - began) / 1e9) for time in (span.start, span.end))
         return Bar(span, min(left, 99.6), round(max(right - left, 0.4), 2))
 
-    def below(parent: str | None, depth: int) -> Iterator[Row]:
+    def below(parent: str | None, depth: int) -> Iterator[TraceRow]:
         rows: dict[str, list[Span]] = {}
         for span in children.get(parent, ()):
             rows.setdefault(span.id if span.id in children else span.name, []).append(span)
         for row in rows.values():
-            yield Row(depth, list(map(bar, row)))
+            yield TraceRow(depth, list(map(bar, row)))
             yield from below(row[0].id, depth + 1)
 
     return axis, list(below(None, 0))

@@ -2,8 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from ninefold.telemetry.records import Charts, StepTime
-from ninefold.words.summary import (
+from ninefold.report.summary import (
     EDGES,
     METRICS,
     POLICIES,
@@ -14,6 +13,7 @@ from ninefold.words.summary import (
     policies,
     value_and_range,
 )
+from ninefold.telemetry.records import Charts, StepTime
 from ninefold_coordinator.console.drawing import Axis, Lines, lines
 from ninefold_coordinator.job import Job
 

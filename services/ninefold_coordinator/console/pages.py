@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Annotated, Any, get_args
 from fastapi import Query, Response
 from fastapi.responses import HTMLResponse
 
+from ninefold.jobs.approval import in_words, warning
+from ninefold.jobs.job import Supervised
 from ninefold.party.party import Party
 from ninefold.party.tokens import Token
 from ninefold.protection.levels import ENCRYPTED, LEVELS, LevelName
-from ninefold.spec.job import Supervised
+from ninefold.report import exposure, summary
 from ninefold.telemetry.records import Charts
-from ninefold.words import exposure, summary
-from ninefold.words.terms import in_words, warning
 from ninefold_coordinator import overview
 from ninefold_coordinator.api.access import Caller, Routers
-from ninefold_coordinator.book import JobBook
 from ninefold_coordinator.console import drawing, figures
+from ninefold_coordinator.lifecycle.repository import JobRepository
 from ninefold_coordinator.models import Models
 
 if TYPE_CHECKING:
@@ -43,10 +43,10 @@ _STATIC = {
 
 class Pages:
     def __init__(self, party: Party) -> None:
-        self._party, self._book = party, JobBook(party)
+        self._party, self._repository = party, JobRepository(party)
 
     async def render(self, page: str, token: Token, /, **values: Any) -> HTMLResponse:
-        waiting = len(await self._book.listing.inbox())
+        waiting = len(await self._repository.listing.inbox())
         template = _templates().get_template(f"{page}.html")
         return HTMLResponse(template.render(party=self._party.name, token=token, waiting=waiting, **values))
 
@@ -56,19 +56,19 @@ class Pages:
         return _templates().get_template("report.html").render(values)
 
     async def of_job(self, job_id: str) -> dict[str, Any]:
-        job, party = await self._book.get(job_id), self._party
+        job, party = await self._repository.get(job_id), self._party
         log, spans = await party.logs.get(job.id), await party.spans.get(job.id)
         return {
             "job": job,
-            "status": await self._book.status(job),
-            "report": await self._book.report(job),
+            "status": await self._repository.status(job),
+            "report": await self._repository.report(job),
             "charts": await party.charts.get(job.id) or Charts(),
             "log": log.lines if log else [],
             "spans": spans.spans if spans else [],
         }
 
     async def jobs(self, show: str, search: str, page: int) -> dict[str, Any]:
-        rows, words = (await self._book.listing.rows())[::-1], search.casefold().strip()
+        rows, words = (await self._repository.listing.rows())[::-1], search.casefold().strip()
         if words:
             rows = [
                 row
@@ -79,12 +79,12 @@ class Pages:
         counts = {name: sum(states[one] for one in own) if own else len(rows) for name, own in FILTERS.items()}
         pages = max(-(-counts[show] // PAGE_ROWS), 1)
         page, rows = min(page, pages), [row for row in rows if show == "all" or row["status"]["state"] in FILTERS[show]]
-        await self._book.listing.add_progress(rows := rows[(page - 1) * PAGE_ROWS : page * PAGE_ROWS])
+        await self._repository.listing.add_progress(rows := rows[(page - 1) * PAGE_ROWS : page * PAGE_ROWS])
         return {"rows": rows, "counts": counts, "show": show, "search": search, "page": page, "pages": pages}
 
     async def inbox(self) -> dict[str, Any]:
-        waiting = await self._book.listing.inbox()
-        return {"jobs": [await self._book.get(row.status.job) for row in waiting[:PAGE_ROWS]]}
+        waiting = await self._repository.listing.inbox()
+        return {"jobs": [await self._repository.get(row.status.job) for row in waiting[:PAGE_ROWS]]}
 
 
 def add_routes(routers: Routers, party: Party) -> None:

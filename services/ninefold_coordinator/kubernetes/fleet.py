@@ -14,14 +14,14 @@ from typing import Any, NoReturn
 from ninefold.errors import TemporaryError, Unavailable
 from ninefold.party.liveness import Watch
 from ninefold.party.party import Party
+from ninefold.party.task import Failure, Task
 from ninefold.spec.cluster import KubernetesSettings
 from ninefold.tasks import Alarm, contained, keep_trying, race
-from ninefold.work.task import Failure, Task
-from ninefold_coordinator.allotting.allotter import Allotter
 from ninefold_coordinator.kubernetes.api import Api, Object, Refused
 from ninefold_coordinator.kubernetes.manifests import GANG, PARTY, RANK, TASK, Gang, Manifests
 from ninefold_coordinator.kubernetes.pods import Pod
-from ninefold_coordinator.kubernetes.survey import Survey
+from ninefold_coordinator.kubernetes.survey import NodeSurvey
+from ninefold_coordinator.scheduling.scheduler import Scheduler
 
 LOOK_EVERY = 1.0
 LOOK_AT_A_START_EVERY = 0.25
@@ -38,7 +38,7 @@ class Fleet:
         self._party = party
         self._settings = settings
         self._manifests = Manifests(party.name, party.home.path, settings)
-        self._survey = Survey(settings, self._manifests)
+        self._survey = NodeSurvey(settings, self._manifests)
         self._api = Api(settings, party.home.path)
         self._jobs = f"/apis/batch/v1/namespaces/{settings.namespace}/jobs"
         self._namespace = f"/api/v1/namespaces/{settings.namespace}"
@@ -53,33 +53,33 @@ class Fleet:
         await self._api.close()
 
     async def run(
-        self, allotter: Allotter, busy: Callable[[], bool], changed: Callable[[str | None], None]
+        self, scheduler: Scheduler, busy: Callable[[], bool], changed: Callable[[str | None], None]
     ) -> NoReturn:
         """`changed` is told of a job whose task has news, or with None, of a new supply."""
         await race(
             keep_trying("look after the pods", lambda: self._tend(changed)),
-            keep_trying("look at the nodes", lambda: self._keep_surveying(allotter, busy, changed)),
+            keep_trying("look at the nodes", lambda: self._keep_surveying(scheduler, busy, changed)),
         )
 
     async def _keep_surveying(
-        self, allotter: Allotter, busy: Callable[[], bool], changed: Callable[[str | None], None]
+        self, scheduler: Scheduler, busy: Callable[[], bool], changed: Callable[[str | None], None]
     ) -> NoReturn:
         """Listing a large cluster is costly, so it is done only while jobs run or queue."""
         due = 0.0
         while True:
             if time.monotonic() >= due and (busy() or not due):
                 try:
-                    allotter.supply, allotter.problem = self._survey.supply(*await self._cluster()), None
+                    scheduler.supply, scheduler.problem = self._survey.supply(*await self._cluster()), None
                 except (Refused, Unavailable) as error:
-                    allotter.supply, allotter.problem = None, str(error)
+                    scheduler.supply, scheduler.problem = None, str(error)
                     raise Unavailable(str(error)) from None
                 except Exception:  # Others' objects must not take the coordinator down.
                     log.exception("Could not read the cluster's nodes and pods")
-                    allotter.supply, allotter.problem = None, "its nodes and pods cannot be read; see the log"
+                    scheduler.supply, scheduler.problem = None, "its nodes and pods cannot be read; see the log"
                 due = time.monotonic() + SURVEY_EVERY
                 changed(None)
             elif time.monotonic() >= due:
-                allotter.supply = None
+                scheduler.supply = None
             await asyncio.sleep(LOOK_AT_A_START_EVERY)
 
     async def _cluster(self) -> tuple[list[Object], list[Object], list[Object], list[Object]]:

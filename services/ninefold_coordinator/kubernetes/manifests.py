@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import yaml
 
 from ninefold.errors import InputError
+from ninefold.jobs.plan import WorkService
+from ninefold.runtime import programs
 from ninefold.spec.cluster import KubernetesSettings
-from ninefold.spec.plan import WorkService
 from ninefold.spec.resources import Resources
-from ninefold.work import programs
 from ninefold_coordinator.kubernetes.api import bad_yaml
 
 PARTY, GANG, RANK, JOB = "ninefold/party", "ninefold/gang", "ninefold/rank", "ninefold/job"
@@ -93,7 +93,7 @@ class Manifests:
         container.setdefault("name", "worker")
         container |= {
             "image": (gang.service == "trainer" and settings.trainer_image) or settings.image,
-            "command": ["python", "-P", "-m", "ninefold.work"],
+            "command": ["python", "-P", "-m", "ninefold.runtime"],
             "args": [str(self._home), "pod", gang.task, str(rank), programs.MODULES[gang.service]],
             "env": [{"name": name, **value} for name, value in variables.items()],
             "resources": {"requests": {"cpu": f"{int(each.millicpus)}m"} | limited, "limits": limited},

@@ -10,16 +10,16 @@ from typing import Any
 
 from ninefold.spec.cluster import KubernetesSettings
 from ninefold.spec.resources import NOTHING, UNLIMITED, Amounts, bit_rate
-from ninefold_coordinator.allotting.allotter import Supply
-from ninefold_coordinator.allotting.placement import Node
 from ninefold_coordinator.kubernetes.manifests import BANDWIDTH, PARTY, Manifests
+from ninefold_coordinator.scheduling.placement import Node
+from ninefold_coordinator.scheduling.scheduler import Supply
 
 Object = dict[str, Any]
 _SUFFIXES = {suffix: Decimal(1000) ** power for power, suffix in enumerate(["n", "u", "m", "", *"kMGTPE"], -3)}
 _SUFFIXES |= {f"{letter}i": Decimal(1024) ** power for power, letter in enumerate("KMGTPE", 1)}
 
 
-class Survey:
+class NodeSurvey:
     def __init__(self, settings: KubernetesSettings, manifests: Manifests) -> None:
         self._settings = settings
         self._owner = manifests.owner

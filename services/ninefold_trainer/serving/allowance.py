@@ -2,10 +2,10 @@
 
 import datetime
 
+from ninefold.jobs.job import Train
+from ninefold.jobs.rules import Rules
 from ninefold.party.party import Party
 from ninefold.party.records import Spent
-from ninefold.spec.job import Train
-from ninefold.spec.rules import Rules
 
 LIVE = "live"
 _SHARE_AHEAD = 100

@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ninefold.errors import NinefoldError, ProtocolError, TemporaryError
-from ninefold.learn.live.halves import LeadHalf
+from ninefold.jobs.predict.live import LeadHalf
+from ninefold.stage.channel import Channel, Peer
 from ninefold.v1.serving_pb2 import Granted, OpenVersion, Places, VersionOpened
-from ninefold.work.channel import Channel, Peer
-from ninefold_trainer.serving.lines import Line, Lines
+from ninefold_trainer.serving.sessions import ServingSession, ServingSessions
 
 UNANSWERED_FOR = 5.0
 """Longer than any deadline. The conversation then begins again, perhaps with another replica."""
@@ -28,11 +28,11 @@ Found = dict[Place, NDArray[np.float32]]
 
 
 class Asking:
-    def __init__(self, lines: Lines, partner: str, half: LeadHalf, wanted: OpenVersion) -> None:
+    def __init__(self, lines: ServingSessions, partner: str, half: LeadHalf, wanted: OpenVersion) -> None:
         self.opened = asyncio.Event()
         """Set once the partner has agreed for the first time."""
         self._lines, self._partner, self._half, self._wanted = lines, partner, half, wanted
-        self._line: Line | None = None
+        self._line: ServingSession | None = None
         self._asked: deque[tuple[list[Place], float, asyncio.Future[Found]]] = deque()
         self._cache: OrderedDict[Place, tuple[float, NDArray[np.float32]]] = OrderedDict()
         self._cache_seconds, self._problem = 0, ""
@@ -74,7 +74,7 @@ class Asking:
         ):
             self._cache.popitem(last=False)
 
-    async def _converse(self, line: Line, channel: Channel, partner: Peer) -> NoReturn:
+    async def _converse(self, line: ServingSession, channel: Channel, partner: Peer) -> NoReturn:
         await channel.send(partner, self._wanted)
         if refusal := (await channel.receive(partner, VersionOpened)).refusal:
             raise NinefoldError(f"{self._partner} says that {_printable(refusal)}")

@@ -9,17 +9,17 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from ninefold.decided.entries import Decision, Entry, Tickets, packed
 from ninefold.errors import InputError, NinefoldError
-from ninefold.learn.live.halves import LeadHalf
-from ninefold.learn.live.rows import Wish
-from ninefold.party.models import Version, model_key
+from ninefold.jobs.predict.live import LeadHalf
+from ninefold.models.registry import Version, model_key
+from ninefold.models.request_rows import Wish
 from ninefold.party.party import Party
+from ninefold.tables.decision_log.entries import Decision, LogEntry, Tickets, packed
 from ninefold.tasks import Alarm, keep_trying
 from ninefold.v1.serving_pb2 import OpenVersion
 from ninefold_trainer.serving.asking import UNANSWERED_FOR, Asking, Found
-from ninefold_trainer.serving.lines import Lines
-from ninefold_trainer.serving.shelf import Shelf
+from ninefold_trainer.serving.model_cache import ModelCache
+from ninefold_trainer.serving.sessions import ServingSessions
 
 LOOK_EVERY, LOAD_AGAIN_AFTER = 0.2, 5.0
 PARTNERS_LOAD_WITHIN = 10.0
@@ -36,7 +36,7 @@ class Answers(NamedTuple):
 class Served:
     """A version, with a conversation to each partner about the half that goes with it. So no others ever combine."""
 
-    def __init__(self, name: str, version: Version, half: LeadHalf, lines: Lines, tickets: Tickets) -> None:
+    def __init__(self, name: str, version: Version, half: LeadHalf, lines: ServingSessions, tickets: Tickets) -> None:
         self.version, self.half, self._tickets = version, half, tickets
         self.wanted = wanted = OpenVersion(
             model=name, key=version.partners_key, origin=half.origin, tables=[one.name for one in version.served]
@@ -78,12 +78,12 @@ class Served:
         if not (self.half.decider and (made := [tuple(one) for one in decisions if one])):
             return b""
         return packed(
-            Entry(time=time.time(), version=self.version.version, about=self.half.decider.about, decisions=made)
+            LogEntry(time=time.time(), version=self.version.version, about=self.half.decider.about, decisions=made)
         )
 
 
 class Leading:
-    def __init__(self, party: Party, name: str, shelf: Shelf, lines: Lines) -> None:
+    def __init__(self, party: Party, name: str, shelf: ModelCache, lines: ServingSessions) -> None:
         self._party, self._name, self._shelf, self._lines = party, name, shelf, lines
         self._served: Served | None = None
         self._error: NinefoldError | None = None

@@ -11,20 +11,20 @@ from typing import Any, NoReturn
 import orjson
 
 from ninefold.errors import InputError, NinefoldError, TemporaryError
-from ninefold.learn.live.rows import Wish
-from ninefold.party.lane import Heard, Lane
+from ninefold.models.request_rows import Wish
 from ninefold.party.party import Party
-from ninefold.party.records import Moment
+from ninefold.party.records import Timestamp
+from ninefold.party.serving_channel import Heard, ServingChannel
+from ninefold.runtime.stage_runner import failure_of
+from ninefold.stage.channel import Peer
 from ninefold.tasks import every, keep_trying
 from ninefold.v1.envelope_pb2 import ANSWERED, ASKED, BYE, CALL, HERE, TALK, Header, Route
 from ninefold.v1.serving_pb2 import Requests, Responses
-from ninefold.work.bench import failure_of
-from ninefold.work.channel import Peer
 from ninefold_trainer.serving.bodies import MOST_ROWS, Body
 from ninefold_trainer.serving.helping import Helping
 from ninefold_trainer.serving.leading import Leading
-from ninefold_trainer.serving.lines import Line, Lines
-from ninefold_trainer.serving.shelf import Shelf
+from ninefold_trainer.serving.model_cache import ModelCache
+from ninefold_trainer.serving.sessions import ServingSession, ServingSessions
 
 TICK, REFRESH_EVERY, WARM_WITHIN = 0.25, 0.5, 12.0
 MOST_LINES = 1024
@@ -39,16 +39,16 @@ Answer = tuple[int, Responses.Response]
 
 class Replica:
     def __init__(self, party: Party) -> None:
-        self._party, self._lane, self._shelf = party, Lane(party), Shelf(party)
-        self._lines, self._helping = Lines(party, self._lane), Helping(party, self._shelf)
+        self._party, self._serving_channel, self._shelf = party, ServingChannel(party), ModelCache(party)
+        self._lines, self._helping = ServingSessions(party, self._serving_channel), Helping(party, self._shelf)
         self._models: dict[str, Leading] = {}
         self._warm = False
-        self._forgetting: Moment | None = None
+        self._forgetting: Timestamp | None = None
 
     async def run(self) -> NoReturn:
         await keep_trying("read the rules", self._refresh)
         async with asyncio.TaskGroup() as self._tasks:
-            self._tasks.create_task(self._lane.run(self._hear, hears_calls=True))
+            self._tasks.create_task(self._serving_channel.run(self._hear, hears_calls=True))
             self._tasks.create_task(every(REFRESH_EVERY, "read the rules", self._refresh))
             self._tasks.create_task(self._warm_up())
             while True:
@@ -90,12 +90,12 @@ class Replica:
             rank = header.route.from_rank
             if header.live == TALK and header.sender:
                 self._talk(header, payload)
-            elif header.live == ASKED and (content := self._lane.confided(header, payload)):
+            elif header.live == ASKED and (content := self._serving_channel.confided(header, payload)):
                 requests += ((rank, request) for request in Requests.FromString(content).requests)
             elif header.live == CALL and header.sender and rank:
-                self._lane.send(header.sender, HERE, Route(to_rank=rank))
+                self._serving_channel.send(header.sender, HERE, Route(to_rank=rank))
             elif header.live == CALL and self._warm and rank:
-                self._lane.confide(ANSWERED, rank, b"")
+                self._serving_channel.confide(ANSWERED, rank, b"")
             elif header.live == BYE and (line := self._lines.open.get((header.sender, header.job))):
                 line.end(TemporaryError(f"{header.sender} has ended the conversation"))
             elif header.live == HERE:
@@ -111,7 +111,7 @@ class Replica:
         elif route.pulse and not route.index and sum(partner == header.sender for partner, _ in lines) < MOST_LINES:
             self._start(self._help(self._lines.add(Peer(header.sender, route.from_rank), header.job), route))
 
-    async def _help(self, line: Line, first: Route) -> None:
+    async def _help(self, line: ServingSession, first: Route) -> None:
         with contextlib.suppress(TemporaryError):
             async with self._lines.using(line) as channel:
                 line.hear(first, b"")
@@ -180,10 +180,10 @@ class Replica:
         for rank, response in answers:
             more = Responses(responses=[response]).SerializeToString()
             if messages[rank] and len(messages[rank]) + len(more) > MOST_ANSWER_BYTES:
-                self._lane.confide(ANSWERED, rank, bytes(messages.pop(rank)))
+                self._serving_channel.confide(ANSWERED, rank, bytes(messages.pop(rank)))
             messages[rank] += more
         for rank, message in messages.items():
-            self._lane.confide(ANSWERED, rank, bytes(message))
+            self._serving_channel.confide(ANSWERED, rank, bytes(message))
 
     def _start(self, work: Coroutine[Any, Any, None]) -> None:
         async def contained() -> None:

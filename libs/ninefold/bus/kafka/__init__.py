@@ -9,10 +9,10 @@ from collections.abc import AsyncIterator, Awaitable, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 
-from ninefold.bus.base import Reader, Record, Topic
+from ninefold.bus.base import Record, Topic, TopicReader
 from ninefold.bus.kafka.cluster import Cluster
-from ninefold.bus.kafka.readers import KafkaReader, Member, Resumer, Seeker, Tailer
-from ninefold.bus.kafka.writer import Writer
+from ninefold.bus.kafka.readers import GroupMember, KafkaReader, Resumer, Seeker, Tailer
+from ninefold.bus.kafka.writer import KafkaWriter
 from ninefold.bus.limits import check_record, check_topic
 from ninefold.spec.settings import KafkaSettings
 
@@ -20,7 +20,7 @@ from ninefold.spec.settings import KafkaSettings
 class KafkaBus:
     def __init__(self, settings: KafkaSettings, home: Path = Path()) -> None:
         self._cluster = Cluster(settings, home)
-        self._writer = Writer(self._cluster)
+        self._writer = KafkaWriter(self._cluster)
         self._readers: set[KafkaReader] = set()
         self._seekers: dict[Topic, Seeker] = {}
 
@@ -30,15 +30,15 @@ class KafkaBus:
         check_record(topic, value, key, partition)
         return await self._writer.publish(topic, value, key, partition, trace)
 
-    def resume(self, topic: Topic, group: str) -> AbstractAsyncContextManager[Reader]:
+    def resume(self, topic: Topic, group: str) -> AbstractAsyncContextManager[TopicReader]:
         check_topic(topic)
         return self._reading(Resumer(self._cluster, topic, group))
 
-    def share(self, topic: Topic, group: str) -> AbstractAsyncContextManager[Reader]:
+    def share(self, topic: Topic, group: str) -> AbstractAsyncContextManager[TopicReader]:
         check_topic(topic)
-        return self._reading(Member(self._cluster, topic, group))
+        return self._reading(GroupMember(self._cluster, topic, group))
 
-    def tail(self, topic: Topic, partition: int) -> AbstractAsyncContextManager[Reader]:
+    def tail(self, topic: Topic, partition: int) -> AbstractAsyncContextManager[TopicReader]:
         check_topic(topic, partition)
         return self._reading(Tailer(self._cluster, topic, partition))
 
@@ -66,7 +66,7 @@ class KafkaBus:
             await self._cluster.close()
 
     @contextlib.asynccontextmanager
-    async def _reading(self, reader: KafkaReader) -> AsyncIterator[Reader]:
+    async def _reading(self, reader: KafkaReader) -> AsyncIterator[TopicReader]:
         self._readers.add(reader)
         try:
             await reader.open()

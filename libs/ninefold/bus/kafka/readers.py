@@ -126,7 +126,7 @@ class Resumer(KafkaReader):
                 consumer.seek(partition, self._positions[partition.partition])
 
 
-class Member(KafkaReader):
+class GroupMember(KafkaReader):
     options: ClassVar[dict[str, Any]] = {
         "session_timeout_ms": 6000,  # the least that a broker allows by default
         "heartbeat_interval_ms": 500,  # also how soon a member hears that another has come or gone

@@ -18,7 +18,7 @@ _BATCH_BYTES = 1_000_000  # under the broker's default limit
 _FLUSH_SECONDS = 2
 
 
-class Writer:
+class KafkaWriter:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._session: _Session | None = None

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ninefold.crypto.cmac import BLOCK_BYTES, Blocks, aes, encrypt
 from ninefold.errors import ProtocolError
-from ninefold.work.channel import Peer
+from ninefold.stage.channel import Peer
 
 SECRETS_A_KEY = 256
 """One guess can be tried against all secrets that were hashed under one key."""

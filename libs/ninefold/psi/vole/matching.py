@@ -23,8 +23,8 @@ from ninefold.psi.vole.blocks import random_blocks, received
 from ninefold.psi.vole.buckets import Buckets
 from ninefold.psi.vole.linear import multiplier
 from ninefold.sorting import ascending
+from ninefold.stage.channel import Channel, Peer
 from ninefold.v1.psi_pb2 import MaskedStore, Seed, Tags
-from ninefold.work.channel import Channel, Peer
 
 
 async def lead(
@@ -38,7 +38,7 @@ async def lead(
 
     own_tags = []
     for number, bucket in enumerate(buckets.divide(ids, seed, buckets.keys)):
-        rows = okvs.Rows.of(bucket.keys, buckets.entries, bucket.seed)
+        rows = okvs.OkvsRows.of(bucket.keys, buckets.entries, bucket.seed)
         try:
             store = okvs.encode(rows, bucket.values(), buckets.entries)
         except okvs.Unsolvable:
@@ -66,7 +66,7 @@ async def partner(
 
     owners = np.empty((buckets.count, buckets.tags), np.int64)
     for number, bucket in enumerate(buckets.divide(ids, seed, buckets.tags)):
-        rows = okvs.Rows.of(bucket.keys, buckets.entries, bucket.seed)
+        rows = okvs.OkvsRows.of(bucket.keys, buckets.entries, bucket.seed)
         masked = received((await channel.receive(lead, MaskedStore)).blocks, lead, buckets.entries)
         tags = bucket.tags(okvs.decode(b[number], rows) ^ times_delta(okvs.decode(masked, rows) ^ bucket.values()))
 

@@ -25,7 +25,7 @@ class Unsolvable(Exception):
     """The keys' rows are not independent. The sizes make that too rare to be seen."""
 
 
-class Rows(NamedTuple):
+class OkvsRows(NamedTuple):
     sparse: Indices
     """Three different columns for each key, by term and key."""
     dense: NDArray[np.uint64]
@@ -48,19 +48,19 @@ def size(keys: int, security: float) -> int:
     return math.ceil(keys * (1.223 + (security + 9.2) / slope)) + DENSE
 
 
-def decode(entries: Blocks, rows: Rows) -> Blocks:
+def decode(entries: Blocks, rows: OkvsRows) -> Blocks:
     values = LinearMap(entries[-DENSE:])(rows.dense)
     for columns in rows.sparse:
         values ^= entries.take(columns, axis=0)
     return values
 
 
-def encode(rows: Rows, values: Blocks, count: int) -> Blocks:
+def encode(rows: OkvsRows, values: Blocks, count: int) -> Blocks:
     """`count` entries that decode to the values. They are not random, so they must be masked before they are sent."""
     entries = np.zeros((count, 2), np.uint64)
     rounds, core = _peel(rows.sparse, count - DENSE)
     if len(core):
-        _eliminate(Rows(rows.sparse[:, core], rows.dense[core]), values[core], entries)
+        _eliminate(OkvsRows(rows.sparse[:, core], rows.dense[core]), values[core], entries)
         values = values ^ LinearMap(entries[-DENSE:])(rows.dense)
     for keys, own_columns in reversed(rounds):
         others = np.bitwise_xor.reduce(entries.take(rows.sparse.take(keys, axis=1), axis=0))
@@ -88,7 +88,7 @@ def _peel(sparse: Indices, columns: int) -> tuple[list[tuple[Indices, Indices]],
     return rounds, np.flatnonzero(left)
 
 
-def _eliminate(rows: Rows, values: Blocks, entries: Blocks) -> None:
+def _eliminate(rows: OkvsRows, values: Blocks, entries: Blocks) -> None:
     """Gaussian elimination, with an equation as one integer: its value, then its dense bits, then its sparse ones."""
     used, renumbered = np.unique(rows.sparse, return_inverse=True)
     places = np.append(np.arange(len(entries) - DENSE, len(entries)), used)

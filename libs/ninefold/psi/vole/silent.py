@@ -12,8 +12,8 @@ from ninefold.psi.vole import code, transfers, trees
 from ninefold.psi.vole.blocks import derive_key, random_blocks, received
 from ninefold.psi.vole.code import DEPTH, TREES
 from ninefold.psi.vole.linear import doublings
+from ninefold.stage.channel import Channel, Peer
 from ninefold.v1.psi_pb2 import FirstShares, TreeSums
-from ninefold.work.channel import Channel, Peer
 
 _YIELD = code.OUTPUTS - TREES
 

@@ -12,8 +12,8 @@ from ninefold.errors import ProtocolError
 from ninefold.psi import ristretto
 from ninefold.psi.ristretto import POINT_BYTES
 from ninefold.psi.vole.blocks import SECRETS_A_KEY, Generator, derive_key, hash_in_groups, random_blocks, received
+from ninefold.stage.channel import Channel, Peer
 from ninefold.v1.psi_pb2 import TransferMatrix, TransferPoints
-from ninefold.work.channel import Channel, Peer
 
 Bits = NDArray[np.uint8]
 

@@ -20,7 +20,7 @@ class Empty(InputError):
 
 
 @dataclass
-class Reading:
+class FileReading:
     """One file as it is being read: what the user has said of it, and what has been found."""
 
     file: DataFile

@@ -18,7 +18,7 @@ import pyarrow.csv
 from ninefold.errors import InputError
 from ninefold.tables import limits
 from ninefold.tables.formats import dialect, layout
-from ninefold.tables.formats.base import Reading, Span
+from ninefold.tables.formats.base import FileReading, Span
 from ninefold.tables.formats.layout import Row
 from ninefold.tables.formats.lines import Block, blocks, count_lines, line_spans
 from ninefold.tables.origin import counted
@@ -31,7 +31,7 @@ _WATCHED_CELLS = 1000
 
 
 class DelimitedFile:
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: FileReading) -> None:
         self._reading = reading
         start = self._start()
         self._dialect = dialect.choose(start, reading)

@@ -6,14 +6,14 @@ from collections.abc import Callable
 from contextlib import closing
 
 from ninefold.errors import InputError
-from ninefold.tables.formats.base import Reading, TableFile
+from ninefold.tables.formats.base import FileReading, TableFile
 from ninefold.tables.formats.delimited import DelimitedFile
 from ninefold.tables.formats.jsonlines import JsonLinesFile
 from ninefold.tables.formats.lines import blocks
 from ninefold.tables.formats.parquet import ParquetFile
 from ninefold.tables.formats.workbook import WorkbookFile
 
-_FORMATS: dict[str, Callable[[Reading], TableFile]] = {
+_FORMATS: dict[str, Callable[[FileReading], TableFile]] = {
     "csv": DelimitedFile,
     "jsonl": JsonLinesFile,
     "parquet": ParquetFile,
@@ -29,12 +29,12 @@ _FOREIGN = {
 }
 
 
-def open_table(reading: Reading) -> TableFile:
+def open_table(reading: FileReading) -> TableFile:
     reading.settings["format"] = name = reading.options.format or _format(reading)
     return _FORMATS[name](reading)
 
 
-def _format(reading: Reading) -> str:
+def _format(reading: FileReading) -> str:
     with reading.file.open() as file:
         start = file.read(8)
     if start.startswith(b"PAR1") and not start[4:5].decode("latin-1").isprintable():

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ninefold.tables import limits
-from ninefold.tables.formats.base import Reading
+from ninefold.tables.formats.base import FileReading
 from ninefold.tables.formats.layout import SAMPLE_ROWS, Row, find_header, holds_anchor
 
 SEPARATORS = ",;\t|"
@@ -79,7 +79,7 @@ class Dialect:
         return 0 if any(side.tobytes().translate(None, edges) for side in outside) else end
 
 
-def first_rows(text: bytes, dialect: Dialect, reading: Reading) -> list[Row]:
+def first_rows(text: bytes, dialect: Dialect, reading: FileReading) -> list[Row]:
     """As far as they can be read."""
     first = reading.options.header_line or 1
     lines = io.StringIO(dialect.unescaped(text).decode(), newline="")
@@ -89,7 +89,7 @@ def first_rows(text: bytes, dialect: Dialect, reading: Reading) -> list[Row]:
     return rows
 
 
-def choose(text: bytes, reading: Reading) -> Dialect:
+def choose(text: bytes, reading: FileReading) -> Dialect:
     """`text` is the start of the file. Of ways to quote that fit equally, the more usual one wins."""
     options = reading.options
     declared = re.match(rb'"?sep=([\t -~])"?[\r\n]', text)
@@ -112,7 +112,7 @@ def _encloses_a_cell(text: bytes, quote: str, separator: str) -> bool:
     return quote.encode() in text and bool(re.search(cell.encode(), text))
 
 
-def _fit(text: bytes, dialect: Dialect, reading: Reading) -> tuple[bool, int, int, bool]:
+def _fit(text: bytes, dialect: Dialect, reading: FileReading) -> tuple[bool, int, int, bool]:
     rows = first_rows(text, dialect, reading)
     if (index := find_header(rows, reading)) is None:
         return False, 0, 0, False

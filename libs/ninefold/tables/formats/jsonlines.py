@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from ninefold.errors import InputError
 from ninefold.tables import limits
-from ninefold.tables.formats.base import Empty, Reading, Span
+from ninefold.tables.formats.base import Empty, FileReading, Span
 from ninefold.tables.formats.cells import cell_text, numeral_text
 from ninefold.tables.formats.layout import batch_of
 from ninefold.tables.formats.lines import blocks, line_spans
@@ -22,7 +22,7 @@ class _Numeral(str):
 
 
 class JsonLinesFile:
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: FileReading) -> None:
         """Reads the whole file, since a key may first appear on its last line."""
         self._reading = reading
         self._decode = json.JSONDecoder(parse_float=_Numeral, parse_int=_Numeral, parse_constant=str).decode

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ninefold.errors import InputError
-from ninefold.tables.formats.base import Empty, Reading
+from ninefold.tables.formats.base import Empty, FileReading
 from ninefold.tables.names import fold, tidy
 from ninefold.tables.values.missing import USUAL
 from ninefold.tables.values.text import characters
@@ -31,7 +31,7 @@ class Row(NamedTuple):
     cells: list[str]
 
 
-def find_header(rows: Sequence[Row], reading: Reading) -> int | None:
+def find_header(rows: Sequence[Row], reading: FileReading) -> int | None:
     """Its index among the first rows of a grid, or None if there is no such row."""
     if (line := reading.options.header_line) is not None:
         return next((index for index, row in enumerate(rows) if row.line == line), None)
@@ -57,7 +57,7 @@ def find_header(rows: Sequence[Row], reading: Reading) -> int | None:
     return first
 
 
-def require_header(rows: Sequence[Row], reading: Reading) -> int:
+def require_header(rows: Sequence[Row], reading: FileReading) -> int:
     if (index := find_header(rows, reading)) is not None:
         reading.settings["header_line"] = rows[index].line
         return index
@@ -69,11 +69,11 @@ def require_header(rows: Sequence[Row], reading: Reading) -> int:
     )
 
 
-def holds_anchor(row: Row, reading: Reading) -> bool:
+def holds_anchor(row: Row, reading: FileReading) -> bool:
     return reading.anchor is not None and fold(reading.anchor) in map(fold, row.cells)
 
 
-def rows_to_skip(header: Row, below: Sequence[Row], reading: Reading) -> int:
+def rows_to_skip(header: Row, below: Sequence[Row], reading: FileReading) -> int:
     """1 if the row below the header gives units: it has words above columns of figures, and no ID or other text."""
     if reading.options.skip_rows is not None:
         return reading.options.skip_rows
@@ -95,7 +95,7 @@ def rows_to_skip(header: Row, below: Sequence[Row], reading: Reading) -> int:
 
 
 def data_rows(
-    batches: Iterator[pa.RecordBatch], reading: Reading, *, to_the_end: bool = True
+    batches: Iterator[pa.RecordBatch], reading: FileReading, *, to_the_end: bool = True
 ) -> Iterator[pa.RecordBatch]:
     """Without blank rows, repeats of the header, as where files were joined, and a last row that is a total."""
     last = None

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from ninefold.errors import InputError
 from ninefold.tables import limits
-from ninefold.tables.formats.base import Reading, Span
+from ninefold.tables.formats.base import FileReading, Span
 
 BLOCK_BYTES = 4 << 20
 _LONGEST_SEARCH = 1 << 20
@@ -33,7 +33,7 @@ class Block(NamedTuple):
     text: bytes
 
 
-def line_spans(reading: Reading, size: int, head: int = 0) -> list[Span]:
+def line_spans(reading: FileReading, size: int, head: int = 0) -> list[Span]:
     """Spans of whole lines, none of which starts in the first `head` bytes."""
     count = (reading.file.size - head) // size
     if count < 2 or "encoding" in reading.warnings or _is_wide(str(reading.settings["encoding"])):
@@ -48,7 +48,7 @@ def line_spans(reading: Reading, size: int, head: int = 0) -> list[Span]:
     return list(itertools.pairwise(sorted(cuts)))
 
 
-def blocks(reading: Reading, size: int | None = None, span: Span | None = None) -> Generator[Block, None, None]:
+def blocks(reading: FileReading, size: int | None = None, span: Span | None = None) -> Generator[Block, None, None]:
     chunks = _unpacked(reading, size or BLOCK_BYTES) if span is None else _stretch(reading, span)
     first = next(chunks, b"")
     marked = next((name for mark, name in _MARKS.items() if first.startswith(mark)), None)
@@ -84,7 +84,7 @@ def count_lines(text: bytes) -> int:
     return int(np.count_nonzero(feeds | returns) - np.count_nonzero(returns[:-1] & feeds[1:]))
 
 
-def _unpacked(reading: Reading, size: int) -> Iterator[bytes]:
+def _unpacked(reading: FileReading, size: int) -> Iterator[bytes]:
     with reading.file.open() as raw:
         codec = _codec(raw)
         stream, total = pa.CompressedInputStream(raw, codec) if codec else raw, 0
@@ -94,7 +94,7 @@ def _unpacked(reading: Reading, size: int) -> Iterator[bytes]:
             yield chunk
 
 
-def _stretch(reading: Reading, span: Span) -> Iterator[bytes]:
+def _stretch(reading: FileReading, span: Span) -> Iterator[bytes]:
     with reading.file.open() as raw:
         for start in range(*span, BLOCK_BYTES):
             yield raw.read_at(min(BLOCK_BYTES, span[1] - start), start)
@@ -111,7 +111,7 @@ def _is_wide(encoding: str) -> bool:
     return "\n".encode(encoding) not in (b"\n", codecs.BOM_UTF8 + b"\n")
 
 
-def _whole_lines(reading: Reading, chunks: Iterator[bytes]) -> Iterator[bytes]:
+def _whole_lines(reading: FileReading, chunks: Iterator[bytes]) -> Iterator[bytes]:
     begun = bytearray()
     for chunk in chunks:
         end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r", 0, -1)) + 1  # a last \r may have its \n in the next chunk
@@ -136,7 +136,7 @@ def _unmarked_utf_16(start: bytes) -> str | None:
     return "utf-16-be" if even > odd else "utf-16-le"
 
 
-def _widely_decoded(reading: Reading, chunks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
+def _widely_decoded(reading: FileReading, chunks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
     try:
         for text in codecs.iterdecode(chunks, encoding):
             yield text.encode()
@@ -144,7 +144,7 @@ def _widely_decoded(reading: Reading, chunks: Iterator[bytes], encoding: str) ->
         raise _undecodable(reading, reading.file.name, encoding) from None
 
 
-def _decoded(reading: Reading, block: Block, encoding: str) -> bytes:
+def _decoded(reading: FileReading, block: Block, encoding: str) -> bytes:
     try:
         text = block.text.decode(encoding)
     except UnicodeDecodeError as error:
@@ -153,7 +153,7 @@ def _decoded(reading: Reading, block: Block, encoding: str) -> bytes:
     return block.text if encoding == "utf-8" else text.encode()
 
 
-def _guess(reading: Reading, text: bytes) -> str:
+def _guess(reading: FileReading, text: bytes) -> str:
     """UTF-8 even if a few bytes are not: then they are damage, to be reported."""
     lenient = text.decode(errors="replace")
     if not (faults := lenient.count("\ufffd")):
@@ -178,7 +178,7 @@ def _guess(reading: Reading, text: bytes) -> str:
     return encoding
 
 
-def _undecodable(reading: Reading, where: str, encoding: str) -> InputError:
+def _undecodable(reading: FileReading, where: str, encoding: str) -> InputError:
     return InputError(
         f"{where} is not {_LEGACY.get(encoding, encoding.upper())} text. "
         f"Save the table in UTF-8, or set {reading.origin.key('encoding')}."

@@ -9,14 +9,14 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ninefold.tables import limits
-from ninefold.tables.formats.base import Reading, Span
+from ninefold.tables.formats.base import FileReading, Span
 
 _BATCH_BYTES = 16 << 20
 _CELLS_A_BATCH = 2_000_000
 
 
 class ParquetFile:
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: FileReading) -> None:
         self._file = reading.file
         with self._file.open() as source, pq.ParquetFile(source) as file:
             limits.check_columns(self._file.name, len(file.schema_arrow))

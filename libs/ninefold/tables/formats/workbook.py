@@ -12,7 +12,7 @@ import pyarrow as pa
 from ninefold.errors import InputError
 from ninefold.tables import limits
 from ninefold.tables.formats import layout
-from ninefold.tables.formats.base import Reading, Span
+from ninefold.tables.formats.base import FileReading, Span
 from ninefold.tables.formats.cells import cell_text
 from ninefold.tables.formats.layout import Row
 from ninefold.tables.names import fold
@@ -24,7 +24,7 @@ _FILLED_CELL = re.compile(rb'[<:]c [^>]*?\br="([A-Z]+)(\d{1,12})"[^>/]*>')
 class WorkbookFile:
     """Holds the sheet in memory. Excel's own limit of about a million rows keeps that small."""
 
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: FileReading) -> None:
         import python_calamine as calamine
 
         self._reading = reading
@@ -106,7 +106,7 @@ class WorkbookFile:
                 yield Row(number, cells)
 
 
-def _check_size(file: BinaryIO, reading: Reading) -> None:
+def _check_size(file: BinaryIO, reading: FileReading) -> None:
     """Before the workbook is loaded, which takes memory for every cell up to the furthest that has a value."""
     name = reading.file.name
     with zipfile.ZipFile(file) as archive:

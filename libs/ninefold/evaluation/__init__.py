@@ -1,0 +1,1 @@
+"""Data splits, metrics and lift. Nothing here imports torch."""

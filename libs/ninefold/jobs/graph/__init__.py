@@ -1,0 +1,1 @@
+"""[graph]: learns on a graph inside one party."""

@@ -1,0 +1,134 @@
+"""Divides rows into parts by the first bits of their hashes, so that each part fits in memory.
+
+The parts are ranges of the canonical order. So their number changes no result, and a party's parts need not be those
+in which it is matched: one of either kind lies within one of the other.
+"""
+
+import itertools
+import math
+from typing import NamedTuple
+
+import numpy as np
+from pydantic import BaseModel
+
+from ninefold.jobs.match import spill
+from ninefold.jobs.match.following import mark_followers
+from ninefold.jobs.match.layout import TableLayout
+from ninefold.jobs.match.rows import Checked, Rows
+from ninefold.jobs.match.spill import Extent
+from ninefold.stage.context import StageContext
+from ninefold.stage.subtask_scheduler import SubtaskScheduler
+from ninefold.stage.subtasks import Progress, Subtask
+from ninefold.tables.followers import FOLLOWER
+from ninefold.tables.forgetting import forgotten
+from ninefold.tables.hashing import ORDER_KEY, Hashes, hash_text
+from ninefold.tables.values.text import Column
+
+MOST_BITS_A_PASS = 8
+"""More parts take several passes. In one, the pieces that make up a part would grow ever more and ever smaller."""
+
+
+class Part(NamedTuple):
+    bits: int
+    number: int
+
+    def overlapping(self, bits: int) -> slice:
+        """Which of the parts of another division hold some of this one."""
+        return slice(self.number << bits >> self.bits, -(-(self.number + 1 << bits) >> self.bits))
+
+    def within(self, hashes: Hashes) -> slice:
+        """Where it lies among hashes in ascending order."""
+        first, last = self.number << 64 - self.bits, (self.number + 1 << 64 - self.bits) - 1
+        return slice(int(hashes.searchsorted(np.uint64(first))), int(hashes.searchsorted(np.uint64(last), "right")))
+
+
+class Divided(BaseModel):
+    pieces: list[Extent]
+    checked: Checked
+
+
+class Partition(Subtask[Divided], stored_as="Partition"):
+    folder: str
+    inputs: list[Extent]
+    rows_before: int | None = None
+    """Given for rows as they were read, which are checked here."""
+    followers: Extent | None = None
+    """The marks of those rows, if the job withholds followers."""
+    kind: str | None = None
+    """Given for rows that are now to be sorted by another kind of ID."""
+    bits: tuple[int, int]
+    """The first bit to divide by, and the one after the last."""
+
+    async def do(self, context: StageContext) -> Divided:
+        layout, table = TableLayout.load(context.storage, self.folder), spill.load(context.storage, self.inputs)
+        rows, checked = Rows(layout, table), Checked()
+        if self.rows_before is not None:
+            rows, checked = Rows.check(layout, table, self.rows_before, forgotten(context.storage, context.source.name))
+            if self.followers is not None:
+                rows = rows.with_column(FOLLOWER, spill.load(context.storage, [self.followers])[FOLLOWER].to_numpy())
+                checked.followers = int(np.count_nonzero(rows.followers & rows.ids.is_valid().to_numpy() & rows.timed))
+            if checked.missing_id and not (context.leads and (context.terms.learning or context.terms.predict)):
+                rows = rows.take(np.flatnonzero(rows.ids.is_valid().to_numpy()))  # nothing needs the others
+            if (
+                context.terms.match and context.terms.match.count_only
+            ):  # so that a count for one part says nothing of an ID
+                rows = _sorted_by(rows, rows.ids, layout.derive("parts")[:16])
+        if self.kind is not None:
+            rows = _sorted_by(rows, rows.key(self.kind))
+
+        table, bounds, (first, end) = rows.table, [0, len(rows)], self.bits
+        if end > first:
+            numbers = (rows.hashes << np.uint64(first) >> np.uint64(64 - end + first)).astype(np.uint8)
+            table = table.take(np.argsort(numbers, kind="stable"))
+            bounds = [0, *np.bincount(numbers, minlength=1 << end - first).cumsum().tolist()]
+        with spill.writer(context.storage, self.name) as file:
+            pieces = [file.add(table[start:stop]) for start, stop in itertools.pairwise(bounds)]
+        return Divided(pieces=pieces, checked=checked)
+
+
+def _sorted_by(rows: Rows, ids: Column, key: bytes = ORDER_KEY) -> Rows:
+    return rows.with_column("hash", np.where(ids.is_valid().to_numpy(), hash_text(ids, key), rows.table["people"]))
+
+
+def bits_for(parts: float) -> int:
+    return math.ceil(math.log2(max(parts, 1)))
+
+
+async def partition(
+    scheduler: SubtaskScheduler,
+    layout: TableLayout,
+    folder: str,
+    again: tuple[str, list[Extent]] | None,
+    progress: Progress,
+) -> tuple[list[list[Extent]], list[Checked]]:
+    """The pieces of each part, of the rows as they were read or else `again` of some rows by a kind of ID."""
+    bits = bits_for(spill.chunks_of(again[1] if again else layout.chunks))
+    passes = max(1, -(-bits // MOST_BITS_A_PASS))
+    spans = list(itertools.pairwise(bits * number // passes for number in range(passes + 1)))
+
+    async def divide(number: int, arguments: list[dict[str, object]]) -> list[Divided]:
+        common = {"folder": layout.folder, "bits": spans[number]}
+        subtasks = [
+            Partition.model_validate({"name": f"{folder}/divided/{number}-{place}"} | common | own)
+            for place, own in enumerate(arguments)
+        ]
+        return await scheduler.alone(subtasks, lambda share: progress((number + share) / passes))
+
+    if again:
+        first = await divide(0, [{"inputs": lot, "kind": again[0]} for lot in spill.lots(again[1])])
+    else:
+        before = itertools.accumulate((chunk.rows for chunk in layout.chunks), initial=0)
+        marks = iter(await mark_followers(scheduler, layout) if layout.withholds_followers else ())
+        first = await divide(
+            0, [{"inputs": [one], "rows_before": next(before), "followers": next(marks, None)} for one in layout.chunks]
+        )
+    parts = _by_part(first)
+    for number in range(1, passes):
+        lots = [spill.lots(part) for part in parts]
+        divided = iter(await divide(number, [{"inputs": lot} for of_part in lots for lot in of_part]))
+        parts = [part for of_part in lots for part in _by_part(list(itertools.islice(divided, len(of_part))))]
+    return parts, [one.checked for one in first]
+
+
+def _by_part(divided: list[Divided]) -> list[list[Extent]]:
+    return [list(pieces) for pieces in zip(*(one.pieces for one in divided), strict=True)]

@@ -1,0 +1,188 @@
+"""The course of a match at one party: for each kind of ID in turn, partition, sort, match and write."""
+
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from ninefold.jobs.job import Match
+from ninefold.jobs.match import counting
+from ninefold.jobs.match.agreeing import agree
+from ninefold.jobs.match.layout import TableLayout
+from ninefold.jobs.match.order import Sort, Sorted, one_row_each, refuse_differing
+from ninefold.jobs.match.pairing import Pair
+from ninefold.jobs.match.partitioning import Part, partition
+from ninefold.jobs.match.rows import Checked
+from ninefold.jobs.match.spill import Extent
+from ninefold.jobs.match.writing import WriteRows, Written
+from ninefold.stage.context import StageContext
+from ninefold.stage.subtask_scheduler import SubtaskScheduler
+from ninefold.stage.subtasks import Progress
+from ninefold.tables import labels
+from ninefold.tables.origin import counted
+from ninefold.tables.times import ticks_a_second
+
+T = TypeVar("T")
+
+
+@dataclass
+class Round:
+    """One kind of ID. In a job of one party there is one round, which matches nothing."""
+
+    kind: str | None
+    parts: list[list[Extent]]
+    sorted: list[Sorted]
+    protocols: list[str] = field(default_factory=list)
+    their_ids: int = 0
+    shared_ids: int = 0
+    matched: int = 0
+    bytes_sent: int = 0
+    written: list[Written] = field(default_factory=list)
+
+    @property
+    def ids(self) -> int:
+        return sum(part.ids.rows for part in self.sorted)
+
+    @property
+    def offered(self) -> int:
+        return sum(part.offered for part in self.sorted)
+
+
+def between(progress: Progress, start: float, end: float) -> Progress:
+    return lambda share: progress(start + share * (end - start))
+
+
+class Course:
+    def __init__(
+        self, context: StageContext, scheduler: SubtaskScheduler, layout: TableLayout, *, result: bool, snapshot: bool
+    ) -> None:
+        """The last two say in which forms the matched rows are wanted."""
+        self.checked: list[Checked] = []
+        self.rounds: list[Round] = []
+        self.folder = layout.folder
+        """For what comes next. After a match it also stands for the other parties' tables."""
+        self._context = context
+        self._scheduler = scheduler
+        self._layout = layout
+        self._forms = {"result": result, "snapshot": snapshot}
+
+    async def run(self, progress: Progress) -> None:
+        match = self._context.terms.match
+        kinds: list[str | None] = [*self._layout.id_kinds] if match else [None]
+        for number, kind in enumerate(kinds):
+            share = between(progress, number / len(kinds), (number + 1) / len(kinds))
+            arranging = between(share, 0, 0.15 if match else 0.6)
+            if number == 0:
+                current = await self._arrange_first(kind, arranging)
+            else:
+                left = [one.left for one in self.rounds[-1].written if one.left]
+                current = await self._arrange_again(self.folder, str(kind), left, arranging)
+            self.rounds.append(current)
+            chosen = await self._match(match, current, between(share, 0.15, 0.9)) if match else None
+            if not (match and match.count_only):
+                await self._write(current, chosen, kind == kinds[-1], between(share, 0.9 if match else 0.6, 1))
+
+    async def arrange(self, kind: str, progress: Progress) -> Round:
+        """In place of `run`, for rows that are matched later."""
+        self.rounds.append(await self._arrange_first(kind, progress))
+        return self.rounds[0]
+
+    async def _arrange_first(self, kind: str | None, progress: Progress) -> Round:
+        """Meets every fault of the table, so that none shows once something has been sent."""
+        layout = self._layout
+        parts, self.checked = await partition(self._scheduler, layout, self.folder, None, between(progress, 0, 0.6))
+        for path in {chunk.path for chunk in layout.chunks}:
+            self._context.storage.delete(path)
+        if layout.trains and layout.target is not None and layout.options.split is not None and not layout.replays:
+            labels.require_training(sum(one.training for one in self.checked), layout.options.split, layout.origin)
+        first = await self._sort(self.folder, kind, parts, between(progress, 0.6, 1))
+        if one_row_each(self._context) and layout.options.duplicates is None:
+            for number, later in enumerate(list(layout.id_kinds)[1:]):
+                everything = [piece for part in parts for piece in part]
+                await self._arrange_again(f"{self.folder}/trial-{number}", later, everything, lambda share: None)
+        return first
+
+    async def _arrange_again(self, folder: str, kind: str, rows: list[Extent], progress: Progress) -> Round:
+        parts, _ = await partition(self._scheduler, self._layout, folder, (kind, rows), between(progress, 0, 0.6))
+        return await self._sort(folder, kind, parts, between(progress, 0.6, 1))
+
+    async def _sort(self, folder: str, kind: str | None, parts: list[list[Extent]], progress: Progress) -> Round:
+        ticks = ticks_a_second([one.time_votes for one in self.checked]) if self._layout.windowed else 1
+        subtasks = [
+            Sort(
+                name=f"{folder}/sorted/{number}",
+                folder=self._layout.folder,
+                pieces=part,
+                bits=_bits(parts),
+                kind=kind,
+                ticks_a_second=ticks,
+            )
+            for number, part in enumerate(parts)
+        ]
+        done = await self._scheduler.alone(subtasks, progress)
+        refuse_differing(done, self._layout)
+        return Round(kind, parts, done)
+
+    async def _match(self, match: Match, current: Round, progress: Progress) -> list[Extent]:
+        context = self._context
+        agreement = await agree(context, match, self._layout, current.ids, current.offered)
+        self.folder = f"{self._layout.folder}/{len(self.rounds)}-{agreement.name}"
+        current.protocols = [pair.protocol for pair in agreement.pairs]
+        current.their_ids = sum(pair.sizes.lead + pair.sizes.partner - current.ids for pair in agreement.pairs)
+        peers = ", and ".join(f"with {pair.peer}, by {pair.protocol}" for pair in agreement.pairs)
+        context.log(f"Matching {counted(current.ids, 'ID')} {peers}.")
+        parts = [Part(agreement.bits, number) for number in range(1 << agreement.bits)]
+        ids = [_overlapping([one.ids for one in current.sorted], part) for part in parts]
+        if match.count_only:
+            count = await counting.count(context, self._scheduler, self._layout, agreement, ids, progress)
+            current.shared_ids, current.matched, current.bytes_sent = (
+                count.shared_ids,
+                count.shared_ids,
+                count.bytes_sent,
+            )
+            context.log(f"Counted {counted(count.shared_ids, 'shared ID')}.")
+            return []
+
+        window = match.window_microseconds if match.window else None
+        subtasks = [
+            Pair(
+                name=f"{self.folder}/paired/{part.number}",
+                agreement=agreement,
+                part=part,
+                ids=own,
+                window=window,
+                columns=len(self._layout.types),
+            )
+            for part, own in zip(parts, ids, strict=True)
+        ]
+        await agreement.foresee(context, subtasks)
+        paired = await self._scheduler.together(subtasks, progress)
+        for one in paired:
+            current.shared_ids += one.shared_ids
+            current.matched += one.matched
+            current.bytes_sent += one.bytes_sent
+        context.log(f"Matched {counted(current.matched, 'row')}.")
+        return [one.chosen for one in paired]
+
+    async def _write(self, current: Round, chosen: list[Extent] | None, last: bool, progress: Progress) -> None:
+        parts = [Part(_bits(current.parts), number) for number in range(len(current.parts))]
+        subtasks = [
+            WriteRows(
+                name=f"{self.folder}/written/{part.number}",
+                folder=self._layout.folder,
+                part=part,
+                pieces=pieces,
+                places=one.order,
+                chosen=chosen and _overlapping(chosen, part),
+                last=last,
+                **self._forms,
+            )
+            for part, pieces, one in zip(parts, current.parts, current.sorted, strict=True)
+        ]
+        current.written = await self._scheduler.alone(subtasks, progress)
+
+
+def _bits(parts: list[T]) -> int:
+    return len(parts).bit_length() - 1
+
+
+def _overlapping(parts: list[T], part: Part) -> list[T]:
+    return parts[part.overlapping(_bits(parts))]

@@ -1,0 +1,254 @@
+"""Some of a party's rows, checked, with what a match needs to know of each beside its cells."""
+
+import dataclasses
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from ninefold.jobs.match.layout import TableLayout
+from ninefold.jobs.policy.decisions import read_allowed, read_decisions
+from ninefold.tables import labels, results
+from ninefold.tables.features import COMPOUND, kind_of, read_feature
+from ninefold.tables.followers import FOLLOWER
+from ninefold.tables.forgetting import rows_of
+from ninefold.tables.hashing import Hashes, hash_cells, hash_feature, hash_rows, hash_text
+from ninefold.tables.ids import read_ids
+from ninefold.tables.keys import is_rewritten, key_of, unreadable
+from ninefold.tables.labels import Labels
+from ninefold.tables.names import in_order
+from ninefold.tables.origin import Origin
+from ninefold.tables.snapshot import DECISION_COLUMNS, NO_ACTION, TRAIN, UNUSED, Snapshot
+from ninefold.tables.targets import read_items, read_weights
+from ninefold.tables.times import read_times
+from ninefold.tables.values.text import Column, null_where
+
+ROW_NUMBER = "row"
+"""The name of the ID column of a table that has none."""
+
+
+class Checked(BaseModel):
+    """What was counted among some rows as they were checked."""
+
+    missing_id: int = 0
+    forgotten: int = 0
+    """Of those."""
+    missing_time: int = 0
+    """Of those with an ID."""
+    followers: int = 0
+    """Of those with an ID and, if the match needs one, a time."""
+    no_phone: int = 0
+    labelled: int = 0
+    positive: int = 0
+    training: int = 0
+    extremes: list[float] = []
+    """The least and the greatest label, if there is any."""
+    time_votes: list[int] = []
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The table has each of the user's columns as "cell:NAME", those of IDs as text, and these:
+
+    position  where the row stands in the user's table
+    people    the hash of its first key that is not null, or else of its content
+    key:KIND  what is matched, where that is not a cell as it stands
+    time, label, split, weight, item, event, follower and a policy's columns, if the job has them
+    hash, offered, from the second kind of ID on: what it is now sorted by, and whether it stood for an ID before
+    """
+
+    layout: TableLayout
+    table: pa.Table
+
+    @classmethod
+    def check(cls, layout: TableLayout, cells: pa.Table, rows_before: int, forgotten: Hashes) -> tuple[Self, Checked]:
+        """Raises InputError for every fault of these rows that a later step would meet.
+
+        The rows of forgotten people lose their IDs and their labels, so they are neither matched nor trained on.
+        """
+        options, counts, given = layout.options, Checked(), layout.options.types or {}
+        origin = dataclasses.replace(layout.origin, rows_before=rows_before if len(layout.chunks) > 1 else None)
+        ids = {name: read_ids(cells[name], name, options, origin) for name in options.id_columns}
+        gone = rows_of(forgotten, ids, layout.ids, len(cells)) if len(forgotten) else np.zeros(0, np.bool_)
+        counts.forgotten = int(gone.sum())
+        if counts.forgotten:
+            ids = {name: null_where(pa.array(gone), column) for name, column in ids.items()}
+        columns = {f"cell:{name}": ids.get(name, cells[name]) for name in cells.column_names}
+        columns["position"] = np.arange(rows_before, rows_before + len(cells))
+        for kind, names in layout.id_kinds.items():
+            if is_rewritten(kind, names):
+                parts = {name: ids[name] for name in names}
+                columns[f"key:{kind}"] = key = key_of(kind, parts, options, origin)
+                counts.no_phone += unreadable(kind, parts, key)
+        if (layout.windowed or layout.keeps_times) and (name := options.time) in layout.types:
+            columns["time"], counts.time_votes = read_times(
+                cells[name], name, layout.types[name], given.get(name), origin
+            )
+        if layout.decides and layout.trains:
+            columns |= read_decisions(cells, layout.types, options, origin, layout.classes, columns.get("time"))
+            for name in {"actions", "episodes"} & set(columns) if counts.forgotten else ():
+                columns[name][gone] = NO_ACTION if name == "actions" else 0
+        elif layout.decides:
+            columns |= read_allowed(cells, options, origin)
+        if layout.target is not None:
+            known = layout.target.read(cells, layout.types, options, origin)
+            if "episodes" in columns:  # where a step that has no reward earned nothing
+                known = np.nan_to_num(known)
+            elif "actions" in columns:
+                known = np.where(columns["actions"] == NO_ACTION, np.float32("nan"), known)
+            columns["label"] = known = np.where(gone, np.float32("nan"), known) if counts.forgotten else known
+            counts.labelled, counts.positive = count_labels(known)
+            counts.extremes = [float(np.nanmin(known)), float(np.nanmax(known))] if counts.labelled else []
+            if layout.trains and (name := options.weight) is not None:
+                columns["weight"] = read_weights(cells[name], name, layout.types[name], origin)
+            if layout.replays and options.split is not None:  # it is not used, so a row that is a label needs none
+                columns["split"] = np.full(len(cells), TRAIN, np.int8)
+            elif layout.trains and options.split is not None:
+                unused = UNUSED if layout.nodes else None
+                splits = columns["split"] = labels.read_splits(
+                    cells[options.split], options.split, known, origin, unused
+                )
+                counts.training = labels.count_training(splits, known)
+        if layout.replays and (name := options.event) is not None:
+            columns["event"] = read_ids(cells[name], name, options, origin)
+        if layout.recalls and options.item in layout.types:
+            columns["item"] = read_items(cells, layout.types, options, origin)
+
+        rows = cls(layout, pa.table(columns))
+        for name, kind in layout.kinds.items():  # a column that was found to be of its kind has no stray cell
+            doubtful = kind != kind_of(layout.types[name]) or kind == "image"
+            (rows if doubtful else cls(layout, rows.table[:0])).feature(name, origin)
+        people, missing = hash_text(rows.ids), rows.ids.is_null().to_numpy()
+        if layout.decides:  # decisions in the same context are still apart
+            people[missing] = hash_rows([columns["position"][missing].astype(np.uint64)], int(missing.sum()))
+        elif missing.any():
+            people[missing] = rows.take(np.flatnonzero(missing)).content()
+        counts.missing_id = int(missing.sum())
+        counts.missing_time = int((~missing & ~rows.timed).sum())
+        return cls(layout, rows.table.append_column("people", pa.array(people))), counts
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def take(self, indices: NDArray[np.integer]) -> Self:
+        return type(self)(self.layout, self.table.take(indices))
+
+    def with_column(self, name: str, values: NDArray[np.generic]) -> Self:
+        table = self.table.drop_columns(name) if name in self.table.column_names else self.table
+        return type(self)(self.layout, table.append_column(name, pa.array(values)))
+
+    def key(self, kind: str) -> Column:
+        names = self.layout.id_kinds[kind]
+        return self.table[f"key:{kind}" if is_rewritten(kind, names) else f"cell:{names[0]}"]
+
+    @property
+    def ids(self) -> Column:
+        """Each row's first key that is not null, if it has one."""
+        keys = [self.key(kind) for kind in self.layout.id_kinds] or [
+            pa.chunked_array([pa.nulls(len(self), pa.string())])
+        ]
+        return pc.coalesce(*keys) if len(keys) > 1 else keys[0]
+
+    @property
+    def hashes(self) -> Hashes:
+        hashes: Hashes = self.table["hash" if "hash" in self.table.column_names else "people"].to_numpy()
+        return hashes
+
+    @property
+    def timed(self) -> NDArray[np.bool_]:
+        """Whether each has the time that the job needs of it."""
+        return ~np.isnan(self.table["time"].to_numpy()) if self.layout.windowed else np.ones(len(self), np.bool_)
+
+    @property
+    def followers(self) -> NDArray[np.bool_]:
+        marks = self._optional(FOLLOWER)
+        return np.zeros(len(self), np.bool_) if marks is None else marks
+
+    @property
+    def offered(self) -> NDArray[np.bool_]:
+        given = "offered" in self.table.column_names
+        return self.table["offered"].to_numpy() if given else np.zeros(len(self), np.bool_)
+
+    @property
+    def labels(self) -> Labels | None:
+        return self._optional("label")
+
+    def chronology(self) -> dict[str, NDArray[Any] | None]:
+        """For recall, what orders one person's rows: any that is held out last, then by time, then as if at random."""
+        times, people = self._optional("time"), self.table["people"].to_numpy()
+        known = None if times is None else np.nan_to_num(times, nan=-np.inf)
+        return {"split": self._optional("split"), "time": known, "draw": hash_rows([self.content(), people], len(self))}
+
+    def label_hashes(self) -> list[Hashes]:
+        """Of its cells, as they are written."""
+        return [self.cell_hashes(name) for name in self.layout.labels]
+
+    def cell_hashes(self, name: str) -> Hashes:
+        return hash_cells(self.table[f"cell:{name}"], self.layout.types[name])
+
+    def content(self) -> Hashes:
+        """The hash of all but the label and a sole ID, whatever the order of the columns."""
+        layout = self.layout
+        others = in_order(set(layout.types) - {*layout.options.id_columns, *layout.labels})
+        retyped = [name for name in in_order(layout.kinds) if layout.kinds[name] != kind_of(layout.types[name])]
+        hashes = chain(
+            map(self.cell_hashes, others),
+            (hash_feature(self.feature(name, layout.origin)) for name in retyped if layout.kinds[name] not in COMPOUND),
+            (hash_text(self.key(kind)) for kind in layout.id_kinds if len(layout.id_kinds) > 1),
+        )
+        return hash_rows(hashes, len(self))
+
+    def feature(self, name: str, origin: Origin) -> Column:
+        layout = self.layout
+        column = self.table[f"cell:{name}"]
+        return read_feature(column, name, layout.types[name], layout.kinds[name], origin, trained=layout.scores)
+
+    def as_snapshot(self, labels: Labels | None) -> pa.Table:
+        positions = self.table["position"]
+        ids = {name: self.table[f"cell:{name}"] for name in self.layout.options.id_columns}
+        (id_column, first), *more = (ids or {ROW_NUMBER: pc.add(positions, 1).cast(pa.string())}).items()
+        table = Snapshot(
+            matched=len(self),
+            id_column=id_column,
+            ids=first,
+            more_ids=dict(more),
+            features=pa.table({name: self.feature(name, self.layout.origin) for name in self.layout.kinds}),
+            people=self.table["people"].to_numpy(),
+            positions=positions.to_numpy(),
+            labels=labels,
+            splits=self._optional("split"),
+            weights=self._optional("weight"),
+            items=self.table["item"] if "item" in self.table.column_names else None,
+            events=self.table["event"] if "event" in self.table.column_names else None,
+            decisions={name: self.table[name] for name in DECISION_COLUMNS if name in self.table.column_names},
+            times=self._optional("time") if self.layout.keeps_times else None,
+        ).as_table()
+        return table.append_column(FOLLOWER, self.table[FOLLOWER]) if FOLLOWER in self.table.column_names else table
+
+    def as_result(self) -> pa.Table:
+        """All columns, for the user. Types come from the whole table, so they do not depend on who was matched."""
+        layout, columns, given = self.layout, {}, self.layout.options.types or {}
+        for name, found in layout.types.items():
+            column = self.table[f"cell:{name}"]
+            if name in layout.options.id_columns:
+                pass
+            elif name in layout.dictionaries:
+                column = pc.dictionary_encode(column.combine_chunks())
+            elif not layout.typed and column.type == pa.string():
+                as_text = given.get(name) in ("category", "date")
+                column = results.as_written(column) if as_text else results.typed(column, found)
+            columns[name] = column
+        return pa.table(columns)
+
+    def _optional(self, column: str) -> NDArray[Any] | None:
+        return self.table[column].to_numpy() if column in self.table.column_names else None
+
+
+def count_labels(labels: Labels) -> tuple[int, int]:
+    """How many rows have one, and how many of those a positive one."""
+    return int(np.count_nonzero(~np.isnan(labels))), int(np.count_nonzero(labels > 0))

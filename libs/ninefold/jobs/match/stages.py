@@ -1,0 +1,138 @@
+"""The matcher's stages: each reads this party's table, matches it, and leaves a snapshot for the trainer.
+
+A stage only directs. The work is in subtasks, which any of the party's matchers may do.
+"""
+
+import time
+from typing import Any, Literal
+
+from ninefold.errors import ProtocolError
+from ninefold.jobs.match.alignment import most_added_rows
+from ninefold.jobs.match.assembling import Assemble
+from ninefold.jobs.match.layout import TableLayout
+from ninefold.jobs.match.reading import read_table
+from ninefold.jobs.match.reporting import MatchReporter
+from ninefold.jobs.match.requirements import InputRequirements
+from ninefold.jobs.match.rounds import Course, between
+from ninefold.jobs.online import tagging
+from ninefold.jobs.online.events.requirements import StreamRequirements
+from ninefold.spec.stream import deciding_model
+from ninefold.stage.context import StageContext
+from ninefold.stage.outcome import Outcome
+from ninefold.stage.subtask_scheduler import SubtaskScheduler
+from ninefold.tables.decision_log.table import require_some
+from ninefold.v1.psi_pb2 import Unattributed
+
+MATCHED = "matched.parquet"
+
+_READ, _WRITTEN = 0.05, 0.95
+"""The share of the stage that is done at those two points."""
+
+
+async def check(context: StageContext) -> Outcome:
+    """Whether the header suits this party's role in the job. Sends nothing and writes nothing."""
+    if (model := deciding_model(context.source.path)) is not None:
+        require_some(context.storage, model)  # its columns are known only once all of it is read
+    else:
+        (StreamRequirements if context.stream else InputRequirements).of(context)
+    return Outcome()
+
+
+async def match(context: StageContext) -> Outcome:
+    """Prepares the job's first table. With partners, its matched rows are also a result."""
+    if context.terms.online and context.terms.online.stream:
+        return await (tagging.lead if context.leads else tagging.partner)(context)
+    return await _prepare(context, result=bool(context.terms.partners))
+
+
+async def match_to_score(context: StageContext) -> Outcome:
+    """Prepares the table that [predict] names, in a job that trains on another."""
+    outcome = await _prepare(context, result=False)
+    outcome.report = {"predict": outcome.report}
+    return outcome
+
+
+async def build(context: StageContext) -> Outcome:
+    """Builds a graph on the nodes that `match` has read."""
+    from ninefold.jobs.graph.build_stage import build_graph  # here, since only this stage needs numba
+
+    return build_graph(context)
+
+
+async def _prepare(context: StageContext, *, result: bool) -> Outcome:
+    started, scheduler, section, furthest = time.monotonic(), SubtaskScheduler(context), context.terms.match, 0.0
+    result, snapshot = (
+        result and not (section and section.count_only),
+        bool(context.terms.learning or context.terms.predict),
+    )
+
+    def progress(share: float) -> None:
+        nonlocal furthest
+        if share > furthest:
+            context.progress(furthest := share)
+
+    layout = await read_table(context, scheduler, between(progress, 0, _READ))
+    course = Course(context, scheduler, layout, result=result, snapshot=snapshot)
+    await course.run(between(progress, _READ, _WRITTEN))
+    negatives = await _count_negatives(context, layout, course) if layout.negatives else 0
+
+    paths: dict[Literal["result", "snapshot"], str] = {}
+    if result:
+        paths["result"] = context.folders.result(MATCHED)
+    if snapshot:
+        paths["snapshot"] = context.folders.work(f"{context.stage.name}.parquet")
+    subtasks = [_assembly(context, layout, course, negatives, form, path) for form, path in paths.items()]
+    files = dict(zip(paths, await scheduler.alone(subtasks, between(progress, _WRITTEN, 1)), strict=True))
+    for path in {extent.path for subtask in subtasks for extent in subtask.matched}:
+        context.storage.delete(path)
+
+    reporter = MatchReporter(context, layout, course, negatives)
+    report: dict[str, Any] = {"data": reporter.account()}
+    if section is not None:
+        report["match"] = reporter.match() | {"seconds": round(time.monotonic() - started, 3)}
+    logged = deciding_model(context.source.path) is not None
+    return Outcome(
+        report=report,
+        results={MATCHED: files["result"].path} if result else {},
+        rows=files["snapshot"].path if snapshot else None,
+        features=layout.kinds,
+        ids=layout.ids,
+        types={name: vars(found) for name, found in layout.types.items()},
+        logged=logged,
+        limited=layout.decides and layout.options.allowed is not None and not logged,
+        warnings=reporter.warnings,
+    )
+
+
+async def _count_negatives(context: StageContext, layout: TableLayout, course: Course) -> int:
+    """The lead learns how many of the partner's rows were not attributed, and nothing else of them."""
+    if not context.leads:
+        count = sum(part.rest.rows for part in course.rounds[-1].written)
+        await context.channel.send(context.lead, Unattributed(rows=count))
+        return count
+    (partner,) = context.partners
+    rows: int = (await context.channel.receive(partner, Unattributed)).rows
+    if rows > most_added_rows(sum(one.their_ids for one in course.rounds), len(layout.types)):
+        raise ProtocolError(f"{partner.party} has more unattributed rows than a lead accepts for so few IDs.")
+    return rows
+
+
+def _assembly(
+    context: StageContext,
+    layout: TableLayout,
+    course: Course,
+    negatives: int,
+    form: Literal["result", "snapshot"],
+    path: str,
+) -> Assemble:
+    written = [part for one in course.rounds for part in one.written]
+    rest = [extent for part in written for extent in getattr(part.rest, form)]
+    return Assemble(
+        name=f"{course.folder}/{form}",
+        folder=layout.folder,
+        path=path,
+        form=form,
+        matched=[extent for part in written for extent in getattr(part.matched, form)],
+        negatives=negatives if context.leads else rest,
+        unmatched=rest if context.leads else [],
+    )

@@ -1,0 +1,128 @@
+"""Matches a stream's people as they arrive. A person's place at a partner is the rank of their tag there.
+
+The stage `match` has left a partner its key, and the lead each partner's tags, beside the path in `Outcome.rows`.
+"""
+
+import shutil
+import tempfile
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Iterator
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from ninefold.psi import lookup
+from ninefold.stage import caps
+from ninefold.stage.channel import Peer
+from ninefold.stage.context import StageContext
+from ninefold.tables.directory import Directory, mapped
+from ninefold.tables.snapshot import NO_PLACE, PLACE, SnapshotFile
+from ninefold.v1.psi_pb2 import Blinded
+
+_ROWS_AT_ONCE = 1 << 14
+
+Announce = Callable[[], Awaitable[None]]
+"""Has every partner call `Answerer.answer` next."""
+
+
+def key_path(rows: str) -> str:
+    return f"{rows}.key"
+
+
+def tags_path(rows: str, partner: Peer) -> str:
+    return f"{rows}.{partner.party}.tags"
+
+
+class ByPerson(SnapshotFile):
+    """A partner's snapshot in an order that its key does not decide, so that every job fits the same encoder."""
+
+    def __init__(self, snapshot: SnapshotFile) -> None:
+        vars(self).update(vars(snapshot))
+        people = [table["people"].to_numpy() for _, table in snapshot.tables(["people"], 0, snapshot.rows)]
+        self._snapshot, self._order = snapshot, np.argsort(np.concatenate(people), kind="stable")
+
+    def tables(self, columns: list[str], start: int, stop: int) -> Iterator[tuple[slice, pa.Table]]:
+        directory = Directory(self._snapshot, columns)
+        for first in range(start, stop, _ROWS_AT_ONCE):
+            places = slice(first, min(first + _ROWS_AT_ONCE, stop))
+            yield places, directory.take(self._order[places]).select([name for name in columns if name in self.columns])
+
+
+class Answerer:
+    """At a partner."""
+
+    def __init__(self, context: StageContext) -> None:
+        self._context = context
+        with context.storage.open(key_path(str(context.earlier["match"].rows))) as file:
+            self._key = file.read()
+
+    async def answer(self) -> None:
+        context = self._context
+        points = (await context.channel.receive(context.lead, Blinded)).points
+        await caps.charge(context, context.lead, lookup.count(points, context.lead.party))
+        await context.channel.send(context.lead, Blinded(points=lookup.answer(self._key, points, context.lead.party)))
+
+
+class Asker:
+    """At the lead. It remembers the answers for the people who were last seen."""
+
+    def __init__(self, context: StageContext, announce: Announce, memory: int) -> None:
+        self.asked = 0
+        self._context, self._announce, self._memory = context, announce, memory
+        self._tags = {partner: self._load(partner) for partner in context.partners}
+        self._known: OrderedDict[int, tuple[int, ...]] = OrderedDict()
+        self._nowhere = (NO_PLACE,) * len(self._tags)
+        self.columns = [PLACE + partner.party for partner in context.partners]
+
+    def remember(self, events: pa.Table) -> None:
+        if self.columns:
+            places = zip(*(events[name].to_pylist() for name in self.columns), strict=True)
+            self._note(dict(zip(events["people"].to_pylist(), places, strict=True)))
+
+    def recall(self, people: pa.ChunkedArray) -> dict[str, NDArray[np.int64]]:
+        """The places that are remembered, and NO_PLACE for anyone else. It asks nothing."""
+        return self._by_column([self._known.get(person, self._nowhere) for person in people.to_pylist()])
+
+    async def places(self, people: pa.ChunkedArray, keys: pa.ChunkedArray) -> dict[str, NDArray[np.int64]]:
+        """By the names of their columns."""
+        if not self.columns:
+            return {}
+        persons = list(zip(people.to_pylist(), keys.cast(pa.binary()).to_pylist(), strict=True))
+        found = {person: self._known[person] for person, _ in persons if person in self._known}
+        new = list({person: key for person, key in persons if key is not None and person not in found}.items())
+        for start in range(0, len(new), lookup.MOST_IDS):
+            batch = dict(new[start : start + lookup.MOST_IDS])
+            found |= zip(batch, await self._ask(list(batch.values())), strict=True)
+        self._note(found)
+        return self._by_column([self._nowhere if key is None else found[person] for person, key in persons])
+
+    def _by_column(self, places: list[tuple[int, ...]]) -> dict[str, NDArray[np.int64]]:
+        return dict(zip(self.columns, np.array(places, np.int64).reshape(-1, len(self.columns)).T, strict=True))
+
+    async def _ask(self, keys: list[bytes]) -> list[tuple[int, ...]]:
+        channel, question, found = self._context.channel, lookup.Question(keys), []
+        await self._announce()
+        for partner in self._tags:
+            await channel.send(partner, Blinded(points=question.points))
+        for partner, theirs in self._tags.items():
+            ours = question.tags((await channel.receive(partner, Blinded)).points, partner.party)
+            ranks = theirs.searchsorted(ours)
+            has = ranks < len(theirs)
+            has[has] = theirs[ranks[has]] == ours[has]
+            found.append(np.where(has, ranks, NO_PLACE).tolist())
+        self.asked += len(keys)
+        return [self._nowhere if NO_PLACE in places else places for places in zip(*found, strict=True)]
+
+    def _note(self, found: dict[int, tuple[int, ...]]) -> None:
+        for person, places in found.items():
+            self._known[person] = self._nowhere if places == self._nowhere else places
+            self._known.move_to_end(person)
+        while len(self._known) > self._memory:
+            self._known.popitem(last=False)
+
+    def _load(self, partner: Peer) -> NDArray[np.bytes_]:
+        path = tags_path(str(self._context.earlier["match"].rows), partner)
+        with self._context.storage.open(path) as stored, tempfile.TemporaryFile() as scratch:
+            shutil.copyfileobj(stored, scratch)
+            return np.frombuffer(mapped(scratch) if scratch.tell() else b"", lookup.TAG)

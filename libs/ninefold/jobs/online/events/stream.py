@@ -1,0 +1,320 @@
+"""The feed of a stream: reads its pieces, matches new people, and lets each event wait for its label."""
+
+import asyncio
+import dataclasses
+import io
+import time
+from collections import Counter
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from ninefold.errors import InputError, NinefoldError
+from ninefold.jobs.job import seconds_in
+from ninefold.jobs.online.events.event_buffer import EventBuffer
+from ninefold.jobs.online.events.feed import EventBatch, Opening
+from ninefold.jobs.online.events.forgotten import ForgottenPeople
+from ninefold.jobs.online.events.label_buffer import LabelBuffer, Messages
+from ninefold.jobs.online.events.matching import Announce, Asker
+from ninefold.jobs.online.events.reading import CAUSES, KEY, EventReader
+from ninefold.jobs.online.events.requirements import StreamRequirements
+from ninefold.jobs.online.events.shape import FIRST_EVENTS, StreamShape, gather
+from ninefold.spec.table import TableOptions
+from ninefold.stage.context import StageContext
+from ninefold.stage.folders import JobFolders
+from ninefold.stage.outcome import ServedRows
+from ninefold.stage.stream import StreamCursor, StreamPiece
+from ninefold.tables import snapshot
+from ninefold.tables.forgetting import rows_of
+from ninefold.tables.origin import counted
+from ninefold.tables.snapshot import MORE_IDS, NO_PLACE
+from ninefold.tables.values.text import Column, null_where
+
+FORMAT = 1
+QUIET_LOT_EVERY, POLL_EVERY = 0.5, 0.05
+_GONE, _TAKEN, _MARK = "forgotten", "taken", b"ninefold stream"
+
+
+class FeedPosition(BaseModel):
+    """Where a feed stands. With its room, its shelf and its first events, that is all of its state."""
+
+    format: int = FORMAT
+    stream: str
+    shape: StreamShape
+    cursor: StreamCursor
+    first_row: int = 0
+    matched_rows: int = 0
+    """Under a level that hides labels, later rows are not matched yet."""
+    flushing: bool = False
+    counts: dict[str, int] = {}
+    skipped: dict[str, int] = {}
+    unreadable: dict[str, int] = {}
+
+    @classmethod
+    def read(cls, stored: bytes) -> Self:
+        if (mark := cls.model_validate_json(stored)).format != FORMAT:
+            raise NinefoldError("This stream's state was stored by a later release of Ninefold. Upgrade.")
+        return mark
+
+
+class StreamFeed:
+    def __init__(self, context: StageContext, announce: Announce, classes: list[str] | None = None) -> None:
+        """`classes` are those of the model to start from."""
+        assert context.stream is not None
+        self._context, self._stream, self._classes = context, context.stream, classes
+        self._online, self._options, self._kind, self._origin, self._hides_labels, self._lenient = (
+            StreamRequirements.of(context)
+        )
+        self._asker = Asker(context, announce, self._online.memory)
+        self._matches_by_lot = self._hides_labels
+        """Since the number of new people in a piece would show how many of its messages are labels."""
+        self._name = f"{context.source.path} {context.source.name}"
+        self._saved: StreamCursor | None = None
+        self._gone = ForgottenPeople(context)
+        self._gone.grew()
+        self._behind, self._caught_up_at = 0, time.monotonic()
+
+    async def open(self, saved: bytes | None) -> Opening:
+        if saved is None:
+            await self._begin()
+        else:
+            parts = {name: part.tobytes() for name, part in np.load(io.BytesIO(saved)).items()}
+            self._take_up(FeedPosition.read(parts["mark"]), parts["room"])
+            self._first, kept = (pa.ipc.open_stream(parts[name]).read_all() for name in ("first", "shelf"))
+            self._shelf = EventBuffer(self._mark.first_row, self._forget(kept))
+            if self._matches_by_lot:
+                stop = max(self._mark.matched_rows - self._mark.first_row, 0)
+                kept = kept[max(stop - self._online.memory, 0) : stop]
+            self._asker.remember(kept.filter(kept["ids"].is_valid()))
+        return Opening(self._mark.shape.kinds, self._mark.shape.classes, self._first)
+
+    async def next(self, size: int) -> EventBatch:
+        mark, room, until = self._mark, self._room, time.monotonic() + QUIET_LOT_EVERY
+        if self._saved:  # the checkpoint has been committed, or the learner would not have gone on
+            await self._stream.learned(self._saved)
+            self._saved = None
+        self._mind_forgotten()
+        while not (room.has(size) or mark.flushing):
+            if time.monotonic() > until:
+                return EventBatch(
+                    self._labelled(_NO_ROWS, _NO_LABELS), self._labelled(_NO_ROWS, _NO_LABELS, _NO_LABELS)
+                )
+            if piece := await self._stream.read(mark.cursor, timing=room.waiting > 0):
+                await self._admit(piece)
+            else:
+                self._behind, self._caught_up_at = 0, time.monotonic()
+                await asyncio.sleep(POLL_EVERY)
+        left = room.take(size)
+        if self._matches_by_lot and len(left.rows) and (stop := int(left.rows.max()) + 1) > mark.matched_rows:
+            events = self._shelf.take(np.arange(mark.matched_rows, stop))
+            self._shelf.put(mark.matched_rows, await self._match(events, self._keys(events)))
+            mark.matched_rows = stop
+        mark.flushing &= room.queued > 0
+        lot = EventBatch(self._labelled(left.rows, left.labels), self._labelled(*left[2:]))
+        lowest = room.lowest_row() or 0
+        # How far the room has read ahead depends on the labels, so it must not decide whom a new attempt remembers.
+        self._shelf.drop_before(
+            min(lowest, mark.matched_rows - self._online.memory) if self._matches_by_lot else lowest
+        )
+        return lot
+
+    def state(self) -> bytes:
+        self._saved = self._mark.cursor
+        parts = {
+            "mark": self._marked(),
+            "room": self._room.state(),
+            "first": _packed(self._first),
+            "shelf": _packed(self._shelf.whole()),
+        }
+        arrays: dict[str, Any] = {name: np.frombuffer(part, np.uint8) for name, part in parts.items()}
+        np.savez(file := io.BytesIO(), **arrays)
+        return file.getvalue()
+
+    def served(self, folders: JobFolders) -> ServedRows:
+        """The same file lets a warm start go on from here."""
+        self._mind_forgotten(now=True)
+        table, shape, path = self._shelf.whole(), self._mark.shape, folders.model("events.parquet")
+        if self._matches_by_lot:  # a request finds a person's last event, which may still be waiting
+            matched = self._mark.matched_rows - self._shelf.first
+            waiting = _with(table[matched:], self._asker.recall(table["people"][matched:]))
+            table = pa.concat_tables([table[:matched], waiting])
+        labels, taken = self._room.labels(self._shelf.first, len(table))
+        labels[table[_GONE].to_numpy()] = np.nan
+        more = {"positions": np.arange(len(table)) + self._shelf.first, "labels": labels, _TAKEN: taken}
+        about = snapshot.metadata(0, next(iter(self._options.id_columns), "row"), shape.classes)
+        table = pa.table({name: table[name] for name in table.column_names} | more, metadata=about)
+        table = table.replace_schema_metadata(table.schema.metadata | {_MARK: self._marked()})
+        with self._context.storage.create(path) as file:
+            pq.write_table(table, file)
+        ids = TableOptions(id=self._options.id, region=self._options.region)
+        types = {name: dataclasses.asdict(found) for name, found in shape.types.items()}
+        return ServedRows(name="training", path=path, data_set=self._context.source.name, ids=ids, types=types)
+
+    def figures(self) -> dict[str, Any]:
+        lag = self._behind + self._room.queued
+        figures = self._room.figures() | {"messages": 0, "matched": 0} | self._mark.counts
+        figures["events"] -= figures.pop("inherited", 0)
+        return figures | {
+            "skipped": dict(self._reader.skipped),
+            "lost": self._mark.cursor.lost,
+            "lag_events": lag,
+            "lag_seconds": round(time.monotonic() - self._caught_up_at, 1) if lag else 0,
+        }
+
+    def warnings(self) -> list[str]:
+        cursor, file = self._mark.cursor, self._origin.file
+        found = [*self._mark.shape.warnings, *self._room.warnings()]
+        for cause, count in self._reader.skipped.items():
+            found.append(f"Messages of {file} that {CAUSES[cause]} are skipped: {count:,} so far.")
+        for name, count in self._reader.unreadable.items():
+            found.append(f"{self._origin.column(name)} had {counted(count, 'unreadable value')}, taken as missing.")
+        if cursor.lost:
+            found.append(f"Up to {counted(cursor.lost, 'message')} of {file} expired unread. Keep them for longer.")
+        if cursor.restarts:
+            found.append(f"The topic of {file} was made anew, and has been read from its start.")
+        counts = self._mark.counts
+        tried = min(counts.get("messages", 0), self._mark.matched_rows if self._matches_by_lot else FIRST_EVENTS)
+        if self._asker.columns and tried >= FIRST_EVENTS and not counts.get("matched"):
+            found.append(f"No event of {file} has matched. Check {self._origin.key('id')}: case and zeros count.")
+        return found
+
+    async def _begin(self) -> None:
+        """The first events are read twice: here for their shape, and then like all others."""
+        start, inherited = self._inheritance()
+        sample, pieces = await gather(self._context, start, self._origin, hides_labels=self._hides_labels)
+        shape = StreamShape.of(
+            sample, self._online.task, self._origin, self._context.stored_model, self._classes, lenient=self._lenient
+        )
+        if not self._context.partners:
+            shape.require_features(self._origin)
+        self._take_up(mark := FeedPosition(stream=self._name, shape=shape, cursor=start))
+        messages = [message for piece in pieces for message in piece.messages]
+        table = self._forget(self._reader.read(messages, [place for piece in pieces for place in piece.places]))
+        if not len(events := table.take(pa.array(self._room.admit(_messages(table)), pa.int64()))):
+            cause = CAUSES[max(self._reader.skipped, key=self._reader.skipped.__getitem__, default="no_time")]
+            raise InputError(f"The first messages of {self._origin.file} {cause}. Check them, and its registration.")
+        self._room.close()
+        nowhere = dict.fromkeys(self._asker.columns, np.full(len(events), NO_PLACE))
+        self._shelf = EventBuffer(0, _with(events.drop_columns([KEY, "bare", "labels"]), nowhere))
+        first = self._labelled(*self._room.take(max(FIRST_EVENTS, len(sample.labels)))[:2])
+        self._first = _with(first, dict.fromkeys(self._ids(first), pa.nulls(len(first), pa.string())))
+        self._take_up(mark)
+        self._shelf = EventBuffer(0, self._shelf.schema.empty_table())
+        if inherited is not None:
+            await self._inherit(inherited)
+
+    def _inheritance(self) -> tuple[StreamCursor, pa.Table | None]:
+        """Where the version to start from stood in this stream, and the events that it remembered."""
+        model = self._context.stored_model
+        if model and model.rows and model.rows.data_set == self._context.source.name:
+            with self._context.storage.open(model.rows.path) as file:
+                stored = pq.ParquetFile(file)
+                about = stored.schema_arrow.metadata.get(_MARK)
+                if about and (mark := FeedPosition.read(about)).stream == self._name:
+                    self._context.log("Going on from where the last version stood in the stream.")
+                    return mark.cursor.model_copy(update={"lost": 0, "restarts": 0}), stored.read()
+        return StreamCursor(), None
+
+    async def _inherit(self, events: pa.Table) -> None:
+        """This job's partners have new keys, so its people are matched again."""
+        schema = self._shelf.schema
+        if not {name for name in schema.names if name not in self._asker.columns} <= set(events.column_names):
+            raise InputError(f"A warm start on {self._origin.file} needs the `id` and `weight` that it had before.")
+        events = self._forget(events.filter(events["names"].is_valid()))
+        stop = len(events)
+        if self._matches_by_lot:  # only as far as lots had come, since labels decide how far the room had read ahead
+            taken = events[_TAKEN].to_numpy()
+            stop = int(np.flatnonzero(taken).max(initial=-1)) + 1
+            start = int(np.flatnonzero(~taken).min(initial=max(stop - self._online.memory, 0)))
+            events, stop = events[start:], stop - start
+        places = await self._asker.places(events["people"][:stop], self._keys(events[:stop]))
+        later = np.full(len(events) - stop, NO_PLACE)
+        events = _with(events, {name: np.append(found, later) for name, found in places.items()})
+        self._mark.matched_rows = stop
+        self._room.inherit(_messages(_with(events, {"bare": events[_TAKEN]})), events[_TAKEN].to_numpy())
+        self._shelf = EventBuffer(0, events.select(schema.names).cast(schema))
+        self._mark.counts["inherited"] = int(events[_TAKEN].to_numpy().sum())
+
+    def _take_up(self, mark: FeedPosition, room: bytes | None = None) -> None:
+        online, self._mark = self._online, mark
+        self._room = LabelBuffer(online.task, seconds_in(online.window), online.memory, room)
+        self._reader = EventReader(
+            mark.shape, online.task, self._options, self._kind, self._origin, hides_labels=self._hides_labels
+        )
+        self._reader.skipped, self._reader.unreadable = Counter(mark.skipped), Counter(mark.unreadable)
+
+    def _marked(self) -> bytes:
+        now = {"first_row": self._shelf.first, "skipped": self._reader.skipped, "unreadable": self._reader.unreadable}
+        return self._mark.model_copy(update=now).model_dump_json().encode()
+
+    async def _admit(self, piece: StreamPiece) -> None:
+        # Labels move the cuts between pieces, and so would change the order of events that are sorted within each.
+        # Several partitions have no order of their own, so there is no choice with those.
+        by_time = not self._hides_labels or len(piece.after.offsets) > 1
+        table = self._forget(self._reader.read(piece.messages, piece.places, by_time=by_time))
+        events = table.take(pa.array(self._room.admit(_messages(table), piece.waited), pa.int64()))
+        mark, nowhere = self._mark, dict.fromkeys(self._asker.columns, np.full(len(events), NO_PLACE))
+        places = nowhere if self._matches_by_lot else await self._match(events, events[KEY])
+        self._shelf.add(_with(events, places).select(self._shelf.schema.names))
+        mark.counts = dict(Counter(mark.counts) + Counter(messages=len(piece.messages)))
+        mark.cursor, mark.flushing, self._behind = piece.after, piece.waited is not None, piece.behind
+        self._caught_up_at = self._caught_up_at if piece.behind else time.monotonic()
+
+    async def _match(self, events: pa.Table, keys: Column) -> dict[str, NDArray[np.int64]]:
+        places = await self._asker.places(events["people"], keys)
+        matched = sum(int((one != NO_PLACE).sum()) for one in list(places.values())[:1])
+        self._mark.counts = dict(Counter(self._mark.counts) + Counter(matched=matched))
+        return places
+
+    def _keys(self, events: pa.Table) -> Column:
+        ids = dict(zip(self._options.id_columns, (events[name] for name in self._ids(events)), strict=False))
+        return self._reader.key(ids, len(events)) if len(events) else pa.chunked_array([], pa.string())
+
+    def _labelled(self, rows: NDArray[np.int64], labels: NDArray[np.float32], before: Any = None) -> pa.Table:
+        table = self._shelf.take(rows)
+        gone = table[_GONE].to_numpy()
+        table = _with(table.drop_columns(_GONE), {"labels": np.where(gone, np.float32("nan"), labels)})
+        return table if before is None else _with(table, {"before": before}).filter(pa.array(~gone))
+
+    def _ids(self, table: pa.Table) -> list[str]:
+        return ["ids", *(name for name in table.column_names if name.startswith(MORE_IDS))]
+
+    def _mind_forgotten(self, *, now: bool = False) -> None:
+        if self._gone.grew(now=now):
+            self._shelf.rewrite(self._forget)
+
+    def _forget(self, table: pa.Table) -> pa.Table:
+        """Forgotten people lose their IDs, their places and their labels."""
+        names, columns = self._ids(table), set(table.column_names)
+        gone = table[_GONE].to_numpy() if _GONE in columns else np.zeros(len(table), np.bool_)
+        if len(people := self._gone.people) and len(table):
+            ids = {name: table[column] for name, column in zip(self._options.id_columns, names, strict=False)}
+            gone = gone | rows_of(people, ids, self._options, len(table)) | np.isin(table["people"], people)
+        changed: dict[str, Column] = {_GONE: gone}
+        if gone.any():
+            changed |= {name: null_where(pa.array(gone), table[name]) for name in columns & {*names, KEY}}
+            changed |= {name: np.where(gone, NO_PLACE, table[name]) for name in columns & {*self._asker.columns}}
+            changed["people"] = np.where(gone, table["names"], table["people"])
+        return _with(table, changed)
+
+
+_NO_ROWS, _NO_LABELS = np.zeros(0, np.int64), np.zeros(0, np.float32)
+
+
+def _messages(table: pa.Table) -> Messages:
+    return Messages(table["names"].to_numpy(), None, *(table[name].to_numpy() for name in ("times", "labels", "bare")))
+
+
+def _with(table: pa.Table, columns: dict[str, Column]) -> pa.Table:
+    return pa.table(dict(zip(table.column_names, table.columns, strict=True)) | columns)
+
+
+def _packed(table: pa.Table) -> bytes:
+    options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+    with pa.ipc.new_stream(file := io.BytesIO(), table.schema, options=options) as writer:
+        writer.write_table(table)
+    return file.getvalue()

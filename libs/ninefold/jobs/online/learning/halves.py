@@ -1,0 +1,277 @@
+"""All that a partner holds while it learns online: a bottom of a split network, or under `encrypted` a layer."""
+
+import tempfile
+import time
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import safetensors.torch
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ninefold.errors import InputError, ProtocolError
+from ninefold.evaluation.sampling import Rows
+from ninefold.jobs.job import MOST_FIRST_EVENTS, Online
+from ninefold.jobs.online.events.forgotten import ForgottenRows
+from ninefold.jobs.online.events.matching import ByPerson
+from ninefold.jobs.online.learning import state
+from ninefold.jobs.online.learning.asks import Asks
+from ninefold.jobs.online.learning.endpoints import OnlinePartnerEndpoint
+from ninefold.jobs.online.learning.layers import MOST_ROWS_ASKED, mark_of
+from ninefold.jobs.online.learning.ledger import LearnedRows
+from ninefold.jobs.online.learning.plan import Plan
+from ninefold.models.file import JOINT, Model
+from ninefold.nn import encoded_rows
+from ninefold.nn.devices import storable
+from ninefold.nn.encoder import Encoder, Records
+from ninefold.nn.network import Design, first_key
+from ninefold.nn.objectives import Objective
+from ninefold.nn.process_group import ALONE
+from ninefold.protection.audit import exposure
+from ninefold.protection.encrypted import sides
+from ninefold.protection.encrypted.folds import Folded, people_in, person_columns
+from ninefold.protection.encrypted.sides import PartnerSide
+from ninefold.stage.context import StageContext
+from ninefold.stage.versions import Published
+from ninefold.tables.directory import Directory, mapped
+from ninefold.tables.snapshot import FEATURE, TRAIN, SnapshotFile
+from ninefold.v1.learn_pb2 import Masks
+from ninefold.v1.online_pb2 import OnlinePlan, Order, VersionsInUse, VersionStored
+
+_REPORT_EVERY, _AUDIT_EVERY = 1.0, 600.0
+
+
+class Half(state.Noted, ABC):
+    """A checkpoint is its `state_dict`."""
+
+    noted: tuple[str, ...] = ("rows", "seconds", "checkpoints", "published", "version", "weights_sha256")
+    _encoder: Encoder
+    _masks: str | None = None
+
+    def __init__(self, context: StageContext, settings: Online, snapshot: SnapshotFile, plan: OnlinePlan) -> None:
+        super().__init__()
+        self._context, self._kinds, self.plan = context, context.earlier["match"].features, Plan.accept(plan, settings)
+        if not (self._kinds and snapshot.rows):
+            raise InputError(
+                f"{context.source.name} has no {'row' if self._kinds else 'column'} to learn from. Check its options.",
+                public="its data set has nothing to learn from",
+            )
+        self._snapshot, self._ordered = snapshot, ByPerson(snapshot) if settings.stream else snapshot
+        self._design = Design(settings.as_train(), plan.outputs, context.modules.get(context.source.name))
+        self._forgotten, self.listed = ForgottenRows(context, snapshot), LearnedRows(context, snapshot)
+        self.rows = self.checkpoints = self.published = self.version = 0
+        self.seconds, self.weights_sha256 = 0.0, ""
+        self._clocked_at: float | None = None
+        self._reported_at = self._audited_at = -float("inf")
+        self._exposure: dict[str, float] = {}
+        with context.observer.span("encode"):
+            self._begin(Model.to_start_from(context, self._design))
+
+    @property
+    def idle(self) -> bool:
+        return True
+
+    @abstractmethod
+    async def follow(self, order: Order) -> bool:
+        """Carries out an order to learn, and tells whether it was one that the protocol has at this point."""
+
+    async def publish(self, number: int) -> None:
+        context = self._context
+        _, folders = await context.versions.begin(number)
+        self._fill(model := Model.begin(context, self._design, Objective(), version=number))
+        half = model.save(context.storage, folders.model("model.safetensors"), self._kinds, metrics={})
+        half.rows = context.earlier["match"].served("training", context.source.name, masks=self._masks)
+        self.listed.record(folders, half)
+        await context.versions.publish(number, half, passed=False)
+        await context.channel.send(context.lead, VersionStored(version=number))
+        decided = await context.channel.receive(context.lead, VersionsInUse)
+        await context.versions.follow(Published(decided.in_use, list(decided.kept)))
+        self.published, self.version, self.weights_sha256 = self.published + 1, number, half.weights_sha256
+        context.log(f"Stored version {number}, after {self.rows:,} events.")
+        if not (self.plan.settings.stream and self._exposure) or time.monotonic() >= self._audited_at + _AUDIT_EVERY:
+            self._exposure, self._audited_at = self._audit(), time.monotonic()
+        self.report()
+
+    def report(self) -> dict[str, dict[str, Any]]:
+        self._reported_at = time.monotonic()
+        train = self.plan.figures(self.rows, self.seconds) | self._disclosed()
+        sections = {"train": train, "online": {"published": self.published}}
+        if self.version:
+            sections["train"] |= {"recoverable": self._exposure, "weights_sha256": self.weights_sha256}
+            sections["model"] = {"name": self._context.terms.name, "version": self.version}
+        if not self.plan.settings.stream:
+            self._context.progress(min(self.rows / self._snapshot.rows, 1))
+        self._context.observer.report(sections)
+        return sections
+
+    @abstractmethod
+    def _begin(self, earlier: Model | None) -> None: ...
+
+    @abstractmethod
+    def _fill(self, model: Model) -> None: ...
+
+    @abstractmethod
+    def _audit(self) -> dict[str, float]: ...
+
+    @abstractmethod
+    def _disclosed(self) -> dict[str, Any]:
+        """The report's figures of how many numbers the lead has received."""
+
+    def _fit_encoder(self, *, attends: bool) -> Encoder:
+        roles = np.full(self._snapshot.rows, TRAIN, np.int8)
+        return encoded_rows.fit_encoder(self._ordered, self._kinds, roles, attends=attends)
+
+    def _places(self, asked: bytes, most: int) -> Rows:
+        places = np.frombuffer(asked, "<i8", len(asked) // 8)
+        if len(asked) % 8 or not 0 < len(places) <= most:
+            raise ProtocolError(f"{self._context.lead.party} asked for a batch of a size that its plan does not have.")
+        if places.min() < 0 or places.max() >= self._snapshot.rows:
+            raise ProtocolError(f"{self._context.lead.party} asked for a row that is not among the matched ones.")
+        self._clocked_at = self._clocked_at or time.monotonic()
+        return places
+
+    def _blank(self) -> Records:
+        """What stands in for a forgotten person's row."""
+        empty = self._snapshot.schema.empty_table().take(pa.nulls(1, "int8"))
+        return self._encoder.encode(lambda name: empty[FEATURE + name], 1)
+
+    def _answered(self, places: Rows, gone: NDArray[np.bool_]) -> None:
+        self.listed.mark(places[~gone])
+        now = time.monotonic()
+        self.rows, self.seconds = self.rows + len(places), self.seconds + now - (self._clocked_at or now)
+        self._clocked_at = now
+        if now >= self._reported_at + _REPORT_EVERY:
+            self.report()
+
+
+class SplitHalf(Half):
+    @property
+    def idle(self) -> bool:
+        return not self.end.awaited
+
+    async def follow(self, order: Order) -> bool:
+        what = order.WhichOneof("what")
+        if what == "rows" and len(self.end.awaited) <= self.plan.depth:
+            await self._offer(self._places(order.rows, self.plan.batch_size))
+        elif what == "gradients" and not self.idle:
+            self.end.learn(order.gradients)
+        else:
+            return False
+        return True
+
+    def _begin(self, earlier: Model | None) -> None:
+        encoder = self._fit_encoder(attends=self.plan.settings.model == "din")
+        self._encoder = earlier.encoders[JOINT].grown(encoder) if earlier else encoder
+        self._records, self._nobody = _encoded(self._snapshot, self._encoder), self._blank()
+        key = first_key(self._context.secret, exposure.sample_of(self._ordered, self._encoder, self._snapshot.rows))
+        self.end, self.asks = OnlinePartnerEndpoint(self._context, self.plan, self._design), Asks()
+        self.end.begin(self._encoder, key, earlier)
+        self._sampled = np.arange(0, len(self._records), -(-len(self._records) // exposure.SAMPLE_ROWS))
+        self.sent = exposure.Sent(self._sampled, self._design.cut_width)
+
+    async def _offer(self, places: Rows) -> None:
+        records, gone = encoded_rows.take(self._records, places), self._forgotten.among(places)
+        records[gone] = self._nobody
+        self.sent.watch(places, await self.end.offer(records))
+        self.asks.add(places)
+        self._context.observer.stepped(self.end.answered + len(self.end.awaited), pipelined=self.plan.depth > 0)
+        self._answered(places, gone)
+
+    def _fill(self, model: Model) -> None:
+        model.add(JOINT, self._encoder, self.end.weights())
+
+    def _audit(self) -> dict[str, float]:
+        sample = encoded_rows.take(self._records, self._sampled)
+        return self.sent.recoverable(self._encoder, sample, self.end.cut(sample), ALONE)
+
+    def _disclosed(self) -> dict[str, Any]:
+        return {"scores_per_person": self.asks.most * self._design.cut_width}
+
+
+class LayerHalf(Half):
+    """The counterpart of `layers.Layers`."""
+
+    noted = (*Half.noted, "mark")
+    saved_layer: Tensor
+    """Its state as safetensors, or empty before the fit."""
+
+    async def follow(self, order: Order) -> bool:
+        what = order.WhichOneof("what")
+        if what == "fit" and self._kept:
+            cause = "the lead's last version is from before the layers were fitted, and this party's is not"
+            raise InputError(f"Cannot start warm: {cause}. Remove `warm_start`.", public=cause)
+        if what == "fit" and not self._has_layer():
+            await self._fit(self._places(order.fit, MOST_FIRST_EVENTS + MOST_ROWS_ASKED))
+        elif what == "score" and self._has_layer() and not self._masks:
+            await self._score()
+        elif what == "rows" and self._side and self._masks:
+            places = self._places(order.rows, MOST_ROWS_ASKED)
+            masks, gone = self._side.masks(self._masks)(places).astype("<i8"), self._forgotten.among(places)
+            masks[gone] = 0
+            await self._context.channel.send(self._context.lead, Masks(values=masks.tobytes(), withheld=gone.tobytes()))
+            self._answered(places, gone)
+        else:
+            return False
+        return True
+
+    def _begin(self, earlier: Model | None) -> None:
+        self._kept = earlier if earlier and earlier.has_layers else None
+        self._encoder = self._kept.encoders[JOINT] if self._kept else self._fit_encoder(attends=False)
+        self._side: PartnerSide | None = None
+        self.mark = mark_of(self._context)
+        self.register_buffer("saved_layer", state.as_tensor(b""))
+
+    def _has_layer(self) -> bool:
+        return bool(self._kept or len(self.saved_layer))
+
+    async def _fit(self, places: Rows) -> None:
+        side = self._side = await PartnerSide.open(self._context)
+        rows = Directory(
+            self._snapshot, [*person_columns(self._snapshot), *(FEATURE + name for name in self._kinds)]
+        ).take(places)
+        records = self._encoder.encode(lambda name: rows[FEATURE + name], len(places))
+        records[self._forgotten.among(places)] = self._blank()
+        records["row"] = people_in(self._snapshot, rows)
+        with self._context.observer.span("fit the layer"), Folded(records.dtype, [records], side.fold_key()) as folded:
+            side.design(self._encoder, self._design, folded)
+            await side.announce(self._snapshot, self._snapshot.rows)
+            side.shares = sides.shares_of(ALONE, await side.sums(folded))
+        self.saved_layer.data = state.as_tensor(safetensors.torch.save(storable(side.state())))
+
+    async def _score(self) -> None:
+        if (side := self._side) is None:
+            side = self._side = await PartnerSide.open(self._context)
+            if self._kept:
+                side.keep(self._kept)
+            else:
+                side.restore(self._encoder, self._design, safetensors.torch.load(state.as_bytes(self.saved_layer)))
+            await side.announce(self._snapshot, self._snapshot.rows)
+        with self._context.observer.span("send the scores"):
+            self._masks = await side.provide(self._snapshot, self._snapshot.rows)
+
+    def _fill(self, model: Model) -> None:
+        model.origin += self.mark
+        model.add(JOINT, self._encoder, self._side.weights if self._side else {})
+        model.shares = {self._context.party: torch.from_numpy(self._side.shares)} if self._side else {}
+
+    def _audit(self) -> dict[str, float]:
+        if self._side is None:
+            return {}
+        sample = exposure.sample_of(self._ordered, self._encoder, self._snapshot.rows)
+        return exposure.by_chosen_labels(self._encoder, sample, self._side.width)
+
+    def _disclosed(self) -> dict[str, Any]:
+        width = self._side.width if self._side else None
+        return {"cut_width": width, "scores_per_person": width or 0}
+
+
+def _encoded(snapshot: SnapshotFile, encoder: Encoder) -> Records:
+    """In nameless scratch, which the kernel pages in as it is read."""
+    with tempfile.TemporaryFile() as file:
+        size = max(encoded_rows.SHARD_BYTES // encoder.record.itemsize, 1)
+        for records in encoded_rows.encode(snapshot, encoder, 0, snapshot.rows, size):
+            file.write(records.view(np.uint8).data)
+        return np.frombuffer(mapped(file), encoder.record)

@@ -1,0 +1,43 @@
+"""A partner's side of online learning: it follows the lead's orders, and believes none of them.
+
+A partner learns which of its people have events, how many and in what order. In a split network it sends activations,
+and learns their gradients and which versions are in use. Under `plain` those gradients give the labels away, and it is
+also asked again for each event whose label came late. Under `encrypted` it receives only ciphertexts besides.
+"""
+
+from collections.abc import Awaitable, Callable
+
+from ninefold.errors import ProtocolError
+from ninefold.jobs.job import Online
+from ninefold.jobs.online.learning import state
+from ninefold.jobs.online.learning.halves import LayerHalf, SplitHalf
+from ninefold.stage.context import StageContext
+from ninefold.stage.outcome import Outcome
+from ninefold.tables.snapshot import SnapshotFile
+from ninefold.v1.online_pb2 import Order
+
+
+async def learn(
+    context: StageContext, settings: Online, snapshot: SnapshotFile, match: Callable[[], Awaitable[None]] | None = None
+) -> Outcome:
+    """`snapshot` is that of the stage `match`. For a stream, `match` answers one `lead.ask_to_match`."""
+    stored, half = await context.checkpoints.restore(), None
+    while True:
+        order = await context.channel.receive(context.lead, Order)
+        what, idle = order.WhichOneof("what"), half is None or half.idle
+        if what == "match" and match and idle:
+            await match()
+        elif what == "plan" and not half:
+            half = (LayerHalf if settings.level.one_pass else SplitHalf)(context, settings, snapshot, order.plan)
+            if stored:
+                state.Saved(stored).load(half)
+            stored = None
+        elif what == "checkpoint" and half and idle and order.checkpoint == half.checkpoints + 1:
+            half.checkpoints += 1
+            await context.checkpoints.save(half.checkpoints, state.dump(half))
+        elif what == "publish" and half and idle and half.version < order.publish < 2**53:
+            await half.publish(order.publish)
+        elif what == "end" and half and idle and not settings.stream:
+            return Outcome(report=half.report())
+        elif not (half and await half.follow(order)):
+            raise ProtocolError(f"{context.lead.party} sent an order that the protocol does not have at this point.")

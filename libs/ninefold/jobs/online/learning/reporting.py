@@ -1,0 +1,87 @@
+"""The lead's figures: about once a second while it learns, and for the report."""
+
+import time
+from typing import Any
+
+from ninefold.evaluation.metrics import Metrics
+from ninefold.jobs.online.events.feed import EventBatch, Feed, Opening
+from ninefold.jobs.online.learning.drift import Drift
+from ninefold.jobs.online.learning.setup import OnlineSetup
+from ninefold.protection.audit import leak
+from ninefold.stage.context import StageContext
+
+_REPORT_EVERY, _AUDIT_EVERY = 1.0, 15.0
+
+
+class OnlineReporter:
+    def __init__(self, context: StageContext, held: OnlineSetup, feed: Feed, opening: Opening) -> None:
+        self._context, self._held, self._feed, self._drift = context, held, feed, Drift(opening.first)
+        self._clocked_at: float | None = None
+        self._audited_at = -float("inf")
+        self._leak: Metrics = {}
+        self.report()
+
+    def clock(self) -> None:
+        """Before a lot is learned."""
+        self._clocked_at = self._clocked_at or time.monotonic()
+
+    def learned(self, lot: EventBatch) -> None:
+        now = time.monotonic()
+        if len(lot.events):
+            self._held.seconds += now - (self._clocked_at or now)
+            self._clocked_at = now
+            self._drift.watch(lot.events)
+        elif not self._held.events:
+            self._clocked_at = None
+        if now >= self._reported_at + _REPORT_EVERY:
+            self.report(audit=now >= self._audited_at + _AUDIT_EVERY)
+
+    def report(self, *, audit: bool = True) -> dict[str, dict[str, Any]]:
+        context, held, plan = self._context, self._held, self._held.plan
+        self._reported_at: float = time.monotonic()
+        metrics = held.running.metrics()
+        if audit and held.ends and held.rows:
+            self._leak, self._audited_at = leak.worst([end.leak() for end in held.ends]), self._reported_at
+        if held.layers:
+            self._leak = dict(leak.NO_LEAK)
+        train = {
+            **plan.figures(held.rows, held.seconds),
+            "metrics": metrics,
+            **self._disclosed(),
+            "alone": held.alone.metrics() if held.own else metrics,
+            **({"leak": self._leak} if self._leak else {}),
+            **({"weights_sha256": held.weights_sha256} if held.version else {}),
+        }
+        learner, figures = held.own or held.main, self._feed.figures()
+        assert learner is not None
+        pool = learner.pool
+        context.progress(figures.pop("progress", 0))
+        online = {
+            **figures,
+            "scored": held.events,
+            "published": held.published,
+            "promoted": held.promoted,
+            "verdict": held.verdict,
+            "embeddings": {"held": pool.held, "admitted": pool.admitted, "evicted": pool.evicted},
+            **self._drift.figures(),
+        }
+        sections: dict[str, dict[str, Any]] = {"train": train, "online": online}
+        if held.version:
+            sections["model"] = {"name": context.terms.name, "version": held.version}
+        context.observer.report(sections, held.warnings + self._feed.warnings())
+        curves = {
+            "running auc": metrics.get("auc"),
+            "running loss": metrics.get("log_loss", metrics.get("rmse")),
+            "drift": online["drift"],
+            "lag": online.get("lag_events"),
+        }
+        for curve, figure in curves.items():
+            context.observer.plot(curve, held.events, figure)
+        return sections
+
+    def _disclosed(self) -> dict[str, int | None]:
+        held = self._held
+        if held.layers:
+            width = max((share.shape[2] for share in held.layers.shares.values()), default=None)
+            return {"cut_width": width, "scores_per_person": width or 0}
+        return {"scores_per_person": held.asks.most * held.design.cut_width} if held.ends else {}

@@ -1,0 +1,141 @@
+"""The stage `match` of a job on a stream. Each partner puts its rows in the order of their tags, and sends those."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pydantic import BaseModel
+
+from ninefold.errors import ProtocolError
+from ninefold.jobs.match import spill
+from ninefold.jobs.match.agreeing import MOST_IDS
+from ninefold.jobs.match.layout import TableLayout
+from ninefold.jobs.match.reading import read_table
+from ninefold.jobs.match.reporting import MatchReporter
+from ninefold.jobs.match.rounds import Course, between
+from ninefold.jobs.match.rows import Rows
+from ninefold.jobs.match.spill import Extent
+from ninefold.jobs.online.events.matching import key_path, tags_path
+from ninefold.jobs.online.events.requirements import StreamRequirements
+from ninefold.psi import lookup, ristretto
+from ninefold.psi.slots import receive_tags
+from ninefold.stage import caps
+from ninefold.stage.channel import Peer
+from ninefold.stage.context import StageContext
+from ninefold.stage.outcome import Outcome
+from ninefold.stage.subtask_scheduler import SubtaskScheduler
+from ninefold.stage.subtasks import Subtask
+from ninefold.tables import snapshot
+from ninefold.tables.origin import counted
+from ninefold.v1.psi_pb2 import Tags
+from ninefold.v1.stream_pb2 import TagCount
+
+TAGS_A_MESSAGE = 1 << 15
+_TAG = "tag"
+
+
+class Tagged(BaseModel):
+    ranges: list[Extent]
+
+
+class Tag(Subtask[Tagged], stored_as="Tag"):
+    """Divides one part's rows into ranges of their tags."""
+
+    folder: str
+    pieces: list[Extent]
+    places: Extent
+    kind: str
+    ranges: int
+
+    async def do(self, context: StageContext) -> Tagged:
+        layout, places = TableLayout.load(context.storage, self.folder), spill.load(context.storage, [self.places])
+        rows = Rows(layout, spill.load(context.storage, self.pieces))
+        rows = rows.take(places["index"].filter(places["offered"]).to_numpy())
+        tags = lookup.tags(_key(layout), rows.key(self.kind).cast(pa.binary()).to_pylist())
+        order = np.argsort(tags)
+        numbers = tags[order].view(">u4")[:: lookup.TAG_BYTES // 4].astype(np.int64) * self.ranges >> 32
+        whole = pa.FixedSizeBinaryArray.from_buffers(pa.binary(lookup.TAG_BYTES), len(tags), [None, pa.py_buffer(tags)])
+        table = rows.as_snapshot(None).append_column(_TAG, whole).take(order)
+        bounds = itertools.pairwise(numbers.searchsorted(np.arange(self.ranges + 1)))
+        with spill.writer(context.storage, self.name) as file:
+            return Tagged(ranges=[file.add(table[start:stop]) for start, stop in bounds])
+
+
+async def lead(context: StageContext) -> Outcome:
+    """Learns how many people each partner has."""
+    StreamRequirements.of(context)
+    rows = context.folders.work("stream")
+    for partner in context.partners:
+        count = (await context.channel.receive(partner, TagCount)).tags
+        if count > MOST_IDS:
+            raise ProtocolError(f"{partner.party} has more IDs than a match can have.")
+        with context.storage.create(tags_path(rows, partner)) as file:
+            last = b""
+            for start in range(0, count, TAGS_A_MESSAGE):
+                size = min(count - start, TAGS_A_MESSAGE) * lookup.TAG_BYTES
+                _require_order(last + (tags := await receive_tags(context.channel, partner, size)), partner)
+                file.write(tags)
+                last = tags[-lookup.TAG_BYTES :]
+        context.log(f"{partner.party} has sent the tags of {counted(count, 'ID')}.")
+    return Outcome(rows=rows)
+
+
+async def partner(context: StageContext) -> Outcome:
+    """Learns nothing."""
+    await caps.foresee(context, context.lead, lookup.PADDED_TO)
+    scheduler = SubtaskScheduler(context)
+    layout = await read_table(context, scheduler, between(context.progress, 0, 0.05))
+    course, kind = Course(context, scheduler, layout, result=False, snapshot=True), next(iter(layout.id_kinds))
+    arranged = await course.arrange(kind, between(context.progress, 0.05, 0.1))
+    common = {"folder": layout.folder, "kind": kind, "ranges": len(arranged.parts)}
+    subtasks = [
+        Tag.model_validate(common | {"name": f"{layout.folder}/tagged/{number}", "pieces": part, "places": one.order})
+        for number, (part, one) in enumerate(zip(arranged.parts, arranged.sorted, strict=True))
+    ]
+    tagged = await scheduler.alone(subtasks, between(context.progress, 0.1, 0.95))
+
+    path, count = context.folders.work("match.parquet"), arranged.offered
+    with context.storage.create(key_path(path)) as file:
+        file.write(_key(layout))
+    await context.channel.send(context.lead, TagCount(tags=count))
+    about = snapshot.metadata(count, layout.options.id_columns[0], [])
+    schema = spill.load(context.storage, tagged[0].ranges[:1]).drop_columns(_TAG).schema.with_metadata(about)
+    unsent, size = b"", TAGS_A_MESSAGE * lookup.TAG_BYTES
+    with context.storage.create(path) as file, pq.ParquetWriter(file, schema) as out:
+        for table in _in_order(context, tagged):
+            out.write_table(table.drop_columns(_TAG))
+            unsent += b"".join(table[_TAG].to_pylist())
+            for start in range(0, whole := len(unsent) - len(unsent) % size, size):
+                await context.channel.send(context.lead, Tags(tags=unsent[start : start + size]))
+            unsent = unsent[whole:]
+    if unsent:
+        await context.channel.send(context.lead, Tags(tags=unsent))
+    context.log(f"Sent the tags of {counted(count, 'ID')}.")
+
+    reporter = MatchReporter(context, layout, course, 0)
+    return Outcome(
+        report={"data": reporter.offer()},
+        rows=path,
+        features=layout.kinds,
+        ids=layout.ids,
+        types={name: dataclasses.asdict(found) for name, found in layout.types.items()},
+        warnings=reporter.warnings,
+    )
+
+
+def _key(layout: TableLayout) -> bytes:
+    return ristretto.scalar_from(layout.derive("stream"))
+
+
+def _in_order(context: StageContext, tagged: list[Tagged]) -> Iterator[pa.Table]:
+    for pieces in zip(*(one.ranges for one in tagged), strict=True):
+        yield spill.load(context.storage, pieces).sort_by(_TAG)
+
+
+def _require_order(tags: bytes, partner: Peer) -> None:
+    values = np.frombuffer(tags, lookup.TAG)
+    if not (values[1:] > values[:-1]).all():
+        raise ProtocolError(f"{partner.party} sent tags that are not in order.")

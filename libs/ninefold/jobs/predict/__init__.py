@@ -1,0 +1,1 @@
+"""[predict]: scores rows with a model, in a job or live."""

@@ -1,0 +1,1 @@
+"""[train]: fits a model on a table, alone or with partners."""

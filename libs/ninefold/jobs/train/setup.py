@@ -1,0 +1,218 @@
+"""All that the lead decides before training: the rows' roles, the objective, the schedules and the first weights."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from ninefold.errors import InputError
+from ninefold.evaluation import splits
+from ninefold.evaluation.sampling import Roles
+from ninefold.evaluation.splits import LabelTally
+from ninefold.jobs.job import Train
+from ninefold.models.file import JOINT, OTHER_CLASSES, OWN, Model, start_afresh
+from ninefold.nn.encoded_rows import Encoded
+from ninefold.nn.fitting import LeadFit
+from ninefold.nn.network import Design, LeadNetwork
+from ninefold.nn.objectives import OBJECTIVES, Objective
+from ninefold.nn.process_group import ProcessGroup
+from ninefold.nn.schedule import Schedule
+from ninefold.protection.audit.leak import Truths
+from ninefold.protection.dp.labels import Randomised, Response
+from ninefold.protection.encrypted.scores import WithScores, has_scores, without_idle_scores
+from ninefold.stage.context import StageContext
+from ninefold.tables.origin import counted
+from ninefold.tables.snapshot import TRAIN, UNUSED, SnapshotFile
+
+_MOST_SPREAD = 100
+"""The most by which the labels of all rows may exceed the unit in which a regression works."""
+
+
+class Setup:
+    """Of the tasks that have a label. Recall and policies each change some of its methods."""
+
+    objective: Objective
+    _move: splits.Move | None = None
+
+    def __init__(
+        self,
+        context: StageContext,
+        group: ProcessGroup,
+        settings: Train,
+        snapshot: SnapshotFile,
+        *,
+        widens: bool = True,
+    ) -> None:
+        """Raises InputError unless the rows can be trained on. For `widens`, see `Design.lead_width`.
+
+        In one pass, a failure would tell partners of the labels. So the lead warns, and learns what it can alone.
+        """
+        self._context, self._true, self.features = context, snapshot, context.earlier["match"].features
+        _check_table(context, settings, snapshot)
+        self.warnings: list[str] = []
+        self._response: Response | None = None
+        self._snapshot = self._shown = snapshot
+        """`_shown` are the rows by which all is decided that a partner could notice."""
+        self._splits = len(context.partners) if not settings.level.one_pass else 0
+        """How many partners have a bottom in the joint network."""
+        held_out = self._hold_out(settings)
+        if settings.epsilon:
+            self._randomise(settings.epsilon, held_out)
+        matched, self._labelled = held_out[: snapshot.matched], held_out != UNUSED
+        obstacle = self._obstacle(matched)
+        enough = np.count_nonzero(matched == TRAIN) >= 2 * settings.workers
+        if settings.level.one_pass and not obstacle and not enough:
+            obstacle = f"Too few matched rows are left to train on for {counted(settings.workers, 'worker')}."
+        if obstacle and not settings.level.one_pass:
+            raise InputError(obstacle, public="the matched rows are not enough to train on")
+        self.learns_jointly = not obstacle
+        if obstacle:
+            self.warnings.append(
+                f"{obstacle} So the model has learned nothing from any partner. The job did not fail, since that "
+                "would have told partners of the labels."
+            )
+        design = Design.new(
+            settings, 1, context.modules.get(context.source.name), group, partners=len(context.partners)
+        )
+        self.design = design if widens else design._replace(lead_width=None)
+        self.design = self.design._replace(outputs=self._choose_objective(settings, held_out if obstacle else matched))
+        self._earlier = Model.to_start_from(context, self.design)
+        self.layers_from = self._earlier if self._earlier and self._earlier.has_layers else None
+        """In one pass, the version whose layers the partners keep."""
+        if self.layers_from and not has_scores(self.layers_from.encoders.get(JOINT)):
+            self.warnings.append(
+                "The last version learned nothing from its partners, and a warm start keeps their layers. To fit "
+                "those again, train once without `warm_start`."
+            )
+        if self._earlier and (cause := self._difference(self._earlier)):
+            self.warnings.append(start_afresh(cause, settings))
+            self._earlier = None
+        if self._earlier:
+            self.objective = self._continued(self._earlier)
+            self.design = self.design._replace(lead_width=self._earlier.design.lead_width)
+        if settings.warm_start:
+            context.log(
+                "Starting from the last version." if self._earlier else "There is no version to start from yet."
+            )
+
+        self.schedules = {}
+        for part, rows in {JOINT: snapshot.matched, OWN: snapshot.rows}.items():
+            if part == OWN or (context.partners and (enough or not obstacle)):
+                own_roles = splits.with_validation(self._shown, held_out[:rows], settings, self._move)
+                self.schedules[part] = Schedule.choose(settings, own_roles, alone=not self._partners(part))
+
+    def begin(self, part: str, with_scores: Callable[[SnapshotFile], WithScores] | None = None) -> LeadFit:
+        """Encodes the rows, which can take long. In one pass, the joint part also has the partners' scores."""
+        context, schedule, kinds = self._context, self.schedules[part], self.features
+        response = self._response if part == JOINT or not context.partners else None
+        snapshot = self._shown if response else self._snapshot
+        labels = splits.tally(snapshot, schedule.roles == TRAIN, self.objective.label_values)
+        if with_scores:
+            snapshot = scored = with_scores(snapshot)
+            kinds = kinds | scored.kinds
+        earlier = self._earlier_with(part)
+        grown_from = earlier.encoders[part] if earlier else None
+        rows = Encoded.of(context, self.design.group, snapshot, kinds, schedule.roles, grown_from, without_idle_scores)
+        return self._start(part, rows, schedule, labels, response)
+
+    @cached_property
+    def truth(self) -> Truths:
+        return self._truth()
+
+    def _hold_out(self, settings: Train) -> Roles:
+        self._task = settings.task
+        return splits.hold_out(self._snapshot, settings, self._move)
+
+    def _randomise(self, epsilon: float, held_out: Roles) -> None:
+        classes = OBJECTIVES[self._task](self._snapshot.classes).label_values
+        self._response = Response.of(self._context, epsilon, classes)
+        self._shown = Randomised(self._snapshot, self._response, held_out)
+
+    def _obstacle(self, matched: Roles) -> str | None:
+        """Why these rows cannot be trained on, if they cannot."""
+        if splits.tally(self._shown, matched == TRAIN).varies:
+            return None
+        rows = counted(len(matched), "matched row" if self._context.partners else "row")
+        labelled = splits.tally(self._shown, matched != UNUSED)
+        if labelled.varies:
+            return (
+                f"Of the {rows}, those left to train on have one class of label or none. Lower `holdout` under "
+                "[train], check the `split` column, or bring more rows."
+            )
+        if not labelled.rows:
+            return f"None of the {rows} has a label. Check `label` under [parties.{self._context.party}]."
+        return f"The label has only one class among the {rows}, and training needs at least two values."
+
+    def _choose_objective(self, settings: Train, chosen: Roles) -> int:
+        """By the rows that have these roles. Returns the number of the network's outputs."""
+        labels = splits.tally(self._shown, chosen == TRAIN)
+        deviation = math.sqrt(labels.variance)
+        if settings.level.one_pass:  # where the lead's own model must not diverge on far larger labels, and tell so
+            every = splits.tally(self._shown, self._labelled)
+            deviation = max(deviation, math.hypot(every.mean - labels.mean, math.sqrt(every.variance)) / _MOST_SPREAD)
+        self.objective = OBJECTIVES[settings.task](self._snapshot.classes, labels.mean, deviation or 1)
+        return self.objective.outputs
+
+    def _difference(self, earlier: Model) -> str | None:
+        """Why the networks cannot go on from that version's, if they cannot."""
+        return None if earlier.objective.classes == self._snapshot.classes else OTHER_CLASSES
+
+    def _continued(self, earlier: Model) -> Objective:
+        return earlier.objective
+
+    def _truth(self) -> Truths:
+        """A label that is no yes or no is made into one."""
+        snapshot = self._snapshot
+        labels = splits.tally(snapshot, self.schedules[JOINT].roles == TRAIN, self.objective.label_values)
+        truth = np.empty(snapshot.matched, np.bool_)
+        for places, table in snapshot.tables(["labels"], 0, snapshot.matched):
+            values = table["labels"].to_numpy()
+            if self._task == "multiclass":
+                truth[places] = values == labels.by_class.argmax()
+            else:
+                truth[places] = values > (labels.mean if self._task == "regression" else 0)
+        return Truths(truth)
+
+    def _earlier_with(self, part: str) -> Model | None:
+        """The version to start from, if it has this part. A joint network in one pass needs the same layers."""
+        earlier = self._earlier
+        if earlier is None or part == OWN or self._splits:
+            return earlier
+        return earlier if earlier.has_layers and has_scores(earlier.encoders.get(JOINT)) else None
+
+    def _start(
+        self, part: str, rows: Encoded, schedule: Schedule, labels: LabelTally, response: Response | None
+    ) -> LeadFit:
+        network = LeadNetwork(rows.encoder, self.design, self._partners(part))
+        network.top.start_from(self._prior(labels, response))
+        if earlier := self._earlier_with(part):
+            network.start_from(earlier.lead_network(part))
+        fit = self._fit(network, rows, schedule, labels)
+        fit.response = response
+        return fit
+
+    def _partners(self, part: str) -> int:
+        return self._splits if part == JOINT else 0
+
+    def _prior(self, labels: LabelTally, response: Response | None) -> list[float]:
+        return self.objective.prior(response.unbiased(labels) if response else labels)
+
+    def _fit(self, network: LeadNetwork, rows: Encoded, schedule: Schedule, labels: LabelTally) -> LeadFit:
+        return LeadFit(network, self.design, rows, schedule, self.objective, labels)
+
+
+def _check_table(context: StageContext, settings: Train, snapshot: SnapshotFile) -> None:
+    section = f"[parties.{context.party}]"
+    if "labels" not in snapshot.columns:
+        raise InputError(f"There is no label to train on. Set `label` under {section}.")
+    if not context.partners and not context.earlier["match"].features and settings.task not in ("recall", "policy"):
+        raise InputError(
+            f"{context.source.name} has no column to learn from. Check `features` or `ignore` under {section}."
+        )
+    if context.partners and not snapshot.matched:
+        raise InputError(
+            "No rows matched, so there is nothing to train on. Check that all parties' `id` columns hold the same "
+            "kind of ID, written the same way.",
+            public="no rows matched, so there is nothing to train on",
+        )

@@ -1,1 +1,0 @@
-"""A stored model's halves, as they score a few rows at a time."""

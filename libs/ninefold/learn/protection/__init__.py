@@ -1,1 +1,0 @@
-"""The level `dp`, and the audits of what leaks. docs/guides/protection.md gives their claims."""

@@ -1,0 +1,110 @@
+"""A snapshot as live predictions use it: a lead finds people by their IDs, and a partner takes rows by their places."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterator
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from ninefold.errors import InputError
+from ninefold.spec.table import TableOptions
+from ninefold.stage.outcome import ServedRows
+from ninefold.storage.base import Storage
+from ninefold.tables import forgetting
+from ninefold.tables.directory import Directory, mapped
+from ninefold.tables.followers import FOLLOWER
+from ninefold.tables.keys import is_rewritten, key_of
+from ninefold.tables.origin import Origin
+from ninefold.tables.snapshot import FEATURE, PLACE, SnapshotFile
+from ninefold.tables.survey import ColumnType
+from ninefold.tables.values.text import Column
+
+NOT_FOUND = -1
+PIECE_ROWS = 1 << 21
+_ORIGIN = Origin("the request")
+Integers = NDArray[np.int64]
+
+
+class Lookup:
+    def __init__(self, storage: Storage, rows: ServedRows, *, leads: bool) -> None:
+        self.about, self.storage = rows, storage
+        self.types = {name: ColumnType(**fields) for name, fields in rows.types.items()}
+        with SnapshotFile.open(storage, rows.path) as snapshot:
+            self.matched = snapshot.matched
+            self._ids = rows.ids if rows.ids.id else TableOptions(id=snapshot.id_column)
+            wanted = [name for name in snapshot.columns if name.startswith((FEATURE, PLACE)) or name == "allowed"]
+            self.rows = Directory(snapshot, wanted, snapshot.rows if leads else snapshot.matched)
+            self._present = np.zeros(self.rows.rows, np.bool_)
+            self._pieces: dict[str, list[Integers]] = {kind: [] for kind in self._ids.id_kinds if leads}
+            """Each has four lines: two hashes of a key, which is their order, and its row's position and number."""
+            self._index(snapshot, forgetting.forgotten(storage, rows.data_set))
+
+    def present(self, places: Integers) -> NDArray[np.bool_]:
+        """False for the rows of forgotten people."""
+        return self._present[places]
+
+    def find(self, ids: Column) -> Integers:
+        """The row of each, or NOT_FOUND. Of a person's several rows, it is the last in the user's table."""
+        rows = np.full(len(ids), NOT_FOUND)
+        for kind, pieces in reversed(self._pieces.items()):
+            hashes, latest = _hashes(self._keys(kind, ids).to_pylist()), np.full(len(ids), -1)
+            for piece in pieces:
+                found = piece[:, piece[0].searchsorted(hashes[0], "right") - 1]
+                better = (found[0] == hashes[0]) & (found[1] == hashes[1]) & (found[2] > latest)
+                latest[better], rows[better] = found[2:, better]
+        return rows
+
+    def _keys(self, kind: str, ids: Column) -> Column:
+        """A composite key comes with its parts joined."""
+        names = self._ids.id_kinds[kind]
+        if len(names) > 1 or not is_rewritten(kind, names):
+            return ids
+        try:
+            return key_of(kind, {"id": ids}, self._ids, _ORIGIN)
+        except InputError:  # some are no phone numbers, and may be IDs of another kind
+            return pa.concat_arrays([self._keys(kind, ids[at : at + 1]) for at in range(len(ids))]) if ids[1:] else ids
+
+    def _index(self, snapshot: SnapshotFile, forgotten: NDArray[np.uint64]) -> None:
+        held: dict[str, list[Integers]] = {kind: [] for kind in self._pieces}
+        with contextlib.ExitStack() as stack:
+            files = {kind: stack.enter_context(tempfile.TemporaryFile()) for kind in held}
+            sizes: dict[str, list[int]] = {kind: [] for kind in held}
+            for places, table in snapshot.tables([*snapshot.id_names, "positions", FOLLOWER], 0, self.rows.rows):
+                ids = {name: table[column] for column, name in snapshot.id_names.items()}
+                present = np.any([column.is_valid().to_numpy() for column in ids.values()], axis=0)
+                if len(forgotten):
+                    present &= ~forgetting.rows_of(forgotten, ids, self._ids, len(table))
+                self._present[places] = present
+                if FOLLOWER in table.column_names:  # a label or a repeat was not matched, so it stands for nobody
+                    present &= ~table[FOLLOWER].fill_null(False).to_numpy()
+                for kind, keys in self._row_keys(ids):
+                    own = np.flatnonzero(present & keys.is_valid().to_numpy())
+                    positions = table["positions"].to_numpy()[own]
+                    held[kind].append(np.vstack([_hashes(keys.take(own).to_pylist()), positions, own + places.start]))
+                for kind, parts in held.items():
+                    if parts and (places.stop == self.rows.rows or sum(one.shape[1] for one in parts) >= PIECE_ROWS):
+                        sizes[kind].append(_write_sorted(files[kind], parts))
+            for kind, file in files.items():
+                if sum(sizes[kind]):
+                    pieces = np.split(np.frombuffer(mapped(file), np.int64), np.cumsum(sizes[kind]))
+                    self._pieces[kind] = [piece.reshape(4, -1) for piece in pieces if len(piece)]
+
+    def _row_keys(self, ids: dict[str, Column]) -> Iterator[tuple[str, Column]]:
+        for kind in self._pieces:
+            with contextlib.suppress(InputError, KeyError):  # a kind that no job can match on
+                yield kind, key_of(kind, {name: ids[name] for name in self._ids.id_kinds[kind]}, self._ids, _ORIGIN)
+
+
+def _hashes(keys: list[str | None]) -> Integers:
+    """128 bits of Python's own, whose key is the process's. They never leave it."""
+    return np.array([list(map(hash, keys)), [hash(f"{key}\0") for key in keys]], np.int64).reshape(2, -1)
+
+
+def _write_sorted(file: IO[bytes], parts: list[Integers]) -> int:
+    piece = np.hstack(parts)
+    parts.clear()
+    file.write(piece[:, np.lexsort((piece[2], piece[0]))].tobytes())
+    return piece.size

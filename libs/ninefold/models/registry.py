@@ -1,0 +1,96 @@
+"""The register of models. Each party lists its own halves; the lead numbers the versions and chooses one."""
+
+from pydantic import BaseModel
+
+from ninefold.stage.outcome import ModelHalf, ServedRows
+
+
+def model_key(lead: str, name: str) -> str:
+    return f"{lead}/{name}"
+
+
+class Version(BaseModel):
+    version: int
+    job: str
+    """The job that trained it."""
+    created: float
+    parties: list[str]
+    half: ModelHalf
+    online: bool = False
+    """Its job may have published others."""
+    scored: ServedRows | None = None
+    """Those of the latest job that predicted with it."""
+    inherited: list[ServedRows] = []
+    """For a policy that learned from its live decisions: earlier versions' rows that hold people's limits."""
+
+    @property
+    def key(self) -> str:
+        """Halves are paired by this, so those of different versions never combine. It also names their folder."""
+        return online_key(self.job, self.version) if self.online else self.job
+
+    @property
+    def partners_key(self) -> str:
+        """A partner's halves of an online job in one pass are all the same, so it need not know which is meant."""
+        return self.job if self.half.one_pass else self.key
+
+    @property
+    def served(self) -> list[ServedRows]:
+        """In the order in which a person is looked for."""
+        return [rows for rows in (self.scored, self.half.rows) if rows]
+
+    @property
+    def kept(self) -> list[ServedRows]:
+        return self.served + self.inherited
+
+    def inherit(self, before: "Version | None") -> None:
+        """Of each data set, the latest rows. The partners' scores of them go with the version before."""
+        if before and self.half.rows and self.half.rows.logged:
+            latest: dict[str, ServedRows] = {}
+            for rows in filter(lambda rows: rows.limited, before.kept):
+                latest.setdefault(rows.data_set, rows.model_copy(update={"scores": {}}))
+            self.inherited = list(latest.values())
+
+
+def online_key(job: str, version: int) -> str:
+    return f"{job}.{version}"
+
+
+class RegisteredModel(BaseModel):
+    name: str
+    lead: str
+    versions: list[Version] = []
+    promotions: list[int] = []
+    """The last is the version in use, and the one before it is what a rollback returns to."""
+    revision: int = 0
+    erased: list[int] = []
+    numbered: int = 0
+    """No number up to this one, and none that was erased, is given again."""
+    unlisted: list[str] = []
+    """The keys of online versions that are being written or removed."""
+    pinned: dict[str, str] = {}
+    """The key of the version that each unfinished job uses."""
+    held: bool = False
+    """A person has chosen a version other than the latest, so none is promoted by itself."""
+
+    @property
+    def in_use(self) -> Version | None:
+        return next((version for version in self.versions if [version.version] == self.promotions[-1:]), None)
+
+    def partners_half(self, key: str) -> Version | None:
+        """At a partner: the half that goes with a version of the lead's, by its `key` or its `partners_key`."""
+        job = key.partition(".")[0]
+        found = (one for one in reversed(self.versions) if one.key == key or (one.half.one_pass and one.job == job))
+        return next(found, None)
+
+    def number_of_half(self, number: int) -> int:
+        """At a partner: under which number it lists its half of a version of the lead's."""
+        later = next((one for one in self.versions if one.version >= number), None)
+        return later.version if later and later.online and later.half.one_pass else number
+
+    def next_number(self) -> int:
+        self.numbered = max([self.numbered, *self.erased, *(version.version for version in self.versions)]) + 1
+        return self.numbered
+
+    def remove(self, version: Version) -> None:
+        self.versions.remove(version)
+        self.promotions = [one for one in self.promotions if one != version.version]

@@ -1,0 +1,37 @@
+"""Where a worker computes."""
+
+import os
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from ninefold.stage.context import StageContext
+
+
+def choose_device(context: StageContext, rank: int = 0) -> torch.device:
+    """A GPU if there is one, with kernels that repeat their results, as recovery needs."""
+    torch.set_num_threads(context.threads)
+    if not (context.gpu and torch.cuda.is_available()):
+        return torch.device("cpu")
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    torch.use_deterministic_algorithms(True, warn_only=True)  # a party's own module may have no such kernel
+    device = torch.device("cuda", rank % torch.cuda.device_count())
+    torch.cuda.set_device(device)
+    context.log(f"Computing on {torch.cuda.get_device_name(device)}.")
+    return device
+
+
+def use_threads(count: int) -> None:
+    """For work that stays on the CPU."""
+    torch.set_num_threads(count)
+
+
+def storable(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """On the CPU, and copied only where they must be: a party's own module may tie two weights together."""
+    stored, seen = {}, set()
+    for name, tensor in tensors.items():
+        own = tensor.cpu().contiguous()
+        stored[name] = own.clone() if own.untyped_storage().data_ptr() in seen else own
+        seen.add(own.untyped_storage().data_ptr())
+    return stored

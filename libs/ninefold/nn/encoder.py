@@ -1,0 +1,177 @@
+"""Turns a party's columns into records of one size, which its network reads."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from ninefold.nn import columns, vocabulary
+from ninefold.nn.columns import Items, Vector, Vocabulary
+from ninefold.spec.table import Kind
+from ninefold.tables.names import in_order
+from ninefold.tables.values.images import Shape
+
+Records = NDArray[np.void]
+Chunks = Iterator[tuple[pa.ChunkedArray, NDArray[np.uint64]]]
+"""One column of the training rows, with each row's person."""
+
+_SAMPLE_ROWS: dict[Kind, int] = {"vector": 10_000, "image": 200}
+_OTHER_SAMPLE_ROWS = 200_000
+_LISTS = ("list", "sequence", "text")
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """Columns are taken in the order of their names, so that their order in a file changes nothing.
+
+    A number becomes its rank among the training values, which no scale or outlier disturbs, and the code of its
+    quantile. A code is a row of the party's one embedding table.
+    """
+
+    quantiles: dict[str, list[float]] = field(default_factory=dict)
+    categories: list[str] = field(default_factory=list)
+    lists: dict[str, Items] = field(default_factory=dict)
+    vocabularies: dict[str, Vocabulary] = field(default_factory=dict)
+    vectors: dict[str, Vector] = field(default_factory=dict)
+    images: dict[str, Shape] = field(default_factory=dict)
+
+    @classmethod
+    def fit(
+        cls,
+        kinds: dict[str, Kind],
+        read: Callable[[str], Chunks],
+        rows: int,
+        people: int,
+        *,
+        attends: bool,
+        each: Callable[[Callable[[str], Vocabulary], list[str]], Iterable[Vocabulary]] = map,
+    ) -> Self:
+        """With `attends`, a sequence shares the codes of the category whose values it holds."""
+
+        def sample(name: str) -> pa.ChunkedArray:
+            stride = -(-rows // _SAMPLE_ROWS.get(kinds[name], _OTHER_SAMPLE_ROWS))
+            taken, before = [], 0
+            for values, _ in read(name):
+                taken.append(values.take(np.arange(-before % stride, len(values), stride)).combine_chunks())
+                before += len(values)
+            return pa.chunked_array(taken)
+
+        def count(home: str) -> Vocabulary:
+            counts = (vocabulary.count_people(_flat(read(name))) for name in homes if homes[name] == home)
+            return Vocabulary(*vocabulary.common_values(vocabulary.added(*counts), people))
+
+        def named(*wanted: str) -> list[str]:
+            return [name for name in in_order(kinds) if kinds[name] in wanted]
+
+        encoder, homes = cls(categories=named("category")), {name: name for name in named("category", *_LISTS)}
+        for name in named("sequence") if attends else ():
+            homes[name] = _candidate(sample(name), {one: sample(one) for one in encoder.categories}) or name
+        counted = list(dict.fromkeys(homes.values()))
+        encoder.vocabularies.update(zip(counted, each(count, counted), strict=True))
+        encoder.quantiles.update({name: columns.quantiles(sample(name)) for name in named("number", "boolean", "date")})
+        for name in named(*_LISTS):
+            encoder.lists[name] = Items.fit(homes[name], sample(name), ordered=kinds[name] == "sequence")
+        encoder.vectors.update({name: Vector.fit(name, sample(name)) for name in named("vector")})
+        encoder.images.update({name: columns.image_shape(sample(name)) for name in named("image")})
+        return encoder
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self  # it never changes, and can be large
+
+    def grown(self, later: "Encoder") -> "Encoder":
+        """For a warm start: the same, but that it also knows the values that are new in a later one."""
+        grown = {name: own.grown(later.vocabularies.get(name, own)) for name, own in self.vocabularies.items()}
+        return dataclasses.replace(self, vocabularies=grown)
+
+    @property
+    def fields(self) -> list[str]:
+        """The columns that have one code a row. In a record, those of the lists follow theirs."""
+        return [*self.quantiles, *self.categories]
+
+    @cached_property
+    def table_rows(self) -> dict[str, range]:
+        """Those of each number and each vocabulary."""
+        counts = {name: len(knots) + 1 for name, knots in self.quantiles.items()}
+        counts |= {name: len(known) for name, known in self.vocabularies.items()}
+        ends = np.cumsum(list(counts.values())).tolist()
+        return {name: range(end - count, end) for (name, count), end in zip(counts.items(), ends, strict=True)}
+
+    @property
+    def record(self) -> np.dtype[np.void]:
+        """`row` is left for its place in the snapshot, and `targets` for the lead's label, weight and group."""
+        codes = len(self.fields) + sum(items.length for items in self.lists.values())
+        numbers = len(self.quantiles) + sum(len(vector.means) for vector in self.vectors.values())
+        pixels = sum(int(np.prod(shape)) for shape in self.images.values())
+        parts = [("codes", "<i4", codes), ("numbers", "<f4", numbers), ("targets", "<f4", 3), ("pixels", "u1", pixels)]
+        return np.dtype([("row", "<i8"), *((name, kind, (count,)) for name, kind, count in parts)], align=True)
+
+    def encode(
+        self,
+        column: Callable[[str], pa.ChunkedArray],
+        rows: int,
+        bin_and_rank: Callable[
+            [pa.ChunkedArray, NDArray[Any]], tuple[NDArray[Any], NDArray[Any]]
+        ] = columns.bin_and_rank,
+    ) -> Records:
+        codes, numbers, pixels = list[NDArray[Any]](), list[NDArray[Any]](), list[NDArray[Any]]()
+        for name, knots in self.quantiles.items():
+            bins, ranks = bin_and_rank(column(name), np.array(knots))
+            codes.append(bins + self.table_rows[name].start)
+            numbers.append(ranks)
+        for name in self.categories:
+            codes.append(self.vocabularies[name].codes(column(name).combine_chunks()) + self.table_rows[name].start)
+        for name, items in self.lists.items():
+            found = items.codes(column(name).combine_chunks(), self.vocabularies[items.vocabulary])
+            codes.append(found + self.table_rows[items.vocabulary].start)
+        numbers += [vector.numbers(name, column(name).combine_chunks()) for name, vector in self.vectors.items()]
+        pixels += [columns.pixels(name, column(name).combine_chunks(), shape) for name, shape in self.images.items()]
+
+        records = np.zeros(rows, self.record)
+        for name, parts in ("codes", codes), ("numbers", numbers), ("pixels", pixels):
+            if parts:
+                records[name] = np.vstack([part.T for part in parts], dtype=records[name].dtype, casting="unsafe").T
+        return records
+
+    def describe(self) -> dict[str, Any]:
+        """For JSON."""
+        vocabularies = {name: known.describe() for name, known in self.vocabularies.items()}
+        return {one.name: getattr(self, one.name) for one in dataclasses.fields(self)} | {"vocabularies": vocabularies}
+
+    @classmethod
+    def described(cls, about: dict[str, Any]) -> Self:
+        """In format 1 of a model, `categories` holds their values, and there is nothing else but `quantiles`."""
+        vocabularies = about.get("vocabularies")
+        if vocabularies is None:
+            vocabularies = {name: {"values": values, "shared": 1} for name, values in about["categories"].items()}
+        return cls(
+            about["quantiles"],
+            list(about["categories"]),
+            {name: Items(**items) for name, items in about.get("lists", {}).items()},
+            {name: Vocabulary.described(one) for name, one in vocabularies.items()},
+            {name: Vector(**vector) for name, vector in about.get("vectors", {}).items()},
+            {name: tuple(shape) for name, shape in about.get("images", {}).items()},
+        )
+
+
+def _flat(chunks: Chunks) -> Chunks:
+    for values, people in chunks:
+        if pa.types.is_list(values.type):
+            yield pc.list_flatten(values), np.repeat(people, pc.list_value_length(values).fill_null(0).to_numpy())
+        else:
+            yield values, people
+
+
+def _candidate(sequences: pa.ChunkedArray, categories: dict[str, pa.ChunkedArray]) -> str | None:
+    """The category that has most of the same values as the sequences, if any has half."""
+    items = pc.unique(pc.list_flatten(sequences))
+    shares = {}
+    for name, column in categories.items():
+        values = pc.unique(column).drop_null()
+        shares[name] = pc.sum(pc.is_in(values, items), min_count=0).as_py() / max(len(values), len(items), 1)
+    return max((name for name in shares if shares[name] >= 0.5), key=shares.__getitem__, default=None)

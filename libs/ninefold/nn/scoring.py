@@ -1,0 +1,79 @@
+"""Scores rows with a split network, for validation, the holdout and prediction alike.
+
+The lead learns the partners' activations for those rows. Partners learn nothing. A team divides every chunk of
+rows between its members.
+"""
+
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ninefold.evaluation.holdout import Scored
+from ninefold.nn.encoded_rows import EncodedSplit
+from ninefold.nn.encoder import Records
+from ninefold.nn.fitting import Assess
+from ninefold.nn.network import Bottom, LeadNetwork
+from ninefold.nn.process_group import ProcessGroup
+from ninefold.nn.wire import Diverged, is_finite
+
+_MOST_FIGURES = 3
+"""That a task needs of each row, whatever its classes."""
+
+
+class CutLayer(Protocol):
+    """The lead's end of the cut layer."""
+
+    async def scored(self, network: LeadNetwork, first: int, rows: int) -> Tensor: ...
+
+
+async def score(
+    ends: Sequence[CutLayer], network: LeadNetwork, chunks: Iterable[Records]
+) -> AsyncIterator[tuple[Records, Tensor]]:
+    """Gives each chunk with its outputs."""
+    first = 0
+    for records in own_rows(network.group, chunks):
+        received = [await end.scored(network, first, len(records)) for end in ends]
+        outputs, first = network.outputs(records, received), first + len(records)
+        if not is_finite(outputs.cpu()):
+            raise Diverged
+        yield records, outputs
+
+
+def own_rows(group: ProcessGroup, chunks: Iterable[Records]) -> Iterator[Records]:
+    """A member with no row of a chunk takes one of no weight, since the others need its part of the tables."""
+    for records in chunks:
+        if group.rank >= len(records):
+            spare = records[:1].copy()
+            spare["targets"][:, 1] = 0
+            yield spare
+        else:
+            yield records[group.rank :: group.size]
+
+
+async def evaluate(ends: Sequence[CutLayer], network: LeadNetwork, assess: Assess, chunks: Iterable[Records]) -> Scored:
+    """Of the whole team's rows."""
+    group, condensed, targets, loss = network.group, [], [np.zeros((0, 3), np.float32)], 0.0
+    async for records, outputs in score(ends, network, chunks):
+        some, losses = assess(records, outputs)
+        condensed.append(some.cpu().numpy())
+        targets.append(records["targets"].copy())
+        loss += float(losses.cpu().double().numpy() @ targets[-1][:, 1])
+    figures, own = np.vstack(condensed or [np.zeros((0, _MOST_FIGURES))]), np.vstack(targets)
+    real = own[:, 1] > 0
+    scored = Scored(
+        group.stacked(figures[real]), group.stacked(own[real]), float(group.stacked(np.array([loss])).sum())
+    )
+    return scored._replace(loss=scored.loss / (scored.weights.sum() or 1))
+
+
+def cut_moments(bottom: Bottom, training: EncodedSplit) -> Tensor:
+    return moments_of(bottom.cut(training.sample))
+
+
+def moments_of(cut: Tensor) -> Tensor:
+    """Its mean and variance."""
+    mean = cut.mean(0)
+    return torch.stack([mean, (cut - mean).square().mean(0)])

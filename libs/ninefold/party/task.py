@@ -1,0 +1,117 @@
+"""A task: one party's side of one stage, in one attempt. Its row in the store is also its worker's lease.
+
+The coordinator writes the row, a service claims it, and the worker beats on it and ends it, each by compare-and-set.
+The coordinator stops a worker by removing the row, after which nothing that the worker says counts.
+"""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from ninefold.errors import InputError, NinefoldError, TemporaryError
+from ninefold.jobs.job import Terms
+from ninefold.jobs.plan import Stage, stages
+from ninefold.spec.resources import Resources
+from ninefold.spec.table import Source
+from ninefold.stage.outcome import ModelHalf, Outcome
+from ninefold.stage.subtasks import Order
+
+CHECK = -1
+"""The number of the stage that looks at a table's header while the job waits, so that a mistake shows at once."""
+REPORT_EVERY = 0.25
+LOOK_EVERY = 0.05
+"""For a hand's next order, and for its end."""
+WORKER_DEAD_AFTER = 11.0
+"""Longer than for a service, since a worker has to start, and loading torch holds up its heartbeat."""
+
+
+def task_key(job: str, attempt: int, stage: int) -> str:
+    return f"{job}/{attempt}/{stage}"
+
+
+def seat_key(task: str, rank: int) -> str:
+    """Of the hand that a further pod of the task waits for."""
+    return f"{task}/pod {rank}"
+
+
+class Failure(BaseModel):
+    kind: Literal["input", "permanent", "temporary"]
+    message: str
+    public: str
+
+    def error(self) -> NinefoldError:
+        kind = {"input": InputError, "permanent": NinefoldError, "temporary": TemporaryError}[self.kind]
+        return kind(self.message, public=self.public)
+
+
+class Task(BaseModel):
+    job: str
+    attempt: int
+    stage: int
+    terms: Terms
+    source: Source
+    earlier: dict[str, Outcome] = {}
+    stored_model: ModelHalf | None = None
+    fingerprint: str | None = None
+    """Of the source, when the job first read it. The first worker to read it fills this in."""
+    trace: str = ""
+    resources: Resources = Resources()
+    hurry: bool = False
+    """The job is to give way, so its next checkpoint is due now."""
+
+    nodes: list[str] = []
+    """If its workers are pods: the node of each, as booked and later as bound."""
+    steered: bool = False
+    pods: list[str] = []
+    waiting: str | None = None
+    no_room: str | None = None
+    """Why the cluster did not take all of them."""
+    unmade: bool = False
+    """It would not even make them, though the party had no other pod."""
+
+    worker: str | None = None
+    beat: int = 0
+    progress: float = 0
+    checkpoint: int = 0
+    """The last step that this worker committed, or how many subtasks it has seen through."""
+    saved: bool = False
+    """Whether it has done either since it was told to hurry."""
+    outcome: Outcome | None = None
+    failure: Failure | None = None
+
+    @property
+    def key(self) -> str:
+        return task_key(self.job, self.attempt, self.stage)
+
+    @property
+    def ended(self) -> bool:
+        return self.outcome is not None or self.failure is not None or self.no_room is not None
+
+    def commit(self, checkpoint: int) -> None:
+        self.checkpoint, self.saved = checkpoint, self.hurry
+
+    def planned(self) -> Stage:
+        plan = stages(self.terms)
+        return plan[0]._replace(name="check") if self.stage == CHECK else plan[self.stage]
+
+
+class HelperWorker(BaseModel):
+    """A further worker for a task's subtasks. The task's worker writes the row, and a service claims it."""
+
+    job: str
+    task: str
+    resources: Resources = Resources()
+    given: int = 0
+    """How many orders it has had."""
+    order: Order | None = None
+    """The last of them, until it has been taken."""
+
+    worker: str | None = None
+    beat: int = 0
+    progress: float = 0
+    finished: int = 0
+    failure: Failure | None = None
+
+    @property
+    def ended(self) -> bool:
+        return self.failure is not None

@@ -1,0 +1,1 @@
+"""The level `dp`: split learning on randomised labels."""

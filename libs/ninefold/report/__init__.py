@@ -1,0 +1,1 @@
+"""A job's report: its typed sections, and their text for the terminal and the console."""

@@ -1,0 +1,74 @@
+"""A further worker for a stage. It does the subtasks that it is given, while its row and the stage's task last."""
+
+import asyncio
+import time
+
+from ninefold.party.party import Party
+from ninefold.party.task import LOOK_EVERY, HelperWorker
+from ninefold.runtime.launcher import Assignment
+from ninefold.runtime.stage_runner import StageRunner, failure_of
+from ninefold.tasks import keep_trying, stop
+
+BEAT_EVERY = 1.0
+
+
+async def work(party: Party, assignment: Assignment) -> None:
+    hand = await keep_trying("read its row", lambda: party.hands.get(assignment.key))
+    if hand is None or hand.worker != assignment.worker:
+        return
+    if task := await keep_trying("read the task", lambda: party.tasks.get(hand.task)):
+        await _HelperWorker(party, assignment.key, hand, StageRunner(party, task, assignment.module)).run()
+
+
+class _HelperWorker:
+    def __init__(self, party: Party, key: str, hand: HelperWorker, runner: StageRunner) -> None:
+        self._party = party
+        self._key = key
+        self._hand = hand
+        """Our own copy, of which `_report` writes the fields that are ours."""
+        self._runner = runner
+        self._taken = 0
+
+    async def run(self) -> None:
+        if not self._hand.given:  # then its first heartbeat says that it is ready for orders
+            await self._runner.load()
+        doing: asyncio.Task[None] | None = None
+        report_at = 0.0
+        try:
+            while True:
+                if time.monotonic() >= report_at:
+                    if not await keep_trying("write a heartbeat", self._report) or self._hand.failure:
+                        return
+                    report_at = time.monotonic() + BEAT_EVERY
+                if doing is None:
+                    doing = await keep_trying("look for an order", self._take)
+                elif (await asyncio.wait([doing], timeout=report_at - time.monotonic()))[0]:
+                    error = doing.exception()
+                    self._hand.failure = failure_of(error) if error else None
+                    self._hand.finished, doing, report_at = self._taken, None, 0
+        finally:
+            await stop(*filter(None, [doing]))
+
+    async def _take(self) -> asyncio.Task[None] | None:
+        row = await self._party.hands.get(self._key)
+        if row is None or row.order is None or row.given == self._taken:
+            await asyncio.sleep(LOOK_EVERY)
+            return None
+        self._taken, self._hand.progress = row.given, 0
+        return asyncio.create_task(self._runner.do(row.order, lambda share: setattr(self._hand, "progress", share)))
+
+    async def _report(self) -> bool:
+        """False if it is no longer wanted."""
+        hand = self._hand
+        hand.beat += 1
+        await self._runner.report(now=True)
+
+        def write(row: HelperWorker | None) -> HelperWorker | None:
+            if row is None or row.worker != hand.worker or row.failure:
+                return row
+            own = {name: getattr(hand, name) for name in ("beat", "finished", "failure")}
+            current = {"order": None, "progress": hand.progress} if row.given == self._taken else {}
+            return row.model_copy(update=own | current)
+
+        row = await self._party.hands.update(self._key, write)
+        return row is not None and row.beat == hand.beat and await self._party.tasks.has(hand.task)

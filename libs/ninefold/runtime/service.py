@@ -1,0 +1,127 @@
+"""What the matcher and the trainer have in common: take a task from the bus, claim it, and see its worker through."""
+
+import asyncio
+import contextlib
+import logging
+import math
+import secrets
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from ninefold.errors import TemporaryError, Unavailable
+from ninefold.jobs.plan import WorkService
+from ninefold.party.liveness import Instance
+from ninefold.party.machine import measure
+from ninefold.party.party import Party
+from ninefold.party.task import Failure, HelperWorker, Task
+from ninefold.runtime import programs
+from ninefold.runtime.launcher import Assignment, Launcher, ProcessLauncher
+from ninefold.spec.resources import Resources
+from ninefold.store.table import Table
+from ninefold.tasks import keep_trying, race
+from ninefold.telemetry import logs
+from ninefold.v1.control_pb2 import TaskOffer
+
+UNSEEN_FOR = 30.0
+Row = Task | HelperWorker
+log = logging.getLogger(__name__)
+
+
+class TaskService:
+    def __init__(self, party: Party, service: WorkService) -> None:
+        self._party = party
+        self._service = service
+        self._module = programs.MODULES[service]
+        self._instance = Instance(party, service)
+        machine = self._instance.machine = measure()
+        self._most = party.settings.jobs.match_workers or max(1, min(machine.cpus, machine.memory >> 30))
+        self._gpus = Counter(dict.fromkeys(machine.gpus, 0))
+        """How many workers have each."""
+        self._running = 0
+        self._launcher: Launcher = ProcessLauncher(party.home.path, programs.DEFAULTS[service])
+
+    async def run(self, ready: Callable[[], None]) -> NoReturn:
+        async def serve() -> NoReturn:
+            async with asyncio.TaskGroup() as workers:
+                await keep_trying("take tasks", lambda: self._take(workers, ready))
+
+        await self._instance.run(serve)
+
+    async def _take(self, workers: asyncio.TaskGroup, ready: Callable[[], None]) -> NoReturn:
+        topics = self._party.topics
+        async with self._party.bus.share(topics.tasks(self._service), topics.group(self._service)) as offers:
+            ready()
+            while True:
+                for record in await offers.read():
+                    offer, worker = TaskOffer.FromString(record.value), f"{self._instance.id}/{secrets.token_hex(4)}"
+                    assignment = Assignment("hand" if offer.hand else "task", offer.key, worker, self._module)
+                    has_room = not offer.hand or self._running < (offer.fewer_than or self._most)
+                    if has_room and (row := await self._claim(assignment)):
+                        gpus = sorted(self._gpus, key=self._gpus.__getitem__)[: row.resources.gpus or 0]
+                        self._running += 1
+                        self._gpus.update(gpus)
+                        workers.create_task(self._supervise(assignment, row.resources, gpus))
+                    await offers.commit(record)
+
+    def _rows(self, assignment: Assignment) -> Table[Any]:
+        return self._party.hands if assignment.role == "hand" else self._party.tasks
+
+    async def _claim(self, assignment: Assignment) -> Row | None:
+        """An offer may come twice, or to two replicas. Only one claim succeeds."""
+        free = list(self._gpus.values()).count(0) if self._party.settings.kafka else math.inf
+
+        def claim(task: Row | None) -> Row | None:
+            if task and task.worker is None and (task.resources.gpus or 0) <= free:
+                task.worker = assignment.worker
+            return task
+
+        task = await keep_trying("claim a task", lambda: self._rows(assignment).update(assignment.key, claim))
+        return task if task is not None and task.worker == assignment.worker else None
+
+    async def _supervise(self, assignment: Assignment, resources: Resources, gpus: list[str]) -> None:
+        variables = programs.thread_variables(resources.threads(self._party.settings.jobs.threads))
+        variables |= {"CUDA_VISIBLE_DEVICES": ",".join(gpus)} if gpus else {}
+        how = "was stopped with its service"
+        try:
+            async with self._launcher.start(assignment, variables) as worker:
+                how = await race(worker.ended(), self._until_withdrawn(assignment))
+        except OSError as error:
+            how = f"could not start ({error.strerror})"
+        finally:
+            self._running -= 1
+            self._gpus.subtract(gpus)
+            with contextlib.suppress(Unavailable, TimeoutError):  # then its missing heartbeat tells the coordinator
+                async with asyncio.timeout(2):
+                    await self._report_loss(assignment, how)
+
+    async def _until_withdrawn(self, assignment: Assignment) -> str:
+        """A worker leaves by itself when its task is withdrawn, unless it is frozen.
+
+        One that freezes while it writes to the embedded store locks that for all, and then nobody can withdraw it.
+        """
+        beat, moved_at = 0, time.monotonic()
+        while True:
+            await asyncio.sleep(1)
+            with contextlib.suppress(Unavailable):
+                task = await self._rows(assignment).get(assignment.key)
+                if task is None or task.worker != assignment.worker:
+                    return "was withdrawn"
+                if task.beat != beat:
+                    beat, moved_at = task.beat, time.monotonic()
+            if time.monotonic() - moved_at > UNSEEN_FOR:
+                return f"was ended after {UNSEEN_FOR:.0f} seconds without a sign of life"
+
+    async def _report_loss(self, assignment: Assignment, how: str) -> None:
+        failure = Failure(kind="temporary", message=f"the {self._service}'s worker {how}", public=TemporaryError.public)
+
+        def lose(task: Row | None) -> Row | None:
+            if task and task.worker == assignment.worker and not task.ended:
+                task.failure = failure
+            return task
+
+        task = await self._rows(assignment).update(assignment.key, lose)
+        if isinstance(task, Task) and task.failure == failure:
+            log.warning("%s", failure.message, extra=logs.about(task.job, task.trace))
+            await self._party.nudge(task.job)

@@ -1,0 +1,90 @@
+"""Runs one task: its stage, and the hands that share the stage's subtasks, while this thread keeps its heartbeat."""
+
+import asyncio
+import contextlib
+import logging
+from types import ModuleType
+
+from ninefold.errors import InputError, Unavailable
+from ninefold.party.party import Party
+from ninefold.party.task import CHECK, REPORT_EVERY, Failure, Task
+from ninefold.runtime.freshness import run_on_same_data
+from ninefold.runtime.launcher import Assignment
+from ninefold.runtime.stage_runner import StageRunner, failure_of
+from ninefold.runtime.worker_pool import HelperPool
+from ninefold.stage.context import StageContext
+from ninefold.stage.outcome import Outcome
+from ninefold.tasks import keep_trying, race, stop
+
+log = logging.getLogger(__name__)
+
+
+async def work(party: Party, assignment: Assignment) -> None:
+    task = await keep_trying("read the task", lambda: party.tasks.get(assignment.key))
+    if task is not None and task.worker == assignment.worker:
+        await _Worker(party, task, assignment).run()
+
+
+class _Worker:
+    def __init__(self, party: Party, task: Task, assignment: Assignment) -> None:
+        self._party = party
+        self._task = task
+        """Our own copy, which `_report` writes over the store's."""
+        self._runner = StageRunner(party, task, assignment.module)
+
+    async def run(self) -> None:
+        """Reports until it has reported the task's end, or the task is no longer its own."""
+        task, performing = self._task, asyncio.create_task(self._perform())
+        try:
+            while await keep_trying("write a heartbeat", self._report) and not task.ended:
+                if (await asyncio.wait([performing], timeout=REPORT_EVERY))[0]:
+                    ending = performing.result()
+                    task.outcome, task.failure = (ending, None) if isinstance(ending, Outcome) else (None, ending)
+        finally:
+            await stop(performing)
+        with contextlib.suppress(Unavailable):
+            await self._runner.report(now=True)
+            await (await self._party.nudge(task.job))
+
+    async def _perform(self) -> Outcome | Failure:
+        task, hands = self._task, HelperPool(self._party, self._task, self._runner)
+
+        async def stage(module: ModuleType, context: StageContext) -> Outcome:
+            return await run_on_same_data(getattr(module, context.stage.name), context, task)
+
+        line = None if task.stage == CHECK else 0
+        try:
+            self._check_workers()
+            running = self._runner.run(stage, line, lambda share: setattr(task, "progress", share), hands)
+            return await race(running, hands.run())
+        except Exception as error:
+            return failure_of(error)
+
+    def _check_workers(self) -> None:
+        train, most = self._task.terms.learning, self._party.settings.jobs.train_workers
+        if train and train.workers > most:
+            raise InputError(
+                f"The job asks for {train.workers} workers, and this party allows {most}. Lower `workers`, "
+                "or raise `jobs.train_workers` in party.toml.",
+                public=f"it allows a job at most {most} `workers`",
+            )
+
+    async def _report(self) -> bool:
+        """Writes what this worker has to say. False if the task is no longer its own."""
+        task = self._task
+        if lines := list(self._runner.lines):
+            await self._party.note(task.job, task.planned().service, *lines)
+            for line in lines:
+                log.info("%s", line)
+                self._runner.lines.popleft()
+        await self._runner.report(now=task.ended)
+        task.beat += 1
+
+        def write(row: Task | None) -> Task | None:
+            if row is None or row.worker != task.worker or row.ended:
+                return row
+            task.hurry = row.hurry
+            return task
+
+        stored = await self._party.tasks.update(task.key, write)
+        return stored is not None and stored.worker == task.worker

@@ -1,0 +1,196 @@
+"""Gives a stage's subtasks to workers: to the stage's own, and to as many hands as the party's services have room for.
+
+While subtasks wait, vacancies are offered to the service's consumer group. A hand is a row of the store: this side writes
+its orders there, and ends it by removing the row.
+"""
+
+import asyncio
+import contextlib
+import itertools
+import secrets
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import NamedTuple, NoReturn
+
+from ninefold.errors import TemporaryError, Unavailable
+from ninefold.party.liveness import Watch
+from ninefold.party.party import Party
+from ninefold.party.task import LOOK_EVERY, REPORT_EVERY, WORKER_DEAD_AFTER, HelperWorker, Task, seat_key
+from ninefold.runtime.stage_runner import StageRunner
+from ninefold.stage.subtasks import Order, Progress
+from ninefold.tasks import keep_trying, race
+from ninefold.v1.control_pb2 import TaskOffer
+
+HIRE_AFTER = 1.0
+"""A backlog that clears sooner is not worth starting a process."""
+DISMISS_AFTER = 20.0
+"""An idle hand then leaves its core to other jobs."""
+OFFER_EVERY = (0.25, 2.0)
+"""At first, and in the end."""
+LESS_BUSY_FIRST = 0.5
+"""How long a hand that must start is left to less busy services."""
+
+
+class _QueuedOrder(NamedTuple):
+    order: Order
+    progress: Progress
+    done: asyncio.Future[None]
+
+
+class HelperPool:
+    def __init__(self, party: Party, task: Task, runner: StageRunner) -> None:
+        self._party = party
+        self._task = task
+        self._runner = runner
+        self._waiting: asyncio.Queue[_QueuedOrder] = asyncio.Queue()
+        self._arrived = asyncio.Event()
+        self._vacancies = self._hands = 0
+        self._beats = Watch()
+        self._numbers, self._ranks = itertools.count(1), itertools.count(1)
+        self._placing, self._fewer_than = asyncio.Lock(), 1
+
+    async def do(self, order: Order, progress: Progress) -> None:
+        done = asyncio.Future[None]()
+        self._waiting.put_nowait(_QueuedOrder(order, progress, done))
+        self._arrived.set()
+        await done
+        self._task.commit(self._task.checkpoint + (not order.repeated))
+
+    async def do_beside(self, order: Order) -> None:
+        task, rank = self._task, next(self._ranks)
+        pod = task.pods[rank] if task.pods else None
+        async with self._vacancy(pod and seat_key(task.key, rank)) as key:
+            hand = HelperWorker(job=task.job, task=task.key, resources=task.resources, given=1, order=order, worker=pod)
+            await keep_trying("make a vacancy", lambda: self._party.hands.put(key, hand))
+            async with self._placing:
+                while not pod and not await keep_trying("place a worker", lambda: self._place(key)):
+                    self._fewer_than += 1
+            while not (await self._look(key)).finished:
+                await asyncio.sleep(REPORT_EVERY)
+
+    async def run(self) -> NoReturn:
+        await self._arrived.wait()
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._work_too())
+            backlog_since = time.monotonic()
+            while True:
+                await asyncio.sleep(LOOK_EVERY)
+                if self._waiting.empty():
+                    backlog_since = time.monotonic()
+                wanted = min(self._waiting.qsize(), 1 + self._hands)  # so their number can double
+                while self._vacancies < wanted and time.monotonic() - backlog_since >= HIRE_AFTER:
+                    self._vacancies += 1
+                    group.create_task(self._employ())
+
+    async def _work_too(self) -> NoReturn:
+        while True:
+            await _see_through(await self._waiting.get(), self._runner.do)
+
+    async def _place(self, key: str) -> bool:
+        """Offers a vacancy to every service. The bound rises only when none takes it, so hands spread evenly."""
+        topic = self._party.topics.tasks(self._task.planned().service)
+        offer = TaskOffer(key=key, hand=True, fewer_than=self._fewer_than).SerializeToString()
+        for partition in range(topic.partitions):
+            await self._party.bus.publish(topic, offer, partition=partition)
+        for _ in range(round(LESS_BUSY_FIRST / LOOK_EVERY)):
+            await asyncio.sleep(LOOK_EVERY)
+            if (await self._look(key)).worker:
+                return True
+        return False
+
+    async def _employ(self) -> None:
+        async with self._vacancy() as key:
+            if await self._recruit(key):
+                await self._keep_busy(key)
+
+    @contextlib.asynccontextmanager
+    async def _vacancy(self, key: str | None = None) -> AsyncIterator[str]:
+        """The key of a new hand, which ends with the context."""
+        key = key or f"{self._task.key}/{next(self._numbers)}"
+        try:
+            yield key
+        finally:
+            self._beats.forget(key)
+            with contextlib.suppress(Unavailable, TimeoutError):  # then the coordinator removes it with the job's files
+                async with asyncio.timeout(2):
+                    await self._party.hands.put(key, None)
+
+    async def _recruit(self, key: str) -> bool:
+        """Whether a worker has started for this vacancy, before the backlog cleared."""
+        party, hand = self._party, HelperWorker(job=self._task.job, task=self._task.key)
+        topic, offer = party.topics.tasks(self._task.planned().service), TaskOffer(key=key, hand=True)
+        pause, longest = OFFER_EVERY
+        try:
+            await keep_trying("make a vacancy", lambda: party.hands.put(key, hand))
+            while not hand.beat and (hand.worker or not self._waiting.empty()):
+                if not hand.worker:
+                    partition, pause = secrets.randbelow(topic.partitions), min(pause * 1.2, longest)
+                    await party.bus.publish(topic, offer.SerializeToString(), partition=partition)
+                await asyncio.sleep(LOOK_EVERY if hand.worker else pause)
+                hand = await self._look(key)
+        except Exception:  # whatever keeps a hand from starting, the stage's own worker can do without it
+            await asyncio.sleep(longest)
+            return False
+        finally:
+            self._vacancies -= 1
+        return bool(hand.beat)
+
+    async def _keep_busy(self, key: str) -> None:
+        async def do(order: Order, progress: Progress) -> None:
+            number = (await self._look(key)).given + 1
+            change = {"order": order, "given": number, "progress": 0}
+            await keep_trying(
+                "give an order",
+                lambda: self._party.hands.update(key, lambda row: row and row.model_copy(update=change)),
+            )
+            while (hand := await self._look(key)).finished != number:
+                progress(hand.progress)
+                await asyncio.sleep(LOOK_EVERY)
+
+        self._hands += 1
+        self._runner.lines.append(f"A worker has joined, which makes {self._hands + 1}.")
+        try:
+            with contextlib.suppress(TimeoutError):
+                while True:
+                    async with asyncio.timeout(DISMISS_AFTER):
+                        waiting = await self._waiting.get()
+                    if not await _see_through(waiting, do):
+                        return
+        finally:
+            self._hands -= 1
+
+    async def _look(self, key: str) -> HelperWorker:
+        """Raises unless the hand is alive and well."""
+        hand = await keep_trying("look at a hand", lambda: self._party.hands.get(key))
+        if hand is None:
+            raise TemporaryError("the store has forgotten its worker")
+        if hand.failure:
+            raise hand.failure.error()
+        if hand.worker and self._beats.still_for(key, hand.beat, time.monotonic()) >= WORKER_DEAD_AFTER:
+            raise TemporaryError(f"its worker sent no heartbeat for {WORKER_DEAD_AFTER:.0f} seconds")
+        return hand
+
+
+async def _see_through(waiting: _QueuedOrder, do: Callable[[Order, Progress], Awaitable[None]]) -> bool:
+    """False if the subtask failed or was cancelled on the way, which ends a hand."""
+    order, progress, done = waiting
+
+    async def perform() -> bool:
+        await do(order, progress)
+        return True
+
+    async def cancelled() -> bool:
+        await asyncio.wait([done])
+        return False
+
+    if done.cancelled():
+        return True
+    try:
+        finished = await race(perform(), cancelled())
+    except Exception as error:
+        if not done.cancelled():
+            done.set_exception(error)
+        return False
+    if not done.cancelled():
+        done.set_result(None)
+    return finished

@@ -1,0 +1,1 @@
+"""All that job code may see of the runtime: its context, the channel, checkpoints, subtasks and its outcome."""

@@ -1,0 +1,76 @@
+"""What a worker hands to job code. A stage is one function from a `StageContext` to an `Outcome`.
+
+The function has a thread and an event loop to itself, so it may compute for as long as it likes between awaits. It
+can be killed at any moment and run again, and must then give the same outcome.
+"""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+
+from ninefold.jobs.job import Terms
+from ninefold.jobs.plan import Stage
+from ninefold.spec.table import Source
+from ninefold.stage.channel import Channel, Peer
+from ninefold.stage.checkpoints import Checkpoints
+from ninefold.stage.folders import JobFolders
+from ninefold.stage.observer import Observer
+from ninefold.stage.outcome import ModelHalf, Outcome
+from ninefold.stage.stream import EventStream
+from ninefold.stage.subtasks import WorkerPool
+from ninefold.stage.versions import Versions
+from ninefold.storage.base import Storage
+
+
+@dataclass(frozen=True)
+class StageContext:
+    party: str
+    terms: Terms
+    stage: Stage
+    source: Source
+    earlier: dict[str, Outcome]
+    """This party's outcomes of the stages before, by their names."""
+    stored_model: ModelHalf | None
+    """The model to predict with, in a job that does not train, or the one to start from."""
+    modules: dict[str, str]
+    """From the party's settings: its own networks, by data set."""
+    threads: int
+    gpu: bool
+    """Whether one may be used."""
+    own_host: Callable[[], str]
+    secret: Callable[[str], bytes]
+    """This party's key for a purpose. It is the same in every job."""
+    channel: Channel
+    storage: Storage
+    folders: JobFolders
+    checkpoints: Checkpoints
+    hands: WorkerPool
+    versions: Versions
+    count_tried: Callable[[Peer, int], Awaitable[tuple[int, int]]]
+    """Adds to the IDs that a peer has tried against the source, and returns their number in this job and in all."""
+    progress: Callable[[float], None]
+    """Takes the share of the stage that is done. Cheap enough for every batch."""
+    log: Callable[[str], None]
+    """Adds a line to `ninefold logs`."""
+    observer: Observer = field(default_factory=Observer)
+    stream: EventStream | None = None
+    """If the source is one."""
+
+    @property
+    def leads(self) -> bool:
+        return self.party == self.terms.lead
+
+    @property
+    def lead(self) -> Peer:
+        return Peer(self.terms.lead)
+
+    @property
+    def partners(self) -> list[Peer]:
+        return [Peer(party) for party in self.terms.partners]
+
+    @property
+    def peers(self) -> list[Peer]:
+        """The lead talks to every partner, and a partner to the lead alone."""
+        return self.partners if self.leads else [self.lead]
+
+
+StageFunction = Callable[[StageContext], Awaitable[Outcome]]

@@ -1,0 +1,97 @@
+"""What a finished stage leaves, for later stages and for the report. It stays at its party."""
+
+from typing import Any, Self
+
+from pydantic import BaseModel, model_validator
+
+from ninefold.jobs.job import TaskName, Train
+from ninefold.spec.table import Kind, TableOptions
+
+
+class ServedRows(BaseModel):
+    """A snapshot in which live predictions look people up. It is kept for as long as a version names it."""
+
+    name: str
+    """The same at every party, whose snapshots of this name agree on the places of the matched rows."""
+    path: str
+    data_set: str
+    ids: TableOptions
+    types: dict[str, dict[str, Any]] = {}
+    logged: bool = False
+    limited: bool = False
+    """All three as in `Outcome`."""
+    scores: dict[str, list[str]] = {}
+    """At the lead, under `encrypted`: the files that hold each partner's masked scores of these rows."""
+    masks: str | None = None
+    """At a partner, under `encrypted`: what it derives the masks of those scores from, beside its secret."""
+
+    @property
+    def paths(self) -> list[str]:
+        return [self.path, *(path for files in self.scores.values() for path in files)]
+
+
+class ModelHalf(BaseModel):
+    """This party's part of a trained model."""
+
+    path: str
+    weights_sha256: str
+    features: dict[str, Kind]
+    """The columns that it needs, and how it reads them."""
+    task: TaskName = "binary"
+    metrics: dict[str, float | None] = {}
+    settings: Train | None = None
+    """How it was trained, if its release kept that."""
+    people: str | None = None
+    """The path of the list of those it was trained on. Earlier releases kept none."""
+    all_listed: bool = False
+    """False too if it started from a version without a list."""
+    rows: ServedRows | None = None
+    actions: str | None = None
+    """For a policy's lead: the path of its `Catalogue`."""
+    beats: str | None = None
+    """For a policy: the path of the half that was in use, if this one was shown to earn more."""
+    shares_sha256: str | None = None
+    """For a one-pass model: of this party's shares of the partners' layers, which are random."""
+
+    @property
+    def one_pass(self) -> bool:
+        return self.shares_sha256 is not None
+
+    @model_validator(mode="after")
+    def _with_its_width(self) -> Self:
+        self.settings = self.settings and self.settings.as_stored()
+        return self
+
+
+class Outcome(BaseModel):
+    report: dict[str, dict[str, Any]] = {}
+    """Sections of report.json. Stages that name the same section add to it."""
+    results: dict[str, str] = {}
+    """Files for the user: the name of each, and its path in storage."""
+    rows: str | None = None
+    """The path of the snapshot that later stages read."""
+    features: dict[str, Kind] = {}
+    """The snapshot's feature columns."""
+    ids: TableOptions | None = None
+    """How the table's IDs were read."""
+    types: dict[str, dict[str, Any]] = {}
+    """For each of the table's columns, the fields of its `ColumnType`."""
+    logged: bool = False
+    """The rows are live decisions, so what they allow held only for one request."""
+    limited: bool = False
+    """The rows say which actions each person may get."""
+    model: ModelHalf | None = None
+    scored: ServedRows | None = None
+    """The rows that a prediction had, if the model was trained on others."""
+    warnings: list[str] = []
+
+    def served(
+        self, name: str, data_set: str, scores: dict[str, list[str]] | None = None, masks: str | None = None
+    ) -> ServedRows | None:
+        """Of a match."""
+        if self.rows is None or self.ids is None:
+            return None
+        read = self.model_dump(include={"types", "logged", "limited"})
+        return ServedRows(
+            name=name, path=self.rows, data_set=data_set, ids=self.ids, scores=scores or {}, masks=masks, **read
+        )

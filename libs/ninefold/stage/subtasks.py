@@ -1,0 +1,81 @@
+"""Subtasks: the small tasks into which a stage divides its work, so that any number of workers can share it.
+
+A subtask gives the same files and the same receipt whoever does it, and however often. Its receipt is stored last, under
+a name that no attempt changes. So a subtask with a receipt is never done again, and one without can always be.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar, get_type_hints
+
+from pydantic import BaseModel
+
+from ninefold.storage.base import Storage
+
+if TYPE_CHECKING:
+    from ninefold.stage.context import StageContext
+
+R = TypeVar("R", bound=BaseModel)
+Progress = Callable[[float], None]
+
+
+class Order(BaseModel):
+    """A subtask as it reaches a worker, through this party's own store."""
+
+    kind: str
+    arguments: str
+    line: int | None = None
+    """If other parties work on it too: the rank under which its workers talk."""
+    repeated: bool = False
+    """This party has done its side before, so doing it again is no progress."""
+
+
+class WorkerPool(Protocol):
+    async def do(self, order: Order, progress: Progress) -> None:
+        """Orders get a worker in the order of the calls. Raises what the subtask did, or TemporaryError if it is lost."""
+
+    async def do_beside(self, order: Order) -> None:
+        """The same for an order that cannot wait for others to end. It gets a new worker, however busy the party is."""
+
+
+class Subtask(BaseModel, Generic[R]):
+    """A subclass holds the arguments, which must not be a user's data."""
+
+    _kinds: ClassVar[dict[str, type["Subtask[Any]"]]] = {}
+    stored_as: ClassVar[str]
+
+    name: str
+    """A path in storage, which is the subtask's to write."""
+
+    def __init_subclass__(cls, stored_as: str | None = None) -> None:
+        """`stored_as` names the subclass in stored orders and in traces, and must never change."""
+        super().__init_subclass__()
+        if stored_as is not None:
+            cls.stored_as, Subtask._kinds[stored_as] = stored_as, cls
+
+    async def do(self, context: "StageContext") -> R:
+        raise NotImplementedError
+
+    def order(self, line: int | None, *, repeated: bool) -> Order:
+        return Order(kind=self.stored_as, arguments=self.model_dump_json(), line=line, repeated=repeated)
+
+    def receipt(self, storage: Storage) -> R | None:
+        kind: type[R] = get_type_hints(type(self).do)["return"]
+        return load(storage, f"{self.name}.json", kind)
+
+    @staticmethod
+    async def carry_out(order: Order, context: "StageContext") -> None:
+        subtask = Subtask._kinds[order.kind].model_validate_json(order.arguments)
+        save(context.storage, f"{subtask.name}.json", await subtask.do(context))
+
+
+def save(storage: Storage, path: str, model: BaseModel) -> None:
+    with storage.create(path) as file:
+        file.write(model.model_dump_json().encode())
+
+
+def load(storage: Storage, path: str, kind: type[R]) -> R | None:
+    try:
+        with storage.open(path) as file:
+            return kind.model_validate_json(file.read())
+    except FileNotFoundError:
+        return None

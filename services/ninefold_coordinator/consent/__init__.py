@@ -1,0 +1,1 @@
+"""What a job may touch: registrations, standing rules and budgets."""

@@ -1,0 +1,87 @@
+"""Gives a job's stages to the services as tasks, and notices when a worker is lost."""
+
+import secrets
+import time
+
+from ninefold.errors import TemporaryError
+from ninefold.party.liveness import Watch
+from ninefold.party.party import Party
+from ninefold.party.task import CHECK, WORKER_DEAD_AFTER, Failure, Task
+from ninefold.v1.control_pb2 import TaskOffer
+from ninefold_coordinator.consent import admission
+from ninefold_coordinator.job import Job
+from ninefold_coordinator.models import Models
+from ninefold_coordinator.scheduling.requests import resources_of, workers_of
+
+OFFER_AGAIN_AFTER = 2.0
+
+
+class Dispatch:
+    def __init__(self, party: Party) -> None:
+        self._party = party
+        self._beats = Watch()
+        self._offered_at: dict[str, float] = {}
+
+    async def draw_up(self, job: Job, attempt: int, stage: int) -> Task:
+        """Raises InputError if the job may no longer use its data set, or its model is not here."""
+        terms, stored_model = job.terms, None
+        warm = terms.learning and terms.learning.warm_start
+        name = terms.name if warm else terms.predict and terms.predict.model
+        if isinstance(name, str) and job.own.model_job:
+            stored_model = await Models(self._party).half(terms.lead, name, job.own.model_job)
+        elif terms.policy and job.own.model_job:
+            stored_model = await admission.rival(self._party, job)
+        source = await admission.source(self._party, job, job.plan[0 if stage == CHECK else stage], stored_model)
+        settings, planned = self._party.settings, job.plan[max(stage, 0)]
+        in_pods = settings.kubernetes if stage != CHECK else None
+        return Task(
+            job=job.id,
+            attempt=attempt,
+            stage=stage,
+            terms=terms,
+            source=source,
+            earlier=job.earlier,
+            stored_model=stored_model,
+            fingerprint=job.fingerprints.get(source.name),
+            trace=job.trace,
+            resources=resources_of(job, settings, planned.service),
+            nodes=(job.seats or [""] * workers_of(job))[: workers_of(job, planned.name)] if in_pods else [],
+            steered=bool(in_pods and in_pods.placement.steers and job.seats),
+        )
+
+    async def look(self, key: str) -> Task | None:
+        """The task's row, as failed if its worker has stopped beating, or can never come."""
+        task = await self._party.tasks.get(key)
+        if task and task.worker and not task.ended:
+            still = self._beats.still_for(key, (task.worker, task.beat), time.monotonic())
+            if still >= WORKER_DEAD_AFTER:
+                message = f"the {task.planned().service}'s worker sent no heartbeat for {WORKER_DEAD_AFTER:.0f} seconds"
+                task.failure = Failure(kind="temporary", message=message, public=TemporaryError.public)
+        elif task and not task.ended and bool(task.nodes) != self._in_pods(task.stage):
+            message = f"workers now run as {'processes' if task.nodes else 'pods'}"
+            task.failure = Failure(kind="temporary", message=message, public=TemporaryError.public)
+        return task
+
+    def _in_pods(self, stage: int) -> bool:
+        return self._party.settings.kubernetes is not None and stage != CHECK
+
+    async def offer(self, task: Task, services: set[str]) -> None:
+        """Repeated until the task is claimed, on any partition, since the one before may belong to a dead replica."""
+        service, last = task.planned().service, self._offered_at.get(task.key)
+        if (
+            task.worker
+            or task.nodes
+            or (last is not None and (service not in services or time.monotonic() < last + OFFER_AGAIN_AFTER))
+        ):
+            return
+        topic = self._party.topics.tasks(service)
+        offer = TaskOffer(key=task.key).SerializeToString()
+        await self._party.bus.publish(topic, offer, partition=secrets.randbelow(topic.partitions), trace=task.trace)
+        self._offered_at[task.key] = time.monotonic()
+
+    async def hurry(self, key: str) -> None:
+        await self._party.tasks.update(key, lambda task: task and task.model_copy(update={"hurry": True}))
+
+    def forget(self, key: str) -> None:
+        self._beats.forget(key)
+        self._offered_at.pop(key, None)

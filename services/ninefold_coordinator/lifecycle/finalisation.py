@@ -1,0 +1,96 @@
+"""What follows a stored change: its events and log lines go out, and an ended job's working files are removed."""
+
+import asyncio
+import logging
+import time
+
+from ninefold.errors import NinefoldError
+from ninefold.models.registry import model_key
+from ninefold.party.party import Party
+from ninefold.stage.folders import JobFolders
+from ninefold.telemetry import logs
+from ninefold_coordinator.job import Due, Job, Moment
+from ninefold_coordinator.lifecycle.repository import JobRepository
+from ninefold_coordinator.models import Models
+from ninefold_coordinator.party_status import ENDED
+
+SWEEP_AGAIN_AFTER = 3.0
+"""A stopped worker may write a file in the moment before it notices."""
+RETRY_SWEEP_AFTER = 60.0
+MOST_MOMENTS = 60
+log = logging.getLogger(__name__)
+
+
+async def announce(party: Party, repository: JobRepository, job: Job) -> None:
+    """A crash in here repeats an event, and never loses one."""
+    if not job.events and not job.lines:
+        return
+    key = bytes.fromhex(job.event_key) if job.event_key else job.id.encode()
+    for event in job.events:
+        value = event.model_dump_json().encode()
+        await (await party.bus.publish(party.topics.events, value, key=key, trace=job.trace))
+    for line in job.lines:
+        log.info("%s", line, extra=logs.about(job.id, job.trace))
+    await party.note(job.id, "coordinator", *job.lines)
+    now = time.time()
+    phase = _trace_phases(party, job, now)
+
+    def announced(stored: Job | None) -> Job | None:
+        if stored and stored.events[: len(job.events)] == job.events and stored.lines[: len(job.lines)] == job.lines:
+            del stored.events[: len(job.events)], stored.lines[: len(job.lines)]
+            stored.history += [Moment(time=now, text=line) for line in job.lines]
+            del stored.history[MOST_MOMENTS // 2 : -MOST_MOMENTS // 2]
+            stored.phase = phase
+        return stored
+
+    await repository.jobs.update(job.id, announced)
+
+
+def _trace_phases(party: Party, job: Job, now: float) -> Moment | None:
+    """Makes a span of each state that the job's events have ended, and returns the one that it is in."""
+    phase = job.phase
+    for event in job.events:
+        if phase is None or phase.text != event.state:
+            if phase is not None and phase.text not in ENDED:
+                party.tracing("coordinator").start(phase.text.replace("_", " "), job.id, job.trace, phase.time).end()
+            phase = Moment(time=now, text=event.state)
+    return phase
+
+
+async def close(party: Party, repository: JobRepository, job_id: str) -> None:
+    """Keeps a successful job's results and model, and for a while all that a failed one needs to be resumed."""
+    draft, due = await repository.jobs.draft(job_id), await repository.due.draft(job_id)
+    job, now = draft.row, time.time()
+    if job is None or job.ended_at is None or job.events or job.lines or job.task:
+        return  # it has changed, and is due again
+    again_at = job.ended_at + SWEEP_AGAIN_AFTER
+    if job.own.state == "failed":
+        again_at = job.ended_at + party.settings.jobs.keep_failed_seconds
+    expired = now >= again_at
+    if job.own.state == "failed" and expired:
+        # First forget the stages, so that a resume from now on starts again and needs none of their files.
+        job.outcomes, job.own.done = [], 0
+        write = draft.write()
+        if not await party.store.commit(write):
+            return
+        draft.stored = write.value
+    if (job.own.state != "failed" or expired) and not await _sweep(party, job):
+        again_at, expired = now + RETRY_SWEEP_AFTER, False
+    if expired and job.leads and job.own.model_job:
+        await Models(party).pin(job, None)
+    hands = [party.hands.write(key, None) for key, hand in (await party.hands.all()).items() if hand.job == job_id]
+    due.row = None if expired else Due(at=again_at)
+    await party.store.commit(draft.write(), due.write(), *hands)
+
+
+async def _sweep(party: Party, job: Job) -> bool:
+    model = await party.models.get(model_key(job.terms.lead, job.terms.name))
+    unlisted = [JobFolders(key).roots[1] for key in (model.unlisted if model else ()) if key.startswith(job.id)]
+    kept = job.kept_files() | await Models(party).kept_files()
+    try:
+        for root in (*JobFolders(job.id).roots, *unlisted):
+            await asyncio.to_thread(party.storage.clear, root, kept)
+    except (OSError, NinefoldError) as error:
+        log.warning("Its working files could not be removed yet: %s", error, extra=logs.about(job.id, job.trace))
+        return False
+    return True

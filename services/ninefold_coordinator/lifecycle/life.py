@@ -1,0 +1,321 @@
+"""A job's life, as a machine with no I/O.
+
+The lead decides; a partner consents, follows, and may end the job. All that passes between them is each party's
+standing, repeated until the job ends, so a lost, late or repeated message changes nothing.
+
+    awaiting_approval -> queued -> running -> succeeded        and from any of the first three:
+                                                               failed (until resumed), rejected, cancelled
+
+Slots are taken one party at a time, in the order of the parties' names. A job that holds a slot thus waits only for
+a party later in that order, and no circle of waiting jobs can form. A running job that must give way at any party goes
+back to the queue at all of them, and one that is too large for any party holds a slot at none.
+"""
+
+from dataclasses import dataclass, field
+
+from ninefold.errors import InputError, NinefoldError
+from ninefold.party.task import CHECK, Task
+from ninefold.spec.settings import JobSettings
+from ninefold_coordinator.job import Job
+from ninefold_coordinator.party_status import FINAL, PartyStatus, State
+
+AWAY_AFTER = 8.0
+CHECK_AFTER = 1.0
+"""A job that starts sooner than this reads its table anyway."""
+MAX_BACKOFF = 30.0
+ASK_AGAIN_AFTER = (5.0, 60.0)
+"""When the cluster had no room for its pods: at first, and in the end."""
+MOST_UNMADE = 3
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What the coordinator sees of the world."""
+
+    now: float
+    settings: JobSettings
+    slot_free: bool = False
+    """Whether a slot is free that no job ahead of this one wants."""
+    task: Task | None = None
+    """The row of the task that `wanted_task` names."""
+    silence: dict[str, float] = field(default_factory=dict)
+    """For how long each peer has said nothing."""
+
+    @property
+    def away(self) -> list[str]:
+        return [party for party, seconds in self.silence.items() if seconds >= AWAY_AFTER]
+
+
+def hear(job: Job, sender: str, theirs: PartyStatus) -> None:
+    known = job.heard.get(sender)
+    if theirs.stage < len(job.plan) and (known is None or theirs.order > known.order):
+        job.heard[sender] = theirs
+    elif known is not None and theirs.order == known.order:
+        known.too_large = theirs.too_large
+
+
+def advance(job: Job, facts: Facts) -> None:
+    """Takes every step that the facts allow. Given the same facts again, it changes nothing."""
+    if facts.task is not None and not job.own.ended:
+        _read_task(job, facts.task, facts.now)
+    _heed_endings(job, facts.now)
+    for party, seconds in facts.silence.items():
+        if not job.own.ended and seconds >= facts.settings.partner_deadline_seconds:
+            deadline = f"{facts.settings.partner_deadline_seconds:g} seconds"
+            error = (
+                f"{party} was unreachable for longer than the deadline of {deadline}. Resume the job when it is back."
+            )
+            end(job, "failed", facts.now, error, f"it could not reach {party} for {deadline}")
+    if job.own.ended:
+        return
+    if job.leads:
+        _lead(job, facts)
+    else:
+        _follow(job, facts)
+
+
+def wanted_task(job: Job, now: float) -> tuple[int, int] | None:
+    """The attempt and the stage that this party should be working on."""
+    own = job.own
+    if own.state == "running":
+        ready = own.slot and own.done == own.stage and not own.interrupted and now >= job.not_before
+        return (own.attempt, own.stage) if ready else None
+    if own.approved and not own.ended and not job.checked and now >= job.created + CHECK_AFTER:
+        return 0, CHECK
+    return None
+
+
+def wants_slot(job: Job) -> bool:
+    own = job.own
+    asked = sorted(job.terms.parties).index(job.party) < own.turn
+    able = own.approved and not own.yielding and not own.too_large
+    return asked and able and not own.slot and own.state in ("queued", "running")
+
+
+def give_way(job: Job, leave_by: float, why: str) -> None:
+    if job.own.slot and not job.own.yielding:
+        job.own.yielding, job.leave_by = True, min(leave_by, job.leave_by or leave_by)
+        job.lines.append(why)
+
+
+def enter(job: Job, state: State) -> None:
+    if state != job.own.state:
+        job.own.state, job.waiting = state, None
+        job.events.append(job.status())
+        job.lines.append(f"{state.replace('_', ' ').capitalize()}" + (f": {job.error}" if job.error else "."))
+
+
+def end(job: Job, state: State, now: float, error: str | None = None, public: str = "") -> None:
+    job.own.slot, job.own.reason, job.error, job.ended_at = False, public, error, now
+    job.own.too_large = False
+    enter(job, state)
+
+
+def fail(job: Job, error: NinefoldError, now: float) -> None:
+    job.bad_input = isinstance(error, InputError)
+    end(job, "failed", now, str(error), error.public)
+
+
+def reopen(job: Job, run: int) -> None:
+    """Starts a new run from the last checkpoint. Consent stands, and slots are queued for again."""
+    own = job.own
+    own.run, own.reason, own.slot, own.turn, own.interrupted = run, "", False, 0, False
+    own.yielding, job.leave_by, job.unmade = False, None, 0
+    job.error, job.bad_input, job.ended_at, job.failures, job.not_before = None, False, None, 0, 0
+    read = {job.terms.data(job.party, to_score=stage.to_score) for stage in job.plan[: own.done]}
+    job.fingerprints = {name: value for name, value in job.fingerprints.items() if name in read}  # others may be mended
+    if job.leads:
+        _new_attempt(job)
+        own.recoveries += 1
+    enter(job, "queued" if _all_approve(job) else "awaiting_approval")
+
+
+def _read_task(job: Job, task: Task, now: float) -> None:
+    if (task.attempt, task.stage) != wanted_task(job, now):
+        return
+    if task.fingerprint and task.stage != CHECK:
+        job.fingerprints.setdefault(task.source.name, task.fingerprint)
+    if task.checkpoint:
+        job.failures = 0
+    if task.pods:
+        job.no_room, job.refusals, job.unmade = None, 0, 0
+    job.seats[: len(task.nodes)] = task.nodes
+    if task.no_room:
+        job.unmade = job.unmade + 1 if task.unmade else 0
+    if task.no_room and job.unmade >= MOST_UNMADE:
+        error = f"Its workers were refused {job.unmade} times in a row: {task.no_room}. Mend that, and resume the job."
+        fail(job, InputError(error, public="it could not start its workers"), now)
+    elif task.no_room:
+        first, last = ASK_AGAIN_AFTER
+        job.ask_again_at = now + min(first * 2 ** min(job.refusals, 10), last)
+        job.no_room, job.refusals, job.own.interrupted = task.no_room, job.refusals + 1, True
+        give_way(job, now, f"Its pods could not all start, so none did: {task.no_room}.")
+    elif task.failure and task.failure.kind != "temporary":
+        fail(job, task.failure.error(), now)
+    elif task.stage == CHECK:
+        job.checked = task.ended
+    elif task.failure:
+        job.own.interrupted = True
+        job.lines.append(f"Attempt {task.attempt} was interrupted: {task.failure.message.rstrip('.')}.")
+    elif task.outcome:
+        job.outcomes.append(task.outcome)
+        job.own.done += 1
+
+
+def _heed_endings(job: Job, now: float) -> None:
+    own = job.own
+    for party, theirs in job.heard.items():
+        if own.state in FINAL:
+            return
+        why = f": {theirs.reason}." if theirs.reason else "."
+        if theirs.state in ("rejected", "cancelled"):
+            end(job, theirs.state, now, f"{party} {theirs.state} the job{why}", _passed_on(job, f"{party} did first"))
+        elif theirs.state == "succeeded" and own.done == len(job.plan) and own.attempt == theirs.attempt:
+            if not job.leads:
+                own.model_version, own.model_job = theirs.model_version, theirs.model_job
+            job.bad_input = False
+            end(job, "succeeded", now)
+        elif theirs.state == "succeeded":
+            # Only a store that forgot its last writes leads here. The other party has removed its checkpoints.
+            if not own.ended and (own.interrupted or own.attempt != theirs.attempt or not job.leads):
+                error = f"The job ended at {party}, but this party has lost its own side of it. Submit it again."
+                end(job, "failed", now, error, "it lost its side of the job")
+        else:
+            if theirs.run > own.run:
+                reopen(job, theirs.run)
+            if theirs.state == "failed" and theirs.run == own.run and not own.ended:
+                end(
+                    job,
+                    "failed",
+                    now,
+                    f"The job failed at {party}{why}",
+                    _passed_on(job, f"it first failed at {party}"),
+                )
+
+
+def _passed_on(job: Job, reason: str) -> str:
+    """Partners hear of each other only from the lead."""
+    return reason if len(job.peers) > 1 else ""
+
+
+def _lead(job: Job, facts: Facts) -> None:
+    own = job.own
+    if any(theirs.position > own.position for theirs in job.heard.values()):
+        _new_attempt(job)  # a partner repeats what we said, so our store has forgotten saying it
+    if own.state == "awaiting_approval" and _all_approve(job):
+        enter(job, "queued")
+    if own.state == "queued" and _must_give_way(job):
+        _requeue(job)
+    if own.state == "queued":
+        _gather_slots(job, facts)
+    if own.state != "running":
+        return
+    standings = [own, *(theirs for theirs in job.heard.values() if theirs.attempt == own.attempt)]
+    if any(standing.interrupted for standing in standings):
+        if _must_give_way(job):
+            _requeue(job)
+        else:
+            _retry(job, facts)
+    elif len(standings) == len(job.terms.parties) and all(standing.done > own.stage for standing in standings):
+        job.failures = 0
+        if own.stage + 1 == len(job.plan):
+            end(job, "succeeded", facts.now)
+        else:
+            _move_to(job, own.stage + 1)
+    if own.state == "running" and _must_give_way(job):
+        if job.leave_by is None:
+            job.leave_by = facts.now + facts.settings.preempt_seconds
+            job.lines.append("A partner needs its slot for another job, so this one stops at a checkpoint.")
+        task = facts.task
+        unsaved = task and (task.attempt, task.stage) == (own.attempt, own.stage) and task.worker and not task.saved
+        if facts.now >= job.leave_by or not (unsaved or own.done > own.stage):
+            _requeue(job)
+
+
+def _must_give_way(job: Job) -> bool:
+    return any(one.yielding and one.attempt == job.own.attempt for one in (job.own, *job.heard.values()))
+
+
+def _requeue(job: Job) -> None:
+    job.own.turn, job.own.slot = 0, False
+    _new_attempt(job)
+    enter(job, "queued")
+
+
+def _gather_slots(job: Job, facts: Facts) -> None:
+    own, order = job.own, sorted(job.terms.parties)
+    if facts.away or any(one.too_large for one in (own, *job.heard.values())):
+        if own.turn:  # nobody should keep a slot for a job that cannot start
+            _requeue(job)
+        return
+    while True:
+        own.slot = own.slot or (wants_slot(job) and facts.slot_free)
+        holders = {party for party, theirs in job.heard.items() if theirs.slot and theirs.attempt == own.attempt}
+        if not all(own.slot if party == job.party else party in holders for party in order[: own.turn]):
+            return
+        if own.turn == len(order):
+            enter(job, "running")
+            return
+        own.turn += 1
+
+
+def _retry(job: Job, facts: Facts) -> None:
+    """Every party keeps its slot. Only the lead waits out the pause; a partner's worker simply waits for it."""
+    job.failures += 1
+    lost = [party for party, theirs in job.heard.items() if theirs.interrupted and theirs.attempt == job.own.attempt]
+    job.lines += [f"Attempt {job.own.attempt} was interrupted at {party}." for party in lost]
+    if job.failures > facts.settings.retries:
+        times = f"{job.failures} times" if job.failures > 1 else "once"
+        error = f"The job was interrupted {times} without making progress. See its logs, then resume it."
+        end(job, "failed", facts.now, error, "it was interrupted too often")
+        return
+    _new_attempt(job)
+    job.own.recoveries += 1
+    job.not_before = facts.now + min(0.5 * 2 ** min(job.failures - 1, 10), MAX_BACKOFF)
+
+
+def _new_attempt(job: Job) -> None:
+    own, theirs = job.own, job.heard.values()
+    stage = min([own.stage, own.done, *(standing.done for standing in theirs)])
+    _restart(job, max([own.attempt, *(standing.attempt for standing in theirs)]) + 1, stage)
+
+
+def _follow(job: Job, facts: Facts) -> None:
+    own, lead = job.own, job.heard.get(job.terms.lead)
+    if job.leave_by is not None and facts.now >= job.leave_by:  # whatever the lead does
+        own.slot, own.interrupted = False, True
+    if lead is None or lead.run != own.run or lead.ended:
+        return
+    if lead.attempt != own.attempt:
+        own.slot = own.slot and lead.state == "running"
+        _restart(job, lead.attempt, lead.stage)
+    own.turn, own.recoveries = lead.turn, lead.recoveries
+    own.model_version, own.model_job = lead.model_version, lead.model_job
+    if not own.approved:
+        return
+    if lead.state == "running" and own.state == "awaiting_approval":
+        enter(job, "queued")
+    enter(job, lead.state)
+    _move_to(job, lead.stage)
+    own.slot = own.slot or (wants_slot(job) and facts.slot_free)
+    if own.state == "running" and own.done < own.stage:
+        own.interrupted = True  # our store forgot a stage, which all must then repeat
+
+
+def _restart(job: Job, attempt: int, stage: int) -> None:
+    """A stage is done only when all parties finish it in the same attempt."""
+    del job.outcomes[stage:]
+    job.own.attempt, job.own.done, job.own.interrupted = attempt, len(job.outcomes), False
+    job.own.yielding, job.leave_by = False, None
+    _move_to(job, stage)
+
+
+def _move_to(job: Job, stage: int) -> None:
+    step = job.status().step
+    job.own.stage = stage
+    if job.status().step != step:
+        job.events.append(job.status())
+
+
+def _all_approve(job: Job) -> bool:
+    return job.own.approved and all(party in job.heard and job.heard[party].approved for party in job.peers)

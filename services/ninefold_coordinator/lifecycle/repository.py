@@ -1,0 +1,120 @@
+"""The party's jobs in the store. Any coordinator replica may write here, since every change is compare-and-set."""
+
+import contextlib
+import hashlib
+import secrets
+import time
+from collections.abc import Callable
+from typing import Any
+
+from ninefold.errors import InputError, Unavailable
+from ninefold.jobs.job import JobFile
+from ninefold.party.party import Party
+from ninefold.spec.stream import is_stream
+from ninefold.spec.table import TableOptions
+from ninefold.store.table import Table
+from ninefold_coordinator.consent import admission
+from ninefold_coordinator.job import Due, Job, JobStatus
+from ninefold_coordinator.lifecycle.listing import JobListing, running_task
+
+
+class UnknownJob(InputError):
+    pass
+
+
+class JobRepository:
+    def __init__(self, party: Party) -> None:
+        self._party = party
+        self.jobs = Table(party.store, "jobs", Job)
+        self.due = Table(party.store, "due", Due)
+        self.listing = JobListing(party, self.jobs)
+
+    def new_id(self, key: bytes | None) -> str:
+        """A submission with a key always gets the same ID, which no other party can foresee."""
+        secret = self._party.home.secret("job IDs")
+        return hashlib.blake2b(key, key=secret, digest_size=8).hexdigest() if key else secrets.token_hex(8)
+
+    async def submit(
+        self, values: object, job_id: str, event_key: bytes | None = None, trace: str = "", token: str | None = None
+    ) -> Job:
+        """Raises InputError, and stores nothing, if the job cannot be run from here."""
+        if existing := await self.jobs.get(job_id):
+            return existing
+        name, file = self._party.name, JobFile.parse(values, "the job")
+        if name not in file.parties:
+            raise InputError(f"This party is {name}, but the job has no [parties.{name}].")
+        for other, section in file.parties.items():
+            if other != name and section.given():
+                raise InputError(
+                    f"[parties.{other}] may hold only `data`. {other} sets `{next(iter(section.given()))}` itself, "
+                    "when it registers the data set."
+                )
+        if file.online and file.online.stream is None and name == next(iter(file.parties)):
+            data_set = await self._party.data_sets.get(file.parties[name].data)
+            if data_set and is_stream(data_set.path):
+                file = file.model_copy(update={"online": file.online.model_copy(update={"stream": True})})
+        job = Job(
+            id=job_id,
+            party=name,
+            terms=file.terms(),
+            submitter=name,
+            created=time.time(),
+            options=TableOptions(**file.parties[name].given()),
+            resources=file.resources,
+            event_key=None if event_key is None else event_key.hex(),
+        )
+        job.tokens = {"submit": token} if token else {}
+        with self._party.tracing("coordinator").span("submit", job_id, trace) as job.trace:
+            await admission.admit(self._party, job)
+            job = await self.add(job)
+        await self._nudge(job_id)
+        return job
+
+    async def add(self, job: Job) -> Job:
+        """Stores a new job. If its ID is taken, returns the job that has it."""
+        if not job.own.ended:
+            job.events.append(job.status())
+        job.lines.insert(0, f"Submitted by {job.submitter}.")
+        return await self._change(job.id, lambda existing: existing or job)
+
+    async def get(self, job_id: str) -> Job:
+        return self._known(await self.jobs.get(job_id), job_id)
+
+    async def amend(self, job_id: str, change: Callable[[Job], None]) -> Job:
+        def apply(stored: Job | None) -> Job:
+            job = self._known(stored, job_id)
+            change(job)
+            return job
+
+        return await self._change(job_id, apply)
+
+    async def decide(self, job_id: str, decision: Callable[[Job, float], None]) -> Job:
+        job = await self.amend(job_id, lambda job: decision(job, time.time()))
+        await self._nudge(job_id)
+        return job
+
+    async def status(self, job: Job) -> JobStatus:
+        task = await self._party.tasks.get(key) if (key := running_task(job)) else None
+        return job.status(round(task.progress, 4) if task else 0)
+
+    async def report(self, job: Job) -> dict[str, Any]:
+        return job.report(await self._party.interim.get(job.id))
+
+    async def _change(self, job_id: str, change: Callable[[Job | None], Job]) -> Job:
+        while True:
+            draft = await self.jobs.draft(job_id)
+            job = draft.row = change(draft.row)
+            write = draft.write()
+            if write.value == write.expect:
+                return job
+            if await self._party.store.commit(write, self.due.write(job_id, Due()), *self.listing.writes(job)):
+                return job
+
+    async def _nudge(self, job_id: str) -> None:
+        with contextlib.suppress(Unavailable):
+            await self._party.nudge(job_id)
+
+    def _known(self, job: Job | None, job_id: str) -> Job:
+        if job is None:
+            raise UnknownJob(f"{self._party.name} has no job {job_id!r}. `ninefold jobs` lists those that it has.")
+        return job

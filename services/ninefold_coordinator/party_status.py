@@ -1,0 +1,64 @@
+"""Where one party stands on one job. Coordinators tell each other nothing else about it."""
+
+from typing import Literal, Self, get_args
+
+from pydantic import BaseModel
+
+from ninefold.errors import ProtocolError
+from ninefold.v1 import control_pb2
+
+State = Literal["awaiting_approval", "queued", "running", "succeeded", "failed", "rejected", "cancelled"]
+FINAL: frozenset[State] = frozenset({"succeeded", "rejected", "cancelled"})
+ENDED: frozenset[State] = FINAL | {"failed"}
+"""A failed job has ended, but can be resumed."""
+MAX_REASON = 300
+MAX_COUNT = 2**30
+
+
+class PartyStatus(BaseModel):
+    """The fields are those of the message in control.proto."""
+
+    state: State = "awaiting_approval"
+    run: int = 0
+    attempt: int = 1
+    stage: int = 0
+    turn: int = 0
+    approved: bool = False
+    slot: bool = False
+    done: int = 0
+    interrupted: bool = False
+    reason: str = ""
+    model_version: int = 0
+    model_job: str = ""
+    recoveries: int = 0
+    yielding: bool = False
+    too_large: bool = False
+    """It comes and goes with the party's machines, and so is no part of `order`: the last word on it stands."""
+
+    @property
+    def ended(self) -> bool:
+        return self.state in ENDED
+
+    @property
+    def position(self) -> tuple[int, int, int]:
+        """What the lead decides, and a partner only repeats."""
+        return self.attempt, self.stage, self.turn
+
+    @property
+    def order(self) -> tuple[int, ...]:
+        """Grows with every change that a party makes, so that a late or repeated standing is known for what it is."""
+        progress = (self.interrupted, get_args(State).index(self.state), self.approved, self.slot, self.done)
+        return self.state in FINAL, self.run, self.ended, *self.position, self.yielding, *progress
+
+    def to_message(self, terms: bytes, *, reply: bool) -> control_pb2.Control:
+        return control_pb2.Control(standing=control_pb2.Standing(terms=terms, reply=reply, **self.model_dump()))
+
+    @classmethod
+    def from_message(cls, message: control_pb2.Standing) -> Self:
+        values = {name: getattr(message, name) for name in cls.model_fields}
+        if message.state not in get_args(State) or max(message.run, message.attempt, message.recoveries) > MAX_COUNT:
+            raise ProtocolError("a job's state is not one that this release knows")
+        # A partner's words reach terminals and logs, so they are cut down to one short, printable line.
+        for name in ("reason", "model_job"):
+            values[name] = "".join(letter for letter in values[name][:MAX_REASON] if letter.isprintable())
+        return cls(**values)

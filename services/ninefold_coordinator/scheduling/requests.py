@@ -1,0 +1,57 @@
+"""What a job asks of this party, and for which team."""
+
+import difflib
+
+from ninefold.errors import InputError
+from ninefold.party.machine import measure
+from ninefold.spec.resources import UNLIMITED, Resources
+from ninefold.spec.settings import Settings
+from ninefold_coordinator.job import Job
+from ninefold_coordinator.scheduling.quota import NO_TEAM, Claim
+
+POD_MEMORY = "2GiB"
+
+
+def resources_of(job: Job, settings: Settings, service: str = "trainer") -> Resources:
+    """For each worker. A pod always asks for something, or the scheduler could put any number on a node."""
+    least = Resources(cpus=settings.jobs.threads, memory=POD_MEMORY, gpus=0) if settings.kubernetes else Resources()
+    asked = Resources(**job.resources.model_dump(exclude={"team"})).over(settings.resources.over(least))
+    trains = service == "trainer" and any(stage.service == "trainer" for stage in job.plan)
+    return asked if trains else asked.model_copy(update={"gpus": 0})
+
+
+def workers_of(job: Job, stage: str = "train") -> int:
+    return learning.workers if (learning := job.terms.learning) and stage in ("train", "graph") else 1
+
+
+def claim_of(job: Job, settings: Settings, *, overdue: bool = False) -> Claim:
+    """A job holds what its largest stage needs until it ends, so that no two wait for each other between stages."""
+    owners = (name for name, team in settings.teams.items() if job.terms.data(job.party) in team.data)
+    return Claim(
+        job=job.id,
+        team=job.resources.team if job.resources.team in settings.teams else next(owners, NO_TEAM),
+        each=resources_of(job, settings).amounts(),
+        workers=workers_of(job),
+        rank=job.rank,
+        seats=tuple(job.seats) if job.own.slot else None,
+        leaving=job.own.yielding,
+        overdue=overdue,
+    )
+
+
+def require_possible(job: Job, settings: Settings) -> None:
+    """Refuses a job that could wait for ever. In a cluster, machines may yet join."""
+    if (team := job.resources.team) is not None and team not in settings.teams:
+        nearest = difflib.get_close_matches(team, settings.teams, n=1)
+        advice = f'Did you mean "{nearest[0]}"?' if nearest else "Teams are set under [teams] in party.toml."
+        raise InputError(f'{settings.name} has no team "{team}". {advice}')
+    claim = claim_of(job, settings)
+    most = settings.capacity.amounts(UNLIMITED if settings.kafka else measure().amounts())._replace(slots=1)
+    if any(lacking := claim.need.beyond(most)):
+        has = most._replace(**{kind: 0 for kind, amount in lacking._asdict().items() if not amount})
+        had = has.words() if any(has) else "none"
+        raise InputError(
+            f"The job's workers ask for {lacking.words()}, and {settings.name} has {had}. "
+            "Lower [resources] or `workers`, or raise [capacity] in party.toml.",
+            public="it has too few resources for the job's workers",
+        )

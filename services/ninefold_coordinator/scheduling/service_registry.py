@@ -1,0 +1,34 @@
+"""Which of the party's services are alive, by their heartbeats."""
+
+import logging
+import time
+
+from ninefold.party.liveness import DEAD_AFTER, Watch
+from ninefold.party.machine import Machine
+from ninefold.party.party import Party
+
+log = logging.getLogger(__name__)
+
+
+class ServiceRegistry:
+    def __init__(self, party: Party) -> None:
+        self.services: set[str] = set()
+        self.machines: list[Machine] = []
+        self.trainers: list[Machine] = []
+        """As each trainer sees its machine."""
+        self._party = party
+        self._watch = Watch()
+
+    async def call(self) -> None:
+        """Strikes off the dead. One that was only frozen writes its heartbeat again when it wakes."""
+        services, machines, trainers = set(), [], []
+        for instance, heartbeat in (await self._party.heartbeats.all()).items():
+            if self._watch.still_for(instance, heartbeat.beat, time.monotonic()) < DEAD_AFTER:
+                services.add(heartbeat.service)
+                machines += [heartbeat.machine] if heartbeat.machine else []
+                trainers += [heartbeat.machine] if heartbeat.machine and heartbeat.service == "trainer" else []
+            else:
+                log.warning("%s has sent no heartbeat for %.0f seconds, and is taken for dead", instance, DEAD_AFTER)
+                await self._party.heartbeats.put(instance, None)
+                self._watch.forget(instance)
+        self.services, self.machines, self.trainers = services, machines, trainers

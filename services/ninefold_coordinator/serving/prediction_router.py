@@ -1,0 +1,157 @@
+"""Hands live predictions to this party's serving replicas, in batches, and again to another when one is lost."""
+
+import asyncio
+import itertools
+import time
+from collections import Counter
+from dataclasses import dataclass
+from typing import NoReturn
+
+from ninefold.errors import NinefoldError, Unavailable
+from ninefold.party.party import Party
+from ninefold.party.serving_channel import EVERYONE, Heard, ServingChannel
+from ninefold.tasks import race
+from ninefold.v1.envelope_pb2 import ANSWERED, ASKED, CALL, Route
+from ninefold.v1.serving_pb2 import Requests, Responses
+
+CALL_EVERY, GONE_AFTER = 0.25, 1.0
+ASK_AGAIN_AFTER, GIVE_UP_AFTER, SETTLE_WITHIN = 10.0, 30.0, 12.0
+BYTES_A_WEIGHT, BATCH_BYTES = 256, 300_000
+MOST_AT_WORK, MOST_WAITING = 256, 16_384
+"""In weight, which is 1 for a small request. The first bounds the queue before replicas that are answering. The second
+also has room for what comes while none is, as when one starts."""
+STALLED_AFTER = 0.1
+
+
+class Busy(NinefoldError):
+    def __init__(self) -> None:
+        super().__init__("More predictions are asked for than this party can serve. Ask again shortly.")
+
+
+@dataclass(slots=True)
+class _PendingRequest:
+    request: Requests.Request
+    answer: asyncio.Future[Responses.Response]
+    since: float
+    replica: int = 0
+    sent_at: float = 0
+
+
+class PredictionRouter:
+    def __init__(self, party: Party) -> None:
+        self.counts: Counter[str] = Counter()
+        """Of rows that were answered "joint" or "alone", and of requests that were "refused"."""
+        self._serving_channel = ServingChannel(party)
+        self._wanted = asyncio.Event()
+        self._replicas: dict[int, float] = {}
+        self._waiting: dict[int, _PendingRequest] = {}
+        self._unsent: list[_PendingRequest] = []
+        self._numbers, self._turns = itertools.count(), itertools.count()
+        self._at_work = self._weight = 0
+        self._moved_at = 0.0
+
+    async def run(self) -> NoReturn:
+        await self._wanted.wait()
+        await race(self._serving_channel.run(self._hear, hears_calls=False), self._tend())
+
+    async def ask(self, model: str, body: bytes, *, decide: bool = False) -> Responses.Response:
+        """Raises Busy at once, or Unavailable if no replica answers."""
+        now, weight = time.monotonic(), 1 + len(body) // BYTES_A_WEIGHT
+        self._moved_at = self._moved_at if self._weight else now
+        at_work = weight * (now - self._moved_at < STALLED_AFTER)
+        if (at_work and self._at_work >= MOST_AT_WORK) or self._weight >= MOST_WAITING:
+            self.counts["refused"] += 1
+            raise Busy
+        self._at_work += at_work
+        self._weight += weight
+        waiting = self._enter(model, body, now, decide=decide)
+        if not self._unsent:
+            asyncio.get_running_loop().call_soon(self._send)
+        self._unsent.append(waiting)
+        try:
+            return await waiting.answer
+        finally:
+            self._at_work -= at_work
+            self._weight -= weight
+            del self._waiting[waiting.request.number]
+
+    async def settle(self, model: str) -> None:
+        """Waits, for a while, until every replica has changed to the promoted version."""
+        if not self._wanted.is_set():
+            self._wanted.set()
+            await asyncio.sleep(GONE_AFTER)
+        asked = {rank: self._enter(model, b"", time.monotonic(), settle=True) for rank in self._replicas}
+        try:
+            for rank, waiting in asked.items():
+                self._send_to(rank, [waiting])
+            if asked:
+                await asyncio.wait([waiting.answer for waiting in asked.values()], timeout=SETTLE_WITHIN)
+        finally:
+            for waiting in asked.values():
+                del self._waiting[waiting.request.number]
+
+    def _enter(
+        self, model: str, body: bytes, now: float, *, settle: bool = False, decide: bool = False
+    ) -> _PendingRequest:
+        self._wanted.set()
+        request = Requests.Request(number=next(self._numbers), model=model, body=body, settle=settle, decide=decide)
+        waiting = self._waiting[request.number] = _PendingRequest(
+            request, asyncio.get_running_loop().create_future(), now
+        )
+        return waiting
+
+    def _send(self) -> None:
+        if not self._replicas:
+            return
+        unsent, self._unsent, ranks = self._unsent, [], list(self._replicas)
+        batch, size = list[_PendingRequest](), 0
+        for waiting in unsent:
+            batch.append(waiting)
+            size += len(waiting.request.body) + BYTES_A_WEIGHT
+            if size >= BATCH_BYTES or waiting is unsent[-1]:
+                self._send_to(ranks[next(self._turns) % len(ranks)], batch)
+                batch, size = [], 0
+
+    def _send_to(self, rank: int, batch: list[_PendingRequest]) -> None:
+        now = time.monotonic()
+        for waiting in batch:
+            waiting.replica, waiting.sent_at = rank, now
+        self._serving_channel.confide(
+            ASKED, rank, Requests(requests=[one.request for one in batch]).SerializeToString()
+        )
+
+    def _hear(self, heard: Heard) -> None:
+        now = time.monotonic()
+        for header, payload in heard:
+            if (content := self._serving_channel.confided(header, payload)) is None or header.live != ANSWERED:
+                continue
+            self._replicas[header.route.from_rank] = now
+            for response in Responses.FromString(content).responses:
+                if (waiting := self._waiting.get(response.number)) and not waiting.answer.done():
+                    waiting.answer.set_result(response)
+                    self._moved_at = now
+                    self.counts["joint"] += response.joint
+                    self.counts["alone"] += response.alone
+        self._send()
+
+    async def _tend(self) -> NoReturn:
+        while True:
+            self._serving_channel.send("", CALL, Route(to_rank=EVERYONE))
+            await asyncio.sleep(CALL_EVERY)
+            now, self._unsent = time.monotonic(), []
+            self._replicas = {
+                rank: heard_at for rank, heard_at in self._replicas.items() if now - heard_at < GONE_AFTER
+            }
+            for waiting in self._waiting.values():
+                lost = waiting.replica not in self._replicas or now - waiting.sent_at > ASK_AGAIN_AFTER
+                if waiting.answer.done():
+                    pass
+                elif waiting.request.settle:
+                    if lost:
+                        waiting.answer.cancel()
+                elif now - waiting.since > GIVE_UP_AFTER:
+                    why = "The model is still being loaded" if self._replicas else "No trainer is running to serve it"
+                    waiting.answer.set_exception(Unavailable(f"{why}. Ask again later, or see the trainer's log."))
+                elif lost:
+                    self._unsent.append(waiting)
+            self._send()

@@ -1,0 +1,52 @@
+"""Starts this trainer's serving replica when one is first called for, and again whenever it ends."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import sys
+import time
+from typing import NoReturn
+
+from ninefold.party.party import Party
+from ninefold.party.serving_channel import EVERYONE
+from ninefold.party.topics import live_partition
+from ninefold.runtime.programs import thread_variables
+from ninefold.tasks import keep_trying
+
+FEW_KERNELS = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "8", "LRU_CACHE_CAPACITY": "8"}
+"""Torch would keep a compiled kernel for each size of batch."""
+log = logging.getLogger(__name__)
+
+
+async def keep_serving(party: Party) -> NoReturn:
+    await keep_trying("wait for a call", lambda: _called(party))
+    pause = 0.0
+    while True:
+        began = time.monotonic()
+        log.warning("The serving replica %s, and starts again", await _serve(party))
+        pause = min(2 * pause + 0.5, 30) if time.monotonic() - began < 5 else 0
+        await asyncio.sleep(pause)
+
+
+async def _called(party: Party) -> None:
+    async with party.bus.tail(party.topics.live, live_partition(EVERYONE)) as calls:
+        if not await party.lately_served():
+            await calls.read()
+
+
+async def _serve(party: Party) -> str:
+    try:
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", "ninefold_trainer.serving", str(party.home.path)),
+            stdin=asyncio.subprocess.PIPE,
+            env=FEW_KERNELS | dict(os.environ) | thread_variables(1),
+        )
+    except OSError as error:
+        return f"could not start ({error.strerror})"
+    try:
+        return f"ended with status {await process.wait()}"
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            process.kill()
+        await process.wait()
