@@ -23,7 +23,7 @@ import pyarrow.csv
 
 from loadtests.recall import movielens
 from ninefold.evaluation.metrics import Chances
-from tests.graphs.jobs import GraphJob
+from tests.jobs.graph.jobs import GraphJob
 
 CORA = {("standard", "gcn"): 0.81, ("standard", "sage"): 0.79, ("Galileo's", "gcn"): 0.84}
 MODELS = ("node2vec", "line", "han", "gatne", "gcn", "sage")

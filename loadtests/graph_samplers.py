@@ -24,7 +24,7 @@ from ninefold.jobs.graph.learning.convolutions import SampledBlock
 from ninefold.jobs.graph.learning.shared import SharedGraph
 from ninefold.jobs.graph.partitions.shard import Shard
 from ninefold.nn.process_group import ALONE
-from tests.graphs.jobs import GraphJob
+from tests.jobs.graph.jobs import GraphJob
 
 LENGTH, FANOUTS, SEEDS, BATCHES = 20, [15, 10], 1024, 50
 SPARSE = f"""

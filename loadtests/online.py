@@ -1,7 +1,7 @@
 """How well, and how fast, is a file learned online with default settings?
 
-    NINEFOLD_TEST_DATA=FOLDER python -m loadtests.online quality [--seeds 5] [--fit-after N ...] [TABLE ...]
-    NINEFOLD_TEST_DATA=FOLDER python -m loadtests.online speed [--rounds 5]
+    NINEFOLD_TEST_DATA=FOLDER python -m loadtests.jobs.online quality [--seeds 5] [--fit-after N ...] [TABLE ...]
+    NINEFOLD_TEST_DATA=FOLDER python -m loadtests.jobs.online speed [--rounds 5]
 
 Both run the real stages, joined in memory, take their figures from scores.parquet, and exit with 1 on a missed target.
 
@@ -32,8 +32,6 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from ninefold.evaluation.metrics import Chances
-from ninefold.jobs.match.stages import match
-from ninefold_trainer.stages import online
 from tests.support.steps import Rehearsal
 
 TABLES = {
@@ -69,11 +67,11 @@ class Table:
         """The lead's report, and each row's score and whether it is joint."""
         job = Rehearsal(self.folder, {"name": "events", "parties": self.parties, "online": settings})
         job.secret = f"of seed {settings.get('seed', 0)}"
-        self.matched = self.matched or await job.run("match", match)
+        self.matched = self.matched or await job.run("match")
         for party in self.parties:
             job.outcomes[party]["match"] = self.matched[party]
             job.storage[party].clear(f"jobs/{'0' * 16}/checkpoints")  # those of the job before
-        outcome = (await job.run("online", online))[self.lead]
+        outcome = (await job.run("online"))[self.lead]
         with job.storage[self.lead].open(outcome.results["scores.parquet"]) as file:
             scores = pq.ParquetFile(file).read().take(self.order)
         return outcome.report["train"], scores["score"].to_numpy(), scores["joint"].to_numpy()

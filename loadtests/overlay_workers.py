@@ -19,8 +19,6 @@ from typing import NamedTuple
 import torch
 
 from loadtests.criteo import VALUES, write_criteo
-from ninefold.jobs.match.stages import match
-from ninefold.jobs.plan import stages
 from ninefold.jobs.train import lead
 from ninefold.nn.checkpoint_barrier import restore
 from ninefold.nn.process_group import ProcessGroup
@@ -63,7 +61,7 @@ class Workers:
         self.folder, self.attempt = folder, 0
         self.table = write_criteo(folder / "tables", TABLE_ROWS)[0]
         job = self._job({})
-        asyncio.run(job.run("match", match))
+        asyncio.run(job.run("match"))
         self.outcomes = job.outcomes
         self.pools = [multiprocessing.get_context("spawn").Pool(1) for _ in range(count)]
 
@@ -105,12 +103,12 @@ def _work(function, paths, job, rank, size, *arguments):
     # With no idle core, a woken thread of Gloo's displaces the one whose lock it needs, and spins for a time slice.
     os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     torch.set_num_threads(1)
-    job.wires, stage = Wires(), next(stage for stage in stages(job.terms) if stage.name == "train")
+    job.wires, stage = Wires(), next(stage for stage in job.terms.plan if stage.name == "train")
     with contextlib.ExitStack() as stack:
         teams = {}
         for path, places in paths.items():
             _enter(places[rank].namespace)
-            step = dataclasses.replace(job.step("a", stage), own_host=lambda own=places[rank]: own.address)
+            step = dataclasses.replace(job.context("a", stage), own_host=lambda own=places[rank]: own.address)
             teams[path] = stack.enter_context(ProcessGroup(rank, size).joined(step))
             teams[path].wait_for_all()
             job.attempt += 1

@@ -30,10 +30,8 @@ import tomli_w
 
 from loadtests.criteo import write_criteo
 from loadtests.training import Costs
-from ninefold.jobs.match.stages import match
 from ninefold.protection.audit.leak import TESTS
 from ninefold.protection.encrypted import targets
-from ninefold_trainer.stages import train
 from tests.protection import views
 from tests.support.companies import ENDED, Partnership
 from tests.support.steps import Rehearsal
@@ -62,7 +60,7 @@ class Table:
         }
         self.parties[self.lead]["label"] = label
         self.parties[self.partner] |= partner_options
-        self.matched = asyncio.run(self.job().run("match", match))
+        self.matched = asyncio.run(self.job().run("match"))
 
     def job(self, **settings):
         return Rehearsal(
@@ -76,7 +74,7 @@ class Table:
         for party in self.parties:
             job.outcomes[party]["match"] = self.matched[party]
             job.storage[party].clear(f"jobs/{'0' * 16}/checkpoints")
-        return asyncio.run(job.run("train", train))[self.lead].report["train"]
+        return asyncio.run(job.run("train"))[self.lead].report["train"]
 
     def means(self, seeds, **settings):
         reports = [self.train(seed, **settings) for seed in range(seeds)]

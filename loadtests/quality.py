@@ -22,8 +22,6 @@ from torch.nn import functional
 
 from ninefold.evaluation import splits
 from ninefold.evaluation.metrics import Chances
-from ninefold.jobs.match.stages import match
-from ninefold.jobs.plan import stages
 from ninefold.nn.encoded_rows import Encoded
 from ninefold.nn.network import Bottom, Design, Inputs, Top, first_key
 from ninefold.nn.objectives import Objective
@@ -32,7 +30,6 @@ from ninefold.nn.process_group import ALONE
 from ninefold.nn.schedule import Schedule
 from ninefold.nn.scoring import cut_moments
 from ninefold.tables.snapshot import TRAIN, SnapshotFile
-from ninefold_trainer.stages import train
 from tests.support.steps import Rehearsal
 
 TABLES = {
@@ -50,7 +47,7 @@ class Pooled(nn.Module):
         super().__init__()
         settings, self.rows, keys = job.terms.train, [], []
         for party in job.terms.parties:
-            step = job.step(party, stages(job.terms)[1])
+            step = job.context(party, job.terms.plan[1])
             with SnapshotFile.open(step.storage, step.earlier["match"].rows) as snapshot:
                 if step.leads:
                     matched = splits.hold_out(snapshot, settings)[: snapshot.matched]
@@ -120,7 +117,7 @@ async def compare(data, table, seeds, folder):
     parties = {party: {"data": str(data / table / f"{party}.csv.gz"), "id": id_column} for party in (lead, partner)}
     parties[lead]["label"] = label
     matching = Rehearsal(folder, {"name": table, "parties": parties, "train": {"protection": "plain"}})
-    matched = await matching.run("match", match)
+    matched = await matching.run("match")
     runs = []
     for seed in seeds:
         job = Rehearsal(folder, {"name": table, "parties": parties, "train": {"seed": seed, "protection": "plain"}})
@@ -128,7 +125,7 @@ async def compare(data, table, seeds, folder):
             job.outcomes[party]["match"] = matched[party]
             job.storage[party].clear(f"jobs/{'0' * 16}/checkpoints")  # those of the seed before
         started = time.perf_counter()
-        report = (await job.run("train", train))[lead].report["train"]
+        report = (await job.run("train"))[lead].report["train"]
         report["stage_seconds"] = time.perf_counter() - started
         runs.append(report | {"pooled": train_pooled(job)})
     return runs

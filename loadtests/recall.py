@@ -21,8 +21,6 @@ import numpy as np
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from ninefold.jobs.match.stages import match
-from ninefold_trainer.stages import predict, train
 from tests.support.servers import TOOLS
 from tests.support.steps import Rehearsal
 
@@ -57,8 +55,8 @@ async def recall(folder, left_out, seed, times, settings):
     job = {"name": "films", "parties": parties, "train": settings, "predict": {"top": 20}}
     rehearsal = Rehearsal(Path(tempfile.mkdtemp(dir=folder)), job)
     rehearsal.secret = f"of seed {seed}"
-    for stage in match, train, predict:
-        outcome = (await rehearsal.run(stage.__name__, stage))["films"]
+    for stage in "match", "train", "predict":
+        outcome = (await rehearsal.run(stage))["films"]
     with rehearsal.storage["films"].open(outcome.results["scores.parquet"]) as file:
         scores = pq.ParquetFile(file).read().to_pydict()
     return len(left_out & set(zip(scores["user_id"], scores["item"], strict=True))) / len(left_out)

@@ -109,7 +109,7 @@ def memory(folder):
                 send(list(map(new, range(first, first + 5000))))
             eventually(lambda stop=stop: online().get("events", 0) >= stop, shop.log, 600, every=0.05)
             rate = (stop - start) / (time.perf_counter() - began)
-            (learner,) = [one for one in shop.workers() if "ninefold_trainer.stages" in one.cmdline()]
+            (learner,) = [one for one in shop.workers() if "trainer" in one.cmdline()]
             sizes.append(learner.memory_info().rss / 2**20)
             print(f"| {stop:,} | {sizes[-1]:.0f} | {online()['embeddings']['held']:,} | {rate:,.0f} |", flush=True)
     yield sizes[-1] <= 1.1 * sizes[1]

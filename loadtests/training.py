@@ -24,7 +24,6 @@ from torch.nn import functional
 
 from loadtests.criteo import write_criteo
 from loadtests.quality import Pooled
-from ninefold.jobs.match.stages import match
 from ninefold.nn.network import Inputs
 from ninefold.nn.optimisers import EMBEDDING_RATE_FACTOR, Adam, RowAdagrad
 from tests.support.companies import ENDED, Partnership
@@ -124,7 +123,7 @@ def speed(folder):
     lead, partner = tables = write_criteo(folder / "speed", SPEED_ROWS)
     parties = {"a": {"data": str(lead), "id": "id", "label": "y"}, "b": {"data": str(partner), "id": "id"}}
     job = Rehearsal(folder / "pooled", {"name": "pooled", "parties": parties, "train": TRAIN})
-    asyncio.run(job.run("match", match))
+    asyncio.run(job.run("match"))
     network = Pooled(job)
     pooled, plain = best_rate(tuned(network)), best_rate(ordinary(network))
     print(f"| Path | Rows a second | Of pooled |\n|---|---|---|\n| Pooled, tuned | {pooled:,.0f} | 1 |")

@@ -118,7 +118,7 @@ def pauses(workers, places):
     spans = defaultdict(list)
     for _ in range(3):
         before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-        subprocess.run([sys.executable, "-c", "import ninefold.runtime.worker, ninefold_trainer.stages"], check=True)
+        subprocess.run([sys.executable, "-c", "import ninefold.runtime.worker, ninefold.jobs.train.stages"], check=True)
         spans["start"].append(sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before)
         training = workers.train({"here": places["host"][:1]}, batch_size=ROWS, checkpoint_seconds=0)[0]
         spans["begin"] += [span.process for span in training.spans["begin"]]

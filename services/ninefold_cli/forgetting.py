@@ -95,8 +95,8 @@ async def _drop_working_files(
     served = await Models(party).kept_files()
     if job.own.state == "failed":
         matches = [(stage, job.earlier.get(stage.name)) for stage in job.plan if stage.service == "matcher"]
-        snapshots = [(one.rows, stage.to_score) for stage, one in matches if one and one.rows and stage.name != "build"]
-        remembers = job.leads and job.terms.online and job.terms.online.stream  # its checkpoints hold events
+        snapshots = [(one.rows, stage.to_score) for stage, one in matches if one and one.rows and stage.keeps_rows]
+        remembers = job.leads and job.plan[-1].endless  # its checkpoints hold events
         held = (_holds(storage, path, people, _id_options(job, data_sets, to_score=to)) for path, to in snapshots)
         if not (remembers or any(held)):  # then only a match's own files can, and it does without them
             for stage, _ in matches:

@@ -4,13 +4,13 @@ from pathlib import Path
 
 from ninefold.crypto.identity import Card
 from ninefold.errors import InputError
-from ninefold.jobs.job import Member
 from ninefold.models.registry import model_key
 from ninefold.party.home import Home
 from ninefold.party.party import Party
 from ninefold.party.records import DataSet, Share
 from ninefold.spec.stream import DECISIONS, deciding_model, is_stream
 from ninefold.spec.table import CAPS, Source, TableOptions
+from ninefold.spec.terms import Member
 from ninefold_cli.options import with_party
 
 

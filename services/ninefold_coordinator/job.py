@@ -5,10 +5,11 @@ from typing import Any
 from pydantic import BaseModel
 
 from ninefold.jobs.job import Terms
-from ninefold.jobs.plan import Stage, stages
+from ninefold.models.registry import job_of
 from ninefold.spec.resources import Request
 from ninefold.spec.table import TableOptions
 from ninefold.stage.outcome import Outcome
+from ninefold.stage.plan import Stage
 from ninefold.telemetry.records import Interim
 from ninefold_coordinator.party_status import PartyStatus, State
 
@@ -102,7 +103,7 @@ class Job(BaseModel):
     def standing_for_peers(self) -> PartyStatus:
         if not self.hides_version:
             return self.own
-        return self.own.model_copy(update={"model_version": 0, "model_job": self.own.model_job.partition(".")[0]})
+        return self.own.model_copy(update={"model_version": 0, "model_job": job_of(self.own.model_job)})
 
     @property
     def rank(self) -> tuple[int, float, str]:
@@ -120,11 +121,16 @@ class Job(BaseModel):
 
     @property
     def plan(self) -> list[Stage]:
-        return stages(self.terms)
+        return self.terms.plan
 
     @property
     def earlier(self) -> dict[str, Outcome]:
         return {stage.name: outcome for stage, outcome in zip(self.plan, self.outcomes, strict=False)}
+
+    @property
+    def trained(self) -> Outcome | None:
+        """The outcome of the stage that has stored a model."""
+        return next((outcome for outcome in self.outcomes if outcome.model), None)
 
     def status(self, progress: float = 0) -> JobStatus:
         """`progress` is that of this party's running task."""
@@ -152,8 +158,7 @@ class Job(BaseModel):
         if "train" in sections:
             sections["train"]["recoveries"] = self.own.recoveries
         if self.own.model_version:
-            name = self.terms.predict.model if self.terms.predict and self.terms.predict.model else self.terms.name
-            sections["model"] = {"name": name, "version": self.own.model_version}
+            sections["model"] = {"name": self.terms.model_name, "version": self.own.model_version}
         return {
             "format": 1,
             "job": self.id,

@@ -5,6 +5,7 @@ import time
 from typing import Any
 
 from ninefold.errors import InputError
+from ninefold.jobs.kinds import gate_of
 from ninefold.models.registry import RegisteredModel, Version, model_key
 from ninefold.party.audit import Event
 from ninefold.party.party import Party
@@ -13,7 +14,6 @@ from ninefold.stage.outcome import ModelHalf, ServedRows
 from ninefold.store.base import Write
 from ninefold.store.table import Table
 from ninefold.v1.control_pb2 import Control, Promotion
-from ninefold_coordinator import promotion
 from ninefold_coordinator.control_messages import send_control
 from ninefold_coordinator.job import Due, Job
 
@@ -76,19 +76,15 @@ class Models:
 
     async def register(self, job: Job, now: float) -> list[Write]:
         """What a job adds to the register, to be committed together with its success."""
-        half = next((outcome.model for outcome in job.outcomes if outcome.model), None)
+        trained = job.trained
         scored = next((outcome.scored for outcome in job.outcomes if outcome.scored), None)
-        name = _model_name(job)
-        if not (half or scored):
+        name = job.terms.model_name
+        if not (trained or scored):
             return []
         draft, writes = await self._table.draft(model_key(job.terms.lead, name)), list[Write]()
         model = draft.row = draft.row or RegisteredModel(name=name, lead=job.terms.lead)
-        if half:
-            before = model.in_use
-            _add(model, job, half, now)
-            if job.leads and job.terms.policy:
-                model.versions[-1].inherit(before)
-                promotion.decide(model, before, job, half)
+        if trained and trained.model:
+            _add(model, job, trained.model, trained.report, now)
         if scored and (used := self._version(model, job.own.model_job)) and used.parties == job.terms.parties:
             job.own.model_version = job.own.model_version or used.version
             # Versions that share their partners' half also share the one table that those keep for it.
@@ -106,7 +102,7 @@ class Models:
                 model.pinned = {one: own for one, own in (model.pinned | {job.id: key or ""}).items() if own}
             return model
 
-        await self._table.update(model_key(job.terms.lead, _model_name(job)), change)
+        await self._table.update(model_key(job.terms.lead, job.terms.model_name), change)
 
     async def kept_files(self) -> frozenset[str]:
         """The jobs' files that versions need."""
@@ -139,9 +135,11 @@ class Models:
         return model.promotions[-1]
 
     async def announce(self, job: Job) -> None:
-        """After a job's success is stored: its partners hear if its version has replaced another."""
-        model = await self._table.get(model_key(job.party, job.terms.name)) if job.leads and job.terms.policy else None
-        if model and model.revision and model.promotions[-1:] == [job.own.model_version]:
+        """Once a job's success is stored, its partners hear if its version has replaced another."""
+        if not (job.leads and job.trained and job.own.model_version > 1):
+            return
+        model = await self._table.get(model_key(job.party, job.terms.name))
+        if model and model.promotions[-1:] == [job.own.model_version]:
             await self._tell_partners(model)
 
     async def _tell_partners(self, model: RegisteredModel) -> None:
@@ -186,18 +184,13 @@ class Models:
         await self._table.update(f"{lead}/{notice.model}", change)
 
 
-def _model_name(job: Job) -> str:
-    return (job.terms.predict and job.terms.predict.model) or job.terms.name
-
-
-def _add(model: RegisteredModel, job: Job, half: ModelHalf, now: float) -> None:
+def _add(model: RegisteredModel, job: Job, half: ModelHalf, report: dict[str, dict[str, Any]], now: float) -> None:
     if job.leads:
         job.own.model_version = model.next_number()
     job.own.model_job = job.id
-    number = job.own.model_version
-    model.versions.append(Version(version=number, job=job.id, created=now, parties=job.terms.parties, half=half))
-    if (number == 1 or job.leads) and not model.promotions:
-        model.promotions = [number]
+    version = Version(version=job.own.model_version, job=job.id, created=now, parties=job.terms.parties, half=half)
+    passed = model.in_use is not None and half.beats == model.in_use.half.path
+    model.add(version, gate_of(job.terms) if job.leads else None, passed=passed, report=report)
 
 
 def _known(model: RegisteredModel | None, name: str) -> RegisteredModel:

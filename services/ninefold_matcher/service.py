@@ -1,4 +1,4 @@
-"""The matcher service. Its workers run the functions in `stages`, which this process never imports."""
+"""The matcher service. Its workers run the stages that read and match tables, whose code this process never imports."""
 
 from collections.abc import Callable
 from typing import NoReturn

@@ -1,4 +1,4 @@
-"""The trainer service. Its workers run `stages` and its replica `serving`, neither of which this process imports."""
+"""The trainer service. Its workers train and predict, and its replica serves. This process imports neither."""
 
 from collections.abc import Callable
 from typing import NoReturn

@@ -3,10 +3,9 @@
 import pytest
 
 from ninefold.jobs.job import JobFile
+from ninefold.jobs.kinds import gate_of
 from ninefold.models.registry import RegisteredModel, Version
-from ninefold.stage.outcome import ModelHalf, Outcome
-from ninefold_coordinator import promotion
-from ninefold_coordinator.job import Job
+from ninefold.stage.outcome import ModelHalf
 
 
 @pytest.mark.parametrize(
@@ -25,16 +24,16 @@ def test_only_a_shown_gain_over_the_version_in_use_promotes(change, words):
     case = {"beats": "old", "report": {"supported": True, "current": {}}, "pinned": "first", "held": False} | change
     parties, policy = {"shop": {"data": "log"}, "paper": {"data": "people"}}, {"protection": case.get("protection")}
     terms = JobFile.parse({"name": "offer", "parties": parties, "policy": policy}, "the job").terms()
-    old = ModelHalf(path="old", weights_sha256="", features={}, settings=terms.learning)
+    old = ModelHalf(path="old", weights_sha256="", features={}, settings=terms.training)
     before = Version(version=1, job="first", created=0, parties=terms.parties, half=old)
     model = RegisteredModel(
         name="offer", lead="shop", promotions=[1], pinned={"next": case["pinned"]}, held=case["held"]
     )
-    outcomes = [Outcome(), Outcome(report={"policy": case["report"]})]
-    job = Job(id="next", party="shop", terms=terms, submitter="shop", created=0, outcomes=outcomes)
-    job.own.model_version = 2
+    half, report = old.model_copy(update={"path": "new"}), {"policy": case["report"]}
+    model.versions.append(before)
 
-    promotion.decide(model, before, job, old.model_copy(update={"path": "new", "beats": case["beats"]}))
-    verdict = job.report()["policy"]["promotion"]
+    new = Version(version=2, job="next", created=0, parties=terms.parties, half=half)
+    model.add(new, gate_of(terms), passed=case["beats"] == old.path, report=report)
+    verdict = report["policy"]["promotion"]
     assert words in verdict["reason"] and verdict["promoted"] == (not change)
     assert model.promotions == ([1] if change else [1, 2])

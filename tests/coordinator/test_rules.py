@@ -6,12 +6,13 @@ from types import SimpleNamespace
 import pytest
 
 from ninefold.errors import InputError
-from ninefold.jobs.job import JobFile, Terms, Train
+from ninefold.jobs.job import JobFile, Terms
 from ninefold.party.home import Home
 from ninefold.party.party import join
 from ninefold.party.records import Share
 from ninefold.spec.settings import Settings
 from ninefold.spec.table import TableOptions
+from ninefold.spec.training import Training
 from ninefold.stage.outcome import ModelHalf, Outcome
 from ninefold_cli import registering
 from ninefold_cli.assignments import parse_rules
@@ -100,8 +101,8 @@ async def test_a_job_beyond_a_rule_is_refused_whoever_submits_it(party, submitte
 async def test_rules_bind_a_stored_model_too(party, rule):
     await share(party, rule)
     scoring = job(predict={"model": "old"})
-    await admission.source(party, scoring, scoring.plan[0], half(Train(protection="encrypted", cut_width=2)))
-    for settings in None, Train(protection="noise"):
+    await admission.source(party, scoring, scoring.plan[0], half(Training(protection="encrypted", cut_width=2)))
+    for settings in None, Training(protection="noise"):
         with pytest.raises(InputError, match="The rules"):
             await admission.source(party, scoring, scoring.plan[0], half(settings))
 
@@ -109,7 +110,7 @@ async def test_rules_bind_a_stored_model_too(party, rule):
 async def test_a_warm_start_is_judged_by_its_terms_and_not_by_the_version_that_it_starts_from(party):
     await share(party, "protection=encrypted")
     warm = job(train={"warm_start": True})
-    await admission.source(party, warm, warm.plan[1], half(Train(protection="plain")))
+    await admission.source(party, warm, warm.plan[1], half(Training(protection="plain")))
 
 
 async def test_new_terms_that_name_noise_are_refused_and_the_partner_hears_what_to_use(party):
@@ -125,7 +126,7 @@ async def test_a_resumed_noise_job_trains_under_encrypted_but_a_noise_model_of_i
     _, train, predict = resumed.plan
     await share(party, rule)
     await admission.source(party, resumed, train)
-    resumed.outcomes = [matched, Outcome(model=half(resumed.terms.learning.model_copy(update={"cut_width": 2})))]
+    resumed.outcomes = [matched, Outcome(model=half(resumed.terms.training.model_copy(update={"cut_width": 2})))]
     await admission.source(party, resumed, predict)
 
     resumed.outcomes = [matched, Outcome(model=half(resumed.terms.train))]

@@ -131,7 +131,7 @@ def test_the_demo_runs_in_the_full_image(full):
     scores = full.work / "ninefold-demo/retailer/scores.parquet"
     assert pq.read_table(scores).num_rows > 16_000
     assert scores.stat().st_uid == USER
-    full.run("python", "-c", "import ninefold_trainer.stages, faiss, lightkube, pandas, tenseal")
+    full.run("python", "-c", "import ninefold.jobs.train.stages, faiss, lightkube, pandas, tenseal")
 
 
 @builds
@@ -157,7 +157,7 @@ def test_the_slim_image_says_why_it_cannot_train(slim):
 
 @builds
 @pytest.mark.parametrize(
-    ("image", "stages"), [("slim", "ninefold.jobs.match.stages"), ("full", "ninefold_trainer.stages")]
+    ("image", "stages"), [("slim", "ninefold.jobs.match.stages"), ("full", "ninefold.jobs.train.stages")]
 )
 def test_an_image_needs_no_root_and_no_writable_system(image, stages, request, capsys):
     container = request.getfixturevalue(image)

@@ -6,7 +6,7 @@ import torch
 from ninefold.nn.schedule import Schedule
 from ninefold.tables.snapshot import TRAIN, SnapshotFile
 from ninefold.v1.learn_pb2 import Gradients, TrainingPlan
-from tests.trainer.jobs import messages
+from tests.jobs.train.jobs import messages
 
 
 def folded_auc(scores, labels):

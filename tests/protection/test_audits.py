@@ -8,8 +8,8 @@ from loadtests.protection import Table
 from ninefold.nn.encoder import Encoder
 from ninefold.nn.process_group import ALONE
 from ninefold.protection.audit.exposure import Sent, recoverable
+from tests.jobs.train.jobs import Job, alone, changed, snapshots
 from tests.protection.attacks import attack
-from tests.trainer.jobs import Job, alone, changed, snapshots
 
 ROWS = snapshots(3000)
 QUICK = {"epochs": 3, "learning_rate": 0.01, "batch_size": 128}

@@ -5,19 +5,17 @@ import numpy as np
 import pytest
 
 from ninefold.errors import InputError
-from ninefold.jobs.match.stages import match
-from ninefold.jobs.plan import stages
 from ninefold.protection.dp.labels import Randomised, Response
 from ninefold.tables import snapshot
 from ninefold.tables.snapshot import TEST, TRAIN, SnapshotFile
+from tests.jobs.train.jobs import Job, changed, snapshots
+from tests.jobs.train.whole import Whole
 from tests.support.steps import Wires
-from tests.trainer.jobs import Job, changed, snapshots
-from tests.trainer.whole import Whole
 
 
 def answers(job, roles=None):
     """The labels as the job's training sees them."""
-    step = job.step("shop", stages(job.terms)[1])
+    step = job.context("shop", job.terms.plan[1])
     with SnapshotFile.open(step.storage, "match.parquet") as true:
         roles = np.full(true.rows, TRAIN, np.int8) if roles is None else roles
         shown = Randomised(true, Response.of(step, job.terms.train.epsilon, 2), roles)
@@ -65,7 +63,7 @@ def test_each_row_of_one_person_has_its_own_draw_however_the_rows_are_read(tmp_p
 async def test_a_timed_row_keeps_its_answer_whichever_of_its_persons_rows_are_there(tmp_path):
     async def by_time(folder, times):
         shop = {"id": ["one"] * len(times), "t": times, "y": times % 2, "options": {"time": "t"}}
-        await (job := Whole(folder, shop, {"id": ["one"], "x": [1]}, protection="dp", epsilon=0.5)).run("match", match)
+        await (job := Whole(folder, shop, {"id": ["one"], "x": [1]}, protection="dp", epsilon=0.5)).run("match")
         with SnapshotFile.open(job.storage["shop"], job.outcomes["shop"]["match"].rows) as true:
             shown = Randomised(true, Response(bytes(32), 0.5, 2), np.zeros(true.rows, np.int8))
             ((_, table),) = shown.tables(["times", "labels"], 0, true.rows)

@@ -7,8 +7,8 @@ from ninefold.errors import InputError
 from ninefold.jobs.job import JobFile, Terms
 from ninefold.protection.level import Level
 from ninefold.protection.levels import PLAIN
-from tests.trainer.jobs import Job
-from tests.trainer.test_recovery import SHORT, SHORT_EPOCHS, Cut, Killed, results
+from tests.jobs.train.jobs import Job
+from tests.jobs.train.test_recovery import SHORT, SHORT_EPOCHS, Cut, Killed, results
 
 NEGATIVES = {"window": "1h", "negatives": True}
 

@@ -7,15 +7,14 @@ import pyarrow as pa
 import pytest
 
 from ninefold.errors import InputError, NinefoldError, ProtocolError
-from ninefold.jobs.plan import stages
 from ninefold.models.file import Model
 from ninefold.protection.encrypted import bfv, inputs, sides, training
 from ninefold.v1.learn_pb2 import Ciphertexts, Folds, LayerShape, MaskKey, PublicKey, ScoresWanted
+from tests.jobs.train.jobs import Job, changed, kind_of, messages, snapshots
+from tests.jobs.train.test_bad_messages import Altering
+from tests.jobs.train.test_recovery import Cut, Killed, results
 from tests.protection import views
 from tests.support.steps import Wires
-from tests.trainer.jobs import Job, changed, kind_of, messages, snapshots
-from tests.trainer.test_bad_messages import Altering
-from tests.trainer.test_recovery import Cut, Killed, results
 
 pytestmark = pytest.mark.slow
 
@@ -197,7 +196,7 @@ async def test_a_half_whose_shares_are_those_of_another_training_is_refused(tmp_
         await job.train()
     assert one.hashes == other.hashes
     with pytest.raises(NinefoldError, match="is not that version's"):
-        Model.load(other.step("bank", stages(other.terms)[0]), one.models["bank"])
+        Model.load(other.context("bank", other.terms.plan[0]), one.models["bank"])
 
 
 class Shortening(Wires):

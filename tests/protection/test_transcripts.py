@@ -6,8 +6,6 @@ import pytest
 import torch
 
 from loadtests.protection import MAIN_TABLES, Table
-from ninefold.jobs.match import stages as matcher
-from ninefold.jobs.plan import stages
 from ninefold.nn.encoded_rows import Encoded
 from ninefold.nn.network import Bottom, Design, Inputs, first_key
 from ninefold.nn.process_group import ALONE
@@ -15,11 +13,10 @@ from ninefold.nn.schedule import Schedule
 from ninefold.protection.encrypted import bfv
 from ninefold.tables.snapshot import SnapshotFile
 from ninefold.v1.learn_pb2 import Activations, Ciphertexts, PublicKey, TrainingPlan
-from ninefold_trainer import stages as trainer
+from tests.jobs.train.jobs import Job, changed, kind_of, messages, snapshots
+from tests.jobs.train.whole import Whole
 from tests.protection import views
 from tests.support.steps import Rehearsal, Wires
-from tests.trainer.jobs import Job, changed, kind_of, messages, snapshots
-from tests.trainer.whole import Whole
 
 pytestmark = pytest.mark.slow
 
@@ -117,7 +114,7 @@ async def test_the_lead_cannot_solve_a_partners_first_activations_for_its_number
     job = Job(tmp_path, rows, protection=level, epochs=1, bottom=[256, 64], wire="float32", batch_size=128)
     await job.train()
     settings, (plan,) = job.terms.train, messages(job.wires, TrainingPlan)
-    schedule, step = Schedule.accept(plan, settings, 600), job.step("bank", stages(job.terms)[1])
+    schedule, step = Schedule.accept(plan, settings, 600), job.context("bank", job.terms.plan[1])
     with SnapshotFile.open(step.storage, "match.parquet") as snapshot:
         encoded = Encoded.of(step, ALONE, snapshot, step.earlier["match"].features, schedule.roles, None)
     truth = Inputs.of(encoded.training.shuffled(*schedule.batch(0)))
@@ -134,7 +131,7 @@ async def test_the_lead_cannot_solve_a_partners_first_activations_for_its_number
 
     assert explained(first_key(step.secret, encoded.training.sample)) > 0.999
     assert explained(b"") < 0.1
-    assert explained(first_key(job.step("shop", step.stage).secret, encoded.training.sample)) < 0.1
+    assert explained(first_key(job.context("shop", step.stage).secret, encoded.training.sample)) < 0.1
 
 
 async def test_another_order_of_keys_shows_the_lead_no_new_number(tmp_path):
@@ -154,8 +151,8 @@ async def test_another_order_of_keys_shows_the_lead_no_new_number(tmp_path):
         job.stored_models, job.attempt = trained.stored_models, 10 * len(seen)
         for storage in job.storage.values():
             storage.clear("jobs")
-        await job.run("match", matcher.match)
+        await job.run("match")
         if not seen:
-            trained.stored_models = {party: one.model for party, one in (await job.run("train", trainer.train)).items()}
+            trained.stored_models = {party: one.model for party, one in (await job.run("train")).items()}
         seen.append(await Whole.scores(job))
     assert seen[0] == seen[1] == seen[2]

@@ -11,7 +11,7 @@ from ninefold.protection.encrypted.layer import SCORE_UNIT
 from ninefold.protection.encrypted.scores import MaskedScores, Released
 from ninefold.tables.snapshot import FEATURE, SnapshotFile
 from ninefold.v1.learn_pb2 import Folds, LayerShape, MaskKey
-from tests.trainer.jobs import messages
+from tests.jobs.train.jobs import messages
 
 KNOWN_PEOPLE, MARKED_PEOPLE = 1000, 5000
 

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ninefold.errors import ProtocolError
-from ninefold.jobs.job import Match
+from ninefold.jobs.match.section import Match
 from ninefold.psi import protocols, ristretto
 from ninefold.psi.sizes import Sizes
 from ninefold.psi.vole import buckets, matching

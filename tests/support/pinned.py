@@ -22,26 +22,27 @@ import pyarrow.parquet as pq
 import safetensors.numpy
 from pydantic import BaseModel
 
+import ninefold.jobs
 import ninefold.v1
 from ninefold.bus.base import Topic
-from ninefold.decided.entries import Tickets
+from ninefold.jobs.job import JobFile, Terms
+from ninefold.jobs.kind import Run
+from ninefold.jobs.rules import Rules
 from ninefold.party.home import Home
-from ninefold.party.lane import Lane
 from ninefold.party.party import join
+from ninefold.party.serving_channel import ServingChannel
 from ninefold.party.streams import EventLog
 from ninefold.party.tokens import Tokens
-from ninefold.party.topics import Topics
-from ninefold.spec.job import JobFile, Terms
-from ninefold.spec.plan import stages
-from ninefold.spec.rules import Rules
+from ninefold.party.topics import PartyTopics
 from ninefold.spec.settings import Settings
 from ninefold.spec.table import TableOptions
+from ninefold.stage.plan import WorkService
+from ninefold.stage.subtasks import Subtask
 from ninefold.store.table import Table
-from ninefold.work.chores import Chore
-from ninefold.work.programs import MODULES
-from ninefold_coordinator.book import JobBook
-from ninefold_coordinator.budgets import Budgets
+from ninefold.tables.decision_log.entries import Tickets
+from ninefold_coordinator.consent.budgets import Budgets
 from ninefold_coordinator.job import Job
+from ninefold_coordinator.lifecycle.repository import JobRepository
 from tests.support.steps import Rehearsal
 
 JOB_ID = "0" * 16
@@ -60,7 +61,7 @@ def terms_of(job):
     return {
         "canonical": terms.canonical().decode(),
         "digest": terms.digest(),
-        "stages": [[stage.name, stage.service, stage.section, stage.to_score] for stage in stages(terms)],
+        "stages": [[stage.name, stage.service, stage.section, stage.to_score] for stage in terms.plan],
     }
 
 
@@ -69,7 +70,7 @@ def allows(rules, job, today, trained_by=None):
     model = None
     if trained_by:
         made = _terms(trained_by)
-        model = made.train or made.learning
+        model = made.train or made.training
     return Rules.parse(rules, "the rules").breach(_terms(job), datetime.date.fromisoformat(today), model) is None
 
 
@@ -79,7 +80,10 @@ def draws_of(job, folder):
     async def charge():
         async with join(_home(folder)) as party:
             options = TableOptions(**JobFile.parse(job, "the job").parties["shop"].given())
-            await Budgets(party, "paper", "rows", Rules()).train(_job(_terms(job), "shop"), options, charge=True)
+            terms = _terms(job)
+            charges = [one for stage in terms.plan for one in terms.charges(stage, Run(JOB_ID, terms, options, {}))]
+            budgets = Budgets(party, "paper", "rows", Rules())
+            await budgets.spend(_job(terms, "shop"), charges, datetime.date.min, commit=True)
             return {key: row.epsilons for key, row in (await party.spent.all()).items()}
 
     return asyncio.run(charge())
@@ -105,8 +109,8 @@ class _Run(Rehearsal):
         self.folder, self.secret = folder, "of the pins"
         self.purposes = {party: set() for party in self.terms.parties}
 
-    def step(self, party, stage, line=0):
-        step = super().step(party, stage, line)
+    def context(self, party, stage, line=0):
+        step = super().context(party, stage, line)
 
         def secret(purpose):
             self.purposes[party].add(purpose)
@@ -119,8 +123,8 @@ class _Run(Rehearsal):
         return source.model_copy(update={"path": str(self.folder / f"{source.name}.csv"), "edges": edges})
 
     async def to_the_end(self):
-        for stage in stages(self.terms):
-            await self.run(stage.name, getattr(importlib.import_module(MODULES[stage.service]), stage.name))
+        for stage in self.terms.plan:
+            await self.run(stage.name)
 
     def half(self, party):
         if halves := self.versions[party].halves:
@@ -145,7 +149,7 @@ class _Run(Rehearsal):
             "half": half and json.loads(half.model_dump_json()),
             "model_file": model_file,
             "purposes": sorted(self.purposes[party]),
-            "subtasks": sorted({order.kind for owner, order in self.chores if owner == party}),
+            "subtasks": sorted({order.kind for owner, order in self.subtasks if owner == party}),
         }
 
 
@@ -234,7 +238,7 @@ def store_tables(folder):
 
     async def open_all():
         async with join(_home(folder)) as party:
-            JobBook(party), Tokens(party), EventLog(party, "clicks", "api://")
+            JobRepository(party), Tokens(party), EventLog(party, "clicks", "api://")
 
     with _calls(Table, "__init__") as calls:
         asyncio.run(open_all())
@@ -246,8 +250,8 @@ def party_purposes(folder):
 
     async def ask():
         async with join(_home(folder)) as party:
-            JobBook(party).new_id(b"key"), EventLog(party, "clicks", "api://")
-            Tickets(party.home.secret, "offer"), Lane(party)._cipher("sender")
+            JobRepository(party).new_id(b"key"), EventLog(party, "clicks", "api://")
+            Tickets(party.home.secret, "offer"), ServingChannel(party)._cipher("sender")
             await party.audit.add("pinned")
             party.home.save(party.settings.model_copy(update={"root_key": None}))
             party.home.root_key()
@@ -259,11 +263,12 @@ def party_purposes(folder):
 
 def subtasks():
     """The fields of each subtask's arguments and of its result, by the name under which it is registered."""
-    for module in MODULES.values():
-        importlib.import_module(module)
+    for module in pkgutil.walk_packages(ninefold.jobs.__path__, "ninefold.jobs."):
+        if module.name.endswith((".stages", ".tagging")):
+            importlib.import_module(module.name)
     return {
         name: {"arguments": _fields(kind), "result": _fields(get_type_hints(kind.do)["return"])}
-        for name, kind in Chore._kinds.items()
+        for name, kind in Subtask._kinds.items()
         if kind.__module__.startswith("ninefold") and not kind.__pydantic_generic_metadata__["origin"]
     }
 
@@ -281,9 +286,9 @@ def messages():
 
 def topics():
     """The topics and the consumer group of a party named shop, whose partner is named paper."""
-    own = Topics("shop")
+    own = PartyTopics("shop")
     found = [topic for topic in vars(own).values() if isinstance(topic, Topic)]
-    found += [*map(own.tasks, MODULES), own.posted("stream")]
+    found += [*map(own.tasks, get_args(WorkService)), own.posted("stream")]
     found += [own.control_to("paper"), own.work_to("paper"), own.live_to("paper")]
     described = {topic.name: {"partitions": topic.partitions, "durable": topic.durable} for topic in found}
     return described | {own.group("matcher"): "group"}

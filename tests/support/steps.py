@@ -3,10 +3,10 @@
 import asyncio
 import dataclasses
 import hmac
+import importlib
 from collections import Counter, defaultdict
 
 from ninefold.jobs.job import JobFile
-from ninefold.jobs.plan import stages
 from ninefold.spec.table import Source, TableOptions
 from ninefold.stage.channel import Channel, Peer
 from ninefold.stage.checkpoints import Checkpoints
@@ -60,18 +60,18 @@ class _End:
         return coroutine if loop in (None, asyncio.get_running_loop()) else on_loop(loop, coroutine)
 
 
-class _Hands:
+class _Helpers:
     def __init__(self, rehearsal, party, stage):
         self.rehearsal, self.party, self.stage = rehearsal, party, stage
-        self.free = asyncio.Semaphore(rehearsal.hands[party])
+        self.free = asyncio.Semaphore(rehearsal.helpers[party])
 
     async def do(self, order, progress):
         async with self.free:
-            step = self.rehearsal.step(self.party, self.stage, order.line)
+            step = self.rehearsal.context(self.party, self.stage, order.line)
             await self.rehearsal.carry_out(order, dataclasses.replace(step, progress=progress))
 
     async def do_beside(self, order):
-        step = self.rehearsal.step(self.party, self.stage, order.line)
+        step = self.rehearsal.context(self.party, self.stage, order.line)
         await in_thread(lambda: self.rehearsal.carry_out(order, dataclasses.replace(step, log=lambda line: None)))
 
 
@@ -101,6 +101,11 @@ def _source(path, options=None):
     return Source(name=path, path=path, options=options, edges=edges, actions=actions, joined=joined)
 
 
+async def as_planned(context):
+    """Runs the function that the job's plan names for this stage."""
+    return await getattr(importlib.import_module(context.stage.module), context.stage.name)(context)
+
+
 class Rehearsal:
     """A job whose `data` keys are paths. `outcomes[party][stage]` fills as its stages run."""
 
@@ -113,7 +118,7 @@ class Rehearsal:
         self.stored_models = stored_models or {}
         self.checkpoint_seconds = checkpoint_seconds
         self.attempt = 0
-        self.hands = dict.fromkeys(self.terms.parties, 2)
+        self.helpers = dict.fromkeys(self.terms.parties, 2)
         self.subtasks = []
         """The party and the order of each that was finished."""
         self.tried = Counter()
@@ -126,18 +131,18 @@ class Rehearsal:
         await Subtask.carry_out(order, step)
         self.subtasks.append((step.party, order))
 
-    async def run(self, name, function, wires=None):
+    async def run(self, name, function=as_planned, wires=None):
         """Runs one stage at every party, as a new attempt, and returns the outcomes by party."""
         self.attempt += 1
         self.wires = wires or Wires()
         self.wires.loop = asyncio.get_running_loop()
-        stage = next(stage for stage in stages(self.terms) if stage.name == name)
-        outcomes = await together(*(function(self.step(party, stage)) for party in self.terms.parties))
+        stage = next(stage for stage in self.terms.plan if stage.name == name)
+        outcomes = await together(*(function(self.context(party, stage)) for party in self.terms.parties))
         for party, outcome in zip(self.terms.parties, outcomes, strict=True):
             self.outcomes[party][name] = outcome
         return dict(zip(self.terms.parties, outcomes, strict=True))
 
-    def step(self, party, stage, line=0):
+    def context(self, party, stage, line=0):
         async def count_tried(peer, ids):
             self.tried[party, peer.party] += ids
             return (self.tried[party, peer.party],) * 2
@@ -169,7 +174,7 @@ class Rehearsal:
             storage=self.storage[party],
             folders=folders,
             checkpoints=checkpoints,
-            hands=_Hands(self, party, stage),
+            helpers=_Helpers(self, party, stage),
             versions=self.versions[party],
             count_tried=count_tried,
             progress=lambda share: None,

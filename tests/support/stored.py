@@ -1,15 +1,15 @@
 """The internals that `tests/formats` needs. When one of them moves, this file changes and those tests do not."""
 
-from ninefold.decided.table import Decided
-from ninefold.party.models import model_key
+from ninefold.models.registry import model_key
+from ninefold.stage.outcome import ModelHalf
 from ninefold.storage.folder import FolderStorage
-from ninefold.work.outcome import ModelHalf
-from tests.policy.jobs import PolicyJob
+from ninefold.tables.decision_log.table import DecisionTable
+from tests.jobs.policy.jobs import PolicyJob
 
 
 def write_decisions(folder, model, file):
     """Writes the whole log that is stored in a folder as one Parquet table."""
-    Decided(FolderStorage(folder), model).write(file, whole=True)
+    DecisionTable(FolderStorage(folder), model).write(file, whole=True)
 
 
 async def learn_after(folder, data, half, **policy):

@@ -6,7 +6,6 @@ import pyarrow.parquet as pq
 import pytest
 
 from ninefold.errors import InputError
-from ninefold.jobs.match.stages import match
 from ninefold.tables.files import s3_system
 from tests.conftest import go_without
 from tests.support.companies import ninefold
@@ -26,9 +25,9 @@ async def test_each_known_troublesome_file_gives_its_result(real_data, tmp_path)
         job = Rehearsal(tmp_path / name, {"name": name, "parties": parties, "match": {}})
         if "error_names" in case:
             with pytest.raises(InputError, match=case["error_names"]):
-                await job.run("match", match)
+                await job.run("match")
             continue
-        outcomes = await job.run("match", match)
+        outcomes = await job.run("match")
         ours, theirs = (
             pq.read_table(tmp_path / name / party / outcomes[party].results["matched.parquet"]) for party in parties
         )

@@ -32,8 +32,8 @@ def ids(tmp_path, monkeypatch):
 
 
 def busy_hand(company):
-    hands = company.stored(lambda party: party.hands.all()).values()
-    return next((hand for hand in hands if hand.given > hand.finished and not hand.ended), None)
+    helpers = company.stored(lambda party: party.helpers.all()).values()
+    return next((helper for helper in helpers if helper.given > helper.finished and not helper.ended), None)
 
 
 def matcher_of(company, row):
@@ -108,8 +108,8 @@ def test_one_party_uses_several_cores_and_replaces_a_killed_worker(tmp_path, ids
     with Partnership(tmp_path, ids, label=None, match_workers=2) as pair:
         job = pair.shop.submit(pair.job(match={"protocol": "ecdh"}))
         eventually(lambda: paired(pair.shop, job) and busy_hand(pair.shop))
-        (hand,) = (worker for worker in pair.shop.workers() if "hand" in psutil.Process(worker.pid).cmdline())
-        hand.send_signal(signal.SIGKILL)
+        (helper,) = (worker for worker in pair.shop.workers() if "hand" in psutil.Process(worker.pid).cmdline())
+        helper.send_signal(signal.SIGKILL)
         assert_matched_and_tidy(pair, job)
         assert logs(pair.shop, job).count("A worker has joined, which makes 2.") == 2
         assert "Attempt" not in logs(pair.shop, job)

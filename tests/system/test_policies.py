@@ -16,8 +16,8 @@ from playwright.sync_api import expect
 
 import ninefold
 from ninefold.errors import NinefoldError
-from tests.policy.jobs import SMALL
-from tests.policy.logs import Bandit
+from tests.jobs.policy.jobs import SMALL
+from tests.jobs.policy.logs import Bandit
 from tests.support.browser import look, tab
 from tests.support.companies import Partnership, eventually
 from tests.support.requests import call

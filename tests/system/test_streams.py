@@ -47,7 +47,7 @@ def final_reports(pair, job, events):
 
 
 def learner_of(company):
-    (worker,) = [worker for worker in company.workers() if "ninefold_trainer.stages" in worker.cmdline()]
+    (worker,) = [worker for worker in company.workers() if "trainer" in worker.cmdline()]
     return worker
 
 

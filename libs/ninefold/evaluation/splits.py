@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ninefold.errors import InputError
 from ninefold.evaluation.sampling import FOR_HOLDOUT, FOR_VALIDATION, Roles, uniform
-from ninefold.jobs.job import Train
+from ninefold.spec.training import Training
 from ninefold.tables.snapshot import TEST, TRAIN, UNUSED, VALIDATION, SnapshotFile
 
 _VALIDATION_SHARE = 0.1
@@ -53,7 +53,7 @@ Move = Callable[[Roles, int, float, int], None]
 """A task's own way to give at most so many training rows another role, by a seed."""
 
 
-def hold_out(snapshot: SnapshotFile, settings: Train, move: Move | None = None) -> Roles:
+def hold_out(snapshot: SnapshotFile, settings: Training, move: Move | None = None) -> Roles:
     """Each row's role: from the table's splits, from its time, or else the same for all rows of a person."""
     roles = np.empty(snapshot.rows, np.int8)
     for places, table in _tables(snapshot, len(roles)):
@@ -64,7 +64,7 @@ def hold_out(snapshot: SnapshotFile, settings: Train, move: Move | None = None) 
     return roles
 
 
-def with_validation(snapshot: SnapshotFile, roles: Roles, settings: Train, move: Move | None = None) -> Roles:
+def with_validation(snapshot: SnapshotFile, roles: Roles, settings: Training, move: Move | None = None) -> Roles:
     """Moves some rows from training to validation, unless the user chose such rows or too few can be spared."""
     if settings.epochs is not None or (roles == VALIDATION).any():
         return roles
@@ -82,7 +82,7 @@ def tally(snapshot: SnapshotFile, chosen: NDArray[np.bool_], classes: int = 0) -
     return found
 
 
-def _move(snapshot: SnapshotFile, roles: Roles, role: int, share: float, settings: Train, move: Move | None) -> None:
+def _move(snapshot: SnapshotFile, roles: Roles, role: int, share: float, settings: Training, move: Move | None) -> None:
     """Gives a share of the training rows another role."""
     if move and settings.holdout_by is None:
         move(roles, role, share * np.count_nonzero(roles == TRAIN), settings.seed)

@@ -12,7 +12,6 @@ from torch import Tensor
 
 from ninefold.errors import Damaged, InputError, NinefoldError
 from ninefold.evaluation.metrics import Metrics
-from ninefold.jobs.job import Train
 from ninefold.jobs.policy.objective import PolicyObjective
 from ninefold.models.recall.towers import Towers
 from ninefold.nn.devices import storable
@@ -21,6 +20,7 @@ from ninefold.nn.network import Bottom, Design, LeadNetwork
 from ninefold.nn.objectives import OBJECTIVES, Objective
 from ninefold.nn.process_group import ALONE, ProcessGroup
 from ninefold.spec.table import Kind
+from ninefold.spec.training import Training
 from ninefold.stage.context import StageContext
 from ninefold.stage.outcome import ModelHalf
 from ninefold.storage.base import Storage
@@ -175,7 +175,7 @@ class Model:
                     public=unusable,
                 )
             encoders = {part: Encoder.described(encoder) for part, encoder in about["encoders"].items()}
-            settings = Train(**about["settings"]).as_stored()
+            settings = Training(**about["settings"]).as_stored()
             design = Design(settings, about.get("outputs", 1), about.get("module"), group, about.get("lead_width"))
             objective = (OBJECTIVES | {"policy": PolicyObjective})[design.settings.task](**about.get("objective", {}))
             shares = {
@@ -197,7 +197,7 @@ class Model:
         return {name.removeprefix(prefix): weight for name, weight in self.weights.items() if name.startswith(prefix)}
 
 
-def start_afresh(cause: str, settings: Train) -> str:
+def start_afresh(cause: str, settings: Training) -> str:
     """For a lead whose labels no longer suit the version to start from. It returns a warning in one pass, where a
     failure would tell partners of the labels, and otherwise raises InputError."""
     if not settings.level.one_pass:

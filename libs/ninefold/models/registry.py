@@ -1,5 +1,8 @@
 """The register of models. Each party lists its own halves; the lead numbers the versions and chooses one."""
 
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
 from pydantic import BaseModel
 
 from ninefold.stage.outcome import ModelHalf, ServedRows
@@ -42,13 +45,10 @@ class Version(BaseModel):
     def kept(self) -> list[ServedRows]:
         return self.served + self.inherited
 
-    def inherit(self, before: "Version | None") -> None:
-        """Of each data set, the latest rows. The partners' scores of them go with the version before."""
-        if before and self.half.rows and self.half.rows.logged:
-            latest: dict[str, ServedRows] = {}
-            for rows in filter(lambda rows: rows.limited, before.kept):
-                latest.setdefault(rows.data_set, rows.model_copy(update={"scores": {}}))
-            self.inherited = list(latest.values())
+
+def job_of(key: str) -> str:
+    """The job that trained the version with that key."""
+    return key.partition(".")[0]
 
 
 def online_key(job: str, version: int) -> str:
@@ -78,7 +78,7 @@ class RegisteredModel(BaseModel):
 
     def partners_half(self, key: str) -> Version | None:
         """At a partner: the half that goes with a version of the lead's, by its `key` or its `partners_key`."""
-        job = key.partition(".")[0]
+        job = job_of(key)
         found = (one for one in reversed(self.versions) if one.key == key or (one.half.one_pass and one.job == job))
         return next(found, None)
 
@@ -91,6 +91,35 @@ class RegisteredModel(BaseModel):
         self.numbered = max([self.numbered, *self.erased, *(version.version for version in self.versions)]) + 1
         return self.numbered
 
+    def add(
+        self, version: Version, gate: "Gate | None", *, passed: bool, report: dict[str, dict[str, Any]] | None = None
+    ) -> None:
+        """Every version is registered here. The lead gives its kind's gate. A partner gives none, and hears later."""
+        candidate = Candidate(self, version, self.in_use, passed, {} if report is None else report)
+        self.versions.append(version)
+        if gate is None:
+            if version.version == 1 and not self.promotions:
+                self.promotions = [1]
+        elif gate(candidate):
+            self.promotions.append(version.version)
+            self.revision += 1
+
     def remove(self, version: Version) -> None:
         self.versions.remove(version)
         self.promotions = [one for one in self.promotions if one != version.version]
+
+
+class Candidate(NamedTuple):
+    """A new version, as a promotion gate sees it."""
+
+    model: RegisteredModel
+    version: Version
+    in_use: Version | None
+    passed: bool
+    """It passed the test that its own stage made of it."""
+
+    report: dict[str, dict[str, Any]]
+    """The sections of that stage's report, to which the gate may add its verdict."""
+
+
+Gate = Callable[[Candidate], bool]

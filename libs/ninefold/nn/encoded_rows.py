@@ -16,6 +16,7 @@ import orjson
 import pyarrow as pa
 
 from ninefold.evaluation.sampling import Epoch, Roles, Rows, groups_of
+from ninefold.jobs.policy.section import Policy
 from ninefold.nn.columns import Vocabulary
 from ninefold.nn.encoder import Chunks, Encoder, Records
 from ninefold.nn.process_group import ALONE, ProcessGroup
@@ -151,7 +152,7 @@ class Encoded:
             with storage.open(f"{folder}/encoder") as file:
                 encoder = Encoder.described(orjson.loads(file.read()))
         else:
-            attends = (settings := context.terms.learning) is not None and settings.model == "din"
+            attends = (settings := context.terms.training) is not None and settings.model == "din"
             encoder = fit_encoder(snapshot, kinds, roles, attends=attends, group=group)
             encoder = earlier.grown(encoder) if earlier else adjust(encoder)
             if group.first:
@@ -176,7 +177,7 @@ class Encoded:
                 stretches[role].append(_Stretch(path, sum(counts[:role]), counts[role]))
         pa.default_memory_pool().release_unused()
         encoded = cls(encoder, *(EncodedSplit(storage, encoder.record, own) for own in stretches))
-        if context.terms.policy:
+        if context.terms.section(Policy):
             encoded.holdout.most_measured = MOST_EVALUATED_DECISIONS
         return encoded
 

@@ -10,13 +10,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ninefold.crypto import keystream
-from ninefold.jobs.job import Train
 from ninefold.nn.columns import MISSING
 from ninefold.nn.embeddings import LookUp, new_table, set_rows
 from ninefold.nn.encoder import Encoder, Records
 from ninefold.nn.layers import Attention, Bag, Cross, Perceptron, Places, Sight
 from ninefold.nn.plugins import PlugIn
 from ninefold.nn.process_group import ALONE, ProcessGroup
+from ninefold.spec.training import Training
 
 LEAD_WIDTH = 64
 """The least width of the lead's bottom in a split network, however narrow the partners' cut layers are."""
@@ -43,7 +43,7 @@ class Inputs(NamedTuple):
 class Design(NamedTuple):
     """All that decides a network's shape, but for the columns."""
 
-    settings: Train
+    settings: Training
     outputs: int
     """Of the whole network. A partner is told them only where it needs them, for `linear`."""
     module: str | None = None
@@ -56,7 +56,7 @@ class Design(NamedTuple):
 
     @classmethod
     def new(
-        cls, settings: Train, outputs: int, module: str | None, group: ProcessGroup = ALONE, *, partners: int
+        cls, settings: Training, outputs: int, module: str | None, group: ProcessGroup = ALONE, *, partners: int
     ) -> Self:
         split = partners and not settings.level.one_pass
         return cls(settings, outputs, module, group, max(settings.bottom[-1], LEAD_WIDTH if split else 1))

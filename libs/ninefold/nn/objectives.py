@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from ninefold.evaluation.metrics import Chances, Floats, Metrics, mean, ratio
 from ninefold.evaluation.splits import LabelTally
-from ninefold.jobs.job import TaskName
+from ninefold.spec.training import TaskName
 
 Measure = Callable[[Floats], Metrics]
 """Takes the rows' weights."""

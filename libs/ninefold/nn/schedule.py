@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from ninefold.errors import InputError, ProtocolError
 from ninefold.evaluation.sampling import Epoch, Roles
-from ninefold.jobs.job import Train
+from ninefold.spec.training import Training
 from ninefold.tables.labels import MOST_CLASSES
 from ninefold.tables.snapshot import TEST, TRAIN, UNUSED, VALIDATION
 from ninefold.v1.learn_pb2 import TrainingPlan
@@ -31,7 +31,7 @@ _ROWS_BETWEEN_DRAINS = 400_000
 class Schedule:
     """Steps count from 0, over all epochs."""
 
-    settings: Train
+    settings: Training
     roles: Roles
     batch_size: int
     learning_rate: float
@@ -46,7 +46,7 @@ class Schedule:
         self._epoch = Epoch(self.training, self.settings.seed, 0)
 
     @classmethod
-    def choose(cls, settings: Train, roles: Roles, *, alone: bool) -> Self:
+    def choose(cls, settings: Training, roles: Roles, *, alone: bool) -> Self:
         """The lead's choice of whatever the terms leave open."""
         learning_rate = settings.learning_rate or _LEARNING_RATE
         if learning_rate > _HIGHEST_LEARNING_RATE:
@@ -74,11 +74,11 @@ class Schedule:
         )
 
     @classmethod
-    def accept(cls, plan: TrainingPlan, settings: Train, matched: int) -> Self:
+    def accept(cls, plan: TrainingPlan, settings: Training, matched: int) -> Self:
         """A partner's reading of the lead's plan, which must keep to the terms that the partner approved."""
         chosen = {key: getattr(plan, key) for key in ("batch_size", "learning_rate", "pipeline", "epochs")}
         try:
-            Train.model_validate(chosen | {"workers": settings.workers, "protection": settings.protection})
+            Training.model_validate(chosen | {"workers": settings.workers, "protection": settings.protection})
         except ValidationError:
             raise ProtocolError("The lead's plan has a setting that no job may have.") from None
         for key, value in chosen.items():

@@ -48,7 +48,7 @@ class Party:
         self.leases = Table(store, "leases", Lease)
         self.links = Table(store, "links", LinkReport)
         self.tasks = Table(store, "tasks", Task)
-        self.hands = Table(store, "hands", HelperWorker)
+        self.helpers = Table(store, "hands", HelperWorker)
         self.models = Table(store, "models", RegisteredModel)
         self.tried = Table(store, "tried", Tried)
         self.spent = Table(store, "spent", Spent)

@@ -5,7 +5,6 @@ from pydantic import BaseModel, field_validator
 from ninefold import __version__
 from ninefold.jobs.rules import Rules
 from ninefold.party.machine import Machine
-from ninefold.protection.levels import DP, NOISE
 from ninefold.spec.table import TableOptions
 
 
@@ -17,11 +16,8 @@ class Share(BaseModel):
 
     @field_validator("rules", mode="before")
     @classmethod
-    def _without_noise(cls, rules: object) -> object:
-        """A stored rule that demanded `noise` demands the next level."""
-        if isinstance(rules, dict) and rules.get("protection") == NOISE.name:
-            return rules | {"protection": DP.name}
-        return rules
+    def _upgraded(cls, rules: object) -> object:
+        return Rules.upgraded(rules) if isinstance(rules, dict) else rules
 
 
 class DataSet(BaseModel):

@@ -10,10 +10,10 @@ from pydantic import BaseModel
 
 from ninefold.errors import InputError, NinefoldError, TemporaryError
 from ninefold.jobs.job import Terms
-from ninefold.jobs.plan import Stage, stages
 from ninefold.spec.resources import Resources
 from ninefold.spec.table import Source
 from ninefold.stage.outcome import ModelHalf, Outcome
+from ninefold.stage.plan import Stage
 from ninefold.stage.subtasks import Order
 
 CHECK = -1
@@ -91,7 +91,7 @@ class Task(BaseModel):
         self.checkpoint, self.saved = checkpoint, self.hurry
 
     def planned(self) -> Stage:
-        plan = stages(self.terms)
+        plan = self.terms.plan
         return plan[0]._replace(name="check") if self.stage == CHECK else plan[self.stage]
 
 

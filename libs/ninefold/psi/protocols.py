@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 import pyarrow as pa
 
-from ninefold.jobs.job import Match
+from ninefold.jobs.match.section import Match
 from ninefold.psi import ecdh
 from ninefold.psi.sizes import Sizes
 from ninefold.psi.slots import Found, Indices

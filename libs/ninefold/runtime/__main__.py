@@ -1,4 +1,4 @@
-"""A worker process: `python -m ninefold.runtime HOME ROLE KEY WORKER MODULE`, or `HOME pod TASK RANK MODULE`."""
+"""A worker process: `python -m ninefold.runtime HOME ROLE KEY WORKER SERVICE`, or `HOME pod TASK RANK SERVICE`."""
 
 import gc
 import os
@@ -33,7 +33,7 @@ def main() -> None:
     from ninefold.telemetry import logs
 
     home, given = Home(Path(sys.argv[1])), Assignment(*sys.argv[2:])
-    logs.set_up(home.settings.name, given.module.partition(".")[0].removeprefix("ninefold_"))
+    logs.set_up(home.settings.name, given.service)
 
     async def work() -> None:
         async with join(home) as party:
@@ -43,7 +43,7 @@ def main() -> None:
                 os.nice(BEHIND_SERVING)
             if in_a_pod:
                 assignment = await pod_barrier.let_in(
-                    party, given.key, int(given.worker), os.environ[POD_NAME], given.module
+                    party, given.key, int(given.worker), os.environ[POD_NAME], given.service
                 )
             if assignment:
                 await (helper_worker if assignment.role == "hand" else worker).work(party, assignment)

@@ -15,8 +15,7 @@ class Assignment(NamedTuple):
     """Whether its row is a task or a hand."""
     key: str
     worker: str
-    module: str
-    """Holds the service's stage functions. It is named by the service, never by a task."""
+    service: str
 
 
 class Worker(Protocol):

@@ -1,9 +1,6 @@
 """How a service's worker is started, as a process or in a pod."""
 
-from ninefold.jobs.plan import WorkService
-
-MODULES: dict[WorkService, str] = {"matcher": "ninefold.jobs.match.stages", "trainer": "ninefold_trainer.stages"}
-"""Each holds its service's stage functions. A task never names one."""
+from ninefold.stage.plan import WorkService
 
 DEFAULTS: dict[WorkService, dict[str, str]] = {
     "matcher": {

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 
 from ninefold.errors import ProtocolError, TemporaryError
+from ninefold.jobs.kinds import gate_of
 from ninefold.models.registry import RegisteredModel, Version, model_key, online_key
 from ninefold.party.party import Party
 from ninefold.party.task import Task
@@ -46,10 +47,8 @@ class Publishing:
             model.unlisted.remove(new.key)
             if half.one_pass and not self._leads and (before := model.partners_half(job)):
                 new.scored, before.scored = before.scored, None
-            model.versions.append(new)
+            model.add(new, gate_of(self._task.terms) if self._leads else None, passed=passed)
             if self._leads:
-                if not model.promotions or (passed and not model.held):
-                    model.promotions, model.revision = [*model.promotions, number], model.revision + 1
                 latest = [version.version for version in model.versions if version.job == job][-KEPT_VERSIONS:]
                 used = [one.version for one in model.versions if one.key in model.pinned.values()]
                 self._retire(model, [*latest, *used, *model.promotions[-KEPT_VERSIONS:]])

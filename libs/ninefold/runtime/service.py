@@ -11,7 +11,6 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from ninefold.errors import TemporaryError, Unavailable
-from ninefold.jobs.plan import WorkService
 from ninefold.party.liveness import Instance
 from ninefold.party.machine import measure
 from ninefold.party.party import Party
@@ -19,6 +18,7 @@ from ninefold.party.task import Failure, HelperWorker, Task
 from ninefold.runtime import programs
 from ninefold.runtime.launcher import Assignment, Launcher, ProcessLauncher
 from ninefold.spec.resources import Resources
+from ninefold.stage.plan import WorkService
 from ninefold.store.table import Table
 from ninefold.tasks import keep_trying, race
 from ninefold.telemetry import logs
@@ -33,7 +33,6 @@ class TaskService:
     def __init__(self, party: Party, service: WorkService) -> None:
         self._party = party
         self._service = service
-        self._module = programs.MODULES[service]
         self._instance = Instance(party, service)
         machine = self._instance.machine = measure()
         self._most = party.settings.jobs.match_workers or max(1, min(machine.cpus, machine.memory >> 30))
@@ -56,7 +55,7 @@ class TaskService:
             while True:
                 for record in await offers.read():
                     offer, worker = TaskOffer.FromString(record.value), f"{self._instance.id}/{secrets.token_hex(4)}"
-                    assignment = Assignment("hand" if offer.hand else "task", offer.key, worker, self._module)
+                    assignment = Assignment("hand" if offer.hand else "task", offer.key, worker, self._service)
                     has_room = not offer.hand or self._running < (offer.fewer_than or self._most)
                     if has_room and (row := await self._claim(assignment)):
                         gpus = sorted(self._gpus, key=self._gpus.__getitem__)[: row.resources.gpus or 0]
@@ -66,7 +65,7 @@ class TaskService:
                     await offers.commit(record)
 
     def _rows(self, assignment: Assignment) -> Table[Any]:
-        return self._party.hands if assignment.role == "hand" else self._party.tasks
+        return self._party.helpers if assignment.role == "hand" else self._party.tasks
 
     async def _claim(self, assignment: Assignment) -> Row | None:
         """An offer may come twice, or to two replicas. Only one claim succeeds."""

@@ -43,14 +43,14 @@ T = TypeVar("T")
 
 
 class StageRunner:
-    def __init__(self, party: Party, task: Task, module: str) -> None:
+    def __init__(self, party: Party, task: Task) -> None:
         self.lines: deque[str] = deque()
         """For `ninefold logs`."""
         self._observer: Observing | None = None
         logs.work_on(task.job, task.trace)
         self._party = party
         self._task = task
-        self._module = module
+        self._module = task.planned().module
         self._messages: deque[tuple[str, int]] = deque()
         self._traffic, self._reported_at = Traffic(), time.monotonic()
         self._loop = asyncio.get_running_loop()
@@ -67,7 +67,7 @@ class StageRunner:
         function: Callable[[ModuleType, StageContext], Awaitable[T]],
         line: int | None,
         progress: Progress,
-        hands: WorkerPool | None = None,
+        helpers: WorkerPool | None = None,
         subtask: str | None = None,
     ) -> T:
         """Without a line, the function cannot talk to other parties. Line 0 is that of the stage itself."""
@@ -77,14 +77,14 @@ class StageRunner:
             task.trace = (
                 task.trace if subtask else observer.context
             )  # so that subtasks, here and in hands, are under it
-            return await self._run(function, line, progress, hands, observer)
+            return await self._run(function, line, progress, helpers, observer)
 
     async def _run(
         self,
         function: Callable[[ModuleType, StageContext], Awaitable[T]],
         line: int | None,
         progress: Progress,
-        hands: WorkerPool | None,
+        helpers: WorkerPool | None,
         observer: Observing,
     ) -> T:
         task, party = self._task, self._party
@@ -93,7 +93,7 @@ class StageRunner:
         pipe = BusPipe(party, task.job, task.attempt, max(task.stage, 0), peers, line or 0, patience, observer.context)
         observer.stopwatch = pipe.stopwatch
         context = self._context(
-            Channel(_FromThread(pipe, self._loop, line or 0), self._count), progress, hands, observer
+            Channel(_FromThread(pipe, self._loop, line or 0), self._count), progress, helpers, observer
         )
 
         async def compute() -> T:
@@ -136,7 +136,7 @@ class StageRunner:
         return Sealing(party.name, party.home.sealing_key_file.read_bytes(), card, f"{task.job} {task.terms.digest()}")
 
     def _context(
-        self, channel: Channel, progress: Progress, hands: WorkerPool | None, observer: Observing
+        self, channel: Channel, progress: Progress, helpers: WorkerPool | None, observer: Observing
     ) -> StageContext:
         task, party, stage = self._task, self._party, self._task.planned()
         folders = JobFolders(task.job, task.attempt)
@@ -167,12 +167,12 @@ class StageRunner:
             storage=party.storage,
             folders=folders,
             checkpoints=checkpoints,
-            hands=_PoolFromThread(hands, self._loop),
+            helpers=_PoolFromThread(helpers, self._loop),
             versions=self._versions,
             count_tried=lambda peer, ids: on_loop(self._loop, self._count_tried(peer, ids)),
             progress=lambda share: progress(min(max(float(share), 0.0), 1.0)),
             log=self.lines.append,
-            observer=observer if hands else Observer(),
+            observer=observer if helpers else Observer(),
             stream=_StreamFromThread(party, task.source, self._loop) if is_stream(task.source.path) else None,
         )
 
@@ -215,17 +215,17 @@ class _StreamFromThread:
 
 
 class _PoolFromThread:
-    def __init__(self, hands: WorkerPool | None, loop: asyncio.AbstractEventLoop) -> None:
-        self._hands = hands
+    def __init__(self, helpers: WorkerPool | None, loop: asyncio.AbstractEventLoop) -> None:
+        self._helpers = helpers
         self._loop = loop
 
     async def do(self, order: Order, progress: Progress) -> None:
-        assert self._hands is not None, "a subtask hands out no subtasks"
-        await on_loop(self._loop, self._hands.do(order, progress))
+        assert self._helpers is not None, "a subtask hands out no subtasks"
+        await on_loop(self._loop, self._helpers.do(order, progress))
 
     async def do_beside(self, order: Order) -> None:
-        assert self._hands is not None, "a subtask hands out no subtasks"
-        await on_loop(self._loop, self._hands.do_beside(order))
+        assert self._helpers is not None, "a subtask hands out no subtasks"
+        await on_loop(self._loop, self._helpers.do_beside(order))
 
 
 def failure_of(error: BaseException) -> Failure:

@@ -30,7 +30,7 @@ class _Worker:
         self._party = party
         self._task = task
         """Our own copy, which `_report` writes over the store's."""
-        self._runner = StageRunner(party, task, assignment.module)
+        self._runner = StageRunner(party, task)
 
     async def run(self) -> None:
         """Reports until it has reported the task's end, or the task is no longer its own."""
@@ -47,7 +47,7 @@ class _Worker:
             await (await self._party.nudge(task.job))
 
     async def _perform(self) -> Outcome | Failure:
-        task, hands = self._task, HelperPool(self._party, self._task, self._runner)
+        task, helpers = self._task, HelperPool(self._party, self._task, self._runner)
 
         async def stage(module: ModuleType, context: StageContext) -> Outcome:
             return await run_on_same_data(getattr(module, context.stage.name), context, task)
@@ -55,16 +55,16 @@ class _Worker:
         line = None if task.stage == CHECK else 0
         try:
             self._check_workers()
-            running = self._runner.run(stage, line, lambda share: setattr(task, "progress", share), hands)
-            return await race(running, hands.run())
+            running = self._runner.run(stage, line, lambda share: setattr(task, "progress", share), helpers)
+            return await race(running, helpers.run())
         except Exception as error:
             return failure_of(error)
 
     def _check_workers(self) -> None:
-        train, most = self._task.terms.learning, self._party.settings.jobs.train_workers
-        if train and train.workers > most:
+        workers = max(stage.workers for stage in self._task.terms.plan)
+        if workers > (most := self._party.settings.jobs.train_workers):
             raise InputError(
-                f"The job asks for {train.workers} workers, and this party allows {most}. Lower `workers`, "
+                f"The job asks for {workers} workers, and this party allows {most}. Lower `workers`, "
                 "or raise `jobs.train_workers` in party.toml.",
                 public=f"it allows a job at most {most} `workers`",
             )

@@ -1,7 +1,7 @@
 """Gives a stage's subtasks to workers: to the stage's own, and to as many hands as the party's services have room for.
 
-While subtasks wait, vacancies are offered to the service's consumer group. A hand is a row of the store: this side writes
-its orders there, and ends it by removing the row.
+While subtasks wait, the bus carries requests for workers to the service's consumer group. A helper worker is a row of
+the store: this side writes its orders there, and ends it by removing the row.
 """
 
 import asyncio
@@ -44,7 +44,7 @@ class HelperPool:
         self._runner = runner
         self._waiting: asyncio.Queue[_QueuedOrder] = asyncio.Queue()
         self._arrived = asyncio.Event()
-        self._vacancies = self._hands = 0
+        self._vacancies = self._helpers = 0
         self._beats = Watch()
         self._numbers, self._ranks = itertools.count(1), itertools.count(1)
         self._placing, self._fewer_than = asyncio.Lock(), 1
@@ -60,8 +60,10 @@ class HelperPool:
         task, rank = self._task, next(self._ranks)
         pod = task.pods[rank] if task.pods else None
         async with self._vacancy(pod and seat_key(task.key, rank)) as key:
-            hand = HelperWorker(job=task.job, task=task.key, resources=task.resources, given=1, order=order, worker=pod)
-            await keep_trying("make a vacancy", lambda: self._party.hands.put(key, hand))
+            helper = HelperWorker(
+                job=task.job, task=task.key, resources=task.resources, given=1, order=order, worker=pod
+            )
+            await keep_trying("make a vacancy", lambda: self._party.helpers.put(key, helper))
             async with self._placing:
                 while not pod and not await keep_trying("place a worker", lambda: self._place(key)):
                     self._fewer_than += 1
@@ -77,7 +79,7 @@ class HelperPool:
                 await asyncio.sleep(LOOK_EVERY)
                 if self._waiting.empty():
                     backlog_since = time.monotonic()
-                wanted = min(self._waiting.qsize(), 1 + self._hands)  # so their number can double
+                wanted = min(self._waiting.qsize(), 1 + self._helpers)  # so their number can double
                 while self._vacancies < wanted and time.monotonic() - backlog_since >= HIRE_AFTER:
                     self._vacancies += 1
                     group.create_task(self._employ())
@@ -113,27 +115,27 @@ class HelperPool:
             self._beats.forget(key)
             with contextlib.suppress(Unavailable, TimeoutError):  # then the coordinator removes it with the job's files
                 async with asyncio.timeout(2):
-                    await self._party.hands.put(key, None)
+                    await self._party.helpers.put(key, None)
 
     async def _recruit(self, key: str) -> bool:
         """Whether a worker has started for this vacancy, before the backlog cleared."""
-        party, hand = self._party, HelperWorker(job=self._task.job, task=self._task.key)
+        party, helper = self._party, HelperWorker(job=self._task.job, task=self._task.key)
         topic, offer = party.topics.tasks(self._task.planned().service), TaskOffer(key=key, hand=True)
         pause, longest = OFFER_EVERY
         try:
-            await keep_trying("make a vacancy", lambda: party.hands.put(key, hand))
-            while not hand.beat and (hand.worker or not self._waiting.empty()):
-                if not hand.worker:
+            await keep_trying("make a vacancy", lambda: party.helpers.put(key, helper))
+            while not helper.beat and (helper.worker or not self._waiting.empty()):
+                if not helper.worker:
                     partition, pause = secrets.randbelow(topic.partitions), min(pause * 1.2, longest)
                     await party.bus.publish(topic, offer.SerializeToString(), partition=partition)
-                await asyncio.sleep(LOOK_EVERY if hand.worker else pause)
-                hand = await self._look(key)
+                await asyncio.sleep(LOOK_EVERY if helper.worker else pause)
+                helper = await self._look(key)
         except Exception:  # whatever keeps a hand from starting, the stage's own worker can do without it
             await asyncio.sleep(longest)
             return False
         finally:
             self._vacancies -= 1
-        return bool(hand.beat)
+        return bool(helper.beat)
 
     async def _keep_busy(self, key: str) -> None:
         async def do(order: Order, progress: Progress) -> None:
@@ -141,14 +143,14 @@ class HelperPool:
             change = {"order": order, "given": number, "progress": 0}
             await keep_trying(
                 "give an order",
-                lambda: self._party.hands.update(key, lambda row: row and row.model_copy(update=change)),
+                lambda: self._party.helpers.update(key, lambda row: row and row.model_copy(update=change)),
             )
-            while (hand := await self._look(key)).finished != number:
-                progress(hand.progress)
+            while (helper := await self._look(key)).finished != number:
+                progress(helper.progress)
                 await asyncio.sleep(LOOK_EVERY)
 
-        self._hands += 1
-        self._runner.lines.append(f"A worker has joined, which makes {self._hands + 1}.")
+        self._helpers += 1
+        self._runner.lines.append(f"A worker has joined, which makes {self._helpers + 1}.")
         try:
             with contextlib.suppress(TimeoutError):
                 while True:
@@ -157,18 +159,18 @@ class HelperPool:
                     if not await _see_through(waiting, do):
                         return
         finally:
-            self._hands -= 1
+            self._helpers -= 1
 
     async def _look(self, key: str) -> HelperWorker:
         """Raises unless the hand is alive and well."""
-        hand = await keep_trying("look at a hand", lambda: self._party.hands.get(key))
-        if hand is None:
+        helper = await keep_trying("look at a hand", lambda: self._party.helpers.get(key))
+        if helper is None:
             raise TemporaryError("the store has forgotten its worker")
-        if hand.failure:
-            raise hand.failure.error()
-        if hand.worker and self._beats.still_for(key, hand.beat, time.monotonic()) >= WORKER_DEAD_AFTER:
+        if helper.failure:
+            raise helper.failure.error()
+        if helper.worker and self._beats.still_for(key, helper.beat, time.monotonic()) >= WORKER_DEAD_AFTER:
             raise TemporaryError(f"its worker sent no heartbeat for {WORKER_DEAD_AFTER:.0f} seconds")
-        return hand
+        return helper
 
 
 async def _see_through(waiting: _QueuedOrder, do: Callable[[Order, Progress], Awaitable[None]]) -> bool:

@@ -7,14 +7,15 @@ can be killed at any moment and run again, and must then give the same outcome.
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
-from ninefold.jobs.job import Terms
-from ninefold.jobs.plan import Stage
+from ninefold.errors import NinefoldError
 from ninefold.spec.table import Source
+from ninefold.spec.terms import BaseTerms
 from ninefold.stage.channel import Channel, Peer
 from ninefold.stage.checkpoints import Checkpoints
 from ninefold.stage.folders import JobFolders
 from ninefold.stage.observer import Observer
 from ninefold.stage.outcome import ModelHalf, Outcome
+from ninefold.stage.plan import Stage
 from ninefold.stage.stream import EventStream
 from ninefold.stage.subtasks import WorkerPool
 from ninefold.stage.versions import Versions
@@ -24,7 +25,7 @@ from ninefold.storage.base import Storage
 @dataclass(frozen=True)
 class StageContext:
     party: str
-    terms: Terms
+    terms: BaseTerms
     stage: Stage
     source: Source
     earlier: dict[str, Outcome]
@@ -43,7 +44,7 @@ class StageContext:
     storage: Storage
     folders: JobFolders
     checkpoints: Checkpoints
-    hands: WorkerPool
+    helpers: WorkerPool
     versions: Versions
     count_tried: Callable[[Peer, int], Awaitable[tuple[int, int]]]
     """Adds to the IDs that a peer has tried against the source, and returns their number in this job and in all."""
@@ -71,6 +72,12 @@ class StageContext:
     def peers(self) -> list[Peer]:
         """The lead talks to every partner, and a partner to the lead alone."""
         return self.partners if self.leads else [self.lead]
+
+    def rows_of(self, stage: str) -> str:
+        """The path of the snapshot that an earlier stage left."""
+        if (path := self.earlier[stage].rows) is None:
+            raise NinefoldError(f"The stage {stage} left no rows to read.")
+        return path
 
 
 StageFunction = Callable[[StageContext], Awaitable[Outcome]]

@@ -4,8 +4,8 @@ from typing import Any, Self
 
 from pydantic import BaseModel, model_validator
 
-from ninefold.jobs.job import TaskName, Train
 from ninefold.spec.table import Kind, TableOptions
+from ninefold.spec.training import TaskName, Training
 
 
 class ServedRows(BaseModel):
@@ -39,7 +39,7 @@ class ModelHalf(BaseModel):
     """The columns that it needs, and how it reads them."""
     task: TaskName = "binary"
     metrics: dict[str, float | None] = {}
-    settings: Train | None = None
+    settings: Training | None = None
     """How it was trained, if its release kept that."""
     people: str | None = None
     """The path of the list of those it was trained on. Earlier releases kept none."""

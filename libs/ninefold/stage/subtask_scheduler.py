@@ -151,7 +151,7 @@ class _SubtaskList(Generic[R]):
 
     async def do(self, number: int, line: int | None) -> None:
         repeated = bool(self.done[number])
-        await self._context.hands.do(self._subtasks[number].order(line, repeated=repeated), self._advance(number))
+        await self._context.helpers.do(self._subtasks[number].order(line, repeated=repeated), self._advance(number))
         self._receipts[number] = self._subtasks[number].receipt(self._context.storage)
         if self._receipts[number] is None:
             raise TemporaryError("its files are not in this party's storage, which all matchers must share")

@@ -1,7 +1,8 @@
 """Subtasks: the small tasks into which a stage divides its work, so that any number of workers can share it.
 
-A subtask gives the same files and the same receipt whoever does it, and however often. Its receipt is stored last, under
-a name that no attempt changes. So a subtask with a receipt is never done again, and one without can always be.
+A subtask gives the same files and the same result whoever does it, and however often. The result is stored last, as a
+completion marker, under a name that no attempt changes. A subtask with a marker is never done again, and one without
+a marker can always be.
 """
 
 from collections.abc import Callable
@@ -31,7 +32,7 @@ class Order(BaseModel):
 
 class WorkerPool(Protocol):
     async def do(self, order: Order, progress: Progress) -> None:
-        """Orders get a worker in the order of the calls. Raises what the subtask did, or TemporaryError if it is lost."""
+        """Orders get a worker in turn. Raises the subtask's error, or TemporaryError if its worker is lost."""
 
     async def do_beside(self, order: Order) -> None:
         """The same for an order that cannot wait for others to end. It gets a new worker, however busy the party is."""

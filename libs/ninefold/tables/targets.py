@@ -17,9 +17,9 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from ninefold.errors import InputError
-from ninefold.jobs.job import TaskName
 from ninefold.jobs.policy.actions import Catalogue
 from ninefold.spec.table import TableOptions
+from ninefold.spec.training import TaskName
 from ninefold.tables import labels
 from ninefold.tables.features import read_feature
 from ninefold.tables.labels import Labels

@@ -9,11 +9,12 @@ from typing import Any, TypedDict, cast
 
 from ninefold.crypto.identity import Card
 from ninefold.errors import InputError, NinefoldError
-from ninefold.jobs.job import JobFile, Member
+from ninefold.jobs.job import JobFile
 from ninefold.jobs.rules import Rules
 from ninefold.party.home import Home
 from ninefold.party.records import Share
 from ninefold.spec.table import TableOptions
+from ninefold.spec.terms import Member
 from ninefold_cli import client, frame_copies, registering
 from ninefold_cli.collecting import collect
 from ninefold_cli.following import follow

@@ -3,15 +3,15 @@
 import datetime
 
 from ninefold.errors import InputError
-from ninefold.jobs.job import Train
-from ninefold.jobs.plan import Stage
+from ninefold.jobs.kind import ModelUse, Run
 from ninefold.models.registry import Version
 from ninefold.party.party import Party
 from ninefold.party.records import DataSet, Share
-from ninefold.protection.levels import NOISE_IS_GONE
 from ninefold.spec.stream import deciding_model, is_stream
 from ninefold.spec.table import Source, TableOptions, is_location
+from ninefold.spec.training import Training
 from ninefold.stage.outcome import ModelHalf
+from ninefold.stage.plan import Stage
 from ninefold_coordinator.consent.budgets import Budgets
 from ninefold_coordinator.job import Job
 from ninefold_coordinator.models import Models
@@ -27,8 +27,8 @@ async def admit(party: Party, job: Job) -> None:
                 f"{other} is not a partner of {party.name}. Add its card with `ninefold partner add`.",
                 public=f"{other} is not its partner",
             )
-    if terms.names_noise:
-        raise InputError(f"The job cannot run: {NOISE_IS_GONE}.", public=NOISE_IS_GONE)
+    if terms.refusal:
+        raise InputError(f"The job cannot run: {terms.refusal}.", public=terms.refusal)
     names = {terms.data(party.name, to_score=stage.to_score) for stage in job.plan}
     data_sets = [await _data_set(party, job, name) for name in sorted(names)]
     for stage in job.plan:
@@ -44,50 +44,51 @@ async def admit(party: Party, job: Job) -> None:
     elif all(data_set.shared_with[job.submitter].auto_approve for data_set in data_sets):
         job.own.approved, job.approved_by = True, "a standing rule"
         job.lines.append(f"Approved by a standing rule, on the terms {terms.digest()}.")
-    if job.leads and terms.predict and terms.predict.model:
-        version = await Models(party).promoted(terms.predict.model)
-        if terms.partners and version.parties != terms.parties:
+    if job.leads and (use := terms.model_use):
+        await _choose_version(Models(party), job, use)
+
+
+async def _choose_version(models: Models, job: Job, use: ModelUse) -> None:
+    terms = job.terms
+    if use.purpose == "predict":
+        version: Version | None = await models.promoted(use.name)
+    else:
+        version = await (models.latest if use.version == "latest" else models.in_use)(use.name)
+    if version is None:
+        return
+    others = " and ".join(version.parties) if version.parties != terms.parties else None
+    if use.purpose == "predict":
+        if others and terms.partners:
             raise InputError(
-                f'Version {version.version} of "{terms.predict.model}" was trained by {" and ".join(version.parties)}. '
+                f'Version {version.version} of "{use.name}" was trained by {others}. '
                 "A job that predicts with it must have the same parties, or its lead alone."
             )
-        job.own.model_version, job.own.model_job = version.version, version.key
-        job.hides_version = version.partners_key != version.key
-    warm = terms.learning and terms.learning.warm_start
-    if job.leads and terms.policy and (current := await Models(party).in_use(terms.name)):
-        if warm and current.parties != terms.parties:
-            raise _other_parties(terms.name, current)
-        job.own.model_job = current.key
-    elif job.leads and warm and (last := await Models(party).latest(terms.name)):
-        if last.parties != terms.parties:
-            raise _other_parties(terms.name, last)
-        job.own.model_job = last.key
-    if job.leads and job.own.model_job:
-        await Models(party).pin(job, job.own.model_job)
+        job.own.model_version, job.hides_version = version.version, version.partners_key != version.key
+    elif others and use.purpose == "start from":
+        raise InputError(
+            f'The last version of "{use.name}" was trained by {others}. A warm start needs the same parties.'
+        )
+    job.own.model_job = version.key
+    await models.pin(job, version.key)
 
 
-def _other_parties(name: str, last: Version) -> InputError:
-    parties = " and ".join(last.parties)
-    return InputError(f'The last version of "{name}" was trained by {parties}. A warm start needs the same parties.')
-
-
-async def rival(party: Party, job: Job) -> ModelHalf | None:
-    """This party's half of the policy in use, if the job may run it to compare the two."""
-    version = await Models(party).version(job.terms.lead, job.terms.name, job.own.model_job)
+async def stored_model(party: Party, job: Job) -> ModelHalf | None:
+    """This party's half of the version that the lead chose. Raises InputError if it is needed and not here."""
+    if (use := job.terms.model_use) is None or not job.own.model_job:
+        return None
+    if use.purpose != "compare":
+        return await Models(party).half(job.terms.lead, use.name, job.own.model_job)
+    version = await Models(party).version(job.terms.lead, use.name, job.own.model_job)
     if version is None or version.parties not in (job.terms.parties, [job.terms.lead]):
         return None
-    data_set, today = (
-        await _data_set(party, job, job.terms.data(party.name)),
-        datetime.datetime.now(datetime.UTC).date(),
-    )
+    data_set = await _data_set(party, job, job.terms.data(party.name))
     shares = (data_set.shared_with.get(peer, Share()) for peer in job.peers if peer in version.parties)
-    return (
-        None if any(one.rules.breach_by({"predict"}, today, version.half.settings) for one in shares) else version.half
-    )
+    forbidden = any(share.rules.breach_by_predicting(_today(), version.half.settings) for share in shares)
+    return None if forbidden else version.half
 
 
 async def still_given(party: Party, job: Job) -> None:
-    """For a stream, whose one stage never ends. Raises InputError once its data set or its rules no longer allow it."""
+    """For a stage that never ends. Raises InputError once the data set or its rules no longer allow the job."""
     await _keep_rules(party, job, job.plan[job.own.stage], None, starting=False)
 
 
@@ -99,17 +100,18 @@ async def source(party: Party, job: Job, stage: Stage, model: ModelHalf | None =
     return await _with_named_tables(party, job, name, data_set)
 
 
-def _predicts_with(job: Job, stage: Stage, stored: ModelHalf | None) -> Train | None:
+def _predicts_with(job: Job, stage: Stage, stored: ModelHalf | None) -> Training | None:
     """How the model was trained that the stage prepares for or predicts with. None leaves that to the terms.
 
     A job's own model may differ from what its terms now mean, if an earlier release trained it.
     """
+    if not stage.predicts:
+        return None
     model = stored
-    if job.terms.learning:
-        trained = job.earlier.get("train")
-        model = trained.model if trained and stage.name == "predict" else None
+    if job.terms.training:
+        model = job.trained.model if job.trained else None
     # A model that does not say how it was trained is taken for the least protected and the widest.
-    return (model.settings or Train(bottom=[4096])) if model else None
+    return (model.settings or Training(bottom=[4096])) if model else None
 
 
 async def _with_named_tables(party: Party, job: Job, name: str, data_set: DataSet) -> Source:
@@ -125,26 +127,24 @@ async def _with_named_tables(party: Party, job: Job, name: str, data_set: DataSe
             f'`{key}` names "{named}", which is no table of {party.name}. Register it with `ninefold data add`.'
         )
 
-    edges = await find("edges", options.edges) if job.terms.graph and options.edges else None
-    actions = await find("actions", options.actions) if job.terms.policy and job.leads and options.actions else None
-    joined = {column: await find("join", named) for column, named in (options.join or {}).items()}
-    if joined and job.terms.online and job.terms.online.stream and job.leads:
+    inputs = job.terms.inputs(party.name).values()
+    keys = sorted({key for one in inputs for key in one.named_tables})
+    named = {key: await find(key, table) for key in keys if (table := getattr(options, key))}
+    joined = {column: await find("join", table) for column, table in (options.join or {}).items()}
+    if joined and any(one.stream for one in inputs):
         raise InputError("A stream's events are joined with no table. Remove `join`, and send those values with them.")
-    return Source(name=name, path=data_set.path, options=options, edges=edges, actions=actions, joined=joined)
+    return Source(name=name, path=data_set.path, options=options, joined=joined, **named)
 
 
-async def _keep_rules(party: Party, job: Job, stage: Stage, model: Train | None, *, starting: bool) -> None:
+async def _keep_rules(party: Party, job: Job, stage: Stage, model: Training | None, *, starting: bool) -> None:
     """Whoever submitted the job. A stage that is starting is charged to the budgets."""
-    name = job.terms.data(party.name, to_score=stage.to_score or stage.name == "predict")
-    data_set, today = await _data_set(party, job, name), datetime.datetime.now(datetime.UTC).date()
+    name = job.terms.data(party.name, to_score=stage.to_score or stage.predicts)
+    data_set, today = await _data_set(party, job, name), _today()
+    charges = job.terms.charges(stage, Run(job.id, job.terms, job.options.over(data_set.options), job.earlier))
     for peer in job.peers:
         rules = data_set.shared_with.get(peer, Share()).rules
-        breach, budgets = rules.breach(job.terms, today, model), Budgets(party, peer, name, rules)
-        if not breach and stage.name in ("train", "online"):
-            breach = await budgets.train(job, job.options.over(data_set.options), charge=starting)
-        if not breach and stage.name == "predict" and starting:
-            report = job.report()
-            breach = await budgets.predict(job, report.get("predict", report)["match"]["matched"], today.isoformat())
+        budgets = Budgets(party, peer, name, rules)
+        breach = rules.breach(job.terms, today, model) or await budgets.spend(job, charges, today, commit=starting)
         if breach:
             raise InputError(
                 f'The rules under which "{name}" is shared with {peer} {breach}. Change the job, or register the data '
@@ -170,13 +170,18 @@ async def _data_set(party: Party, job: Job, name: str) -> DataSet:
 
 
 def _check_stream(job: Job, name: str, data_set: DataSet) -> None:
-    online, streams = job.terms.online, is_stream(data_set.path)
-    if streams and not (online and job.leads):
+    streams = is_stream(data_set.path)
+    kind, inputs = next((one for one in job.terms.inputs(job.party).items() if one[1].may_stream), ("", None))
+    if streams and inputs is None:
         fault, advice = "is a stream, which only the lead of an [online] job can read", "Register a table for this job"
-    elif online and job.leads and streams and not online.stream:
-        fault, advice = "is a stream, and the terms do not say so", "Set `stream = true` under [online]"
-    elif online and job.leads and online.stream and not streams:
-        fault, advice = "is a table, and the terms say that it is a stream", "Remove `stream` from [online]"
+    elif streams and inputs and not inputs.stream:
+        fault, advice = "is a stream, and the terms do not say so", f"Set `stream = true` under [{kind}]"
+    elif not streams and inputs and inputs.stream:
+        fault, advice = "is a table, and the terms say that it is a stream", f"Remove `stream` from [{kind}]"
     else:
         return
     raise InputError(f'The data set "{name}" {fault}. {advice}.', public=f'its data set "{name}" {fault}')
+
+
+def _today() -> datetime.date:
+    return datetime.datetime.now(datetime.UTC).date()

@@ -10,11 +10,11 @@ from fastapi import Query, Response
 from fastapi.responses import HTMLResponse
 
 from ninefold.jobs.approval import in_words, warning
-from ninefold.jobs.job import Supervised
 from ninefold.party.party import Party
 from ninefold.party.tokens import Token
 from ninefold.protection.levels import ENCRYPTED, LEVELS, LevelName
 from ninefold.report import exposure, summary
+from ninefold.spec.training import Supervised
 from ninefold.telemetry.records import Charts
 from ninefold_coordinator import overview
 from ninefold_coordinator.api.access import Caller, Routers

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import yaml
 
 from ninefold.errors import InputError
-from ninefold.jobs.plan import WorkService
 from ninefold.runtime import programs
 from ninefold.spec.cluster import KubernetesSettings
 from ninefold.spec.resources import Resources
+from ninefold.stage.plan import WorkService
 from ninefold_coordinator.kubernetes.api import bad_yaml
 
 PARTY, GANG, RANK, JOB = "ninefold/party", "ninefold/gang", "ninefold/rank", "ninefold/job"
@@ -94,7 +94,7 @@ class Manifests:
         container |= {
             "image": (gang.service == "trainer" and settings.trainer_image) or settings.image,
             "command": ["python", "-P", "-m", "ninefold.runtime"],
-            "args": [str(self._home), "pod", gang.task, str(rank), programs.MODULES[gang.service]],
+            "args": [str(self._home), "pod", gang.task, str(rank), gang.service],
             "env": [{"name": name, **value} for name, value in variables.items()],
             "resources": {"requests": {"cpu": f"{int(each.millicpus)}m"} | limited, "limits": limited},
             "terminationMessagePolicy": "FallbackToLogsOnError",

@@ -10,7 +10,6 @@ from ninefold.party.task import CHECK, WORKER_DEAD_AFTER, Failure, Task
 from ninefold.v1.control_pb2 import TaskOffer
 from ninefold_coordinator.consent import admission
 from ninefold_coordinator.job import Job
-from ninefold_coordinator.models import Models
 from ninefold_coordinator.scheduling.requests import resources_of, workers_of
 
 OFFER_AGAIN_AFTER = 2.0
@@ -24,13 +23,7 @@ class Dispatch:
 
     async def draw_up(self, job: Job, attempt: int, stage: int) -> Task:
         """Raises InputError if the job may no longer use its data set, or its model is not here."""
-        terms, stored_model = job.terms, None
-        warm = terms.learning and terms.learning.warm_start
-        name = terms.name if warm else terms.predict and terms.predict.model
-        if isinstance(name, str) and job.own.model_job:
-            stored_model = await Models(self._party).half(terms.lead, name, job.own.model_job)
-        elif terms.policy and job.own.model_job:
-            stored_model = await admission.rival(self._party, job)
+        terms, stored_model = job.terms, await admission.stored_model(self._party, job)
         source = await admission.source(self._party, job, job.plan[0 if stage == CHECK else stage], stored_model)
         settings, planned = self._party.settings, job.plan[max(stage, 0)]
         in_pods = settings.kubernetes if stage != CHECK else None
@@ -45,7 +38,7 @@ class Dispatch:
             fingerprint=job.fingerprints.get(source.name),
             trace=job.trace,
             resources=resources_of(job, settings, planned.service),
-            nodes=(job.seats or [""] * workers_of(job))[: workers_of(job, planned.name)] if in_pods else [],
+            nodes=(job.seats or [""] * workers_of(job))[: planned.workers] if in_pods else [],
             steered=bool(in_pods and in_pods.placement.steers and job.seats),
         )
 

@@ -78,9 +78,11 @@ async def close(party: Party, repository: JobRepository, job_id: str) -> None:
         again_at, expired = now + RETRY_SWEEP_AFTER, False
     if expired and job.leads and job.own.model_job:
         await Models(party).pin(job, None)
-    hands = [party.hands.write(key, None) for key, hand in (await party.hands.all()).items() if hand.job == job_id]
+    helpers = [
+        party.helpers.write(key, None) for key, helper in (await party.helpers.all()).items() if helper.job == job_id
+    ]
     due.row = None if expired else Due(at=again_at)
-    await party.store.commit(draft.write(), due.write(), *hands)
+    await party.store.commit(draft.write(), due.write(), *helpers)
 
 
 async def _sweep(party: Party, job: Job) -> bool:

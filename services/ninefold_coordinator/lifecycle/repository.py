@@ -49,14 +49,12 @@ class JobRepository:
                     f"[parties.{other}] may hold only `data`. {other} sets `{next(iter(section.given()))}` itself, "
                     "when it registers the data set."
                 )
-        if file.online and file.online.stream is None and name == next(iter(file.parties)):
-            data_set = await self._party.data_sets.get(file.parties[name].data)
-            if data_set and is_stream(data_set.path):
-                file = file.model_copy(update={"online": file.online.model_copy(update={"stream": True})})
+        own = await self._party.data_sets.get(file.parties[name].data)
+        stream = name == next(iter(file.parties)) and own is not None and is_stream(own.path)
         job = Job(
             id=job_id,
             party=name,
-            terms=file.terms(),
+            terms=file.terms(stream=stream),
             submitter=name,
             created=time.time(),
             options=TableOptions(**file.parties[name].given()),

@@ -20,8 +20,8 @@ def resources_of(job: Job, settings: Settings, service: str = "trainer") -> Reso
     return asked if trains else asked.model_copy(update={"gpus": 0})
 
 
-def workers_of(job: Job, stage: str = "train") -> int:
-    return learning.workers if (learning := job.terms.learning) and stage in ("train", "graph") else 1
+def workers_of(job: Job) -> int:
+    return max(stage.workers for stage in job.plan)
 
 
 def claim_of(job: Job, settings: Settings, *, overdue: bool = False) -> Claim:

@@ -2,10 +2,10 @@
 
 import datetime
 
-from ninefold.jobs.job import Train
 from ninefold.jobs.rules import Rules
 from ninefold.party.party import Party
 from ninefold.party.records import Spent
+from ninefold.spec.training import Training
 
 LIVE = "live"
 _SHARE_AHEAD = 100
@@ -33,10 +33,10 @@ class Allowance:
             unused, self._charged = self._charged, 0
             await self._charge(-unused, None)
 
-    def refusal(self, trained: Train | None) -> str:
+    def refusal(self, trained: Training | None) -> str:
         if self.rules is None:
             return f'"{self._data_set}" is not shared with {self._lead}'
-        breach = self.rules.breach_by({"predict"}, _today(), trained)
+        breach = self.rules.breach_by_predicting(_today(), trained)
         if not breach and self._spent:
             breach = f"allow {self.rules.predictions_per_day:,} predictions a day, which have been made"
         return f'its rules for "{self._data_set}" {breach}' if breach else ""

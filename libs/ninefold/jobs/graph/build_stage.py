@@ -5,6 +5,7 @@ import time
 from ninefold.jobs.graph.partitions.building import Building
 from ninefold.jobs.graph.partitions.edges import Edges
 from ninefold.jobs.graph.partitions.nodes import Nodes
+from ninefold.jobs.graph.section import Graph
 from ninefold.stage import subtasks
 from ninefold.stage.context import StageContext
 from ninefold.stage.outcome import Outcome
@@ -12,8 +13,8 @@ from ninefold.tables.origin import Origin, counted
 from ninefold.tables.snapshot import SnapshotFile
 
 
-def build_graph(context: StageContext) -> Outcome:
-    settings, read, began = context.terms.graph, context.earlier["match"], time.monotonic()
+async def build(context: StageContext) -> Outcome:
+    settings, read, began = context.terms.section(Graph), context.earlier["match"], time.monotonic()
     assert settings and read.rows and read.ids and context.source.edges
     edges = Edges(context.source.edges)
     with SnapshotFile.open(context.storage, read.rows) as snapshot:

@@ -5,8 +5,8 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from ninefold.spec.section import Section
+from ninefold.spec.training import Width
 
-Width = Annotated[int, Field(ge=1, le=4096)]
 Bias = Annotated[float, Field(ge=1 / 16, le=16)]
 
 TYPE = "type"

@@ -7,10 +7,10 @@ from typing import Any
 from pydantic import BaseModel
 
 from ninefold.errors import InputError, ProtocolError
-from ninefold.jobs.job import Match
 from ninefold.jobs.match.alignment import most_added_rows
 from ninefold.jobs.match.layout import TableLayout
 from ninefold.jobs.match.partitioning import bits_for
+from ninefold.jobs.match.section import Match
 from ninefold.psi import protocols
 from ninefold.psi.protocols import PROTOCOLS
 from ninefold.psi.sizes import Sizes

@@ -14,6 +14,7 @@ from ninefold.errors import InputError
 from ninefold.jobs.match import spill
 from ninefold.jobs.match.layout import TableLayout
 from ninefold.jobs.match.rows import Rows
+from ninefold.jobs.match.section import Match
 from ninefold.jobs.match.spill import Extent
 from ninefold.sorting import ascending
 from ninefold.stage.context import StageContext
@@ -90,7 +91,7 @@ class Sort(Subtask[Sorted], stored_as="Sort"):
 
 def one_row_each(context: StageContext) -> bool:
     """Whether this party offers one row for each ID."""
-    match = context.terms.match
+    match = context.terms.section(Match)
     return match is not None and not (context.leads or match.count_only or match.window)
 
 

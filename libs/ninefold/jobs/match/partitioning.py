@@ -11,11 +11,14 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import BaseModel
 
+from ninefold.jobs.graph.section import Graph
 from ninefold.jobs.match import spill
 from ninefold.jobs.match.following import mark_followers
 from ninefold.jobs.match.layout import TableLayout
 from ninefold.jobs.match.rows import Checked, Rows
+from ninefold.jobs.match.section import Match
 from ninefold.jobs.match.spill import Extent
+from ninefold.jobs.predict.section import Predict
 from ninefold.stage.context import StageContext
 from ninefold.stage.subtask_scheduler import SubtaskScheduler
 from ninefold.stage.subtasks import Progress, Subtask
@@ -67,10 +70,13 @@ class Partition(Subtask[Divided], stored_as="Partition"):
             if self.followers is not None:
                 rows = rows.with_column(FOLLOWER, spill.load(context.storage, [self.followers])[FOLLOWER].to_numpy())
                 checked.followers = int(np.count_nonzero(rows.followers & rows.ids.is_valid().to_numpy() & rows.timed))
-            if checked.missing_id and not (context.leads and (context.terms.learning or context.terms.predict)):
+            if checked.missing_id and not (
+                context.leads
+                and (context.terms.training or context.terms.section(Predict) or context.terms.section(Graph))
+            ):
                 rows = rows.take(np.flatnonzero(rows.ids.is_valid().to_numpy()))  # nothing needs the others
             if (
-                context.terms.match and context.terms.match.count_only
+                context.terms.section(Match) and context.terms.require(Match).count_only
             ):  # so that a count for one part says nothing of an ID
                 rows = _sorted_by(rows, rows.ids, layout.derive("parts")[:16])
         if self.kind is not None:

@@ -12,12 +12,13 @@ from pydantic import BaseModel
 
 from ninefold.errors import InputError
 from ninefold.jobs.graph.section import TYPE
-from ninefold.jobs.job import seconds_in
 from ninefold.jobs.match import spill
 from ninefold.jobs.match.layout import TableLayout
 from ninefold.jobs.match.requirements import InputRequirements
 from ninefold.jobs.match.spill import Extent
 from ninefold.jobs.policy.actions import MOST_ACTIONS, Catalogue, allowed_in, names_in
+from ninefold.jobs.policy.section import Policy
+from ninefold.spec.duration import seconds_in
 from ninefold.spec.stream import deciding_model
 from ninefold.spec.table import CAPS
 from ninefold.stage.context import StageContext
@@ -115,7 +116,7 @@ async def read_table(context: StageContext, scheduler: SubtaskScheduler, progres
     if (layout := TableLayout.find(context.storage, folder)) is None:
         _opened.clear()
         if copy := _copy_of_log(context, folder):
-            window = seconds_in(context.terms.policy.window if context.terms.policy else None)
+            window = seconds_in(context.terms.require(Policy).window if context.terms.section(Policy) else None)
             if line := decided.copy(context.storage, context.source, copy, window):
                 context.log(line)
         requirements = _open(context, folder, fingerprint)

@@ -7,6 +7,7 @@ from ninefold.jobs.match.layout import TableLayout
 from ninefold.jobs.match.order import one_row_each
 from ninefold.jobs.match.rounds import Course
 from ninefold.jobs.match.rows import Rows
+from ninefold.jobs.match.section import Match
 from ninefold.stage.context import StageContext
 from ninefold.tables.origin import counted
 from ninefold.tables.shapes import Shape, Shapes, in_words
@@ -46,7 +47,7 @@ class MatchReporter:
         """Each row that was read is used, or skipped for one reason."""
         context, layout, skipped = self._context, self._layout, dict(self._not_data)
         used, labelled = self._written("used") + (0 if context.leads else self._negatives), self._written("labelled")
-        if context.terms.match and context.terms.match.count_only:
+        if context.terms.section(Match) and context.terms.require(Match).count_only:
             skipped = self._left_out()
             used = self._read - sum(skipped.values())
         elif layout.scores and context.leads:
@@ -65,7 +66,7 @@ class MatchReporter:
 
     def match(self) -> dict[str, Any]:
         """Adds a warning if hardly anything matched."""
-        rounds, section, skipped = self._course.rounds, self._context.terms.match, self._left_out()
+        rounds, section, skipped = self._course.rounds, self._context.terms.section(Match), self._left_out()
         assert section is not None
         by_kind = {
             one.kind: {"rows": one.offered, "ids": one.ids, "shared_ids": one.shared_ids, "matched": one.matched}

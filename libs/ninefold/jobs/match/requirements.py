@@ -5,10 +5,14 @@ from typing import Self
 
 from ninefold.errors import InputError
 from ninefold.jobs.graph.section import TYPE, Graph
-from ninefold.jobs.job import Online, Policy, TaskName
+from ninefold.jobs.match.section import Match
+from ninefold.jobs.online.section import Online
 from ninefold.jobs.policy.actions import Catalogue
+from ninefold.jobs.policy.section import Policy
+from ninefold.jobs.predict.section import Predict
 from ninefold.spec.stream import deciding_model
 from ninefold.spec.table import Kind, Source, TableOptions
+from ninefold.spec.training import TaskName, Training
 from ninefold.stage.context import StageContext
 from ninefold.tables.columns import check_options, feature_columns, listing, require
 from ninefold.tables.decision_log import source as decided
@@ -56,8 +60,9 @@ class InputRequirements:
     def of(cls, context: StageContext, copy: str | None = None) -> Self:
         """Opens the table, or that copy of a log. Raises InputError unless it has what this party's role needs."""
         source, files = decided.opened(context.storage, context.source, copy) if copy else (context.source, None)
-        scores = context.stage.to_score and context.terms.predict is not None
-        train, online = context.terms.learning, context.terms.online
+        scores = context.stage.to_score and context.terms.section(Predict) is not None
+        nodes = Training(task="multiclass", protection="plain") if context.terms.section(Graph) else None
+        train, online = context.terms.training or nodes, context.terms.section(Online)
         stored = (
             context.stored_model if train is None or train.warm_start else None
         )  # or it is only to be compared with
@@ -69,12 +74,14 @@ class InputRequirements:
         hides_labels = level is not None and level.hides_labels and bool(context.terms.partners)
         silence_is_no = bool(online and online.window and online.task in ("binary", "ctr_cvr"))
         requirements = cls(
-            reader=Reader(source, context.party, asked=features or [TYPE] * bool(context.terms.graph), listing=files),
+            reader=Reader(
+                source, context.party, asked=features or [TYPE] * bool(context.terms.section(Graph)), listing=files
+            ),
             leads=context.leads,
             alone=not context.terms.partners,
-            keys=context.terms.match.keys if context.terms.match else None,
-            windowed=context.terms.match is not None and context.terms.match.window is not None,
-            negatives=bool(context.terms.match and context.terms.match.negatives) and not scores,
+            keys=context.terms.require(Match).keys if context.terms.section(Match) else None,
+            windowed=context.terms.section(Match) is not None and context.terms.require(Match).window is not None,
+            negatives=bool(context.terms.section(Match) and context.terms.require(Match).negatives) and not scores,
             trains=train is not None and not context.stage.to_score,
             scores=scores,
             model_features=features,
@@ -85,13 +92,13 @@ class InputRequirements:
             lenient=level is not None and hides_labels and (level.one_pass or silence_is_no),
             replays=context.leads and online is not None,
             silence_is_no=silence_is_no,
-            graph=context.terms.graph,
+            graph=context.terms.section(Graph),
             actions=context.source.actions,
             earlier_actions=Catalogue.load(context.storage, listed) if listed and own_log else None,
         )
         requirements._check()
-        if requirements.decides and requirements.trains and context.terms.policy:
-            requirements._check_decisions(context.terms.policy)
+        if requirements.decides and requirements.trains and (policy := context.terms.section(Policy)):
+            requirements._check_decisions(policy)
         if requirements.graph:
             requirements._check_nodes(context.source)
         if requirements.replays and online:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from ninefold.jobs.job import Match
 from ninefold.jobs.match import counting
 from ninefold.jobs.match.agreeing import agree
 from ninefold.jobs.match.layout import TableLayout
@@ -11,6 +10,7 @@ from ninefold.jobs.match.order import Sort, Sorted, one_row_each, refuse_differi
 from ninefold.jobs.match.pairing import Pair
 from ninefold.jobs.match.partitioning import Part, partition
 from ninefold.jobs.match.rows import Checked
+from ninefold.jobs.match.section import Match
 from ninefold.jobs.match.spill import Extent
 from ninefold.jobs.match.writing import WriteRows, Written
 from ninefold.stage.context import StageContext
@@ -65,7 +65,7 @@ class Course:
         self._forms = {"result": result, "snapshot": snapshot}
 
     async def run(self, progress: Progress) -> None:
-        match = self._context.terms.match
+        match = self._context.terms.section(Match)
         kinds: list[str | None] = [*self._layout.id_kinds] if match else [None]
         for number, kind in enumerate(kinds):
             share = between(progress, number / len(kinds), (number + 1) / len(kinds))

@@ -7,6 +7,7 @@ import time
 from typing import Any, Literal
 
 from ninefold.errors import ProtocolError
+from ninefold.jobs.graph.section import Graph
 from ninefold.jobs.match.alignment import most_added_rows
 from ninefold.jobs.match.assembling import Assemble
 from ninefold.jobs.match.layout import TableLayout
@@ -14,8 +15,8 @@ from ninefold.jobs.match.reading import read_table
 from ninefold.jobs.match.reporting import MatchReporter
 from ninefold.jobs.match.requirements import InputRequirements
 from ninefold.jobs.match.rounds import Course, between
-from ninefold.jobs.online import tagging
-from ninefold.jobs.online.events.requirements import StreamRequirements
+from ninefold.jobs.match.section import Match
+from ninefold.jobs.predict.section import Predict
 from ninefold.spec.stream import deciding_model
 from ninefold.stage.context import StageContext
 from ninefold.stage.outcome import Outcome
@@ -34,14 +35,12 @@ async def check(context: StageContext) -> Outcome:
     if (model := deciding_model(context.source.path)) is not None:
         require_some(context.storage, model)  # its columns are known only once all of it is read
     else:
-        (StreamRequirements if context.stream else InputRequirements).of(context)
+        InputRequirements.of(context)
     return Outcome()
 
 
 async def match(context: StageContext) -> Outcome:
     """Prepares the job's first table. With partners, its matched rows are also a result."""
-    if context.terms.online and context.terms.online.stream:
-        return await (tagging.lead if context.leads else tagging.partner)(context)
     return await _prepare(context, result=bool(context.terms.partners))
 
 
@@ -52,18 +51,16 @@ async def match_to_score(context: StageContext) -> Outcome:
     return outcome
 
 
-async def build(context: StageContext) -> Outcome:
-    """Builds a graph on the nodes that `match` has read."""
-    from ninefold.jobs.graph.build_stage import build_graph  # here, since only this stage needs numba
-
-    return build_graph(context)
-
-
 async def _prepare(context: StageContext, *, result: bool) -> Outcome:
-    started, scheduler, section, furthest = time.monotonic(), SubtaskScheduler(context), context.terms.match, 0.0
+    started, scheduler, section, furthest = (
+        time.monotonic(),
+        SubtaskScheduler(context),
+        context.terms.section(Match),
+        0.0,
+    )
     result, snapshot = (
         result and not (section and section.count_only),
-        bool(context.terms.learning or context.terms.predict),
+        bool(context.terms.training or context.terms.section(Predict) or context.terms.section(Graph)),
     )
 
     def progress(share: float) -> None:

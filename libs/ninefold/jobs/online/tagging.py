@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from pydantic import BaseModel
 
 from ninefold.errors import ProtocolError
-from ninefold.jobs.match import spill
+from ninefold.jobs.match import spill, stages
 from ninefold.jobs.match.agreeing import MOST_IDS
 from ninefold.jobs.match.layout import TableLayout
 from ninefold.jobs.match.reading import read_table
@@ -62,6 +62,17 @@ class Tag(Subtask[Tagged], stored_as="Tag"):
         bounds = itertools.pairwise(numbers.searchsorted(np.arange(self.ranges + 1)))
         with spill.writer(context.storage, self.name) as file:
             return Tagged(ranges=[file.add(table[start:stop]) for start, stop in bounds])
+
+
+async def check(context: StageContext) -> Outcome:
+    if not context.stream:
+        return await stages.check(context)
+    StreamRequirements.of(context)
+    return Outcome()
+
+
+async def match(context: StageContext) -> Outcome:
+    return await (lead if context.leads else partner)(context)
 
 
 async def lead(context: StageContext) -> Outcome:

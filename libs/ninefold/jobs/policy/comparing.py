@@ -66,12 +66,12 @@ async def partner(context: StageContext, snapshot: SnapshotFile, holdout: Encode
 
 def _new_numbers(context: StageContext, model: Model) -> int:
     """A warm start in one pass has the same layers, and so the same scores."""
-    warm = context.terms.learning is not None and context.terms.learning.warm_start
+    warm = context.terms.training is not None and context.terms.training.warm_start
     return 0 if model.one_pass and warm else model.numbers
 
 
 def _runnable(context: StageContext, snapshot: SnapshotFile) -> Model | None:
-    half, learning = context.stored_model, context.terms.learning
+    half, learning = context.stored_model, context.terms.training
     if half is None or learning is None or half.task != "policy":
         return None
     try:

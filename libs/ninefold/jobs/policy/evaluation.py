@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from ninefold.evaluation import splits
-from ninefold.jobs.job import Train
 from ninefold.jobs.policy.bandits import Decisions
 from ninefold.jobs.policy.estimates import Estimate, Floats, effective_size
 from ninefold.jobs.policy.fitted_q import Choice, FittedQ
 from ninefold.jobs.policy.fitting import BanditFit, SequenceFit
 from ninefold.jobs.policy.log import by_episode, gathered
 from ninefold.jobs.policy.trial import ALONE, CURRENT, LOGGED, NEW, Trial
+from ninefold.spec.training import Training
 from ninefold.stage.context import StageContext
 from ninefold.stage.outcome import Outcome
 from ninefold.tables.origin import counted
@@ -45,7 +45,7 @@ class PolicyVerdict:
             outcome.model.beats = context.stored_model.path
 
 
-def judge(trial: Trial, fit: BanditFit, snapshot: SnapshotFile, start: Train | None) -> PolicyVerdict:
+def judge(trial: Trial, fit: BanditFit, snapshot: SnapshotFile, start: Training | None) -> PolicyVerdict:
     """`start` is how the version in use was trained."""
     named = by_episode(snapshot, fit.episodes, 0) if isinstance(fit, SequenceFit) else snapshot
     people = np.unique(gathered(named, "people", trial.rows), return_inverse=True)[1]
@@ -83,7 +83,7 @@ def judge(trial: Trial, fit: BanditFit, snapshot: SnapshotFile, start: Train | N
     return verdict
 
 
-def _holdout(settings: Train) -> tuple[object, ...]:
+def _holdout(settings: Training) -> tuple[object, ...]:
     return settings.seed, settings.holdout, settings.holdout_by
 
 

@@ -12,11 +12,11 @@ from ninefold.errors import InputError
 from ninefold.evaluation import splits
 from ninefold.evaluation.sampling import Roles, uniform
 from ninefold.evaluation.splits import LabelTally
-from ninefold.jobs.job import Train
 from ninefold.jobs.policy.actions import Catalogue, as_matrix
 from ninefold.jobs.policy.fitting import BanditFit, SequenceFit
 from ninefold.jobs.policy.log import Episodes, LoggedDecisions, Overlaid, by_episode, whole
 from ninefold.jobs.policy.objective import PolicyObjective
+from ninefold.jobs.policy.section import Policy
 from ninefold.jobs.train.setup import Setup
 from ninefold.models.file import Model
 from ninefold.nn.encoded_rows import Encoded
@@ -26,6 +26,7 @@ from ninefold.nn.objectives import Objective, log_odds
 from ninefold.nn.schedule import Schedule
 from ninefold.protection.audit.leak import Truths
 from ninefold.protection.dp.labels import Randomised, Response
+from ninefold.spec.training import Training
 from ninefold.tables.hashing import hash_feature
 from ninefold.tables.origin import counted
 from ninefold.tables.snapshot import FEATURE, NO_ACTION, TEST, TRAIN, UNUSED, SnapshotFile
@@ -42,8 +43,8 @@ _SAMPLE_ROWS, _FEWEST_REPEATS = 100_000, 30
 
 
 class PolicySetup(Setup):
-    def _hold_out(self, settings: Train) -> Roles:
-        snapshot, policy = self._snapshot, self._context.terms.policy
+    def _hold_out(self, settings: Training) -> Roles:
+        snapshot, policy = self._snapshot, self._context.terms.section(Policy)
         assert policy is not None
         self._policy, self.log, self.episodes, self._discount = policy, LoggedDecisions.of(snapshot), None, None
         self._yes_or_no = _yes_or_no(snapshot)
@@ -73,7 +74,7 @@ class PolicySetup(Setup):
         self._response = Response.of(self._context, epsilon, 2 * self.log.count)
         self._shown = Randomised(pairs, self._response, held_out)
 
-    def _choose_objective(self, settings: Train, chosen: Roles) -> int:
+    def _choose_objective(self, settings: Training, chosen: Roles) -> int:
         snapshot, training = self._snapshot, chosen == TRAIN
         catalogue, described = Catalogue(**snapshot.catalogue), self._describing_columns()
         if self._response:

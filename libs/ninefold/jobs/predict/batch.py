@@ -14,6 +14,7 @@ import torch
 from ninefold.errors import InputError, ProtocolError
 from ninefold.jobs.policy.choosing import Chooser
 from ninefold.jobs.policy.objective import PolicyObjective
+from ninefold.jobs.predict.section import Predict
 from ninefold.models.file import JOINT, OWN, Model
 from ninefold.models.recall import recommending
 from ninefold.models.recall.interactions import Interactions
@@ -41,7 +42,7 @@ async def lead(context: StageContext, model: Model, snapshot: SnapshotFile, serv
     _check_parties(context, model)
     jointly = bool(context.partners) and JOINT in model.encoders
     joint, objective, interactions = snapshot.matched if jointly else 0, model.objective, None
-    top = context.terms.predict.top if context.terms.predict else None
+    top = context.terms.require(Predict).top if context.terms.section(Predict) else None
     if model.design.settings.task == "recall":
         interactions = Interactions.of(snapshot, pa.array(objective.classes, pa.string()))
     elif top is not None:
@@ -139,8 +140,8 @@ def _check_parties(context: StageContext, model: Model) -> None:
     """A model needs the parties that trained it, in the same roles. Its lead can also predict without the others."""
     if context.terms.parties not in (model.parties, model.parties[:1]):
         raise InputError(
-            f"The model was trained by {', '.join(model.parties)}, and this job has {', '.join(context.terms.parties)}. "
-            "List the same parties, in the same order.",
+            f"The model was trained by {', '.join(model.parties)}, and this job has {', '.join(context.terms.parties)}."
+            " List the same parties, in the same order.",
             public="its model was trained by other parties, or with another lead",
         )
 

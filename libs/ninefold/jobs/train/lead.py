@@ -9,11 +9,11 @@ from typing import Any
 
 from ninefold.evaluation import holdout
 from ninefold.evaluation.metrics import Metrics
-from ninefold.jobs.job import Train
 from ninefold.jobs.policy import trial
 from ninefold.jobs.policy.evaluation import PolicyVerdict, judge
 from ninefold.jobs.policy.fitting import BanditFit
 from ninefold.jobs.policy.objective import PolicyObjective
+from ninefold.jobs.policy.section import Policy
 from ninefold.jobs.policy.setup import PolicySetup
 from ninefold.jobs.train.recall_setup import RecallSetup
 from ninefold.jobs.train.setup import Setup
@@ -28,12 +28,13 @@ from ninefold.protection.audit import leak
 from ninefold.protection.encrypted import training as one_pass
 from ninefold.protection.plain import training
 from ninefold.protection.plain.endpoints import LeadEndpoint
+from ninefold.spec.training import Training
 from ninefold.stage.context import StageContext
 from ninefold.stage.outcome import Outcome
 from ninefold.tables.snapshot import SnapshotFile
 
 
-async def train(context: StageContext, group: ProcessGroup, settings: Train, snapshot: SnapshotFile) -> Outcome:
+async def train(context: StageContext, group: ProcessGroup, settings: Training, snapshot: SnapshotFile) -> Outcome:
     """Fits the lead's own model on all of its rows and then, if it has partners, the joint one on the matched rows."""
     saved = None if settings.level.one_pass else await restore(context, group)
     kind = {"recall": RecallSetup, "policy": PolicySetup}.get(settings.task, Setup)
@@ -51,7 +52,9 @@ async def train(context: StageContext, group: ProcessGroup, settings: Train, sna
 
     with context.observer.span("evaluate"):
         verdict = (
-            await _try_policy(context, snapshot, endpoints, main, fits[OWN], figures) if context.terms.policy else None
+            await _try_policy(context, snapshot, endpoints, main, fits[OWN], figures)
+            if context.terms.section(Policy)
+            else None
         )
         report: dict[str, Any] = main.report() | figures
         report |= verdict.metrics if verdict else await _evaluate(endpoints, main, fits[OWN])

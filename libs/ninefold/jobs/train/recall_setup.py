@@ -4,7 +4,6 @@ import numpy as np
 
 from ninefold.evaluation.sampling import Roles
 from ninefold.evaluation.splits import LabelTally
-from ninefold.jobs.job import Train
 from ninefold.jobs.train.setup import Setup
 from ninefold.models.recall.interactions import Interactions, ItemAttributes
 from ninefold.models.recall.towers import RecallFit, Towers
@@ -14,11 +13,12 @@ from ninefold.nn.objectives import RetrievalObjective
 from ninefold.nn.schedule import Schedule
 from ninefold.protection.audit.leak import Truths
 from ninefold.protection.dp.labels import Response
+from ninefold.spec.training import Training
 from ninefold.tables.snapshot import TRAIN
 
 
 class RecallSetup(Setup):
-    def _hold_out(self, settings: Train) -> Roles:
+    def _hold_out(self, settings: Training) -> Roles:
         self._interactions = Interactions.of(self._snapshot)
         self._move = self._interactions.hold_back
         return super()._hold_out(settings)
@@ -28,7 +28,7 @@ class RecallSetup(Setup):
             return "The rows to train on have fewer than two different items. Check `item`, or bring more rows."
         return None
 
-    def _choose_objective(self, settings: Train, chosen: Roles) -> int:
+    def _choose_objective(self, settings: Training, chosen: Roles) -> int:
         self.objective = RetrievalObjective(self._interactions.catalogue.to_pylist())
         self._of_items = ItemAttributes.find(self._snapshot, self.features)
         self.features = {name: kind for name, kind in self.features.items() if name not in self._of_items}

@@ -10,7 +10,6 @@ from ninefold.errors import InputError
 from ninefold.evaluation import splits
 from ninefold.evaluation.sampling import Roles
 from ninefold.evaluation.splits import LabelTally
-from ninefold.jobs.job import Train
 from ninefold.models.file import JOINT, OTHER_CLASSES, OWN, Model, start_afresh
 from ninefold.nn.encoded_rows import Encoded
 from ninefold.nn.fitting import LeadFit
@@ -21,6 +20,7 @@ from ninefold.nn.schedule import Schedule
 from ninefold.protection.audit.leak import Truths
 from ninefold.protection.dp.labels import Randomised, Response
 from ninefold.protection.encrypted.scores import WithScores, has_scores, without_idle_scores
+from ninefold.spec.training import Training
 from ninefold.stage.context import StageContext
 from ninefold.tables.origin import counted
 from ninefold.tables.snapshot import TRAIN, UNUSED, SnapshotFile
@@ -39,7 +39,7 @@ class Setup:
         self,
         context: StageContext,
         group: ProcessGroup,
-        settings: Train,
+        settings: Training,
         snapshot: SnapshotFile,
         *,
         widens: bool = True,
@@ -120,7 +120,7 @@ class Setup:
     def truth(self) -> Truths:
         return self._truth()
 
-    def _hold_out(self, settings: Train) -> Roles:
+    def _hold_out(self, settings: Training) -> Roles:
         self._task = settings.task
         return splits.hold_out(self._snapshot, settings, self._move)
 
@@ -144,7 +144,7 @@ class Setup:
             return f"None of the {rows} has a label. Check `label` under [parties.{self._context.party}]."
         return f"The label has only one class among the {rows}, and training needs at least two values."
 
-    def _choose_objective(self, settings: Train, chosen: Roles) -> int:
+    def _choose_objective(self, settings: Training, chosen: Roles) -> int:
         """By the rows that have these roles. Returns the number of the network's outputs."""
         labels = splits.tally(self._shown, chosen == TRAIN)
         deviation = math.sqrt(labels.variance)
@@ -202,7 +202,7 @@ class Setup:
         return LeadFit(network, self.design, rows, schedule, self.objective, labels)
 
 
-def _check_table(context: StageContext, settings: Train, snapshot: SnapshotFile) -> None:
+def _check_table(context: StageContext, settings: Training, snapshot: SnapshotFile) -> None:
     section = f"[parties.{context.party}]"
     if "labels" not in snapshot.columns:
         raise InputError(f"There is no label to train on. Set `label` under {section}.")

@@ -19,6 +19,7 @@ from torch import Tensor
 from ninefold.crypto import keystream
 from ninefold.evaluation.sampling import Roles
 from ninefold.evaluation.splits import LabelTally
+from ninefold.jobs.policy.section import Policy
 from ninefold.stage.context import StageContext
 from ninefold.tables import hashing
 from ninefold.tables.hashing import hash_feature, hash_rows
@@ -38,7 +39,7 @@ class Response:
     def of(cls, context: StageContext, epsilon: float, classes: int) -> Self:
         """No job or seed is in the key, so asking again shows nothing new. Another epsilon draws independently."""
         secret, source = context.secret("randomised response"), context.source
-        columns = source.options.decision_columns[:2] if context.terms.policy else source.options.label_columns
+        columns = source.options.decision_columns[:2] if context.terms.section(Policy) else source.options.label_columns
         key = keystream.derive(secret, source.name, *columns, classes, epsilon)
         return cls(key, epsilon, classes)
 

@@ -195,7 +195,7 @@ def shares_of(group: ProcessGroup, sums: Numbers) -> Numbers:
 
 def _blocks(context: StageContext, rows: int) -> list[range]:
     """The same in every stage of a job, so that prediction finds the blocks of training."""
-    workers = context.terms.learning.workers if context.terms.learning else 1
+    workers = context.terms.training.workers if context.terms.training else 1
     count = min(-(-rows // (BLOCK_ROWS * workers)) * workers, rows)
     return [range(rows * number // count, rows * (number + 1) // count) for number in range(count)]
 

@@ -14,8 +14,8 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from ninefold.jobs.job import Train
 from ninefold.jobs.policy import comparing
+from ninefold.jobs.policy.section import Policy
 from ninefold.jobs.train.setup import Setup
 from ninefold.models import people
 from ninefold.models.file import JOINT, OWN, Model
@@ -31,6 +31,7 @@ from ninefold.protection.encrypted import sides, targets
 from ninefold.protection.encrypted.folds import Folded, by_person
 from ninefold.protection.encrypted.scores import WithScores
 from ninefold.protection.encrypted.sides import LeadSide, PartnerSide
+from ninefold.spec.training import Training
 from ninefold.stage.context import StageContext
 from ninefold.stage.outcome import Outcome
 from ninefold.tables.snapshot import TRAIN, SnapshotFile
@@ -100,7 +101,7 @@ async def _fit_layers(group: ProcessGroup, layers: list[LeadSide], own: LeadFit,
     return {party: torch.from_numpy(sides.shares_of(group, one)) for party, one in zip(parties, sums, strict=True)}
 
 
-async def partner(context: StageContext, group: ProcessGroup, settings: Train, snapshot: SnapshotFile) -> Outcome:
+async def partner(context: StageContext, group: ProcessGroup, settings: Training, snapshot: SnapshotFile) -> Outcome:
     layer, checkpoint = await PartnerSide.open(context), _LayerCheckpoint(context, group)
     saved, began, kinds = await checkpoint.restore(), time.monotonic(), context.earlier["match"].features
     design, roles = (
@@ -134,7 +135,7 @@ async def partner(context: StageContext, group: ProcessGroup, settings: Train, s
     if not group.first:
         return Outcome()
 
-    compared = await comparing.partner(context, snapshot, None) if context.terms.policy else 0
+    compared = await comparing.partner(context, snapshot, None) if context.terms.section(Policy) else 0
     model = Model.begin(context, design, Objective())
     model.add(JOINT, encoder, layer.weights)
     model.shares = {context.party: torch.from_numpy(layer.shares)}

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from ninefold.errors import ProtocolError
-from ninefold.jobs.job import Train
 from ninefold.jobs.policy import comparing
+from ninefold.jobs.policy.section import Policy
 from ninefold.jobs.train.setup import Setup
 from ninefold.models import people
 from ninefold.models.file import JOINT, OWN, Model
@@ -24,6 +24,7 @@ from ninefold.nn.process_group import ProcessGroup
 from ninefold.nn.schedule import Schedule
 from ninefold.nn.wire import expect
 from ninefold.protection.plain.endpoints import LeadEndpoint, PartnerEndpoint
+from ninefold.spec.training import Training
 from ninefold.stage.context import StageContext
 from ninefold.stage.outcome import Outcome
 from ninefold.tables.snapshot import SnapshotFile
@@ -77,7 +78,7 @@ async def lead(
     return fits, endpoints
 
 
-async def partner(context: StageContext, group: ProcessGroup, settings: Train, snapshot: SnapshotFile) -> Outcome:
+async def partner(context: StageContext, group: ProcessGroup, settings: Training, snapshot: SnapshotFile) -> Outcome:
     saved, kinds = await restore(context, group), context.earlier["match"].features
     plan = await context.channel.receive(context.lead, TrainingPlan) if group.first else TrainingPlan()
     plan = TrainingPlan.FromString(group.message(plan.SerializeToString()))
@@ -102,7 +103,9 @@ async def partner(context: StageContext, group: ProcessGroup, settings: Train, s
         await _fit(context, fit, end, barrier)
     if settings.level.hides_labels:  # where it does that afterwards
         await barrier.stand_by()
-    compared = await comparing.partner(context, snapshot, rows.holdout) if context.terms.policy and group.first else 0
+    compared = (
+        await comparing.partner(context, snapshot, rows.holdout) if context.terms.section(Policy) and group.first else 0
+    )
     await _offer(fit, end, fit.kept, rows.holdout)
     sample = rows.training.sample
     recoverable = fit.sent.recoverable(rows.encoder, sample, fit.kept.cut(sample), group)

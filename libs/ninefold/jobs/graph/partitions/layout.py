@@ -1,8 +1,8 @@
 """A built graph: a description, and a file for each partition.
 
 A node's number is its row in the job's snapshot, which is in the order of a hash. A partition is a run of numbers, with
-all edges that leave them. Its file is the arrays of `GraphLayout.arrays`, one after another. A node's edges are in the order
-of their relations, and then of their targets.
+all edges that leave them. Its file is the arrays of `GraphLayout.arrays`, one after another. A node's edges are in
+the order of their relations, and then of their targets.
 """
 
 from typing import Any, NamedTuple, Self

@@ -5,6 +5,7 @@ import time
 import numpy as np
 from numpy.typing import NDArray
 
+from ninefold.jobs.online.section import Online
 from ninefold.stage.context import StageContext
 from ninefold.tables.forgetting import forgotten, rows_of
 from ninefold.tables.snapshot import SnapshotFile
@@ -33,7 +34,7 @@ class ForgottenRows(ForgottenPeople):
 
     def among(self, places: NDArray[np.int64]) -> NDArray[np.bool_]:
         """A job on a file ends, and so goes by the rows as they were matched."""
-        online = self._context.terms.online
+        online = self._context.terms.section(Online)
         if online and online.stream and self.grew() and (options := self._context.earlier["match"].ids):
             names = self._snapshot.id_names
             for rows, table in self._snapshot.tables(list(names), 0, self._snapshot.rows):

@@ -18,7 +18,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ninefold.errors import NinefoldError
-from ninefold.jobs.job import TaskName
+from ninefold.spec.training import TaskName
 from ninefold.tables.origin import counted
 from ninefold.tables.snapshot import FEATURE
 

@@ -9,10 +9,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ninefold.errors import InputError
-from ninefold.jobs.job import TaskName
 from ninefold.jobs.online.events.label_buffer import are_bare
 from ninefold.jobs.online.events.shape import StreamShape
 from ninefold.spec.table import Kind, TableOptions
+from ninefold.spec.training import TaskName
 from ninefold.tables import labels
 from ninefold.tables.cells import cell_text, read_cells
 from ninefold.tables.features import COMPOUND, values

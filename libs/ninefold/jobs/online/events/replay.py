@@ -8,9 +8,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ninefold.errors import InputError
-from ninefold.jobs.job import Online, seconds_in
 from ninefold.jobs.online.events.feed import EventBatch, Opening
 from ninefold.jobs.online.events.label_buffer import LabelBuffer, Messages, are_bare
+from ninefold.jobs.online.section import Online
+from ninefold.spec.duration import seconds_in
 from ninefold.stage.context import StageContext
 from ninefold.stage.folders import JobFolders
 from ninefold.stage.outcome import ServedRows

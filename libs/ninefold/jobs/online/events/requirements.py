@@ -3,7 +3,9 @@
 from typing import NamedTuple, Self
 
 from ninefold.errors import InputError
-from ninefold.jobs.job import Online, seconds_in
+from ninefold.jobs.match.section import Match
+from ninefold.jobs.online.section import Online
+from ninefold.spec.duration import seconds_in
 from ninefold.spec.table import TableOptions
 from ninefold.stage.context import StageContext
 from ninefold.tables.columns import check_options
@@ -32,15 +34,15 @@ class StreamRequirements(NamedTuple):
     def of(cls, context: StageContext) -> Self:
         """Raises InputError unless the stream's options suit the job."""
         online, options, origin = (
-            context.terms.online,
+            context.terms.section(Online),
             context.source.options,
             Origin(context.source.name, context.party),
         )
-        learning = context.terms.learning
+        learning = context.terms.training
         assert online is not None
         assert learning is not None
         check_roles(options, origin)
-        keys = context.terms.match and context.terms.match.keys
+        keys = context.terms.section(Match) and context.terms.require(Match).keys
         if keys and options.id and not isinstance(options.id, dict):
             options = options.model_copy(update={"id": {keys[0]: options.id}})
         kind = keys[0] if keys else next(iter(options.id_kinds), None)

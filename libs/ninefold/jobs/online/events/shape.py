@@ -12,8 +12,9 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from ninefold.errors import InputError
-from ninefold.jobs.job import TaskName
+from ninefold.jobs.online.section import Online
 from ninefold.spec.table import Kind, Source
+from ninefold.spec.training import TaskName
 from ninefold.stage.context import StageContext
 from ninefold.stage.outcome import ModelHalf
 from ninefold.stage.stream import StreamCursor, StreamPiece
@@ -138,10 +139,10 @@ async def gather(
     With `hides_labels`, a stream whose labels are rare starts from the few that its first messages hold.
     """
     assert context.stream is not None
-    assert context.terms.online is not None
+    assert context.terms.section(Online) is not None
     model, pieces, told = context.stored_model, list[StreamPiece](), False
     sample, events = FirstEvents(context.source, list(model.features) if model else []), 1 if model else FIRST_EVENTS
-    labels = FIRST_EVENTS if context.terms.online.task in ("regression", "multiclass") and not model else 0
+    labels = FIRST_EVENTS if context.terms.require(Online).task in ("regression", "multiclass") and not model else 0
     needed = counted(events, "event") + f" and {counted(labels, 'label')}" * bool(labels)
     while len(sample.events) < events or len(sample.labels) < labels:
         if sample.messages >= FIRST_EVENTS:

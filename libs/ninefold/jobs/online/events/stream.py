@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from ninefold.errors import InputError, NinefoldError
-from ninefold.jobs.job import seconds_in
 from ninefold.jobs.online.events.event_buffer import EventBuffer
 from ninefold.jobs.online.events.feed import EventBatch, Opening
 from ninefold.jobs.online.events.forgotten import ForgottenPeople
@@ -23,6 +22,7 @@ from ninefold.jobs.online.events.matching import Announce, Asker
 from ninefold.jobs.online.events.reading import CAUSES, KEY, EventReader
 from ninefold.jobs.online.events.requirements import StreamRequirements
 from ninefold.jobs.online.events.shape import FIRST_EVENTS, StreamShape, gather
+from ninefold.spec.duration import seconds_in
 from ninefold.spec.table import TableOptions
 from ninefold.stage.context import StageContext
 from ninefold.stage.folders import JobFolders

@@ -14,7 +14,6 @@ from torch import Tensor
 
 from ninefold.errors import InputError, ProtocolError
 from ninefold.evaluation.sampling import Rows
-from ninefold.jobs.job import MOST_FIRST_EVENTS, Online
 from ninefold.jobs.online.events.forgotten import ForgottenRows
 from ninefold.jobs.online.events.matching import ByPerson
 from ninefold.jobs.online.learning import state
@@ -23,6 +22,7 @@ from ninefold.jobs.online.learning.endpoints import OnlinePartnerEndpoint
 from ninefold.jobs.online.learning.layers import MOST_ROWS_ASKED, mark_of
 from ninefold.jobs.online.learning.ledger import LearnedRows
 from ninefold.jobs.online.learning.plan import Plan
+from ninefold.jobs.online.section import MOST_FIRST_EVENTS, Online
 from ninefold.models.file import JOINT, Model
 from ninefold.nn import encoded_rows
 from ninefold.nn.devices import storable
@@ -60,7 +60,7 @@ class Half(state.Noted, ABC):
                 public="its data set has nothing to learn from",
             )
         self._snapshot, self._ordered = snapshot, ByPerson(snapshot) if settings.stream else snapshot
-        self._design = Design(settings.as_train(), plan.outputs, context.modules.get(context.source.name))
+        self._design = Design(settings.as_training(), plan.outputs, context.modules.get(context.source.name))
         self._forgotten, self.listed = ForgottenRows(context, snapshot), LearnedRows(context, snapshot)
         self.rows = self.checkpoints = self.published = self.version = 0
         self.seconds, self.weights_sha256 = 0.0, ""

@@ -9,7 +9,6 @@ import time
 import numpy as np
 import pyarrow as pa
 
-from ninefold.jobs.job import Online, seconds_in
 from ninefold.jobs.online.events.feed import Feed
 from ninefold.jobs.online.learning import state
 from ninefold.jobs.online.learning.kernel import Array
@@ -17,10 +16,12 @@ from ninefold.jobs.online.learning.layers import Layers
 from ninefold.jobs.online.learning.plan import Plan
 from ninefold.jobs.online.learning.reporting import OnlineReporter
 from ninefold.jobs.online.learning.setup import OnlineSetup
+from ninefold.jobs.online.section import Online
 from ninefold.models.file import JOINT, OWN, Model
 from ninefold.nn.encoder import Records
 from ninefold.nn.wire import expect
 from ninefold.protection.encrypted.scores import Scores, features_of
+from ninefold.spec.duration import seconds_in
 from ninefold.stage.channel import Peer
 from ninefold.stage.context import StageContext
 from ninefold.stage.outcome import Outcome

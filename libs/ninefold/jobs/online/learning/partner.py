@@ -8,9 +8,9 @@ also asked again for each event whose label came late. Under `encrypted` it rece
 from collections.abc import Awaitable, Callable
 
 from ninefold.errors import ProtocolError
-from ninefold.jobs.job import Online
 from ninefold.jobs.online.learning import state
 from ninefold.jobs.online.learning.halves import LayerHalf, SplitHalf
+from ninefold.jobs.online.section import Online
 from ninefold.stage.context import StageContext
 from ninefold.stage.outcome import Outcome
 from ninefold.tables.snapshot import SnapshotFile

@@ -4,7 +4,7 @@ import math
 from typing import Any, NamedTuple, Self
 
 from ninefold.errors import InputError, ProtocolError
-from ninefold.jobs.job import Online
+from ninefold.jobs.online.section import Online
 from ninefold.tables.labels import MOST_CLASSES
 from ninefold.v1.online_pb2 import OnlinePlan
 
@@ -31,7 +31,7 @@ class Plan(NamedTuple):
         return cls(settings, settings.batch_size or _BATCH, settings.learning_rate or usual)
 
     def message(self, outputs: int) -> OnlinePlan:
-        told = 0 if self.settings.as_train().most_numbers else outputs
+        told = 0 if self.settings.as_training().most_numbers else outputs
         return OnlinePlan(batch_size=self.batch_size, learning_rate=self.learning_rate, outputs=told)
 
     @classmethod
@@ -43,7 +43,7 @@ class Plan(NamedTuple):
         if not (2 <= plan.batch_size <= (settings.batch_size or 1024) and 0 < plan.learning_rate <= _HIGHEST_RATE):
             raise ProtocolError("The lead's plan has a batch size or a learning rate that a lead may not choose.")
         most = MOST_CLASSES if settings.task == "multiclass" else 2
-        if not settings.as_train().most_numbers and not 1 <= plan.outputs <= most:
+        if not settings.as_training().most_numbers and not 1 <= plan.outputs <= most:
             raise ProtocolError("The lead's plan has more outputs than its task can have.")
         return cls(settings, plan.batch_size, plan.learning_rate)
 

@@ -39,7 +39,7 @@ class OnlineSetup(Noted):
     ) -> None:
         """`snapshot` is that of a file. It is built to take the state that was `saved`."""
         super().__init__()
-        settings, self.plan, self.features = plan.settings.as_train(), plan, opening.kinds
+        settings, self.plan, self.features = plan.settings.as_training(), plan, opening.kinds
         if not (context.partners or opening.kinds):
             raise InputError(f"{context.source.name} has no column to learn from. Check its `features` or `ignore`.")
         labels, weights = opening.first["labels"].to_numpy(), _weights(opening.first)

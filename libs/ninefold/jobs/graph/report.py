@@ -1,0 +1,5 @@
+"""What the report says of [graph]."""
+
+from ninefold.report.presenter import Presenter
+
+REPORT = Presenter()

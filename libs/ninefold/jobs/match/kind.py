@@ -1,0 +1,80 @@
+"""The declaration of [match]."""
+
+from ninefold.deferred import Deferred
+from ninefold.jobs.kind import Charge, Inputs, Kind, Needs, Run
+from ninefold.jobs.match.report import REPORT
+from ninefold.jobs.match.section import Match
+from ninefold.spec.terms import BaseTerms, Steps
+from ninefold.stage.plan import Stage
+
+COUNT, MATCH = "count", "match"
+"""Its steps. Every step but a count needs a match, which tells more than a count."""
+
+
+def reading_stage(terms: BaseTerms, kind: str) -> Stage:
+    """The first stage of most jobs. It reads each party's table, and matches it if there are partners."""
+    section = MatchKind.name if terms.section(Match) else kind
+    return Stage("match", "matcher", section, "ninefold.jobs.match.stages", keeps_rows=True)
+
+
+def require_rows(job: Steps) -> None:
+    """For a kind that works on the matched rows."""
+    if (match := job.section(Match)) and match.count_only:
+        raise ValueError("`count_only` matches no rows, so the job can neither learn nor predict")
+
+
+def keeps_negatives(job: Steps) -> bool:
+    return bool((match := job.section(Match)) and match.negatives)
+
+
+class MatchKind(Kind[Match]):
+    name = "match"
+    section = Match
+    goes_with = ()
+    steps = (COUNT, MATCH)
+    levels = ()
+    report = REPORT
+
+    def check(self, section: Match, job: Steps, parties: list[str]) -> None:
+        if len(parties) == 1:
+            raise ValueError("[match] needs two parties. Add a partner, or remove [match] to train alone")
+        for key in "count_only", "negatives":
+            if len(parties) > 2 and getattr(section, key):
+                raise ValueError(f"`{key}` is for a job of two parties")
+
+    def stages(self, section: Match, terms: BaseTerms, earlier: list[Stage]) -> list[Stage]:
+        return [reading_stage(terms, self.name)._replace(to_score=True)]
+
+    def needs(self, section: Match) -> Needs:
+        return Needs(steps=frozenset({COUNT if section.count_only else MATCH}), cut=None)
+
+    def charges(self, section: Match, stage: Stage, run: Run) -> list[Charge]:
+        """The caps on IDs are charged while the stage runs, since only a worker knows their number."""
+        return []
+
+    def inputs(self, section: Match, *, leads: bool) -> Inputs:
+        return Inputs(requirements=Deferred("ninefold.jobs.match.requirements:InputRequirements"))
+
+    def words(self, section: Match, terms: BaseTerms, party: str) -> list[str]:
+        lead, partners = terms.lead, terms.partners
+        learned = "how many of its IDs, but not which," if section.count_only else "which of its IDs"
+        lines = [f"each party learns {learned} the other has too, and how many the other has"]
+        if len(partners) > 1:
+            lines = [
+                f"each partner learns which of its IDs all parties have, and how many {lead} has",
+                f"{lead} learns which of its IDs each partner has, even if another lacks them, and how many each has",
+            ]
+        if section.keys:
+            lines.append(f"by {', then '.join(section.keys)}")
+        if section.window:
+            lines += [
+                f"{lead} learns the time of each of {' and '.join(partners)}'s rows with a shared ID",
+                f"they learn which of those {lead}'s rows follow within {section.window}, and how many do",
+            ]
+        if section.negatives:
+            lines += [
+                f"{partners[0]}'s other rows are kept as negative examples, and {lead} learns their number",
+                f"they count as matched rows below, so {lead} receives the same numbers for them",
+                f"attribution is the label, so {partners[0]} knows it",
+            ]
+        return lines

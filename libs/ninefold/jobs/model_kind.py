@@ -1,0 +1,61 @@
+"""What a kind of job must also declare if it stores a model, and what all such kinds have in common."""
+
+from abc import abstractmethod
+from typing import TypeVar
+
+from ninefold.deferred import Deferred
+from ninefold.jobs.kind import Charge, EpsilonCharge, Kind, ModelUse, Submission
+from ninefold.jobs.match.section import Match
+from ninefold.models.registry import Candidate
+from ninefold.protection.levels import DEFAULT_EPSILON, ENCRYPTED, NOISE, PLAIN
+from ninefold.spec.table import TableOptions
+from ninefold.spec.terms import BaseTerms
+from ninefold.spec.training import Learning, Training
+
+L = TypeVar("L", bound=Learning)
+
+
+class ModelKind(Kind[L]):
+    @property
+    @abstractmethod
+    def tasks(self) -> tuple[str, ...]:
+        """The tasks of its models. Kinds that share a task must give the same predictor."""
+
+    @property
+    @abstractmethod
+    def predictor(self) -> Deferred:
+        """How its models score rows, in a job and live."""
+
+    @abstractmethod
+    def gate(self, candidate: Candidate) -> bool:
+        """At the lead: whether a new version takes the place of the one in use without a person's word."""
+
+    @abstractmethod
+    def named_training(self, section: L) -> Training:
+        """The section's keys that the stored model keeps."""
+
+    def training(self, section: L) -> Training:
+        """A stored job that was approved under `noise` goes on under `encrypted`, which shows every party less."""
+        training = self.named_training(section)
+        return training.model_copy(update={"protection": ENCRYPTED.name}) if training.level is NOISE else training
+
+    def in_terms(self, section: L, submission: Submission) -> L:
+        if len(submission.parties) == 1:  # Nothing crosses, so only randomised labels change anything.
+            level = section.level if section.level.randomises_labels else PLAIN
+        else:
+            level = section.level if section.protection else ENCRYPTED
+        epsilon = (section.epsilon or DEFAULT_EPSILON) if level.randomises_labels else None
+        cut_width = section.cut_width if level.one_pass else None
+        return section.model_copy(update={"protection": level.name, "epsilon": epsilon, "cut_width": cut_width})
+
+    def model_use(self, section: L, terms: BaseTerms) -> ModelUse | None:
+        return ModelUse(terms.name, "latest", "start from") if section.warm_start else None
+
+
+def label_charges(section: Learning, terms: BaseTerms, options: TableOptions, further: str = "") -> list[Charge]:
+    """The cost of randomised labels. `further` names whatever else decides which answer a person gives."""
+    if not section.epsilon:
+        return []
+    match = terms.section(Match)
+    draw = repr((section.task, section.epsilon, options.label, options.id, options.time, match and match.keys))
+    return [EpsilonCharge(draw + further, section.epsilon)]

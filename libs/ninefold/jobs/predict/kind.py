@@ -1,0 +1,102 @@
+"""The declaration of [predict]."""
+
+from ninefold.deferred import Deferred
+from ninefold.jobs import model_words
+from ninefold.jobs.kind import Charge, Inputs, Kind, ModelUse, Needs, PredictionCharge, Run
+from ninefold.jobs.match.kind import keeps_negatives, reading_stage, require_rows
+from ninefold.jobs.predict.report import REPORT
+from ninefold.jobs.predict.section import Predict
+from ninefold.spec.terms import BaseTerms, Steps
+from ninefold.spec.training import Training
+from ninefold.stage.plan import Stage
+
+
+def scoring_stage(section: str) -> Stage:
+    return Stage("predict", "trainer", section, "ninefold.jobs.predict.stages", predicts=True)
+
+
+def prediction_charges(stage: Stage, run: Run) -> list[Charge]:
+    """Every matched row counts. Their number is known only once the job has matched them."""
+    if stage.name != "predict" or not (run.terms.partners and run.earlier):
+        return []
+    scored = run.earlier.get("match_to_score")
+    report = scored.report["predict"] if scored else run.earlier["match"].report
+    return [PredictionCharge(report["match"]["matched"])]
+
+
+class PredictKind(Kind[Predict]):
+    """Its own level and width are those of the model, which rules judge at each stage that `predicts`."""
+
+    name = "predict"
+    section = Predict
+    goes_with = ("match", "train", "policy")
+    steps = ("predict",)
+    levels = ()
+    report = REPORT
+
+    def check(self, section: Predict, job: Steps, parties: list[str]) -> None:
+        name, train = next(((key, one) for key, one in job if isinstance(one, Training)), ("", None))
+        if keeps_negatives(job) and not train:
+            raise ValueError("`negatives` are examples to train on. Remove it from a job that only predicts")
+        require_rows(job)
+        if train and train.task != "recall" and section.top:
+            raise ValueError('`top` under [predict] is for the task "recall"')
+        if train and section.model:
+            raise ValueError(f"with [{name}], [predict] uses the new model. Remove `model` from [predict]")
+        if not train and not section.model:
+            raise ValueError("[predict] needs [train], or the name of a stored `model`")
+        for party in section.data:
+            if party not in parties:
+                raise ValueError(f"`data` under [predict] names {party}, which is not one of the job's parties")
+
+    def stages(self, section: Predict, terms: BaseTerms, earlier: list[Stage]) -> list[Stage]:
+        """All tables are read and matched first, so that a fault in one shows before hours of training."""
+        if section.model:
+            return [reading_stage(terms, self.name)._replace(to_score=True, predicts=True), scoring_stage(self.name)]
+        first, *later = (stage for stage in earlier if not stage.predicts)
+        others = [first._replace(name="match_to_score", to_score=True)] if _scores_other_rows(terms) else []
+        return [first, *others, *later, scoring_stage(self.name)]
+
+    def needs(self, section: Predict) -> Needs:
+        return Needs(steps=frozenset(self.steps), cut=None)
+
+    def charges(self, section: Predict, stage: Stage, run: Run) -> list[Charge]:
+        return prediction_charges(stage, run)
+
+    def inputs(self, section: Predict, *, leads: bool) -> Inputs:
+        return Inputs(requirements=Deferred("ninefold.jobs.predict.requirements:REQUIREMENTS"))
+
+    def model_use(self, section: Predict, terms: BaseTerms) -> ModelUse | None:
+        return ModelUse(section.model, "in use", "predict") if section.model else None
+
+    def words(self, section: Predict, terms: BaseTerms, party: str) -> list[str]:
+        model = f'the model "{section.model}"' if section.model else "the new model"
+        own = f', on "{section.data[party]}"' if party in section.data else ""
+        lines = [f"with {model}{own}; only {terms.lead} gets the scores"]
+        if terms.partners:
+            train = next((one for _, one in terms if isinstance(one, Training)), None)
+            lines += model_words.named(_what_crosses(terms, train), terms)
+        return lines
+
+
+def _scores_other_rows(terms: BaseTerms) -> bool:
+    return any(terms.data(party, to_score=True) != terms.data(party) for party in terms.parties)
+
+
+def _what_crosses(terms: BaseTerms, train: Training | None) -> list[str]:
+    if train is None:  # The terms name a stored model, and not its level.
+        return [
+            "{lead} receives that model's numbers from {partner} for every matched row",
+            "if the model was trained in one pass, these are the few scores of its fit, which repeat for an "
+            "unchanged row",
+            "if it was trained in any other way, {lead} can rebuild most of {partner}'s columns",
+            model_words.REFRESHED,
+        ]
+    if not train.level.one_pass:
+        return ["{lead} receives the trained model's numbers for every matched row"]
+    if not _scores_other_rows(terms):
+        return ["it repeats the scores that {lead} received in training, and so shows no new numbers"]
+    return [
+        "{lead} receives the same layer's scores for every matched row; they repeat for a row that it trained on",
+        model_words.REFRESHED,
+    ]

@@ -1,0 +1,66 @@
+"""The declaration of [train]."""
+
+from typing import get_args
+
+from ninefold.deferred import Deferred
+from ninefold.jobs import model_words
+from ninefold.jobs.kind import Charge, Inputs, Needs, Run
+from ninefold.jobs.match.kind import keeps_negatives, reading_stage, require_rows
+from ninefold.jobs.model_kind import ModelKind, label_charges
+from ninefold.jobs.train.report import REPORT
+from ninefold.jobs.train.section import Train
+from ninefold.models.registry import Candidate
+from ninefold.protection.levels import DP, ENCRYPTED, PLAIN, require_cover
+from ninefold.spec.terms import BaseTerms, Steps
+from ninefold.spec.training import Supervised, Training
+from ninefold.stage.plan import Stage
+
+
+class TrainKind(ModelKind[Train]):
+    name = "train"
+    section = Train
+    goes_with = ("match",)
+    steps = ("train",)
+    levels = (PLAIN, DP, ENCRYPTED)
+    report = REPORT
+    tasks = get_args(Supervised)
+    predictor = Deferred("ninefold.jobs.train.predictor:predictor")
+
+    def check(self, section: Train, job: Steps, parties: list[str]) -> None:
+        negatives = keeps_negatives(job)
+        if negatives and (section.task != "binary" or section.holdout_by == "time"):
+            raise ValueError("with `negatives`, the task is binary and the lead has no times to hold out by")
+        if section.task not in self.tasks:
+            raise ValueError(f"a {section.task} is learned by [{section.task}], in place of [train]")
+        if section.protection:
+            require_cover(self.training(section).level, section.task, negatives=negatives)
+        require_rows(job)
+
+    def named_training(self, section: Train) -> Training:
+        return section
+
+    def stages(self, section: Train, terms: BaseTerms, earlier: list[Stage]) -> list[Stage]:
+        train = Stage("train", "trainer", self.name, "ninefold.jobs.train.stages", workers=section.workers)
+        return [reading_stage(terms, self.name), train]
+
+    def needs(self, section: Train) -> Needs:
+        return Needs(steps=frozenset(self.steps), cut=self.training(section).cut)
+
+    def charges(self, section: Train, stage: Stage, run: Run) -> list[Charge]:
+        return label_charges(section, run.terms, run.options) if stage.name == "train" else []
+
+    def inputs(self, section: Train, *, leads: bool) -> Inputs:
+        return Inputs(requirements=Deferred("ninefold.jobs.train.requirements:REQUIREMENTS"))
+
+    def gate(self, candidate: Candidate) -> bool:
+        """Only a first version is put in use. A person promotes any other."""
+        return candidate.in_use is None
+
+    def words(self, section: Train, terms: BaseTerms, party: str) -> list[str]:
+        roles = "which matched rows have a label, and which are held out"
+        if keeps_negatives(terms):
+            roles = "which rows are held out"
+        lines = [model_words.heading(section)]
+        if terms.partners:
+            lines += [*model_words.exchange(section), model_words.roles(section, roles)]
+        return model_words.named(lines + model_words.if_resumed(section), terms)

@@ -1,0 +1,97 @@
+"""The keys that say how a model is trained, which several sections of a job share."""
+
+from typing import Annotated, Literal, NamedTuple, Self, get_args
+
+from pydantic import Field, WithJsonSchema, model_validator
+
+from ninefold.protection.level import Level
+from ninefold.protection.levels import LEVELS, PLAIN, LevelName, StoredLevelName
+from ninefold.spec.section import Section
+
+Supervised = Literal["binary", "multiclass", "regression", "ctr_cvr", "recall"]
+TaskName = Literal[Supervised, "policy"]
+Width = Annotated[int, Field(ge=1, le=4096)]
+
+MOST_SCORES = 64
+
+_OUTPUTS = {"binary": 1, "regression": 1, "recall": 1, "ctr_cvr": 2}
+"""The outputs of a linear model. For any other task their number follows from the data."""
+
+
+class Cut(NamedTuple):
+    """The numbers that a partner contributes for a row, as standing rules judge them."""
+
+    level: Level
+    width: int | None
+    """None means that the data decides it, so that it exceeds every limit."""
+
+
+class Learning(Section):
+    """The keys of every section that makes a model. Where one is None, the lead chooses its value."""
+
+    task: TaskName = "binary"
+    model: Literal["mlp", "linear", "deepfm", "dcn", "din"] = "mlp"
+    embedding: Annotated[int, Field(ge=1, le=256)] = 16
+    bottom: Annotated[list[Width], Field(min_length=1, max_length=8)] = [256, 64]
+    top: Annotated[list[Width], Field(max_length=8)] = [64]
+    batch_size: Annotated[int, Field(ge=2, le=65_536)] | None = None
+    learning_rate: Annotated[float, Field(gt=0)] | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    pipeline: Annotated[int, Field(ge=0, le=128)] | None = None
+    wire: Literal["bfloat16", "float32"] = "bfloat16"
+    protection: Annotated[StoredLevelName, WithJsonSchema({"enum": list(get_args(LevelName))})] | None = None
+    """A job file may leave it out, but the terms always name a level."""
+    cut_width: Annotated[int, Field(ge=1, le=MOST_SCORES)] | None = None
+    epsilon: Annotated[float, Field(ge=0.01, le=20)] | None = None
+    warm_start: bool | None = None
+
+    @property
+    def level(self) -> Level:
+        """The oldest stored models name none, and were trained under `plain`."""
+        return LEVELS[self.protection or PLAIN.name]
+
+
+class Training(Learning):
+    """How a model is trained. Every stored model keeps one, whichever kind of job made it."""
+
+    epochs: Annotated[int, Field(ge=1, le=100_000)] | None = None
+    holdout: Annotated[float, Field(ge=0, lt=1)] = 0.2
+    workers: Annotated[int, Field(ge=1, le=64)] = 1
+    holdout_by: Literal["person", "time"] | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.task == "recall" and (self.model == "linear" or self.warm_start):
+            raise ValueError('the task "recall" takes neither the model "linear" nor `warm_start`')
+        if self.batch_size is not None and self.batch_size < 2 * self.workers:
+            raise ValueError("the `workers` share each batch, so `batch_size` must be at least twice their number")
+        if self.epsilon is not None and not self.level.randomises_labels:
+            raise ValueError('`epsilon` is for the protection "dp". Set that, or remove it')
+        if self.cut_width is not None and self.protection is not None and not self.level.one_pass:
+            raise ValueError(
+                '`cut_width` is for the protection "encrypted". Under the others, the last of `bottom` is the width'
+            )
+        return self
+
+    @property
+    def has_one_output(self) -> bool:
+        return self.task in ("binary", "regression")
+
+    def as_stored(self) -> Self:
+        """Fills in `cut_width`, which a stored model lacks if it was trained step by step under `encrypted`."""
+        if self.level.one_pass and self.cut_width is None:
+            return self.model_copy(update={"cut_width": self.embedding})
+        return self
+
+    @property
+    def most_numbers(self) -> int | None:
+        """The most numbers that a partner contributes for a row at once. None means one for each of the outputs."""
+        if self.level.one_pass:
+            return self.cut_width or (2 if self.has_one_output else 8)
+        if self.model == "linear":
+            return None
+        return self.bottom[-1] + (self.embedding + 1 if self.model == "deepfm" else 0)
+
+    @property
+    def cut(self) -> Cut:
+        return Cut(self.level, self.most_numbers or _OUTPUTS.get(self.task))

@@ -1,0 +1,69 @@
+"""The code for a GPU, as far as it can be checked without one."""
+
+import numpy as np
+import pytest
+
+from ninefold.jobs.predict import stages as predicting
+from ninefold.jobs.train import stages as training
+from tests.jobs.policy.jobs import SMALL, PolicyJob
+from tests.jobs.policy.logs import Courses
+from tests.jobs.train.jobs import at_both_levels
+from tests.jobs.train.other_device import DEVICE, Pretending
+from tests.jobs.train.test_kinds_of_feature import halves
+from tests.jobs.train.test_recall import interactions
+from tests.jobs.train.test_recovery import Cut, Killed
+from tests.jobs.train.whole import Whole
+
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*copying from a non-meta parameter")]
+
+N = np.arange(120)
+PAPER = {
+    "x": N % 7,
+    "ad": [f"a{n % 5}" for n in N],
+    "seen": [[f"a{n % 5}", f"a{n % 3}"] for n in N],
+    "image": [halves(n % 10, np.random.default_rng(n))[0] for n in N],
+    "options": {"types": {"seen": "sequence"}},
+}
+JOBS = {
+    "din": ({"y": N % 2, "z": N % 11}, {"model": "din"}),
+    "deepfm": ({"y": N % 3, "z": N % 11}, {"model": "deepfm", "task": "multiclass"}),
+    "dcn": ({"y": N / 7}, {"model": "dcn", "task": "regression"}),
+    "recall": (interactions(N // 3, N % 17, genre=[f"g{n % 17 % 3}" for n in N]), {"task": "recall"}),
+}
+
+
+@at_both_levels
+@pytest.mark.parametrize("name", JOBS)
+async def test_training_resuming_and_predicting_keep_every_tensor_on_its_device(
+    tmp_path, monkeypatch, name, protection
+):
+    shop, settings = JOBS[name][0], JOBS[name][1] | {"protection": protection}
+    here, away = (Whole(tmp_path / place, shop, PAPER, epochs=2, batch_size=32, **settings) for place in "ab")
+    await here.train()
+    cut, expected = Cut(len(here.wires.transcript) - (0 if protection else 1)), await here.scores()
+
+    for stages in training, predicting:
+        monkeypatch.setattr(stages, "choose_device", lambda step, rank=0: DEVICE)
+    away.checkpoint_seconds = 0
+    await away.run("match")
+    with Pretending() as device:
+        with pytest.raises(Killed):
+            await away.run("train", wires=cut)
+        await away.run("train")
+        scores = await away.scores()
+    assert device.products > 10
+    last = scores.column_names[-2]
+    np.testing.assert_allclose(scores[last], expected[last], atol=1e-3)
+
+
+@pytest.mark.parametrize("dropped", [(), ("episode", "propensity")], ids=["sequences", "bandit"])
+async def test_a_default_policy_keeps_every_tensor_on_its_device(tmp_path, monkeypatch, dropped):
+    world = Courses(40)
+    log = {name: values for name, values in world.shop.items() if name not in dropped}
+    job = PolicyJob(tmp_path, log, world.paper, protection=None, epochs=1, **SMALL)
+    for stages in training, predicting:
+        monkeypatch.setattr(stages, "choose_device", lambda step, rank=0: DEVICE)
+    with Pretending() as device:
+        await job.learn()
+        assert len(await job.actions()) == 160
+    assert device.products > 10
