@@ -9,7 +9,7 @@ from loadtests.placement.mixes import GPU_WORKER, SHARES, WINDOW, Job
 from ninefold.spec.cluster import Team
 from ninefold.spec.resources import UNLIMITED, Amounts
 from ninefold_coordinator.scheduling.placement import Capacity
-from ninefold_coordinator.scheduling.quota import OVERDUE_AFTER, Claim, allot
+from ninefold_coordinator.scheduling.quota import OVERDUE_AFTER, Claim, schedule
 
 TICK = 10
 """Seconds between decisions."""
@@ -74,7 +74,7 @@ class Replay:
     def _decide(self, claims):
         """Whether all that was granted has started."""
         room = Capacity(self.supply.nodes, self.placement, [claim.each for claim in claims if claim.each.gpus])
-        allocation = allot(claims, room, UNLIMITED, self.teams)
+        allocation = schedule(claims, room, UNLIMITED, self.teams)
         for name in allocation.recalled:
             self.open[name].leaves_in = model.stop_seconds(self.open[name].step_seconds)
             self.sums["pre-emptions"] += 1

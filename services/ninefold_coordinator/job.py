@@ -45,28 +45,28 @@ class Job(BaseModel):
     options: TableOptions = TableOptions()
     """What this party's own section of the job file said. It never leaves."""
     resources: Request = Request()
-    """Nor does this."""
+    """The job file's [resources], which never leave either."""
     event_key: str | None = None
     """The key of its submission on the bus, in hex. Its events carry the same one."""
 
     trace: str = ""
-    """The context under which this party's spans of it lie."""
+    """The trace context under which this party's spans of the job lie."""
 
     own: PartyStatus = PartyStatus()
     heard: dict[str, PartyStatus] = {}
     outcomes: list[Outcome] = []
-    """Of the first `own.done` stages."""
+    """The outcomes of the first `own.done` stages."""
     fingerprints: dict[str, str] = {}
-    """Of each data set, from when the job first read it."""
+    """Each data set's fingerprint, from when the job first read it."""
     task: str | None = None
-    """The key of its row in the table of tasks."""
+    """The key of the job's row in the table of tasks."""
     approved_by: str | None = None
     tokens: dict[str, str] = {}
-    """The name of the one that last made each decision."""
+    """The name of the token that last made each decision."""
     recorded: list[str] = []
-    """What of it is in the audit log."""
+    """The job's events that are already in the audit log."""
     hides_version: bool = False
-    """It uses a version that the online gate may have chosen by the labels. Partners need only know the job of that."""
+    """The job uses a version that a gate may have chosen by the labels. Partners learn only which job trained it."""
     checked: bool = False
     failures: int = 0
     """Attempts lost since the job last made progress."""
@@ -74,12 +74,12 @@ class Job(BaseModel):
     seats: list[str] = []
     """While it has a slot: the node that is booked for each worker."""
     leave_by: float | None = None
-    """It is giving way, and then stops with or without a checkpoint."""
+    """The job is being preempted, and stops at this time with or without a checkpoint."""
     no_room: str | None = None
-    """Why the cluster last did not take its pods, until it has."""
+    """Why the cluster last refused the job's pods. It is cleared once they start."""
     refusals: int = 0
     unmade: int = 0
-    """How many of the last of those were for a reason that waiting will not end."""
+    """How many of the latest refusals were for a reason that waiting will not end."""
     ask_again_at: float = 0
 
     error: str | None = None
@@ -89,9 +89,9 @@ class Job(BaseModel):
     events: list[JobStatus] = []
     """Changes not yet published. They are stored with the change itself, so that none is lost."""
     lines: list[str] = []
-    """Likewise, lines not yet in the job's log."""
+    """Lines that are not yet in the job's log. They are stored with the change too."""
     history: list[Moment] = []
-    """The first and the latest of those that are."""
+    """The first and the latest lines of the job's log."""
     phase: Moment | None = None
     """Its state as last published, and since when."""
 
@@ -100,14 +100,14 @@ class Job(BaseModel):
         return not self.own.approved and not self.own.ended
 
     @property
-    def standing_for_peers(self) -> PartyStatus:
+    def status_for_peers(self) -> PartyStatus:
         if not self.hides_version:
             return self.own
         return self.own.model_copy(update={"model_version": 0, "model_job": job_of(self.own.model_job)})
 
     @property
     def rank(self) -> tuple[int, float, str]:
-        """In the queue."""
+        """The job's place in the queue. The least goes first."""
         return -self.terms.priority, self.created, self.id
 
     @property
@@ -178,7 +178,7 @@ class Job(BaseModel):
         return {name: path for outcome in outcomes for name, path in outcome.results.items()}
 
     def kept_files(self) -> frozenset[str]:
-        """Those that outlast it: its results, and its model."""
+        """The files that outlast the job: its results and its model."""
         halves = [outcome.model for outcome in self.outcomes if outcome.model and self.own.state == "succeeded"]
         models = (path for half in halves for path in (half.path, half.people, half.actions) if path)
         return frozenset({*self.results().values(), *models})

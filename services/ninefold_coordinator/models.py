@@ -1,4 +1,5 @@
-"""The register of trained models. Each party lists its own halves; the lead numbers the versions and chooses one."""
+"""What the coordinator does to the registry of models: it adds a job's version, promotes, erases, and tells
+partners."""
 
 import asyncio
 import time
@@ -109,7 +110,7 @@ class Models:
         return frozenset(path for _, version in await self.versions() for rows in version.kept for path in rows.paths)
 
     def _release(self, tables: list[ServedRows | None]) -> list[Write]:
-        """Has their jobs swept again."""
+        """Has the jobs that hold these rows swept again."""
         paths = (path.split("/") for rows in tables if rows for path in rows.paths)
         return [self._due.write(job, Due(at=time.time())) for job in {path[1] for path in paths if path[0] == "jobs"}]
 
@@ -151,7 +152,7 @@ class Models:
     async def erase(self, name: str, number: int) -> None:
         """Destroys the key of this party's half, and then the half. Of several leads' models, it is LEAD/NAME."""
         held = await self._table.all()
-        keys = [key for key, model in held.items() if model.name == name] or [name] * (name in held)
+        keys = [key for key, model in held.items() if model.name == name] or ([name] if name in held else [])
         keys = [own] if (own := f"{self._party.name}/{name}") in keys else keys
         if len(keys) > 1:
             raise InputError(f'Several parties lead a model named "{name}". Say which: {" or ".join(keys)}.')

@@ -34,7 +34,7 @@ class ServiceView(BaseModel):
     standing_by: bool
     alive: bool
     heartbeat_age_seconds: float
-    """Between two machines' clocks."""
+    """The age is approximate, since it compares two machines' clocks."""
     release: str
 
 

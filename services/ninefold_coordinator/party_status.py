@@ -1,4 +1,4 @@
-"""Where one party stands on one job. Coordinators tell each other nothing else about it."""
+"""One party's status in one job. Coordinators tell each other nothing else about the job."""
 
 from typing import Literal, Self, get_args
 
@@ -16,7 +16,7 @@ MAX_COUNT = 2**30
 
 
 class PartyStatus(BaseModel):
-    """The fields are those of the message in control.proto."""
+    """The fields are those of the message `Standing` in control.proto."""
 
     state: State = "awaiting_approval"
     run: int = 0
@@ -33,7 +33,7 @@ class PartyStatus(BaseModel):
     recoveries: int = 0
     yielding: bool = False
     too_large: bool = False
-    """It comes and goes with the party's machines, and so is no part of `order`: the last word on it stands."""
+    """This comes and goes with the party's machines, so it is no part of `order`: the latest message decides it."""
 
     @property
     def ended(self) -> bool:
@@ -46,7 +46,7 @@ class PartyStatus(BaseModel):
 
     @property
     def order(self) -> tuple[int, ...]:
-        """Grows with every change that a party makes, so that a late or repeated standing is known for what it is."""
+        """It grows with every change that a party makes, so that a late or repeated status is recognised."""
         progress = (self.interrupted, get_args(State).index(self.state), self.approved, self.slot, self.done)
         return self.state in FINAL, self.run, self.ended, *self.position, self.yielding, *progress
 

@@ -15,7 +15,7 @@ from ninefold_coordinator.lifecycle.repository import JobRepository
 
 FILE_EVERY = 1.0
 MOST_OF_A_NAME = 24
-"""That are kept for a job: the first half, and the latest."""
+"""A job keeps this many spans of one name: half from its start, and half the latest."""
 
 
 async def file_spans(party: Party, repository: JobRepository, export: Export) -> NoReturn:

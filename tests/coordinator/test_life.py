@@ -266,7 +266,7 @@ def test_both_parties_end_alike_whatever_is_lost_repeated_or_late(seed):
         elif draw < 0.85 and side.task:
             side.worker(**rng.choices([{}, {"failure": LOST}, {"failure": BAD_FILE}], [6, 3, 1])[0])
         elif 0.85 <= draw < 0.88:
-            life.give_way(side.job, side.now + 30, "It gives way.")
+            life.preempt(side.job, side.now + 30, "It gives way.")
         elif draw >= 0.88:
             decision = rng.choices([decisions.approve, decisions.resume, decisions.cancel], [20, 20, 1])[0]
             with contextlib.suppress(decisions.TooLate):
@@ -293,7 +293,7 @@ def test_both_parties_end_alike_whatever_is_lost_repeated_or_late(seed):
 @pytest.mark.parametrize("who", [0, 1], ids=["lead", "partner"])
 def test_a_job_gives_way_at_its_next_checkpoint_and_goes_on_from_that_stage(who):
     both = lead, partner = running(stage=1)
-    life.give_way(both[who].job, lead.now + 90, "It gives way.")
+    life.preempt(both[who].job, lead.now + 90, "It gives way.")
     both[who].slot_free = False
     life.hear(lead.job, "paper", partner.says())
     lead.worker(worker="w", checkpoint=3)
@@ -310,7 +310,7 @@ def test_a_job_gives_way_at_its_next_checkpoint_and_goes_on_from_that_stage(who)
 def test_a_job_that_has_finished_is_not_sent_back_to_the_queue():
     lead, partner = running(stage=1)
     lead.worker()
-    life.give_way(lead.job, lead.now + 90, "It gives way.")
+    life.preempt(lead.job, lead.now + 90, "It gives way.")
     lead.advance()
     partner.worker()
     talk(lead, partner)
@@ -319,7 +319,7 @@ def test_a_job_that_has_finished_is_not_sent_back_to_the_queue():
 
 def test_a_partner_takes_its_slot_back_in_time_whatever_the_lead_does():
     lead, partner = running()
-    life.give_way(partner.job, 90, "It gives way.")
+    life.preempt(partner.job, 90, "It gives way.")
     partner.now = 89
     partner.hears(lead)
     assert partner.job.own.slot

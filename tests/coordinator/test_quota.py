@@ -9,7 +9,7 @@ import pytest
 from ninefold.spec.cluster import Placement, Team
 from ninefold.spec.resources import NOTHING, UNLIMITED, Amounts
 from ninefold_coordinator.scheduling.placement import Capacity, Node
-from ninefold_coordinator.scheduling.quota import Claim, allot
+from ninefold_coordinator.scheduling.quota import Claim, schedule
 
 GIB = 2**30
 HALVES = {"a": Team(share=0.5), "b": Team(share=0.5)}
@@ -27,7 +27,7 @@ def claim(job, each, *, workers=1, on=None, priority=0, **more):
 def decide(claims, nodes, teams=HALVES, slots=1000):
     nodes = nodes if isinstance(nodes, dict) else {"n": nodes}
     room = Capacity([Node(name, amounts) for name, amounts in nodes.items()], Placement())
-    return allot(claims, room, UNLIMITED._replace(slots=slots), teams)
+    return schedule(claims, room, UNLIMITED._replace(slots=slots), teams)
 
 
 def test_shares_are_those_of_the_example_in_the_paper():
@@ -72,7 +72,7 @@ def test_a_team_that_may_not_borrow_keeps_to_its_share():
     assert result.waiting["a3"].startswith('5 CPUs, which is more than the share of the team "a"')
 
 
-def test_only_as_many_borrowers_give_way_as_must_and_nobody_else_takes_their_room():
+def test_only_as_many_borrowers_are_preempted_as_must_and_nobody_else_takes_their_room():
     running = [claim("a1", size(3), on="n", priority=-1), claim("a2", size(3), on="n"), claim("a3", size(1), on="n")]
     waiting = [claim("b9", size(4)), claim("a4", size(1))]
     result = decide(running + waiting, size(8))

@@ -42,7 +42,7 @@ def test_a_job_that_loses_a_worker_ends_with_the_same_weights(example, tmp_path)
         eventually(
             lambda: any(t.stage == 2 and t.checkpoint for t in shop.stored(lambda one: one.tasks.all()).values())
         )
-        next(worker for worker in shop.workers() if "hand" in worker.cmdline()).kill()
+        next(worker for worker in shop.workers() if "helper" in worker.cmdline()).kill()
         report = shop.report(second)["train"]
         assert (report["weights_sha256"], report["recoveries"]) == (expected["weights_sha256"], 1)
         assert shop.table(second, "nodes.parquet") == shop.table(first, "nodes.parquet")

@@ -12,7 +12,7 @@ from tests.support.companies import Partnership, eventually
 IDS = 20_000
 SMALL_PARTS = """
 import sys
-if "hand" in sys.orig_argv or "task" in sys.orig_argv:
+if "helper" in sys.orig_argv or "task" in sys.orig_argv:
     from ninefold.psi import protocols
     from ninefold_matcher import reading, spill
     protocols.PROTOCOLS["ecdh"] = protocols.PROTOCOLS["ecdh"]._replace(part_ids=1500)
@@ -108,7 +108,7 @@ def test_one_party_uses_several_cores_and_replaces_a_killed_worker(tmp_path, ids
     with Partnership(tmp_path, ids, label=None, match_workers=2) as pair:
         job = pair.shop.submit(pair.job(match={"protocol": "ecdh"}))
         eventually(lambda: paired(pair.shop, job) and busy_hand(pair.shop))
-        (helper,) = (worker for worker in pair.shop.workers() if "hand" in psutil.Process(worker.pid).cmdline())
+        (helper,) = (worker for worker in pair.shop.workers() if "helper" in psutil.Process(worker.pid).cmdline())
         helper.send_signal(signal.SIGKILL)
         assert_matched_and_tidy(pair, job)
         assert logs(pair.shop, job).count("A worker has joined, which makes 2.") == 2

@@ -10,7 +10,7 @@ JOB = {"train": {"workers": 2, "epochs": 8, "batch_size": 256}, "predict": {}}
 
 
 def further_worker(company):
-    return next((worker for worker in company.workers() if "hand" in worker.cmdline()), None)
+    return next((worker for worker in company.workers() if "helper" in worker.cmdline()), None)
 
 
 def test_workers_spread_over_trainers_and_a_killed_one_changes_nothing(tmp_path, servers):

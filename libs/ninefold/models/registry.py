@@ -20,9 +20,9 @@ class Version(BaseModel):
     parties: list[str]
     half: ModelHalf
     online: bool = False
-    """Its job may have published others."""
+    """The version was published while its job ran, so that job may have others."""
     scored: ServedRows | None = None
-    """Those of the latest job that predicted with it."""
+    """The rows of the latest job that predicted with this version."""
     inherited: list[ServedRows] = []
     """For a policy that learned from its live decisions: earlier versions' rows that hold people's limits."""
 
@@ -38,7 +38,7 @@ class Version(BaseModel):
 
     @property
     def served(self) -> list[ServedRows]:
-        """In the order in which a person is looked for."""
+        """The rows from which the version is served, in the order in which a person is looked for."""
         return [rows for rows in (self.scored, self.half.rows) if rows]
 
     @property
@@ -77,13 +77,13 @@ class RegisteredModel(BaseModel):
         return next((version for version in self.versions if [version.version] == self.promotions[-1:]), None)
 
     def partners_half(self, key: str) -> Version | None:
-        """At a partner: the half that goes with a version of the lead's, by its `key` or its `partners_key`."""
+        """At a partner, finds the half that goes with a version of the lead's, by its `key` or its `partners_key`."""
         job = job_of(key)
         found = (one for one in reversed(self.versions) if one.key == key or (one.half.one_pass and one.job == job))
         return next(found, None)
 
     def number_of_half(self, number: int) -> int:
-        """At a partner: under which number it lists its half of a version of the lead's."""
+        """At a partner, gives the number under which it lists its half of a version of the lead's."""
         later = next((one for one in self.versions if one.version >= number), None)
         return later.version if later and later.online and later.half.one_pass else number
 

@@ -14,12 +14,12 @@ from ninefold.spec.resources import UNLIMITED, Amounts
 
 class Machine(BaseModel):
     name: str
-    """The same in all containers of one machine."""
+    """The name is the same in all containers of one machine."""
     cpus: int
     memory: int
     disk: int
     gpus: list[str]
-    """As CUDA_VISIBLE_DEVICES names them."""
+    """The GPUs, as CUDA_VISIBLE_DEVICES names them."""
 
     def amounts(self) -> Amounts:
         return Amounts(1000 * self.cpus, self.memory, len(self.gpus), self.disk, UNLIMITED.bandwidth)

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 MAX_LOG_LINES = 500
 SERVING_FOR = 24 * 3600
-"""After a model was last asked for."""
+"""A model counts as being served for this long after its last request."""
 
 
 class Party:
@@ -57,7 +57,7 @@ class Party:
         self.forgettings = Table(store, "forgettings", Timestamp)
         self.logs = Table(store, "logs", JobLog)
         self.crossed = Table(store, "crossed", Traffic)
-        """By job, until it is in the audit log."""
+        """Each job's traffic, until it is in the audit log."""
         self.audit = AuditLog(store, home)
         self.unfiled_spans = Table(store, "unfiled_spans", Spans)
         self.spans = Table(store, "spans", Spans)
@@ -105,7 +105,7 @@ class Party:
 
 @contextlib.asynccontextmanager
 async def join(home: Home) -> AsyncIterator[Party]:
-    """For a worker, a command or a single service. Nothing is connected until it is used."""
+    """Opens the party for a worker, a command or a single service. Nothing is connected until it is used."""
     async with contextlib.AsyncExitStack() as stack:
         store = _store(home)
         stack.push_async_callback(store.close)
@@ -116,7 +116,7 @@ async def join(home: Home) -> AsyncIterator[Party]:
 
 @contextlib.asynccontextmanager
 async def host(home: Home) -> AsyncIterator[Party]:
-    """For the process that runs all four services. In embedded mode it holds the broker, and has no replicas."""
+    """Opens the party for the process that runs all four services. In embedded mode it holds the broker."""
     async with contextlib.AsyncExitStack() as stack:
         party = await stack.enter_async_context(join(home))
         if home.settings.kafka is None:

@@ -40,7 +40,7 @@ class Spent(BaseModel):
     """What a partner has used of a data set's budgets. Its key is PARTY/DATA SET, and it outlives both."""
 
     epsilons: dict[str, float] = {}
-    """By all that decides the randomised labels. The same ones again reveal nothing, and others add up."""
+    """Each epsilon, by the draw of noise that it paid for. The same draw again reveals nothing, and others add up."""
     day: str = ""
     predictions: dict[str, int] = {}
     """The rows scored jointly on that day, by job, and under "live" those served."""
@@ -56,12 +56,12 @@ class Heartbeat(BaseModel):
     service: str
     beat: int
     time: float
-    """By the service's own clock, so only for people to read. Liveness is judged by whether `beat` moves."""
+    """The time is by the service's own clock, and only for people to read. Liveness goes by whether `beat` moves."""
     pid: int
     release: str = __version__
     api: str | None = None
     machine: Machine | None = None
-    """Of a service that starts workers."""
+    """Only a service that starts workers describes its machine."""
 
 
 class Lease(BaseModel):

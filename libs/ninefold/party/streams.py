@@ -1,7 +1,7 @@
-"""A data set that is a stream: its topic, and the cuts that divide it.
+"""A data set that is a stream: its topic, and the offset boundaries that divide it.
 
-A cut is where a reader found the log to end, or a bounded step towards that. It is the one choice that a clock makes,
-so it is stored before it is used, and whoever comes later follows it.
+A boundary is where a reader found the log to end, or a bounded step towards that. It is the one choice that a clock
+makes, so it is stored before it is used, and every later reader follows it.
 """
 
 import asyncio
@@ -23,7 +23,7 @@ from ninefold.stage.stream import StreamCursor, StreamPiece
 from ninefold.store.table import Table
 
 CUT_MESSAGES = 1024
-KEPT_CUTS = 50_000
+KEPT_BOUNDARIES = 50_000
 CUT_EVERY, LOOK_EVERY = 0.1, 1.0
 _SEALED, _NONCE_BYTES = b"\x01", 12
 
@@ -43,7 +43,7 @@ class OffsetBoundary(BaseModel):
 class Head(BaseModel):
     first: int = 0
     next: int = 0
-    """The numbers of the cuts that are kept."""
+    """The boundaries that are kept are numbered from `first` to before `next`."""
     last: OffsetBoundary = OffsetBoundary()
     learned: int = 0
     """The furthest offset of the first partition that any job has in a checkpoint."""
@@ -60,7 +60,7 @@ class EventLog:
         self._topic = Topic(foreign, foreign=True) if foreign else own
         self._cipher = None if foreign else AESGCMSIV(party.home.secret(f"events of {own.name}"))
         self._party, self._bus, self._key = party, party.bus, self._topic.name
-        self._heads, self._cuts = Table(party.store, "streams", Head), Table(party.store, "cuts", OffsetBoundary)
+        self._heads, self._boundaries = Table(party.store, "streams", Head), Table(party.store, "cuts", OffsetBoundary)
         self._head, self._held, self._looked_at = Head(), list[range](), -LOOK_EVERY
         self._on_the_way = 0
 
@@ -91,8 +91,8 @@ class EventLog:
             if time.monotonic() > self._looked_at + LOOK_EVERY:
                 await self._look()
             number = max(cursor.cut, self._head.first)
-            if cut := await self._cuts.get(f"{self._key}/{number}"):
-                return await self._follow(cursor, number, cut)
+            if boundary := await self._boundaries.get(f"{self._key}/{number}"):
+                return await self._follow(cursor, number, boundary)
             if not await self._look(number, timing=timing):
                 return None
 
@@ -105,8 +105,8 @@ class EventLog:
         await self._heads.update(self._key, advance)
 
     async def _look(self, wanted: int | None = None, *, timing: bool = False) -> bool:
-        """Makes the next cut if that is the one that is `wanted`. False if it is, and there is nothing to cut."""
-        draft = await self._heads.draft(self._key)  # first, so that its last cut is no later than the offsets
+        """Sets the next boundary if that is the one `wanted`. Returns False if it is, and no message is new."""
+        draft = await self._heads.draft(self._key)  # first, so that its last boundary is no later than the offsets
         head = self._head = draft.row or Head()
         if wanted == head.next and head.last.caught_up:
             await asyncio.sleep(min(head.last.clock + CUT_EVERY - time.time(), CUT_EVERY))
@@ -116,33 +116,33 @@ class EventLog:
         if anew := any(end < before for end, before in zip_longest(ends, last.ends, fillvalue=0)):
             last = OffsetBoundary(era=last.era + 1)
         elif wanted is not None and wanted > head.next:
-            raise NinefoldError("The store has lost this stream's cuts. Submit the job again, with `warm_start`.")
+            raise NinefoldError("The store has lost this stream's offsets. Submit the job again, with `warm_start`.")
         elif wanted != head.next:
             return True
         starts = [max([offsets.start, *last.ends[at : at + 1]]) for at, offsets in enumerate(held)]
         if starts == ends and not anew and not (timing and int(now) != int(last.clock)):
             return False
         reached = _towards(starts, ends)
-        cut = OffsetBoundary(era=last.era, ends=reached, clock=now, caught_up=reached == ends)
-        first = head.next if anew else max(head.first, head.next + 1 - KEPT_CUTS)
-        draft.row = Head(first=first, next=head.next + 1, last=cut, learned=0 if anew else head.learned)
-        cuts = {head.next: cut, head.next - KEPT_CUTS: None}
-        writes = [self._cuts.write(f"{self._key}/{number}", row) for number, row in cuts.items()]
+        boundary = OffsetBoundary(era=last.era, ends=reached, clock=now, caught_up=reached == ends)
+        first = head.next if anew else max(head.first, head.next + 1 - KEPT_BOUNDARIES)
+        draft.row = Head(first=first, next=head.next + 1, last=boundary, learned=0 if anew else head.learned)
+        boundaries = {head.next: boundary, head.next - KEPT_BOUNDARIES: None}
+        writes = [self._boundaries.write(f"{self._key}/{number}", row) for number, row in boundaries.items()]
         if await self._party.store.commit(draft.write(), *writes):
             self._head = draft.row
         else:
             self._looked_at = -LOOK_EVERY
         return True
 
-    async def _follow(self, cursor: StreamCursor, number: int, cut: OffsetBoundary) -> StreamPiece:
-        """A reader whose cuts are no longer kept goes towards the oldest one in steps."""
-        anew = cut.era != cursor.era and bool(cursor.offsets)
+    async def _follow(self, cursor: StreamCursor, number: int, boundary: OffsetBoundary) -> StreamPiece:
+        """A reader whose boundaries are no longer kept goes towards the oldest one in steps."""
+        anew = boundary.era != cursor.era and bool(cursor.offsets)
         known = [] if anew else cursor.offsets
-        if len(cut.ends) > len(self._held):
+        if len(boundary.ends) > len(self._held):
             await self._look()
-        firsts = [offsets.start for offsets in self._held] + [0] * len(cut.ends)
-        starts = [min(end, max([firsts[at], *known[at : at + 1]])) for at, end in enumerate(cut.ends)]
-        ends = _towards(starts, cut.ends)
+        firsts = [offsets.start for offsets in self._held] + [0] * len(boundary.ends)
+        starts = [min(end, max([firsts[at], *known[at : at + 1]])) for at, end in enumerate(boundary.ends)]
+        ends = _towards(starts, boundary.ends)
         records = await self._bus.fetch(self._topic, list(map(range, starts, ends)))
         lost = 0
         if known and len(records) < sum(ends) - sum(known):  # or else those offsets never had a message
@@ -150,25 +150,27 @@ class EventLog:
             for record in reversed(records):
                 got[record.partition] = record.offset
             lost = sum(max(0, min(now.start, first) - was) for now, first, was in zip(held, got, known, strict=False))
-        whole = ends == cut.ends
+        whole = ends == boundary.ends
         after = StreamCursor(
-            cut=number + whole,
-            era=cut.era,
+            cut=number + 1 if whole else number,
+            era=boundary.era,
             offsets=ends,
-            clock=cut.clock if whole else cursor.clock,
+            clock=boundary.clock if whole else cursor.clock,
             lost=cursor.lost + lost,
             restarts=cursor.restarts + anew,
         )
         return StreamPiece(
             messages=[self._opened(record.value) for record in records],
-            places=[f"{cut.era}/{record.partition}/{record.offset}" for record in records],
-            waited=max(int(cut.clock) - int(cursor.clock or cut.clock), 0) if whole and cut.caught_up else None,
+            places=[f"{boundary.era}/{record.partition}/{record.offset}" for record in records],
+            waited=max(int(boundary.clock) - int(cursor.clock or boundary.clock), 0)
+            if whole and boundary.caught_up
+            else None,
             after=after,
             behind=max(sum(offsets.stop for offsets in self._held) - sum(ends), 0),
         )
 
     def _opened(self, value: bytes) -> bytes:
-        """Empty if this party did not seal it."""
+        """A message that this party did not seal opens as empty."""
         if self._cipher is None:
             return value
         try:

@@ -20,9 +20,9 @@ CHECK = -1
 """The number of the stage that looks at a table's header while the job waits, so that a mistake shows at once."""
 REPORT_EVERY = 0.25
 LOOK_EVERY = 0.05
-"""For a hand's next order, and for its end."""
+"""How often a helper worker looks for its next order, and the pool for that order's end."""
 WORKER_DEAD_AFTER = 11.0
-"""Longer than for a service, since a worker has to start, and loading torch holds up its heartbeat."""
+"""This is longer than for a service, since a worker has to start, and loading torch holds up its heartbeat."""
 
 
 def task_key(job: str, attempt: int, stage: int) -> str:
@@ -30,7 +30,7 @@ def task_key(job: str, attempt: int, stage: int) -> str:
 
 
 def seat_key(task: str, rank: int) -> str:
-    """Of the hand that a further pod of the task waits for."""
+    """The key of the helper worker's row for which a further pod of the task waits."""
     return f"{task}/pod {rank}"
 
 
@@ -53,11 +53,11 @@ class Task(BaseModel):
     earlier: dict[str, Outcome] = {}
     stored_model: ModelHalf | None = None
     fingerprint: str | None = None
-    """Of the source, when the job first read it. The first worker to read it fills this in."""
+    """The source's fingerprint when the job first read it. The first worker to read the source fills this in."""
     trace: str = ""
     resources: Resources = Resources()
     hurry: bool = False
-    """The job is to give way, so its next checkpoint is due now."""
+    """The job is being preempted, so its next checkpoint is due now."""
 
     nodes: list[str] = []
     """If its workers are pods: the node of each, as booked and later as bound."""
@@ -65,9 +65,9 @@ class Task(BaseModel):
     pods: list[str] = []
     waiting: str | None = None
     no_room: str | None = None
-    """Why the cluster did not take all of them."""
+    """Why the cluster did not take all of the pods."""
     unmade: bool = False
-    """It would not even make them, though the party had no other pod."""
+    """The API server would not even create the pods, although the party had no other pod."""
 
     worker: str | None = None
     beat: int = 0
@@ -75,7 +75,7 @@ class Task(BaseModel):
     checkpoint: int = 0
     """The last step that this worker committed, or how many subtasks it has seen through."""
     saved: bool = False
-    """Whether it has done either since it was told to hurry."""
+    """Whether the worker has committed a step or finished a subtask since it was told to hurry."""
     outcome: Outcome | None = None
     failure: Failure | None = None
 
@@ -104,7 +104,7 @@ class HelperWorker(BaseModel):
     given: int = 0
     """How many orders it has had."""
     order: Order | None = None
-    """The last of them, until it has been taken."""
+    """The last order, until the worker has taken it."""
 
     worker: str | None = None
     beat: int = 0

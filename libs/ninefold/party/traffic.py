@@ -20,7 +20,7 @@ class Traffic(BaseModel):
         return both
 
     def listed(self) -> list[dict[str, Any]]:
-        """One for each stage and peer."""
+        """Gives one entry for each stage and peer."""
         found: dict[tuple[str, str], dict[str, Any]] = {}
         for key, (messages, size) in self.counts.items():
             stage, peer, direction, kind = key.split()

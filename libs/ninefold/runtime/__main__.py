@@ -46,7 +46,7 @@ def main() -> None:
                     party, given.key, int(given.worker), os.environ[POD_NAME], given.service
                 )
             if assignment:
-                await (helper_worker if assignment.role == "hand" else worker).work(party, assignment)
+                await (helper_worker if assignment.role == "helper" else worker).work(party, assignment)
 
     uvloop.run(work())
     os._exit(0)  # job code may still be computing in its thread, and nothing that it does counts any more

@@ -1,4 +1,4 @@
-"""A further worker for a stage. It does the subtasks that it is given, while its row and the stage's task last."""
+"""A helper worker. It does the subtasks that it is given, for as long as its row and the stage's task last."""
 
 import asyncio
 import time
@@ -25,7 +25,7 @@ class _HelperWorker:
         self._party = party
         self._key = key
         self._helper = helper
-        """Our own copy, of which `_report` writes the fields that are ours."""
+        """This worker's copy of its row. `_report` writes only the fields that the worker owns."""
         self._runner = runner
         self._taken = 0
 
@@ -58,7 +58,7 @@ class _HelperWorker:
         return asyncio.create_task(self._runner.do(row.order, lambda share: setattr(self._helper, "progress", share)))
 
     async def _report(self) -> bool:
-        """False if it is no longer wanted."""
+        """Writes a heartbeat, and returns False if this worker is no longer wanted."""
         helper = self._helper
         helper.beat += 1
         await self._runner.report(now=True)

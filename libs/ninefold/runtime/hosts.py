@@ -1,4 +1,4 @@
-"""The address at which a worker's teammates reach it."""
+"""The address at which the other members of a process group reach a worker."""
 
 import os
 import socket
@@ -9,7 +9,7 @@ from ninefold.spec.settings import Settings, host_and_port
 
 
 def own_host(settings: Settings) -> str:
-    """By default the one from which this machine reaches Kafka, as the party's other machines do too."""
+    """The default is the address from which this machine reaches Kafka, as the party's other machines do too."""
     if in_a_pod := os.environ.get(POD_ADDRESS):
         return in_a_pod
     if settings.jobs.worker_host or settings.kafka is None:

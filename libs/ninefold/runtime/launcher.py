@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol
 
 class Assignment(NamedTuple):
     role: str
-    """Whether its row is a task or a hand."""
+    """It is "task" for a stage's own worker, "helper" for a helper worker, and "pod" until a pod knows which it is."""
     key: str
     worker: str
     service: str

@@ -22,7 +22,7 @@ MOST_POINTS = 240
 class Observing(Observer):
     def __init__(self, party: Party, task: Task, peers: list[Peer]) -> None:
         self.context = task.trace
-        """Of the span that is running."""
+        """The trace context of the span that is running."""
         self.stopwatch = Stopwatch(time.monotonic())
         self._party, self._job = party, task.job
         self._tracing = party.tracing(task.planned().service)
@@ -45,7 +45,7 @@ class Observing(Observer):
             self.context = outer
 
     def stepped(self, number: int, *, pipelined: bool) -> None:
-        """A sampled step's span has the mean division of all steps since the last."""
+        """The span of a sampled step divides its time as all steps since the last sample did, on average."""
         before, self._stepped_at = self._stepped_at, (now := time.monotonic())
         if self._window and now < self._window[2]:
             return

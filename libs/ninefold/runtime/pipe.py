@@ -57,7 +57,8 @@ class BusPipe:
         self._publishing = asyncio.Lock()
 
     async def run(self, inbox: TopicReader) -> NoReturn:
-        """Carries messages until one is lost, which only a new attempt can repair. `inbox` tails this job's part."""
+        """Carries messages until one is lost, which only a new attempt can repair. `inbox` tails the job's
+        partition."""
         await race(self._read(inbox), self._write(), self._confirm())
 
     async def send(self, peer: Peer, payload: bytes) -> None:

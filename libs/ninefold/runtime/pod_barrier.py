@@ -9,7 +9,7 @@ from ninefold.tasks import keep_trying
 
 
 async def let_in(party: Party, key: str, rank: int, pod: str, service: str) -> Assignment | None:
-    """None if the task has ended, or gone to other pods."""
+    """Returns None if the task has ended, or has gone to other pods."""
     while (task := await keep_trying("read the task", lambda: party.tasks.get(key))) and not task.ended:
         if task.worker is not None:
             if task.pods[rank : rank + 1] != [pod]:
@@ -17,6 +17,6 @@ async def let_in(party: Party, key: str, rank: int, pod: str, service: str) -> A
             if not rank:
                 return Assignment("task", key, pod, service)
             if await keep_trying("read its row", lambda: party.helpers.has(seat_key(key, rank))):
-                return Assignment("hand", seat_key(key, rank), pod, service)
+                return Assignment("helper", seat_key(key, rank), pod, service)
         await asyncio.sleep(REPORT_EVERY)
     return None

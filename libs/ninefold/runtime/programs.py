@@ -11,7 +11,8 @@ DEFAULTS: dict[WorkService, dict[str, str]] = {
     },
     "trainer": {},
 }
-"""For the environment. One subtask then gets the memory of the last: fresh pages took a tenth of a match's time."""
+"""Environment variables. With these, a subtask reuses the memory of the last one: fresh pages cost a tenth of a match's
+time."""
 
 POD_NAME, POD_ADDRESS = "NINEFOLD_POD_NAME", "NINEFOLD_POD_ADDRESS"
 """Variables that Kubernetes fills in."""

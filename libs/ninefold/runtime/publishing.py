@@ -16,7 +16,7 @@ from ninefold.stage.versions import Published
 from ninefold.tasks import keep_trying
 
 KEPT_VERSIONS = 5
-"""Of a job's latest, and as many of those last in use."""
+"""A job keeps this many of its latest versions, and as many of those that were last in use."""
 
 
 class Publishing:

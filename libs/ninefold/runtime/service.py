@@ -37,7 +37,7 @@ class TaskService:
         machine = self._instance.machine = measure()
         self._most = party.settings.jobs.match_workers or max(1, min(machine.cpus, machine.memory >> 30))
         self._gpus = Counter(dict.fromkeys(machine.gpus, 0))
-        """How many workers have each."""
+        """The number of workers on each GPU."""
         self._running = 0
         self._launcher: Launcher = ProcessLauncher(party.home.path, programs.DEFAULTS[service])
 
@@ -55,7 +55,7 @@ class TaskService:
             while True:
                 for record in await offers.read():
                     offer, worker = TaskOffer.FromString(record.value), f"{self._instance.id}/{secrets.token_hex(4)}"
-                    assignment = Assignment("hand" if offer.hand else "task", offer.key, worker, self._service)
+                    assignment = Assignment("helper" if offer.hand else "task", offer.key, worker, self._service)
                     has_room = not offer.hand or self._running < (offer.fewer_than or self._most)
                     if has_room and (row := await self._claim(assignment)):
                         gpus = sorted(self._gpus, key=self._gpus.__getitem__)[: row.resources.gpus or 0]
@@ -65,7 +65,7 @@ class TaskService:
                     await offers.commit(record)
 
     def _rows(self, assignment: Assignment) -> Table[Any]:
-        return self._party.helpers if assignment.role == "hand" else self._party.tasks
+        return self._party.helpers if assignment.role == "helper" else self._party.tasks
 
     async def _claim(self, assignment: Assignment) -> Row | None:
         """An offer may come twice, or to two replicas. Only one claim succeeds."""

@@ -45,7 +45,7 @@ T = TypeVar("T")
 class StageRunner:
     def __init__(self, party: Party, task: Task) -> None:
         self.lines: deque[str] = deque()
-        """For `ninefold logs`."""
+        """The lines that are yet to be added to `ninefold logs`."""
         self._observer: Observing | None = None
         logs.work_on(task.job, task.trace)
         self._party = party
@@ -76,7 +76,7 @@ class StageRunner:
         with observer.span(subtask or task.planned().name, attempt=task.attempt):
             task.trace = (
                 task.trace if subtask else observer.context
-            )  # so that subtasks, here and in hands, are under it
+            )  # so that subtasks, here and in helpers, are under it
             return await self._run(function, line, progress, helpers, observer)
 
     async def _run(
@@ -240,7 +240,8 @@ def failure_of(error: BaseException) -> Failure:
         message = f"{error.filename or 'A file'} cannot be used: {error.strerror}."
     elif isinstance(error, ImportError):
         message = f"This installation is incomplete: {error}."
-        message += " A trainer needs the full image, not the slim one." * (error.name == "torch")
+        if error.name == "torch":
+            message += " A trainer needs the full image, not the slim one."
     else:
         # An unexpected error's own text may quote a row, so only its type and its place are told.
         frames = traceback.extract_tb(error.__traceback__)[-4:]

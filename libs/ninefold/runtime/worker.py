@@ -1,4 +1,4 @@
-"""Runs one task: its stage, and the hands that share the stage's subtasks, while this thread keeps its heartbeat."""
+"""Runs one task: its stage, and the helper workers that share its subtasks, while this thread keeps its heartbeat."""
 
 import asyncio
 import contextlib
@@ -29,7 +29,7 @@ class _Worker:
     def __init__(self, party: Party, task: Task, assignment: Assignment) -> None:
         self._party = party
         self._task = task
-        """Our own copy, which `_report` writes over the store's."""
+        """This worker's copy of the task, which `_report` writes over the store's."""
         self._runner = StageRunner(party, task)
 
     async def run(self) -> None:
@@ -70,7 +70,7 @@ class _Worker:
             )
 
     async def _report(self) -> bool:
-        """Writes what this worker has to say. False if the task is no longer its own."""
+        """Writes the worker's log lines and heartbeat, and returns False if the task is no longer its own."""
         task = self._task
         if lines := list(self._runner.lines):
             await self._party.note(task.job, task.planned().service, *lines)

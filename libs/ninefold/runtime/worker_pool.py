@@ -1,7 +1,7 @@
-"""Gives a stage's subtasks to workers: to the stage's own, and to as many hands as the party's services have room for.
+"""Gives a stage's subtasks to its own worker, and to as many helper workers as the party's services have room for.
 
 While subtasks wait, the bus carries requests for workers to the service's consumer group. A helper worker is a row of
-the store: this side writes its orders there, and ends it by removing the row.
+the store: the pool writes its orders there, and ends it by removing the row.
 """
 
 import asyncio
@@ -21,14 +21,14 @@ from ninefold.stage.subtasks import Order, Progress
 from ninefold.tasks import keep_trying, race
 from ninefold.v1.control_pb2 import TaskOffer
 
-HIRE_AFTER = 1.0
+GROW_AFTER = 1.0
 """A backlog that clears sooner is not worth starting a process."""
-DISMISS_AFTER = 20.0
-"""An idle hand then leaves its core to other jobs."""
+SHRINK_AFTER = 20.0
+"""An idle helper worker then leaves its core to other jobs."""
 OFFER_EVERY = (0.25, 2.0)
-"""At first, and in the end."""
+"""The first and the longest pause between two requests for a worker."""
 LESS_BUSY_FIRST = 0.5
-"""How long a hand that must start is left to less busy services."""
+"""For this long, a helper worker that must start is left to the less busy services."""
 
 
 class _QueuedOrder(NamedTuple):
@@ -44,7 +44,7 @@ class HelperPool:
         self._runner = runner
         self._waiting: asyncio.Queue[_QueuedOrder] = asyncio.Queue()
         self._arrived = asyncio.Event()
-        self._vacancies = self._helpers = 0
+        self._open_slots = self._helpers = 0
         self._beats = Watch()
         self._numbers, self._ranks = itertools.count(1), itertools.count(1)
         self._placing, self._fewer_than = asyncio.Lock(), 1
@@ -54,16 +54,16 @@ class HelperPool:
         self._waiting.put_nowait(_QueuedOrder(order, progress, done))
         self._arrived.set()
         await done
-        self._task.commit(self._task.checkpoint + (not order.repeated))
+        self._task.commit(self._task.checkpoint + (0 if order.repeated else 1))
 
     async def do_beside(self, order: Order) -> None:
         task, rank = self._task, next(self._ranks)
         pod = task.pods[rank] if task.pods else None
-        async with self._vacancy(pod and seat_key(task.key, rank)) as key:
+        async with self._slot(pod and seat_key(task.key, rank)) as key:
             helper = HelperWorker(
                 job=task.job, task=task.key, resources=task.resources, given=1, order=order, worker=pod
             )
-            await keep_trying("make a vacancy", lambda: self._party.helpers.put(key, helper))
+            await keep_trying("open a slot", lambda: self._party.helpers.put(key, helper))
             async with self._placing:
                 while not pod and not await keep_trying("place a worker", lambda: self._place(key)):
                     self._fewer_than += 1
@@ -80,16 +80,16 @@ class HelperPool:
                 if self._waiting.empty():
                     backlog_since = time.monotonic()
                 wanted = min(self._waiting.qsize(), 1 + self._helpers)  # so their number can double
-                while self._vacancies < wanted and time.monotonic() - backlog_since >= HIRE_AFTER:
-                    self._vacancies += 1
-                    group.create_task(self._employ())
+                while self._open_slots < wanted and time.monotonic() - backlog_since >= GROW_AFTER:
+                    self._open_slots += 1
+                    group.create_task(self._add_helper())
 
     async def _work_too(self) -> NoReturn:
         while True:
             await _see_through(await self._waiting.get(), self._runner.do)
 
     async def _place(self, key: str) -> bool:
-        """Offers a vacancy to every service. The bound rises only when none takes it, so hands spread evenly."""
+        """Offers a slot to every service. The bound rises only when none takes it, so that workers spread evenly."""
         topic = self._party.topics.tasks(self._task.planned().service)
         offer = TaskOffer(key=key, hand=True, fewer_than=self._fewer_than).SerializeToString()
         for partition in range(topic.partitions):
@@ -100,14 +100,14 @@ class HelperPool:
                 return True
         return False
 
-    async def _employ(self) -> None:
-        async with self._vacancy() as key:
-            if await self._recruit(key):
+    async def _add_helper(self) -> None:
+        async with self._slot() as key:
+            if await self._start_helper(key):
                 await self._keep_busy(key)
 
     @contextlib.asynccontextmanager
-    async def _vacancy(self, key: str | None = None) -> AsyncIterator[str]:
-        """The key of a new hand, which ends with the context."""
+    async def _slot(self, key: str | None = None) -> AsyncIterator[str]:
+        """Gives the key of a new helper worker's row, and removes the row when the context ends."""
         key = key or f"{self._task.key}/{next(self._numbers)}"
         try:
             yield key
@@ -117,24 +117,24 @@ class HelperPool:
                 async with asyncio.timeout(2):
                     await self._party.helpers.put(key, None)
 
-    async def _recruit(self, key: str) -> bool:
-        """Whether a worker has started for this vacancy, before the backlog cleared."""
+    async def _start_helper(self, key: str) -> bool:
+        """Returns whether a worker has started in this slot before the backlog cleared."""
         party, helper = self._party, HelperWorker(job=self._task.job, task=self._task.key)
         topic, offer = party.topics.tasks(self._task.planned().service), TaskOffer(key=key, hand=True)
         pause, longest = OFFER_EVERY
         try:
-            await keep_trying("make a vacancy", lambda: party.helpers.put(key, helper))
+            await keep_trying("open a slot", lambda: party.helpers.put(key, helper))
             while not helper.beat and (helper.worker or not self._waiting.empty()):
                 if not helper.worker:
                     partition, pause = secrets.randbelow(topic.partitions), min(pause * 1.2, longest)
                     await party.bus.publish(topic, offer.SerializeToString(), partition=partition)
                 await asyncio.sleep(LOOK_EVERY if helper.worker else pause)
                 helper = await self._look(key)
-        except Exception:  # whatever keeps a hand from starting, the stage's own worker can do without it
+        except Exception:  # whatever keeps a helper from starting, the stage's own worker can do without it
             await asyncio.sleep(longest)
             return False
         finally:
-            self._vacancies -= 1
+            self._open_slots -= 1
         return bool(helper.beat)
 
     async def _keep_busy(self, key: str) -> None:
@@ -154,7 +154,7 @@ class HelperPool:
         try:
             with contextlib.suppress(TimeoutError):
                 while True:
-                    async with asyncio.timeout(DISMISS_AFTER):
+                    async with asyncio.timeout(SHRINK_AFTER):
                         waiting = await self._waiting.get()
                     if not await _see_through(waiting, do):
                         return
@@ -162,8 +162,8 @@ class HelperPool:
             self._helpers -= 1
 
     async def _look(self, key: str) -> HelperWorker:
-        """Raises unless the hand is alive and well."""
-        helper = await keep_trying("look at a hand", lambda: self._party.helpers.get(key))
+        """Returns the helper worker's row, and raises unless the worker is alive and well."""
+        helper = await keep_trying("look at a helper worker", lambda: self._party.helpers.get(key))
         if helper is None:
             raise TemporaryError("the store has forgotten its worker")
         if helper.failure:
@@ -174,7 +174,7 @@ class HelperPool:
 
 
 async def _see_through(waiting: _QueuedOrder, do: Callable[[Order, Progress], Awaitable[None]]) -> bool:
-    """False if the subtask failed or was cancelled on the way, which ends a hand."""
+    """Returns False if the subtask failed or was cancelled on the way, which ends a helper worker."""
     order, progress, done = waiting
 
     async def perform() -> bool:

@@ -68,9 +68,9 @@ class Amounts(NamedTuple):
 
     def words(self) -> str:
         parts = [
-            f"{self.millicpus / 1000:g} CPU{'s' * (self.millicpus != 1000)}",
+            "1 CPU" if self.millicpus == 1000 else f"{self.millicpus / 1000:g} CPUs",
             f"{_bytes(self.memory)} of memory",
-            f"{self.gpus:g} GPU{'s' * (self.gpus != 1)}",
+            "1 GPU" if self.gpus == 1 else f"{self.gpus:g} GPUs",
             f"{_bytes(self.disk)} of disk",
             f"{self.bandwidth / 1e6:,g} Mbit/s",
             "a slot",

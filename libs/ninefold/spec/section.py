@@ -90,5 +90,6 @@ def parse_toml(content: bytes, source: str) -> dict[str, Any]:
     except UnicodeDecodeError:
         raise InputError(f"{source} is not UTF-8 text. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        pasted = " It holds a no-break space or curly quotes, as pasted text may." * bool(re.search("[\xa0“”]", text))
+        pasted = " It holds a no-break space or curly quotes, as pasted text may."
+        pasted = pasted if re.search("[\xa0“”]", text) else ""
         raise InputError(f"{source} is not valid TOML: {error}.{pasted}") from None

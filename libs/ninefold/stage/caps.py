@@ -10,7 +10,7 @@ MOST_SPARE_ROOM = 2
 
 
 def due(ids: int, room: int, part: int, parts: int) -> int:
-    """What one part adds, for a party that says it has `ids` in all, and whose messages have `room` in each part."""
+    """The IDs that one part is charged, for a party that claims `ids` in all and has `room` in each part's messages."""
     return max(ids * (part + 1) // parts - ids * part // parts, -(-room // MOST_SPARE_ROOM))
 
 
@@ -21,7 +21,7 @@ async def foresee(context: StageContext, peer: Peer, ids: int) -> None:
 
 
 async def charge(context: StageContext, peer: Peer, ids: int) -> None:
-    """Comes before the answer to those IDs. A part that is repeated counts again, since it could hold others."""
+    """Call this before answering those IDs. A part that is repeated counts again, since it could hold other IDs."""
     await foresee(context, peer, ids)
     in_job, in_all = await context.count_tried(peer, ids)
     _refuse_beyond(context, peer, ids, (in_job - ids, in_all - ids))  # if another part or job came between

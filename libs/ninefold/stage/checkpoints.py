@@ -58,7 +58,7 @@ class Checkpoints:
         """The step and the attempt of the commit that `restore` found."""
 
     def series(self, name: str, *, alone: bool = False) -> Self:
-        """Further checkpoints of the stage, which neither find nor remove these. No partner hears of those `alone`."""
+        """Starts a separate series of checkpoints in this stage. With `alone`, no partner takes part in it."""
         other = copy.copy(self)
         other._folder = f"{self._folder}-{name}"
         if alone:
@@ -67,7 +67,7 @@ class Checkpoints:
 
     @property
     def partners(self) -> list[Peer]:
-        """At the lead, those that save each checkpoint too."""
+        """At the lead, the partners that save each checkpoint too."""
         return self._partners
 
     def due(self, least_interval: float = 0) -> bool:
@@ -75,7 +75,8 @@ class Checkpoints:
         return self._hurried() or time.monotonic() - self._saved_at >= max(self._interval, least_interval)
 
     def note_progress(self) -> None:
-        """For work that a stage has stored by itself, so that interruptions around it do not count as in a row."""
+        """Records work that a stage has stored by itself, so that interruptions before and after do not count as in a
+        row."""
         self._on_commit(1)
 
     async def restore(self) -> bytes | None:
@@ -133,7 +134,7 @@ class Checkpoints:
         return f"{self._folder}/{step}-{attempt}" + (f".{rank}" if rank else "")
 
     def _files(self) -> list[tuple[str, int, int, int]]:
-        """Each one's path, step, attempt and rank."""
+        """The path, step, attempt and rank of each stored file."""
         names = ((path, _NAME.fullmatch(path.rpartition("/")[2])) for path in self._storage.files(self._folder))
         return [(path, int(name[1]), int(name[2]), int(name[3] or 0)) for path, name in names if name]
 

@@ -31,12 +31,12 @@ class StageContext:
     earlier: dict[str, Outcome]
     """This party's outcomes of the stages before, by their names."""
     stored_model: ModelHalf | None
-    """The model to predict with, in a job that does not train, or the one to start from."""
+    """The stored model that the job predicts with, starts from, or compares with."""
     modules: dict[str, str]
-    """From the party's settings: its own networks, by data set."""
+    """The party's own torch modules from its settings, by data set."""
     threads: int
     gpu: bool
-    """Whether one may be used."""
+    """Whether a GPU may be used."""
     own_host: Callable[[], str]
     secret: Callable[[str], bytes]
     """This party's key for a purpose. It is the same in every job."""
@@ -49,12 +49,12 @@ class StageContext:
     count_tried: Callable[[Peer, int], Awaitable[tuple[int, int]]]
     """Adds to the IDs that a peer has tried against the source, and returns their number in this job and in all."""
     progress: Callable[[float], None]
-    """Takes the share of the stage that is done. Cheap enough for every batch."""
+    """Takes the share of the stage that is done. It is cheap enough to call for every batch."""
     log: Callable[[str], None]
     """Adds a line to `ninefold logs`."""
     observer: Observer = field(default_factory=Observer)
     stream: EventStream | None = None
-    """If the source is one."""
+    """The source's events, if the source is a stream."""
 
     @property
     def leads(self) -> bool:

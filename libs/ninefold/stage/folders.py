@@ -14,7 +14,7 @@ class JobFolders:
         return [f"jobs/{self.job}", f"models/{self.job}"]
 
     def work(self, name: str) -> str:
-        """A file for later stages, removed when the job is over."""
+        """The path of a file for later stages, which is removed when the job is over."""
         return f"jobs/{self.job}/work/{self.attempt}/{name}"
 
     def result(self, name: str) -> str:

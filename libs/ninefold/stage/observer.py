@@ -6,16 +6,16 @@ from typing import Any
 
 
 class Observer:
-    """This one ignores it all."""
+    """The base class ignores all that it is told."""
 
     def span(self, name: str, **attributes: str | float) -> contextlib.AbstractContextManager[object]:
         return contextlib.nullcontext()
 
     def stepped(self, number: int, *, pipelined: bool) -> None:
-        """After each training step. Few of them are looked at."""
+        """Call this after each training step. Only a few steps are sampled."""
 
     def plot(self, curve: str, epochs: float, figure: float | None) -> None:
         pass
 
     def report(self, sections: dict[str, dict[str, Any]], warnings: Sequence[str] = ()) -> None:
-        """What the job's report says until the stage has an outcome, and for good if it never has one."""
+        """Sets what the job's report says until the stage has an outcome, and for good if it never has one."""

@@ -12,18 +12,18 @@ class ServedRows(BaseModel):
     """A snapshot in which live predictions look people up. It is kept for as long as a version names it."""
 
     name: str
-    """The same at every party, whose snapshots of this name agree on the places of the matched rows."""
+    """The name is the same at every party. Snapshots with one name agree on the indices of the matched rows."""
     path: str
     data_set: str
     ids: TableOptions
     types: dict[str, dict[str, Any]] = {}
     logged: bool = False
     limited: bool = False
-    """All three as in `Outcome`."""
+    """`types`, `logged` and `limited` are as in `Outcome`."""
     scores: dict[str, list[str]] = {}
     """At the lead, under `encrypted`: the files that hold each partner's masked scores of these rows."""
     masks: str | None = None
-    """At a partner, under `encrypted`: what it derives the masks of those scores from, beside its secret."""
+    """At a partner, under `encrypted`: the name from which, with its secret, it derives the masks of those scores."""
 
     @property
     def paths(self) -> list[str]:
@@ -36,22 +36,22 @@ class ModelHalf(BaseModel):
     path: str
     weights_sha256: str
     features: dict[str, Kind]
-    """The columns that it needs, and how it reads them."""
+    """The columns that the model needs, and how it reads them."""
     task: TaskName = "binary"
     metrics: dict[str, float | None] = {}
     settings: Training | None = None
-    """How it was trained, if its release kept that."""
+    """How the model was trained. The oldest models do not say."""
     people: str | None = None
-    """The path of the list of those it was trained on. Earlier releases kept none."""
+    """The path of the list of people on whom it was trained. The oldest models have none."""
     all_listed: bool = False
-    """False too if it started from a version without a list."""
+    """Whether that list is complete. It is not if training started from a version without a list."""
     rows: ServedRows | None = None
     actions: str | None = None
     """For a policy's lead: the path of its `Catalogue`."""
     beats: str | None = None
-    """For a policy: the path of the half that was in use, if this one was shown to earn more."""
+    """The path of the half that was in use, if training showed that this version is better."""
     shares_sha256: str | None = None
-    """For a one-pass model: of this party's shares of the partners' layers, which are random."""
+    """For a one-pass model: the hash of this party's shares of the partners' layers, which are random."""
 
     @property
     def one_pass(self) -> bool:
@@ -88,7 +88,7 @@ class Outcome(BaseModel):
     def served(
         self, name: str, data_set: str, scores: dict[str, list[str]] | None = None, masks: str | None = None
     ) -> ServedRows | None:
-        """Of a match."""
+        """Describes a matching stage's snapshot, so that a model can be served from it."""
         if self.rows is None or self.ids is None:
             return None
         read = self.model_dump(include={"types", "logged", "limited"})

@@ -6,15 +6,16 @@ from pydantic import BaseModel
 
 
 class StreamCursor(BaseModel):
-    """A new one is at the oldest message that is kept."""
+    """A reader's position in a stream. A new cursor is at the oldest message that is kept."""
 
     cut: int = 0
+    """The number of the next offset boundary."""
     era: int = 0
     offsets: list[int] = []
     clock: float | None = None
-    """When the last cut was made."""
+    """The time at which the last offset boundary was set."""
     lost: int = 0
-    """Offsets that were gone before they were read."""
+    """The number of offsets that were gone before they were read."""
     restarts: int = 0
     """How often the topic was found to have been made anew."""
 
@@ -22,10 +23,10 @@ class StreamCursor(BaseModel):
 class StreamPiece(NamedTuple):
     messages: list[bytes]
     places: list[str]
-    """Of each message in the log."""
+    """The position of each message in the log."""
     waited: float | None
-    """If it ends where the log then did: the seconds that have struck since the cut before. They are whole, so that
-    a cut that only brings a label lets no event go, which a partner would notice."""
+    """If the piece ends where the log then did, this is the time since the boundary before. It is in whole seconds, so
+    that a boundary that only brings a label releases no event, which a partner would notice."""
     after: StreamCursor
     behind: int
     """About how many messages come after it, as of now. This alone differs between attempts."""
@@ -33,7 +34,7 @@ class StreamPiece(NamedTuple):
 
 class EventStream(Protocol):
     async def read(self, cursor: StreamCursor, *, timing: bool) -> StreamPiece | None:
-        """None if nothing is new. With `timing`, a quiet stream gives an empty piece each second."""
+        """Returns None if nothing is new. With `timing`, a quiet stream gives an empty piece each second."""
 
     async def learned(self, cursor: StreamCursor) -> None:
-        """Says that a checkpoint has everything before it."""
+        """Records that a checkpoint holds every message before the cursor."""

@@ -20,7 +20,7 @@ from ninefold.tasks import race, stop, together
 from ninefold.v1.crew_pb2 import ChoreNote, ChoresDone
 
 MOST_TRIES = 5
-"""Of one subtask. Then the whole attempt counts as interrupted."""
+"""After this many tries of one subtask, the whole attempt counts as interrupted."""
 
 
 class SubtaskScheduler:
@@ -29,7 +29,7 @@ class SubtaskScheduler:
         self._line = 0
 
     async def alone(self, subtasks: Sequence[Subtask[R]], progress: Progress = lambda share: None) -> list[R]:
-        """The receipts. Of several errors, that of the earliest subtask is raised."""
+        """Returns each subtask's result. Of several errors, that of the earliest subtask is raised."""
         batch = _SubtaskList(self._context, subtasks, progress)
 
         async def see_through(number: int) -> None:
@@ -46,13 +46,13 @@ class SubtaskScheduler:
                 await task
         finally:
             await stop(*tasks)
-        return batch.receipts()
+        return batch.results()
 
     async def together(self, subtasks: Sequence[Subtask[R]], progress: Progress = lambda share: None) -> list[R]:
         """Every party calls this with its own sides of the same subtasks."""
         batch = _SubtaskList(self._context, subtasks, progress)
         await (self._lead(batch) if self._context.leads else self._follow(batch))
-        return batch.receipts()
+        return batch.results()
 
     async def _lead(self, batch: "_SubtaskList[Any]") -> None:
         channel, partners, done = self._context.channel, self._context.partners, batch.done.copy()
@@ -145,22 +145,22 @@ class _SubtaskList(Generic[R]):
         self._context = context
         self._subtasks = subtasks
         self._progress = progress
-        self._receipts = [subtask.receipt(context.storage) for subtask in subtasks]
-        self.done = np.array([receipt is not None for receipt in self._receipts], np.bool_)
+        self._results = [subtask.completed(context.storage) for subtask in subtasks]
+        self.done = np.array([result is not None for result in self._results], np.bool_)
         self._shares = self.done.astype(float)
 
     async def do(self, number: int, line: int | None) -> None:
         repeated = bool(self.done[number])
         await self._context.helpers.do(self._subtasks[number].order(line, repeated=repeated), self._advance(number))
-        self._receipts[number] = self._subtasks[number].receipt(self._context.storage)
-        if self._receipts[number] is None:
+        self._results[number] = self._subtasks[number].completed(self._context.storage)
+        if self._results[number] is None:
             raise TemporaryError("its files are not in this party's storage, which all matchers must share")
         self.done[number] = True
         self._advance(number)(1)
 
-    def receipts(self) -> list[R]:
+    def results(self) -> list[R]:
         self._progress(1)
-        return [receipt for receipt in self._receipts if receipt is not None]
+        return [result for result in self._results if result is not None]
 
     def _advance(self, number: int) -> Callable[[float], None]:
         def advance(share: float) -> None:

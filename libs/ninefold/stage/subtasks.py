@@ -25,7 +25,7 @@ class Order(BaseModel):
     kind: str
     arguments: str
     line: int | None = None
-    """If other parties work on it too: the rank under which its workers talk."""
+    """If other parties work on the subtask too, their workers talk under this rank."""
     repeated: bool = False
     """This party has done its side before, so doing it again is no progress."""
 
@@ -35,7 +35,7 @@ class WorkerPool(Protocol):
         """Orders get a worker in turn. Raises the subtask's error, or TemporaryError if its worker is lost."""
 
     async def do_beside(self, order: Order) -> None:
-        """The same for an order that cannot wait for others to end. It gets a new worker, however busy the party is."""
+        """Does an order that cannot wait for others to end. It gets a new worker, however busy the party is."""
 
 
 class Subtask(BaseModel, Generic[R]):
@@ -59,7 +59,8 @@ class Subtask(BaseModel, Generic[R]):
     def order(self, line: int | None, *, repeated: bool) -> Order:
         return Order(kind=self.stored_as, arguments=self.model_dump_json(), line=line, repeated=repeated)
 
-    def receipt(self, storage: Storage) -> R | None:
+    def completed(self, storage: Storage) -> R | None:
+        """The result in the subtask's completion marker, if it has one."""
         kind: type[R] = get_type_hints(type(self).do)["return"]
         return load(storage, f"{self.name}.json", kind)
 

@@ -37,5 +37,5 @@ async def in_thread(function: Callable[[], Awaitable[T]]) -> T:
 
 
 async def on_loop(loop: asyncio.AbstractEventLoop, coroutine: Coroutine[Any, Any, T]) -> T:
-    """For job code: runs something on the worker's loop. Calls start there in the order that they were made."""
+    """Lets job code run something on the worker's loop. Calls start there in the order in which they were made."""
     return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(coroutine, loop))

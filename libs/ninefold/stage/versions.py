@@ -16,11 +16,12 @@ class Published(NamedTuple):
 
 class Versions(Protocol):
     async def begin(self, number: int | None = None) -> tuple[int, JobFolders]:
-        """The lead gets a new number, and a partner gives the lead's. The version's files go in `model` of these."""
+        """The lead gets a new number, and a partner passes the lead's. The version's files go in the folders
+        returned."""
 
     async def publish(self, number: int, half: ModelHalf, *, passed: bool) -> Published:
-        """The lead calls it after every partner has. There it promotes a first version and one that `passed`, unless
-        a person has chosen another, and it erases the job's oldest."""
+        """The lead calls this after every partner has. There the kind's gate decides on promotion, and the job's oldest
+        versions are erased."""
 
     async def follow(self, decided: Published) -> None:
-        """At a partner."""
+        """At a partner, adopts what the lead has decided."""

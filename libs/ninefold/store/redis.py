@@ -125,7 +125,7 @@ class _Server:
     def _advice(self, error: BaseException) -> str:
         settings, prefix = self._settings, "sentinel_" * self._sentinel
         if isinstance(error, exceptions.AuthenticationError):
-            key = f"{prefix}password" + "_file" * bool(getattr(settings, f"{prefix}password_file"))
+            key = f"{prefix}password_file" if getattr(settings, f"{prefix}password_file") else f"{prefix}password"
             keys = "`url`" if settings.url and not getattr(settings, key) else f"`{prefix}username` and `{key}`"
             return f"It refused the login. Check {keys} under [redis]."
         if isinstance(error, exceptions.NoPermissionError):

@@ -109,12 +109,13 @@ def results(
     json: JsonOption = False,
 ) -> None:
     """Copy this party's results into a folder."""
+    from ninefold.jobs.job import Terms
     from ninefold_cli.collecting import collect
     from ninefold_cli.following import ENDED
 
     client = connect(home)
     found = client.get("jobs", job)
-    endless = (client.get("jobs", job, "terms")["terms"]["online"] or {}).get("stream")
+    endless = Terms.model_validate(client.get("jobs", job, "terms")["terms"]).plan[-1].endless
     so_far = endless and found["state"] in ("running", "cancelled")
     if found["state"] not in ENDED and not so_far:
         raise NinefoldError(f"Job {job} has no results yet: it is {_state(found)}.")
@@ -169,6 +170,5 @@ def _state(status: dict[str, Any]) -> str:
 
 
 def _detail(status: dict[str, Any]) -> str:
-    endless = status["step"] == "online" and not status["progress"]
-    step = status["step"] and status["step"] + f" {status['progress']:.0%}" * (not endless)
+    step = f"{status['step']} {status['progress']:.0%}" if status["step"] and status["progress"] else status["step"]
     return "; ".join(part for part in (step, status["waiting"], status["error"]) if part)

@@ -80,7 +80,7 @@ def run_local(job: JobLike, out: PathLike | None = None, *, home: PathLike | Non
 
         def with_paths(own: dict[str, Any], party: object) -> dict[str, Any]:
             paths: dict[str, Any] = {
-                key: as_path(own[key], party, f"-{key}" * (key != "data"))
+                key: as_path(own[key], party, "" if key == "data" else f"-{key}")
                 for key in ("data", "edges", "actions")
                 if key in own
             }

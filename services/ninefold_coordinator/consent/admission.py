@@ -93,7 +93,7 @@ async def still_given(party: Party, job: Job) -> None:
 
 
 async def source(party: Party, job: Job, stage: Stage, model: ModelHalf | None = None) -> Source:
-    """Asked again for each stage, so that a data set that is withdrawn, or whose rules change, is used no further."""
+    """The stage's data set. Consent is checked for each stage, so that a withdrawal or a new rule takes effect."""
     name = job.terms.data(party.name, to_score=stage.to_score)
     data_set = await _data_set(party, job, name)
     await _keep_rules(party, job, stage, _predicts_with(job, stage, model), starting=True)
@@ -137,7 +137,7 @@ async def _with_named_tables(party: Party, job: Job, name: str, data_set: DataSe
 
 
 async def _keep_rules(party: Party, job: Job, stage: Stage, model: Training | None, *, starting: bool) -> None:
-    """Whoever submitted the job. A stage that is starting is charged to the budgets."""
+    """The rules bind a job whoever submitted it. A stage that is starting is charged to the budgets."""
     name = job.terms.data(party.name, to_score=stage.to_score or stage.predicts)
     data_set, today = await _data_set(party, job, name), _today()
     charges = job.terms.charges(stage, Run(job.id, job.terms, job.options.over(data_set.options), job.earlier))

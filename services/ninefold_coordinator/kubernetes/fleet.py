@@ -149,7 +149,7 @@ class Fleet:
         return {key: task for key, task in (await self._party.tasks.all()).items() if task.nodes and not task.ended}
 
     async def _remove(self, job: str) -> None:
-        """Its worker stops anyway, and the next round tries again."""
+        """A failure is harmless: the Job's worker stops anyway, and the next round tries again."""
         try:
             await self._api.delete(f"{self._jobs}/{job}")
         except (Refused, Unavailable) as error:
@@ -205,7 +205,7 @@ class Fleet:
         return {"waiting": f"waiting for its pods to start{delay}", "nodes": bound}
 
     async def _record(self, seen: Task, news: dict[str, Any]) -> bool:
-        """Unless the task has moved on since it was read."""
+        """Changes the task's row, unless the task has moved on since it was read."""
         if all(getattr(seen, name) == value for name, value in news.items()):
             return False
 

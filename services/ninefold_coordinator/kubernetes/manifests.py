@@ -20,7 +20,7 @@ PARTY, GANG, RANK, JOB = "ninefold/party", "ninefold/gang", "ninefold/rank", "ni
 TASK, BANDWIDTH = "ninefold/task", "ninefold/bandwidth"
 """Annotations. The second is also the label that says what a node has."""
 KEPT_SECONDS = 600
-"""Of an ended Job, if no coordinator removes it."""
+"""An ended Job is kept for this long if no coordinator removes it."""
 
 
 class Gang(NamedTuple):
@@ -28,9 +28,9 @@ class Gang(NamedTuple):
     service: WorkService
     resources: Resources
     nodes: list[str]
-    """Those booked, by rank."""
+    """The nodes that are booked, by rank."""
     steered: bool
-    """Whether its pods may go only to those."""
+    """Whether the pods may go only to those nodes."""
 
 
 class Manifests:

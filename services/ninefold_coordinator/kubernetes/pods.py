@@ -20,7 +20,7 @@ class Pod:
 
     @property
     def over(self) -> bool:
-        """Then it takes no room on its node."""
+        """A pod that is over takes no room on its node."""
         return self._status.get("phase") in ("Succeeded", "Failed")
 
     @property
@@ -57,6 +57,6 @@ class Pod:
 
     @property
     def delay(self) -> str | None:
-        """Such as ImagePullBackOff."""
+        """Why the pod has not started, such as ImagePullBackOff."""
         reason: str | None = self._state.get("waiting", {}).get("reason")
         return reason

@@ -59,7 +59,7 @@ class Dispatch:
         return self._party.settings.kubernetes is not None and stage != CHECK
 
     async def offer(self, task: Task, services: set[str]) -> None:
-        """Repeated until the task is claimed, on any partition, since the one before may belong to a dead replica."""
+        """The offer is repeated until the task is claimed, on any partition, since the last may be a dead replica's."""
         service, last = task.planned().service, self._offered_at.get(task.key)
         if (
             task.worker

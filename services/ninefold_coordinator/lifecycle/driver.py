@@ -41,7 +41,7 @@ MAX_REPEAT_EVERY = 60.0
 
 @dataclass
 class _Told:
-    standing: PartyStatus
+    status: PartyStatus
     at: float
 
 
@@ -57,7 +57,7 @@ class Driver:
         self._fleet = fleet
         self._scheduler = Scheduler(party.settings)
         self._allocation: Allocation | None = None
-        """While nothing that it rests on has changed."""
+        """It is kept for as long as nothing that it rests on changes."""
         self._links: dict[str, LinkReport] = {}
         self._open: dict[str, Job] = {}
         self._stale: set[str] = set()
@@ -133,7 +133,7 @@ class Driver:
                 await admission.still_given(self._party, job)
             except InputError as error:
                 life.fail(job, error, facts.now)
-        lacks = self._allot(job, facts)
+        lacks = self._schedule(job, facts)
         task, writes = await self._settle_task(job, facts)
         if job.own.state == "succeeded" and not had_succeeded:
             writes += await self._models.register(job, facts.now)
@@ -170,8 +170,8 @@ class Driver:
             silence={peer: self._silence.still_for(f"{job.id}/{peer}", self._heard[peer], clock) for peer in job.peers},
         )
 
-    def _allot(self, job: Job, facts: life.Facts) -> str | None:
-        """Gives the job its slot, or recalls it, as the quota says. Returns what it waits for."""
+    def _schedule(self, job: Job, facts: life.Facts) -> str | None:
+        """Gives the job its slot, or preempts it, as the quota says. Returns what the job waits for."""
         if why := self._scheduler.size_up(job):
             life.advance(job, facts)
             return why
@@ -187,7 +187,7 @@ class Driver:
             life.advance(job, replace(facts, slot_free=True))
         elif job.id in allocation.recalled:
             why = f"It stops at a checkpoint, to give back the share of {team_words(allocation.recalled[job.id])}."
-            life.give_way(job, facts.now + facts.settings.preempt_seconds, why)
+            life.preempt(job, facts.now + facts.settings.preempt_seconds, why)
             life.advance(job, facts)
         return allocation.waiting.get(job.id)
 
@@ -222,15 +222,15 @@ class Driver:
         return any(job.task == task_key(job.id, 0, CHECK) for job in self._open.values())
 
     async def _tell_peers(self, job: Job, facts: life.Facts) -> None:
-        """An open job's standing is repeated, ever less often to a peer that is away. An ended job's is told once,
+        """An open job's status is repeated, ever less often to a peer that is away. An ended job's status is sent once,
         and again whenever a peer asks."""
         for peer in job.peers:
             told, asked = self._told.get((job.id, peer)), (job.id, peer) in self._owed
             pause = min(max(REPEAT_EVERY, facts.silence[peer] / 4), MAX_REPEAT_EVERY)
-            if asked or told is None or told.standing != job.own or time.monotonic() >= told.at + pause:
+            if asked or told is None or told.status != job.own or time.monotonic() >= told.at + pause:
                 self._owed.discard((job.id, peer))
-                message = job.standing_for_peers.to_message(job.terms.canonical(), reply=asked or job.own.ended)
-                news = told is None or told.standing.state != job.own.state
+                message = job.status_for_peers.to_message(job.terms.canonical(), reply=asked or job.own.ended)
+                news = told is None or told.status.state != job.own.state
                 receipt = await send_control(
                     self._party, peer, job.id, message, job.trace, news=news and not job.own.ended
                 )

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 async def announce(party: Party, repository: JobRepository, job: Job) -> None:
-    """A crash in here repeats an event, and never loses one."""
+    """Publishes the job's events and log lines. A crash in here repeats an event, and never loses one."""
     if not job.events and not job.lines:
         return
     key = bytes.fromhex(job.event_key) if job.event_key else job.id.encode()

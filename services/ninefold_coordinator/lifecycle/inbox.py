@@ -29,7 +29,7 @@ from ninefold_coordinator.models import Models
 from ninefold_coordinator.party_status import PartyStatus
 
 MAX_OPEN_JOBS = 500
-"""That one partner may have submitted here."""
+"""One partner may have submitted this many unfinished jobs here."""
 MAX_TERMS_BYTES = 16 * 1024
 log = logging.getLogger(__name__)
 
@@ -88,7 +88,7 @@ class Inbox:
             elif await self._party.partners.get(header.sender) is None:
                 raise ProtocolError("it is no longer a partner")
             elif message.HasField("standing"):
-                await self._standing(header.sender, header.job, message.standing, header.trace)
+                await self._status(header.sender, header.job, message.standing, header.trace)
             elif message.HasField("promotion"):
                 await Models(self._party).hear(header.sender, message.promotion)
             elif message.HasField("card"):
@@ -110,7 +110,7 @@ class Inbox:
             if await self._party.store.commit(draft.write(), *await self._party.audit.writes([event])):
                 return
 
-    async def _standing(self, sender: str, job_id: str, message: control_pb2.Standing, trace: str) -> None:
+    async def _status(self, sender: str, job_id: str, message: control_pb2.Standing, trace: str) -> None:
         theirs = PartyStatus.from_message(message)
         try:
             terms = _read_terms(message.terms)
@@ -128,7 +128,8 @@ class Inbox:
             self._driver.look_at(job_id)
 
     async def _proposal(self, sender: str, job_id: str, terms: Terms, trace: str) -> Job:
-        """A job that this party has not heard of. One that it refuses is stored too, for its own people to see."""
+        """Stores a job that this party has not heard of. A refused job is stored too, for this party's people to
+        see."""
         name = self._party.name
         if name not in terms.parties or sender not in terms.parties or terms.lead not in (name, sender):
             raise InputError("the job is not between these two parties")

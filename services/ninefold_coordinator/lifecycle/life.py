@@ -1,13 +1,13 @@
 """A job's life, as a machine with no I/O.
 
 The lead decides; a partner consents, follows, and may end the job. All that passes between them is each party's
-standing, repeated until the job ends, so a lost, late or repeated message changes nothing.
+status, repeated until the job ends, so a lost, late or repeated message changes nothing.
 
     awaiting_approval -> queued -> running -> succeeded        and from any of the first three:
                                                                failed (until resumed), rejected, cancelled
 
 Slots are taken one party at a time, in the order of the parties' names. A job that holds a slot thus waits only for
-a party later in that order, and no circle of waiting jobs can form. A running job that must give way at any party goes
+a party later in that order, and no circle of waiting jobs can form. A running job that is preempted at any party goes
 back to the queue at all of them, and one that is too large for any party holds a slot at none.
 """
 
@@ -24,7 +24,7 @@ CHECK_AFTER = 1.0
 """A job that starts sooner than this reads its table anyway."""
 MAX_BACKOFF = 30.0
 ASK_AGAIN_AFTER = (5.0, 60.0)
-"""When the cluster had no room for its pods: at first, and in the end."""
+"""The first and the longest pause before asking again, when the cluster had no room for a job's pods."""
 MOST_UNMADE = 3
 
 
@@ -92,7 +92,7 @@ def wants_slot(job: Job) -> bool:
     return asked and able and not own.slot and own.state in ("queued", "running")
 
 
-def give_way(job: Job, leave_by: float, why: str) -> None:
+def preempt(job: Job, leave_by: float, why: str) -> None:
     if job.own.slot and not job.own.yielding:
         job.own.yielding, job.leave_by = True, min(leave_by, job.leave_by or leave_by)
         job.lines.append(why)
@@ -149,7 +149,7 @@ def _read_task(job: Job, task: Task, now: float) -> None:
         first, last = ASK_AGAIN_AFTER
         job.ask_again_at = now + min(first * 2 ** min(job.refusals, 10), last)
         job.no_room, job.refusals, job.own.interrupted = task.no_room, job.refusals + 1, True
-        give_way(job, now, f"Its pods could not all start, so none did: {task.no_room}.")
+        preempt(job, now, f"Its pods could not all start, so none did: {task.no_room}.")
     elif task.failure and task.failure.kind != "temporary":
         fail(job, task.failure.error(), now)
     elif task.stage == CHECK:
@@ -204,25 +204,25 @@ def _lead(job: Job, facts: Facts) -> None:
         _new_attempt(job)  # a partner repeats what we said, so our store has forgotten saying it
     if own.state == "awaiting_approval" and _all_approve(job):
         enter(job, "queued")
-    if own.state == "queued" and _must_give_way(job):
+    if own.state == "queued" and _is_preempted(job):
         _requeue(job)
     if own.state == "queued":
         _gather_slots(job, facts)
     if own.state != "running":
         return
-    standings = [own, *(theirs for theirs in job.heard.values() if theirs.attempt == own.attempt)]
-    if any(standing.interrupted for standing in standings):
-        if _must_give_way(job):
+    statuses = [own, *(theirs for theirs in job.heard.values() if theirs.attempt == own.attempt)]
+    if any(status.interrupted for status in statuses):
+        if _is_preempted(job):
             _requeue(job)
         else:
             _retry(job, facts)
-    elif len(standings) == len(job.terms.parties) and all(standing.done > own.stage for standing in standings):
+    elif len(statuses) == len(job.terms.parties) and all(status.done > own.stage for status in statuses):
         job.failures = 0
         if own.stage + 1 == len(job.plan):
             end(job, "succeeded", facts.now)
         else:
             _move_to(job, own.stage + 1)
-    if own.state == "running" and _must_give_way(job):
+    if own.state == "running" and _is_preempted(job):
         if job.leave_by is None:
             job.leave_by = facts.now + facts.settings.preempt_seconds
             job.lines.append("A partner needs its slot for another job, so this one stops at a checkpoint.")
@@ -232,7 +232,7 @@ def _lead(job: Job, facts: Facts) -> None:
             _requeue(job)
 
 
-def _must_give_way(job: Job) -> bool:
+def _is_preempted(job: Job) -> bool:
     return any(one.yielding and one.attempt == job.own.attempt for one in (job.own, *job.heard.values()))
 
 
@@ -276,8 +276,8 @@ def _retry(job: Job, facts: Facts) -> None:
 
 def _new_attempt(job: Job) -> None:
     own, theirs = job.own, job.heard.values()
-    stage = min([own.stage, own.done, *(standing.done for standing in theirs)])
-    _restart(job, max([own.attempt, *(standing.attempt for standing in theirs)]) + 1, stage)
+    stage = min([own.stage, own.done, *(status.done for status in theirs)])
+    _restart(job, max([own.attempt, *(status.attempt for status in theirs)]) + 1, stage)
 
 
 def _follow(job: Job, facts: Facts) -> None:

@@ -21,7 +21,7 @@ class ListedJob(BaseModel):
     created: float
     parties: list[str]
     task: str | None
-    """The one whose progress is the job's."""
+    """The key of the task whose progress is the job's."""
 
 
 class JobListing:
@@ -35,7 +35,7 @@ class JobListing:
         return [self._rows.write(job.id, row), self._inbox.write(job.id, row if job.needs_approval else None)]
 
     async def rows(self) -> list[dict[str, Any]]:
-        """Oldest first, and as plain values, which is several times quicker."""
+        """Gives the oldest first, and as plain values, which is several times quicker than as models."""
         await self._complete()
         rows = [orjson.loads(value)["row"] for value in (await self._party.store.scan("listing")).values()]
         return sorted(rows, key=lambda row: row["created"])

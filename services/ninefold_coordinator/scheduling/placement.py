@@ -23,7 +23,7 @@ class Node:
     name: str
     size: Amounts
     others: Amounts = NOTHING
-    """Requested by pods that are not this party's workers."""
+    """What is requested by pods that are not this party's workers."""
     rack: str | None = None
     unrequested: Amounts = NOTHING
     """By how much its measured load exceeds all that is requested on it."""
@@ -64,7 +64,7 @@ class Capacity:
         return any(places >= workers for places in itertools.accumulate(n for _, n in self._places(each, workers)))
 
     def place(self, each: Amounts, workers: int) -> Seats | None:
-        """The best of: all on one node, all in one rack, and each wherever it is best off."""
+        """Chooses the best of three placements: all on one node, all in one rack, or each worker on its best node."""
         places = {name: count for name, count in self._places(each, workers) if count}
         if sum(places.values()) < workers:
             return None
@@ -82,7 +82,7 @@ class Capacity:
         return max(plans, key=lambda plan: plan[0])[1]
 
     def nearest(self, each: Amounts, workers: int) -> Seats | None:
-        """For a job that does not fit yet: the seats for which the least has to end."""
+        """For a job that does not fit yet, gives the nodes on which the least has to end."""
         costs = [
             (max(_shares(each.times(count).plus(self._free[name], -1), self._nodes[name].size)), name)
             for name, places in self.copy(emptied=True)._places(each, workers)
@@ -120,7 +120,7 @@ class Capacity:
         return score + self._weights.affinity * closeness, tuple(seats)
 
     def _score(self, name: str, each: Amounts, count: int) -> float:
-        """Of a node for the last of so many workers. Each strategy gives 0 to 1."""
+        """Scores a node for the last of so many workers. Each strategy gives 0 to 1."""
         node, after = self._nodes[name], self._free[name].plus(each, -count)
         requested = node.size.plus(after, -1)
         score = -_TIE * max(_shares(requested, node.size)[:2])
@@ -134,7 +134,7 @@ class Capacity:
 
 
 def _count(free: Amounts, each: Amounts) -> float:
-    """How many fit."""
+    """How many such workers fit."""
     count = math.inf
     for own, asked in zip(free, each, strict=True):
         if asked and own != math.inf:

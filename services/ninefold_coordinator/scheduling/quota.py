@@ -15,7 +15,7 @@ from ninefold.spec.resources import NOTHING, Amounts
 from ninefold_coordinator.scheduling.placement import Capacity, Seats
 
 NO_TEAM = ""
-"""Has the share that the teams leave."""
+"""Jobs without a team have the share that the teams leave."""
 OVERDUE_AFTER = 300.0
 """Until then, smaller jobs may pass one that does not fit."""
 _LEAST_SHARE = 1e-6
@@ -28,9 +28,9 @@ class Claim:
     each: Amounts
     workers: int
     rank: tuple[int, float, str]
-    """The least goes first, and gives way last."""
+    """The job with the least rank starts first, and is preempted last."""
     seats: Seats | None = None
-    """None while it waits."""
+    """The node of each worker, or None while the job waits."""
     leaving: bool = False
     overdue: bool = False
 
@@ -46,12 +46,12 @@ class Claim:
 class Allocation:
     granted: dict[str, Seats] = field(default_factory=dict)
     recalled: dict[str, str] = field(default_factory=dict)
-    """The jobs that must give way, and the team that each gives way to."""
+    """The jobs to preempt, each with the team that needs its share back."""
     waiting: dict[str, str] = field(default_factory=dict)
     """What each job waits for. One that lacks only a slot is left out."""
 
 
-def allot(claims: Sequence[Claim], room: Capacity, limit: Amounts, teams: Mapping[str, Team]) -> Allocation:
+def schedule(claims: Sequence[Claim], room: Capacity, limit: Amounts, teams: Mapping[str, Team]) -> Allocation:
     """`room` has no bookings yet. `limit` is the most that all jobs may hold, with their slots."""
     return _Round(claims, room, limit, teams).run()
 
@@ -161,7 +161,7 @@ class _Round:
         self._settled.add(claim.job)
 
     def _recall_for(self, claim: Claim) -> bool:
-        """Recalls no job that it can do without, and none at all unless that makes room."""
+        """Preempts no job that it can do without, and none at all unless that makes room."""
         trial, used, candidates, chosen = self._stock.copy(), copy.copy(self._used), list(self._staying), []
         for leaving in self._leaving:
             trial.take(leaving, times=-1)
@@ -200,7 +200,7 @@ class _Round:
         return left.holds(claim.need)
 
     def _keep_room(self, claim: Claim) -> None:
-        """For one job at a time, so that little stands idle."""
+        """Room is kept for one job at a time, so that little stands idle."""
         self._kept_for = claim.job
         self._book(claim, self._stock.room.nearest(claim.each, claim.workers))
 

@@ -13,7 +13,7 @@ POD_MEMORY = "2GiB"
 
 
 def resources_of(job: Job, settings: Settings, service: str = "trainer") -> Resources:
-    """For each worker. A pod always asks for something, or the scheduler could put any number on a node."""
+    """What each worker asks for. A pod always asks for something, or any number of them could land on one node."""
     least = Resources(cpus=settings.jobs.threads, memory=POD_MEMORY, gpus=0) if settings.kubernetes else Resources()
     asked = Resources(**job.resources.model_dump(exclude={"team"})).over(settings.resources.over(least))
     trains = service == "trainer" and any(stage.service == "trainer" for stage in job.plan)

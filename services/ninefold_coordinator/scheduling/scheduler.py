@@ -11,7 +11,7 @@ from ninefold.spec.settings import Settings
 from ninefold_coordinator.job import Job
 from ninefold_coordinator.lifecycle import life
 from ninefold_coordinator.scheduling.placement import Capacity, Node
-from ninefold_coordinator.scheduling.quota import OVERDUE_AFTER, Allocation, Claim, allot, never
+from ninefold_coordinator.scheduling.quota import OVERDUE_AFTER, Allocation, Claim, never, schedule
 from ninefold_coordinator.scheduling.requests import claim_of
 
 POOL = "processes"
@@ -23,13 +23,13 @@ class Supply:
     nodes: tuple[Node, ...]
     limit: Amounts = UNLIMITED
     trainers: tuple[int, ...] | None = None
-    """The GPUs of each, where a worker must get all of its own from one."""
+    """The number of GPUs at each trainer, where a worker must get all of its GPUs from one."""
 
 
 class Scheduler:
     def __init__(self, settings: Settings) -> None:
         self.supply: Supply | None = None
-        """None while it is not known, and then no job starts or gives way."""
+        """While the supply is not known it is None, and no job starts or is preempted."""
         self.problem: str | None = None
         self._settings = settings
         self._waiting_since: dict[str, float] = {}
@@ -60,12 +60,12 @@ class Scheduler:
             return Allocation(waiting=dict.fromkeys((claim.job for claim in claims), self._unknown()))
         claims = [claim for claim in claims if claim.seats is not None or not self._never(supply, claim)]
         if self._last is None or self._last[:2] != (supply, claims):
-            allocation = allot(claims, self._room(supply, claims), self._limit(supply), self._settings.teams)
+            allocation = schedule(claims, self._room(supply, claims), self._limit(supply), self._settings.teams)
             self._last = supply, claims, allocation
         return self._last[2]
 
     def reseat(self, job: Job, others: Iterable[Job]) -> None:
-        """Before its pods are made, since a node that it booked may have gone or filled."""
+        """Books nodes again before a job's pods are made, since a node that it booked may have gone or filled."""
         if self.supply is not None:
             own, claims = claim_of(job, self._settings), [claim_of(other, self._settings) for other in others]
             room = self._room(self.supply, [own, *claims])

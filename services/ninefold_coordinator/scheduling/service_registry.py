@@ -15,12 +15,12 @@ class ServiceRegistry:
         self.services: set[str] = set()
         self.machines: list[Machine] = []
         self.trainers: list[Machine] = []
-        """As each trainer sees its machine."""
+        """Each trainer's machine, as that trainer sees it."""
         self._party = party
         self._watch = Watch()
 
     async def call(self) -> None:
-        """Strikes off the dead. One that was only frozen writes its heartbeat again when it wakes."""
+        """Removes the dead services. One that was only frozen writes its heartbeat again when it wakes."""
         services, machines, trainers = set(), [], []
         for instance, heartbeat in (await self._party.heartbeats.all()).items():
             if self._watch.still_for(instance, heartbeat.beat, time.monotonic()) < DEAD_AFTER:

@@ -45,7 +45,7 @@ class Agreement(BaseModel):
 
     async def foresee(self, context: StageContext, subtasks: Sequence[Subtask[Any]]) -> None:
         """`subtasks` has one for each part."""
-        left = [part for part, subtask in enumerate(subtasks) if subtask.receipt(context.storage) is None]
+        left = [part for part, subtask in enumerate(subtasks) if subtask.completed(context.storage) is None]
         for pair in self.pairs:
             await caps.foresee(context, Peer(pair.peer), sum(pair.due(part, leads=context.leads) for part in left))
 

@@ -60,7 +60,7 @@ async def test_readers_who_race_follow_the_same_cuts(party):
 
 
 async def test_a_reader_whose_cuts_are_gone_misses_nothing(party, monkeypatch):
-    monkeypatch.setattr(streams, "KEPT_CUTS", 2)
+    monkeypatch.setattr(streams, "KEPT_BOUNDARIES", 2)
     await (log := EventLog(party, "clicks", "api://")).post(numbered(0, 6000))
     await pieces(log)
     assert len(await party.store.scan("cuts")) == 2
