@@ -19,7 +19,7 @@ FEW_KERNELS = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "8", "LRU_CACHE_CAPACITY": "8"
 log = logging.getLogger(__name__)
 
 
-async def keep_serving(party: Party) -> NoReturn:
+async def supervise_replica(party: Party) -> NoReturn:
     await keep_trying("wait for a call", lambda: _called(party))
     pause = 0.0
     while True:

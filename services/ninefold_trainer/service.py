@@ -6,8 +6,8 @@ from typing import NoReturn
 from ninefold.party.party import Party
 from ninefold.runtime.service import TaskService
 from ninefold.tasks import race
-from ninefold_trainer.replica_supervisor import keep_serving
+from ninefold_trainer.replica_supervisor import supervise_replica
 
 
 async def run(party: Party, ready: Callable[[], None]) -> NoReturn:
-    await race(TaskService(party, "trainer").run(ready), keep_serving(party))
+    await race(TaskService(party, "trainer").run(ready), supervise_replica(party))

@@ -5,7 +5,7 @@ import time
 import pytest
 
 import ninefold
-from ninefold_trainer.serving.leading import PARTNERS_LOAD_WITHIN
+from ninefold_trainer.serving.served_model import PARTNERS_LOAD_WITHIN
 from tests.support.companies import eventually
 
 TRAIN = {"epochs": 2, "protection": "plain", "bottom": [32, 16]}

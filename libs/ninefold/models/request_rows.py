@@ -26,7 +26,7 @@ _ORIGIN = Origin("the request")
 _EXACT_BELOW = 2**53
 
 
-class Wish(NamedTuple):
+class RequestOptions(NamedTuple):
     """What a request asks beside its rows."""
 
     top: int | None = None
@@ -57,7 +57,7 @@ def for_few_rows(encoder: Encoder) -> Encoder:
     return dataclasses.replace(encoder, vocabularies=vocabularies)
 
 
-def taken(tables: list[Lookup], numbers: Integers, rows: Integers) -> pa.Table | None:
+def take_rows(tables: list[Lookup], numbers: Integers, rows: Integers) -> pa.Table | None:
     """Each row from the table of that number, and nulls where that is NOT_FOUND."""
     owns = [np.flatnonzero(numbers == number) for number in range(len(tables))]
     parts = [table.rows.take(rows[own]) for table, own in zip(tables, owns, strict=True) if len(own)]

@@ -20,7 +20,7 @@ RANGE_SCORES = 1 << 22
 """So many are sorted at a time."""
 
 
-class Scores:
+class ScoreFile:
     """Each span of rows is a file, with a batch for each range of the user's table. Its name says where it ends."""
 
     def __init__(

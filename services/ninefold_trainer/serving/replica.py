@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import orjson
 
 from ninefold.errors import InputError, NinefoldError, TemporaryError
-from ninefold.models.request_rows import Wish
+from ninefold.models.request_rows import RequestOptions
 from ninefold.party.party import Party
 from ninefold.party.records import Timestamp
 from ninefold.party.serving_channel import Heard, ServingChannel
@@ -20,10 +20,10 @@ from ninefold.stage.channel import Peer
 from ninefold.tasks import every, keep_trying
 from ninefold.v1.envelope_pb2 import ANSWERED, ASKED, BYE, CALL, HERE, TALK, Header, Route
 from ninefold.v1.serving_pb2 import Requests, Responses
-from ninefold_trainer.serving.bodies import MOST_ROWS, Body
-from ninefold_trainer.serving.helping import Helping
-from ninefold_trainer.serving.leading import Leading
 from ninefold_trainer.serving.model_cache import ModelCache
+from ninefold_trainer.serving.partner_server import PartnerServer
+from ninefold_trainer.serving.request_body import MOST_ROWS, RequestBody
+from ninefold_trainer.serving.served_model import ServedModel
 from ninefold_trainer.serving.sessions import ServingSession, ServingSessions
 
 TICK, REFRESH_EVERY, WARM_WITHIN = 0.25, 0.5, 12.0
@@ -32,7 +32,7 @@ MOST_LINES = 1024
 MOST_ANSWER_BYTES = 800_000
 log = logging.getLogger(__name__)
 
-Asked = tuple[int, int, Body]
+Asked = tuple[int, int, RequestBody]
 """The rank of the API that asks, and the request's number there."""
 Answer = tuple[int, Responses.Response]
 
@@ -40,8 +40,8 @@ Answer = tuple[int, Responses.Response]
 class Replica:
     def __init__(self, party: Party) -> None:
         self._party, self._serving_channel, self._shelf = party, ServingChannel(party), ModelCache(party)
-        self._lines, self._helping = ServingSessions(party, self._serving_channel), Helping(party, self._shelf)
-        self._models: dict[str, Leading] = {}
+        self._lines, self._helping = ServingSessions(party, self._serving_channel), PartnerServer(party, self._shelf)
+        self._models: dict[str, ServedModel] = {}
         self._warm = False
         self._forgetting: Timestamp | None = None
 
@@ -78,9 +78,9 @@ class Replica:
             if forgot or line.channel in ended:
                 line.end(TemporaryError("its rows have changed"))
 
-    def _leading(self, name: str) -> Leading:
+    def _leading(self, name: str) -> ServedModel:
         if name not in self._models:
-            self._models[name] = Leading(self._party, name, self._shelf, self._lines)
+            self._models[name] = ServedModel(self._party, name, self._shelf, self._lines)
             self._tasks.create_task(self._models[name].run())
         return self._models[name]
 
@@ -120,18 +120,18 @@ class Replica:
     def _take(self, requests: list[tuple[int, Requests.Request]]) -> None:
         """Requests that came together, and ask alike, share a batch."""
         now, usual = time.monotonic(), self._party.settings.serving.deadline_ms
-        batches: defaultdict[tuple[str, float, Wish], list[Asked]] = defaultdict(list)
+        batches: defaultdict[tuple[str, float, RequestOptions], list[Asked]] = defaultdict(list)
         sizes: defaultdict[object, int] = defaultdict(int)
         for rank, request in requests:
             if request.settle:
                 self._start(self._settle(request.model, rank, request.number))
                 continue
             try:
-                body = Body.read(request.body, decide=request.decide)
+                body = RequestBody.read(request.body, decide=request.decide)
             except InputError as error:
                 self._send([_refusal(rank, request.number, error)])
                 continue
-            wish = Wish(body.top, request.decide, body.explore)
+            wish = RequestOptions(body.top, request.decide, body.explore)
             key = request.model, usual if body.deadline_ms is None else body.deadline_ms, wish
             if sizes[key] + len(body.rows) > MOST_ROWS:
                 self._start(self._answer(*key, now, batches.pop(key)))
@@ -146,7 +146,9 @@ class Replica:
             await self._models[name].settle()
         self._send([(rank, Responses.Response(number=number, status=200))])
 
-    async def _answer(self, name: str, milliseconds: float, wish: Wish, since: float, batch: list[Asked]) -> None:
+    async def _answer(
+        self, name: str, milliseconds: float, wish: RequestOptions, since: float, batch: list[Asked]
+    ) -> None:
         try:
             began, served = time.monotonic(), await self._leading(name).in_use()
             deadline = since + (time.monotonic() - began) + milliseconds / 1000

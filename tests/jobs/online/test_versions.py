@@ -9,7 +9,7 @@ from ninefold.models.registry import RegisteredModel, Version
 from ninefold.spec.table import TableOptions
 from ninefold.stage.outcome import ModelHalf, ServedRows
 from ninefold.tasks import stop
-from ninefold_trainer.serving.leading import Leading
+from ninefold_trainer.serving.served_model import ServedModel
 from tests.jobs.online.events.streams import party_in
 
 
@@ -41,7 +41,7 @@ async def test_promoting_a_version_of_the_same_job_opens_no_conversation(tmp_pat
         pass
 
     async with party_in(tmp_path) as party:
-        leading = Leading(party, "offer", SimpleNamespace(load=load, note_use=note_use), SimpleNamespace(dial=dial))
+        leading = ServedModel(party, "offer", SimpleNamespace(load=load, note_use=note_use), SimpleNamespace(dial=dial))
         running = asyncio.create_task(leading.run())
         for number in 1, 2, 3:
             model = RegisteredModel(name="offer", lead="shop", versions=versions, promotions=[number])

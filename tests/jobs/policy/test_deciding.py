@@ -11,11 +11,11 @@ from PIL import Image
 
 from ninefold.errors import InputError
 from ninefold.models.registry import Version
-from ninefold.models.request_rows import Wish
+from ninefold.models.request_rows import RequestOptions
 from ninefold.tables.decision_log.entries import Tickets, packed
 from ninefold.tables.decision_log.journal import JournalWriter
 from ninefold.tables.snapshot import FEATURE, SnapshotFile
-from ninefold_trainer.serving.leading import Served
+from ninefold_trainer.serving.served_model import ServedVersion
 from tests.jobs.policy.jobs import SMALL, PolicyJob
 from tests.jobs.policy.logs import Bandit, Shop
 from tests.jobs.train.jobs import at_both_levels
@@ -34,8 +34,8 @@ async def live(folder, *tables, **settings):
 async def decide(job, half, rows):
     """As a replica and the API do."""
     version = Version(version=1, job="", created=0, parties=["shop"], half=job.models["shop"])
-    served = Served("offer", version, half, None, Tickets(str.encode, "offer"))
-    answers = await served.answer(rows, time.monotonic(), Wish(decide=True, explore=1))
+    served = ServedVersion("offer", version, half, None, Tickets(str.encode, "offer"))
+    answers = await served.answer(rows, time.monotonic(), RequestOptions(decide=True, explore=1))
     return answers.rows, served.entry(answers.decisions)
 
 
@@ -131,7 +131,7 @@ async def test_a_version_from_the_log_takes_the_requests_of_the_one_before(tmp_p
     options = {"id": "who", "episode": "visit", "time": "at", "action": "ad", "reward": "won", "propensity": "chance"}
     job, policy = await live(tmp_path / "0", path, options=options | {"allowed": "stock", "ignore": ["mail"]})
     row = {"who": "new", "visit": "v", "stock": "0,1,2", "price": "1,250", "since": "02/03/2026", "mail": "a@b.c"}
-    expected = policy.lead.read([row], Wish(decide=True)).features
+    expected = policy.lead.read([row], RequestOptions(decide=True)).features
     for turn in "12":
         later = PolicyJob(tmp_path / turn, "decisions://offer", epochs=1, **SMALL)
         rows, entry = await decide(job, policy.lead, [row | {"visit": at} for at in range(100)])
@@ -139,7 +139,7 @@ async def test_a_version_from_the_log_takes_the_requests_of_the_one_before(tmp_p
         JournalWriter(later.storage["shop"], "offer").append([entry, rewards])
         await later.learn()
         job, policy = later, Live(later)
-        batch = policy.lead.read([row], Wish(decide=True))
+        batch = policy.lead.read([row], RequestOptions(decide=True))
         assert (batch.ids, batch.situations.episodes, batch.features) == (["new"], ["v"], expected)
     assert [column[0].as_py() for column in expected.values()] == [1.25, 1770076800]
 

@@ -5,11 +5,11 @@ import pyarrow as pa
 import pytest
 
 from ninefold.errors import InputError, ProtocolError
-from ninefold.jobs.predict.live import LeadHalf, PartnerHalf
+from ninefold.jobs.live import LeadHalf, PartnerHalf
 from ninefold.models import lookup
 from ninefold.models.file import Model
 from ninefold.models.lookup import Lookup
-from ninefold.models.request_rows import Wish
+from ninefold.models.request_rows import RequestOptions
 from ninefold.stage.channel import Peer
 from ninefold.tables import directory, snapshot
 from ninefold.tasks import together
@@ -47,7 +47,7 @@ class Live:
         }
 
     async def answer(self, rows, top=None, **wish):
-        batch, received = self.lead.read(rows, Wish(top, **wish)), []
+        batch, received = self.lead.read(rows, RequestOptions(top, **wish)), []
         for (party, partner), places in zip(self.partners.items(), batch.places, strict=True) if batch.matched else ():
             wires = Wires()
             receiver, sender = await together(

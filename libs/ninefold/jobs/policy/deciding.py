@@ -12,7 +12,7 @@ from ninefold.errors import InputError
 from ninefold.jobs.policy.actions import Mask, allowed_in, mask_of
 from ninefold.jobs.policy.objective import PolicyObjective
 from ninefold.models.lookup import NOT_FOUND, Lookup
-from ninefold.models.request_rows import Wish
+from ninefold.models.request_rows import RequestOptions
 from ninefold.spec.table import Kind, TableOptions
 from ninefold.tables.cells import cell_text
 from ninefold.tables.decision_log.entries import About
@@ -83,7 +83,7 @@ class Decider:
                 raise InputError(f"This policy was learned from sequences, so each row needs its `{key}`.")
         return Situations(self._objective.possible(mask), [not row.all() for row in mask], episodes)
 
-    def choose(self, outputs: Tensor, possible: Mask, wish: Wish) -> dict[str, list[Any]]:
+    def choose(self, outputs: Tensor, possible: Mask, wish: RequestOptions) -> dict[str, list[Any]]:
         best = self._objective.choose(outputs, possible)
         explore = self._objective.explore if wish.explore is None else wish.explore
         if not wish.decide:

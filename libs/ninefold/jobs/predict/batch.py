@@ -19,7 +19,7 @@ from ninefold.models.file import JOINT, OWN, Model
 from ninefold.models.recall import recommending
 from ninefold.models.recall.interactions import Interactions
 from ninefold.models.recall.towers import Towers
-from ninefold.models.score_file import Scores
+from ninefold.models.score_file import ScoreFile
 from ninefold.nn import encoded_rows, scoring
 from ninefold.nn.encoder import Encoder, Records
 from ninefold.nn.wire import expect
@@ -49,10 +49,10 @@ async def lead(context: StageContext, model: Model, snapshot: SnapshotFile, serv
         raise InputError("`top` is for a model of the task `recall`. Remove it from [predict].")
     chooser = Chooser(objective, snapshot) if isinstance(objective, PolicyObjective) else None
     if chooser:
-        scores = Scores(context, snapshot, chooser.columns, alone=True, name="actions.parquet")
+        scores = ScoreFile(context, snapshot, chooser.columns, alone=True, name="actions.parquet")
     else:
         columns = recommending.COLUMNS if interactions else objective.scores(torch.zeros(0, objective.outputs))
-        scores = Scores(context, snapshot, columns)
+        scores = ScoreFile(context, snapshot, columns)
     # A span's length follows from the number of classes or actions, which partners in one pass must not learn.
     done = 0 if model.one_pass else min(scores.done, joint)
     plan = ScoringPlan(origin=model.origin, matched=snapshot.matched, done=done, alone=not jointly)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ninefold.evaluation.sampling import Rows
 from ninefold.models.recall.interactions import NO_ITEM, Interactions
-from ninefold.models.recall.retrieval import Index
+from ninefold.models.recall.retrieval import ItemIndex
 from ninefold.models.recall.towers import Towers
 
 _PEOPLE_AT_ONCE = 2048
@@ -22,7 +22,7 @@ class Recommender:
         self._towers = towers
         self._interactions = interactions
         self._top = top
-        self._index = Index(towers.items.cpu().numpy(), interactions)
+        self._index = ItemIndex(towers.items.cpu().numpy(), interactions)
 
     @torch.no_grad()
     def __call__(self, outputs: Tensor, first: int) -> tuple[dict[str, Any], Rows]:

@@ -10,7 +10,7 @@ from ninefold.models.recall.interactions import HISTORY, NO_ITEM, Interactions
 Vectors = NDArray[np.float32]
 
 
-class Index:
+class ItemIndex:
     def __init__(self, items: Vectors, interactions: Interactions) -> None:
         import faiss
 

@@ -12,7 +12,7 @@ from torch.nn import functional
 from ninefold.evaluation.sampling import Rows
 from ninefold.evaluation.splits import LabelTally
 from ninefold.models.recall.interactions import HISTORY, NO_ITEM, Interactions, ItemAttributes
-from ninefold.models.recall.retrieval import Index
+from ninefold.models.recall.retrieval import ItemIndex
 from ninefold.nn.embeddings import LookUp, new_table, set_rows, whole
 from ninefold.nn.encoded_rows import Encoded, take
 from ninefold.nn.encoder import Encoder, Records
@@ -136,7 +136,7 @@ class RecallFit(LeadFit):
         """In full, a row's figure is the rank of its item among those that the person did not have yet."""
         assert isinstance(network, Towers)
         vectors = network.vectors(self._attributes).numpy()
-        index = Index(vectors, self._interactions) if fully else None
+        index = ItemIndex(vectors, self._interactions) if fully else None
 
         @torch.no_grad()
         def assess(records: Records, outputs: Tensor) -> tuple[Tensor, Tensor]:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ninefold.models.score_file import Scores
+from ninefold.models.score_file import ScoreFile
 from ninefold.stage.context import StageContext
 from ninefold.tables.snapshot import SnapshotFile
 
@@ -28,7 +28,7 @@ def write_nodes(
             "confidence": 1 / chances.sum(1, dtype=np.float64),
         }
 
-    scores = Scores(
+    scores = ScoreFile(
         context, snapshot, columns(np.zeros((0, width), np.float32)), alone=True, weight=1 if classes else width // 16
     )
     skipped, size = scores.done * width * 4, min(max(_BYTES_AT_ONCE // (4 * width), 1), 1 << 20) * width * 4

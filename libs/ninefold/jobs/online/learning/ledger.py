@@ -12,7 +12,7 @@ from torch import Tensor
 from ninefold.jobs.online.learning.kernel import Array
 from ninefold.jobs.online.learning.state import Noted
 from ninefold.models import people
-from ninefold.models.score_file import Scores
+from ninefold.models.score_file import ScoreFile
 from ninefold.nn.objectives import Objective
 from ninefold.stage.context import StageContext
 from ninefold.stage.folders import JobFolders
@@ -82,7 +82,7 @@ class FileLedger(LearnedRows):
                 with context.storage.open(path) as file:
                     part = np.frombuffer(file.read(), self._score)
                 by_row[part["row"]] = part
-            scores = Scores(context, self.snapshot, objective.scores(torch.zeros(0, objective.outputs)))
+            scores = ScoreFile(context, self.snapshot, objective.scores(torch.zeros(0, objective.outputs)))
             while scores.done < rows:
                 some = np.array(by_row[scores.done :][: -(-_HELD_SCORES // objective.outputs)])
                 columns, kept = objective.scores(torch.from_numpy(some["outputs"].copy())), some["row"] >= 0

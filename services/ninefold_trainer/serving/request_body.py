@@ -13,7 +13,7 @@ MOST_ROWS = 1000
 """Of a request, and of a batch of them."""
 
 
-class Body(Section):
+class RequestBody(Section):
     rows: Annotated[list[dict[str, Any]], Field(max_length=MOST_ROWS)]
     deadline_ms: Annotated[float, Field(ge=0, le=MOST_DEADLINE_MS)] | None = None
     top: Annotated[int, Field(ge=1, le=1000)] | None = None

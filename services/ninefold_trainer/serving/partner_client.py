@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ninefold.errors import NinefoldError, ProtocolError, TemporaryError
-from ninefold.jobs.predict.live import LeadHalf
+from ninefold.jobs.live import LeadHalf
 from ninefold.stage.channel import Channel, Peer
 from ninefold.v1.serving_pb2 import Granted, OpenVersion, Places, VersionOpened
 from ninefold_trainer.serving.sessions import ServingSession, ServingSessions
@@ -27,7 +27,7 @@ Place = tuple[int, int]
 Found = dict[Place, NDArray[np.float32]]
 
 
-class Asking:
+class PartnerClient:
     def __init__(self, lines: ServingSessions, partner: str, half: LeadHalf, wanted: OpenVersion) -> None:
         self.opened = asyncio.Event()
         """Set once the partner has agreed for the first time."""

@@ -9,19 +9,19 @@ from functools import partial
 import numpy as np
 
 from ninefold.errors import InputError, NinefoldError, ProtocolError
-from ninefold.jobs.predict.live import PartnerHalf
+from ninefold.jobs.live import PartnerHalf
 from ninefold.models.registry import Version, model_key
 from ninefold.party.party import Party
 from ninefold.stage.channel import Channel, Peer
 from ninefold.v1.serving_pb2 import Granted, OpenVersion, Places, VersionOpened
 from ninefold_trainer.serving.allowance import Allowance
-from ninefold_trainer.serving.bodies import MOST_ROWS
 from ninefold_trainer.serving.model_cache import ModelCache
+from ninefold_trainer.serving.request_body import MOST_ROWS
 
 log = logging.getLogger(__name__)
 
 
-class Helping:
+class PartnerServer:
     def __init__(self, party: Party, shelf: ModelCache) -> None:
         self._party, self._shelf = party, shelf
         self._allowances: dict[tuple[str, str], Allowance] = {}

@@ -10,15 +10,15 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from ninefold.errors import InputError, NinefoldError
-from ninefold.jobs.predict.live import LeadHalf
+from ninefold.jobs.live import LeadHalf
 from ninefold.models.registry import Version, model_key
-from ninefold.models.request_rows import Wish
+from ninefold.models.request_rows import RequestOptions
 from ninefold.party.party import Party
 from ninefold.tables.decision_log.entries import Decision, LogEntry, Tickets, packed
 from ninefold.tasks import Alarm, keep_trying
 from ninefold.v1.serving_pb2 import OpenVersion
-from ninefold_trainer.serving.asking import UNANSWERED_FOR, Asking, Found
 from ninefold_trainer.serving.model_cache import ModelCache
+from ninefold_trainer.serving.partner_client import UNANSWERED_FOR, Found, PartnerClient
 from ninefold_trainer.serving.sessions import ServingSessions
 
 LOOK_EVERY, LOAD_AGAIN_AFTER = 0.2, 5.0
@@ -33,7 +33,7 @@ class Answers(NamedTuple):
     """If they were asked for. A row that allows no action has none."""
 
 
-class Served:
+class ServedVersion:
     """A version, with a conversation to each partner about the half that goes with it. So no others ever combine."""
 
     def __init__(self, name: str, version: Version, half: LeadHalf, lines: ServingSessions, tickets: Tickets) -> None:
@@ -42,14 +42,16 @@ class Served:
             model=name, key=version.partners_key, origin=half.origin, tables=[one.name for one in version.served]
         )
         self.partners = {
-            one: Asking(lines, one, half, wanted) for one in version.parties[1:] if version.served and half.is_joint
+            one: PartnerClient(lines, one, half, wanted)
+            for one in version.parties[1:]
+            if version.served and half.is_joint
         }
 
-    def converses_as(self, other: "Served") -> bool:
+    def converses_as(self, other: "ServedVersion") -> bool:
         """Whether both would ask the same partners for the same half and rows."""
         return self.wanted == other.wanted and self.partners.keys() == other.partners.keys()
 
-    async def answer(self, rows: list[dict[str, Any]], deadline: float, wish: Wish) -> Answers:
+    async def answer(self, rows: list[dict[str, Any]], deadline: float, wish: RequestOptions) -> Answers:
         """Raises InputError for a row that cannot be read, before any partner is asked."""
         batch = self.half.read(rows, wish)
         asked = [
@@ -82,17 +84,17 @@ class Served:
         )
 
 
-class Leading:
+class ServedModel:
     def __init__(self, party: Party, name: str, shelf: ModelCache, lines: ServingSessions) -> None:
         self._party, self._name, self._shelf, self._lines = party, name, shelf, lines
-        self._served: Served | None = None
+        self._served: ServedVersion | None = None
         self._error: NinefoldError | None = None
-        self._running: dict[Served, list[asyncio.Task[NoReturn]]] = {}
+        self._running: dict[ServedVersion, list[asyncio.Task[NoReturn]]] = {}
         self._looks, self._looked, self._alarm = 0, asyncio.Condition(), Alarm()
         self._failed: tuple[object, float] = None, 0
         self._used, self._unloads = False, 0
 
-    async def in_use(self) -> Served:
+    async def in_use(self) -> ServedVersion:
         """Waits only while no version has been loaded."""
         self._used = True
         if self._served is None:
@@ -154,7 +156,7 @@ class Leading:
                 log.warning('Version %d of "%s" cannot be served: %s', version.version, self._name, error)
             self._error, self._failed = NinefoldError(str(error)), (version, time.monotonic() + LOAD_AGAIN_AFTER)
             return
-        served = Served(self._name, version, half, self._lines, Tickets(self._party.home.secret, self._name))
+        served = ServedVersion(self._name, version, half, self._lines, Tickets(self._party.home.secret, self._name))
         if (before := self._served) and served.converses_as(before):
             # A new conversation would tell partners that a version has passed the gate, which follows from labels.
             served.partners, self._running[served], self._running[before] = before.partners, self._running[before], []
@@ -172,12 +174,12 @@ class Leading:
         self._use(served)
         log.info('Serving version %d of "%s"', version.version, self._name)
 
-    def _use(self, served: Served | None) -> None:
+    def _use(self, served: ServedVersion | None) -> None:
         """Requests that are under way end with the version that they began with."""
         before, self._served, self._error = self._served, served, None
         if before:
             asyncio.get_running_loop().call_later(UNANSWERED_FOR, self._hang_up, before)
 
-    def _hang_up(self, served: Served) -> None:
+    def _hang_up(self, served: ServedVersion) -> None:
         for task in self._running.pop(served):
             task.cancel()

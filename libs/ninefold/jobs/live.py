@@ -18,7 +18,7 @@ from ninefold.models.lookup import NOT_FOUND, Integers, Lookup
 from ninefold.models.recall.interactions import Interactions
 from ninefold.models.recall.recommending import Recommender
 from ninefold.models.recall.towers import Towers
-from ninefold.models.request_rows import RequestReader, Wish, for_few_rows, taken
+from ninefold.models.request_rows import RequestOptions, RequestReader, for_few_rows, take_rows
 from ninefold.nn.encoded_rows import take
 from ninefold.nn.encoder import Records
 from ninefold.protection import live_endpoints
@@ -40,7 +40,7 @@ class Batch:
     rows: Integers
     """For each, the table in which it was found and its row there."""
     features: dict[str, Column]
-    wish: Wish
+    wish: RequestOptions
     matched: list[int]
     places: list[dict[int, tuple[int, int]]]
     """For each partner and each of `matched`: the table, and the place in the partner's."""
@@ -86,7 +86,9 @@ class LeadHalf:
             for part, network in self._networks.items()
             if isinstance(network, Towers)
         }
-        self.answer(self.read([{}], Wish()), None, [], [])  # so that no request pays for what loads on first use
+        self.answer(
+            self.read([{}], RequestOptions()), None, [], []
+        )  # so that no request pays for what loads on first use
 
     @property
     def is_joint(self) -> bool:
@@ -102,7 +104,7 @@ class LeadHalf:
             return live_endpoints.MaskReceiver(channel, partner, self._scores.get(partner.party, []))
         return live_endpoints.ActivationReceiver(channel, partner, self.cut_width)
 
-    def read(self, rows: list[dict[str, Any]], wish: Wish) -> Batch:
+    def read(self, rows: list[dict[str, Any]], wish: RequestOptions) -> Batch:
         if wish.decide and self.decider is None:
             raise InputError("Only a model that [policy] has learned can decide. Ask this one to predict.")
         if (top := wish.top) is not None and not self._recommenders:
@@ -113,7 +115,7 @@ class LeadHalf:
         for number, people in enumerate(self._people):  # whose last row is the latest in time
             own = numbers == number
             found[own] = people.starts[people.starts.searchsorted(found[own], "right")] - 1
-        stored = taken(self._tables, numbers, found)
+        stored = take_rows(self._tables, numbers, found)
         shared = found < np.array([*(table.matched for table in self._tables), NOT_FOUND])[numbers]
         places = np.tile(np.where(shared, found, NO_PLACE), (len(self._partners), 1))
         for own, partner in zip(places, self._partners, strict=True):
@@ -214,6 +216,6 @@ class PartnerHalf:
         return present
 
     def records(self, numbers: Integers, places: Integers) -> Records:
-        stored = taken(self._tables, numbers, places)
+        stored = take_rows(self._tables, numbers, places)
         assert stored is not None
         return self._encoder.encode(lambda name: stored[FEATURE + name], len(places))
