@@ -5,7 +5,7 @@
 # TORCH says where torch comes from. SSL_CERT_FILE, if set, names the authorities that the build trusts.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-version=$(sed -n 's/^__version__ = "\(.*\)"/\1/p' libs/ninefold/__init__.py)
+version=$(sed -n 's/^__version__ = "\(.*\)"/\1/p' libs/ninefold/release.py)
 options=(--file deploy/Containerfile)
 
 image_of() { # NAME SOURCE DESTINATION

@@ -3,13 +3,14 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from ninefold.release import __version__
+
 if TYPE_CHECKING:
     from ninefold.errors import InputError, NinefoldError
     from ninefold_cli.library.client import Client
     from ninefold_cli.library.runs import Results, run_local
 
-__version__ = "0.1.0"
-__all__ = ["Client", "InputError", "NinefoldError", "Results", "run_local"]
+__all__ = ["Client", "InputError", "NinefoldError", "Results", "__version__", "run_local"]
 
 _MODULES = {
     "Client": "ninefold_cli.library.client",

@@ -30,7 +30,7 @@ from ninefold_cli.options import Format, with_party
 DATA, DATA_TO_SCORE = "data", "data to score"
 
 
-class Run(NamedTuple):
+class LocalRun(NamedTuple):
     """The lead's comes first."""
 
     reports: list[dict[str, Any]]
@@ -41,7 +41,7 @@ class Run(NamedTuple):
 
 
 @contextlib.contextmanager
-def running(job: JobFile, folder: Path, out: Path, homes: Path | None, table_format: Format) -> Iterator[Run]:
+def running(job: JobFile, folder: Path, out: Path, homes: Path | None, table_format: Format) -> Iterator[LocalRun]:
     """Runs the job, whose paths start from `folder`. The parties stay up in the context, and end with it."""
     out.mkdir(parents=True, exist_ok=True)
     with contextlib.ExitStack() as stack:
@@ -65,7 +65,7 @@ def running(job: JobFile, folder: Path, out: Path, homes: Path | None, table_for
             while client.get("jobs", job_id)["state"] not in ENDED:
                 time.sleep(0.05)
         collected = [collect(client, job_id, out / client.name, table_format) for client in clients]
-        yield Run([report for report, _ in collected], [files for _, files in collected], clients, check)
+        yield LocalRun([report for report, _ in collected], [files for _, files in collected], clients, check)
 
 
 def require_success(reports: list[dict[str, Any]]) -> None:

@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
-from ninefold import __version__
 from ninefold.errors import InputError, NinefoldError
+from ninefold.release import __version__
 from ninefold_cli.commands import data, decisions, doctor, jobs, keys, models, partners, party, privacy, tokens, trials
 from ninefold_cli.output import notice
 

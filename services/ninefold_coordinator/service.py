@@ -71,7 +71,7 @@ def _fleet(party: Party) -> "Fleet | None":
     return Fleet(party, party.settings.kubernetes)
 
 
-class _Server(uvicorn.Server):
+class _ApiServer(uvicorn.Server):
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield  # they belong to the command that started this service
@@ -86,7 +86,7 @@ async def _serve(app: FastAPI, listener: socket.socket, tls: ssl.SSLContext | No
     # Closed connections leave cycles, which must not wait for a rare full collection. What is frozen costs it nothing.
     gc.freeze()
     gc.set_threshold(gc.get_threshold()[0], 1, 1)
-    server = _Server(config)
+    server = _ApiServer(config)
     serving = asyncio.create_task(server.serve([listener]))
     try:
         await asyncio.shield(serving)

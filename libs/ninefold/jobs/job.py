@@ -51,8 +51,11 @@ class Sections(Steps):
             for other, _ in present[:number]:
                 if other.name not in kind.goes_with:
                     raise ValueError(f"[{kind.name}] takes the place of [{other.name}]. Remove one of them")
-            if (cut := kind.needs(section).cut) and cut.level not in kind.levels:
-                raise ValueError(f'[{kind.name}] cannot run under the protection "{cut.level.name}"')
+            needs = kind.needs(section)
+            if len(parties) > 1 and needs.steps.isdisjoint(kind.steps):
+                raise ValueError(f"[{kind.name}] has no step of its own for rules to judge, so it takes one party")
+            if needs.cut and needs.cut.level not in kind.levels:
+                raise ValueError(f'[{kind.name}] cannot run under the protection "{needs.cut.level.name}"')
 
 
 if unmatched := (Sections.model_fields.keys() - Steps.model_fields.keys()) ^ {kind.name for kind in KINDS}:

@@ -1,10 +1,10 @@
 """Partners upgrade at different times, so each gateway speaks a range of protocol versions."""
 
-import ninefold
 from ninefold.errors import ProtocolError
+from ninefold.release import __version__
 from ninefold.v1.link_pb2 import Hello
 
-RELEASE = ninefold.__version__
+RELEASE = __version__
 OLDEST = 2
 NEWEST = 2
 

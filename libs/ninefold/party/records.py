@@ -2,9 +2,9 @@
 
 from pydantic import BaseModel, field_validator
 
-from ninefold import __version__
 from ninefold.jobs.rules import Rules
 from ninefold.party.machine import Machine
+from ninefold.release import __version__
 from ninefold.spec.table import TableOptions
 
 

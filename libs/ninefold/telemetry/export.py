@@ -12,7 +12,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, Spa
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext, Status, StatusCode, TraceFlags
 
-from ninefold import __version__
+from ninefold.release import __version__
 from ninefold.telemetry.records import Span
 from ninefold.telemetry.tracing import JOB
 

@@ -13,7 +13,7 @@ from ninefold_cli.options import Format, FormatOption, JobFileArgument, JsonOpti
 from ninefold_cli.output import notice, say, say_json
 
 if TYPE_CHECKING:
-    from ninefold_cli.local import Run
+    from ninefold_cli.local import LocalRun
 
 HomesOption = Annotated[
     Path | None, typer.Option("--home", metavar="DIR", help="Keep the parties and their models here, for the next run.")
@@ -57,7 +57,7 @@ def local(
 
 
 @contextlib.contextmanager
-def _run(job_file: Path, out: Path, table_format: Format, home: Path | None, json: bool) -> Iterator["Run"]:
+def _run(job_file: Path, out: Path, table_format: Format, home: Path | None, json: bool) -> Iterator["LocalRun"]:
     from ninefold.jobs.job import JobFile
     from ninefold.report.summary import summarise
     from ninefold.spec.section import read_toml

@@ -5,9 +5,9 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
-from ninefold import __version__
 from ninefold.errors import InputError, NinefoldError, Unavailable
 from ninefold.party.party import Party
+from ninefold.release import __version__
 from ninefold_coordinator.api import events, jobs, metrics, models, party_routes, predictions
 from ninefold_coordinator.api.access import Guard, Routers
 from ninefold_coordinator.console import pages
