@@ -1,4 +1,4 @@
-"""Starts this trainer's serving replica when one is first called for, and again whenever it ends."""
+"""Starts this trainer's serving replica when it is first needed, and restarts it whenever it exits."""
 
 import asyncio
 import contextlib
@@ -15,27 +15,28 @@ from ninefold.runtime.programs import thread_variables
 from ninefold.tasks import keep_trying
 
 FEW_KERNELS = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "8", "LRU_CACHE_CAPACITY": "8"}
-"""Torch would keep a compiled kernel for each size of batch."""
+"""Without these limits, torch would keep a compiled kernel for each size of batch."""
 log = logging.getLogger(__name__)
 
 
 async def supervise_replica(party: Party) -> NoReturn:
-    await keep_trying("wait for a call", lambda: _called(party))
+    await keep_trying("wait for a call to a replica", lambda: _wait_until_needed(party))
     pause = 0.0
     while True:
         began = time.monotonic()
-        log.warning("The serving replica %s, and starts again", await _serve(party))
+        log.warning("The serving replica %s, and starts again", await _run_replica(party))
         pause = min(2 * pause + 0.5, 30) if time.monotonic() - began < 5 else 0
         await asyncio.sleep(pause)
 
 
-async def _called(party: Party) -> None:
+async def _wait_until_needed(party: Party) -> None:
     async with party.bus.tail(party.topics.live, live_partition(EVERYONE)) as calls:
         if not await party.lately_served():
             await calls.read()
 
 
-async def _serve(party: Party) -> str:
+async def _run_replica(party: Party) -> str:
+    """Returns how the process ended, in words for the log."""
     try:
         process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", "-m", "ninefold_trainer.serving", str(party.home.path)),

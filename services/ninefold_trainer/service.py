@@ -1,4 +1,4 @@
-"""The trainer service. Its workers train and predict, and its replica serves. This process imports neither."""
+"""The trainer service. Its workers train and predict, and its replica serves. This process loads no torch."""
 
 from collections.abc import Callable
 from typing import NoReturn

@@ -1,4 +1,4 @@
-"""A snapshot as live predictions use it: a lead finds people by their IDs, and a partner takes rows by their places."""
+"""A snapshot as live predictions use it: the lead finds people by ID, and a partner takes rows by row index."""
 
 import contextlib
 import tempfile
@@ -39,15 +39,16 @@ class Lookup:
             self.rows = Directory(snapshot, wanted, snapshot.rows if leads else snapshot.matched)
             self._present = np.zeros(self.rows.rows, np.bool_)
             self._pieces: dict[str, list[Integers]] = {kind: [] for kind in self._ids.id_kinds if leads}
-            """Each has four lines: two hashes of a key, which is their order, and its row's position and number."""
+            """The index of each kind of ID, in sorted pieces. A piece has four lines: two hashes of each key, the
+            position of the key's row in the user's table, and its row index in the snapshot."""
             self._index(snapshot, forgetting.forgotten(storage, rows.data_set))
 
-    def present(self, places: Integers) -> NDArray[np.bool_]:
-        """False for the rows of forgotten people."""
-        return self._present[places]
+    def present(self, row_indices: Integers) -> NDArray[np.bool_]:
+        """A row is absent if its person has been forgotten."""
+        return self._present[row_indices]
 
     def find(self, ids: Column) -> Integers:
-        """The row of each, or NOT_FOUND. Of a person's several rows, it is the last in the user's table."""
+        """Returns each ID's row index, or NOT_FOUND. If a person has several rows, the table's last one counts."""
         rows = np.full(len(ids), NOT_FOUND)
         for kind, pieces in reversed(self._pieces.items()):
             hashes, latest = _hashes(self._keys(kind, ids).to_pylist()), np.full(len(ids), -1)
@@ -64,7 +65,7 @@ class Lookup:
             return ids
         try:
             return key_of(kind, {"id": ids}, self._ids, _ORIGIN)
-        except InputError:  # some are no phone numbers, and may be IDs of another kind
+        except InputError:  # some are not phone numbers, and may be IDs of another kind
             return pa.concat_arrays([self._keys(kind, ids[at : at + 1]) for at in range(len(ids))]) if ids[1:] else ids
 
     def _index(self, snapshot: SnapshotFile, forgotten: NDArray[np.uint64]) -> None:
@@ -72,20 +73,20 @@ class Lookup:
         with contextlib.ExitStack() as stack:
             files = {kind: stack.enter_context(tempfile.TemporaryFile()) for kind in held}
             sizes: dict[str, list[int]] = {kind: [] for kind in held}
-            for places, table in snapshot.tables([*snapshot.id_names, "positions", FOLLOWER], 0, self.rows.rows):
+            for span, table in snapshot.tables([*snapshot.id_names, "positions", FOLLOWER], 0, self.rows.rows):
                 ids = {name: table[column] for column, name in snapshot.id_names.items()}
                 present = np.any([column.is_valid().to_numpy() for column in ids.values()], axis=0)
                 if len(forgotten):
                     present &= ~forgetting.rows_of(forgotten, ids, self._ids, len(table))
-                self._present[places] = present
+                self._present[span] = present
                 if FOLLOWER in table.column_names:  # a label or a repeat was not matched, so it stands for nobody
                     present &= ~table[FOLLOWER].fill_null(False).to_numpy()
                 for kind, keys in self._row_keys(ids):
                     own = np.flatnonzero(present & keys.is_valid().to_numpy())
                     positions = table["positions"].to_numpy()[own]
-                    held[kind].append(np.vstack([_hashes(keys.take(own).to_pylist()), positions, own + places.start]))
+                    held[kind].append(np.vstack([_hashes(keys.take(own).to_pylist()), positions, own + span.start]))
                 for kind, parts in held.items():
-                    if parts and (places.stop == self.rows.rows or sum(one.shape[1] for one in parts) >= PIECE_ROWS):
+                    if parts and (span.stop == self.rows.rows or sum(one.shape[1] for one in parts) >= PIECE_ROWS):
                         sizes[kind].append(_write_sorted(files[kind], parts))
             for kind, file in files.items():
                 if sum(sizes[kind]):
@@ -98,8 +99,13 @@ class Lookup:
                 yield kind, key_of(kind, {name: ids[name] for name in self._ids.id_kinds[kind]}, self._ids, _ORIGIN)
 
 
+def column_types(tables: list[Lookup]) -> dict[str, ColumnType]:
+    """If several tables have a column, the first table's type counts."""
+    return {name: found for table in reversed(tables) for name, found in table.types.items()}
+
+
 def _hashes(keys: list[str | None]) -> Integers:
-    """128 bits of Python's own, whose key is the process's. They never leave it."""
+    """Returns 128 bits of Python's built-in hash for each key. They hold only in this process, and never leave it."""
     return np.array([list(map(hash, keys)), [hash(f"{key}\0") for key in keys]], np.int64).reshape(2, -1)
 
 

@@ -1,19 +1,14 @@
-"""The rows of a request, as the lead's features: those that a row brings, and otherwise those that are looked up."""
+"""Reads the rows of a request as the lead's features. A feature that a row does not bring is looked up by its ID."""
 
-import dataclasses
 import difflib
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from ninefold.errors import InputError
-from ninefold.models.lookup import NOT_FOUND, Integers, Lookup
-from ninefold.nn.columns import MISSING, Vocabulary
-from ninefold.nn.encoder import Encoder
+from ninefold.models.lookup import NOT_FOUND, Integers, Lookup, column_types
 from ninefold.spec.table import Kind
 from ninefold.tables.cells import cell_text, read_cells
 from ninefold.tables.ids import id_text
@@ -25,70 +20,64 @@ from ninefold.tables.values.text import Column
 _ORIGIN = Origin("the request")
 _EXACT_BELOW = 2**53
 
+RowAddress = tuple[int, int]
+"""The index of a table among those that a version serves, and a row index in that table."""
+
 
 class RequestOptions(NamedTuple):
-    """What a request asks beside its rows."""
-
     top: int | None = None
     decide: bool = False
     explore: float | None = None
 
 
-@dataclass(frozen=True)
-class _Indexed(Vocabulary):
-    """Arrow would hash all values again for every request."""
+@dataclass
+class RequestRows:
+    """The rows of one request, or of several that have the same options."""
 
-    @cached_property
-    def _codes(self) -> dict[str | None, int]:
-        return {None: MISSING} | {value: code for code, value in enumerate(self.values.to_pylist(), 1 + self.shared)}
-
-    def codes(self, column: pa.Array) -> NDArray[np.int32]:
-        codes = np.array([self._codes.get(value, 1) for value in column.to_pylist()], np.int32)
-        if self.shared > 1 and (rare := codes == 1).any():
-            codes[rare] = Vocabulary(self.values[:0], self.shared).codes(column.filter(rare))
-        return codes
-
-
-def for_few_rows(encoder: Encoder) -> Encoder:
-    vocabularies: dict[str, Vocabulary] = {}
-    for name, known in encoder.vocabularies.items():
-        vocabularies[name] = _Indexed(known.values, known.shared)
-        vocabularies[name].codes(pa.array([None], pa.string()))
-    return dataclasses.replace(encoder, vocabularies=vocabularies)
+    ids: list[str | None]
+    table_indices: Integers
+    row_indices: Integers
+    """Where each row's person is stored. Both indices are NOT_FOUND for a person who is in no table."""
+    features: dict[str, Column]
+    options: RequestOptions
+    extras: Any
+    """What the model's `LiveScorer` has read from the rows."""
+    matched: list[int]
+    """The rows whose person every partner has."""
+    partner_rows: list[dict[int, RowAddress]]
+    """For each partner, where it stores each of the `matched` rows."""
 
 
-def take_rows(tables: list[Lookup], numbers: Integers, rows: Integers) -> pa.Table | None:
-    """Each row from the table of that number, and nulls where that is NOT_FOUND."""
-    owns = [np.flatnonzero(numbers == number) for number in range(len(tables))]
-    parts = [table.rows.take(rows[own]) for table, own in zip(tables, owns, strict=True) if len(own)]
-    if len(parts) == 1 and NOT_FOUND not in numbers:
+def take_rows(tables: list[Lookup], table_indices: Integers, row_indices: Integers) -> pa.Table | None:
+    """Gathers rows from several tables. A row whose table is NOT_FOUND is all nulls, and None stands for no cells."""
+    owns = [np.flatnonzero(table_indices == index) for index in range(len(tables))]
+    parts = [table.rows.take(row_indices[own]) for table, own in zip(tables, owns, strict=True) if len(own)]
+    if len(parts) == 1 and NOT_FOUND not in table_indices:
         return parts[0]
     if not parts or not parts[0].num_columns:
         return None
-    order = np.full(len(rows), NOT_FOUND)
+    order = np.full(len(row_indices), NOT_FOUND)
     order[np.concatenate(owns)] = np.arange(sum(map(len, owns)))
     return pa.concat_tables(parts, promote_options="default").take(pa.array(order, mask=order == NOT_FOUND))
 
 
 class RequestReader:
-    def __init__(self, kinds: dict[str, Kind], tables: list[Lookup], others: set[str]) -> None:
-        """`others` are further keys that a row may have."""
+    def __init__(self, kinds: dict[str, Kind], tables: list[Lookup], further_keys: frozenset[str]) -> None:
         self._kinds, self._tables = kinds, tables
-        self._types = {name: found for table in tables[::-1] for name, found in table.types.items()}
+        self._types = column_types(tables)
         self._id_columns = next((one for table in tables for one in table.about.ids.id_kinds.values()), [])
-        self._known = {"id", *kinds, *self._types, *others}
+        self._known = {"id", *kinds, *self._types, *further_keys}
 
     def find(self, rows: list[dict[str, Any]]) -> tuple[list[str | None], Integers, Integers]:
-        """Each row's ID as given, and the table and the row in which it is."""
+        """Returns each row's ID as it was given, the index of the first table that has it, and its row index there."""
         given = [self._id(row) for row in rows]
-        ids, (numbers, places) = (
-            id_text(pa.array(given, pa.string()), "id", _ORIGIN),
-            np.full((2, len(rows)), NOT_FOUND),
-        )
-        for number, table in reversed(list(enumerate(self._tables))):
+        ids = id_text(pa.array(given, pa.string()), "id", _ORIGIN)
+        table_indices, row_indices = np.full((2, len(rows)), NOT_FOUND)
+        for index, table in reversed(list(enumerate(self._tables))):
             found = table.find(ids)
-            numbers[found != NOT_FOUND], places[found != NOT_FOUND] = number, found[found != NOT_FOUND]
-        return given, numbers, places
+            own = found != NOT_FOUND
+            table_indices[own], row_indices[own] = index, found[own]
+        return given, table_indices, row_indices
 
     def features(self, rows: list[dict[str, Any]], stored: pa.Table | None) -> dict[str, Column]:
         brought = set[str]().union(*rows)
@@ -111,7 +100,7 @@ class RequestReader:
         return features
 
     def _id(self, row: dict[str, Any]) -> str | None:
-        """A row may also name it as its table does."""
+        """A row gives its ID under the key `id`, or under the names of its table's ID columns."""
         if isinstance(given := row.get("id"), str):
             return given
         parts = given if isinstance(given, list) else [given] if "id" in row else [*map(row.get, self._id_columns)]

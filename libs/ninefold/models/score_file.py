@@ -15,13 +15,16 @@ from ninefold.stage.context import StageContext
 from ninefold.tables.snapshot import SnapshotFile
 
 FORMAT = 1
-"""A release with another one scores the rows again."""
+"""The format of the stored spans. A release with another format scores the rows again."""
 RANGE_SCORES = 1 << 22
-"""So many are sorted at a time."""
+"""How many scores are sorted in memory at a time."""
 
 
 class ScoreFile:
-    """Each span of rows is a file, with a batch for each range of the user's table. Its name says where it ends."""
+    """Stores each span of rows as a file, which is named for the row index at which the span ends.
+
+    A file has one record batch for each range of the user's table, so the result can be sorted a range at a time.
+    """
 
     def __init__(
         self,
@@ -33,7 +36,10 @@ class ScoreFile:
         weight: int = 0,
         name: str = "scores.parquet",
     ) -> None:
-        """`columns` are those of the scores, with no rows. They count as `weight` more. `alone` leaves out `joint`."""
+        """`columns` are the result columns, with no rows. `alone` leaves out the column `joint`.
+
+        `weight` is how many more numbers a row holds than it has columns, as when a column holds vectors.
+        """
         self.name, self._context = name, context
         self._snapshot = snapshot
         digest = hashlib.sha256(f"{FORMAT} {snapshot.path}".encode()).hexdigest()
@@ -57,12 +63,14 @@ class ScoreFile:
         return self._ends[-1] if self._ends else 0
 
     def add(self, count: int, scores: dict[str, Any], of: Rows | None, *, joint: bool | NDArray[np.bool_]) -> None:
-        """Those of the snapshot's next rows: one for each, or else for those that they are `of`."""
+        """Stores the scores of the snapshot's next `count` rows. `of` gives each score's row, unless each has one."""
         while self._ahead is None or len(self._ahead) < count:
             self._ahead = pa.concat_tables([*filter(None, [self._ahead]), next(self._tables)[1]])
         rows, self._ahead = self._ahead[:count], self._ahead[count:]
         rows = rows if of is None else rows.take(of)
-        columns = [*rows.columns, *scores.values(), *[np.full(len(rows), joint)] * (len(self._own) > len(scores))]
+        columns = [*rows.columns, *scores.values()]
+        if len(self._own) > len(scores):
+            columns.append(np.full(len(rows), joint))
         table = pa.table(columns, names=list(map(str, range(len(columns)))))
         order = np.argsort(positions := rows["positions"].to_numpy(), kind="stable")
         with (

@@ -1,4 +1,7 @@
-"""One process's place on the live lane. Nothing on it is sent again: whoever waits for an answer sees to that."""
+"""One process's end of the serving channel, which carries live predictions within and between parties.
+
+The channel never sends a message again. Whoever waits for an answer must retry.
+"""
 
 import asyncio
 import contextlib
@@ -19,6 +22,9 @@ from ninefold.tasks import Alarm, contained, keep_trying, race
 from ninefold.v1.envelope_pb2 import Header, Live, Route
 
 EVERYONE = 0
+"""The rank that addresses all of a party's replicas."""
+_KEY_PURPOSE = "live lane {}"
+"""All of a party's processes derive a sender's key from it, so it may not change."""
 _MOST_QUEUED = 4096
 
 Heard = list[tuple[Header, bytes]]
@@ -31,37 +37,38 @@ class ServingChannel:
         self._queue: deque[tuple[str, Header, bytes]] = deque(maxlen=_MOST_QUEUED)
         self._queued = Alarm()
         self._nonces = itertools.count()
-        self._cipher = functools.lru_cache(256)(lambda sender: AESGCM(party.home.secret(f"live lane {sender}")))
+        self._cipher = functools.lru_cache(256)(lambda sender: AESGCM(party.home.secret(_KEY_PURPOSE.format(sender))))
 
     def send(self, party: str, kind: Live, route: Route, payload: bytes = b"", session: str = "") -> None:
-        """`party` is empty for this one."""
+        """An empty `party` stands for the process's own party."""
         route.from_rank = self.rank
         self._queue.append((party, Header(version=NEWEST, job=session or self._id, live=kind, route=route), payload))
         self._queued.ring()
 
-    def confide(self, kind: Live, rank: int, payload: bytes) -> None:
-        """Within the party, under a key that only this process sends with, since rows hold IDs and features."""
+    def send_private(self, kind: Live, rank: int, payload: bytes) -> None:
+        """Sends within the party. Rows hold IDs and features, so they are encrypted under this sender's own key."""
         nonce = next(self._nonces)
         sealed = self._cipher(self._id).encrypt(nonce.to_bytes(12), payload, rank.to_bytes(4))
         self.send("", kind, Route(to_rank=rank, index=nonce), sealed)
 
-    def confided(self, header: Header, sealed: bytes) -> bytes | None:
+    def open_private(self, header: Header, sealed: bytes) -> bytes | None:
+        """Returns what `send_private` sent to this process, or None if the message is anything else."""
         if not header.sender:
             with contextlib.suppress(InvalidTag):
                 return self._cipher(header.job).decrypt(header.route.index.to_bytes(12), sealed, self.rank.to_bytes(4))
         return None
 
     async def run(self, hear: Callable[[Heard], None], *, hears_calls: bool) -> NoReturn:
-        """`hear` gets all that has come at one time."""
-        ranks = [self.rank, *[EVERYONE] * hears_calls]
-        reading = (keep_trying("hear the live lane", functools.partial(self._read, rank, hear)) for rank in ranks)
-        await race(keep_trying("send on the live lane", self._write), *reading)
+        """Calls `hear` with all the messages that arrived together. `hears_calls` adds those for EVERYONE."""
+        ranks = [self.rank, EVERYONE] if hears_calls else [self.rank]
+        reading = (keep_trying("hear the serving channel", functools.partial(self._read, rank, hear)) for rank in ranks)
+        await race(keep_trying("send on the serving channel", self._write), *reading)
 
     async def _read(self, rank: int, hear: Callable[[Heard], None]) -> NoReturn:
         async with self._party.bus.tail(self._party.topics.live, live_partition(rank)) as reader:
             while True:
                 records = await reader.read()
-                with contained("handle a message of the live lane"):
+                with contained("handle a message of the serving channel"):
                     heard = ((Header.FromString(record.key or b""), record.value) for record in records)
                     hear([one for one in heard if one[0].route.to_rank == rank])
                 await asyncio.sleep(0)

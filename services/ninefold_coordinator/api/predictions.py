@@ -1,4 +1,4 @@
-"""The routes of live predictions and decisions, whose rows only a replica reads, and the route of rewards."""
+"""The routes for live predictions, decisions and rewards. Only a replica reads the rows of a request."""
 
 import time
 from typing import Annotated, Any
@@ -47,7 +47,7 @@ class Reward(Section):
     @field_validator("reward", mode="before")
     @classmethod
     def _a_number(cls, value: Any) -> Any:
-        """Checked here, since what pydantic says of a union is hard to follow."""
+        """The check is made here, since pydantic's message for a union is hard to follow."""
         if not (isinstance(value, int | float) and abs(value) <= 1e15):
             raise ValueError("this should be true, false, or a number from -1e15 to 1e15")
         return value
@@ -63,7 +63,7 @@ _REWARDS = {
 
 
 def add_routes(routers: Routers, party: Party, router: PredictionRouter) -> None:
-    models, known_until, scribes = Models(party), dict[str, float](), dict[str, DecisionLog]()
+    models, known_until, decision_logs = Models(party), dict[str, float](), dict[str, DecisionLog]()
 
     async def body_for(name: str, request: Request) -> bytes:
         body = await read_body(request, "A request")
@@ -76,8 +76,8 @@ def add_routes(routers: Routers, party: Party, router: PredictionRouter) -> None
         return body
 
     async def log(name: str, entry: bytes) -> None:
-        scribes[name] = scribes.get(name) or DecisionLog(party.storage, name)
-        await scribes[name].add(entry)
+        decision_logs[name] = decision_logs.get(name) or DecisionLog(party.storage, name)
+        await decision_logs[name].add(entry)
 
     @routers.operator.post("/v1/models/{name:path}/predict", openapi_extra=_SCHEMA)
     async def predict(name: str, request: Request) -> Response:

@@ -1,4 +1,4 @@
-"""Hands live predictions to this party's serving replicas, in batches, and again to another when one is lost."""
+"""Hands live predictions to this party's serving replicas, in batches, and retries if a replica is lost."""
 
 import asyncio
 import itertools
@@ -18,8 +18,8 @@ CALL_EVERY, GONE_AFTER = 0.25, 1.0
 ASK_AGAIN_AFTER, GIVE_UP_AFTER, SETTLE_WITHIN = 10.0, 30.0, 12.0
 BYTES_A_WEIGHT, BATCH_BYTES = 256, 300_000
 MOST_AT_WORK, MOST_WAITING = 256, 16_384
-"""In weight, which is 1 for a small request. The first bounds the queue before replicas that are answering. The second
-also has room for what comes while none is, as when one starts."""
+"""Both limits are in weight, which is 1 for a small request. The first bounds the queue while replicas are answering.
+The second also has room for the requests that arrive while no replica answers, as when one is starting."""
 STALLED_AFTER = 0.1
 
 
@@ -40,7 +40,7 @@ class _PendingRequest:
 class PredictionRouter:
     def __init__(self, party: Party) -> None:
         self.counts: Counter[str] = Counter()
-        """Of rows that were answered "joint" or "alone", and of requests that were "refused"."""
+        """Counts the rows that were answered "joint" or "alone", and the requests that were "refused"."""
         self._serving_channel = ServingChannel(party)
         self._wanted = asyncio.Event()
         self._replicas: dict[int, float] = {}
@@ -48,23 +48,23 @@ class PredictionRouter:
         self._unsent: list[_PendingRequest] = []
         self._numbers, self._turns = itertools.count(), itertools.count()
         self._at_work = self._weight = 0
-        self._moved_at = 0.0
+        self._progressed_at = 0.0
 
     async def run(self) -> NoReturn:
         await self._wanted.wait()
-        await race(self._serving_channel.run(self._hear, hears_calls=False), self._tend())
+        await race(self._serving_channel.run(self._hear, hears_calls=False), self._watch_replicas())
 
     async def ask(self, model: str, body: bytes, *, decide: bool = False) -> Responses.Response:
         """Raises Busy at once, or Unavailable if no replica answers."""
         now, weight = time.monotonic(), 1 + len(body) // BYTES_A_WEIGHT
-        self._moved_at = self._moved_at if self._weight else now
-        at_work = weight * (now - self._moved_at < STALLED_AFTER)
+        self._progressed_at = self._progressed_at if self._weight else now
+        at_work = weight if now - self._progressed_at < STALLED_AFTER else 0
         if (at_work and self._at_work >= MOST_AT_WORK) or self._weight >= MOST_WAITING:
             self.counts["refused"] += 1
             raise Busy
         self._at_work += at_work
         self._weight += weight
-        waiting = self._enter(model, body, now, decide=decide)
+        waiting = self._register(model, body, now, decide=decide)
         if not self._unsent:
             asyncio.get_running_loop().call_soon(self._send)
         self._unsent.append(waiting)
@@ -76,11 +76,11 @@ class PredictionRouter:
             del self._waiting[waiting.request.number]
 
     async def settle(self, model: str) -> None:
-        """Waits, for a while, until every replica has changed to the promoted version."""
+        """Waits, for up to SETTLE_WITHIN seconds, until every replica has changed to the promoted version."""
         if not self._wanted.is_set():
             self._wanted.set()
             await asyncio.sleep(GONE_AFTER)
-        asked = {rank: self._enter(model, b"", time.monotonic(), settle=True) for rank in self._replicas}
+        asked = {rank: self._register(model, b"", time.monotonic(), settle=True) for rank in self._replicas}
         try:
             for rank, waiting in asked.items():
                 self._send_to(rank, [waiting])
@@ -90,14 +90,13 @@ class PredictionRouter:
             for waiting in asked.values():
                 del self._waiting[waiting.request.number]
 
-    def _enter(
+    def _register(
         self, model: str, body: bytes, now: float, *, settle: bool = False, decide: bool = False
     ) -> _PendingRequest:
         self._wanted.set()
         request = Requests.Request(number=next(self._numbers), model=model, body=body, settle=settle, decide=decide)
-        waiting = self._waiting[request.number] = _PendingRequest(
-            request, asyncio.get_running_loop().create_future(), now
-        )
+        answer = asyncio.get_running_loop().create_future()
+        waiting = self._waiting[request.number] = _PendingRequest(request, answer, now)
         return waiting
 
     def _send(self) -> None:
@@ -116,25 +115,25 @@ class PredictionRouter:
         now = time.monotonic()
         for waiting in batch:
             waiting.replica, waiting.sent_at = rank, now
-        self._serving_channel.confide(
+        self._serving_channel.send_private(
             ASKED, rank, Requests(requests=[one.request for one in batch]).SerializeToString()
         )
 
     def _hear(self, heard: Heard) -> None:
         now = time.monotonic()
         for header, payload in heard:
-            if (content := self._serving_channel.confided(header, payload)) is None or header.live != ANSWERED:
+            if (content := self._serving_channel.open_private(header, payload)) is None or header.live != ANSWERED:
                 continue
             self._replicas[header.route.from_rank] = now
             for response in Responses.FromString(content).responses:
                 if (waiting := self._waiting.get(response.number)) and not waiting.answer.done():
                     waiting.answer.set_result(response)
-                    self._moved_at = now
+                    self._progressed_at = now
                     self.counts["joint"] += response.joint
                     self.counts["alone"] += response.alone
         self._send()
 
-    async def _tend(self) -> NoReturn:
+    async def _watch_replicas(self) -> NoReturn:
         while True:
             self._serving_channel.send("", CALL, Route(to_rank=EVERYONE))
             await asyncio.sleep(CALL_EVERY)

@@ -1,1 +1,1 @@
-"""A serving replica: one process for each trainer, which serves every model, as its lead or as a partner."""
+"""A serving replica: each trainer runs one such process, which serves every model, as its lead or as a partner."""

@@ -1,4 +1,4 @@
-"""What a lead may be served of one data set: its standing rules, and its budget for the day."""
+"""Holds a lead's live predictions on one data set to the standing rules and to the day's budget."""
 
 import datetime
 
@@ -8,6 +8,7 @@ from ninefold.party.records import Spent
 from ninefold.spec.training import Training
 
 LIVE = "live"
+"""The key under which the stored budget counts live predictions."""
 _SHARE_AHEAD = 100
 """A replica charges a hundredth of what is left before it needs it, so that few requests wait for the store."""
 _MOST_AHEAD = 1000
@@ -19,21 +20,22 @@ class Allowance:
     def __init__(self, party: Party, lead: str, data_set: str) -> None:
         self._party, self._lead, self._data_set = party, lead, data_set
         self.rules: Rules | None = None
-        """None while the data set is not shared with the lead."""
+        """They are None while the data set is not shared with the lead."""
         self._day, self._charged = _today(), 0
-        """Rows that are charged and not yet served. Without a budget it goes below 0, until `refresh`."""
+        """How many rows are charged and not yet served. Without a budget, it is negative until the next `refresh`."""
         self._spent = False
 
     async def refresh(self) -> None:
         data_set = await self._party.data_sets.get(self._data_set)
         share = data_set.shared_with.get(self._lead) if data_set else None
         rules, self.rules, self._spent = self.rules, share.rules if share else None, False
-        self._turn_the_day()
+        self._reset_on_a_new_day()
         if self._charged < 0 or (self._charged and rules != self.rules):
             unused, self._charged = self._charged, 0
             await self._charge(-unused, None)
 
     def refusal(self, trained: Training | None) -> str:
+        """Says why the lead may not be served with a model that was trained so. It is empty if the lead may."""
         if self.rules is None:
             return f'"{self._data_set}" is not shared with {self._lead}'
         breach = self.rules.breach_by_predicting(_today(), trained)
@@ -42,8 +44,8 @@ class Allowance:
         return f'its rules for "{self._data_set}" {breach}' if breach else ""
 
     async def take(self, rows: int) -> int:
-        """How many of so many may be served."""
-        self._turn_the_day()
+        """Charges for up to `rows` rows, and returns how many of them may be served."""
+        self._reset_on_a_new_day()
         most = self.rules.predictions_per_day if self.rules else 0
         if most is not None:
             if self._charged < rows:
@@ -54,7 +56,7 @@ class Allowance:
         self._charged -= rows
         return rows
 
-    def _turn_the_day(self) -> None:
+    def _reset_on_a_new_day(self) -> None:
         if self._day != _today():
             self._day, self._charged, self._spent = _today(), 0, False
 

@@ -1,4 +1,4 @@
-"""Loads halves and their rows, apart from the event loop. What is in use is loaded once."""
+"""Loads model halves and their rows on another thread. Whatever is still in use is not loaded again."""
 
 import asyncio
 import threading
@@ -28,8 +28,8 @@ class ModelCache:
         self._held: weakref.WeakValueDictionary[object, Any] = weakref.WeakValueDictionary()
         self._noted: dict[str, float] = {}
 
-    async def load(self, kind: Callable[[Model, list[Lookup]], H], version: Version, tables: list[ServedRows]) -> H:
-        """Raises NinefoldError if it cannot be."""
+    async def load(self, build: Callable[[Model, list[Lookup]], H], version: Version, tables: list[ServedRows]) -> H:
+        """`build` makes a half that can serve from the model and its rows. Any failure raises NinefoldError."""
         name, held = self._party.name, self._held
 
         def once(key: object, make: Callable[[], Any]) -> Any:
@@ -43,7 +43,7 @@ class ModelCache:
         def half() -> H:
             with self._loading:
                 key = version.half.path, *(rows.path for rows in tables)
-                made: H = once(key, lambda: kind(Model.load(self, version.half), list(map(lookup, tables))))
+                made: H = once(key, lambda: build(Model.load(self, version.half), list(map(lookup, tables))))
                 return made
 
         try:
@@ -53,11 +53,14 @@ class ModelCache:
         except Exception as error:
             raise failure_of(error).error() from None
 
-    def empty(self) -> None:
+    def clear(self) -> None:
         self._held = weakref.WeakValueDictionary()
 
     async def note_use(self, model: str, version: Version) -> None:
-        """Keeps it warm over a restart. The audit log gets an entry for each day on which a joint model is served."""
+        """Records that the model is served, so that a replica loads it at once after a restart.
+
+        The audit log gets an entry for each day on which a joint model is served.
+        """
         if (now := time.time()) < self._noted.get(model, 0) + NOTE_EVERY:
             return
         self._noted[model], before = now, await self._party.served.get(model)

@@ -1,6 +1,7 @@
-"""The lead's side of live predictions with one partner, for one of its halves. `helping` is the partner's.
+"""The lead's side of live predictions with one partner, for one of the partner's halves.
 
 The lead learns the activations or scores of the matched rows that it asks for, or that the partner withholds them.
+`partner_server` is the other side.
 """
 
 import asyncio
@@ -14,89 +15,91 @@ from numpy.typing import NDArray
 
 from ninefold.errors import NinefoldError, ProtocolError, TemporaryError
 from ninefold.jobs.live import LeadHalf
+from ninefold.models.request_rows import RowAddress
 from ninefold.stage.channel import Channel, Peer
 from ninefold.v1.serving_pb2 import Granted, OpenVersion, Places, VersionOpened
 from ninefold_trainer.serving.sessions import ServingSession, ServingSessions
 
 UNANSWERED_FOR = 5.0
-"""Longer than any deadline. The conversation then begins again, perhaps with another replica."""
+"""These seconds are longer than any deadline. A new session is then opened, perhaps with another replica."""
 CACHE_BYTES, _BYTES_AN_ENTRY = 128 << 20, 300
 log = logging.getLogger(__name__)
 
-Place = tuple[int, int]
-Found = dict[Place, NDArray[np.float32]]
+Contributions = dict[RowAddress, NDArray[np.float32]]
 
 
 class PartnerClient:
-    def __init__(self, lines: ServingSessions, partner: str, half: LeadHalf, wanted: OpenVersion) -> None:
+    def __init__(self, sessions: ServingSessions, partner: str, half: LeadHalf, wanted: OpenVersion) -> None:
         self.opened = asyncio.Event()
-        """Set once the partner has agreed for the first time."""
-        self._lines, self._partner, self._half, self._wanted = lines, partner, half, wanted
-        self._line: ServingSession | None = None
-        self._asked: deque[tuple[list[Place], float, asyncio.Future[Found]]] = deque()
-        self._cache: OrderedDict[Place, tuple[float, NDArray[np.float32]]] = OrderedDict()
+        """It is set once the partner has agreed for the first time."""
+        self._sessions, self._partner, self._half, self._wanted = sessions, partner, half, wanted
+        self._session: ServingSession | None = None
+        self._pending: deque[tuple[list[RowAddress], float, asyncio.Future[Contributions]]] = deque()
+        self._cache: OrderedDict[RowAddress, tuple[float, NDArray[np.float32]]] = OrderedDict()
         self._cache_seconds, self._problem = 0, ""
 
     async def run(self) -> NoReturn:
         pause = 0.1
         while True:
-            line = await self._lines.dial(self._partner)
+            session = await self._sessions.connect(self._partner)
             try:
-                async with self._lines.using(line) as channel:
-                    await self._converse(line, channel, line.peer)
+                async with self._sessions.using(session) as channel:
+                    await self._exchange(session, channel, session.peer)
             except NinefoldError as error:
-                self._note(str(error).rstrip("."))
-                pause = 0.1 if self._line else min(2 * pause, 5)
+                self._log_change(str(error).rstrip("."))
+                pause = 0.1 if self._session else min(2 * pause, 5)
             finally:
-                self._line = None
-                while self._asked:
-                    self._asked.popleft()[2].set_result({})
+                self._session = None
+                while self._pending:
+                    self._pending.popleft()[2].set_result({})
             await asyncio.sleep(pause)
 
-    async def ask(self, places: list[Place]) -> tuple[Found, asyncio.Future[Found] | None]:
-        """What the cache has, and the partner's answer for the rest, if it can be asked."""
+    async def ask(self, addresses: list[RowAddress]) -> tuple[Contributions, asyncio.Future[Contributions] | None]:
+        """Returns the cached contributions, and a future for the rest. It is None if the partner is not asked."""
         now, cache = time.monotonic(), self._cache
-        found = {one: cache[one][1] for one in places if one in cache and now - cache[one][0] < self._cache_seconds}
-        lacking = [place for place in dict.fromkeys(places) if place not in found]
-        if not lacking or (line := self._line) is None:
+        found = {one: cache[one][1] for one in addresses if one in cache and now - cache[one][0] < self._cache_seconds}
+        lacking = [address for address in dict.fromkeys(addresses) if address not in found]
+        if not lacking or (session := self._session) is None:
             return found, None
-        answer = asyncio.Future[Found]()
-        self._asked.append((lacking, now, answer))
-        await line.channel.send(line.peer, Places(places=np.array(lacking, "<i8").tobytes()))
+        answer = asyncio.Future[Contributions]()
+        self._pending.append((lacking, now, answer))
+        await session.channel.send(session.peer, Places(places=np.array(lacking, "<i8").tobytes()))
         return found, answer
 
     def tick(self) -> None:
         now, most = time.monotonic(), CACHE_BYTES // (4 * self._half.cut_width + _BYTES_AN_ENTRY)
-        if self._line and self._asked and now - self._asked[0][1] > UNANSWERED_FOR:
-            self._line.end(TemporaryError(f"{self._partner} does not answer"))
+        if self._session and self._pending and now - self._pending[0][1] > UNANSWERED_FOR:
+            self._session.end(TemporaryError(f"{self._partner} does not answer"))
         while self._cache and (
             len(self._cache) > most or now - next(iter(self._cache.values()))[0] >= self._cache_seconds
         ):
             self._cache.popitem(last=False)
 
-    async def _converse(self, line: ServingSession, channel: Channel, partner: Peer) -> NoReturn:
+    async def _exchange(self, session: ServingSession, channel: Channel, partner: Peer) -> NoReturn:
         await channel.send(partner, self._wanted)
         if refusal := (await channel.receive(partner, VersionOpened)).refusal:
             raise NinefoldError(f"{self._partner} says that {_printable(refusal)}")
-        end = await self._half.open(channel, partner)
-        self._line = line
+        endpoint = await self._half.open(channel, partner)
+        self._session = session
         self.opened.set()
 
         while True:
             granted = await channel.receive(partner, Granted)
-            if not self._asked or len(granted.flags) != len(self._asked[0][0]):
+            if not self._pending or len(granted.flags) != len(self._pending[0][0]):
                 raise ProtocolError(f"{self._partner} answered for rows that were not asked for.")
-            places = [place for place, flag in zip(self._asked[0][0], granted.flags, strict=True) if flag]
-            found = dict(zip(places, await end.receive(*np.array(places).T), strict=True)) if places else {}
-            _, asked_at, answer = self._asked.popleft()
+            addresses = [address for address, flag in zip(self._pending[0][0], granted.flags, strict=True) if flag]
+            found = (
+                dict(zip(addresses, await endpoint.receive(*np.array(addresses).T), strict=True)) if addresses else {}
+            )
+            _, asked_at, answer = self._pending.popleft()
             answer.set_result(found)
             self._cache_seconds = granted.cache_seconds
-            for place, values in found.items() if granted.cache_seconds else ():
-                self._cache.pop(place, None)
-                self._cache[place] = asked_at, values.copy()
-            self._note(granted.refusal and f"{self._partner} says that {_printable(granted.refusal)}")
+            for address, values in found.items() if granted.cache_seconds else ():
+                self._cache.pop(address, None)
+                self._cache[address] = asked_at, values.copy()
+            self._log_change(granted.refusal and f"{self._partner} says that {_printable(granted.refusal)}")
 
-    def _note(self, problem: str) -> None:
+    def _log_change(self, problem: str) -> None:
         if problem and problem != self._problem:
             log.warning('"%s" is served by this party alone: %s', self._wanted.model, problem)
         elif self._problem and not problem:

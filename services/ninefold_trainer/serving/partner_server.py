@@ -1,6 +1,7 @@
-"""A partner's side of live predictions. `asking` is the lead's.
+"""A partner's side of live predictions. `partner_client` is the lead's side.
 
-It learns which matched rows are asked for, and when. It sends their activations or masks, and learns no answer.
+The partner learns which matched rows are asked for, and when. It sends their activations or masks, and learns
+no answer.
 """
 
 import logging
@@ -22,11 +23,11 @@ log = logging.getLogger(__name__)
 
 
 class PartnerServer:
-    def __init__(self, party: Party, shelf: ModelCache) -> None:
-        self._party, self._shelf = party, shelf
+    def __init__(self, party: Party, cache: ModelCache) -> None:
+        self._party, self._cache = party, cache
         self._allowances: dict[tuple[str, str], Allowance] = {}
         self._versions: dict[Channel, tuple[str, str]] = {}
-        """The model and the version's key that each conversation is about."""
+        """The model and the version's key that each session serves."""
 
     async def serve(self, channel: Channel, lead: Peer) -> None:
         try:
@@ -35,7 +36,7 @@ class PartnerServer:
             self._versions.pop(channel, None)
 
     async def refresh(self) -> list[Channel]:
-        """Returns the conversations about versions that have been erased."""
+        """Reads the rules again, and returns the channels of the sessions whose versions have been erased."""
         for allowance in list(self._allowances.values()):
             await allowance.refresh()
         return [channel for channel, about in list(self._versions.items()) if not await self._find(*about)]
@@ -47,7 +48,7 @@ class PartnerServer:
             served = {rows.name: rows for rows in version.served}
             tables = [served[name] for name in wanted.tables]
             allowances = [await self._allowance(lead.party, rows.data_set) for rows in tables]
-            half = await self._shelf.load(
+            half = await self._cache.load(
                 partial(PartnerHalf, self._party.name, self._party.home.secret), version, tables
             )
             if half.origin != wanted.origin:
@@ -56,25 +57,26 @@ class PartnerServer:
             log.warning("Cannot serve %s: %s", lead.party, error)
             await channel.send(lead, VersionOpened(refusal=error.public))
             return
-        await self._shelf.note_use(model_key(lead.party, wanted.model), version)
+        await self._cache.note_use(model_key(lead.party, wanted.model), version)
         await channel.send(lead, VersionOpened())
-        end = await half.open(channel, lead)
+        endpoint = await half.open(channel, lead)
 
         while True:
             raw = (await channel.receive(lead, Places)).places
             if len(raw) % 16 or not 0 < len(raw) <= 16 * MOST_ROWS:
                 raise ProtocolError(f"{lead.party} asked for no whole number of rows, or for too many.")
-            numbers, places = np.frombuffer(raw, "<i8").reshape(-1, 2).T
-            granted, refusals = half.present(numbers, places, lead), [""]
-            for number, allowance in enumerate(allowances):
-                if len(own := np.flatnonzero(granted & (numbers == number))):
+            table_indices, row_indices = np.frombuffer(raw, "<i8").reshape(-1, 2).T
+            granted, refusal = half.present(table_indices, row_indices, lead), ""
+            for index, allowance in enumerate(allowances):
+                if len(own := np.flatnonzero(granted & (table_indices == index))):
                     allowed = 0 if allowance.refusal(version.half.settings) else await allowance.take(len(own))
                     granted[own[allowed:]] = False
-                    refusals += [allowance.refusal(version.half.settings)] * (allowed < len(own))
+                    if allowed < len(own):
+                        refusal = allowance.refusal(version.half.settings)
             seconds = min((one.rules.cache_seconds or 0) if one.rules else 0 for one in allowances)
-            await channel.send(lead, Granted(flags=granted.tobytes(), cache_seconds=seconds, refusal=refusals[-1]))
+            await channel.send(lead, Granted(flags=granted.tobytes(), cache_seconds=seconds, refusal=refusal))
             if granted.any():
-                await end.send(numbers[granted], places[granted])
+                await endpoint.send(table_indices[granted], row_indices[granted])
 
     async def _admit(self, lead: str, wanted: OpenVersion) -> Version:
         version = await self._find(model_key(lead, wanted.model), wanted.key)

@@ -1,4 +1,4 @@
-"""A replica's loop: it answers its own party's API, and the leads of the models in which this party is a partner."""
+"""A replica's main loop. It answers its own party's prediction router, and the leads that this party is partner to."""
 
 import asyncio
 import contextlib
@@ -27,20 +27,23 @@ from ninefold_trainer.serving.served_model import ServedModel
 from ninefold_trainer.serving.sessions import ServingSession, ServingSessions
 
 TICK, REFRESH_EVERY, WARM_WITHIN = 0.25, 0.5, 12.0
-MOST_LINES = 1024
-"""That one partner may have open."""
+MOST_SESSIONS = 1024
+"""How many sessions one lead may have open with this replica."""
 MOST_ANSWER_BYTES = 800_000
 log = logging.getLogger(__name__)
 
-Asked = tuple[int, int, RequestBody]
-"""The rank of the API that asks, and the request's number there."""
-Answer = tuple[int, Responses.Response]
+_Request = tuple[int, int, RequestBody]
+"""The rank of the prediction router that asks, the request's number there, and its body."""
+_Reply = tuple[int, Responses.Response]
 
 
 class Replica:
     def __init__(self, party: Party) -> None:
-        self._party, self._serving_channel, self._shelf = party, ServingChannel(party), ModelCache(party)
-        self._lines, self._helping = ServingSessions(party, self._serving_channel), PartnerServer(party, self._shelf)
+        self._party, self._serving_channel, self._cache = party, ServingChannel(party), ModelCache(party)
+        self._sessions, self._partner_server = (
+            ServingSessions(party, self._serving_channel),
+            PartnerServer(party, self._cache),
+        )
         self._models: dict[str, ServedModel] = {}
         self._warm = False
         self._forgetting: Timestamp | None = None
@@ -52,35 +55,35 @@ class Replica:
             self._tasks.create_task(every(REFRESH_EVERY, "read the rules", self._refresh))
             self._tasks.create_task(self._warm_up())
             while True:
-                for line in self._lines.open.values():
-                    line.tick()
+                for session in self._sessions.open.values():
+                    session.tick()
                 for model in self._models.values():
                     model.tick()
                 await asyncio.sleep(TICK)
 
     async def _warm_up(self) -> None:
-        """Before it shows itself to the API, so that a replica that joins holds up no request."""
+        """Loads the lately served models before the router hears of this replica, so that no request waits."""
         keys, own = await keep_trying("read the models", self._party.lately_served), f"{self._party.name}/"
-        models = [self._leading(key.removeprefix(own)) for key in keys if key.startswith(own)]
+        models = [self._served_model(key.removeprefix(own)) for key in keys if key.startswith(own)]
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(asyncio.gather(*(model.settle(1) for model in models)), WARM_WITHIN)
         self._warm = True
 
     async def _refresh(self) -> None:
-        ended = await self._helping.refresh()
+        ended = await self._partner_server.refresh()
         forgot = self._forgetting != (latest := await self._party.forgettings.get("latest"))
         if forgot:
             self._forgetting = latest
-            self._shelf.empty()
+            self._cache.clear()
             for model in self._models.values():
                 model.unload()
-        for line in self._lines.open.values():
-            if forgot or line.channel in ended:
-                line.end(TemporaryError("its rows have changed"))
+        for session in self._sessions.open.values():
+            if forgot or session.channel in ended:
+                session.end(TemporaryError("its rows have changed"))
 
-    def _leading(self, name: str) -> ServedModel:
+    def _served_model(self, name: str) -> ServedModel:
         if name not in self._models:
-            self._models[name] = ServedModel(self._party, name, self._shelf, self._lines)
+            self._models[name] = ServedModel(self._party, name, self._cache, self._sessions)
             self._tasks.create_task(self._models[name].run())
         return self._models[name]
 
@@ -89,38 +92,40 @@ class Replica:
         for header, payload in heard:
             rank = header.route.from_rank
             if header.live == TALK and header.sender:
-                self._talk(header, payload)
-            elif header.live == ASKED and (content := self._serving_channel.confided(header, payload)):
+                self._hear_chunk(header, payload)
+            elif header.live == ASKED and (content := self._serving_channel.open_private(header, payload)):
                 requests += ((rank, request) for request in Requests.FromString(content).requests)
             elif header.live == CALL and header.sender and rank:
                 self._serving_channel.send(header.sender, HERE, Route(to_rank=rank))
             elif header.live == CALL and self._warm and rank:
-                self._serving_channel.confide(ANSWERED, rank, b"")
-            elif header.live == BYE and (line := self._lines.open.get((header.sender, header.job))):
-                line.end(TemporaryError(f"{header.sender} has ended the conversation"))
+                self._serving_channel.send_private(ANSWERED, rank, b"")
+            elif header.live == BYE and (session := self._sessions.open.get((header.sender, header.job))):
+                session.end(TemporaryError(f"{header.sender} has ended the session"))
             elif header.live == HERE:
-                self._lines.here(header)
+                self._sessions.hear_reply(header)
         if requests:
-            self._take(requests)
+            self._batch_requests(requests)
 
-    def _talk(self, header: Header, payload: bytes) -> None:
-        """Only a lead's first pulse opens a line. Any later chunk is of one that has ended here."""
-        route, lines = header.route, self._lines.open
-        if line := lines.get((header.sender, header.job)):
-            line.hear(route, payload)
-        elif route.pulse and not route.index and sum(partner == header.sender for partner, _ in lines) < MOST_LINES:
-            self._start(self._help(self._lines.add(Peer(header.sender, route.from_rank), header.job), route))
+    def _hear_chunk(self, header: Header, payload: bytes) -> None:
+        """Only a lead's first heartbeat opens a session. Any other unknown chunk belongs to one that has ended."""
+        route, sessions = header.route, self._sessions.open
+        if session := sessions.get((header.sender, header.job)):
+            session.hear(route, payload)
+        elif (
+            route.pulse and not route.index and sum(partner == header.sender for partner, _ in sessions) < MOST_SESSIONS
+        ):
+            self._start(self._serve_lead(self._sessions.add(Peer(header.sender, route.from_rank), header.job), route))
 
-    async def _help(self, line: ServingSession, first: Route) -> None:
+    async def _serve_lead(self, session: ServingSession, first: Route) -> None:
         with contextlib.suppress(TemporaryError):
-            async with self._lines.using(line) as channel:
-                line.hear(first, b"")
-                await self._helping.serve(channel, line.peer)
+            async with self._sessions.using(session) as channel:
+                session.hear(first, b"")
+                await self._partner_server.serve(channel, session.peer)
 
-    def _take(self, requests: list[tuple[int, Requests.Request]]) -> None:
-        """Requests that came together, and ask alike, share a batch."""
+    def _batch_requests(self, requests: list[tuple[int, Requests.Request]]) -> None:
+        """Requests that arrived together share a batch if they have the same model, deadline and options."""
         now, usual = time.monotonic(), self._party.settings.serving.deadline_ms
-        batches: defaultdict[tuple[str, float, RequestOptions], list[Asked]] = defaultdict(list)
+        batches: defaultdict[tuple[str, float, RequestOptions], list[_Request]] = defaultdict(list)
         sizes: defaultdict[object, int] = defaultdict(int)
         for rank, request in requests:
             if request.settle:
@@ -131,8 +136,8 @@ class Replica:
             except InputError as error:
                 self._send([_refusal(rank, request.number, error)])
                 continue
-            wish = RequestOptions(body.top, request.decide, body.explore)
-            key = request.model, usual if body.deadline_ms is None else body.deadline_ms, wish
+            options = RequestOptions(body.top, request.decide, body.explore)
+            key = request.model, usual if body.deadline_ms is None else body.deadline_ms, options
             if sizes[key] + len(body.rows) > MOST_ROWS:
                 self._start(self._answer(*key, now, batches.pop(key)))
                 sizes[key] = 0
@@ -147,27 +152,25 @@ class Replica:
         self._send([(rank, Responses.Response(number=number, status=200))])
 
     async def _answer(
-        self, name: str, milliseconds: float, wish: RequestOptions, since: float, batch: list[Asked]
+        self, name: str, milliseconds: float, options: RequestOptions, since: float, batch: list[_Request]
     ) -> None:
         try:
-            began, served = time.monotonic(), await self._leading(name).in_use()
+            began, served = time.monotonic(), await self._served_model(name).in_use()
             deadline = since + (time.monotonic() - began) + milliseconds / 1000
-            rows, decisions = await served.answer([row for _, _, body in batch for row in body.rows], deadline, wish)
+            rows, decisions = await served.answer([row for _, _, body in batch for row in body.rows], deadline, options)
         except Exception as error:
-            if len(batch) > 1:  # one request's fault fails no other
+            if len(batch) > 1:  # Bisect, so that one request's fault fails no other.
                 for half in batch[::2], batch[1::2]:
-                    self._start(self._answer(name, milliseconds, wish, since, half))
+                    self._start(self._answer(name, milliseconds, options, since, half))
             else:
                 self._send([_refusal(rank, number, error) for rank, number, _ in batch])
             return
         answers, start = [], 0
         for rank, number, body in batch:
             span, start = slice(start, start + len(body.rows)), start + len(body.rows)
-            own, entry = rows[span], served.entry(decisions[span])
-            content, joint = (
-                orjson.dumps({"version": served.version.version, "rows": own}),
-                sum(r["joint"] for r in own),
-            )
+            own, entry = rows[span], served.log_entry(decisions[span])
+            content = orjson.dumps({"version": served.version.version, "rows": own})
+            joint = sum(row["joint"] for row in own)
             if len(content) + len(entry) > MOST_ANSWER_BYTES:
                 answers.append(_refusal(rank, number, InputError("The answer would be too large. Ask for fewer rows.")))
             else:
@@ -177,15 +180,15 @@ class Replica:
                 answers.append((rank, response))
         self._send(answers)
 
-    def _send(self, answers: list[Answer]) -> None:
+    def _send(self, answers: list[_Reply]) -> None:
         messages: defaultdict[int, bytearray] = defaultdict(bytearray)
         for rank, response in answers:
             more = Responses(responses=[response]).SerializeToString()
             if messages[rank] and len(messages[rank]) + len(more) > MOST_ANSWER_BYTES:
-                self._serving_channel.confide(ANSWERED, rank, bytes(messages.pop(rank)))
+                self._serving_channel.send_private(ANSWERED, rank, bytes(messages.pop(rank)))
             messages[rank] += more
         for rank, message in messages.items():
-            self._serving_channel.confide(ANSWERED, rank, bytes(message))
+            self._serving_channel.send_private(ANSWERED, rank, bytes(message))
 
     def _start(self, work: Coroutine[Any, Any, None]) -> None:
         async def contained() -> None:
@@ -197,7 +200,7 @@ class Replica:
         self._tasks.create_task(contained())
 
 
-def _refusal(rank: int, number: int, error: Exception) -> Answer:
+def _refusal(rank: int, number: int, error: Exception) -> _Reply:
     message = failure_of(error).message
     if not isinstance(error, NinefoldError):
         log.error("Could not serve a request: %s", message)

@@ -10,7 +10,7 @@ from ninefold.spec.section import Section
 from ninefold.spec.settings import MOST_DEADLINE_MS
 
 MOST_ROWS = 1000
-"""Of a request, and of a batch of them."""
+"""The limit for one request, and also for a batch of requests."""
 
 
 class RequestBody(Section):

@@ -1,4 +1,4 @@
-"""Sealed conversations between replicas of two parties, and which replicas of each partner are there."""
+"""Encrypted sessions between the replicas of two parties, and the discovery of a partner's replicas."""
 
 import asyncio
 import contextlib
@@ -16,14 +16,16 @@ from ninefold.v1.envelope_pb2 import BYE, CALL, TALK, Header, Route
 
 CALL_EVERY = 0.25
 SILENT_AFTER = 4.5
-"""Two pulses have been missed."""
+"""After so many seconds, two heartbeats have been missed."""
+_SEALING_PURPOSE = "live {}"
+"""Both parties derive a session's keys from it, so it may not change."""
 
 
 class ServingSession:
-    """A `Pipe` to one peer."""
+    """Carries a `Channel` to one replica of another party, over the serving channel."""
 
-    def __init__(self, serving_channel: ServingChannel, peer: Peer, session: str) -> None:
-        self.peer, self.session, self.channel = peer, session, Channel(self)
+    def __init__(self, serving_channel: ServingChannel, peer: Peer, session_id: str) -> None:
+        self.peer, self.id, self.channel = peer, session_id, Channel(self)
         self._serving_channel = serving_channel
         self._conversation: Conversation | None = None
         self._heard_at = time.monotonic()
@@ -70,46 +72,47 @@ class ServingSession:
 
     def _flush(self) -> None:
         while self._conversation and not self._error and (chunk := self._conversation.next_chunk(time.monotonic())):
-            self._serving_channel.send(self.peer.party, TALK, *chunk, self.session)
+            self._serving_channel.send(self.peer.party, TALK, *chunk, self.id)
 
 
 class ServingSessions:
     def __init__(self, party: Party, serving_channel: ServingChannel) -> None:
         self._party, self._serving_channel = party, serving_channel
         self.open: dict[tuple[str, str], ServingSession] = {}
-        """By partner and session."""
-        self._callers: dict[str, list[asyncio.Future[int]]] = {}
+        """The open sessions, by the other party's name and the session's ID."""
+        self._connecting: dict[str, list[asyncio.Future[int]]] = {}
 
-    async def dial(self, partner: str) -> ServingSession:
-        """To the first of its replicas that answers a call."""
+    async def connect(self, partner: str) -> ServingSession:
+        """Opens a session with the first of the partner's replicas that answers a call."""
         found = asyncio.Future[int]()
-        self._callers.setdefault(partner, []).append(found)
+        self._connecting.setdefault(partner, []).append(found)
         try:
             while not found.done():
-                if found is self._callers[partner][0]:
+                if found is self._connecting[partner][0]:
                     self._serving_channel.send(partner, CALL, Route(to_rank=EVERYONE))
                 await asyncio.wait([found], timeout=CALL_EVERY)
         finally:
-            self._callers[partner].remove(found)
+            self._connecting[partner].remove(found)
         return self.add(Peer(partner, found.result()), secrets.token_hex(8))
 
-    def here(self, header: Header) -> None:
-        for found in self._callers.get(header.sender, ()):
+    def hear_reply(self, header: Header) -> None:
+        for found in self._connecting.get(header.sender, ()):
             if not found.done() and header.route.from_rank:
                 found.set_result(header.route.from_rank)
 
-    def add(self, peer: Peer, session: str) -> ServingSession:
-        line = self.open[peer.party, session] = ServingSession(self._serving_channel, peer, session)
-        return line
+    def add(self, peer: Peer, session_id: str) -> ServingSession:
+        session = self.open[peer.party, session_id] = ServingSession(self._serving_channel, peer, session_id)
+        return session
 
     @contextlib.asynccontextmanager
-    async def using(self, line: ServingSession) -> AsyncIterator[Channel]:
-        party, partner = self._party, line.peer.party
+    async def using(self, session: ServingSession) -> AsyncIterator[Channel]:
+        party, partner = self._party, session.peer.party
         try:
             if (card := await party.partners.get(partner)) is None:
                 raise InputError(f"{partner} is no longer a partner of {party.name}")
-            line.begin(Sealing(party.name, party.home.sealing_key_file.read_bytes(), card, f"live {line.session}"))
-            yield line.channel
+            purpose = _SEALING_PURPOSE.format(session.id)
+            session.begin(Sealing(party.name, party.home.sealing_key_file.read_bytes(), card, purpose))
+            yield session.channel
         finally:
-            del self.open[partner, line.session]
-            self._serving_channel.send(partner, BYE, Route(to_rank=line.peer.rank), session=line.session)
+            del self.open[partner, session.id]
+            self._serving_channel.send(partner, BYE, Route(to_rank=session.peer.rank), session=session.id)

@@ -26,28 +26,30 @@ def test_a_partner_finds_its_half_by_any_version_of_the_job():
     assert list(map(model.number_of_half, [2, 4, 6, 7, 8])) == [4, 4, 6, 7, 8]
 
 
-@pytest.mark.parametrize(("one_pass", "conversations"), [(True, 2), (False, 3)])
-async def test_promoting_a_version_of_the_same_job_opens_no_conversation(tmp_path, one_pass, conversations):
-    dialled, versions = [], [version(1, one_pass=one_pass), version(2, one_pass=one_pass), version(3, "second")]
+@pytest.mark.parametrize(("one_pass", "sessions"), [(True, 2), (False, 3)])
+async def test_promoting_a_version_of_the_same_job_opens_no_session(tmp_path, one_pass, sessions):
+    connected, versions = [], [version(1, one_pass=one_pass), version(2, one_pass=one_pass), version(3, "second")]
 
-    async def dial(partner):
-        dialled.append(partner)
+    async def connect(partner):
+        connected.append(partner)
         await asyncio.Future()
 
-    async def load(kind, version, tables):
+    async def load(build, version, tables):
         return SimpleNamespace(origin=version.job, is_joint=True)
 
     async def note_use(model, version):
         pass
 
     async with party_in(tmp_path) as party:
-        leading = ServedModel(party, "offer", SimpleNamespace(load=load, note_use=note_use), SimpleNamespace(dial=dial))
-        running = asyncio.create_task(leading.run())
+        served = ServedModel(
+            party, "offer", SimpleNamespace(load=load, note_use=note_use), SimpleNamespace(connect=connect)
+        )
+        running = asyncio.create_task(served.run())
         for number in 1, 2, 3:
             model = RegisteredModel(name="offer", lead="shop", versions=versions, promotions=[number])
             await party.models.put("shop/offer", model)
-            await leading.settle()
-            assert (await leading.in_use()).version.version == number
-        await leading.settle()
+            await served.settle()
+            assert (await served.in_use()).version.version == number
+        await served.settle()
         await stop(running)
-    assert len(dialled) == conversations
+    assert len(connected) == sessions

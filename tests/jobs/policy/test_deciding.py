@@ -36,7 +36,7 @@ async def decide(job, half, rows):
     version = Version(version=1, job="", created=0, parties=["shop"], half=job.models["shop"])
     served = ServedVersion("offer", version, half, None, Tickets(str.encode, "offer"))
     answers = await served.answer(rows, time.monotonic(), RequestOptions(decide=True, explore=1))
-    return answers.rows, served.entry(answers.decisions)
+    return answers.rows, served.log_entry(answers.decisions)
 
 
 @at_both_levels
@@ -52,7 +52,7 @@ async def test_served_actions_are_the_batch_actions(tmp_path, protection):
 
 async def test_each_action_is_taken_as_often_as_its_propensity_says(tmp_path):
     _, policy = await live(tmp_path, LIMITED, explore=0.3)
-    policy.lead.decider._random = np.random.default_rng(0)
+    policy.lead.scorer._random = np.random.default_rng(0)
     for row, count in ({"id": "7"}, 2), ({"id": "7", "allowed": None}, 4), ({"allowed": [0, "2", 3.0, "new"]}, 3):
         answers = await policy.answer([row] * 4000, decide=True)
         seen = Counter((one["action"], one["propensity"]) for one in answers)
@@ -140,7 +140,7 @@ async def test_a_version_from_the_log_takes_the_requests_of_the_one_before(tmp_p
         await later.learn()
         job, policy = later, Live(later)
         batch = policy.lead.read([row], RequestOptions(decide=True))
-        assert (batch.ids, batch.situations.episodes, batch.features) == (["new"], ["v"], expected)
+        assert (batch.ids, batch.extras.episodes, batch.features) == (["new"], ["v"], expected)
     assert [column[0].as_py() for column in expected.values()] == [1.25, 1770076800]
 
 
@@ -164,7 +164,7 @@ async def test_the_next_version_keeps_the_actions_that_were_not_drawn_and_their_
     job, policy = await live(tmp_path / "0", WORLD.shop | {"price": WORLD.shop["action"] * 2.5})
     rows = [{"id": str(person), "allowed": [0, 1]} for person in range(400)]
     later = await from_its_log(tmp_path / "1", job, policy, rows, warm_start=warm)
-    old, new = policy.lead.decider._objective, (served := Live(later)).lead.decider._objective
+    old, new = policy.lead.scorer._objective, (served := Live(later)).lead.scorer._objective
     assert (new.classes, new.offered, new.features) == (old.classes, old.offered, old.features)
     assert (new.evidence[3] > 0) == warm
     assert "lists 2 actions" in later.outcomes["shop"]["match"].warnings[0]

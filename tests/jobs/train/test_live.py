@@ -6,6 +6,7 @@ import pytest
 
 from ninefold.errors import InputError, ProtocolError
 from ninefold.jobs.live import LeadHalf, PartnerHalf
+from ninefold.jobs.predictors import predictor_of
 from ninefold.models import lookup
 from ninefold.models.file import Model
 from ninefold.models.lookup import Lookup
@@ -40,22 +41,25 @@ class Live:
             model = Model.load(job.context(party, job.terms.plan[-1]), half)
             return model, [Lookup(job.storage[party], half.rows, leads=party == "shop")]
 
-        self.lead = LeadHalf(job.models["shop"].features, *load("shop"))
+        model, tables = load("shop")
+        self.lead = LeadHalf(job.models["shop"].features, predictor_of(model), tables)
         self.partners = {
             party: PartnerHalf(party, job.context(party, job.terms.plan[-1]).secret, *load(party))
             for party in job.terms.partners
         }
 
-    async def answer(self, rows, top=None, **wish):
-        batch, received = self.lead.read(rows, RequestOptions(top, **wish)), []
-        for (party, partner), places in zip(self.partners.items(), batch.places, strict=True) if batch.matched else ():
+    async def answer(self, rows, top=None, **options):
+        batch, received = self.lead.read(rows, RequestOptions(top, **options)), []
+        for (party, partner), addresses in (
+            zip(self.partners.items(), batch.partner_rows, strict=True) if batch.matched else ()
+        ):
             wires = Wires()
             receiver, sender = await together(
                 self.lead.open(wires.channel("shop"), Peer(party)),
                 partner.open(wires.channel(party), Peer("shop")),
             )
-            self.asked += places.values()
-            asked = np.array(list(places.values())).T
+            self.asked += addresses.values()
+            asked = np.array(list(addresses.values())).T
             assert partner.present(*asked, Peer("shop")).all()
             await sender.send(*asked)
             received.append(await receiver.receive(*asked))
@@ -98,10 +102,10 @@ async def test_only_matched_rows_are_asked_for_however_the_rows_are_divided(tmp_
     live, expected = await trained(tmp_path, SHOP, OTHERS, **settings)
     assert await live.answer([{"id": row["id"]} for row in expected]) == close_to(expected)
     assert [row["joint"] for row in await live.answer([{"id": "350"}, {"id": "0150"}, {"id": None}, {}])] == [False] * 4
-    assert sorted(live.asked) == [(0, place) for place in range(200)]
-    for place in (0, 200), (0, -1), (1, 0):
+    assert sorted(live.asked) == [(0, index) for index in range(200)]
+    for index in (0, 200), (0, -1), (1, 0):
         with pytest.raises(ProtocolError, match="not matched"):
-            live.partners["paper"].present(*np.array([place]).T, Peer("shop"))
+            live.partners["paper"].present(*np.array([index]).T, Peer("shop"))
 
 
 async def test_a_row_may_bring_some_or_all_of_its_features(tmp_path):
@@ -142,6 +146,7 @@ async def test_clicks_and_conversions_are_served_by_a_version_that_kept_no_rows(
     job = Whole(tmp_path, SHOP | labels, epochs=1, task="ctr_cvr")
     await job.train()
     expected, live, half = (await job.scores()).to_pylist(), Live(job), job.models["shop"]
-    live.lead = LeadHalf(half.features, Model.load(job.context("shop", job.terms.plan[-1]), half), [])
+    model = Model.load(job.context("shop", job.terms.plan[-1]), half)
+    live.lead = LeadHalf(half.features, predictor_of(model), [])
     rows = pa.table({name: SHOP[name] for name in half.features} | {"id": range(300)}).to_pylist()
     assert await live.answer(rows) == close_to(expected)

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from ninefold.errors import InputError
-from ninefold.jobs.predict import batch
+from ninefold.jobs.predict.section import Predict
+from ninefold.models import network_scorers
 from tests.jobs.train.jobs import at_both_levels, seen_by
 from tests.jobs.train.test_recovery import Cut, Killed
 from tests.jobs.train.whole import Whole
@@ -28,7 +29,7 @@ def by_person(scores):
 
 @pytest.mark.parametrize("level", [{}, {"protection": None, "cut_width": 12}], ids=["plain", "default"])
 async def test_the_partner_knows_the_taste_of_people_with_a_single_film(tmp_path, monkeypatch, level):
-    monkeypatch.setattr(batch, "SPAN_ROWS", 700)
+    monkeypatch.setattr(network_scorers, "SPAN_ROWS", 700)
     tastes = np.arange(1500) % 10
     films = tastes * 20 + np.random.default_rng(0).integers(0, 20, 1500)
     shop = interactions([*range(1500), 7000, 7000, 0], [*films, 5, 6, None])
@@ -89,7 +90,7 @@ async def test_a_stored_model_recommends_to_new_people_and_no_more_items_than_ar
     job = Whole(tmp_path, interactions([1, 1, 2, 2, 3], [1, 2, 2, 3, 1]), **RECALL)
     await job.train()
     later = Whole(tmp_path / "later", interactions([8, 8, 9], [1, 77, None]), stored_models=job.models, **RECALL)
-    later.terms = later.terms.model_copy(update={"train": None})
+    later.terms = later.terms.model_copy(update={"train": None, "predict": Predict(model="offer")})
     later.storage = job.storage
     later.attempt = 10
     await later.run("match")

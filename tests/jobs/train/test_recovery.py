@@ -6,8 +6,7 @@ import shutil
 import numpy as np
 import pytest
 
-from ninefold.jobs.predict import batch
-from ninefold.models import score_file
+from ninefold.models import network_scorers, score_file
 from ninefold.v1.learn_pb2 import Gradients, RowsToScore
 from tests.jobs.train.jobs import Job, alone, changed, kind_of, messages, snapshots
 from tests.support.steps import Wires
@@ -118,7 +117,7 @@ async def test_a_party_alone_resumes_where_it_was(tmp_path):
 
 
 async def test_prediction_recovers_from_a_cut_at_every_message(tmp_path, monkeypatch):
-    monkeypatch.setattr(batch, "SPAN_ROWS", 8)
+    monkeypatch.setattr(network_scorers, "SPAN_ROWS", 8)
     monkeypatch.setattr(score_file, "RANGE_SCORES", 14)
     job = await undisturbed(tmp_path, SHORT, SHORT_EPOCHS)
     expected, sent_again = await job.predict(), set()

@@ -26,7 +26,7 @@ class PolicyKind(ModelKind[Policy]):
     levels = (PLAIN, DP, ENCRYPTED)
     report = REPORT
     tasks = ("policy",)
-    predictor = Deferred("ninefold.jobs.policy.predictor:predictor")
+    predictor = Deferred("ninefold.jobs.policy.predictor:PolicyPredictor")
 
     def check(self, section: Policy, job: Steps, parties: list[str]) -> None:
         if keeps_negatives(job):

@@ -1,27 +1,20 @@
-"""Batch prediction, one function for each role.
+"""Batch prediction, with one function for each role.
 
-The lead learns what each partner contributes for the matched rows. A partner learns no score. The lead stores its
-scores a span of rows at a time, and after an interruption says where to go on, or in one pass which blocks it lacks. A
-partner keeps nothing.
+The lead learns what each partner contributes for the matched rows. A partner learns no score, and keeps nothing. The
+lead stores its scores a span of rows at a time, so that it can resume after an interruption.
 """
 
 from collections.abc import Iterator
 from typing import Any
 
-import pyarrow as pa
-import torch
-
 from ninefold.errors import InputError, ProtocolError
-from ninefold.jobs.policy.choosing import Chooser
-from ninefold.jobs.policy.objective import PolicyObjective
 from ninefold.jobs.predict.section import Predict
+from ninefold.models import network_scorers
 from ninefold.models.file import JOINT, OWN, Model
-from ninefold.models.recall import recommending
-from ninefold.models.recall.interactions import Interactions
-from ninefold.models.recall.towers import Towers
+from ninefold.models.predictor import Predictor
+from ninefold.models.request_rows import RequestOptions
 from ninefold.models.score_file import ScoreFile
-from ninefold.nn import encoded_rows, scoring
-from ninefold.nn.encoder import Encoder, Records
+from ninefold.nn.encoder import Records
 from ninefold.nn.wire import expect
 from ninefold.protection import contribution
 from ninefold.protection.encrypted.scores import has_scores
@@ -30,29 +23,22 @@ from ninefold.stage.outcome import Outcome, ServedRows
 from ninefold.tables.snapshot import SnapshotFile
 from ninefold.v1.learn_pb2 import ScoringPlan
 
-SPAN_ROWS = 64 * encoded_rows.CHUNK_ROWS
-_SPAN_OUTPUTS = 1 << 23
 
+async def lead(
+    context: StageContext, predictor: Predictor, snapshot: SnapshotFile, served: ServedRows | None
+) -> Outcome:
+    """Scores the matched rows with the partners, and the rest with the lead's own model.
 
-async def lead(context: StageContext, model: Model, snapshot: SnapshotFile, served: ServedRows | None) -> Outcome:
-    """`served` describes the rows, if the model is to be served from them.
-
-    Scores the matched rows with the partners, and the rest with its own model.
+    `served` describes the rows, if live predictions are to look people up in them.
     """
+    model = predictor.model
     _check_parties(context, model)
     jointly = bool(context.partners) and JOINT in model.encoders
-    joint, objective, interactions = snapshot.matched if jointly else 0, model.objective, None
-    top = context.terms.require(Predict).top if context.terms.section(Predict) else None
-    if model.design.settings.task == "recall":
-        interactions = Interactions.of(snapshot, pa.array(objective.classes, pa.string()))
-    elif top is not None:
-        raise InputError("`top` is for a model of the task `recall`. Remove it from [predict].")
-    chooser = Chooser(objective, snapshot) if isinstance(objective, PolicyObjective) else None
-    if chooser:
-        scores = ScoreFile(context, snapshot, chooser.columns, alone=True, name="actions.parquet")
-    else:
-        columns = recommending.COLUMNS if interactions else objective.scores(torch.zeros(0, objective.outputs))
-        scores = ScoreFile(context, snapshot, columns)
+    joint = snapshot.matched if jointly else 0
+    top = section.top if (section := context.terms.section(Predict)) else None
+    predictor.check(RequestOptions(top), "[predict]")
+    scorer = predictor.batch(snapshot, top)
+    scores = ScoreFile(context, snapshot, scorer.columns, alone=not scorer.has_joint_column, name=scorer.file_name)
     # A span's length follows from the number of classes or actions, which partners in one pass must not learn.
     done = 0 if model.one_pass else min(scores.done, joint)
     plan = ScoringPlan(origin=model.origin, matched=snapshot.matched, done=done, alone=not jointly)
@@ -62,26 +48,15 @@ async def lead(context: StageContext, model: Model, snapshot: SnapshotFile, serv
     received = await contribution.receive(context, model, snapshot, plan.done) if jointly else alone
 
     for part, end, given in (JOINT, joint, received), (OWN, snapshot.rows, alone):
-        if scores.done >= end:
-            continue
-        network = model.lead_network(part)
-        recommend: recommending.Recommender | Chooser | None = chooser
-        if interactions and isinstance(network, Towers):
-            recommend = recommending.Recommender(network, interactions, top or objective.top)
-        span, chunks = [], _chunks(given.rows, model.encoders[part], scores.done, end)
-        async for _, one in scoring.score(given.cuts, network, chunks):
-            span.append(one.cpu())
-            if sum(map(len, span)) < min(SPAN_ROWS, _SPAN_OUTPUTS // one.shape[1], end - scores.done):
-                continue
-            outputs, span = torch.cat(span), []
-            columns, of = recommend(outputs, scores.done) if recommend else (objective.scores(outputs), None)
-            scores.add(len(outputs), columns, of, joint=part == JOINT)
-            context.progress(scores.done / snapshot.rows)
+        if scores.done < end:
+            async for span in scorer.score(part, given.rows, given.cuts, scores.done, end):
+                scores.add(span.length, span.columns, span.rows, joint=part == JOINT)
+                context.progress(scores.done / snapshot.rows)
 
     rows, joint_rows = scores.write(path := context.folders.result(scores.name))
-    joint_rows = joint if chooser else joint_rows
+    joint_rows = joint_rows if scorer.has_joint_column else joint
     context.log(f"Scored {rows:,} rows, {joint_rows:,} of them jointly")
-    warnings = [*scores.warnings, *(chooser.warnings() if chooser else ())]
+    warnings = [*scores.warnings, *scorer.warnings()]
     if context.partners and not snapshot.matched:
         warnings.insert(0, "No rows matched, so every score comes from this party's own model.")
     elif context.partners and not jointly:
@@ -95,7 +70,7 @@ async def lead(context: StageContext, model: Model, snapshot: SnapshotFile, serv
 
 
 async def partner(context: StageContext, model: Model, snapshot: SnapshotFile, served: ServedRows | None) -> Outcome:
-    """Contributes for the matched rows."""
+    """Gives the lead this party's contribution for the matched rows."""
     _check_parties(context, model)
     plan, rows = await context.channel.receive(context.lead, ScoringPlan), snapshot.matched
     if plan.origin != model.origin:
@@ -106,7 +81,7 @@ async def partner(context: StageContext, model: Model, snapshot: SnapshotFile, s
         raise ProtocolError(f"{context.lead.party} has scored more rows than are matched.")
 
     def chunks() -> Iterator[Records]:
-        for records in _chunks(snapshot, model.encoders[JOINT], plan.done, rows):
+        for records in network_scorers.chunks(snapshot, model.encoders[JOINT], plan.done, rows):
             yield records
             context.progress((records["row"][-1] + 1) / rows)
 
@@ -144,7 +119,3 @@ def _check_parties(context: StageContext, model: Model) -> None:
             " List the same parties, in the same order.",
             public="its model was trained by other parties, or with another lead",
         )
-
-
-def _chunks(snapshot: SnapshotFile, encoder: Encoder, start: int, end: int) -> Iterator[Records]:
-    return encoded_rows.encode(snapshot, encoder, start, end, min(encoded_rows.CHUNK_ROWS, SPAN_ROWS))

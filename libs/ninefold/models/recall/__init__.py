@@ -1,5 +1,5 @@
-"""The task `recall`: two towers, of which the user's spans the parties. All of this is the lead's.
+"""The task `recall`: a two-tower model, whose user tower spans the parties. Only the lead runs this code.
 
-A partner's side is that of any other task. The top's outputs are the user's vector, to which `towers` adds the items
-that the person already has.
+A partner does the same as in any other task. The top network's outputs are the user's vector, to which `towers` adds
+the items that the person already has.
 """

@@ -1,7 +1,6 @@
 """Prediction for `recall`: the best items for each person, from the last of the person's rows."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ninefold.evaluation.sampling import Rows
+from ninefold.models.predictor import ScoredSpan
 from ninefold.models.recall.interactions import NO_ITEM, Interactions
 from ninefold.models.recall.retrieval import ItemIndex
 from ninefold.models.recall.towers import Towers
@@ -25,8 +25,8 @@ class Recommender:
         self._index = ItemIndex(towers.items.cpu().numpy(), interactions)
 
     @torch.no_grad()
-    def __call__(self, outputs: Tensor, first: int) -> tuple[dict[str, Any], Rows]:
-        """For the rows from `first` on: the columns of scores.parquet, and which of those rows each is for."""
+    def for_span(self, outputs: Tensor, first: int) -> ScoredSpan:
+        """Ranks items for each person whose last row is in the span that starts at the row index `first`."""
         starts = self._interactions.starts
         ending = np.flatnonzero((starts[1:] > first) & (starts[1:] <= first + len(outputs)))
         found = []
@@ -39,11 +39,11 @@ class Recommender:
         people, ranks = np.nonzero(items != NO_ITEM)
         names = self._interactions.catalogue.take(items[people, ranks])
         columns = {"rank": ranks + 1, "item": names, "score": scores[people, ranks].astype(np.float64)}
-        return columns, starts[ending[people] + 1] - 1 - first
+        return ScoredSpan(len(outputs), columns, starts[ending[people] + 1] - 1 - first)
 
     @torch.no_grad()
     def for_people(self, outputs: Tensor, lasts: Rows, top: int | None) -> Iterator[tuple[int, str, float]]:
-        """Each one's number, with an item and its score, best first. A newcomer's last row is -1."""
+        """Yields a person's index, an item and its score, best first. `lasts` are their last rows, or -1 if new."""
         ends = lasts + 1
         firsts = np.where(ends, self._interactions.first_rows(lasts.clip(0)), 0)
         users = self._towers.users(outputs, self._towers.look_back(self._interactions.history(firsts, ends)))

@@ -1,0 +1,25 @@
+"""The predictor of a policy, which gives each row an action."""
+
+from ninefold.jobs.policy.choosing import Chooser
+from ninefold.jobs.policy.deciding import Decider
+from ninefold.jobs.policy.objective import PolicyObjective
+from ninefold.models.file import Model
+from ninefold.models.lookup import Lookup
+from ninefold.models.predictor import BatchScorer, LiveScorer, Predictor
+from ninefold.spec.table import Kind
+from ninefold.tables.snapshot import SnapshotFile
+
+
+class PolicyPredictor(Predictor):
+    decides = True
+
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        assert isinstance(model.objective, PolicyObjective)
+        self._objective = model.objective
+
+    def batch(self, snapshot: SnapshotFile, top: int | None) -> BatchScorer:
+        return Chooser(self.model, self._objective, snapshot)
+
+    def live(self, kinds: dict[str, Kind], tables: list[Lookup], inherited: list[Lookup]) -> LiveScorer:
+        return Decider(self.model, self._objective, kinds, tables, inherited)
