@@ -65,7 +65,7 @@ class Inputs:
     """What a kind reads at one party."""
 
     requirements: Deferred
-    """What the party's table must have, and how its rows are read."""
+    """Names a subclass of `jobs.match.requirements.InputRequirements`, or a function from a stage context to one."""
 
     named_tables: frozenset[str] = frozenset()
     """The keys of the party's section that name further tables, such as `edges`. The others are not followed."""

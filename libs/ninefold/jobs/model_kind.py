@@ -26,6 +26,11 @@ class ModelKind(Kind[L]):
     def predictor(self) -> Deferred:
         """How its models score rows, in a job and live."""
 
+    @property
+    @abstractmethod
+    def requirements(self) -> Deferred:
+        """Its input requirements, which also hold for a job that only predicts with one of its models."""
+
     @abstractmethod
     def gate(self, candidate: Candidate) -> bool:
         """At the lead: whether a new version takes the place of the one in use without a person's word."""

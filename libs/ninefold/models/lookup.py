@@ -15,10 +15,9 @@ from ninefold.stage.outcome import ServedRows
 from ninefold.storage.base import Storage
 from ninefold.tables import forgetting
 from ninefold.tables.directory import Directory, mapped
-from ninefold.tables.followers import FOLLOWER
 from ninefold.tables.keys import is_rewritten, key_of
 from ninefold.tables.origin import Origin
-from ninefold.tables.snapshot import FEATURE, PLACE, SnapshotFile
+from ninefold.tables.snapshot import FEATURE, PLACE, WITHHELD, SnapshotFile
 from ninefold.tables.survey import ColumnType
 from ninefold.tables.values.text import Column
 
@@ -73,14 +72,14 @@ class Lookup:
         with contextlib.ExitStack() as stack:
             files = {kind: stack.enter_context(tempfile.TemporaryFile()) for kind in held}
             sizes: dict[str, list[int]] = {kind: [] for kind in held}
-            for span, table in snapshot.tables([*snapshot.id_names, "positions", FOLLOWER], 0, self.rows.rows):
+            for span, table in snapshot.tables([*snapshot.id_names, "positions", WITHHELD], 0, self.rows.rows):
                 ids = {name: table[column] for column, name in snapshot.id_names.items()}
                 present = np.any([column.is_valid().to_numpy() for column in ids.values()], axis=0)
                 if len(forgotten):
                     present &= ~forgetting.rows_of(forgotten, ids, self._ids, len(table))
                 self._present[span] = present
-                if FOLLOWER in table.column_names:  # a label or a repeat was not matched, so it stands for nobody
-                    present &= ~table[FOLLOWER].fill_null(False).to_numpy()
+                if WITHHELD in table.column_names:  # a label or a repeat was not matched, so it stands for nobody
+                    present &= ~table[WITHHELD].fill_null(False).to_numpy()
                 for kind, keys in self._row_keys(ids):
                     own = np.flatnonzero(present & keys.is_valid().to_numpy())
                     positions = table["positions"].to_numpy()[own]

@@ -28,7 +28,10 @@ FEATURE, MORE_IDS, PLACE = "feature:", "id:", "place:"
 in that partner's snapshot, or NO_PLACE. Elsewhere a matched row has the same place at every party."""
 NO_PLACE = -1
 NO_ACTION = -1
-DECISION_COLUMNS = "actions", "propensities", "allowed", "episodes"
+FURTHER_COLUMNS = "actions", "propensities", "allowed", "episodes"
+"""The columns that a kind's input requirements may add, and that are stored as they are."""
+WITHHELD = "follower"
+"""The column of the lead's snapshot that marks the rows that were kept out of the match, if the job withholds any."""
 
 _ROWS_AT_ONCE, _BYTES_AT_ONCE = 1 << 17, 32 << 20
 
@@ -65,8 +68,8 @@ class Snapshot:
     items: pa.ChunkedArray | None = None
     events: pa.ChunkedArray | None = None
     """For [online], the key that joins an event and its label."""
-    decisions: dict[str, Any] = field(default_factory=dict)
-    """For a policy, whose labels are rewards: as `tables.decisions` gives them."""
+    further: dict[str, Any] = field(default_factory=dict)
+    """Any of the FURTHER_COLUMNS."""
     more_ids: dict[str, pa.ChunkedArray] = field(default_factory=dict)
     """The ID columns after the first, in a table that has several."""
     classes: list[str] = field(default_factory=list)
@@ -74,7 +77,7 @@ class Snapshot:
     def as_table(self) -> pa.Table:
         """As it is stored. The rows of several such tables, under the metadata of the whole, make one file."""
         names = "ids", "people", "positions", "labels", "splits", "weights", "times", "items", "events"
-        columns = {name: values for name in names if (values := getattr(self, name)) is not None} | self.decisions
+        columns = {name: values for name in names if (values := getattr(self, name)) is not None} | self.further
         columns |= {FEATURE + name: self.features[name] for name in self.features.column_names}
         columns |= {MORE_IDS + name: ids for name, ids in self.more_ids.items()}
         return pa.table(columns, metadata=metadata(self.matched, self.id_column, self.classes))

@@ -5,19 +5,19 @@ multiclass  the number of the class
 regression  the value
 ctr_cvr     0 with no click, 1 with a click alone, 2 with a conversion too
 recall      1
-policy      the reward
+
+A kind of job with a task of its own reads that task's labels itself.
 """
 
 import re
 from collections.abc import Iterable
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel
 
 from ninefold.errors import InputError
-from ninefold.jobs.policy.actions import Catalogue
 from ninefold.spec.table import TableOptions
 from ninefold.spec.training import TaskName
 from ninefold.tables import labels
@@ -36,7 +36,8 @@ class Target(BaseModel):
     meanings: dict[str, dict[str, float]] = {}
     """For each of the label's columns, the number that each spelling stands for."""
     classes: list[str] = []
-    catalogue: Catalogue | None = None
+    catalogue: dict[str, Any] | None = None
+    """Whatever else the kind of job knows of the classes. The snapshot's metadata keeps it."""
 
     @classmethod
     def of(
@@ -79,8 +80,8 @@ class Target(BaseModel):
     def read(self, cells: pa.Table, types: dict[str, ColumnType], options: TableOptions, origin: Origin) -> Labels:
         if self.task == "recall":
             return np.where(read_items(cells, types, options, origin).is_valid(), np.float32(1), np.float32("nan"))
-        name, *more = [str(options.reward)] if self.task == "policy" else options.label_columns
-        if self.task in ("regression", "policy"):
+        name, *more = options.label_columns
+        if self.task == "regression":
             return read_amounts(cells[name], name, types[name], origin)
         first, *second = (
             labels.as_numbers(labels.label_text(cells[one], one, options, origin), self.meanings[one])

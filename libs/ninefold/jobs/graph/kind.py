@@ -43,7 +43,7 @@ class GraphKind(Kind[Graph]):
         return []
 
     def inputs(self, section: Graph, *, leads: bool) -> Inputs:
-        requirements = Deferred("ninefold.jobs.graph.requirements:REQUIREMENTS")
+        requirements = Deferred("ninefold.jobs.graph.requirements:GraphRequirements")
         return Inputs(requirements=requirements, named_tables=frozenset({"edges"}))
 
     def words(self, section: Graph, terms: BaseTerms, party: str) -> list[str]:

@@ -68,7 +68,7 @@ async def agree(context: StageContext, match: Match, layout: TableLayout, ids: i
     """A partner learns the lead's count, and from the number of parts the rough size of the largest party."""
 
     def bits_for_times(ids: int, rows: int = MOST_IDS) -> int:
-        return bits_for(min(rows, most_added_rows(ids, 1)) / TIMED_ROWS_A_PART) if layout.windowed else 0
+        return bits_for(min(rows, most_added_rows(ids, 1)) / TIMED_ROWS_A_PART) if layout.requirements.windowed else 0
 
     own = IdCount(ids=ids, table=bytes.fromhex(layout.identity), bits=bits_for_times(ids, rows))
     for peer in context.peers:

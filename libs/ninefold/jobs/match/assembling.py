@@ -30,11 +30,11 @@ class Assemble(Subtask[Assembled], stored_as="Assemble"):
     form: Literal["result", "snapshot"]
     matched: list[Extent]
     negatives: list[Extent] | int
-    """A partner's, or at the lead their number."""
+    """At a partner, its negative samples. At the lead, only their number."""
     unmatched: list[Extent]
 
     async def do(self, context: StageContext) -> Assembled:
-        layout, done = TableLayout.load(context.storage, self.folder), 0
+        layout, done = TableLayout.load(context, self.folder), 0
         schema = spill.load(context.storage, self.matched[:1]).schema
         shared = sum(extent.rows for extent in self.matched)
         shared += self.negatives if isinstance(self.negatives, int) else sum(one.rows for one in self.negatives)
@@ -42,10 +42,10 @@ class Assemble(Subtask[Assembled], stored_as="Assemble"):
         final, flag = schema, None
         if self.form == "snapshot":
             id_column = next(iter(layout.options.id_columns), ROW_NUMBER)
-            catalogue = layout.target and layout.target.catalogue and layout.target.catalogue.model_dump()
+            catalogue = layout.target.catalogue if layout.target else None
             final = schema.with_metadata(snapshot.metadata(shared, id_column, layout.classes, catalogue))
             plain = ["ids", "people", "positions"]
-        elif layout.negatives:
+        elif layout.requirements.negatives:
             flag = next(
                 name for length in range(len(schema) + 1) if (name := ATTRIBUTED + "_" * length) not in schema.names
             )
@@ -73,7 +73,7 @@ class Assemble(Subtask[Assembled], stored_as="Assemble"):
         yield from ((table, False) for table in stored(self.unmatched))
 
     def _stand_ins(self, schema: pa.Schema, numbers: np.ndarray[tuple[int], np.dtype[np.int64]]) -> pa.Table:
-        """The lead's rows for a partner's negative examples, of which it knows nothing but the label."""
+        """The lead's rows for a partner's negative samples, of which it knows nothing but the label."""
         columns = {field.name: pa.nulls(len(numbers), field.type) for field in schema}
         if self.form == "snapshot":
             columns["people"] = hash_rows([numbers.astype(np.uint64)], len(numbers))

@@ -51,7 +51,7 @@ class Swap(Subtask[Swapped], stored_as="Swap"):
         keys = load_within(context.storage, self.ids, self.part)["key"].combine_chunks()
         await self.agreement.open_part(context, self.part.number, len(keys))
         (peer,), sizes = context.peers, self.agreement.pairs[0].sizes
-        if (layout := TableLayout.load(context.storage, self.folder)).identity != self.identity:
+        if (layout := TableLayout.load(context, self.folder)).identity != self.identity:
             raise TemporaryError("a worker of an earlier attempt has replaced the count's secret")
         secret = ristretto.scalar_from(layout.derive(self.agreement.name))
         tags = np.sort(

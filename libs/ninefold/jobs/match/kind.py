@@ -53,7 +53,7 @@ class MatchKind(Kind[Match]):
         return []
 
     def inputs(self, section: Match, *, leads: bool) -> Inputs:
-        return Inputs(requirements=Deferred("ninefold.jobs.match.requirements:InputRequirements"))
+        return Inputs(requirements=Deferred("ninefold.jobs.match.labelled:MatchRequirements"))
 
     def words(self, section: Match, terms: BaseTerms, party: str) -> list[str]:
         lead, partners = terms.lead, terms.partners

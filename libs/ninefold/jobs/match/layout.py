@@ -1,14 +1,16 @@
 """All that later subtasks need to know of a party's table, once it has been read."""
 
 import hmac
+from typing import Self
 
 from pydantic import BaseModel
 
 from ninefold.errors import TemporaryError
+from ninefold.jobs.match.requirements import InputRequirements, requirements_of
 from ninefold.jobs.match.spill import Extent
 from ninefold.spec.table import Kind, TableOptions
 from ninefold.stage import subtasks
-from ninefold.storage.base import Storage
+from ninefold.stage.context import StageContext
 from ninefold.tables.origin import Origin
 from ninefold.tables.survey import ColumnType
 from ninefold.tables.targets import Target
@@ -16,16 +18,16 @@ from ninefold.tables.targets import Target
 
 class TableLayout(BaseModel):
     folder: str
-    """Of all work on this table, as it and its options now are."""
+    """Holds all work on this table, for as long as its files and its options stay the same."""
     identity: str
-    """Random, so that it changes whenever that work starts anew."""
+    """It is random, so that it changes whenever that work starts anew."""
     secret: str
-    """For a count, whose parts share the key that divides the IDs and the scalar that blinds them."""
+    """The parts of a count derive from it the key that divides the IDs and the scalar that blinds them."""
 
     options: TableOptions
     origin: Origin
     types: dict[str, ColumnType]
-    """Of every column, in the table's order."""
+    """The type of every column, in the table's order."""
     typed: bool
     dictionaries: list[str]
     """The columns that the files declare to be categories."""
@@ -35,23 +37,18 @@ class TableLayout(BaseModel):
     warnings: list[str]
 
     id_kinds: dict[str, list[str]]
-    """The columns of each kind of ID that the job uses, in its order."""
+    """The columns of each kind of ID that the job uses, in the job's order."""
     kinds: dict[str, Kind]
-    """Of the features."""
-    trains: bool
-    scores: bool
-    windowed: bool
-    negatives: bool
-    by_time: bool
-    recalls: bool
-    randomises: bool = False
-    hides_labels: bool = False
-    lenient: bool = False
-    replays: bool = False
-    nodes: bool = False
-    decides: bool = False
+    """How each feature is read."""
     target: Target | None
-    """At a lead that has a label."""
+    """Only a lead that has a label has a target."""
+
+    _requirements: InputRequirements
+
+    @property
+    def requirements(self) -> InputRequirements:
+        """They are not stored, since every worker derives the same from its stage context."""
+        return self._requirements
 
     @property
     def rows(self) -> int:
@@ -59,43 +56,42 @@ class TableLayout(BaseModel):
 
     @property
     def keeps_times(self) -> bool:
-        """Whether the trainer needs the table's times, if it has any."""
-        sequences = self.decides and self.trains and self.options.episode is not None
-        return self.by_time or self.recalls or self.randomises or self.replays or sequences
-
-    @property
-    def withholds_followers(self) -> bool:
-        """Whether rows that are only an event's labels or repeats are kept out of the match."""
-        return self.hides_labels and self.replays and self.options.event is not None
+        return self.requirements.keeps_times(self.options)
 
     @property
     def ids(self) -> TableOptions:
-        """All its kinds of ID. A sole ID is also of the kind that the job takes it for."""
+        """All the table's kinds of ID. A sole ID is also of the kind that the job takes it for."""
         kinds: dict[str, str | list[str]] = {**self.options.id_kinds, **self.id_kinds}
         return TableOptions(id=kinds or None, region=self.options.region)
 
     @property
     def labels(self) -> list[str]:
-        names = [*self.options.label_columns, *(self.options.decision_columns if self.decides else ())]
-        return [name for name in names if name in self.types]
+        """The label's columns, and any others that are as secret."""
+        return [name for name in self.requirements.secret_columns(self.options) if name in self.types]
 
     @property
     def classes(self) -> list[str]:
         return self.target.classes if self.target else []
 
     def derive(self, purpose: str) -> bytes:
-        """64 secret bytes."""
+        """Returns 64 secret bytes."""
         return hmac.digest(bytes.fromhex(self.secret), purpose.encode(), "sha512")
 
-    def save(self, storage: Storage) -> None:
-        subtasks.save(storage, f"{self.folder}/layout.json", self)
+    def save(self, context: StageContext) -> Self:
+        subtasks.save(context.storage, f"{self.folder}/layout.json", self)
+        return self._within(context)
 
     @classmethod
-    def find(cls, storage: Storage, folder: str) -> "TableLayout | None":
-        return subtasks.load(storage, f"{folder}/layout.json", cls)
+    def find(cls, context: StageContext, folder: str) -> Self | None:
+        layout = subtasks.load(context.storage, f"{folder}/layout.json", cls)
+        return None if layout is None else layout._within(context)
 
     @classmethod
-    def load(cls, storage: Storage, folder: str) -> "TableLayout":
-        if (layout := cls.find(storage, folder)) is None:
+    def load(cls, context: StageContext, folder: str) -> Self:
+        if (layout := cls.find(context, folder)) is None:
             raise TemporaryError("a matcher does not see this party's storage, which all must share")
         return layout
+
+    def _within(self, context: StageContext) -> Self:
+        self._requirements = requirements_of(context)
+        return self

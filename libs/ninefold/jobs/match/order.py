@@ -1,7 +1,7 @@
 """The canonical order of a party's rows: by a hash of the ID, the ID, the content other than the label, and the label.
 
 Parties that keep the same IDs thus hold them in the same order without a word about it, and shuffling a file's rows
-or columns changes no model. The label comes last so that a row's place, which a partner sees, tells least about it.
+or columns changes no model. The label comes last so that a row's index, which a partner sees, tells least about it.
 """
 
 import numpy as np
@@ -17,6 +17,7 @@ from ninefold.jobs.match.rows import Rows
 from ninefold.jobs.match.section import Match
 from ninefold.jobs.match.spill import Extent
 from ninefold.sorting import ascending
+from ninefold.spec.terms import BaseTerms
 from ninefold.stage.context import StageContext
 from ninefold.stage.subtasks import Subtask
 from ninefold.tables.hashing import Hashes, hash_rows, hash_text
@@ -28,11 +29,11 @@ Indices = NDArray[np.int64]
 
 class Sorted(BaseModel):
     order: Extent
-    """A row for each place: the `index` of its row in the part, whether it is the `first` of its ID, and whether it
-    is `offered`. The rows that can be matched come first."""
+    """The part's rows in their canonical order: each one's `index` in the part, whether it is the `first` of its ID,
+    and whether it is `offered`. The rows that can be matched come first."""
     ids: Extent
-    """A row for each distinct ID: its `hash` and `key`, the place at which its offered rows `start`, their `count`,
-    and with a window their `times`."""
+    """A row for each distinct ID: its `hash` and `key`, the row index at which its offered rows `start`, their
+    `count`, and with a window their `times`."""
     offered: int
     offered_anew: int
     differing_ids: int = 0
@@ -44,16 +45,17 @@ class Sort(Subtask[Sorted], stored_as="Sort"):
     folder: str
     pieces: list[Extent]
     bits: int
-    """Those that all its hashes start with."""
+    """The number of leading bits that all the part's hashes share."""
     kind: str | None
-    """None in a job of one party."""
+    """It is None in a job of one party."""
     ticks_a_second: float
 
     async def do(self, context: StageContext) -> Sorted:
-        rows = Rows(TableLayout.load(context.storage, self.folder), spill.load(context.storage, self.pieces))
+        rows = Rows(TableLayout.load(context, self.folder), spill.load(context.storage, self.pieces))
+        requirements = rows.layout.requirements
         key = (rows.ids if self.kind is None else rows.key(self.kind)).combine_chunks()
         order, hashes = _canonical(rows, key, self.bits)
-        usable = key.is_valid().to_numpy(False) & rows.timed & ~rows.followers & (self.kind is not None)
+        usable = key.is_valid().to_numpy(False) & rows.timed & ~rows.withheld & (self.kind is not None)
         others = order[:0]
         if not usable.all():
             order, others, hashes = order[usable[order]], order[~usable[order]], hashes[usable[order]]
@@ -66,11 +68,11 @@ class Sort(Subtask[Sorted], stored_as="Sort"):
         ids, faults = {"hash": hashes[starts], "key": key.take(order[starts])}, dict[str, int]()
 
         offered = np.arange(len(first)) < len(order)
-        if rows.layout.windowed:
+        if requirements.windowed:
             times = microseconds(rows.table["time"].to_numpy()[order], self.ticks_a_second)
             # A partner sees the order in which its rows are taken, so no content may decide it: a weight may tell the
-            # label. Recall goes by time already. Rows of one time keep their canonical order.
-            if not context.leads or (rows.layout.hides_labels and not rows.layout.recalls):
+            # label. Chronological rows go by time already. Rows of one time keep their canonical order.
+            if not context.leads or (requirements.hides_labels and not requirements.chronological):
                 by_time = np.lexsort((times, np.repeat(starts, counts)))
                 order, times = order[by_time], times[by_time]
             ids["times"] = pa.LargeListArray.from_arrays(np.append(starts, len(order)), times)
@@ -87,6 +89,11 @@ class Sort(Subtask[Sorted], stored_as="Sort"):
                 offered_anew=int((offered & ~rows.offered[order]).sum()),
                 **faults,
             )
+
+
+def counts_only(terms: BaseTerms) -> bool:
+    match = terms.section(Match)
+    return match is not None and match.count_only
 
 
 def one_row_each(context: StageContext) -> bool:
@@ -107,7 +114,7 @@ def refuse_differing(parts: list[Sorted], layout: TableLayout) -> None:
 
 
 def _canonical(rows: Rows, key: pa.Array, bits: int) -> tuple[Indices, Hashes]:
-    """The order, and the hashes in it. Only rows whose hashes are equal need a look at their content."""
+    """Returns the order, and the hashes in it. Only rows whose hashes are equal need a look at their content."""
     order = ascending(hashes := rows.hashes, bits)
     hashes, tied = hashes[order], np.zeros(len(rows), np.bool_)
     tied[1:] = equal = hashes[1:] == hashes[:-1]
@@ -115,7 +122,9 @@ def _canonical(rows: Rows, key: pa.Array, bits: int) -> tuple[Indices, Hashes]:
     if tied.any():
         indices = order[tied]
         some, layout = rows.take(indices), rows.layout
-        by = {"hash": hashes[tied], "key": key.take(indices)} | (some.chronology() if layout.recalls else {})
+        by = {"hash": hashes[tied], "key": key.take(indices)} | (
+            some.chronology() if layout.requirements.chronological else {}
+        )
         by |= {"content": some.content(), "label": some.labels}
         by["label_as_written"] = hash_rows(some.label_hashes(), len(some))
         by["ids_as_written"] = hash_rows(
@@ -127,7 +136,7 @@ def _canonical(rows: Rows, key: pa.Array, bits: int) -> tuple[Indices, Hashes]:
 
 
 def _one_of_each(rows: Rows, order: Indices, starts: Indices, counts: Indices) -> tuple[Indices, dict[str, int]]:
-    """The place of the row that stands for each ID at a partner, and what is wrong if its rows differ."""
+    """Returns the index of the row that stands for each ID at a partner, and the faults if an ID's rows differ."""
     layout, positions = rows.layout, rows.table["position"].to_numpy()[order]
     if layout.options.duplicates is not None:
         choose = np.minimum if layout.options.duplicates == "first" else np.maximum

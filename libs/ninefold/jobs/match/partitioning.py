@@ -11,20 +11,19 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import BaseModel
 
-from ninefold.jobs.graph.section import Graph
 from ninefold.jobs.match import spill
-from ninefold.jobs.match.following import mark_followers
+from ninefold.jobs.match.chunks import Checked
 from ninefold.jobs.match.layout import TableLayout
-from ninefold.jobs.match.rows import Checked, Rows
-from ninefold.jobs.match.section import Match
+from ninefold.jobs.match.order import counts_only
+from ninefold.jobs.match.rows import Rows
 from ninefold.jobs.match.spill import Extent
-from ninefold.jobs.predict.section import Predict
+from ninefold.jobs.match.withholding import mark_withheld
 from ninefold.stage.context import StageContext
 from ninefold.stage.subtask_scheduler import SubtaskScheduler
 from ninefold.stage.subtasks import Progress, Subtask
-from ninefold.tables.followers import FOLLOWER
 from ninefold.tables.forgetting import forgotten
 from ninefold.tables.hashing import ORDER_KEY, Hashes, hash_text
+from ninefold.tables.snapshot import WITHHELD
 from ninefold.tables.values.text import Column
 
 MOST_BITS_A_PASS = 8
@@ -36,11 +35,11 @@ class Part(NamedTuple):
     number: int
 
     def overlapping(self, bits: int) -> slice:
-        """Which of the parts of another division hold some of this one."""
+        """The parts of a division by `bits` that overlap this part."""
         return slice(self.number << bits >> self.bits, -(-(self.number + 1 << bits) >> self.bits))
 
     def within(self, hashes: Hashes) -> slice:
-        """Where it lies among hashes in ascending order."""
+        """Where the part lies among hashes in ascending order."""
         first, last = self.number << 64 - self.bits, (self.number + 1 << 64 - self.bits) - 1
         return slice(int(hashes.searchsorted(np.uint64(first))), int(hashes.searchsorted(np.uint64(last), "right")))
 
@@ -54,30 +53,25 @@ class Partition(Subtask[Divided], stored_as="Partition"):
     folder: str
     inputs: list[Extent]
     rows_before: int | None = None
-    """Given for rows as they were read, which are checked here."""
+    """It is given for rows as they were read, which are checked here."""
     followers: Extent | None = None
-    """The marks of those rows, if the job withholds followers."""
+    """Marks the rows that are withheld from the match, if the job withholds any."""
     kind: str | None = None
-    """Given for rows that are now to be sorted by another kind of ID."""
+    """It is given for rows that are now to be sorted by another kind of ID."""
     bits: tuple[int, int]
     """The first bit to divide by, and the one after the last."""
 
     async def do(self, context: StageContext) -> Divided:
-        layout, table = TableLayout.load(context.storage, self.folder), spill.load(context.storage, self.inputs)
+        layout, table = TableLayout.load(context, self.folder), spill.load(context.storage, self.inputs)
         rows, checked = Rows(layout, table), Checked()
         if self.rows_before is not None:
             rows, checked = Rows.check(layout, table, self.rows_before, forgotten(context.storage, context.source.name))
             if self.followers is not None:
-                rows = rows.with_column(FOLLOWER, spill.load(context.storage, [self.followers])[FOLLOWER].to_numpy())
-                checked.followers = int(np.count_nonzero(rows.followers & rows.ids.is_valid().to_numpy() & rows.timed))
-            if checked.missing_id and not (
-                context.leads
-                and (context.terms.training or context.terms.section(Predict) or context.terms.section(Graph))
-            ):
-                rows = rows.take(np.flatnonzero(rows.ids.is_valid().to_numpy()))  # nothing needs the others
-            if (
-                context.terms.section(Match) and context.terms.require(Match).count_only
-            ):  # so that a count for one part says nothing of an ID
+                rows = rows.with_column(WITHHELD, spill.load(context.storage, [self.followers])[WITHHELD].to_numpy())
+                checked.followers = int(np.count_nonzero(rows.withheld & rows.ids.is_valid().to_numpy() & rows.timed))
+            if checked.missing_id and not layout.requirements.keeps_rows_without_id:
+                rows = rows.take(np.flatnonzero(rows.ids.is_valid().to_numpy()))
+            if counts_only(context.terms):  # The order is secret, so that one part's count says nothing of an ID.
                 rows = _sorted_by(rows, rows.ids, layout.derive("parts")[:16])
         if self.kind is not None:
             rows = _sorted_by(rows, rows.key(self.kind))
@@ -107,7 +101,7 @@ async def partition(
     again: tuple[str, list[Extent]] | None,
     progress: Progress,
 ) -> tuple[list[list[Extent]], list[Checked]]:
-    """The pieces of each part, of the rows as they were read or else `again` of some rows by a kind of ID."""
+    """Returns each part's pieces. It divides the rows as they were read, or the rows of `again` by its kind of ID."""
     bits = bits_for(spill.chunks_of(again[1] if again else layout.chunks))
     passes = max(1, -(-bits // MOST_BITS_A_PASS))
     spans = list(itertools.pairwise(bits * number // passes for number in range(passes + 1)))
@@ -115,8 +109,8 @@ async def partition(
     async def divide(number: int, arguments: list[dict[str, object]]) -> list[Divided]:
         common = {"folder": layout.folder, "bits": spans[number]}
         subtasks = [
-            Partition.model_validate({"name": f"{folder}/divided/{number}-{place}"} | common | own)
-            for place, own in enumerate(arguments)
+            Partition.model_validate({"name": f"{folder}/divided/{number}-{index}"} | common | own)
+            for index, own in enumerate(arguments)
         ]
         return await scheduler.alone(subtasks, lambda share: progress((number + share) / passes))
 
@@ -124,7 +118,7 @@ async def partition(
         first = await divide(0, [{"inputs": lot, "kind": again[0]} for lot in spill.lots(again[1])])
     else:
         before = itertools.accumulate((chunk.rows for chunk in layout.chunks), initial=0)
-        marks = iter(await mark_followers(scheduler, layout) if layout.withholds_followers else ())
+        marks = iter(await mark_withheld(scheduler, layout) if layout.requirements.withholding else ())
         first = await divide(
             0, [{"inputs": [one], "rows_before": next(before), "followers": next(marks, None)} for one in layout.chunks]
         )

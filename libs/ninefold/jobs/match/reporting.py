@@ -4,35 +4,28 @@ from typing import Any
 
 from ninefold.jobs.match import spill
 from ninefold.jobs.match.layout import TableLayout
-from ninefold.jobs.match.order import one_row_each
+from ninefold.jobs.match.order import counts_only, one_row_each
 from ninefold.jobs.match.rounds import Course
 from ninefold.jobs.match.rows import Rows
 from ninefold.jobs.match.section import Match
 from ninefold.stage.context import StageContext
 from ninefold.tables.origin import counted
 from ninefold.tables.shapes import Shape, Shapes, in_words
-from ninefold.tables.targets import nothing_to_learn
 
 MOST_WARNINGS = 50
 _NEAR_ZERO = 0.02
 _SHAPED_ROWS = 100_000
-_FOLLOWERS = "label_or_repeat"
 
 
 class MatchReporter:
     def __init__(self, context: StageContext, layout: TableLayout, course: Course, negatives: int) -> None:
-        self.warnings = list(layout.warnings)
+        self.warnings = [*course.warnings, *layout.warnings]
         self._context = context
         self._layout = layout
         self._course = course
         self._negatives = negatives
         self._read = layout.rows + layout.not_data
         self._not_data = {"not_data": layout.not_data} if layout.not_data else {}
-        if layout.lenient and layout.target and layout.target.task in ("regression", "policy"):
-            name, part = (layout.options.reward, "reward") if layout.decides else (layout.labels[0], "label")
-            if len({value for one in course.checked for value in one.extremes}) == 1:
-                cause = f"{layout.origin.column(str(name))}, the {part}, has only one value"
-                self.warnings.insert(0, nothing_to_learn(cause))
         if count := self._checked("no_phone"):
             column = layout.origin.column(layout.id_kinds["phone"][0])
             self.warnings.append(f"{column} has no possible phone number on {counted(count, 'row')}.")
@@ -47,27 +40,26 @@ class MatchReporter:
         """Each row that was read is used, or skipped for one reason."""
         context, layout, skipped = self._context, self._layout, dict(self._not_data)
         used, labelled = self._written("used") + (0 if context.leads else self._negatives), self._written("labelled")
-        if context.terms.section(Match) and context.terms.require(Match).count_only:
+        if counts_only(context.terms):
             skipped = self._left_out()
             used = self._read - sum(skipped.values())
-        elif layout.scores and context.leads:
+        elif layout.requirements.scores and context.leads:
             used = layout.rows
         elif context.terms.partners:
             left_out = self._left_out()
             skipped |= left_out | {"unmatched": self._read - sum(left_out.values()) - used}
-        if layout.trains and layout.target is not None:
-            skipped["no_decision" if layout.decides else "no_label"], used = used - labelled, labelled
+        if layout.requirements.trains and layout.target is not None:
+            skipped[layout.requirements.unlabelled_reason], used = used - labelled, labelled
         return {"rows": self._read, "used": used, "skipped": skipped}
 
     def offer(self) -> dict[str, Any]:
-        """Of a table in which a stream's people are looked up."""
+        """Accounts for a table whose rows were all offered, to be matched later."""
         skipped = self._left_out()
         return {"rows": self._read, "used": self._read - sum(skipped.values()), "skipped": skipped}
 
     def match(self) -> dict[str, Any]:
-        """Adds a warning if hardly anything matched."""
-        rounds, section, skipped = self._course.rounds, self._context.terms.section(Match), self._left_out()
-        assert section is not None
+        """Returns the report's section `match`, and adds a warning if hardly anything matched."""
+        rounds, section, skipped = self._course.rounds, self._context.terms.require(Match), self._left_out()
         by_kind = {
             one.kind: {"rows": one.offered, "ids": one.ids, "shared_ids": one.shared_ids, "matched": one.matched}
             for one in rounds
@@ -85,12 +77,13 @@ class MatchReporter:
         figures["bytes_sent"] = self._context.channel.bytes_sent + sum(one.bytes_sent for one in rounds)
         if section.keys:
             figures["keys"] = by_kind
-        if self._layout.negatives:
+        if self._layout.requirements.negatives:
             figures |= {"negatives": self._negatives, "matched": figures["matched"] + self._negatives}
+        withheld = self._checked("followers")
         if section.count_only:
             figures["count_only"] = True
-        elif (target := self._layout.target) and target.task in ("binary", "ctr_cvr") and not skipped.get(_FOLLOWERS):
-            # A gap between the two shows a biased match, unless rows that are labels were kept out of it.
+        elif (target := self._layout.target) and target.task in ("binary", "ctr_cvr") and not withheld:
+            # A gap between the two rates shows a biased match, unless rows were withheld from it.
             matched = self._written("positive"), self._written("labelled")
             unmatched = self._checked("positive") - matched[0], self._checked("labelled") - matched[1]
             rates = {"matched": matched, "unmatched": unmatched}
@@ -100,17 +93,17 @@ class MatchReporter:
     def _left_out(self) -> dict[str, int]:
         """The rows that were not offered for matching."""
         skipped = {"missing_id": self._checked("missing_id")} | self._not_data
-        if self._layout.windowed:
+        if self._layout.requirements.windowed:
             skipped["missing_time"] = self._checked("missing_time")
-        if self._layout.withholds_followers:
-            skipped[_FOLLOWERS] = self._checked("followers")
+        if withholding := self._layout.requirements.withholding:
+            skipped[withholding.reason] = self._checked("followers")
         if one_row_each(self._context):
             offered = sum(part.offered_anew for one in self._course.rounds for part in one.sorted)
             skipped["duplicate"] = self._layout.rows - skipped["missing_id"] - offered
         return skipped
 
     def _explain_few(self, matched: int) -> dict[str, list[Shape]]:
-        """The shapes of each kind of ID, in a sample that the hash has drawn, and a warning with them in words."""
+        """Returns the shapes of each kind of ID in a sample drawn by hash, and adds a warning that describes them."""
         layout, origin, common = self._layout, self._layout.origin, {}
         if self._checked("missing_id") == layout.rows:
             self.warnings.append(
@@ -124,9 +117,8 @@ class MatchReporter:
             shapes.add(rows.key(kind))
             common[kind] = shapes.most_common()
         few = f"Only {counted(matched, 'row')}" if matched else "No rows"
-        words = (
-            f"Its {(kind + ' ') * (kind != 'id')}IDs are: {in_words(one) or 'none'}. " for kind, one in common.items()
-        )
+        names = {kind: "IDs" if kind == "id" else f"{kind} IDs" for kind in common}
+        words = (f"Its {names[kind]} are: {in_words(one) or 'none'}. " for kind, one in common.items())
         self.warnings.append(
             f"{few} of {origin.file} matched. {''.join(words)}Compare that with the other party's report, and check "
             f"{origin.key('id')}: case and leading zeros count."

@@ -5,18 +5,17 @@ from typing import TypeVar
 
 from ninefold.jobs.match import counting
 from ninefold.jobs.match.agreeing import agree
+from ninefold.jobs.match.chunks import Checked
 from ninefold.jobs.match.layout import TableLayout
 from ninefold.jobs.match.order import Sort, Sorted, one_row_each, refuse_differing
 from ninefold.jobs.match.pairing import Pair
 from ninefold.jobs.match.partitioning import Part, partition
-from ninefold.jobs.match.rows import Checked
 from ninefold.jobs.match.section import Match
 from ninefold.jobs.match.spill import Extent
 from ninefold.jobs.match.writing import WriteRows, Written
 from ninefold.stage.context import StageContext
 from ninefold.stage.subtask_scheduler import SubtaskScheduler
 from ninefold.stage.subtasks import Progress
-from ninefold.tables import labels
 from ninefold.tables.origin import counted
 from ninefold.tables.times import ticks_a_second
 
@@ -25,7 +24,7 @@ T = TypeVar("T")
 
 @dataclass
 class Round:
-    """One kind of ID. In a job of one party there is one round, which matches nothing."""
+    """The match on one kind of ID. In a job of one party there is one round, which matches nothing."""
 
     kind: str | None
     parts: list[list[Extent]]
@@ -54,11 +53,12 @@ class Course:
     def __init__(
         self, context: StageContext, scheduler: SubtaskScheduler, layout: TableLayout, *, result: bool, snapshot: bool
     ) -> None:
-        """The last two say in which forms the matched rows are wanted."""
+        """`result` and `snapshot` say in which forms the matched rows are wanted."""
         self.checked: list[Checked] = []
+        self.warnings: list[str] = []
         self.rounds: list[Round] = []
         self.folder = layout.folder
-        """For what comes next. After a match it also stands for the other parties' tables."""
+        """Holds the next subtasks' files. After a match, its name also depends on the other parties' tables."""
         self._context = context
         self._scheduler = scheduler
         self._layout = layout
@@ -81,7 +81,7 @@ class Course:
                 await self._write(current, chosen, kind == kinds[-1], between(share, 0.9 if match else 0.6, 1))
 
     async def arrange(self, kind: str, progress: Progress) -> Round:
-        """In place of `run`, for rows that are matched later."""
+        """Partitions and sorts rows that are matched later. It is called in place of `run`."""
         self.rounds.append(await self._arrange_first(kind, progress))
         return self.rounds[0]
 
@@ -91,8 +91,7 @@ class Course:
         parts, self.checked = await partition(self._scheduler, layout, self.folder, None, between(progress, 0, 0.6))
         for path in {chunk.path for chunk in layout.chunks}:
             self._context.storage.delete(path)
-        if layout.trains and layout.target is not None and layout.options.split is not None and not layout.replays:
-            labels.require_training(sum(one.training for one in self.checked), layout.options.split, layout.origin)
+        self.warnings = layout.requirements.review(self.checked, layout.target, layout.options, layout.origin)
         first = await self._sort(self.folder, kind, parts, between(progress, 0.6, 1))
         if one_row_each(self._context) and layout.options.duplicates is None:
             for number, later in enumerate(list(layout.id_kinds)[1:]):
@@ -105,7 +104,7 @@ class Course:
         return await self._sort(folder, kind, parts, between(progress, 0.6, 1))
 
     async def _sort(self, folder: str, kind: str | None, parts: list[list[Extent]], progress: Progress) -> Round:
-        ticks = ticks_a_second([one.time_votes for one in self.checked]) if self._layout.windowed else 1
+        ticks = ticks_a_second([one.time_votes for one in self.checked]) if self._layout.requirements.windowed else 1
         subtasks = [
             Sort(
                 name=f"{folder}/sorted/{number}",
@@ -133,11 +132,8 @@ class Course:
         ids = [_overlapping([one.ids for one in current.sorted], part) for part in parts]
         if match.count_only:
             count = await counting.count(context, self._scheduler, self._layout, agreement, ids, progress)
-            current.shared_ids, current.matched, current.bytes_sent = (
-                count.shared_ids,
-                count.shared_ids,
-                count.bytes_sent,
-            )
+            current.shared_ids = current.matched = count.shared_ids
+            current.bytes_sent = count.bytes_sent
             context.log(f"Counted {counted(count.shared_ids, 'shared ID')}.")
             return []
 

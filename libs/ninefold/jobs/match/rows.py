@@ -9,13 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
-from pydantic import BaseModel
 
+from ninefold.jobs.match.chunks import Checked, Chunk
 from ninefold.jobs.match.layout import TableLayout
-from ninefold.jobs.policy.decisions import read_allowed, read_decisions
 from ninefold.tables import labels, results
 from ninefold.tables.features import COMPOUND, kind_of, read_feature
-from ninefold.tables.followers import FOLLOWER
 from ninefold.tables.forgetting import rows_of
 from ninefold.tables.hashing import Hashes, hash_cells, hash_feature, hash_rows, hash_text
 from ninefold.tables.ids import read_ids
@@ -23,32 +21,12 @@ from ninefold.tables.keys import is_rewritten, key_of, unreadable
 from ninefold.tables.labels import Labels
 from ninefold.tables.names import in_order
 from ninefold.tables.origin import Origin
-from ninefold.tables.snapshot import DECISION_COLUMNS, NO_ACTION, TRAIN, UNUSED, Snapshot
-from ninefold.tables.targets import read_items, read_weights
+from ninefold.tables.snapshot import FURTHER_COLUMNS, WITHHELD, Snapshot
 from ninefold.tables.times import read_times
 from ninefold.tables.values.text import Column, null_where
 
 ROW_NUMBER = "row"
 """The name of the ID column of a table that has none."""
-
-
-class Checked(BaseModel):
-    """What was counted among some rows as they were checked."""
-
-    missing_id: int = 0
-    forgotten: int = 0
-    """Of those."""
-    missing_time: int = 0
-    """Of those with an ID."""
-    followers: int = 0
-    """Of those with an ID and, if the match needs one, a time."""
-    no_phone: int = 0
-    labelled: int = 0
-    positive: int = 0
-    training: int = 0
-    extremes: list[float] = []
-    """The least and the greatest label, if there is any."""
-    time_votes: list[int] = []
 
 
 @dataclass(frozen=True)
@@ -58,8 +36,8 @@ class Rows:
     position  where the row stands in the user's table
     people    the hash of its first key that is not null, or else of its content
     key:KIND  what is matched, where that is not a cell as it stands
-    time, label, split, weight, item, event, follower and a policy's columns, if the job has them
-    hash, offered, from the second kind of ID on: what it is now sorted by, and whether it stood for an ID before
+    time, label, split, weight, item, event, WITHHELD and the FURTHER_COLUMNS, if the input requirements ask for them
+    hash, offered, from the second kind of ID on: what the row is now sorted by, and whether it stood for an ID before
     """
 
     layout: TableLayout
@@ -85,46 +63,26 @@ class Rows:
                 parts = {name: ids[name] for name in names}
                 columns[f"key:{kind}"] = key = key_of(kind, parts, options, origin)
                 counts.no_phone += unreadable(kind, parts, key)
-        if (layout.windowed or layout.keeps_times) and (name := options.time) in layout.types:
+        if (layout.requirements.windowed or layout.keeps_times) and (name := options.time) in layout.types:
             columns["time"], counts.time_votes = read_times(
                 cells[name], name, layout.types[name], given.get(name), origin
             )
-        if layout.decides and layout.trains:
-            columns |= read_decisions(cells, layout.types, options, origin, layout.classes, columns.get("time"))
-            for name in {"actions", "episodes"} & set(columns) if counts.forgotten else ():
-                columns[name][gone] = NO_ACTION if name == "actions" else 0
-        elif layout.decides:
-            columns |= read_allowed(cells, options, origin)
-        if layout.target is not None:
-            known = layout.target.read(cells, layout.types, options, origin)
-            if "episodes" in columns:  # where a step that has no reward earned nothing
-                known = np.nan_to_num(known)
-            elif "actions" in columns:
-                known = np.where(columns["actions"] == NO_ACTION, np.float32("nan"), known)
-            columns["label"] = known = np.where(gone, np.float32("nan"), known) if counts.forgotten else known
+        marks = gone if counts.forgotten else None
+        columns |= layout.requirements.read_columns(
+            Chunk(cells, layout.types, options, origin, layout.target, columns.get("time"), marks)
+        )
+        if (known := columns.get("label")) is not None:
             counts.labelled, counts.positive = count_labels(known)
             counts.extremes = [float(np.nanmin(known)), float(np.nanmax(known))] if counts.labelled else []
-            if layout.trains and (name := options.weight) is not None:
-                columns["weight"] = read_weights(cells[name], name, layout.types[name], origin)
-            if layout.replays and options.split is not None:  # it is not used, so a row that is a label needs none
-                columns["split"] = np.full(len(cells), TRAIN, np.int8)
-            elif layout.trains and options.split is not None:
-                unused = UNUSED if layout.nodes else None
-                splits = columns["split"] = labels.read_splits(
-                    cells[options.split], options.split, known, origin, unused
-                )
-                counts.training = labels.count_training(splits, known)
-        if layout.replays and (name := options.event) is not None:
-            columns["event"] = read_ids(cells[name], name, options, origin)
-        if layout.recalls and options.item in layout.types:
-            columns["item"] = read_items(cells, layout.types, options, origin)
+            if "split" in columns:
+                counts.training = labels.count_training(columns["split"], known)
 
         rows = cls(layout, pa.table(columns))
         for name, kind in layout.kinds.items():  # a column that was found to be of its kind has no stray cell
             doubtful = kind != kind_of(layout.types[name]) or kind == "image"
             (rows if doubtful else cls(layout, rows.table[:0])).feature(name, origin)
         people, missing = hash_text(rows.ids), rows.ids.is_null().to_numpy()
-        if layout.decides:  # decisions in the same context are still apart
+        if layout.requirements.anonymous_rows_differ:
             people[missing] = hash_rows([columns["position"][missing].astype(np.uint64)], int(missing.sum()))
         elif missing.any():
             people[missing] = rows.take(np.flatnonzero(missing)).content()
@@ -161,12 +119,16 @@ class Rows:
 
     @property
     def timed(self) -> NDArray[np.bool_]:
-        """Whether each has the time that the job needs of it."""
-        return ~np.isnan(self.table["time"].to_numpy()) if self.layout.windowed else np.ones(len(self), np.bool_)
+        """Whether each row has a time, if the match needs one."""
+        return (
+            ~np.isnan(self.table["time"].to_numpy())
+            if self.layout.requirements.windowed
+            else np.ones(len(self), np.bool_)
+        )
 
     @property
-    def followers(self) -> NDArray[np.bool_]:
-        marks = self._optional(FOLLOWER)
+    def withheld(self) -> NDArray[np.bool_]:
+        marks = self._optional(WITHHELD)
         return np.zeros(len(self), np.bool_) if marks is None else marks
 
     @property
@@ -179,13 +141,13 @@ class Rows:
         return self._optional("label")
 
     def chronology(self) -> dict[str, NDArray[Any] | None]:
-        """For recall, what orders one person's rows: any that is held out last, then by time, then as if at random."""
+        """The keys that order one person's rows: held-out rows last, then by time, then as if at random."""
         times, people = self._optional("time"), self.table["people"].to_numpy()
         known = None if times is None else np.nan_to_num(times, nan=-np.inf)
         return {"split": self._optional("split"), "time": known, "draw": hash_rows([self.content(), people], len(self))}
 
     def label_hashes(self) -> list[Hashes]:
-        """Of its cells, as they are written."""
+        """The hashes of the label's cells, as they are written."""
         return [self.cell_hashes(name) for name in self.layout.labels]
 
     def cell_hashes(self, name: str) -> Hashes:
@@ -206,7 +168,9 @@ class Rows:
     def feature(self, name: str, origin: Origin) -> Column:
         layout = self.layout
         column = self.table[f"cell:{name}"]
-        return read_feature(column, name, layout.types[name], layout.kinds[name], origin, trained=layout.scores)
+        return read_feature(
+            column, name, layout.types[name], layout.kinds[name], origin, trained=layout.requirements.scores
+        )
 
     def as_snapshot(self, labels: Labels | None) -> pa.Table:
         positions = self.table["position"]
@@ -225,10 +189,10 @@ class Rows:
             weights=self._optional("weight"),
             items=self.table["item"] if "item" in self.table.column_names else None,
             events=self.table["event"] if "event" in self.table.column_names else None,
-            decisions={name: self.table[name] for name in DECISION_COLUMNS if name in self.table.column_names},
+            further={name: self.table[name] for name in FURTHER_COLUMNS if name in self.table.column_names},
             times=self._optional("time") if self.layout.keeps_times else None,
         ).as_table()
-        return table.append_column(FOLLOWER, self.table[FOLLOWER]) if FOLLOWER in self.table.column_names else table
+        return table.append_column(WITHHELD, self.table[WITHHELD]) if WITHHELD in self.table.column_names else table
 
     def as_result(self) -> pa.Table:
         """All columns, for the user. Types come from the whole table, so they do not depend on who was matched."""
@@ -250,5 +214,5 @@ class Rows:
 
 
 def count_labels(labels: Labels) -> tuple[int, int]:
-    """How many rows have one, and how many of those a positive one."""
+    """Returns how many rows have a label, and how many have a positive label."""
     return int(np.count_nonzero(~np.isnan(labels))), int(np.count_nonzero(labels > 0))

@@ -1,4 +1,4 @@
-"""The matcher's stages: each reads this party's table, matches it, and leaves a snapshot for the trainer.
+"""The matcher's stages: each reads this party's table, matches it, and leaves a snapshot for later stages.
 
 A stage only directs. The work is in subtasks, which any of the party's matchers may do.
 """
@@ -7,16 +7,15 @@ import time
 from typing import Any, Literal
 
 from ninefold.errors import ProtocolError
-from ninefold.jobs.graph.section import Graph
 from ninefold.jobs.match.alignment import most_added_rows
 from ninefold.jobs.match.assembling import Assemble
 from ninefold.jobs.match.layout import TableLayout
-from ninefold.jobs.match.reading import read_table
+from ninefold.jobs.match.order import counts_only
+from ninefold.jobs.match.reading import open_checked, read_table
 from ninefold.jobs.match.reporting import MatchReporter
-from ninefold.jobs.match.requirements import InputRequirements
+from ninefold.jobs.match.requirements import requirements_of
 from ninefold.jobs.match.rounds import Course, between
 from ninefold.jobs.match.section import Match
-from ninefold.jobs.predict.section import Predict
 from ninefold.spec.stream import deciding_model
 from ninefold.stage.context import StageContext
 from ninefold.stage.outcome import Outcome
@@ -31,11 +30,11 @@ _READ, _WRITTEN = 0.05, 0.95
 
 
 async def check(context: StageContext) -> Outcome:
-    """Whether the header suits this party's role in the job. Sends nothing and writes nothing."""
+    """Raises InputError unless the header suits this party's role in the job. It sends and writes nothing."""
     if (model := deciding_model(context.source.path)) is not None:
         require_some(context.storage, model)  # its columns are known only once all of it is read
     else:
-        InputRequirements.of(context)
+        open_checked(context)
     return Outcome()
 
 
@@ -52,16 +51,10 @@ async def match_to_score(context: StageContext) -> Outcome:
 
 
 async def _prepare(context: StageContext, *, result: bool) -> Outcome:
-    started, scheduler, section, furthest = (
-        time.monotonic(),
-        SubtaskScheduler(context),
-        context.terms.section(Match),
-        0.0,
-    )
-    result, snapshot = (
-        result and not (section and section.count_only),
-        bool(context.terms.training or context.terms.section(Predict) or context.terms.section(Graph)),
-    )
+    started, furthest = time.monotonic(), 0.0
+    scheduler, requirements = SubtaskScheduler(context), requirements_of(context)
+    result = result and requirements.gives_matched_rows and not counts_only(context.terms)
+    snapshot = requirements.keeps_rows
 
     def progress(share: float) -> None:
         nonlocal furthest
@@ -71,7 +64,7 @@ async def _prepare(context: StageContext, *, result: bool) -> Outcome:
     layout = await read_table(context, scheduler, between(progress, 0, _READ))
     course = Course(context, scheduler, layout, result=result, snapshot=snapshot)
     await course.run(between(progress, _READ, _WRITTEN))
-    negatives = await _count_negatives(context, layout, course) if layout.negatives else 0
+    negatives = await _count_negatives(context, layout, course) if requirements.negatives else 0
 
     paths: dict[Literal["result", "snapshot"], str] = {}
     if result:
@@ -85,20 +78,20 @@ async def _prepare(context: StageContext, *, result: bool) -> Outcome:
 
     reporter = MatchReporter(context, layout, course, negatives)
     report: dict[str, Any] = {"data": reporter.account()}
-    if section is not None:
+    if context.terms.section(Match):
         report["match"] = reporter.match() | {"seconds": round(time.monotonic() - started, 3)}
-    logged = deciding_model(context.source.path) is not None
-    return Outcome(
+    outcome = Outcome(
         report=report,
         results={MATCHED: files["result"].path} if result else {},
         rows=files["snapshot"].path if snapshot else None,
         features=layout.kinds,
         ids=layout.ids,
         types={name: vars(found) for name, found in layout.types.items()},
-        logged=logged,
-        limited=layout.decides and layout.options.allowed is not None and not logged,
+        logged=deciding_model(context.source.path) is not None,
         warnings=reporter.warnings,
     )
+    requirements.amend(outcome, layout.options)
+    return outcome
 
 
 async def _count_negatives(context: StageContext, layout: TableLayout, course: Course) -> int:

@@ -50,9 +50,9 @@ class WriteRows(Subtask[Written], stored_as="Write"):
     snapshot: bool
 
     async def do(self, context: StageContext) -> Written:
-        layout, written = TableLayout.load(context.storage, self.folder), Written()
+        layout, written = TableLayout.load(context, self.folder), Written()
         table = spill.load(context.storage, self.pieces)
-        if self.last and not (self.snapshot or layout.negatives):
+        if self.last and not (self.snapshot or layout.requirements.negatives):
             table = table.drop_columns(["people", "position"])
         rows = Rows(layout, table.combine_chunks())
         places = spill.load(context.storage, [self.places])
@@ -65,9 +65,11 @@ class WriteRows(Subtask[Written], stored_as="Write"):
                 if result:
                     shards.result.append(file.add(some.as_result()))
                 if self.snapshot:
-                    labels = np.full(len(some), attributed, np.float32) if layout.negatives else some.labels
+                    labels = (
+                        np.full(len(some), attributed, np.float32) if layout.requirements.negatives else some.labels
+                    )
                     shards.snapshot.append(
-                        file.add(some.as_snapshot(labels if layout.trains and context.leads else None))
+                        file.add(some.as_snapshot(labels if layout.requirements.trains and context.leads else None))
                     )
 
             for some in self._matched(context, len(rows)):
@@ -84,7 +86,7 @@ class WriteRows(Subtask[Written], stored_as="Write"):
                 written.left = file.add(rows.take(order[~taken]).with_column("offered", offered[~taken]).table)
             elif context.leads and self.snapshot:
                 keep(written.rest, _by_hash(rows, order[~taken]), np.nan, result=False)
-            elif layout.negatives and not context.leads:
+            elif layout.requirements.negatives and not context.leads:
                 usable = (rows.ids.is_valid().to_numpy() & rows.timed)[order]
                 keep(written.rest, _by_hash(rows, order[usable & ~taken]), 0, result=self.result)
         return written

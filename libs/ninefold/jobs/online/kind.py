@@ -25,6 +25,7 @@ class OnlineKind(ModelKind[Online]):
     steps = ("online",)
     levels = (PLAIN, DP, ENCRYPTED)
     report = REPORT
+    requirements = Deferred("ninefold.jobs.online.requirements:OnlineRequirements")
     tasks = ("binary", "multiclass", "regression", "ctr_cvr")
     predictor = TrainKind.predictor
     scores_its_rows = True
@@ -71,8 +72,7 @@ class OnlineKind(ModelKind[Online]):
         return label_charges(section, run.terms, run.options, further)
 
     def inputs(self, section: Online, *, leads: bool) -> Inputs:
-        requirements = Deferred("ninefold.jobs.online.requirements:REQUIREMENTS")
-        return Inputs(requirements=requirements, may_stream=leads, stream=leads and bool(section.stream))
+        return Inputs(requirements=self.requirements, may_stream=leads, stream=leads and bool(section.stream))
 
     def gate(self, candidate: Candidate) -> bool:
         return candidate.in_use is None or (candidate.passed and not candidate.model.held)

@@ -51,7 +51,7 @@ class Tag(Subtask[Tagged], stored_as="Tag"):
     ranges: int
 
     async def do(self, context: StageContext) -> Tagged:
-        layout, places = TableLayout.load(context.storage, self.folder), spill.load(context.storage, [self.places])
+        layout, places = TableLayout.load(context, self.folder), spill.load(context.storage, [self.places])
         rows = Rows(layout, spill.load(context.storage, self.pieces))
         rows = rows.take(places["index"].filter(places["offered"]).to_numpy())
         tags = lookup.tags(_key(layout), rows.key(self.kind).cast(pa.binary()).to_pylist())

@@ -8,32 +8,28 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ninefold.errors import InputError
+from ninefold.jobs.match.chunks import Chunk
 from ninefold.jobs.policy import actions
-from ninefold.spec.table import TableOptions
 from ninefold.tables import features
 from ninefold.tables.hashing import hash_text
 from ninefold.tables.ids import read_ids
+from ninefold.tables.labels import Labels
 from ninefold.tables.origin import Origin
 from ninefold.tables.snapshot import NO_ACTION
 from ninefold.tables.survey import ColumnType
+from ninefold.tables.targets import read_amounts
 
 LEAST_PROPENSITY = 1e-12
 _ROUNDING = 1e-6
 
 
-def read_decisions(
-    cells: pa.Table,
-    types: dict[str, ColumnType],
-    options: TableOptions,
-    origin: Origin,
-    names: list[str],
-    times: NDArray[np.float64] | None,
-) -> dict[str, Any]:
-    """The snapshot's `actions`, `propensities`, `allowed` and `episodes`, as far as the options name them."""
+def read_decisions(chunk: Chunk, names: list[str]) -> dict[str, Any]:
+    """Returns the snapshot's `actions`, `propensities`, `allowed` and `episodes`, as far as the options name them."""
+    cells, types, options, origin, times = chunk.cells, chunk.types, chunk.options, chunk.origin, chunk.times
     name = str(options.action)
     taken = pc.index_in(actions.names_in(cells[name], name, origin), pa.array(names, pa.string()))
     numbers = taken.fill_null(NO_ACTION).to_numpy().astype(np.int16)
-    columns, acted = {"actions": numbers} | read_allowed(cells, options, origin), numbers != NO_ACTION
+    columns, acted = {"actions": numbers} | read_allowed(chunk), numbers != NO_ACTION
     if options.propensity is not None:
         columns["propensities"] = _propensities(cells, options.propensity, types, origin, acted)
     if options.allowed is not None:
@@ -52,22 +48,34 @@ def read_decisions(
                     "episode and its time. Fill those cells, or leave the rows out."
                 )
         columns["episodes"] = hash_text(episodes)
+    if chunk.forgotten is not None:
+        numbers[chunk.forgotten] = NO_ACTION
+        if "episodes" in columns:
+            columns["episodes"][chunk.forgotten] = 0
     return columns
 
 
-def read_allowed(cells: pa.Table, options: TableOptions, origin: Origin) -> dict[str, Any]:
-    name = options.allowed
-    return {} if name is None else {"allowed": actions.allowed_in(cells[name], name, origin)}
+def read_rewards(chunk: Chunk, decisions: dict[str, Any]) -> Labels:
+    """In a sequence, a step without a reward earned nothing. Elsewhere, a row without an action has no reward."""
+    name = str(chunk.options.reward)
+    rewards = read_amounts(chunk.cells[name], name, chunk.types[name], chunk.origin)
+    if "episodes" in decisions:
+        return np.nan_to_num(rewards)
+    return np.where(decisions["actions"] == NO_ACTION, np.float32("nan"), rewards)
+
+
+def read_allowed(chunk: Chunk) -> dict[str, Any]:
+    name = chunk.options.allowed
+    return {} if name is None else {"allowed": actions.allowed_in(chunk.cells[name], name, chunk.origin)}
 
 
 def _propensities(
     cells: pa.Table, name: str, types: dict[str, ColumnType], origin: Origin, acted: NDArray[np.bool_]
 ) -> NDArray[np.float64]:
-    """NaN where it is missing."""
+    """A missing propensity is NaN."""
     values = features.read_feature(cells[name], name, types[name], "number", origin, trained=False).to_numpy(False)
-    endless = np.isinf(
-        features.values(cells[name], types[name], "number").to_numpy(False)
-    )  # a feature's would be missing
+    # `read_feature` takes an infinite value for a missing one.
+    endless = np.isinf(features.values(cells[name], types[name], "number").to_numpy(False))
     if (impossible := acted & ((values < LEAST_PROPENSITY) | (values > 1 + _ROUNDING) | endless)).any():
         raise InputError(
             f"{origin.column(name)}, the propensity, is impossible {origin.on_rows(impossible)}: the chance of an "

@@ -25,6 +25,7 @@ class PolicyKind(ModelKind[Policy]):
     steps = ("policy",)
     levels = (PLAIN, DP, ENCRYPTED)
     report = REPORT
+    requirements = Deferred("ninefold.jobs.policy.requirements:PolicyRequirements")
     tasks = ("policy",)
     predictor = Deferred("ninefold.jobs.policy.predictor:PolicyPredictor")
 
@@ -52,8 +53,7 @@ class PolicyKind(ModelKind[Policy]):
         return label_charges(section, run.terms, options, repr((options.action, options.reward, options.actions)))
 
     def inputs(self, section: Policy, *, leads: bool) -> Inputs:
-        requirements = Deferred("ninefold.jobs.policy.requirements:REQUIREMENTS")
-        return Inputs(requirements=requirements, named_tables=frozenset({"actions"} if leads else ()))
+        return Inputs(requirements=self.requirements, named_tables=frozenset({"actions"} if leads else ()))
 
     def model_use(self, section: Policy, terms: BaseTerms) -> ModelUse:
         return ModelUse(terms.name, "in use", "start from" if section.warm_start else "compare")

@@ -64,7 +64,7 @@ class PredictKind(Kind[Predict]):
         return prediction_charges(stage, run)
 
     def inputs(self, section: Predict, *, leads: bool) -> Inputs:
-        return Inputs(requirements=Deferred("ninefold.jobs.predict.requirements:REQUIREMENTS"))
+        return Inputs(requirements=Deferred("ninefold.jobs.predict.requirements:requirements_of_model"))
 
     def model_use(self, section: Predict, terms: BaseTerms) -> ModelUse | None:
         return ModelUse(section.model, "in use", "predict") if section.model else None

@@ -23,6 +23,7 @@ class TrainKind(ModelKind[Train]):
     steps = ("train",)
     levels = (PLAIN, DP, ENCRYPTED)
     report = REPORT
+    requirements = Deferred("ninefold.jobs.train.requirements:TrainRequirements")
     tasks = get_args(Supervised)
     predictor = Deferred("ninefold.jobs.train.predictor:predictor")
 
@@ -50,7 +51,7 @@ class TrainKind(ModelKind[Train]):
         return label_charges(section, run.terms, run.options) if stage.name == "train" else []
 
     def inputs(self, section: Train, *, leads: bool) -> Inputs:
-        return Inputs(requirements=Deferred("ninefold.jobs.train.requirements:REQUIREMENTS"))
+        return Inputs(requirements=self.requirements)
 
     def gate(self, candidate: Candidate) -> bool:
         """Only a first version is put in use. A person promotes any other."""

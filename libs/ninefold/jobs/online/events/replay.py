@@ -16,10 +16,9 @@ from ninefold.stage.context import StageContext
 from ninefold.stage.folders import JobFolders
 from ninefold.stage.outcome import ServedRows
 from ninefold.tables.directory import Directory, mapped
-from ninefold.tables.followers import FOLLOWER
 from ninefold.tables.hashing import hash_feature, hash_rows, hash_text, turns
 from ninefold.tables.origin import counted
-from ninefold.tables.snapshot import FEATURE, NO_PLACE, PLACE, SnapshotFile
+from ninefold.tables.snapshot import FEATURE, NO_PLACE, PLACE, WITHHELD, SnapshotFile
 from ninefold.tables.times import ticks_a_second, time_votes
 
 _FIRST_EVENTS = 10_000
@@ -46,8 +45,8 @@ class Replay:
     async def open(self, saved: bytes | None) -> Opening:
         snapshot, name = self._snapshot, self._context.source.name
         times, positions, people, labels = map(self._whole, ("times", "positions", "people", "labels"))
-        withheld = FOLLOWER in snapshot.columns
-        self._followers = self._whole(FOLLOWER).astype(np.bool_) if withheld else np.zeros(len(times), np.bool_)
+        withheld = WITHHELD in snapshot.columns
+        self._followers = self._whole(WITHHELD).astype(np.bool_) if withheld else np.zeros(len(times), np.bool_)
         for key, column in ({"time": times} if withheld else {"label": labels, "time": times}).items():
             if np.isnan(column).all():
                 raise InputError(f"No row of {name} has a {key}. Check `{key}` under [parties.{self._context.party}].")

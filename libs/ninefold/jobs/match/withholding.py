@@ -1,8 +1,4 @@
-"""Marks the followers among the lead's rows, before these are divided by their IDs.
-
-A label may have another ID than its event, or none, so the choice is made over the whole table. It holds a few numbers
-for each row in memory, as the replay of the file does afterwards.
-"""
+"""Marks the rows that a kind keeps out of the match, before the rows are divided by their IDs."""
 
 import itertools
 
@@ -11,15 +7,14 @@ from pydantic import BaseModel
 
 from ninefold.jobs.match import spill
 from ninefold.jobs.match.layout import TableLayout
+from ninefold.jobs.match.requirements import Withholding, requirements_of
 from ninefold.jobs.match.rows import Rows
 from ninefold.jobs.match.spill import Extent
-from ninefold.jobs.online.events.label_buffer import are_bare
 from ninefold.stage.context import StageContext
 from ninefold.stage.subtask_scheduler import SubtaskScheduler
 from ninefold.stage.subtasks import Subtask
-from ninefold.tables.followers import FOLLOWER, find_followers
 from ninefold.tables.forgetting import forgotten
-from ninefold.tables.hashing import hash_text
+from ninefold.tables.snapshot import WITHHELD
 
 
 class Described(BaseModel):
@@ -31,35 +26,37 @@ class Marked(BaseModel):
 
 
 class Describe(Subtask[Described], stored_as="Describe"):
-    """Keeps what decides which rows of one chunk are events."""
+    """Keeps the few numbers that decide which rows of one chunk are withheld."""
 
     folder: str
     chunk: Extent
     rows_before: int
 
     async def do(self, context: StageContext) -> Described:
-        layout, cells = TableLayout.load(context.storage, self.folder), spill.load(context.storage, [self.chunk])
+        layout, cells = TableLayout.load(context, self.folder), spill.load(context.storage, [self.chunk])
         rows, _ = Rows.check(layout, cells, self.rows_before, forgotten(context.storage, context.source.name))
-        table = rows.as_snapshot(None)
-        keyed = table["events"].is_valid().to_numpy()
-        columns = {"names": hash_text(table["events"]), "times": table["times"], "keyed": keyed}
+        described = _withholding(context).describe(rows.as_snapshot(None))
         with spill.writer(context.storage, self.name) as file:
-            return Described(rows=file.add(pa.table(columns | {"bare": are_bare(table, keyed)})))
+            return Described(rows=file.add(described))
 
 
-class MarkFollowers(Subtask[Marked], stored_as="Mark"):
+class MarkWithheld(Subtask[Marked], stored_as="Mark"):
     described: list[Extent]
 
     async def do(self, context: StageContext) -> Marked:
-        table = spill.load(context.storage, self.described)
-        names, times, keyed, bare = (table[name].to_numpy() for name in ("names", "times", "keyed", "bare"))
-        marks = pa.table({FOLLOWER: find_followers(names, times, keyed=keyed, bare=bare)})
+        marks = pa.table({WITHHELD: _withholding(context).choose(spill.load(context.storage, self.described))})
         bounds = itertools.pairwise(itertools.accumulate((one.rows for one in self.described), initial=0))
         with spill.writer(context.storage, self.name) as file:
             return Marked(chunks=[file.add(marks[start:stop]) for start, stop in bounds])
 
 
-async def mark_followers(scheduler: SubtaskScheduler, layout: TableLayout) -> list[Extent]:
+def _withholding(context: StageContext) -> Withholding:
+    withholding = requirements_of(context).withholding
+    assert withholding is not None
+    return withholding
+
+
+async def mark_withheld(scheduler: SubtaskScheduler, layout: TableLayout) -> list[Extent]:
     """Returns the marks of each of the table's chunks."""
     folder, before = layout.folder, itertools.accumulate((chunk.rows for chunk in layout.chunks), initial=0)
     subtasks = [
@@ -67,7 +64,6 @@ async def mark_followers(scheduler: SubtaskScheduler, layout: TableLayout) -> li
         for number, chunk in enumerate(layout.chunks)
     ]
     described = [one.rows for one in await scheduler.alone(subtasks, lambda share: None)]
-    (marked,) = await scheduler.alone(
-        [MarkFollowers(name=f"{folder}/followers", described=described)], lambda share: None
-    )
+    mark = MarkWithheld(name=f"{folder}/followers", described=described)
+    (marked,) = await scheduler.alone([mark], lambda share: None)
     return marked.chunks

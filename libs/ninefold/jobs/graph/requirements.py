@@ -1,0 +1,55 @@
+"""The input requirements of [graph], whose rows are nodes."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ninefold.errors import InputError
+from ninefold.jobs.graph.partitions.edges import Edges
+from ninefold.jobs.graph.section import TYPE, Graph
+from ninefold.jobs.match.chunks import Chunk
+from ninefold.jobs.match.labelled import LabelledRequirements
+from ninefold.jobs.match.requirements import missing_key
+from ninefold.spec.table import Kind
+from ninefold.tables import labels
+from ninefold.tables.columns import feature_columns
+from ninefold.tables.labels import Labels
+from ninefold.tables.reader import Reader
+from ninefold.tables.snapshot import UNUSED
+from ninefold.tables.survey import ColumnType
+
+
+class GraphRequirements(LabelledRequirements):
+    trains = True
+    task = "multiclass"
+    """This is how a node's label is read. Only the graph's task "classify" reads it."""
+
+    @property
+    def _classifies(self) -> bool:
+        return self.context.terms.require(Graph).task == "classify"
+
+    def asked_columns(self) -> list[str]:
+        return [TYPE]
+
+    def check(self, reader: Reader) -> None:
+        super().check(reader)
+        options, origin, edges = reader.options, reader.origin, self.context.source.edges
+        if len(options.id_columns) != 1:
+            raise missing_key(reader, "id", f"A graph's nodes need one ID column in {origin.file}.")
+        if self._classifies and len(options.label_columns) != 1:
+            raise missing_key(reader, "label", f'The task "classify" needs a label in {origin.file}.')
+        if edges is None:
+            raise InputError(f"[graph] needs a table of edges, with `src` and `dst`. Set {origin.key('edges')}.")
+        Edges.open(edges)
+
+    def label_columns(self, reader: Reader) -> list[str]:
+        return super().label_columns(reader) if self._classifies else []
+
+    def features(self, reader: Reader, types: dict[str, ColumnType]) -> dict[str, Kind]:
+        """A node's type is read even if `features` does not list it."""
+        features = super().features(reader, types)
+        if TYPE in feature_columns(reader.columns, reader.options.model_copy(update={"features": None})):
+            features[TYPE] = "category"
+        return features
+
+    def read_splits(self, chunk: Chunk, name: str, known: Labels) -> NDArray[np.int8]:
+        return labels.read_splits(chunk.cells[name], name, known, chunk.origin, UNUSED)
