@@ -42,7 +42,7 @@ class Forgotten:
 
 
 async def forget(party: Party, typed: list[str], names: list[str]) -> Forgotten:
-    """In the data sets of these names, or with none in all. It is safe to repeat."""
+    """Forgets people in the data sets of these names, or in all if there is no name. It is safe to repeat."""
     repository, storage, done = JobRepository(party), party.storage, Forgotten()
     data_sets, jobs = await party.data_sets.all(), await repository.jobs.all()
     for name in set(names) - set(data_sets) - {name for job in jobs.values() for name in job.fingerprints}:
@@ -119,7 +119,7 @@ async def _drop_working_files(
 
 
 def _without(people: Hashes, entry: LogEntry) -> LogEntry:
-    """Of a policy's log. Their rewards stay, and name nothing any more."""
+    """Removes these people's decisions from a log's entry. Their rewards stay, and no longer name anything."""
     if not (made := entry.get("decisions")):
         return entry
     options = TableOptions(id=dict.fromkeys(entry["about"]["id_kinds"], "id"), **entry["about"]["options"])
@@ -129,7 +129,7 @@ def _without(people: Hashes, entry: LogEntry) -> LogEntry:
 
 
 def _id_options(job: Job, data_sets: dict[str, DataSet], *, to_score: bool) -> TableOptions:
-    """As the job read its table. Earlier releases did not keep that, and then the registration stands in."""
+    """The options with which the job read its IDs. Earlier releases kept none, and then the registration stands in."""
     match = job.earlier.get("match_to_score" if to_score else "match") or job.earlier["match"]
     data_set = data_sets.get(job.terms.data(job.party, to_score=to_score))
     return match.ids or job.options.over(data_set.options if data_set else TableOptions())
@@ -145,7 +145,7 @@ def _holds(storage: Storage, path: str, people: Hashes, options: TableOptions) -
 
 
 def _blank(storage: Storage, path: str, people: Hashes, options: TableOptions) -> int:
-    """Empties their rows, and returns how many. The rows stay, since a row's place means the same at every party."""
+    """Empties these people's rows, and counts them. The rows stay, since a row index means the same at every party."""
     with contextlib.suppress(FileNotFoundError), storage.open(path) as file:
         stored = pq.ParquetFile(file, pre_buffer=False)
         texts = {one.name for one in stored.schema_arrow if one.type == pa.string()}
@@ -166,7 +166,7 @@ def _blank(storage: Storage, path: str, people: Hashes, options: TableOptions) -
 
 
 def _blank_snapshot(storage: Storage, path: str, people: Hashes, options: TableOptions) -> None:
-    """Their rows keep only their positions."""
+    """Empties these people's rows of all but their positions."""
     if not _holds(storage, path, people, options):
         return
     with (
@@ -185,7 +185,7 @@ def _blank_snapshot(storage: Storage, path: str, people: Hashes, options: TableO
 
 
 def _without_unused(column: pa.Array) -> pa.Array:
-    """A dictionary would keep the value that only an emptied row had."""
+    """Rebuilds a dictionary, which would otherwise keep a value that only an emptied row had."""
     if not pa.types.is_dictionary(column.type):
         return column
     return column.dictionary_decode().dictionary_encode().cast(column.type)

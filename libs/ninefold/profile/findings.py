@@ -35,11 +35,11 @@ class Profile(BaseModel):
     rows: int
     not_data: int
     messages: int | None = None
-    """Of a stream: how many it holds. All else is of its first events."""
+    """For a stream, the number of messages that it holds. All other figures describe its first events."""
     columns: list[ColumnProfile] = []
     ids: dict[str, IdProfile] = {}
-    """By kind."""
+    """The profile of each kind of ID."""
     label: LabelProfile | None = None
     problems: list[str] = []
-    """Each would stop a job that relies on its column."""
+    """Each problem would stop a job that relies on its column."""
     warnings: list[str] = []

@@ -30,7 +30,7 @@ _ROUNDED_TO_ZEROS = list(_SIGNS)[1]
 
 
 class IdTally:
-    """Of one kind of ID."""
+    """Counts what a profile says of one kind of ID."""
 
     def __init__(self, reader: Reader, kind: str, scratch: Path) -> None:
         self._reader = reader
@@ -38,7 +38,7 @@ class IdTally:
         self._repeats, self._shapes = Repeats(Path(tempfile.mkdtemp(dir=scratch))), Shapes()
         self._rows = self._missing = self._long = 0
         self._rounded: dict[str, tuple[int, int]] = {}
-        """By column: on how many rows, and the first."""
+        """For each column, how many rows have a rounded ID, and the first such row."""
         self._signs: Counter[str] = Counter()
 
     def add(self, batch: pa.RecordBatch) -> None:

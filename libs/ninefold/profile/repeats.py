@@ -15,7 +15,7 @@ _PART_BITS = 8
 class Counts(NamedTuple):
     distinct: int
     repeated: int
-    """IDs that are on more than one row."""
+    """The number of IDs that are on more than one row."""
 
 
 class Repeats:

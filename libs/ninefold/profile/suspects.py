@@ -15,7 +15,7 @@ _FOLDS = 5
 
 
 def looks_like_an_id(feature: pa.Array, found: ColumnType, rows: int) -> bool:
-    """Nearly every value differs. Whole numbers must also be dense, or equally long, which amounts are not."""
+    """Nearly every value of an ID differs. Whole numbers must also be dense, or equally long, which amounts are not."""
     values = feature.drop_null()
     if (
         found.name not in ("text", "integer")

@@ -57,7 +57,7 @@ async def lead(
 async def partner(
     channel: Channel, lead: Peer, ids: pa.Array, sizes: Sizes, progress: Callable[[float], None]
 ) -> Indices:
-    """Learns nothing yet."""
+    """The partner learns nothing here. Returns the index of each slot's ID."""
     (their_count, own_count), width = sizes.padded, tag_width(sizes)
     secret, owners = ristretto.random_scalar(), _shuffle(len(ids), own_count)
 
@@ -92,13 +92,13 @@ def tag_width(sizes: Sizes) -> int:
 
 
 def _shuffle(ids: int, slots: int) -> Indices:
-    """A secret order. In any other, a shared ID's place would tell the peer something of the IDs around it."""
+    """Draws a secret order. In any other, a shared ID's index would tell the peer something of the IDs around it."""
     order = np.argsort(np.frombuffer(secrets.token_bytes(8 * slots), np.uint64))
     return np.where(order < ids, order, NONE)
 
 
 def _rounds(owners: Indices, their_count: int, progress: Callable[[float], None]) -> Iterator[tuple[Indices, int]]:
-    """For each round, the IDs that this party sends and the number that the peer does."""
+    """Yields, for each round, the IDs that this party sends and the number of IDs that the peer sends."""
     longest = max(len(owners), their_count)
     for start in range(0, longest, CHUNK):
         end = start + CHUNK

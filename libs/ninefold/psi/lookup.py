@@ -36,7 +36,7 @@ def count(points: bytes, sender: str) -> int:
 
 
 class Question:
-    """It may go to any number of partners."""
+    """Some blinded IDs. The same question may go to any number of partners."""
 
     def __init__(self, ids: list[bytes]) -> None:
         self._ids = ids

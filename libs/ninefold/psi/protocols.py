@@ -16,7 +16,7 @@ Name = Literal["ecdh", "vole"]
 Progress = Callable[[float], None]
 
 VOLE_FROM = 2000
-"""IDs of both parties together. Below this, setting `vole` up takes longer than all of `ecdh`."""
+"""It counts the IDs of both parties together. Below it, setting `vole` up takes longer than all of `ecdh`."""
 
 
 class Protocol(NamedTuple):
@@ -28,7 +28,7 @@ class Protocol(NamedTuple):
     room: Callable[[Sizes], tuple[int, int]]
     """How many IDs one part's messages could carry, from the lead and from the partner."""
     part_ids: int
-    """So many IDs a side take some seconds."""
+    """The IDs that each side has in one part, chosen so that a part takes some seconds."""
 
 
 PROTOCOLS: dict[Name, Protocol] = {

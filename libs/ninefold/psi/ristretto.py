@@ -18,13 +18,13 @@ _SHA512_BLOCK = 128
 
 
 def random_scalar() -> bytes:
-    """Uniform and never zero, from the operating system's generator."""
+    """Draws a uniform scalar that is never zero, from the operating system's generator."""
     scalar: bytes = rbcl.crypto_core_ristretto255_scalar_random()
     return scalar
 
 
 def scalar_from(uniform: bytes) -> bytes:
-    """From 64 uniform bytes."""
+    """Derives a scalar from 64 uniform bytes."""
     scalar: bytes = rbcl.crypto_core_ristretto255_scalar_reduce(uniform)
     return scalar
 
@@ -52,7 +52,7 @@ def hash_to_group(message: bytes) -> bytes:
 
 
 def is_point(point: bytes) -> bool:
-    """Whether `multiply` accepts it."""
+    """Whether `multiply` accepts these bytes as a point."""
     canonical = len(point) == POINT_BYTES and point[-1] < 0x80 and any(point)
     return canonical and bool(rbcl.crypto_core_ristretto255_is_valid_point(point))
 

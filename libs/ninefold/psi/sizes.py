@@ -8,11 +8,11 @@ STATISTICAL_BITS = 42
 
 
 class Sizes(NamedTuple):
-    """Of the whole match between two parties. A protocol runs once for each part."""
+    """The sizes of the whole match between two parties. A protocol runs once for each part."""
 
     lead: int
     partner: int
-    """Each party's distinct IDs."""
+    """The number of distinct IDs at the partner, as `lead` is at the lead."""
     parts: int = 1
 
     @property
@@ -27,11 +27,11 @@ def security(shares: int) -> float:
 
 
 def capacity(ids: int, shares: int) -> int:
-    """What no share exceeds when a hash divides the IDs, by Bernstein's inequality."""
+    """Returns a size that no share exceeds when a hash divides the IDs, by Bernstein's inequality."""
     mean, exponent = ids / shares, security(shares) * math.log(2)
     return min(ids, math.ceil(mean + math.sqrt(2 * mean * exponent) + 2 * exponent / 3))
 
 
 def tag_bytes(pairs: int) -> int:
-    """Enough that no two different IDs of so many pairs have one tag."""
+    """Returns a length of tag at which no two different IDs among so many pairs collide."""
     return -(-(STATISTICAL_BITS + pairs.bit_length()) // 8)

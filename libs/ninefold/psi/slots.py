@@ -23,7 +23,7 @@ class Found(NamedTuple):
 
 
 async def tell(channel: Channel, partner: Peer, found: Found, shared: Indices) -> None:
-    """`shared` are indices of IDs that were found."""
+    """Tells the partner its slots of the `shared` IDs, which are indices of IDs that were found."""
     flags = np.zeros(found.slot_count, np.bool_)
     flags[found.slots[shared]] = True
     await channel.send(partner, SharedSlots(flags=np.packbits(flags).tobytes()))

@@ -16,7 +16,7 @@ def deciding_model(path: str) -> str | None:
 
 
 def kafka_topic(path: str) -> str | None:
-    """None for events that are posted. Raises InputError if the path is neither."""
+    """Returns None for events that are posted. Raises InputError if the path names neither those nor a topic."""
     if path == POSTED:
         return None
     if path.startswith(POSTED):

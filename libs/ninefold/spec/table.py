@@ -83,7 +83,7 @@ class TableOptions(Section):
     @field_validator("id", mode="before")
     @classmethod
     def _names_columns(cls, value: Any) -> Any:
-        """Checked here, since what pydantic says of a union is hard to follow."""
+        """The shape is checked here, since what pydantic says of a union is hard to follow."""
         keys = list(value.values()) if isinstance(value, dict) else [value]
         lists = [key if isinstance(key, list) else [key] for key in keys]
         if value is not None and not (
@@ -132,7 +132,7 @@ class TableOptions(Section):
 
     @property
     def decision_columns(self) -> list[str]:
-        """Those of a policy's log that are as secret as a label."""
+        """The columns of a decision log that are as secret as a label."""
         return [name for name in (self.action, self.reward, self.propensity) if name is not None]
 
     def columns(self) -> list[str]:
@@ -156,13 +156,13 @@ class TableOptions(Section):
         return self.model_copy(update={key: change(getattr(self, key)) for key in keys} | named)
 
     def located(self, locate: Callable[[str], str]) -> Self:
-        """With each table that it names as `locate` gives it."""
+        """Returns these options with the name of each further table replaced by what `locate` gives for it."""
         join = self.join and {column: locate(named) for column, named in self.join.items()}
         sole = {key: (named := getattr(self, key)) and locate(named) for key in ("edges", "actions")}
         return self.model_copy(update=sole | {"join": join})
 
     def over(self, registered: "TableOptions") -> "TableOptions":
-        """These options, with the registration's wherever they are silent. They cannot raise its caps."""
+        """Returns these options, with the registration's wherever they are silent. They cannot raise its caps."""
         defaults, own = registered.given(), self.given()
         own |= {cap: min(own[cap], defaults[cap]) for cap in CAPS if cap in own and cap in defaults}
         if self.features is not None or self.ignore is not None:
@@ -187,7 +187,7 @@ class Source(Section):
     edges: "Source | None" = None
     actions: "Source | None" = None
     joined: "dict[str, Source]" = {}
-    """By the column that holds their IDs."""
+    """The joined tables, by the column that holds their IDs."""
 
     @property
     def paths(self) -> list[str]:

@@ -1,1 +1,1 @@
-"""Users' files in, Arrow tables out."""
+"""Reads users' data sets (files, streams and decision logs) into Arrow tables."""

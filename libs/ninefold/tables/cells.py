@@ -29,7 +29,10 @@ def cell_text(value: Any, decimal: str = ".") -> str | None:
 
 
 def read_cells(values: list[Any], name: str, found: ColumnType, kind: Kind, origin: Origin) -> Column:
-    """As `read_feature` gives a column. Raises InputError if a value is not of its kind. An image is in base64."""
+    """Returns a column as `read_feature` does, or raises InputError for a value of another kind.
+
+    Images are in base64.
+    """
     if kind in ("number", "date") and found.missing is None and _NUMBERS.issuperset(map(type, values)):
         return pa.chunked_array([[None if value is None else float(value) for value in values]], pa.float64())
     if kind == "image":

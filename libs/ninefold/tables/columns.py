@@ -11,7 +11,7 @@ _MOST_LISTED = 40
 
 
 def check_options(columns: list[str], options: TableOptions, origin: Origin) -> None:
-    """Every column that the options name exists, and none has two parts."""
+    """Raises InputError unless every column that the options name exists, and none has two parts."""
     parts = _parts(options)
     for key, name in parts:
         require(columns, [name], origin, f"Set {origin.key(key)}.")
@@ -49,7 +49,7 @@ def listing(columns: list[str]) -> str:
 
 
 def feature_columns(columns: list[str], options: TableOptions) -> list[str]:
-    """Sorted, so that the order of the file's columns shapes no model."""
+    """The features are sorted, so that the order of the file's columns shapes no model."""
     if options.features is not None:
         return in_order(set(options.features))
     return in_order(set(columns).difference((name for _, name in _parts(options)), options.ignore or ()))

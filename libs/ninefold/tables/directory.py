@@ -16,14 +16,14 @@ _BLOCK_BYTES = 64 << 20
 
 
 def mapped(file: IO[bytes]) -> mmap.mmap:
-    """It outlives the file."""
+    """Maps the file into memory. The map stays valid after the file is closed."""
     file.flush()
     return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
 class Directory:
     def __init__(self, snapshot: SnapshotFile, columns: list[str], rows: int | None = None) -> None:
-        """Of those of these columns that it has, and its first rows."""
+        """Copies those of `columns` that the snapshot has. With `rows`, it copies only so many of the first rows."""
         self.rows = snapshot.rows if rows is None else rows
         schema = pa.schema([field for field in snapshot.schema if field.name in set(columns)])
         self._copy(schema, (table for _, table in snapshot.tables(schema.names, 0, self.rows if schema else 0)))

@@ -27,7 +27,7 @@ def kind_of(found: ColumnType) -> Kind:
 
 
 def values(column: Column, found: ColumnType, kind: Kind) -> Column:
-    """Null also where a cell is not of this kind."""
+    """Returns the column's values, with null where a cell is missing or is not of this kind."""
     column = decoded(column)
     if kind == "category":
         return as_category(column, found.missing)

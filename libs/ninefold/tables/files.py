@@ -23,7 +23,7 @@ _TABLE = re.compile(
     r"(?:^(?!readme|licen[cs]e)[^.]*|\.(?:csv|tsv|tab|txt|parquet|parq|pq|jsonl|ndjson|json|xlsx|xlsm))(?:\.gz|\.zstd?)?$"
 )
 _HIDDEN = (".", "_", "~$")
-"""Such as _SUCCESS, checksums, and the lock file of an open workbook."""
+"""Files with these prefixes are passed over, such as _SUCCESS, checksums, and the lock file of an open workbook."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class DataFile:
     system: fs.FileSystem
     path: str
     name: str
-    """For messages: its path below the data set's folder."""
+    """The file's path below the data set's folder, as messages show it."""
     size: int
     modified: int
 
@@ -43,7 +43,8 @@ class DataFile:
 
     @contextmanager
     def open(self) -> Iterator[pa.NativeFile]:
-        """What Arrow raises meanwhile becomes an error of ours, since its own words may quote a cell."""
+        """An error that Arrow raises while the file is open is replaced with our own, since Arrow's may quote a cell.
+        """
         try:
             with self.system.open_input_file(self.path) as file:
                 yield file
@@ -55,14 +56,14 @@ class DataFile:
 @dataclass(frozen=True)
 class Listing:
     files: list[DataFile]
-    """In the order of their paths."""
+    """The files are in the order of their paths."""
     passed_over: list[str]
     copied: bool = False
-    """They are a job's own copy of a log that grows."""
+    """Whether the files are a job's own copy of a log that grows."""
 
     @property
     def fingerprint(self) -> str:
-        """Changes when a file is written, added or removed."""
+        """The fingerprint changes when a file is written, added or removed."""
         if self.copied:
             return DECISIONS
         return hashlib.sha256(repr([(file.name, file.size, file.modified) for file in self.files]).encode()).hexdigest()
@@ -169,5 +170,5 @@ def _unreachable(name: str, error: Exception) -> NinefoldError | None:
 
 
 def fingerprint_of(source: Source) -> str:
-    """Of its own files, and those of the tables that it names."""
+    """The fingerprint covers the source's own files, and those of the tables that it names."""
     return " ".join(DECISIONS if path.startswith(DECISIONS) else locate(path).fingerprint for path in source.paths)

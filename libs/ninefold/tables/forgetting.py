@@ -25,7 +25,7 @@ _ORIGIN = Origin("the table")
 
 
 def hashes_by_kind(ids: Mapping[str, Column], options: TableOptions) -> Iterator[Hashes]:
-    """Of each row's key of each kind. `ids` holds the ID columns as text."""
+    """Yields the hashes of the rows' keys, for each kind of ID. `ids` holds the ID columns as text."""
     for kind, names in options.id_kinds.items():
         if set(names) <= set(ids):
             with contextlib.suppress(InputError):  # a kind that no job can match on
@@ -40,7 +40,7 @@ def rows_of(people: Hashes, ids: Mapping[str, Column], options: TableOptions, ro
 
 
 def as_typed(typed: list[str], regions: Iterable[str | None]) -> Hashes:
-    """Of IDs that a person gives, as whatever kind each could be."""
+    """Hashes IDs that a person has typed, as every kind of ID that each could be."""
     ids = read_ids(pa.chunked_array([typed], pa.string()), "ID", TableOptions(), Origin("the list")).drop_null()
     keys = [ids, key_of("email", {"ID": ids.filter(pc.match_substring(ids, "@"))}, TableOptions(), _ORIGIN)]
     international = ids.filter(pc.match_substring(ids, "+"))
@@ -52,7 +52,7 @@ def as_typed(typed: list[str], regions: Iterable[str | None]) -> Hashes:
 
 
 def once_each(people: Iterable[Hashes]) -> Iterator[Hashes]:
-    """Without repeats, as far as they come within 67 million of each other."""
+    """Drops repeated hashes, as long as the repeats come within 67 million of each other."""
     held = [np.zeros(0, np.uint64)]
     for some in people:
         held.append(some)
@@ -83,7 +83,7 @@ def load(storage: Storage, path: str) -> Iterator[Hashes]:
 
 
 def add_forgotten(storage: Storage, data_set: str | None, people: Hashes) -> None:
-    """In one data set, or in all. Each call adds a file, so that two at once lose nobody."""
+    """Forgets people in one data set, or in all. Each call adds a file, so that two calls at once lose nobody."""
     if len(new := np.setdiff1d(people, forgotten(storage, data_set))):
         save(storage, f"{_folder(data_set)}/{secrets.token_hex(8)}", [new])
 

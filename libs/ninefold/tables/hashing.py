@@ -19,7 +19,7 @@ Hashes = NDArray[np.uint64]
 
 ORDER_KEY = b"ninefold order 1"
 _MISSING = np.uint64(0x7FF8_0000_0000_0001)
-"""The bits of a NaN, so of no number."""
+"""The bits of a NaN, which no number has."""
 
 
 def hash_text(text: Column, key: bytes = ORDER_KEY) -> Hashes:
@@ -40,7 +40,7 @@ def hash_rows(columns: Iterable[Hashes], rows: int) -> Hashes:
 
 
 def hash_cells(column: Column, found: ColumnType) -> Hashes:
-    """Equal for equal values, whether the file had types or not, and however they are written."""
+    """Equal values get equal hashes, whether the file had types or not, and however they are written."""
     if found.name == "nested":
         return hash_text(pa.chunked_array([[repr(value) for value in nested_values(column)]], pa.string()))
     read = values(column, found, "category" if found.doubt else kind_of(found))
@@ -59,7 +59,7 @@ def hash_feature(feature: Column) -> Hashes:
 
 
 def turns(names: Hashes) -> NDArray[np.int64]:
-    """How many rows of the same name come before each."""
+    """For each row, counts the earlier rows that have the same name."""
     order, found = np.argsort(names, kind="stable"), np.empty(len(names), np.int64)
     found[order] = np.arange(len(names)) - names[order].searchsorted(names[order])
     return found

@@ -13,11 +13,11 @@ from ninefold.tables.values.text import Column, characters, decoded, has_text, n
 
 _MISSING = pa.array(["", "NULL", "NaN", "N/A", "\\N"])
 _SCIENTIFIC = r"^-?\d(?:[.,]\d+[eE]\+?|[eE]\+)\d{1,3}$"
-"""With a point or a plus sign, which a hexadecimal ID such as 4e17 never has."""
+"""Scientific notation needs a point or a plus sign here, which a hexadecimal ID such as 4e17 never has."""
 
 
 def id_text(column: Column, name: str, origin: Origin) -> Column:
-    """Null where the row has no ID."""
+    """Returns null where the row has no ID."""
     column = decoded(column)
     if not has_text(column.type):
         raise InputError(
@@ -61,7 +61,7 @@ def read_ids(column: Column, name: str, options: TableOptions, origin: Origin) -
 
 
 def _all_digits(text: Column) -> bool:
-    """As most IDs are, which then need no closer look."""
+    """Most IDs are all digits, and then need no closer look."""
     for chunk in text.chunks if isinstance(text, pa.ChunkedArray) else [text]:
         data, bounds = characters(chunk)
         empty = len(chunk) - np.count_nonzero(np.diff(bounds))

@@ -24,7 +24,10 @@ if TYPE_CHECKING:
 
 class Join:
     def __init__(self, column: str, reader: "Reader") -> None:
-        """`column` holds its IDs in the other table. Its own are in its first column, unless it has an `id`."""
+        """`column` is the main table's column of IDs.
+
+        The joined table has its IDs under `id`, or in its first column.
+        """
         self.column, self._reader = column, reader
         self._options = (
             reader.options if reader.options.id else reader.options.model_copy(update={"id": reader.columns[0]})
@@ -38,7 +41,7 @@ class Join:
         self.rows = self.found = 0
 
     def columns(self, cells: Column, options: TableOptions, origin: Origin) -> list[pa.Array]:
-        """Null where a row's ID is not in the table."""
+        """Returns the joined columns, with null where a row's ID is not in the joined table."""
         hashes, rows, table = self._loaded
         wanted, present = self._hashes(cells, self.column, options, origin)
         places = hashes.searchsorted(wanted).clip(max=len(hashes) - 1)

@@ -16,7 +16,10 @@ def is_rewritten(kind: str, columns: list[str]) -> bool:
 
 
 def key_of(kind: str, parts: dict[str, Column], options: TableOptions, origin: Origin) -> Column:
-    """`parts` holds each column's IDs. Null where any is missing, or where a phone number is none."""
+    """`parts` holds each column's IDs.
+
+    A key is null where any part is missing, or where a phone number is impossible.
+    """
     if len(parts) > 1:
         escaped = (pc.replace_substring_regex(part, r"[\\|]", r"\\\0") for part in parts.values())
         return pc.binary_join_element_wise(*escaped, "|")
@@ -27,7 +30,7 @@ def key_of(kind: str, parts: dict[str, Column], options: TableOptions, origin: O
 
 
 def parts_of(key: str | None, columns: list[str]) -> dict[str, str | None]:
-    """Of a key that `key_of` has joined. All are None if it has another number of them."""
+    """Splits a key that `key_of` has joined. All parts are None if the key has another number of them."""
     parts = [re.sub(r"(?s)\\(.)", r"\1", part) for part in re.findall(r"(?s)((?:[^\\|]|\\.)*)\|", f"{key or ''}|")]
     return dict(zip(columns, parts, strict=True)) if len(parts) == len(columns) else dict.fromkeys(columns)
 
@@ -56,5 +59,5 @@ def _phones(ids: Column, name: str, region: str | None, origin: Origin) -> Colum
 
 
 def unreadable(kind: str, parts: dict[str, Column], key: Column) -> int:
-    """How many rows have a phone number that cannot be one."""
+    """Counts the rows whose phone number is impossible."""
     return int(key.null_count - next(iter(parts.values())).null_count) if kind == "phone" and len(parts) == 1 else 0

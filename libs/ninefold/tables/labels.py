@@ -24,7 +24,7 @@ _SPLITS = {"train": TRAIN, "val": VALIDATION, "valid": VALIDATION, "validation":
 
 
 def as_numbers(text: Column, meanings: dict[str, float]) -> Labels:
-    """0, 1, or NaN where the cell is missing."""
+    """Returns the number that each cell stands for, or NaN where the cell is missing."""
     places = pc.index_in(text, pa.array(meanings.keys(), pa.string()))
     labels: Labels = pc.take(pa.array(meanings.values(), pa.float32()), places).to_numpy(False)
     return labels
@@ -37,7 +37,7 @@ def label_text(column: Column, name: str, options: TableOptions, origin: Origin)
 def label_meanings(
     spellings: Iterable[str], name: str, options: TableOptions, origin: Origin, *, fewest: int = 2
 ) -> dict[str, float]:
-    """1 or 0 for each spelling in a label's text, leaving out those that say that there is no label.
+    """Maps each spelling in a label's text to 1 or 0, leaving out those that say that there is no label.
 
     `fewest` is the least number of classes to accept. A lone class is the positive one, unless it is a word for no or
     for a missing value, or `positive` names another.
@@ -87,7 +87,10 @@ def label_meanings(
 def read_splits(
     column: Column, name: str, labels: Labels, origin: Origin, unused: int | None = None
 ) -> NDArray[np.int8]:
-    """TRAIN, VALIDATION or TEST. A row without a label needs no split. With `unused`, any may be empty or "none"."""
+    """Returns TRAIN, VALIDATION or TEST for each row.
+
+    A row without a label needs no split. With `unused`, any cell may be empty or "none", and then gets that value.
+    """
     text = pc.ascii_lower(_text(column, name, "split", origin, CERTAIN if unused is None else USUAL))
     places = pc.index_in(text, pa.array(list(_SPLITS)))
     if unused is not None:
@@ -122,6 +125,6 @@ def _text(column: Column, name: str, key: str, origin: Origin, missing: Iterable
 
 
 def class_name(text: str) -> str:
-    """Yes is yes, and 1.0 and +1 are 1."""
+    """Gives all spellings of a class one name: Yes is yes, and 1.0 and +1 are 1."""
     whole = re.fullmatch(r"\+?(-?[0-9]+)([.,]0*)?", text)
     return whole[1] if whole else text.casefold()

@@ -11,13 +11,13 @@ _UNNAMED = re.compile(r"Unnamed: \d+|__index_level_\d+__")
 
 
 def tidy(name: str) -> str:
-    """Empty for a column without a name of its own, such as a data frame's index."""
+    """Returns an empty name for a column without a name of its own, such as a data frame's index."""
     name = " ".join(unicodedata.normalize("NFC", name).replace("\ufeff", "").split())
     return "" if _UNNAMED.fullmatch(name) else name
 
 
 def looks_like_data(name: str) -> bool:
-    """As in a file that has no header. Such a name must not reach a log."""
+    """Whether a name looks like a cell, as it does in a file without a header. Such a name must not reach a log."""
     return bool(re.search(r"^[\W\d]*\d[\W\d]*$|\w@\w|\d{7}", name))
 
 

@@ -15,9 +15,9 @@ from ninefold.spec.table import Source
 class Origin:
     file: str
     party: str | None = None
-    """None outside a job, where the options are a registration's."""
+    """It is None outside a job, where the options are a registration's."""
     rows_before: int | None = None
-    """If only some of the table is being looked at: how many rows come before that."""
+    """If only a chunk of the table is being looked at, this many rows come before it."""
 
     @classmethod
     def of(cls, source: Source, party: str | None = None) -> Self:

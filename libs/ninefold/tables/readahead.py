@@ -11,7 +11,7 @@ _THREADS = 2
 
 
 def ahead(items: Iterator[T]) -> Iterator[T]:
-    """The same items, none of which may be None. The next is made while the caller has this one."""
+    """Yields the same items, none of which may be None. The next is made while the caller has the current one."""
     with ThreadPoolExecutor(1, thread_name_prefix="reading") as thread:
         coming = thread.submit(next, items, None)
         while (item := coming.result()) is not None:
@@ -20,7 +20,7 @@ def ahead(items: Iterator[T]) -> Iterator[T]:
 
 
 def with_results(function: Callable[[T], R], items: Iterator[T]) -> Iterator[tuple[T, R]]:
-    """Each item with its result, in order. Those of the next few are worked out meanwhile."""
+    """Yields each item with its result, in order. The results of the next few are worked out meanwhile."""
     with ThreadPoolExecutor(_THREADS, thread_name_prefix="parsing") as threads:
         coming: deque[tuple[T, Future[R]]] = deque()
         for item in items:

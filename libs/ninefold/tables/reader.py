@@ -101,7 +101,7 @@ class Reader:
 
     @property
     def warnings(self) -> list[str]:
-        """Of guesses that a person should see. Some are made only as the rows are read."""
+        """The guesses that a person should see. Some are made only as the rows are read."""
         return list(self.warnings_by_subject.values())
 
     @property
@@ -118,7 +118,7 @@ class Reader:
         return found
 
     def divide(self, size: int, whole: set[int]) -> list[list[Piece]]:
-        """The table as lots of about `size` bytes: each a span, or some whole files. Those in `whole` are not cut."""
+        """Divides the table into lots of about `size` bytes: a span, or some files. Files in `whole` are not split."""
         lots: list[list[Piece]] = []
         room = 0
         for number, part in enumerate(self._parts):
@@ -132,7 +132,10 @@ class Reader:
         return lots
 
     def batches(self, pieces: list[Piece] | None = None) -> Iterator[pa.RecordBatch]:
-        """All rows, in the files' order. Ends with an InputError if the files have changed since they were opened."""
+        """Yields all rows, in the files' order.
+
+        It ends with an InputError if the files changed after they were opened.
+        """
         for part in self._parts:
             part.reading.not_data, part.reading.warnings = 0, dict(part.first_warnings)
         only = None if pieces is None else [self._parts[piece.file].reading.file for piece in pieces]
@@ -217,7 +220,7 @@ def _all_columns(parts: list[_Part]) -> list[str]:
 
 
 def _common_type(name: str, parts: list[_Part]) -> pa.DataType:
-    """Text where the files differ, which loses no digit."""
+    """Where the files' types differ, the column becomes text, which loses no digit."""
     kinds = {part.type_of(name): part for part in parts}
     if len(kinds) > 1:
         kinds.pop(pa.null(), None)

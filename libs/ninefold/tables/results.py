@@ -23,6 +23,9 @@ def typed(text: Column, found: ColumnType) -> Column:
 
 
 def as_written(text: Column) -> Column:
-    """But for the spaces around it. Only an empty cell is null, since NA may be Namibia."""
+    """Returns the text as written, without the spaces around it.
+
+    Only an empty cell is null, since NA may be Namibia.
+    """
     text = normalised(text)
     return null_where(pc.equal(text, ""), text)

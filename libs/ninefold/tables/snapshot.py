@@ -22,10 +22,13 @@ FORMAT = 2
 """Format 1 is the same without weights, times, items, classes, lists and images."""
 TRAIN, VALIDATION, TEST, UNUSED = 0, 1, 2, 3
 NO_POSITION = -1
-"""Of a row that the lead holds in place of a partner's negative example."""
+"""The position of a row that the lead holds in place of a partner's negative sample."""
 FEATURE, MORE_IDS, PLACE = "feature:", "id:", "place:"
-"""What the names of those columns start with. Only a stream's lead has the last, one for each partner: the row's place
-in that partner's snapshot, or NO_PLACE. Elsewhere a matched row has the same place at every party."""
+"""The prefixes of those columns' names.
+
+Only a stream's lead has the last, one for each partner. It holds the row's index in that partner's snapshot, or
+NO_PLACE. Elsewhere a matched row has the same index at every party.
+"""
 NO_PLACE = -1
 NO_ACTION = -1
 FURTHER_COLUMNS = "actions", "propensities", "allowed", "episodes"
@@ -51,31 +54,31 @@ class Snapshot:
     matched: int
     id_column: str
     ids: pa.ChunkedArray
-    """Text, null where the row has no ID."""
+    """The IDs as text, with null where the row has none."""
     features: pa.Table
-    """As `read_feature` gives them."""
+    """The features, as `read_feature` gives them."""
     people: NDArray[np.uint64]
     """A uniform hash of the row's ID, or of its content where it has none: the same for all rows of one person."""
     positions: NDArray[np.int64]
     """Where the row stands among the rows of the user's file, or NO_POSITION."""
     labels: NDArray[np.float32] | None = None
-    """As `tables.targets` gives them."""
+    """The labels, as `tables.targets` gives them."""
     splits: NDArray[np.int8] | None = None
     """TRAIN, VALIDATION or TEST, if the user's table says which."""
     weights: NDArray[np.float32] | None = None
     times: NDArray[np.float64] | None = None
-    """In any one unit, and NaN where missing."""
+    """The times are in any one unit, and NaN where missing."""
     items: pa.ChunkedArray | None = None
     events: pa.ChunkedArray | None = None
-    """For [online], the key that joins an event and its label."""
+    """The key that joins an event and its label."""
     further: dict[str, Any] = field(default_factory=dict)
-    """Any of the FURTHER_COLUMNS."""
+    """Any of the FURTHER_COLUMNS that the job has."""
     more_ids: dict[str, pa.ChunkedArray] = field(default_factory=dict)
     """The ID columns after the first, in a table that has several."""
     classes: list[str] = field(default_factory=list)
 
     def as_table(self) -> pa.Table:
-        """As it is stored. The rows of several such tables, under the metadata of the whole, make one file."""
+        """Returns the rows as they are stored. Several such tables, under the metadata of the whole, make one file."""
         names = "ids", "people", "positions", "labels", "splits", "weights", "times", "items", "events"
         columns = {name: values for name in names if (values := getattr(self, name)) is not None} | self.further
         columns |= {FEATURE + name: self.features[name] for name in self.features.column_names}
@@ -97,7 +100,7 @@ class SnapshotFile:
         self.id_column: str = about["id_column"]
         self.classes: list[str] = about.get("classes", [])
         self.catalogue: dict[str, Any] = about.get("catalogue", {})
-        """The fields of a policy's `Catalogue`."""
+        """What the target's `catalogue` said of the classes, if anything."""
         self.schema: pa.Schema = self._file.schema_arrow
         self.columns: list[str] = self.schema.names
         groups = [self._file.metadata.row_group(number) for number in range(self._file.num_row_groups)]
@@ -106,7 +109,7 @@ class SnapshotFile:
 
     @property
     def id_names(self) -> dict[str, str]:
-        """Its columns of IDs, each with its name in the user's table."""
+        """The snapshot's ID columns, each with its name in the user's table."""
         more = [name for name in self.columns if name.startswith(MORE_IDS)]
         return {"ids": self.id_column} | {name: name.removeprefix(MORE_IDS) for name in more}
 
@@ -117,7 +120,7 @@ class SnapshotFile:
             yield cls(file, path)
 
     def tables(self, columns: list[str], start: int, stop: int) -> Iterator[tuple[slice, pa.Table]]:
-        """Those of these columns that it has, each table with the places of its rows."""
+        """Yields those of `columns` that the snapshot has, a table at a time, each with the indices of its rows."""
         if start >= stop:
             return
         present = set(self.columns)

@@ -31,9 +31,9 @@ class ColumnType:
     decimal: Mark = "."
     date_order: DateOrder = "dmy"
     lossless: bool = True
-    """Whether its values say all that its text does."""
+    """Whether the column's values say all that its text does."""
     doubt: str | None = None
-    """Why it cannot be read as numbers or dates until the user says how."""
+    """Why the column cannot be read as numbers or dates until the user says how."""
     remark: str | None = None
     """A close call, of which the user should hear if the column becomes a feature."""
     holds: Kind | None = None

@@ -131,7 +131,7 @@ def read_weights(column: Column, name: str, found: ColumnType, origin: Origin) -
 def _classes(
     spellings: Iterable[str], name: str, options: TableOptions, origin: Origin, *, fewest: int
 ) -> tuple[list[str], dict[str, float]]:
-    """Numbers come first, in their order. A class is named by the first of its spellings, and 1.0 as 1."""
+    """Classes that are numbers come first, in their order. A class is named by its first spelling, and 1.0 as 1."""
     keys = {spelling: labels.class_name(spelling) for spelling in sorted(spellings, reverse=True)}
     names = {key: key if _WHOLE.fullmatch(key) else spelling for spelling, key in keys.items()}
     if not fewest <= len(names) <= labels.MOST_CLASSES or len(keys) > labels.MOST_CLASSES:

@@ -9,14 +9,14 @@ from ninefold.tables.survey import ColumnType
 from ninefold.tables.values.text import Column
 
 _LATEST_SECOND = 1e11
-"""In the year 5138. A number beyond it counts thousandths of a second, or millionths, or billionths."""
+"""This second is in the year 5138. A larger number counts thousandths of a second, or millionths, or billionths."""
 _TICKS_A_SECOND = np.array([1, 1e3, 1e6, 1e9])
 
 
 def read_times(
     column: Column, name: str, found: ColumnType, given: str | None, origin: Origin
 ) -> tuple[NDArray[np.float64], list[int]]:
-    """Ticks since 1970 in UTC, NaN where missing; and how many speak for each length of a tick.
+    """Returns ticks since 1970 in UTC (NaN where missing), and how many cells vote for each length of a tick.
 
     `given` is the column's entry in `types`.
     """
@@ -32,13 +32,13 @@ def time_votes(ticks: NDArray[np.float64]) -> list[int]:
 
 
 def ticks_a_second(votes: list[list[int]]) -> float:
-    """By the median, since a far date may stand for "never"."""
+    """The median vote decides, since a far date may stand for "never"."""
     up_to = np.sum(votes, axis=0).cumsum()
     return float(_TICKS_A_SECOND[np.searchsorted(up_to, up_to[-1] / 2)])
 
 
 def seconds_of(ticks: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Where there is no whole table to vote, each goes by its own size."""
+    """Where there is no whole table to vote, each value's own size decides its unit."""
     lengths = np.searchsorted(_LATEST_SECOND * _TICKS_A_SECOND[:-1], np.abs(ticks), "right")
     return np.asarray(ticks / _TICKS_A_SECOND[lengths], np.float64)
 

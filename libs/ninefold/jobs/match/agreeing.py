@@ -39,12 +39,12 @@ class Couple(BaseModel):
 
 class Agreement(BaseModel):
     name: str
-    """Fit for a folder. It is the same again only if every party still has the same work on the same table."""
+    """It can name a folder. It is the same again only if every party still has the same work on the same table."""
     bits: int
     pairs: list[Couple]
 
     async def foresee(self, context: StageContext, subtasks: Sequence[Subtask[Any]]) -> None:
-        """`subtasks` has one for each part."""
+        """Checks that the caps allow the parts that are not done yet. `subtasks` has one for each part."""
         left = [part for part, subtask in enumerate(subtasks) if subtask.completed(context.storage) is None]
         for pair in self.pairs:
             await caps.foresee(context, Peer(pair.peer), sum(pair.due(part, leads=context.leads) for part in left))

@@ -1,4 +1,4 @@
-"""From shared IDs to aligned rows: row i is the same person at every party."""
+"""Turns shared IDs into aligned rows: row i is the same person at every party."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,6 +50,6 @@ def check_added_rows(added: int, shared: int, shares: int, lead: Peer) -> None:
 
 
 def spread(starts: Integers, counts: Integers) -> Integers:
-    """The places in runs of these starts and lengths."""
+    """Returns the row indices in runs of these starts and lengths."""
     places: Integers = np.repeat(starts - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
     return places

@@ -89,7 +89,7 @@ async def count(
     ids: list[list[Extent]],
     progress: Progress,
 ) -> Compared:
-    """`ids` has those that overlap each part."""
+    """For each part, `ids` has the extents that overlap it."""
     folder, sizes = f"{layout.folder}/{agreement.name}", agreement.pairs[0].sizes
     ranges = max(1, -(-max(sizes.lead, sizes.partner) // TAGS_A_RANGE))
     common = {"folder": layout.folder, "identity": layout.identity, "agreement": agreement, "ranges": ranges}

@@ -19,8 +19,11 @@ from ninefold.storage.base import Storage
 
 class Paired(BaseModel):
     chosen: Extent
-    """The matched rows in the order that the parties share, as runs: the `hash` of a run's ID, the place of its
-    `start`, and its `count`. At the lead a run is so many rows, and at a partner one row so many times."""
+    """The matched rows in the order that the parties share, as runs.
+
+    A run has the `hash` of its ID, the row index of its `start`, and a `count`. At the lead it is so many rows, and at
+    a partner one row so many times.
+    """
     shared_ids: int
     matched: int
     bytes_sent: int
@@ -88,6 +91,6 @@ class Pair(Subtask[Paired], stored_as="Pair"):
 
 
 def load_within(storage: Storage, extents: list[Extent], part: Part) -> pa.Table:
-    """From tables in the order of their column `hash`, what lies in one part."""
+    """Loads the rows of one part, from tables that are sorted by their column `hash`."""
     table = spill.load(storage, extents)
     return table[part.within(table["hash"].to_numpy())]

@@ -195,7 +195,7 @@ class Rows:
         return table.append_column(WITHHELD, self.table[WITHHELD]) if WITHHELD in self.table.column_names else table
 
     def as_result(self) -> pa.Table:
-        """All columns, for the user. Types come from the whole table, so they do not depend on who was matched."""
+        """Returns all columns, for the user. Types come from the whole table, so they do not depend on the match."""
         layout, columns, given = self.layout, {}, self.layout.options.types or {}
         for name, found in layout.types.items():
             column = self.table[f"cell:{name}"]

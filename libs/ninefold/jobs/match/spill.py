@@ -25,7 +25,7 @@ class SpillWriter:
         self._path = path
 
     def add(self, table: pa.Table) -> Extent:
-        """An Arrow stream, with its schema, so that a table of no rows keeps its columns."""
+        """Writes an Arrow stream with its schema, so that a table of no rows keeps its columns."""
         start = self._file.tell()
         with pa.ipc.new_stream(self._file, table.schema) as stream:
             stream.write_table(table)
@@ -39,7 +39,7 @@ def writer(storage: Storage, path: str) -> Iterator[SpillWriter]:
 
 
 def load(storage: Storage, extents: Iterable[Extent]) -> pa.Table:
-    """One table of at least one extent."""
+    """Loads at least one extent as one table."""
     tables = []
     for extent in extents:
         content = pa.allocate_buffer(extent.size)
@@ -60,7 +60,7 @@ def chunks_of(extents: Iterable[Extent]) -> float:
 
 
 def lots(extents: Iterable[Extent]) -> list[list[Extent]]:
-    """In their order, as many to a lot as make a chunk."""
+    """Groups the extents in their order into lots, each of about one chunk."""
     found: list[list[Extent]] = []
     rows = size = 0
     for extent in extents:

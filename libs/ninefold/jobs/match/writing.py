@@ -28,14 +28,14 @@ class Shards(BaseModel):
 class Written(BaseModel):
     matched: Shards = Shards()
     rest: Shards = Shards()
-    """After the last kind of ID: the lead's other rows, or a partner's negative examples."""
+    """After the last kind of ID, these are the lead's other rows, or a partner's negative samples."""
     left: Extent | None = None
-    """Before it: the rows that are still unmatched."""
+    """Before the last kind of ID, these are the rows that are still unmatched."""
     used: int = 0
     """How many different rows are matched."""
     labelled: int = 0
     positive: int = 0
-    """Of those."""
+    """`labelled` and `positive` count among the matched rows."""
 
 
 class WriteRows(Subtask[Written], stored_as="Write"):
@@ -44,7 +44,7 @@ class WriteRows(Subtask[Written], stored_as="Write"):
     pieces: list[Extent]
     places: Extent
     chosen: list[Extent] | None
-    """None in a job of one party, which takes every row."""
+    """It is None in a job of one party, which takes every row."""
     last: bool
     result: bool
     snapshot: bool
@@ -92,7 +92,7 @@ class WriteRows(Subtask[Written], stored_as="Write"):
         return written
 
     def _matched(self, context: StageContext, rows: int) -> Iterator[Integers]:
-        """Their places, in at least one array. A partner may have to repeat far more rows than fit in memory."""
+        """Yields the matched rows' indices in one array or more. A partner's repeats may not all fit in memory."""
         if self.chosen is None:
             yield np.arange(rows)
         at_once = max(1, rows, int(rows / spill.chunks_of(self.pieces)))
@@ -103,12 +103,12 @@ class WriteRows(Subtask[Written], stored_as="Write"):
 
 
 def _by_hash(rows: Rows, indices: Integers) -> Rows:
-    """A part's order has the rows that could not be matched at its end, which would show where the parts are cut."""
+    """Sorts rows by hash. A part's order ends with the unmatchable rows, which would show where the parts end."""
     return rows.take(indices[np.argsort(rows.hashes[indices], kind="stable")])
 
 
 def _repeated(places: Integers, counts: Integers, at_once: int) -> Iterator[Integers]:
-    """Each place as often as its count says, in at least one array and in none that is too long."""
+    """Yields each index as often as its count says, in at least one array and in none that is too long."""
     ends = np.cumsum(counts)
     if (total := int(counts.sum())) <= at_once:
         yield np.repeat(places, counts)

@@ -76,7 +76,7 @@ async def match(context: StageContext) -> Outcome:
 
 
 async def lead(context: StageContext) -> Outcome:
-    """Learns how many people each partner has."""
+    """The lead learns how many people each partner has."""
     StreamRequirements.of(context)
     rows = context.folders.work("stream")
     for partner in context.partners:
@@ -95,7 +95,7 @@ async def lead(context: StageContext) -> Outcome:
 
 
 async def partner(context: StageContext) -> Outcome:
-    """Learns nothing."""
+    """A partner learns nothing in this stage."""
     await caps.foresee(context, context.lead, lookup.PADDED_TO)
     scheduler = SubtaskScheduler(context)
     layout = await read_table(context, scheduler, between(context.progress, 0, 0.05))

@@ -30,17 +30,17 @@ _PARTS = ("action", "reward", "propensity", "allowed", "episode", "time")
 _NUMBER = re.compile(r"-?[0-9]{1,15}(\.[0-9]+)?")
 
 Mask = NDArray[np.bool_]
-"""By row and action."""
+"""Whether an action is allowed, by row and action."""
 
 
 class Catalogue(BaseModel):
     names: list[str]
     offered: list[bool]
-    """False for an action of the log that the table of actions does not list. It is learned from, and not chosen."""
+    """It is false for a logged action that the table of actions does not list. That is learned from, but not chosen."""
     features: list[list[float]]
-    """A row for each."""
+    """One row of features for each action."""
     columns: dict[str, str] = {}
-    """By key, the names that the log gives its parts."""
+    """The log's column for each key of the options, such as "action"."""
 
     @classmethod
     def of(
@@ -53,9 +53,10 @@ class Catalogue(BaseModel):
         *,
         lenient: bool = False,
     ) -> tuple[Self, list[str]]:
-        """And warnings. `earlier` is that of the policy whose decisions are the log, and stands in for a table.
+        """Returns the catalogue and warnings.
 
-        `lenient` accepts a log that took only one action, or only actions that the table lacks.
+        `earlier` is the catalogue of the policy whose decisions are the log, and stands in for a table. `lenient`
+        accepts a log that took only one action, or only actions that the table lacks.
         """
         name, parts = str(options.action), {key: own for key in _PARTS if (own := getattr(options, key)) is not None}
         if earlier and not table and logged & set(earlier.names):
@@ -97,7 +98,7 @@ class Catalogue(BaseModel):
         return own, [_never_taken("The version in use", untried, origin)] * bool(untried)
 
     def lacking(self, allowed: set[str], origin: Origin) -> list[str]:
-        """A warning, if the log's rows allow actions that are not among these."""
+        """Returns a warning if the log's rows allow actions that are not in the catalogue."""
         if not (count := _numbers_of(pa.array(allowed, pa.string()), self.names).null_count):
             return []
         return [
@@ -132,7 +133,7 @@ def names_in(column: Column, name: str, origin: Origin) -> Column:
 
 
 def allowed_in(column: Column, name: str, origin: Origin) -> pa.ListArray:
-    """A name may have spaces, so only , ; and | part those of a text."""
+    """A name may have spaces, so only , ; and | separate the names in a text."""
     if not has_text(column.type.value_type if lists.is_list(column.type) else column.type):
         raise InputError(f"{origin.column(name)} holds {column.type}, which cannot list actions.")
     return lists.items(column, list(CERTAIN), separators="[,;|]")
@@ -151,7 +152,7 @@ def mask_of(allowed: Column | None, names: list[str], rows: int) -> Mask:
 
 
 def _numbers_of(given: Column, names: list[str]) -> Column:
-    """Null where a name is unknown, but 1.5 may stand for 1.50."""
+    """Returns each name's number, or null where it is unknown. 1.5 may stand for 1.50."""
     known = pa.array(names, pa.string())
     if (found := pc.index_in(given, known)).null_count:
         found = pc.coalesce(found, pc.index_in(_shortest(given), _shortest(known)))
@@ -163,7 +164,7 @@ def _shortest(names: Column) -> Column:
 
 
 def as_matrix(columns: Iterable[Column], count: int) -> NDArray[np.float64]:
-    """Of columns as `read_feature` gives them, each with a row for every action. A row's length is about 1."""
+    """Encodes columns as `read_feature` gives them, each with a row for every action. A row's length is about 1."""
     blocks = [block - block.mean(0) for block in map(_block, columns)]
     blocks = [block / np.sqrt(np.square(block).sum(1).mean()) for block in blocks if block.any()]
     if not blocks:
@@ -176,7 +177,7 @@ def as_matrix(columns: Iterable[Column], count: int) -> NDArray[np.float64]:
 
 
 def _block(column: Column) -> NDArray[np.float64]:
-    """A number and its square, a vector as it is, and a mark for each category that several actions share."""
+    """Encodes a number with its square, a vector as it is, and a mark for each category that several actions share."""
     cells = column.to_pylist()
     if pa.types.is_binary(column.type):
         return np.zeros((len(cells), 0))
@@ -192,13 +193,13 @@ def _block(column: Column) -> NDArray[np.float64]:
 
 
 def _standard(values: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Zero where missing."""
+    """Standardises each column, with zero where a value is missing."""
     known = np.ma.masked_invalid(values.clip(-1e100, 1e100))
     return np.asarray(((known - known.mean(0)) / known.std(0)).filled(0))
 
 
 def _read(source: Source, action: str) -> tuple[list[str], list[Column], list[str]]:
-    """The names, the features, and warnings."""
+    """Returns the actions' names, their features, and warnings."""
     reader = Reader(source)
     options, origin, survey, batches = reader.options, reader.origin, Survey(reader), []
     check_options(reader.columns, options, origin)

@@ -21,7 +21,7 @@ def random_blocks(count: int) -> Blocks:
 
 
 def received(raw: bytes, sender: Peer, *shape: int) -> Blocks:
-    """A partner's bytes as that many blocks."""
+    """Reads a peer's bytes as blocks of the expected shape."""
     if len(raw) != (due := BLOCK_BYTES * int(np.prod(shape))):
         raise ProtocolError(f"{sender.party} sent {len(raw):,} bytes where {due:,} were due.")
     return np.frombuffer(raw, np.uint64).reshape(*shape, 2)
@@ -55,7 +55,7 @@ class Hash:
 
 
 def hash_in_groups(seed: bytes, blocks: Blocks, bounds: NDArray[np.intp]) -> Blocks:
-    """`Hash` with a key for each group, so that a guess serves one group only (Guo et al., Crypto 2020)."""
+    """Applies `Hash` with a key for each group, so that a guess serves one group only (Guo et al., Crypto 2020)."""
     keys, plain = Generator(seed).draw(len(bounds) - 1).view("V16").ravel().tolist(), blocks.tobytes()
     spans = itertools.pairwise((BLOCK_BYTES * bounds).tolist())
     groups = (aes(key).update(plain[start:end]) for key, (start, end) in zip(keys, spans, strict=True) if start < end)

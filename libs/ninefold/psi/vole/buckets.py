@@ -21,9 +21,9 @@ BUCKET_IDS = 1 << 16
 class Bucket(NamedTuple):
     seed: bytes
     indices: NDArray[np.intp]
-    """Of its IDs."""
+    """The indices of the bucket's IDs."""
     keys: Blocks
-    """A block that stands for each of them."""
+    """A block that stands for each of those IDs."""
     groups: NDArray[np.intp]
     """Where each run of IDs that share a key for their tags starts, and where the last ends."""
 
@@ -35,13 +35,13 @@ class Bucket(NamedTuple):
 
 
 class Buckets:
-    """All that follows from the sizes, and so is the same at both parties."""
+    """The buckets' dimensions follow from the sizes alone, and so are the same at both parties."""
 
     def __init__(self, sizes: Sizes) -> None:
         self.count = max(1, -(-max(sizes.lead, sizes.partner) // (BUCKET_IDS * sizes.parts)))
         in_all = self.count * sizes.parts
         self.keys, self.tags = capacity(sizes.lead, in_all), capacity(sizes.partner, in_all)
-        """The most IDs that one holds at the lead, and at the partner."""
+        """The most IDs that one bucket holds at the lead, and at the partner."""
         self.entries = okvs.size(self.keys, security(in_all))
         self.tag_bytes = max(8, tag_bytes(sizes.lead * self.tags * in_all))
         self._groups = max(1, -(-self.tags // SECRETS_A_KEY))

@@ -32,7 +32,7 @@ def expander() -> NDArray[np.uint32]:
 
 
 def compress(noise: Blocks) -> Blocks:
-    """Overwrites `noise`."""
+    """Compresses `noise` into a pseudorandom vector, and overwrites it in doing so."""
     np.bitwise_xor.accumulate(noise, axis=0, out=noise)
     outputs, term = np.zeros((2, OUTPUTS, 2), np.uint64)
     for positions in expander():
@@ -41,7 +41,10 @@ def compress(noise: Blocks) -> Blocks:
 
 
 def compress_sparse(positions: NDArray[np.int64], values: Blocks) -> Blocks:
-    """The same for noise that is zero elsewhere. Accumulated, it has so few values that they stay in the cache."""
+    """Compresses noise that is zero outside `positions`.
+
+    Accumulated, it has so few values that they stay in the cache.
+    """
     order = np.argsort(positions)
     sums = np.bitwise_xor.accumulate(np.vstack([np.zeros_like(values[:1]), values[order]]))
     passed = np.repeat(np.arange(len(sums), dtype=np.uint16), np.diff(positions[order], prepend=0, append=LENGTH))

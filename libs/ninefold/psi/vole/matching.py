@@ -58,7 +58,7 @@ async def lead(
 async def partner(
     channel: Channel, lead: Peer, ids: pa.Array, sizes: Sizes, progress: Callable[[float], None]
 ) -> Indices:
-    """Learns nothing yet."""
+    """The partner learns nothing here. Returns the index of each slot's ID."""
     buckets, seed = Buckets(sizes), (await channel.receive(lead, Seed)).seed
     received(seed, lead, 1)
     delta, share = await silent.partner(channel, lead, seed, buckets.count * buckets.entries)
@@ -81,7 +81,7 @@ async def partner(
 
 
 def room(sizes: Sizes) -> tuple[int, int]:
-    """A store gives no more values of the lead's choice than it has entries."""
+    """How many IDs one part could carry each way. A store gives no more chosen values than it has entries."""
     buckets = Buckets(sizes)
     return buckets.count * buckets.entries, buckets.count * buckets.tags
 
@@ -96,7 +96,7 @@ async def _receive_tags(channel: Channel, partner: Peer, buckets: Buckets) -> Bl
 
 
 def _equal(ours: Blocks, theirs: Blocks) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """The places of equal tags in each. `theirs` are in the order of their first words, which may repeat."""
+    """Returns the indices of equal tags in both arrays. `theirs` are sorted by their first words, which may repeat."""
     own = ascending(ours[:, 0])
     places, found = np.searchsorted(theirs[:, 0], ours[own, 0]), [np.zeros((2, 0), np.intp)]
     while (inside := places < len(theirs)).any():

@@ -56,7 +56,7 @@ def decode(entries: Blocks, rows: OkvsRows) -> Blocks:
 
 
 def encode(rows: OkvsRows, values: Blocks, count: int) -> Blocks:
-    """`count` entries that decode to the values. They are not random, so they must be masked before they are sent."""
+    """Returns `count` entries that decode to the values. They are not random, so they must be masked to be sent."""
     entries = np.zeros((count, 2), np.uint64)
     rounds, core = _peel(rows.sparse, count - DENSE)
     if len(core):
@@ -69,7 +69,7 @@ def encode(rows: OkvsRows, values: Blocks, count: int) -> Blocks:
 
 
 def _peel(sparse: Indices, columns: int) -> tuple[list[tuple[Indices, Indices]], Indices]:
-    """Each round's keys with a column that no later key has; and the keys that are left."""
+    """Returns each round's keys that have a column which no later key has, and then the keys that are left."""
     keys = np.arange(sparse.shape[1])
     # A column's tally holds how many keys name it, and above that the sum of their numbers.
     marks, tallies = keys << 24 | 1, np.zeros(columns, np.intp)

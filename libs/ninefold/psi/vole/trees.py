@@ -13,7 +13,7 @@ from ninefold.psi.vole.blocks import derive_key, random_blocks
 from ninefold.psi.vole.transfers import Bits
 
 _ROWS_AT_ONCE = 16
-"""Which the processor's cache holds."""
+"""So many rows fit in the processor's cache."""
 
 
 def grow(nodes: Blocks, seed: bytes) -> Blocks:
@@ -23,7 +23,10 @@ def grow(nodes: Blocks, seed: bytes) -> Blocks:
 
 
 def regrow(nodes: Blocks, sides: Bits, sums: Blocks, seed: bytes) -> NDArray[np.int64]:
-    """The same from one side's sum, by level and tree. Returns each tree's unknown leaf, which is left at zero."""
+    """Rebuilds the leaves from one side's sums, by level and tree.
+
+    Returns each tree's unknown leaf, which stays zero.
+    """
     trees, unknown = np.arange(sides.shape[1]), np.zeros(sides.shape[1], np.int64)
     nodes[0] = 0
     for level, (side, total) in enumerate(zip(sides.astype(np.int64), sums, strict=True)):

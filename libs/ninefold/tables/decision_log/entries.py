@@ -22,21 +22,21 @@ class Decision(NamedTuple):
     allowed: list[str] | None
     episode: str | None
     features: list[Any]
-    """As the model read them, in the order of `kinds`. An image is in base64."""
+    """The features as the model read them, in the order of `kinds`. An image is in base64."""
 
 
 class About(TypedDict):
-    """How the deciding version reads a request. The next one, which learns from the log, must take the same."""
+    """How the deciding version reads a request. The next version, which learns from the log, must read it alike."""
 
     kinds: dict[str, Kind]
     columns: dict[str, str]
-    """By key, such as "id" and "action"."""
+    """The column that each key of the options names, such as "id" and "action"."""
     id_kinds: list[str]
     keys: NotRequired[dict[str, list[str]]]
-    """The columns of each kind of ID. Empty if its table had none."""
+    """The columns of each kind of ID. It is empty if the version's table had no ID."""
     ignored: list[str]
     options: dict[str, Any]
-    """Such as `region` and `date_order`."""
+    """The options that say how cells are read, such as `region` and `date_order`."""
 
 
 class LogEntry(TypedDict):
@@ -49,12 +49,12 @@ class LogEntry(TypedDict):
 
 
 def packed(entry: LogEntry) -> bytes:
-    """A line of JSON in gzip. Several in a row are still gzip."""
+    """Returns the entry as a line of JSON in gzip. Several in a row are still valid gzip."""
     return gzip.compress(orjson.dumps(entry, option=orjson.OPT_APPEND_NEWLINE), 1)
 
 
 class Tickets:
-    """The names of one model's decisions. Each carries a seal, so a reward for none of them is refused at once."""
+    """Names one model's decisions. Each name carries a seal, so a reward for an unknown decision is refused at once."""
 
     def __init__(self, secret: Callable[[str], bytes], model: str) -> None:
         self._key = secret(f"decisions of {model}")

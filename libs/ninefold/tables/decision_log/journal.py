@@ -51,7 +51,7 @@ class JournalWriter:
         self._begin()
 
     def append(self, entries: list[bytes]) -> None:
-        """Of packed ones, which are durable when it returns."""
+        """Appends packed entries, which are durable when it returns."""
         with self._writing:
             file, content = _File(self._folder, self._end, self._end + len(entries)), b"".join(entries)
             try:
@@ -68,7 +68,7 @@ class JournalWriter:
         return len(self._levels[0]) >= MERGED_AT_ONCE and not self._merging.locked()
 
     def merge(self) -> None:
-        """May run beside `append`."""
+        """Merges small files into larger ones. It may run at the same time as `append`."""
         with self._merging:
             for level, above in itertools.pairwise(self._levels):
                 while len(level) >= MERGED_AT_ONCE:
@@ -87,7 +87,10 @@ class JournalWriter:
         self._levels: list[list[tuple[_File, int]]] = [[] for _ in range(6)]
 
     def _merged(self, files: tuple[_File, ...]) -> tuple[_File, int]:
-        """They are read again afterwards: if `rewrite` changes one, it sees the new file or this sees the change."""
+        """The files are read again afterwards.
+
+        So if `rewrite` changes one, it sees the new file or this sees the change.
+        """
         storage, whole, written, size = self._storage, _File(files[0].folder, files[0].first, files[-1].end), [b""], 0
         while (stored := [_digest(storage, file) for file in files]) != written:
             written, size = stored, _write(storage, whole, (line for file in files for line in _lines(storage, file)))
@@ -127,7 +130,8 @@ class DecisionJournal:
 
 
 def rewrite(storage: Storage, folder: str, change: Callable[[LogEntry], LogEntry | None]) -> None:
-    """Of a model's folder, or of FOLDER. `change` returns the entry itself to keep it, and None to erase it."""
+    """Rewrites a model's folder, or all of FOLDER. `change` returns the entry itself to keep it, or None to erase it.
+    """
 
     def changed(line: bytes) -> bytes:
         if not line.strip() or (new := change(entry := orjson.loads(line))) is entry:

@@ -30,7 +30,7 @@ class _Stored(DataFile):
 
 
 def copy(storage: Storage, source: Source, path: str, window: float) -> str | None:
-    """Unless it is there. Returns a line for the job's log."""
+    """Copies the log to `path`, unless a copy is there. It may return a line for the job's log."""
     with contextlib.suppress(FileNotFoundError), storage.open(path):
         return None
     decided = DecisionTable(
@@ -42,7 +42,7 @@ def copy(storage: Storage, source: Source, path: str, window: float) -> str | No
 
 
 def opened(storage: Storage, source: Source, path: str) -> tuple[Source, Listing]:
-    """For a `Reader`, of the copy."""
+    """Returns the source and the listing with which a `Reader` opens the copy."""
     with storage.open(path) as file:
         size, logged = file.seek(0, io.SEEK_END), pq.ParquetFile(file, pre_buffer=False).schema_arrow.metadata[OPTIONS]
     stored = _Stored(fs.LocalFileSystem(), path, source.path, size, 0, storage)
@@ -51,7 +51,7 @@ def opened(storage: Storage, source: Source, path: str) -> tuple[Source, Listing
 
 @contextlib.contextmanager
 def as_file(storage: Storage, source: Source) -> Iterator[Source]:
-    """For a command, in the clear."""
+    """Writes the log to a temporary file, unencrypted, for a command to read."""
     decided = DecisionTable(storage, str(deciding_model(source.path)))
     with tempfile.TemporaryDirectory(prefix="ninefold-") as folder:
         with open(path := f"{folder}/decisions", "wb") as file:  # noqa: PTH123

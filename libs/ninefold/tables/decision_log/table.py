@@ -86,7 +86,7 @@ class DecisionTable:
         return TableOptions.model_validate(parts | ids | about["options"] | {"types": self._kinds, "ignore": ignored})
 
     def write(self, file: BinaryIO, *, whole: bool = False) -> None:
-        """As Parquet. If `whole`, it is for people, and also has each decision's name and version."""
+        """Writes the table as Parquet. If `whole`, it is for people, and also has each decision's name and version."""
         with pq.ParquetWriter(file, self._table([], whole=whole).schema) as writer:
             for entries in self._lots():
                 writer.write_table(self._table(entries, whole=whole))
@@ -173,7 +173,7 @@ class _Rewards:
         return self
 
     def of(self, decisions: list[str]) -> tuple[Any, Any]:
-        """Whether each has one, and what it earned."""
+        """Returns whether each decision has a reward, and what it earned."""
         keys = np.array(list(map(_key, decisions)), _KEY)
         ends = self._keys.searchsorted(keys, "right")
         found = self._keys.searchsorted(keys) < ends
@@ -181,7 +181,7 @@ class _Rewards:
 
 
 _WEIGHTS = {"image": 2000, "vector": 100, "text": 100, "list": 20, "sequence": 50}
-"""About how many cells' memory one takes."""
+"""About how many plain cells' memory a feature of each kind takes."""
 
 
 def _nothing(model: str, too_young: int) -> InputError:
@@ -207,7 +207,7 @@ def _microseconds(seconds: list[float | None]) -> list[int | None]:
 
 
 def _column(cells: list[Any], kind: Kind) -> pa.Array:
-    """Which reads as the same feature again."""
+    """Builds a column that reads as the same feature again."""
     if kind == "date":
         return pa.array(_microseconds(cells), _TIME)
     if kind == "boolean":

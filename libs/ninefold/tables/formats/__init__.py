@@ -1,1 +1,1 @@
-"""From a file's bytes to batches of cells. Only Parquet brings types: the other formats give text."""
+"""Turns a file's bytes into batches of cells. Only Parquet brings types: the other formats give text."""

@@ -12,11 +12,11 @@ from ninefold.tables.files import DataFile
 from ninefold.tables.origin import Origin
 
 Span = tuple[int, int]
-"""Where a stretch of a file starts and ends, in bytes or in groups of rows."""
+"""The start and the end of a stretch of a file, in bytes or in groups of rows."""
 
 
 class Empty(InputError):
-    """A file has no header. Among others, it is passed over."""
+    """A file has no header. If the data set has other files, this one is passed over."""
 
 
 @dataclass
@@ -29,9 +29,9 @@ class FileReading:
     anchor: str | None
     """A name that the header should hold, which tells it from a title."""
     settings: dict[str, str | int] = field(default_factory=dict)
-    """How it is read, whether given or guessed, by the keys of the options."""
+    """How the file is read, whether that was given or guessed. The keys are those of the options."""
     warnings: dict[str, str] = field(default_factory=dict)
-    """By subject, so that the same is not said of each file of a folder."""
+    """The warnings are keyed by subject, so that a folder's files do not each repeat one."""
     not_data: int = 0
     """Rows below the header that are no part of the table, such as a total."""
 
@@ -40,14 +40,14 @@ class TableFile(Protocol):
     """Opening one finds its columns. Every fault of the file is an InputError that quotes no cell."""
 
     schema: pa.Schema
-    """Its columns, as the file names them: a name may be empty or repeated."""
+    """The columns as the file names them. A name may be empty or repeated."""
 
     def spans(self, size: int) -> list[Span]:
         """Divides the file into spans of about this many bytes, or into none if it can only be read whole."""
 
     def batches(self, span: Span | None = None) -> Iterator[pa.RecordBatch]:
-        """All rows, in the file's order. A blank line is no row, and an empty cell is null.
+        """Yields all rows, in the file's order. A blank line is no row, and an empty cell is null.
 
-        If every span is read without an error, their rows are those of the file. An error may be the fault of a cut
-        in the wrong place, and its line is not the file's: only reading the whole file tells.
+        If every span is read without an error, their rows are those of the file. An error may only mean that a span
+        starts inside a record, and its line number is not the file's. Only reading the whole file tells.
         """

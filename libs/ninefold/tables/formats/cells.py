@@ -16,7 +16,7 @@ _KEPT_DIGITS = 15
 
 
 def numeral_text(numeral: str, mark: Mark | None) -> str:
-    """A whole number is its digits, and no other can be taken for one with a thousands separator."""
+    """Spells a whole number as its digits, and any other so that its mark cannot pass for a thousands separator."""
     if "e" in numeral.lower() and (value := float(numeral)).is_integer() and abs(value) < 10**_KEPT_DIGITS:
         return str(int(value))
     if "." not in numeral:
@@ -27,7 +27,7 @@ def numeral_text(numeral: str, mark: Mark | None) -> str:
 
 
 def floats_text(column: pa.Array, mark: Mark | None) -> pa.Array:
-    """For a column of floats that must join one of another type."""
+    """Spells a column of floats as text, so that it can join a column of another type."""
     limit = exact_below(column.type)
     return each_distinct(floats(column), lambda value: "NaN" if np.isnan(value) else cell_text(value, mark, limit))
 

@@ -50,10 +50,10 @@ class DelimitedFile:
         names = _names(header, below, numbered=b'\n"1"%b' % self._dialect.separator.encode() in start)
         self.schema = pa.schema([(name, pa.string()) for name in names])
         self._named = len(names) - (not names[-1].strip() and not all(row.cells[-1].strip() for row in below))
-        """A last column beyond these is only a separator at the rows' ends, and must stay empty."""
+        """The number of real columns. A further one comes from a separator at the rows' ends, and must stay empty."""
 
     def spans(self, size: int) -> list[Span]:
-        """A cut inside a quoted cell leaves the span before it unfinished, which is an error."""
+        """If a span ends inside a quoted cell, reading that span raises an error."""
         return line_spans(self._reading, size, self._head)
 
     def batches(self, span: Span | None = None) -> Iterator[pa.RecordBatch]:
@@ -107,7 +107,7 @@ class DelimitedFile:
                     yield layout.batch_of([self._whole(row) for row in rows[skipped:]], self.schema)
 
     def _body(self, span: Span | None) -> Iterator[Block]:
-        """The text below the header and above the footer."""
+        """Yields the text below the header and above the footer."""
         footer, tail = self._reading.options.skip_footer, b""
         for line, whole in blocks(self._reading, span=span):
             above = 0 if span and span[0] else max(self._first_line - line, 0)
@@ -121,7 +121,8 @@ class DelimitedFile:
         self._reading.not_data += sum(bool(one.strip()) for one in tail.splitlines())
 
     def _if_regular(self, block: Block) -> pa.Table | None:
-        """Of use only if the block starts with a record, which is not known until those before it are parsed."""
+        """The result is valid only if the block starts with a record, which is known once those before it are parsed.
+        """
         return self._fast(block.text) if self._dialect.regular_until(block.text) == len(block.text) else None
 
     def _fast(self, text: bytes) -> pa.Table | None:
@@ -148,7 +149,7 @@ class DelimitedFile:
         return None
 
     def _strictly(self, block: Block, *, ends: bool) -> list[Row] | None:
-        """None if the block ends inside quotes, and the file goes on."""
+        """Returns None if the block ends inside quotes and the file goes on."""
         try:
             return list(self._dialect.rows(io.StringIO(block.text.decode(), newline=""), block.line))
         except dialect.Unparsed as fault:

@@ -20,7 +20,7 @@ _FORMATS: dict[str, Callable[[FileReading], TableFile]] = {
     "xlsx": WorkbookFile,
 }
 _JSON = re.compile(rb'\s*(?:(?:#|//|```).*+\s*+)*+(?:\{\s*["}]|\[\s*\{)')
-"""Also behind a comment or in an array, so that the error is about JSON."""
+"""It also matches JSON behind a comment or in an array, so that the error is about JSON."""
 _FOREIGN = {
     b"\xd0\xcf\x11\xe0": "an old Excel workbook, or one with a password. Save it as xlsx without a password",
     b"\xfd7zXZ\0": "compressed with xz. Unpack it, or use gzip or zstd",

@@ -22,19 +22,19 @@ class Unparsed(Exception):
         self.line = line
         self.too_long = too_long
         self.unfinished = unfinished
-        """The text ended inside quotes."""
+        """Whether the text ended inside quotes."""
 
 
 @dataclass(frozen=True)
 class Dialect:
     separator: str
     quote: str
-    """Empty if no character quotes."""
+    """It is empty if no character quotes."""
     escape: str
-    """Empty if a quote inside quotes is doubled."""
+    """It is empty if a quote inside quotes is doubled."""
 
     def unescaped(self, text: bytes) -> bytes:
-        """With doubled quotes in place of escaped ones. Other escapes stay, so that \\N is still a missing value."""
+        """Replaces escaped quotes with doubled ones. Other escapes stay, so that \\N is still a missing value."""
         if not self.escape:
             return text
         quote, escape = self.quote.encode(), self.escape.encode()
@@ -62,7 +62,7 @@ class Dialect:
             raise Unparsed(line, too_long="limit" in str(error), unfinished="end of data" in str(error)) from None
 
     def regular_until(self, text: bytes) -> int:
-        """How much of the text is whole records that every parser divides in the same way. 0 says little."""
+        """Returns the length of the whole records that every parser divides in the same way. 0 proves nothing."""
         quote, end = self.quote.encode(), len(text)
         if self.separator == " " or end > limits.LONGEST_CELL:
             return 0
@@ -80,7 +80,7 @@ class Dialect:
 
 
 def first_rows(text: bytes, dialect: Dialect, reading: FileReading) -> list[Row]:
-    """As far as they can be read."""
+    """Returns the first rows, up to the first that cannot be parsed."""
     first = reading.options.header_line or 1
     lines = io.StringIO(dialect.unescaped(text).decode(), newline="")
     rows: list[Row] = []

@@ -25,14 +25,14 @@ _TOTAL = re.compile(r"(grand )?totals?|sum|summe|gesamt|totale|totaal|合计|总
 
 
 class Row(NamedTuple):
-    """One that is not blank."""
+    """A row that is not blank."""
 
     line: int
     cells: list[str]
 
 
 def find_header(rows: Sequence[Row], reading: FileReading) -> int | None:
-    """Its index among the first rows of a grid, or None if there is no such row."""
+    """Returns the header's index among the first rows of a grid, or None if no row is a header."""
     if (line := reading.options.header_line) is not None:
         return next((index for index, row in enumerate(rows) if row.line == line), None)
     if not rows:
@@ -74,7 +74,7 @@ def holds_anchor(row: Row, reading: FileReading) -> bool:
 
 
 def rows_to_skip(header: Row, below: Sequence[Row], reading: FileReading) -> int:
-    """1 if the row below the header gives units: it has words above columns of figures, and no ID or other text."""
+    """Returns 1 if the row below the header gives units: words above columns of figures, and no ID or other text."""
     if reading.options.skip_rows is not None:
         return reading.options.skip_rows
     if len(below) < 2 or len(header.cells) < 2 or _has_figure(below[0]):
@@ -97,7 +97,7 @@ def rows_to_skip(header: Row, below: Sequence[Row], reading: FileReading) -> int
 def data_rows(
     batches: Iterator[pa.RecordBatch], reading: FileReading, *, to_the_end: bool = True
 ) -> Iterator[pa.RecordBatch]:
-    """Without blank rows, repeats of the header, as where files were joined, and a last row that is a total."""
+    """Leaves out blank rows, repeats of the header (as in concatenated files), and a last row that is a total."""
     last = None
     for batch in batches:
         rows = _without_blanks(batch)

@@ -75,7 +75,7 @@ def blocks(reading: FileReading, size: int | None = None, span: Span | None = No
 
 
 def count_lines(text: bytes) -> int:
-    """How many line ends it holds, of any of the three kinds."""
+    """Counts the line ends in the text, of any of the three kinds."""
     codes = np.frombuffer(text, np.uint8)
     feeds = codes == ord("\n")
     if b"\r" not in text:
@@ -107,7 +107,7 @@ def _codec(file: pa.NativeFile) -> str | None:
 
 
 def _is_wide(encoding: str) -> bool:
-    """Then lines cannot be cut as bytes."""
+    """In a wide encoding, such as UTF-16, lines cannot be split as bytes."""
     return "\n".encode(encoding) not in (b"\n", codecs.BOM_UTF8 + b"\n")
 
 
@@ -129,7 +129,7 @@ def _whole_lines(reading: FileReading, chunks: Iterator[bytes]) -> Iterator[byte
 
 
 def _unmarked_utf_16(start: bytes) -> str | None:
-    """Its separators and line ends, at least, have a zero byte, and always on the same side."""
+    """Detects UTF-16 without a byte-order mark: its separators and line ends have a zero byte, always on one side."""
     even, odd = start[:1000:2].count(0), start[1:1000:2].count(0)
     if max(even, odd) <= max(10 * min(even, odd), len(start[:1000]) // 20):
         return None
@@ -154,7 +154,7 @@ def _decoded(reading: FileReading, block: Block, encoding: str) -> bytes:
 
 
 def _guess(reading: FileReading, text: bytes) -> str:
-    """UTF-8 even if a few bytes are not: then they are damage, to be reported."""
+    """Guesses the encoding. Text that is mostly UTF-8 counts as UTF-8, so that its stray bytes are reported."""
     lenient = text.decode(errors="replace")
     if not (faults := lenient.count("\ufffd")):
         return "utf-8"

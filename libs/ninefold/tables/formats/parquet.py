@@ -1,4 +1,4 @@
-"""Parquet. Columns keep their types."""
+"""Reads Parquet files, whose columns keep their types."""
 
 import itertools
 from collections.abc import Iterator
@@ -56,7 +56,7 @@ def _decoded_bytes(column: pa.Array) -> int:
 
 
 def _plain(kind: pa.DataType) -> pa.DataType:
-    """One layout for text. Views go, inside lists and structures too, since pyarrow cannot reorder them."""
+    """Gives all text one layout. Views are replaced, in lists and structures too, since pyarrow cannot reorder them."""
     if pa.types.is_large_string(kind) or pa.types.is_string_view(kind):
         return pa.string()
     if pa.types.is_binary_view(kind):

@@ -107,7 +107,7 @@ class WorkbookFile:
 
 
 def _check_size(file: BinaryIO, reading: FileReading) -> None:
-    """Before the workbook is loaded, which takes memory for every cell up to the furthest that has a value."""
+    """Refuses a workbook before it is loaded, since loading takes memory for every cell up to the furthest value."""
     name = reading.file.name
     with zipfile.ZipFile(file) as archive:
         unpacked = sum(member.file_size for member in archive.infolist())  # reading a member checks its claim

@@ -1,1 +1,1 @@
-"""From a column's text to its values: numbers, dates and booleans, in the ways that people write them."""
+"""Turns a column's text into its values: numbers, dates and booleans, in the ways that people write them."""

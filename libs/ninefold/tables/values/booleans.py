@@ -1,4 +1,4 @@
-"""Yes and no."""
+"""The ways in which people write yes and no."""
 
 from collections.abc import Iterable
 
@@ -17,7 +17,7 @@ def _meanings(*pairs: str) -> dict[str, bool]:
 
 
 MEANINGS = _meanings(_WORDS, _DIGITS, *_LETTERS)
-"""By lower-case spelling."""
+"""The meaning of each spelling, in lower case."""
 
 
 def are_booleans(spellings: Iterable[str]) -> bool:
@@ -27,6 +27,6 @@ def are_booleans(spellings: Iterable[str]) -> bool:
 
 
 def parse(text: Column) -> Column:
-    """1.0, 0.0, or null for any other text."""
+    """Returns 1.0 for yes, 0.0 for no, and null for any other text."""
     places = pc.index_in(pc.utf8_lower(text), pa.array(MEANINGS.keys(), pa.string()))
     return pc.take(pa.array(map(float, MEANINGS.values()), pa.float64()), places)

@@ -47,12 +47,12 @@ def resembles_one(text: str) -> bool:
 
 
 def seconds(column: Column) -> Column:
-    """Of a column whose type is a date or a timestamp."""
+    """Converts a column whose type is a date or a timestamp."""
     return pc.divide(column.cast(pa.timestamp("us"), safe=False).cast(pa.int64()).cast(pa.float64(), safe=False), 1e6)
 
 
 def plain_seconds(text: Column) -> Column | None:
-    """The quick way, for text that is all in ISO 8601. None for any other."""
+    """A fast path for text that is all in ISO 8601. It returns None for any other text."""
     for kind in pa.timestamp("us"), pa.timestamp("us", "UTC"):
         with contextlib.suppress(pa.ArrowInvalid):
             text[:16].cast(kind)  # a failing cast is slow, so let it fail early
@@ -61,7 +61,7 @@ def plain_seconds(text: Column) -> Column | None:
 
 
 def parse(text: Column, order: DateOrder, *, compact: bool = False) -> Column:
-    """Null for text that is no date. With `compact`, 20240131 is one."""
+    """Returns null for text that is no date. With `compact`, 20240131 is a date."""
     if (values := plain_seconds(text)) is not None:
         return values
     distinct = pc.unique(text).drop_null()
@@ -75,7 +75,7 @@ def parse(text: Column, order: DateOrder, *, compact: bool = False) -> Column:
 
 
 def _from_parts(parts: pa.StructArray) -> NDArray[np.float64]:
-    """NaN where there is no such day or time."""
+    """Returns NaN where there is no such day or time."""
 
     def number(text: pa.Array) -> NDArray[np.int64]:
         values: NDArray[np.int64] = pc.ascii_lpad(text, 1, "0").cast(pa.int64()).to_numpy()

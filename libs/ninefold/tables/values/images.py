@@ -20,7 +20,7 @@ Shape = tuple[int, int, int]
 
 
 def is_image(kind: pa.DataType) -> bool:
-    """Bytes, or a structure that has them as `bytes`, as Hugging Face's data sets do."""
+    """An image column holds bytes, or a structure with a field `bytes`, as Hugging Face's data sets do."""
     if pa.types.is_struct(kind) and kind.get_field_index("bytes") >= 0:
         kind = kind.field("bytes").type
     return bool(pa.types.is_binary(kind) or pa.types.is_large_binary(kind))
@@ -31,13 +31,13 @@ def files(column: Column) -> Column:
 
 
 def shape_of(content: bytes) -> Shape | None:
-    """From its header. None if it is no image."""
+    """Reads the shape from the file's header. Returns None if the file is no image."""
     image = _opened(content)
     return None if image is None else (image.height, image.width, 1 if image.mode in ("1", "L", "LA", "I;16") else 3)
 
 
 def pixels(content: bytes, shape: Shape) -> NDArray[np.uint8] | None:
-    """Scaled to this shape. None if the file is damaged."""
+    """Returns the pixels scaled to this shape, or None if the file is damaged."""
     height, width, channels = shape
     try:
         if (image := _opened(content)) is None:
@@ -49,7 +49,7 @@ def pixels(content: bytes, shape: Shape) -> NDArray[np.uint8] | None:
 
 
 def _plain(image: "Image") -> "Image":
-    """With 8 bits a channel, and on grey where it is transparent."""
+    """Converts the image to 8 bits a channel, with grey where it is transparent."""
     from PIL import Image
 
     if image.mode == "I;16":

@@ -67,7 +67,7 @@ def _from_json(cell: str | None, parted: list[str] | None) -> list[str | None] |
 
 
 def _rebuilt(lists: pa.Array, values: pa.Array) -> pa.ListArray:
-    """The same lists with these values, of which the null ones are left out."""
+    """Returns the same lists with these values, of which the null ones are left out."""
     before = np.append(0, values.is_valid().to_numpy(False).cumsum()).astype(np.int32)
     return pa.ListArray.from_arrays(before[_offsets(_lengths(lists))], values.drop_null())
 

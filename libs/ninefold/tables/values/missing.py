@@ -25,11 +25,11 @@ CERTAIN = (
     "#null!",
 )
 USUAL = (*CERTAIN, "none", "nil", "(null)", "n.a.", "?", "-", "--", "–", "—", ".", "0000-00-00", "0000-00-00 00:00:00")
-"""The further ones could be the name of a class, so a label takes them as missing only beside two others."""
+"""Those beyond CERTAIN could name a class, so a label takes them as missing only if it has two other values."""
 
 
 def cleaned(column: Column, missing: Iterable[str] | None = None) -> Column:
-    """Normalised, and null wherever the cell is empty or has one of those spellings, in any case."""
+    """Returns normalised text that is null wherever a cell is empty or has a `missing` spelling, in any case."""
     text = normalised(column)
     words = USUAL if missing is None else [word.strip() for word in missing]
     spellings = pa.array(["", *words, *(f"{word}.0" for word in words if word[-1:].isdigit())], pa.string())
@@ -37,7 +37,7 @@ def cleaned(column: Column, missing: Iterable[str] | None = None) -> Column:
 
 
 def as_category(column: Column, missing: Iterable[str] | None) -> Column:
-    """Cleaned, and with 1.0 as 1."""
+    """Returns the cleaned text, with 1.0 spelled as 1."""
     return pc.replace_substring_regex(cleaned(column, missing), r"^(-?\d+)\.0+$", r"\1")
 
 

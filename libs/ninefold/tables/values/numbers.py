@@ -45,7 +45,7 @@ def floats(column: Column) -> Column:
 
 
 def plain_floats(text: Column) -> Column | None:
-    """The quick way, for text that is all numbers as a program writes them. None for any other."""
+    """A fast path for text that is all numbers as a program writes them. It returns None for any other text."""
     with contextlib.suppress(pa.ArrowInvalid):
         text[:_GLANCE].cast(pa.float64())  # a failing cast is slow, so let it fail early
         return text.cast(pa.float64())
@@ -64,11 +64,11 @@ def plainly(text: Column, mark: Mark) -> Column:
 
 
 def parse(text: Column, mark: Mark) -> Column:
-    """Null for text that is no number."""
+    """Returns null for text that is no number."""
     values = plain_floats(text) if mark == "." else None
     return plainly(text, mark).cast(pa.float64()) if values is None else values
 
 
 def exact_below(kind: pa.DataType) -> float:
-    """Floats of this type hold every whole number under this one."""
+    """Floats of this type hold every whole number below the result exactly."""
     return float(2 ** (np.finfo(f"float{kind.bit_width}").nmant + 1))

@@ -70,13 +70,16 @@ class DateTally:
 
     @property
     def orders(self) -> list[DateOrder]:
-        """Nearly every 31/01/24 could be of 2031. That counts only if it brings the dates closer together."""
+        """The orders that read every cell.
+
+        Since 31/01/24 could be in 2031, that reading counts only if it brings the dates closer together.
+        """
         spans = {order: latest - earliest for order, (earliest, latest) in self.ranges.items()}
         others = [span for order, span in spans.items() if order != "ymd"]
         return [order for order, span in spans.items() if order != "ymd" or all(span < other for other in others)]
 
     def add_plain(self, text: pa.Array) -> bool:
-        """The quick way, for ISO 8601. False if there are other cells."""
+        """A fast path for ISO 8601. It returns False if there are other cells."""
         plain = self.possible and dates.plain_seconds(text) is not None
         self.mostly |= plain
         return plain
@@ -110,7 +113,7 @@ class NumberTally:
     fractional: set[Mark] = field(default_factory=set)
     """The marks under which some number is not written as a whole one."""
     padded: bool = False
-    """Some digits start with a zero, as codes do. It says nothing of a column with fractions."""
+    """Whether some digits start with a zero, as codes do. It says nothing of a column with fractions."""
     currencies: set[str] = field(default_factory=set)
     fit_integers: bool = True
     fit_floats: bool = True
@@ -140,7 +143,7 @@ class NumberTally:
         return not self.currencies and (self.fit_floats if mark in self.fractional else self.fit_integers)
 
     def add_plain(self, text: pa.Array) -> bool:
-        """The quick way, for cells as a program writes them. If there are others, returns False and counts nothing."""
+        """A fast path for cells as a program writes them. If there are others, it returns False and counts nothing."""
         data, _ = characters(text)
         values = None
         digits = data.size and data[:_GLANCE].min() >= ord("0") and data.min() >= ord("0") and data.max() <= ord("9")

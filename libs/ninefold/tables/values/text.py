@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 Column: TypeAlias = Any
-"""An Arrow array, chunked or not. What comes back is of the same sort."""
+"""An Arrow array, chunked or not. A function that takes a column returns one of the same sort."""
 
 
 def has_text(kind: pa.DataType) -> bool:
-    """False for lists, structures and bytes."""
+    """Whether values of this type can be spelled as text. Lists, structures and bytes cannot."""
     if pa.types.is_dictionary(kind):
         return has_text(kind.value_type)
     return (
@@ -32,12 +32,12 @@ def has_text(kind: pa.DataType) -> bool:
 
 
 def decoded(column: Column) -> Column:
-    """A dictionary column as its values; any other as it is."""
+    """Returns a dictionary column as its values, and any other column as it is."""
     return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
 
 
 def spelled(column: Column) -> Column:
-    """Text as it is, a whole number as its digits, and a date or a time as in ISO 8601."""
+    """Leaves text as it is, and spells a whole number as its digits, and a date or a time as in ISO 8601."""
     column = decoded(column)
     kind = column.type
     if pa.types.is_floating(kind):
@@ -53,7 +53,7 @@ def spelled(column: Column) -> Column:
 
 
 def normalised(column: Column) -> Column:
-    """Spelled, with no space around it, in Unicode's composed form (NFC)."""
+    """Spells the column as text with no space around it, in Unicode's composed form (NFC)."""
     text = pc.utf8_trim_whitespace(spelled(column))
     if pc.all(pc.string_is_ascii(text), min_count=0).as_py():
         return text
@@ -73,7 +73,10 @@ def each_distinct(column: Column, spell: Callable[[Any], str]) -> Column:
 
 
 def nested_values(column: Column) -> list[Any]:
-    """Lists, structures and bytes as Python's own. Times in them are text, since Python's cannot hold them all."""
+    """Converts lists, structures and bytes to Python's own.
+
+    Times in them become text, since Python's cannot hold all.
+    """
 
     def with_text(kind: pa.DataType) -> pa.DataType:
         if pa.types.is_map(kind):
@@ -96,7 +99,7 @@ def characters(text: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int32]]:
 
 
 def _widened(column: Column) -> Column:
-    """By way of its shortest spelling, so that a narrow 0.1 stays 0.1."""
+    """Widens floats by way of their shortest spelling, so that a narrow 0.1 stays 0.1."""
     return column.cast(pa.float32()).cast(pa.string()).cast(pa.float64())
 
 

@@ -25,7 +25,7 @@ from ninefold.tables.snapshot import TEST, TRAIN, VALIDATION
 PARTITION_BYTES = 64 << 20
 BUCKET_NODES, FEWEST_BUCKETS = 1 << 16, 256
 MOST_HELD_OUT = 100_000
-"""Of the edges that are held out, so many are measured on."""
+"""At most so many of the held-out edges are measured on."""
 VALIDATION_SHARE = 0.02
 
 Records = NDArray[Any]
@@ -73,7 +73,7 @@ class Building:
         return layout
 
     def _hold_out(self, records: Records, splits: NDArray[np.int8]) -> Records:
-        """By the pair of nodes, so that no repeat of a held-out edge, nor its reverse, is trained on."""
+        """Holds edges out by their pair of nodes, so that no repeat or reverse of a held-out edge is trained on."""
         settings = self._settings
         if settings.task != "link":
             return records
@@ -116,7 +116,7 @@ class Building:
         )
 
     def _name_relations(self) -> tuple[list[Relation], dict[int, int]]:
-        """In an order that the table's order does not decide. Also gives the number of each by its key."""
+        """Returns the relations, in an order that the table's order does not decide, and each key's number."""
         names, edges = self._edges.type_names or [""], self._edges
         keys = sorted(+self._relations, key=lambda key: (key >> 8, names[key & 255]))
         if not keys and self.counts["held_out"]:
@@ -135,7 +135,7 @@ class Building:
         return relations, {key: number for number, key in enumerate(keys)}
 
     def _runs(self, width: int) -> Iterator[tuple[int, int, int]]:
-        """Each partition's worker, its first bucket and the one after its last."""
+        """Yields each partition's worker, its first bucket and the one after its last."""
         edges = sum(np.diff(starts) for starts in self._starts)
         sizes, workers = (
             edges * self._edges.record.itemsize + self._bucket_nodes * (8 * width + 32),

@@ -37,7 +37,7 @@ _BATCH_BYTES = 64 << 20
 class Edges:
     @staticmethod
     def open(source: Source) -> tuple[Reader, TableOptions]:
-        """Raises InputError unless its header will do. Columns named `type`, `weight` and `split` have those parts."""
+        """Raises InputError unless the header will do. Columns named `type`, `weight` and `split` have those parts."""
         reader = Reader(source, asked=(*ENDS, TYPE, "weight", "split"))
         columns, given = reader.columns, reader.options
         require(columns, ENDS, reader.origin, 'A table of edges needs "src" and "dst".')
@@ -68,7 +68,7 @@ class Edges:
         self.record = np.dtype([*fields, ("attributes", "<f2", (self.attributes.width,))])
 
     def read(self, nodes: Nodes, ids: TableOptions) -> Iterator[tuple[NDArray[Any], NDArray[np.int8]]]:
-        """Records, and their splits. `ids` says how the nodes' IDs were read."""
+        """Yields the edges' records and their splits. `ids` says how the nodes' IDs were read."""
         kind, options = next(iter(ids.id_kinds)), self._options
         for table in self._tables(min(_BATCH_ROWS, _BATCH_BYTES // (4 * self.attributes.width + 1))):
             origin, self.rows = Origin(self.origin.file, rows_before=self.rows), self.rows + len(table)
@@ -92,7 +92,7 @@ class Edges:
         self.warnings = self._reader.warnings
 
     def _weights_as(self, name: str) -> ColumnType:
-        """As of no known type where it is text, so that every cell is checked."""
+        """Treats a column of text as of no known type, so that every cell is checked."""
         found = self._types[name]
         return dataclasses.replace(found, name="text") if self._reader.schema.field(name).type == pa.string() else found
 

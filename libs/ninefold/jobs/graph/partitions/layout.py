@@ -34,7 +34,7 @@ class GraphPartition(BaseModel):
     first: int
     nodes: int
     edges: int
-    """An undirected one counts at both of its ends."""
+    """An undirected edge counts at both of its ends."""
 
 
 class Array(NamedTuple):
@@ -52,7 +52,7 @@ class GraphLayout(BaseModel):
     directed: bool
     weighted: bool
     width: int
-    """Of a node's attributes, with the mean of its edges'."""
+    """The width of a node's attributes, together with the mean of its edges' attributes."""
     described: bool
     """Whether nodes have attributes of their own, beyond their type."""
     partitions: list[GraphPartition] = []
@@ -89,7 +89,7 @@ class GraphLayout(BaseModel):
         return [sum(one.nodes for one in self.partitions if one.worker < rank) for rank in range(workers + 1)]
 
     def leading_to(self, node_type: int) -> tuple[int, int]:
-        """The run of relations."""
+        """The range of the relations that lead to this type of node."""
         targets = [relation.target for relation in self.relations]
         return int(np.searchsorted(targets, node_type)), int(np.searchsorted(targets, node_type, "right"))
 

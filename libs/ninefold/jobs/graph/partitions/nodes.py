@@ -24,7 +24,7 @@ _NODES_A_SLOT = 4
 
 
 def drawn(hashes: Hashes, seed: int) -> NDArray[np.float64]:
-    """Uniform, and the same again for the same hash."""
+    """Draws a uniform number for each hash, which is the same again for the same hash and seed."""
     return np.asarray(hash_rows([hashes, np.full(len(hashes), seed, np.uint64)], len(hashes)) / 2.0**64)
 
 
@@ -66,7 +66,10 @@ class Nodes:
         return _find(self._keys, self._slots, np.uint64(64 - self._bits), hashes)
 
     def roles(self, settings: Graph) -> NDArray[np.int8]:
-        """From the table's splits, or else from a hash. Where none validates and enough can be spared, some do."""
+        """Gives each node its data split, by the table or by a hash.
+
+        If none validates, some do where they can be spared.
+        """
         roles = scratch(self.count, np.int8)
         roles[:] = UNUSED
         if settings.task != "classify":
@@ -123,7 +126,7 @@ def _index(keys: NDArray[np.uint64], slots: NDArray[np.uint32], shift: np.uint64
 
 @compiled
 def _find(keys: NDArray[np.uint64], slots: NDArray[np.uint32], shift: np.uint64, hashes: Hashes) -> NDArray[np.int64]:
-    """In two passes, so that the processor can wait for many lines of memory at once."""
+    """It makes two passes, so that the processor can wait for many lines of memory at once."""
     found = np.empty(len(hashes), np.int64)
     for row in range(len(hashes)):
         found[row] = slots[hashes[row] >> shift]

@@ -1,4 +1,4 @@
-"""Compiled samplers over one worker's edges. A draw follows from the seed, the node and its place in the request.
+"""Compiled samplers over one worker's edges. A draw follows from the seed, the node and its index in the request.
 
 Each takes a step for all nodes before the next, so that the processor waits for many lines of memory at once.
 """
@@ -26,7 +26,7 @@ class Adjacency(NamedTuple):
 
 @inlined
 def _mixed(state: np.uint64) -> np.uint64:
-    """SplitMix64."""
+    """The mixing function of SplitMix64."""
     state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58_476D_1CE4_E5B9)
     state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D0_49BB_1331_11EB)
     return state ^ (state >> np.uint64(31))
@@ -60,7 +60,7 @@ def _before(totals: NDArray[np.float64], own: int, edge: int) -> float:
 
 @inlined
 def _chosen(totals: NDArray[np.float64], own: int, start: int, stop: int, uniform: float) -> int:
-    """An edge from `start` to `stop`, by weight. The node's own begin at `own`."""
+    """Draws an edge from `start` to `stop`, by weight. The node's own edges begin at `own`."""
     if not len(totals):
         return start + int(uniform * (stop - start))
     below = _before(totals, own, start)
@@ -87,7 +87,7 @@ def spans(graph: Adjacency, nodes: Numbers, runs: Numbers) -> Numbers:
 
 @compiled
 def neighbours(graph: Adjacency, found: Numbers, most: int, seed: int) -> tuple[Numbers, Numbers, Shares]:
-    """How many each node has, which they are, and their shares of a mean over all its neighbours.
+    """Returns each node's number of sampled neighbours, the neighbours, and their shares of a mean over all of them.
 
     A node with more than `most` gets so many: all different (Floyd's method), or by weight independently.
     """
@@ -158,7 +158,7 @@ def adjacent(graph: Adjacency, found: Numbers, others: Numbers) -> NDArray[np.bo
 def biased_steps(
     graph: Adjacency, here: Numbers, back: Numbers, before: Numbers, p: float, q: float, seed: int
 ) -> Numbers:
-    """node2vec's, by rejection (Yang et al., SOSP 2019). `here` and `back` are the spans of the last two nodes."""
+    """Takes node2vec's steps by rejection (Yang et al., SOSP 2019). `here` and `back` are the last two nodes' spans."""
     reached, totals, targets, relations = np.full(len(here), NO_NODE), graph.totals, graph.targets, graph.relations
     waiting, draw = np.flatnonzero(here[:, 1] < here[:, 2]), 0
     left, highest = len(waiting), max(1 / p, 1, 1 / q)
@@ -182,7 +182,7 @@ def biased_steps(
 
 @compiled
 def renumbered(nodes: Numbers) -> tuple[Numbers, Numbers]:
-    """The different ones in the order in which they first come, and each one's place among those."""
+    """Returns the distinct nodes in the order in which they first come, and each node's index among those."""
     size = 16
     while size < 2 * len(nodes):
         size *= 2

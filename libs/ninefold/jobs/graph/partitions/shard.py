@@ -53,7 +53,7 @@ class Shard:
         return self.degrees(rows) if self._arrivals is None else self._arrivals[rows]
 
     def strengths(self, rows: NDArray[np.int64]) -> NDArray[np.float32]:
-        """The sum of each one's weights."""
+        """The sum of the weights of each node's edges."""
         degrees, totals = self.degrees(rows), self.adjacency.totals
         sums = np.where(degrees, totals[self.adjacency.offsets[rows + 1] - 1], 0) if len(totals) else degrees
         return sums.astype(np.float32)

@@ -30,7 +30,7 @@ class EventBuffer:
         self._blocks = [change(block).combine_chunks() for block in self._blocks]
 
     def put(self, row: int, columns: dict[str, NDArray[np.int64]]) -> None:
-        """New values for some columns, from this row on."""
+        """Sets new values for some columns, from this row on."""
         start = row - self.first
         for number, block in enumerate(self._blocks):
             for name, values in columns.items():

@@ -23,32 +23,35 @@ class Opening(NamedTuple):
     kinds: dict[str, Kind]
     classes: list[str]
     first: pa.Table
-    """The first events, from which encoders are fitted. They also come in lots."""
+    """The first events, from which encoders are fitted. They also come in the batches."""
 
 
 class EventBatch(NamedTuple):
     events: pa.Table
-    """As many as were asked for, unless the feed has caught up with its log. Labels never decide how many."""
+    """As many events as were asked for, unless the feed has caught up with its log. Labels never decide how many."""
     corrections: pa.Table
-    """Events of this lot or an earlier one, whose label has come or changed after their window."""
+    """Events of this batch or an earlier one, whose label has come or changed after their window."""
 
 
 class Feed(Protocol):
-    """The lots are a function of the log and its recorded cuts, so a new attempt gets the same ones."""
+    """The batches follow from the log and its recorded offset boundaries, so a new attempt gets the same ones."""
 
     async def open(self, saved: bytes | None) -> Opening:
-        """`saved` is what `state` gave. It gives the same again then. A stream waits for its first events."""
+        """With `saved`, which `state` gave, it returns the same opening as before.
+
+        A stream waits for its first events.
+        """
 
     async def next(self, size: int) -> EventBatch | None:
-        """None at a file's end. A quiet stream gives an empty lot about once a second."""
+        """Returns None at a file's end. A quiet stream gives an empty batch about once a second."""
 
     def state(self) -> bytes:
-        """For a checkpoint between two lots."""
+        """Returns the feed's state, for a checkpoint between two batches."""
 
     def served(self, folders: JobFolders) -> ServedRows | None:
-        """For a version, which keeps in its folders what it needs for itself."""
+        """Returns the rows in which a version looks people up. Any file that they need goes in `folders`."""
 
     def figures(self) -> dict[str, Any]:
-        """For the report's section `online`: counts, `lag_events` and `lag_seconds`, and for a file `progress`."""
+        """Returns the report's section `online`: counts, `lag_events`, `lag_seconds`, and for a file `progress`."""
 
     def warnings(self) -> list[str]: ...

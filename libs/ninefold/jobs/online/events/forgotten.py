@@ -26,14 +26,14 @@ class ForgottenPeople:
 
 
 class ForgottenRows(ForgottenPeople):
-    """At a partner, whose tags have crossed and cannot be taken back."""
+    """The forgotten rows of a partner, whose tags have crossed and cannot be taken back."""
 
     def __init__(self, context: StageContext, snapshot: SnapshotFile) -> None:
         super().__init__(context)
         self._snapshot, self._rows = snapshot, np.zeros(snapshot.rows, np.bool_)
 
     def among(self, places: NDArray[np.int64]) -> NDArray[np.bool_]:
-        """A job on a file ends, and so goes by the rows as they were matched."""
+        """Marks which of these rows are forgotten. A job on a file ends, and so keeps the rows as they were matched."""
         online = self._context.terms.section(Online)
         if online and online.stream and self.grew() and (options := self._context.earlier["match"].ids):
             names = self._snapshot.id_names

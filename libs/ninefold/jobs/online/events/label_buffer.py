@@ -31,17 +31,17 @@ Floats = NDArray[np.floating[Any]]
 
 
 class Messages(NamedTuple):
-    """In the order of their arrival."""
+    """Messages in the order of their arrival."""
 
     names: NDArray[np.uint64]
     """The hash of the event's key, or of its content where it has none."""
     rows: NDArray[np.integer[Any]] | None
     """If None, events are numbered from 0 as they come."""
     times: Floats
-    """In seconds. An event without one is taken to happen now."""
+    """The times are in seconds. An event without one is taken to happen now."""
     labels: Floats
     bare: NDArray[np.bool_]
-    """It only says something of another message's event, as `are_bare` tells."""
+    """A bare message only says something of another message's event. `are_bare` tells which are."""
 
 
 class Leaving(NamedTuple):
@@ -53,7 +53,7 @@ class Leaving(NamedTuple):
 
 
 def are_bare(table: pa.Table, keyed: NDArray[np.bool_] | bool = True) -> NDArray[np.bool_]:
-    """Of a table like a snapshot's: the rows with a key and no feature, or no ID if the table has no features."""
+    """Marks a snapshot's rows that have a key and no feature, or a key and no ID if the table has no features."""
     bare = np.ones(len(table), np.bool_) & keyed
     for name in [name for name in table.column_names if name.startswith(FEATURE)] or ["ids"]:
         bare &= table[name].is_null().to_numpy(False)
@@ -71,7 +71,7 @@ class LabelBuffer:
         self._early: OrderedDict[int, tuple[float, float]] = OrderedDict()
         """Labels that have no event yet, with their times."""
         self._queue: deque[tuple[int, float, float | None]] = deque()
-        """What has left the room: a row, its label, and for a correction the label before."""
+        """What has left the buffer: a row, its label, and for a correction the label before."""
         self._votes: deque[float] = deque(maxlen=_VOTERS)
         self._waited, self._unclaimed = 0.0, 0
         self._counts = Counter(dict.fromkeys(_COUNTS, 0))
@@ -80,7 +80,7 @@ class LabelBuffer:
             self._restore(saved)
 
     def admit(self, messages: Messages, waited: float | None = None) -> list[int]:
-        """Returns which of them are new events.
+        """Returns the indices of the messages that are new events.
 
         `waited` says that nothing more has come, and how many seconds have passed since the last call.
         """
@@ -104,7 +104,7 @@ class LabelBuffer:
         return new
 
     def inherit(self, events: Messages, left: NDArray[np.bool_]) -> None:
-        """Of a new room: takes over another's events, of which some have left it."""
+        """Fills a new buffer with another's events. `left` marks those that had already left the other."""
         for at, (name, time, label) in enumerate(zip(events.names, events.times, events.labels, strict=True)):
             if left[at]:
                 self._ring["waits"][self._add(int(name), at, time, label)] = 0
@@ -113,7 +113,7 @@ class LabelBuffer:
                 self._enter(int(name), at, float(time), float(label), 0)
 
     def labels(self, first: int, rows: int) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
-        """For rows that are serial numbers: the label of each, and whether it has been taken."""
+        """Returns each row's label, and whether the row has been taken. The rows must be serial numbers."""
         labels, taken = np.full(rows, np.nan, np.float32), np.ones(rows, np.bool_)
         places = np.array(self._ring["rows"], np.int64) - first
         labels[places], taken[places] = self._ring["labels"], np.array(self._ring["waits"]) == 0
@@ -124,15 +124,15 @@ class LabelBuffer:
         return labels, taken
 
     def close(self) -> None:
-        """At a file's end, when no label can come any more."""
+        """Releases all events. It is called at a file's end, when no label can come any more."""
         self._release_until(math.inf)
 
     def has(self, size: int) -> bool:
-        """Whether a lot is due, even if more messages could be admitted."""
+        """Whether a batch is due, even if more messages could be admitted."""
         return self.queued >= size
 
     def take(self, size: int) -> Leaving:
-        """At most so many events, and the corrections that came before the next one."""
+        """Takes at most `size` events, and the corrections that came before the next event."""
         events: list[tuple[int, float]] = []
         corrections: list[tuple[int, float, float]] = []
         while self._queue and (len(events) < size or self._queue[0][2] is not None):
@@ -151,7 +151,7 @@ class LabelBuffer:
         return np.roll(np.array(self._ring["rows"], np.int64), -(self._counts["events"] % self._memory))
 
     def lowest_row(self) -> int | None:
-        """That it may still give, if rows came in rising order."""
+        """The lowest row that the buffer may still give out, provided that rows came in rising order."""
         rows, events = self._ring["rows"], self._counts["events"]
         oldest = [rows[events % self._memory if events >= self._memory else 0]] if events else []
         return min([*oldest, *(row for row, _, _ in self._queue)], default=None)
@@ -209,7 +209,7 @@ class LabelBuffer:
         self._waiting = sorted((times[serial % memory], serial) for serial in self._known() if waits[serial % memory])
 
     def _merge_corrections(self) -> None:
-        """Leaves one correction for each row. That bounds the queue, so a flood of labels need not cut a lot short."""
+        """Leaves one correction for each row. That bounds the queue, so a flood of labels need not shorten a batch."""
         merged: dict[tuple[int, bool], tuple[int, float, float | None]] = {}
         for row, label, before in self._queue:
             earlier = merged.get(key := (row, before is None))
@@ -217,11 +217,14 @@ class LabelBuffer:
         self._queue = deque(merged.values())
 
     def _clock(self) -> float:
-        """Less all that has been waited."""
+        """The stream's time, less all the time that has been waited."""
         return sorted(self._votes)[(len(self._votes) - 1) // 2] if self._votes else 0.0
 
     def _enter(self, name: int, row: int, time: float, label: float, waited: float) -> None:
-        """Its coming lets older events go. The latest waiting does not yet, since their labels may be just behind."""
+        """A new event releases older ones.
+
+        The latest wait does not count yet, since their labels may be just behind.
+        """
         if not self._window:
             self._release(self._add(name, row, time, label))
             return

@@ -1,4 +1,4 @@
-"""Matches a stream's people as they arrive. A person's place at a partner is the rank of their tag there.
+"""Matches a stream's people as they arrive. A person's row index at a partner is the rank of their tag there.
 
 The stage `match` has left a partner its key, and the lead each partner's tags, beside the path in `Outcome.rows`.
 """
@@ -50,7 +50,7 @@ class ByPerson(SnapshotFile):
 
 
 class Answerer:
-    """At a partner."""
+    """A partner's side of the look-ups."""
 
     def __init__(self, context: StageContext) -> None:
         self._context = context
@@ -65,7 +65,7 @@ class Answerer:
 
 
 class Asker:
-    """At the lead. It remembers the answers for the people who were last seen."""
+    """The lead's side of the look-ups. It remembers the answers for the people who were last seen."""
 
     def __init__(self, context: StageContext, announce: Announce, memory: int) -> None:
         self.asked = 0
@@ -81,11 +81,11 @@ class Asker:
             self._note(dict(zip(events["people"].to_pylist(), places, strict=True)))
 
     def recall(self, people: pa.ChunkedArray) -> dict[str, NDArray[np.int64]]:
-        """The places that are remembered, and NO_PLACE for anyone else. It asks nothing."""
+        """Returns the row indices that are remembered, and NO_PLACE for anyone else. It asks the partners nothing."""
         return self._by_column([self._known.get(person, self._nowhere) for person in people.to_pylist()])
 
     async def places(self, people: pa.ChunkedArray, keys: pa.ChunkedArray) -> dict[str, NDArray[np.int64]]:
-        """By the names of their columns."""
+        """Returns the people's row indices at each partner, by the name of that partner's column."""
         if not self.columns:
             return {}
         persons = list(zip(people.to_pylist(), keys.cast(pa.binary()).to_pylist(), strict=True))

@@ -53,7 +53,7 @@ class EventReader:
         *,
         hides_labels: bool = False,
     ) -> None:
-        """`kind` is that of the ID to match on. With `hides_labels`, no event is skipped because of its label."""
+        """`kind` is the kind of ID to match on. With `hides_labels`, no event is skipped because of its label."""
         self._hides_labels = hides_labels
         self.skipped: Counter[str] = Counter()
         self.unreadable: Counter[str] = Counter()
@@ -64,7 +64,7 @@ class EventReader:
         self._positive = options.positive and _binary_name(normalised(pa.array([options.positive]))[0].as_py())
 
     def read(self, messages: list[bytes], places: list[str], *, by_time: bool = True) -> pa.Table:
-        """The good ones, in the order of their times or else as they came. Labels without a time come first."""
+        """Returns the valid events, by their times or else as they came. Labels without a time come first."""
         parsed = [(one, place) for one, place in zip(map(parse, messages), places, strict=True) if one is not None]
         rows, options = [self._keys.spelled(one) for one, _ in parsed], self._options
         self.skipped += Counter(not_json=len(messages) - len(rows))
@@ -123,7 +123,7 @@ class EventReader:
         return key_of(kind, parts, self._options, self._origin)
 
     def _ids(self, cells: list[Any], name: str) -> tuple[Column, NDArray[np.bool_]]:
-        """With those that have lost digits, which are null."""
+        """Returns the IDs, and marks those that have lost digits, which are null."""
         ids = id_text(text := _text(cells), name, self._origin)
         lost = rounded(text, ids, name, self._options)
         lost |= np.array([isinstance(cell, float) and abs(cell) >= 2**53 for cell in cells], np.bool_)
@@ -151,7 +151,7 @@ class EventReader:
         return feature
 
     def _of_one_width(self, vectors: Column, name: str) -> Column:
-        """The first events' commonest. Any other would stop the learner, in every attempt."""
+        """Keeps vectors of the first events' commonest width. Any other would stop the learner, in every attempt."""
         lengths = pc.list_value_length(vectors)
         if vectors.null_count == len(vectors):
             return vectors
@@ -160,7 +160,7 @@ class EventReader:
         return null_where(other, vectors)
 
     def _amounts(self, cells: list[Any], name: str, kind: Kind = "number") -> tuple[Floats, NDArray[np.bool_]]:
-        """NaN where missing, and where a cell is of another kind, which the second array tells."""
+        """Returns NaN where a cell is missing or of another kind. The second array marks the cells of another kind."""
         found = self._shape.types.get(name, ColumnType("text"))
         text = _text(cells, found.decimal if kind == "number" else ".")
         as_text = ColumnType("text", self._options.missing, found.decimal, found.date_order)
@@ -176,7 +176,7 @@ class EventReader:
         return np.where(others, self._amounts(cells, name, "date")[0] if others.any() else 0, seconds_of(numbers))
 
     def _labels(self, columns: list[list[Any]]) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
-        """As `tables.targets` gives them, with those that cannot be read."""
+        """Returns the labels as `tables.targets` gives them, and marks those that cannot be read."""
         names = self._options.label_columns
         if self._task == "regression":
             amounts, stray = self._amounts(columns[0], names[0])
@@ -194,7 +194,7 @@ class EventReader:
         return labels.as_numbers(text, meanings)
 
     def _meaning(self, spelling: str) -> float:
-        """Negative if it has none."""
+        """Returns a negative number for a spelling that has no meaning."""
         name = labels.class_name(spelling)
         unknown = np.nan if name in USUAL and self._options.missing is None else -1
         if self._task == "multiclass":

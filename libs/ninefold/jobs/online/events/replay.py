@@ -1,4 +1,4 @@
-"""A file's rows as events, by their time and then their place in the file. The whole file has been matched before."""
+"""Replays a file's rows as events, by their time and then their position. The whole file has been matched before."""
 
 import tempfile
 from typing import Any
@@ -120,7 +120,7 @@ class Replay:
         )
 
     def _in_order(self, rows: NDArray[np.int64], first: pa.Table) -> pa.Table:
-        """Sorted in large pieces into nameless scratch, from where lots are read in one sweep."""
+        """Sorts the rows in large pieces into a nameless scratch file, from which batches are read in one sweep."""
         size = max(_SORTED_BYTES * len(first) // first.nbytes, 1)
         with tempfile.TemporaryFile() as file:
             with pa.ipc.new_stream(file, first.schema) as writer:

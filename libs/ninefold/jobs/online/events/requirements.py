@@ -1,4 +1,4 @@
-"""What a job demands of a stream's options, whatever its events."""
+"""The input requirements of [online] for a stream: what its options must say, whatever its events."""
 
 from typing import NamedTuple, Self
 
@@ -22,7 +22,7 @@ def check_roles(options: TableOptions, origin: Origin) -> None:
 class StreamRequirements(NamedTuple):
     online: Online
     options: TableOptions
-    """Its `id` has the kind that the job takes it for."""
+    """The stream's options, whose `id` has the kind that the job takes it for."""
     kind: str | None
     origin: Origin
     hides_labels: bool

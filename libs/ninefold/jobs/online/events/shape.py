@@ -1,4 +1,4 @@
-"""What a stream's first events say of its columns. They are read as a file of JSON Lines would be."""
+"""Infers a stream's columns from its first events, which are read as a file of JSON Lines would be."""
 
 import asyncio
 import contextlib
@@ -38,7 +38,7 @@ class FirstEvents:
         self.source = source
         self.events: list[Values] = []
         self.labels: list[Values] = []
-        """The label's columns, of each message that has one."""
+        """The label's columns of each message that has a label."""
         self.messages = self.not_json = 0
         self._featured = self._timed = False
         self._keys = MessageKeys([*also, *source.options.columns()])
@@ -64,7 +64,7 @@ class FirstEvents:
 
     @contextlib.contextmanager
     def as_file(self) -> Iterator[Source]:
-        """The events, in private scratch. A label that has yet to come is an empty column."""
+        """Writes the events to a private temporary file. A label that has yet to come is an empty column."""
         labels = dict.fromkeys(self.source.options.label_columns)
         with tempfile.TemporaryDirectory(prefix="ninefold-") as folder:
             path = Path(folder, self.source.name.replace("/", " ").strip(".") or "the stream")
@@ -85,7 +85,7 @@ class StreamShape(BaseModel):
     types: dict[str, ColumnType]
     classes: list[str] = []
     widths: dict[str, int] = {}
-    """Of each column of vectors."""
+    """The width of each column of vectors."""
     warnings: list[str] = []
 
     @classmethod
@@ -134,9 +134,10 @@ class StreamShape(BaseModel):
 async def gather(
     context: StageContext, cursor: StreamCursor, origin: Origin, *, hides_labels: bool
 ) -> tuple[FirstEvents, list[StreamPiece]]:
-    """Amounts are scaled by the first labels, and classes found in them. A model to start from has both.
+    """Reads a stream's first messages, whose labels scale the amounts and give the classes.
 
-    With `hides_labels`, a stream whose labels are rare starts from the few that its first messages hold.
+    A model to start from has both already. With `hides_labels`, a stream whose labels are rare starts from the few that
+    its first messages hold.
     """
     assert context.stream is not None
     assert context.terms.section(Online) is not None

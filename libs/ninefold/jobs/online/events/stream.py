@@ -40,7 +40,10 @@ _GONE, _TAKEN, _MARK = "forgotten", "taken", b"ninefold stream"
 
 
 class FeedPosition(BaseModel):
-    """Where a feed stands. With its room, its shelf and its first events, that is all of its state."""
+    """Where a feed stands.
+
+    With the label buffer, the event buffer and the first events, it is the feed's whole state.
+    """
 
     format: int = FORMAT
     stream: str
@@ -71,7 +74,8 @@ class StreamFeed:
         )
         self._asker = Asker(context, announce, self._online.memory)
         self._matches_by_lot = self._hides_labels
-        """Since the number of new people in a piece would show how many of its messages are labels."""
+        """People are matched a batch at a time, since a piece's number of new people would show how many labels it has.
+        """
         self._name = f"{context.source.path} {context.source.name}"
         self._saved: StreamCursor | None = None
         self._gone = ForgottenPeople(context)
@@ -135,7 +139,7 @@ class StreamFeed:
         return file.getvalue()
 
     def served(self, folders: JobFolders) -> ServedRows:
-        """The same file lets a warm start go on from here."""
+        """Stores the remembered events for live look-ups. The same file lets a warm start go on from here."""
         self._mind_forgotten(now=True)
         table, shape, path = self._shelf.whole(), self._mark.shape, folders.model("events.parquet")
         if self._matches_by_lot:  # a request finds a person's last event, which may still be waiting
@@ -208,7 +212,7 @@ class StreamFeed:
             await self._inherit(inherited)
 
     def _inheritance(self) -> tuple[StreamCursor, pa.Table | None]:
-        """Where the version to start from stood in this stream, and the events that it remembered."""
+        """Returns where the version to start from stood in this stream, and the events that it remembered."""
         model = self._context.stored_model
         if model and model.rows and model.rows.data_set == self._context.source.name:
             with self._context.storage.open(model.rows.path) as file:
@@ -288,7 +292,7 @@ class StreamFeed:
             self._shelf.rewrite(self._forget)
 
     def _forget(self, table: pa.Table) -> pa.Table:
-        """Forgotten people lose their IDs, their places and their labels."""
+        """Forgotten people lose their IDs, their row indices and their labels."""
         names, columns = self._ids(table), set(table.column_names)
         gone = table[_GONE].to_numpy() if _GONE in columns else np.zeros(len(table), np.bool_)
         if len(people := self._gone.people) and len(table):
