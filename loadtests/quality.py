@@ -24,7 +24,7 @@ from ninefold.evaluation import splits
 from ninefold.evaluation.metrics import Chances
 from ninefold.nn.encoded_rows import Encoded
 from ninefold.nn.network import Bottom, Design, Inputs, Top, first_key
-from ninefold.nn.objectives import Objective
+from ninefold.nn.objectives import BinaryObjective
 from ninefold.nn.optimisers import EMBEDDING_RATE_FACTOR, Adam, RowAdagrad, update_average
 from ninefold.nn.process_group import ALONE
 from ninefold.nn.schedule import Schedule
@@ -54,16 +54,16 @@ class Pooled(nn.Module):
                     self.schedule = Schedule.choose(
                         settings, splits.with_validation(snapshot, matched, settings), alone=True
                     )
-                    prior = Objective().prior(splits.tally(snapshot, self.schedule.roles == TRAIN, 2))
+                    prior = BinaryObjective().prior(splits.tally(snapshot, self.schedule.roles == TRAIN, 2))
                 self.rows.append(
                     Encoded.of(step, ALONE, snapshot, step.earlier["match"].features, self.schedule.roles, None)
                 )
             keys.append(b"" if step.leads else first_key(step.secret, self.rows[-1].training.sample))
-        design = Design.new(settings, 1, None, partners=len(self.rows) - 1)
+        design = Design.new(settings, 1, None, bottoms=len(self.rows) - 1)
         self.bottoms = nn.ModuleList(
             Bottom(rows.encoder, design, place, keys[place]) for place, rows in enumerate(self.rows)
         )
-        self.top = Top(design, partners=len(self.rows) - 1)
+        self.top = Top(design, bottoms=len(self.rows) - 1)
         self.top.start_from(prior)
 
     def backward(self, step):

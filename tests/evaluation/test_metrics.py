@@ -6,7 +6,7 @@ import torch
 
 from ninefold.evaluation import holdout
 from ninefold.evaluation.metrics import Chances
-from ninefold.nn.objectives import ConversionObjective, Objective
+from ninefold.nn.objectives import BinaryObjective, ConversionObjective
 
 
 def measure(labels, logits, weights=None):
@@ -53,7 +53,7 @@ def test_the_interval_of_the_lift_covers_the_truth_about_as_often_as_it_says_whe
         targets = np.stack([own + theirs + luck > 0, np.ones_like(own), groups], axis=1)
         joint, alone = (holdout.Scored(logits[:, None], targets, 0) for logits in (own + theirs, own))
         nothing = holdout.Scored(joint.condensed[:0], targets[:0], 0)
-        return holdout.report(Objective(), joint, alone, nothing)["lift"]["auc"]
+        return holdout.report(BinaryObjective(), joint, alone, nothing)["lift"]["auc"]
 
     truth = lift(30_000, 1)["value"]
     assert 0.87 <= np.mean([found["low"] < truth < found["high"] for found in (lift(200, 4) for _ in range(100))]) < 1

@@ -8,7 +8,7 @@ import pytest
 
 from ninefold.errors import InputError, NinefoldError, ProtocolError
 from ninefold.models.file import Model
-from ninefold.protection.encrypted import bfv, inputs, sides, training
+from ninefold.protection.encrypted import bfv, exchange, inputs, training
 from ninefold.v1.learn_pb2 import Ciphertexts, Folds, LayerShape, MaskKey, PublicKey, ScoresWanted
 from tests.jobs.train.jobs import Job, changed, kind_of, messages, snapshots
 from tests.jobs.train.test_bad_messages import Altering
@@ -119,7 +119,7 @@ async def test_three_parties_each_have_a_layer(tmp_path):
 
 
 async def test_workers_share_the_products_and_a_large_table_is_fitted_on_its_first_rows(tmp_path, monkeypatch):
-    monkeypatch.setattr(sides, "BLOCK_ROWS", 500)
+    monkeypatch.setattr(exchange, "BLOCK_ROWS", 500)
     monkeypatch.setattr(training, "FIT_ROWS", 1000)
     job = Job(tmp_path, ROWS, workers=2, **DEFAULT)
     assert (await job.train())["metrics"]["auc"] > 0.9
@@ -150,7 +150,7 @@ async def test_a_warm_start_keeps_the_layer_and_shows_the_lead_no_new_number(tmp
 
 
 async def test_it_ends_with_the_same_scores_after_a_cut_in_any_phase(tmp_path, monkeypatch):
-    monkeypatch.setattr(sides, "BLOCK_ROWS", 40)
+    monkeypatch.setattr(exchange, "BLOCK_ROWS", 40)
     rows = snapshots(80, unmatched=10)
 
     def job(name):

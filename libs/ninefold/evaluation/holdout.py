@@ -1,15 +1,25 @@
 """The lead's report on the holdout: its metrics, and what the partners add, with a confidence interval."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from ninefold.evaluation.metrics import Floats, Metrics
+from ninefold.evaluation.metrics import Floats, Measure, Metrics
 from ninefold.evaluation.sampling import GROUPS
-from ninefold.nn.objectives import Measure, Objective
 
 _T_95 = 2.093
 """Student's t, with one degree of freedom fewer than there are GROUPS."""
+
+
+class Measured(Protocol):
+    """What the report needs of a task's objective."""
+
+    @property
+    def compared(self) -> tuple[str, ...]: ...
+
+    def measure(self, condensed: Floats, labels: Floats) -> Measure: ...
+
+    def curve(self, condensed: Floats, labels: Floats, weights: Floats) -> list[Metrics] | None: ...
 
 
 class Scored(NamedTuple):
@@ -30,7 +40,7 @@ class Scored(NamedTuple):
         return Scored(np.vstack([self.condensed, more.condensed]), np.vstack([self.targets, more.targets]), np.nan)
 
 
-def report(objective: Objective, matched: Scored, alone: Scored | None, unmatched: Scored | None) -> dict[str, Any]:
+def report(objective: Measured, matched: Scored, alone: Scored | None, unmatched: Scored | None) -> dict[str, Any]:
     """With partners, the other two are by the lead's own model: on the same rows, and on its others."""
     measure = _measure(objective, matched)
     figures: dict[str, Any] = {"metrics": measure(matched.weights)}
@@ -43,7 +53,7 @@ def report(objective: Objective, matched: Scored, alone: Scored | None, unmatche
     return figures
 
 
-def _compared(objective: Objective, joint: Scored, alone: Scored) -> dict[str, Any]:
+def _compared(objective: Measured, joint: Scored, alone: Scored) -> dict[str, Any]:
     """The interval is by the jackknife, leaving out one group of people at a time (Kott, 2001)."""
     measures, weights, groups = [_measure(objective, one) for one in (joint, alone)], joint.weights, joint.targets[:, 2]
     whole = [measure(weights) for measure in measures]
@@ -57,5 +67,5 @@ def _compared(objective: Objective, joint: Scored, alone: Scored) -> dict[str, A
     return {"metrics": whole[0], "alone": whole[1], "lift": lift}
 
 
-def _measure(objective: Objective, scored: Scored) -> Measure:
+def _measure(objective: Measured, scored: Scored) -> Measure:
     return objective.measure(scored.condensed, scored.targets[:, 0])

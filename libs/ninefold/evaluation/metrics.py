@@ -1,10 +1,14 @@
 """How good scores are, under any weights of their rows. A figure is None where the rows cannot give it."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 
 Metrics = dict[str, float | None]
 Floats = NDArray[np.floating]
+Measure = Callable[[Floats], Metrics]
+"""Computes the metrics of some scored rows, given their weights."""
 
 _CURVE_POINTS = 10
 

@@ -11,19 +11,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ninefold.errors import InputError, ProtocolError
+from ninefold.models.contribution import LiveLead, Receiver, Sender
 from ninefold.models.file import JOINT, OWN, Model
 from ninefold.models.lookup import NOT_FOUND, Integers, Lookup
-from ninefold.models.network_scorers import for_few_rows
 from ninefold.models.predictor import Answer, Predictor
 from ninefold.models.request_rows import RequestOptions, RequestReader, RequestRows, RowAddress, take_rows
-from ninefold.nn.encoder import Records
-from ninefold.protection import live_endpoints
-from ninefold.protection.encrypted.layer import SCORE_UNIT
-from ninefold.protection.encrypted.scores import MaskedScores, Masks, features_of
-from ninefold.protection.encrypted.stepwise import StepwiseSource
 from ninefold.spec.table import Kind
 from ninefold.stage.channel import Channel, Peer
-from ninefold.tables.snapshot import FEATURE, NO_PLACE, PLACE
+from ninefold.tables.snapshot import NO_PLACE, PLACE
 
 _MOST_ITEMS = 20_000
 
@@ -46,12 +41,8 @@ class LeadHalf:
         self.origin, self.cut_width = model.origin, model.design.cut_width
         self._check, self._partners = predictor.check, model.parties[1:]
         self._partners = self._partners if JOINT in model.encoders else []
-        self._one_pass, self._stepwise = model.one_pass, model.shares if model.stepwise else {}
-        loaded = [one for own in before._scores.values() for one in own] if before else []
-        self._scores: dict[str, list[MaskedScores]] = {
-            partner: [_masked(table, partner, model.shares[partner].shape[2], loaded) for table in tables]
-            for partner in (self._partners if model.one_pass else ())
-        }
+        self._joins_features = model.joins_features
+        self._live: LiveLead = model.live_lead(tables, before._live if before else None)
         self.scorer = predictor.live(kinds, tables, inherited)
         self._tables, self._reader = tables, RequestReader(kinds, tables, self.scorer.row_keys)
         self.answer(
@@ -63,14 +54,8 @@ class LeadHalf:
         """An online job's version has no joint part if it is from before the partners' layers were fitted."""
         return bool(self._partners)
 
-    async def open(self, channel: Channel, partner: Peer) -> live_endpoints.Receiver:
-        if self._stepwise:
-            return await live_endpoints.StepwiseReceiver.open(
-                channel, partner, self._stepwise[partner.party][0].numpy()
-            )
-        if self._one_pass:
-            return live_endpoints.MaskReceiver(channel, partner, self._scores.get(partner.party, []))
-        return live_endpoints.ActivationReceiver(channel, partner, self.cut_width)
+    async def open(self, channel: Channel, partner: Peer) -> Receiver:
+        return await self._live.open(channel, partner)
 
     def read(self, rows: list[dict[str, Any]], options: RequestOptions) -> RequestRows:
         """Raises InputError for a row that cannot be read, or an option that the model does not take."""
@@ -86,7 +71,7 @@ class LeadHalf:
 
     def encode_matched(self, request: RequestRows) -> Any:
         """Encodes the rows for the joint model while the partners answer, unless their answers become features."""
-        if not request.matched or self._one_pass:
+        if not request.matched or self._joins_features:
             return None
         return self.scorer.encode(JOINT, request.features, len(request.ids))
 
@@ -97,14 +82,10 @@ class LeadHalf:
         count, scorer = len(request.ids), self.scorer
         answers: list[Answer] = [{}] * count
         alone = sorted(set(range(count)) - set(joint))
-        if self._one_pass and joint:
-            scores = {
-                one: np.zeros((len(answers), own.shape[1]), np.float32)
-                for one, own in zip(self._partners, received, strict=True)
-            }
-            for all_rows, own in zip(scores.values(), received, strict=True):
-                all_rows[joint] = own
-            encoded, received = scorer.encode(JOINT, request.features | features_of(scores), count), []
+        if joint:
+            added, received = self._live.join(received, joint, count)
+            if added:
+                encoded = scorer.encode(JOINT, request.features | added, count)
         for part, rows, ready, cuts in (JOINT, joint, encoded, received), (OWN, alone, None, []):
             if not rows:
                 continue
@@ -128,43 +109,20 @@ class LeadHalf:
         return matched, [{row: (tables[row], own[row]) for row in matched} for own in by_partner.tolist()]
 
 
-def _masked(table: Lookup, partner: str, width: int, loaded: list[MaskedScores]) -> MaskedScores:
-    paths = table.about.scores[partner]
-    found = next((one for one in loaded if paths and one.paths == paths), None)
-    return MaskedScores(table.storage, paths, width, SCORE_UNIT) if found is None else found
-
-
 class PartnerHalf:
     def __init__(self, party: str, secret: Callable[[str], bytes], model: Model, tables: list[Lookup]) -> None:
-        self.origin, self._party, self._model, self._tables = model.origin, party, model, tables
-        self._masks = [Masks.named(secret, one.about.masks or "", model.numbers) for one in tables]
-        if not model.one_pass:
-            self._encoder = for_few_rows(model.encoders[JOINT])
-        self._bottom = None if model.design.settings.level.one_pass else model.bottom(party)
-        if self._bottom and tables[0].matched:
-            self._bottom.cut(self.records(*np.zeros((2, 1), np.int64)))
+        self.origin, self._tables, self._live = model.origin, tables, model.live_partner(party, secret, tables)
 
-    async def open(self, channel: Channel, lead: Peer) -> live_endpoints.Sender:
-        model = self._model
-        if self._bottom:
-            return live_endpoints.ActivationSender(channel, lead, self._bottom, self.records)
-        if model.stepwise:
-            source, share = StepwiseSource(self._encoder, model.weights_of(JOINT)), model.shares[self._party][0]
-            return await live_endpoints.StepwiseSender.open(channel, lead, source, share.numpy(), self.records)
-        return live_endpoints.MaskSender(channel, lead, self._masks)
+    async def open(self, channel: Channel, lead: Peer) -> Sender:
+        return await self._live.open(channel, lead)
 
     def present(self, table_indices: Integers, row_indices: Integers, lead: Peer) -> NDArray[np.bool_]:
         """Says which of the rows that the lead asks for have not been forgotten. All must be matched rows."""
         present, checked = np.zeros(len(row_indices), np.bool_), 0
         for index, table in enumerate(self._tables):
             own = (table_indices == index) & (row_indices >= 0) & (row_indices < table.matched)
-            own &= not self._model.one_pass or table.about.masks is not None
+            own &= self._live.serves(table)
             present[own], checked = table.present(row_indices[own]), checked + int(own.sum())
         if checked < len(row_indices):
             raise ProtocolError(f"{lead.party} asked for a row that was not matched.")
         return present
-
-    def records(self, table_indices: Integers, row_indices: Integers) -> Records:
-        stored = take_rows(self._tables, table_indices, row_indices)
-        assert stored is not None
-        return self._encoder.encode(lambda name: stored[FEATURE + name], len(row_indices))

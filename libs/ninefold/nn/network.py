@@ -56,10 +56,10 @@ class Design(NamedTuple):
 
     @classmethod
     def new(
-        cls, settings: Training, outputs: int, module: str | None, group: ProcessGroup = ALONE, *, partners: int
+        cls, settings: Training, outputs: int, module: str | None, group: ProcessGroup = ALONE, *, bottoms: int
     ) -> Self:
-        split = partners and not settings.level.one_pass
-        return cls(settings, outputs, module, group, max(settings.bottom[-1], LEAD_WIDTH if split else 1))
+        """`bottoms` is the number of partners that have a bottom in the joint network."""
+        return cls(settings, outputs, module, group, max(settings.bottom[-1], LEAD_WIDTH if bottoms else 1))
 
     @property
     def own_width(self) -> int:

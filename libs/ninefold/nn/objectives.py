@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
@@ -11,33 +11,39 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ninefold.evaluation.metrics import Chances, Floats, Metrics, mean, ratio
+from ninefold.evaluation.metrics import Chances, Floats, Measure, Metrics, mean, ratio
 from ninefold.evaluation.splits import LabelTally
-from ninefold.spec.training import TaskName
-
-Measure = Callable[[Floats], Metrics]
-"""Takes the rows' weights."""
+from ninefold.nn.encoder import Encoder
+from ninefold.nn.network import Design, LeadNetwork
 
 _MOST_CLASSES_WITH_AUC = 16
 
 
 @dataclass(frozen=True)
 class Objective:
-    """Labels are as `tables.targets` gives them. This class is the task `binary`."""
+    """What all tasks have in common. A partner's half stores this class as it is, which can score nothing.
 
-    compared: ClassVar[tuple[str, ...]] = ("auc", "log_loss")
+    Labels are as `tables.targets` gives them.
+    """
+
+    compared: ClassVar[tuple[str, ...]] = ()
     """The metrics in which the partners' lift is reported."""
-    has_auc: ClassVar[bool] = True
+    has_auc: ClassVar[bool] = False
     loss_name: ClassVar[str] = "log loss"
     diverged_loss: ClassVar[float] = 100
     top: ClassVar[int] = 20
-    """How many items a recall's metrics are of."""
+    """How many of the best items the metrics of `recall` look at."""
 
     classes: list[str] = field(default_factory=list)
-    """Or a recall's items."""
+    """The names of the classes, items or actions."""
     mean: float = 0
     deviation: float = 1
-    """Of a regression's labels."""
+    """The mean and the deviation are those of the labels, where the labels are amounts."""
+
+    @classmethod
+    def described(cls, stored: dict[str, Any]) -> Self:
+        """Takes this class's fields from a stored objective."""
+        return cls(**{one.name: stored[one.name] for one in fields(cls) if one.name in stored})
 
     @property
     def outputs(self) -> int:
@@ -45,38 +51,68 @@ class Objective:
 
     @property
     def label_values(self) -> int:
+        """The number of values that a label can take, or 0 if labels are not classes."""
+        return 0
+
+    def network(self, encoder: Encoder, design: Design, partners: int) -> LeadNetwork:
+        """Builds the network that takes a stored model's weights."""
+        return LeadNetwork(encoder, design, partners)
+
+    def prior(self, training: LabelTally) -> list[float]:
+        """Returns the outputs of a network that knows only the labels' shares."""
+        raise NotImplementedError
+
+    def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def log_chances(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        """Returns the log probability of each label, in a task that has classes."""
+        return -self.losses(outputs, labels)
+
+    def condense(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        """Reduces the outputs to the few columns that `measure` needs."""
+        return outputs
+
+    def measure(self, condensed: Floats, labels: Floats) -> Measure:
+        raise NotImplementedError
+
+    def curve(self, condensed: Floats, labels: Floats, weights: Floats) -> list[Metrics] | None:
+        """Returns the calibration curve, if the task has one."""
+        return None
+
+    def scores(self, outputs: Tensor) -> dict[str, Any]:
+        """Returns the columns of scores.parquet."""
+        raise NotImplementedError
+
+
+class BinaryObjective(Objective):
+    compared: ClassVar[tuple[str, ...]] = ("auc", "log_loss")
+    has_auc = True
+
+    @property
+    def label_values(self) -> int:
         return 2
 
     def prior(self, training: LabelTally) -> list[float]:
-        """The outputs of a network that knows only the labels' shares."""
         return [log_odds(*training.by_class[::-1])]
 
     def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
         return functional.binary_cross_entropy_with_logits(outputs[:, 0], labels, reduction="none")
 
-    def log_chances(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        """Of these labels, in a task that has classes."""
-        return -self.losses(outputs, labels)
-
-    def condense(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        """All that `measure` needs of the outputs, in a few columns."""
-        return outputs
-
     def measure(self, condensed: Floats, labels: Floats) -> Measure:
-        return self.chances(condensed, labels).measure
+        return self._first_output(condensed, labels).measure
 
-    def chances(self, condensed: Floats, labels: Floats) -> Chances:
-        return Chances(labels > 0, condensed[:, 0])
-
-    def curve(self, condensed: Floats, labels: Floats, weights: Floats) -> list[Metrics] | None:
-        return self.chances(condensed, labels).curve(weights)
+    def curve(self, condensed: Floats, labels: Floats, weights: Floats) -> list[Metrics]:
+        return self._first_output(condensed, labels).curve(weights)
 
     def scores(self, outputs: Tensor) -> dict[str, Any]:
-        """The columns of scores.parquet."""
         return {"score": outputs[:, 0].double().sigmoid().numpy()}
 
+    def _first_output(self, condensed: Floats, labels: Floats) -> Chances:
+        return Chances(labels > 0, condensed[:, 0])
 
-class ConversionObjective(Objective):
+
+class ConversionObjective(BinaryObjective):
     """ESMM (Ma et al., SIGIR 2018): the second output is learned only through its product with the first."""
 
     compared = ("auc", "log_loss", "conversion_auc", "conversion_log_loss")
@@ -109,7 +145,7 @@ class ConversionObjective(Objective):
         return torch.stack([click, -torch.stack([-click, -conversion, -click - conversion]).logsumexp(0)], dim=1)
 
     def measure(self, condensed: Floats, labels: Floats) -> Measure:
-        clicks, conversions = self.chances(condensed, labels), Chances(labels > 1, condensed[:, 1])
+        clicks, conversions = self._first_output(condensed, labels), Chances(labels > 1, condensed[:, 1])
         return lambda weights: (
             clicks.measure(weights)
             | {f"conversion_{name}": figure for name, figure in conversions.measure(weights).items()}
@@ -121,6 +157,7 @@ class ConversionObjective(Objective):
 
 class MulticlassObjective(Objective):
     compared = ("accuracy", "log_loss")
+    has_auc = True
 
     @property
     def outputs(self) -> int:
@@ -158,9 +195,6 @@ class MulticlassObjective(Objective):
 
         return measure
 
-    def curve(self, condensed: Floats, labels: Floats, weights: Floats) -> None:
-        return None
-
     def scores(self, outputs: Tensor) -> dict[str, Any]:
         chances = outputs.double().softmax(1).T.contiguous().numpy()
         columns = {f"score_{name}": column for name, column in zip(self.classes, chances, strict=True)}
@@ -171,13 +205,8 @@ class RegressionObjective(Objective):
     """The network works in standard deviations of the label."""
 
     compared = ("rmse", "mae")
-    has_auc = False
     loss_name = "relative squared error"
     diverged_loss = 1e8
-
-    @property
-    def label_values(self) -> int:
-        return 0
 
     def prior(self, training: LabelTally) -> list[float]:
         return [0]
@@ -200,40 +229,17 @@ class RegressionObjective(Objective):
 
         return measure
 
-    def curve(self, condensed: Floats, labels: Floats, weights: Floats) -> None:
-        return None
-
     def scores(self, outputs: Tensor) -> dict[str, Any]:
         return {"score": self.mean + self.deviation * outputs[:, 0].double().numpy()}
 
 
-class RetrievalObjective(Objective):
-    """The loss and the scores are in `learn.recall`. A row's one figure is its item's rank, or 0 beyond the top."""
-
-    compared = ("recall_at_20", "ndcg_at_20")
-    has_auc = False
-    loss_name = "softmax loss"
-
-    @property
-    def label_values(self) -> int:
-        return 0
-
-    def measure(self, condensed: Floats, labels: Floats) -> Measure:
-        ranks = condensed[:, 0]
-        gains = (ranks > 0) / np.log2(ranks.clip(1) + 1)
-        return lambda weights: {"recall_at_20": mean(ranks > 0, weights), "ndcg_at_20": mean(gains, weights)}
-
-    def curve(self, condensed: Floats, labels: Floats, weights: Floats) -> None:
-        return None
-
-
-OBJECTIVES: dict[TaskName, type[Objective]] = {
-    "binary": Objective,
+OBJECTIVES: dict[str, type[Objective]] = {
+    "binary": BinaryObjective,
     "ctr_cvr": ConversionObjective,
     "multiclass": MulticlassObjective,
     "regression": RegressionObjective,
-    "recall": RetrievalObjective,
 }
+"""The objectives of the tasks that have a label."""
 
 
 def slopes_of(losses: Callable[[Tensor], Tensor], outputs: Tensor) -> Tensor:

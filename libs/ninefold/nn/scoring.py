@@ -24,18 +24,19 @@ _MOST_FIGURES = 3
 
 
 class CutLayer(Protocol):
-    """The lead's end of the cut layer."""
+    """The lead's endpoint of one partner's cut layer."""
 
-    async def scored(self, network: LeadNetwork, first: int, rows: int) -> Tensor: ...
+    async def scored(self, first: int, rows: int) -> Tensor:
+        """Returns the activations of the next rows of one pass over a table, in which `first` counts from 0."""
 
 
 async def score(
-    ends: Sequence[CutLayer], network: LeadNetwork, chunks: Iterable[Records]
+    cuts: Sequence[CutLayer], network: LeadNetwork, chunks: Iterable[Records]
 ) -> AsyncIterator[tuple[Records, Tensor]]:
     """Gives each chunk with its outputs."""
     first = 0
     for records in own_rows(network.group, chunks):
-        received = [await end.scored(network, first, len(records)) for end in ends]
+        received = [await cut.scored(first, len(records)) for cut in cuts]
         outputs, first = network.outputs(records, received), first + len(records)
         if not is_finite(outputs.cpu()):
             raise Diverged
@@ -53,10 +54,10 @@ def own_rows(group: ProcessGroup, chunks: Iterable[Records]) -> Iterator[Records
             yield records[group.rank :: group.size]
 
 
-async def evaluate(ends: Sequence[CutLayer], network: LeadNetwork, assess: Assess, chunks: Iterable[Records]) -> Scored:
+async def evaluate(cuts: Sequence[CutLayer], network: LeadNetwork, assess: Assess, chunks: Iterable[Records]) -> Scored:
     """Of the whole team's rows."""
     group, condensed, targets, loss = network.group, [], [np.zeros((0, 3), np.float32)], 0.0
-    async for records, outputs in score(ends, network, chunks):
+    async for records, outputs in score(cuts, network, chunks):
         some, losses = assess(records, outputs)
         condensed.append(some.cpu().numpy())
         targets.append(records["targets"].copy())

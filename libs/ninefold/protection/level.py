@@ -1,14 +1,37 @@
 """What every level of protection must declare. No field has a default, so an omission fails at import."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
+
+from ninefold.deferred import Deferred
+
+
+class LevelKeys(Protocol):
+    """The keys of a job's section that a level reads."""
+
+    @property
+    def protection(self) -> str | None: ...
+    @property
+    def epsilon(self) -> float | None: ...
+    @property
+    def cut_width(self) -> int | None: ...
+    @property
+    def model(self) -> str: ...
+    @property
+    def embedding(self) -> int: ...
+    @property
+    def bottom(self) -> list[int]: ...
+    @property
+    def has_one_output(self) -> bool: ...
 
 
 @dataclass(frozen=True, kw_only=True)
 class Words:
-    """For the approval text and the report. A text may hold {lead}, {partner} and {epsilon}."""
+    """The level's wording in the approval text and the report. A text may hold {lead}, {partner} and {epsilon}."""
 
     brief: str
-    """For a list of levels to choose from. It names no party."""
+    """Describes it in a list of levels to choose from. It names no party."""
     claim: str
     """What the level does and does not do, in a clause."""
     lead_learns: str
@@ -31,6 +54,12 @@ class Level:
     hides_labels: bool
     """The true labels may decide nothing that a partner could notice, such as the number of messages."""
     words: Words
+    most_numbers: Callable[[LevelKeys], int | None]
+    """The most numbers that a partner contributes for a row at once. None means one for each of the outputs."""
+    stored_defaults: Callable[[LevelKeys], dict[str, int]]
+    """Values for the keys that the level's oldest stored models lack."""
+    model: Deferred
+    """The subclass of `models.file.Model` that scores rows with partners, in a job and live."""
 
     def obstacle(self, task: str, *, negatives: bool) -> str | None:
         """What keeps the level from covering a task, if anything does."""

@@ -2,7 +2,8 @@
 
 from typing import Literal
 
-from ninefold.protection.level import Level, Words
+from ninefold.deferred import Deferred
+from ninefold.protection.level import Level, LevelKeys, Words
 
 LevelName = Literal["plain", "dp", "encrypted"]
 StoredLevelName = Literal[LevelName, "noise"]
@@ -16,6 +17,22 @@ NOISE_IS_GONE = (
 
 _ALL_TASKS = frozenset({"binary", "multiclass", "regression", "ctr_cvr", "recall", "policy"})
 _REBUILDS = "{lead} can rebuild most of {partner}'s columns"
+
+
+def _activations(keys: LevelKeys) -> int | None:
+    if keys.model == "linear":
+        return None
+    return keys.bottom[-1] + (keys.embedding + 1 if keys.model == "deepfm" else 0)
+
+
+def _scores(keys: LevelKeys) -> int:
+    return keys.cut_width or (2 if keys.has_one_output else 8)
+
+
+def _stepwise_width(keys: LevelKeys) -> dict[str, int]:
+    """A stored model lacks `cut_width` if it was trained step by step."""
+    return {"cut_width": keys.embedding} if keys.cut_width is None else {}
+
 
 PLAIN = Level(
     name="plain",
@@ -31,6 +48,9 @@ PLAIN = Level(
         lead_learns=_REBUILDS,
         partner_receives="gradients, and so gets the labels",
     ),
+    most_numbers=_activations,
+    stored_defaults=lambda keys: {},
+    model=Deferred("ninefold.protection.plain.model:SplitModel"),
 )
 
 DP = Level(
@@ -47,6 +67,9 @@ DP = Level(
         lead_learns=_REBUILDS,
         partner_receives="gradients of randomised labels, and learns no more of a true label than epsilon allows",
     ),
+    most_numbers=PLAIN.most_numbers,
+    stored_defaults=PLAIN.stored_defaults,
+    model=PLAIN.model,
 )
 
 ENCRYPTED = Level(
@@ -66,6 +89,9 @@ ENCRYPTED = Level(
         ),
         partner_receives="only ciphertexts, whose number and size do not depend on the labels",
     ),
+    most_numbers=_scores,
+    stored_defaults=_stepwise_width,
+    model=Deferred("ninefold.protection.encrypted.model:OnePassModel"),
 )
 
 NOISE = Level(
@@ -82,10 +108,23 @@ NOISE = Level(
         lead_learns=_REBUILDS,
         partner_receives="gradients with noise that it can take off, and so gets the labels",
     ),
+    most_numbers=PLAIN.most_numbers,
+    stored_defaults=PLAIN.stored_defaults,
+    model=PLAIN.model,
 )
 """It describes what is stored, and covers no new job."""
 
 LEVELS = {level.name: level for level in (PLAIN, DP, ENCRYPTED, NOISE)}
+
+
+def require_own_keys(level: Level, keys: LevelKeys) -> None:
+    """Raises ValueError if a section sets a key that belongs to another level."""
+    if keys.epsilon is not None and not level.randomises_labels:
+        raise ValueError('`epsilon` is for the protection "dp". Set that, or remove it')
+    if keys.cut_width is not None and keys.protection is not None and not level.one_pass:
+        raise ValueError(
+            '`cut_width` is for the protection "encrypted". Under the others, the last of `bottom` is the width'
+        )
 
 
 def require_cover(level: Level, task: str, *, negatives: bool) -> None:

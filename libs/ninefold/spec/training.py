@@ -5,7 +5,7 @@ from typing import Annotated, Literal, NamedTuple, Self, get_args
 from pydantic import Field, WithJsonSchema, model_validator
 
 from ninefold.protection.level import Level
-from ninefold.protection.levels import LEVELS, PLAIN, LevelName, StoredLevelName
+from ninefold.protection.levels import LEVELS, PLAIN, LevelName, StoredLevelName, require_own_keys
 from ninefold.spec.section import Section
 
 Supervised = Literal["binary", "multiclass", "regression", "ctr_cvr", "recall"]
@@ -65,12 +65,7 @@ class Training(Learning):
             raise ValueError('the task "recall" takes neither the model "linear" nor `warm_start`')
         if self.batch_size is not None and self.batch_size < 2 * self.workers:
             raise ValueError("the `workers` share each batch, so `batch_size` must be at least twice their number")
-        if self.epsilon is not None and not self.level.randomises_labels:
-            raise ValueError('`epsilon` is for the protection "dp". Set that, or remove it')
-        if self.cut_width is not None and self.protection is not None and not self.level.one_pass:
-            raise ValueError(
-                '`cut_width` is for the protection "encrypted". Under the others, the last of `bottom` is the width'
-            )
+        require_own_keys(self.level, self)
         return self
 
     @property
@@ -78,19 +73,14 @@ class Training(Learning):
         return self.task in ("binary", "regression")
 
     def as_stored(self) -> Self:
-        """Fills in `cut_width`, which a stored model lacks if it was trained step by step under `encrypted`."""
-        if self.level.one_pass and self.cut_width is None:
-            return self.model_copy(update={"cut_width": self.embedding})
-        return self
+        """Fills in the keys that the oldest stored models lack."""
+        defaults = self.level.stored_defaults(self)
+        return self.model_copy(update=defaults) if defaults else self
 
     @property
     def most_numbers(self) -> int | None:
         """The most numbers that a partner contributes for a row at once. None means one for each of the outputs."""
-        if self.level.one_pass:
-            return self.cut_width or (2 if self.has_one_output else 8)
-        if self.model == "linear":
-            return None
-        return self.bottom[-1] + (self.embedding + 1 if self.model == "deepfm" else 0)
+        return self.level.most_numbers(self)
 
     @property
     def cut(self) -> Cut:

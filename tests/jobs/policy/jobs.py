@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ninefold.jobs.policy.objective import PolicyObjective
 from ninefold.models.file import OWN, Model
 from tests.jobs.policy.logs import from_labels
 from tests.support.steps import Rehearsal
@@ -73,7 +74,7 @@ class PolicyJob(Rehearsal):
         def act(columns):
             table = pa.table(columns)
             outputs = network.outputs(encoder.encode(table.column, len(table)), [])
-            return names[model.objective.choose(outputs, np.ones((len(table), len(names)), bool))]
+            return names[model.objective_as(PolicyObjective).choose(outputs, np.ones((len(table), len(names)), bool))]
 
         return act
 

@@ -13,11 +13,11 @@ from ninefold.errors import NinefoldError
 from ninefold.evaluation.sampling import Rows
 from ninefold.jobs.policy.log import LoggedDecisions
 from ninefold.jobs.policy.objective import Actions, PolicyObjective
+from ninefold.models.contribution import Contribution
 from ninefold.models.file import JOINT, OWN, Model
 from ninefold.nn import encoded_rows, scoring
 from ninefold.nn.encoded_rows import EncodedSplit
 from ninefold.nn.encoder import Encoder, Records
-from ninefold.protection import contribution
 from ninefold.stage.context import StageContext
 from ninefold.tables.snapshot import NO_ACTION, SnapshotFile
 from ninefold.v1.learn_pb2 import Comparison
@@ -37,12 +37,12 @@ async def lead(
     if model is None or (jointly and not agreed):
         return None, 0
 
-    objective, joint = model.objective, await contribution.receive(context, model, snapshot) if jointly else None
-    assert isinstance(objective, PolicyObjective)
+    objective = model.objective_as(PolicyObjective)
+    joint = await model.receive(context, snapshot) if jointly else None
     here = {name: number for number, name in enumerate(snapshot.classes)}
     numbers, chosen = np.array([here.get(name, NO_ACTION) for name in objective.classes]), list[Actions]()
     matched = rows < snapshot.matched * jointly
-    for part, own, given in (JOINT, rows[matched], joint), (OWN, rows[~matched], contribution.none(snapshot)):
+    for part, own, given in (JOINT, rows[matched], joint), (OWN, rows[~matched], Contribution.none(snapshot)):
         if given and len(own):
             chunks = _chunks(given.rows, model.encoders[part], own)
             async for records, outputs in scoring.score(given.cuts, model.lead_network(part), chunks):
@@ -60,14 +60,14 @@ async def partner(context: StageContext, snapshot: SnapshotFile, holdout: Encode
         return 0
     held_out = (records["row"] for records in holdout.chunks()) if holdout else ()
     rows = np.concatenate([np.zeros(0, np.int64), *held_out])
-    await contribution.give(context, model, snapshot, _chunks(snapshot, model.encoders[JOINT], rows))
+    await model.give(context, snapshot, _chunks(snapshot, model.encoders[JOINT], rows))
     return _new_numbers(context, model)
 
 
 def _new_numbers(context: StageContext, model: Model) -> int:
     """A warm start in one pass has the same layers, and so the same scores."""
     warm = context.terms.training is not None and context.terms.training.warm_start
-    return 0 if model.one_pass and warm else model.numbers
+    return model.numbers_again if warm else model.numbers
 
 
 def _runnable(context: StageContext, snapshot: SnapshotFile) -> Model | None:
@@ -80,10 +80,10 @@ def _runnable(context: StageContext, snapshot: SnapshotFile) -> Model | None:
         model = Model.load(context, half)
         if model.parties not in (context.terms.parties, context.terms.parties[:1]):
             raise NinefoldError(f"It was trained by other parties: {', '.join(model.parties)}.")
-        if len(model.parties) > 1 and (model.stepwise or (learning.level.one_pass and not model.one_pass)):
+        if len(model.parties) > 1 and not model.may_run_under(learning.level):
             raise NinefoldError("It is a split network, whose activations this job may not send.")
         for part, encoder in model.encoders.items():
-            if not (model.one_pass and context.leads and part == JOINT):
+            if not (model.joins_features and context.leads and part == JOINT):
                 next(_chunks(snapshot, encoder, np.arange(1)))
     except NinefoldError as error:
         context.log(f"The version in use cannot be run on these rows. {error}")

@@ -23,7 +23,6 @@ class PolicyObjective(Objective):
     Values are log odds if rewards are 0 or 1, and otherwise in standard deviations of the reward or the return.
     """
 
-    has_auc = False
     loss_name = "loss"
     diverged_loss = 1e8
 
@@ -42,10 +41,6 @@ class PolicyObjective(Objective):
     @property
     def outputs(self) -> int:
         return len(self._mixing) + len(self.classes) * self.imitates
-
-    @property
-    def label_values(self) -> int:
-        return 0
 
     @property
     def catalogue(self) -> Catalogue:

@@ -15,8 +15,7 @@ class PolicyPredictor(Predictor):
 
     def __init__(self, model: Model) -> None:
         super().__init__(model)
-        assert isinstance(model.objective, PolicyObjective)
-        self._objective = model.objective
+        self._objective = model.objective_as(PolicyObjective)
 
     def batch(self, snapshot: SnapshotFile, top: int | None) -> BatchScorer:
         return Chooser(self.model, self._objective, snapshot)

@@ -108,8 +108,8 @@ class PolicySetup(Setup):
         return self.objective.outputs
 
     def _difference(self, earlier: Model) -> str | None:
-        before, now = earlier.objective, self.objective
-        assert isinstance(before, PolicyObjective) and isinstance(now, PolicyObjective)
+        before, now = earlier.objective_as(PolicyObjective), self.objective
+        assert isinstance(now, PolicyObjective)
         if (before.outputs, before.yes_or_no, before.imitates) != (now.outputs, now.yes_or_no, now.imitates):
             return super()._difference(earlier) or (
                 "the version in use differs in its kind of reward, in the features of its actions, or in whether "
@@ -120,8 +120,8 @@ class PolicySetup(Setup):
         return super()._difference(earlier)
 
     def _continued(self, earlier: Model) -> Objective:
-        before, now = earlier.objective, self.objective
-        assert isinstance(before, PolicyObjective) and isinstance(now, PolicyObjective)
+        before, now = earlier.objective_as(PolicyObjective), self.objective
+        assert isinstance(now, PolicyObjective)
         evidence = np.maximum(before.evidence, now.evidence).tolist()
         return dataclasses.replace(now, mean=before.mean, deviation=before.deviation, evidence=evidence)
 

@@ -113,7 +113,7 @@ async def _pass(
     """Of the whole team's rows, in their order. With no rows, it is empty."""
     network, group, first, parts = fit.kept, fit.group, 0, []
     for records in scoring.own_rows(group, chunks):
-        cuts = [network.bottom.cut(records), *[await end.scored(network, first, len(records)) for end in ends]]
+        cuts = [network.bottom.cut(records), *[await end.scored(first, len(records)) for end in ends]]
         with torch.no_grad():
             outputs = network.top.forward(cuts[0], [cut.to(group.device) for cut in cuts[1:]], training=False)
         if not is_finite(outputs.cpu()):

@@ -10,14 +10,13 @@ from typing import Any
 from ninefold.errors import InputError, ProtocolError
 from ninefold.jobs.predict.section import Predict
 from ninefold.models import network_scorers
+from ninefold.models.contribution import Contribution
 from ninefold.models.file import JOINT, OWN, Model
 from ninefold.models.predictor import Predictor
 from ninefold.models.request_rows import RequestOptions
 from ninefold.models.score_file import ScoreFile
 from ninefold.nn.encoder import Records
 from ninefold.nn.wire import expect
-from ninefold.protection import contribution
-from ninefold.protection.encrypted.scores import has_scores
 from ninefold.stage.context import StageContext
 from ninefold.stage.outcome import Outcome, ServedRows
 from ninefold.tables.snapshot import SnapshotFile
@@ -39,13 +38,12 @@ async def lead(
     predictor.check(RequestOptions(top), "[predict]")
     scorer = predictor.batch(snapshot, top)
     scores = ScoreFile(context, snapshot, scorer.columns, alone=not scorer.has_joint_column, name=scorer.file_name)
-    # A span's length follows from the number of classes or actions, which partners in one pass must not learn.
-    done = 0 if model.one_pass else min(scores.done, joint)
+    done = model.resumes_at(min(scores.done, joint))
     plan = ScoringPlan(origin=model.origin, matched=snapshot.matched, done=done, alone=not jointly)
     for partner in context.partners:
         await context.channel.send(partner, plan)
-    alone = contribution.none(snapshot)
-    received = await contribution.receive(context, model, snapshot, plan.done) if jointly else alone
+    alone = Contribution.none(snapshot)
+    received = await model.receive(context, snapshot, plan.done) if jointly else alone
 
     for part, end, given in (JOINT, joint, received), (OWN, snapshot.rows, alone):
         if scores.done < end:
@@ -61,7 +59,7 @@ async def lead(
         warnings.insert(0, "No rows matched, so every score comes from this party's own model.")
     elif context.partners and not jointly:
         warnings.insert(0, "This version is from before the partners' layers were fitted, so no score is joint.")
-    elif jointly and model.one_pass and not has_scores(model.encoders[JOINT]):
+    elif jointly and not model.uses_partners:
         warnings.insert(0, "This version could not be trained on its matched rows, so no partner adds to any score.")
     if served:
         served.scores = received.paths
@@ -87,9 +85,7 @@ async def partner(context: StageContext, model: Model, snapshot: SnapshotFile, s
 
     if plan.alone:
         return Outcome(report=_report(context, model, rows, 0))
-    if model.one_pass and not model.has_layers:
-        raise ProtocolError(f"{context.lead.party} asked for the scores of a version that has no layer.")
-    masks = await contribution.give(context, model, snapshot, chunks())
+    masks = await model.give(context, snapshot, chunks())
     if served:
         served.masks = masks
     context.log(f"Helped to score {rows:,} rows")
@@ -105,8 +101,8 @@ def _report(context: StageContext, model: Model, rows: int, joint: int) -> dict[
     if "train" not in context.earlier:
         return {"predict": report["predict"] | {"scores_per_person": numbers}}
     refreshed = context.terms.partners if context.leads else [context.party]
-    if model.one_pass and all(context.terms.data(one, to_score=True) == context.terms.data(one) for one in refreshed):
-        numbers = 0  # They are the numbers of training.
+    if joint and all(context.terms.data(one, to_score=True) == context.terms.data(one) for one in refreshed):
+        numbers = model.numbers_again
     before = context.earlier["train"].report["train"].get("scores_per_person")
     return report if before is None else report | {"train": {"scores_per_person": before + numbers}}
 

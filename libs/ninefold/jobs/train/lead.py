@@ -80,7 +80,7 @@ async def train(context: StageContext, group: ProcessGroup, settings: Training, 
 async def _evaluate(endpoints: Sequence[LeadEndpoint], main: LeadFit, own: LeadFit) -> dict[str, Any]:
     """The holdout of the lead's own model starts with the matched rows of it."""
     objective, matched = main.objective, len(main.rows.holdout)
-    await epochs.renew_moments(endpoints, main, main.kept)
+    await epochs.renew_moments(endpoints, main.kept)
     assess = main.assessing(main.kept, fully=True)
     scored = await scoring.evaluate(endpoints, main.kept, assess, main.rows.holdout.chunks())
     if main is own:
@@ -104,7 +104,7 @@ async def _try_policy(
     others, numbers = await trial.of_others(context, snapshot, main, own)
     if context.partners:
         figures["scores_per_person"] += numbers
-    await epochs.renew_moments(endpoints, main, main.kept)
+    await epochs.renew_moments(endpoints, main.kept)
     whole = await trial.completed(others, endpoints, main, own)
     start = context.stored_model.settings if context.stored_model else None
     return judge(whole, own, snapshot, start) if main.group.first else PolicyVerdict({})

@@ -6,10 +6,10 @@ from ninefold.evaluation.sampling import Roles
 from ninefold.evaluation.splits import LabelTally
 from ninefold.jobs.train.setup import Setup
 from ninefold.models.recall.interactions import Interactions, ItemAttributes
+from ninefold.models.recall.objective import RecallObjective
 from ninefold.models.recall.towers import RecallFit, Towers
 from ninefold.nn.encoded_rows import Encoded
 from ninefold.nn.fitting import LeadFit
-from ninefold.nn.objectives import RetrievalObjective
 from ninefold.nn.schedule import Schedule
 from ninefold.protection.audit.leak import Truths
 from ninefold.protection.dp.labels import Response
@@ -29,7 +29,7 @@ class RecallSetup(Setup):
         return None
 
     def _choose_objective(self, settings: Training, chosen: Roles) -> int:
-        self.objective = RetrievalObjective(self._interactions.catalogue.to_pylist())
+        self.objective = RecallObjective(self._interactions.catalogue.to_pylist())
         self._of_items = ItemAttributes.find(self._snapshot, self.features)
         self.features = {name: kind for name, kind in self.features.items() if name not in self._of_items}
         self._context.log(f"Columns that describe the item: {', '.join(self._of_items) or 'none'}.")

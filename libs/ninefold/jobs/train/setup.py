@@ -10,7 +10,8 @@ from ninefold.errors import InputError
 from ninefold.evaluation import splits
 from ninefold.evaluation.sampling import Roles
 from ninefold.evaluation.splits import LabelTally
-from ninefold.models.file import JOINT, OTHER_CLASSES, OWN, Model, start_afresh
+from ninefold.jobs.train.warm_start import OTHER_CLASSES, start_afresh
+from ninefold.models.file import JOINT, OWN, Model
 from ninefold.nn.encoded_rows import Encoded
 from ninefold.nn.fitting import LeadFit
 from ninefold.nn.network import Design, LeadNetwork
@@ -19,7 +20,8 @@ from ninefold.nn.process_group import ProcessGroup
 from ninefold.nn.schedule import Schedule
 from ninefold.protection.audit.leak import Truths
 from ninefold.protection.dp.labels import Randomised, Response
-from ninefold.protection.encrypted.scores import WithScores, has_scores, without_idle_scores
+from ninefold.protection.encrypted.model import with_layers
+from ninefold.protection.encrypted.scores import WithScores, without_idle_scores
 from ninefold.spec.training import Training
 from ninefold.stage.context import StageContext
 from ninefold.tables.origin import counted
@@ -72,15 +74,13 @@ class Setup:
                 f"{obstacle} So the model has learned nothing from any partner. The job did not fail, since that "
                 "would have told partners of the labels."
             )
-        design = Design.new(
-            settings, 1, context.modules.get(context.source.name), group, partners=len(context.partners)
-        )
+        design = Design.new(settings, 1, context.modules.get(context.source.name), group, bottoms=self._splits)
         self.design = design if widens else design._replace(lead_width=None)
         self.design = self.design._replace(outputs=self._choose_objective(settings, held_out if obstacle else matched))
         self._earlier = Model.to_start_from(context, self.design)
-        self.layers_from = self._earlier if self._earlier and self._earlier.has_layers else None
+        self.layers_from = with_layers(self._earlier)
         """In one pass, the version whose layers the partners keep."""
-        if self.layers_from and not has_scores(self.layers_from.encoders.get(JOINT)):
+        if self.layers_from and not self.layers_from.uses_partners:
             self.warnings.append(
                 "The last version learned nothing from its partners, and a warm start keeps their layers. To fit "
                 "those again, train once without `warm_start`."
@@ -179,7 +179,7 @@ class Setup:
         earlier = self._earlier
         if earlier is None or part == OWN or self._splits:
             return earlier
-        return earlier if earlier.has_layers and has_scores(earlier.encoders.get(JOINT)) else None
+        return earlier if with_layers(earlier) and earlier.uses_partners else None
 
     def _start(
         self, part: str, rows: Encoded, schedule: Schedule, labels: LabelTally, response: Response | None

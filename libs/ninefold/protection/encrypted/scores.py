@@ -11,18 +11,16 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ninefold.crypto import keystream
-from ninefold.errors import NinefoldError, ProtocolError
+from ninefold.errors import NinefoldError
 from ninefold.evaluation.sampling import Rows
 from ninefold.nn.columns import Vector
 from ninefold.nn.encoder import Encoder
 from ninefold.protection.encrypted import bfv
 from ninefold.protection.encrypted.bfv import Numbers
 from ninefold.spec.table import Kind
-from ninefold.stage.channel import Peer
 from ninefold.storage.base import Storage
 from ninefold.tables.directory import mapped
 from ninefold.tables.snapshot import FEATURE, SnapshotFile
-from ninefold.v1 import learn_pb2
 
 SCORE_NOISE = 0.003
 """The standard deviation of the noise that a partner adds to a score."""
@@ -47,12 +45,6 @@ class Masks:
         pairs = -(-self.width // 2)
         counters = np.repeat(places, pairs).astype(np.uint64), np.tile(np.arange(pairs, dtype=np.uint64), len(places))
         return keystream.words_at(self.key, *counters).view(np.int64).reshape(len(places), 2 * pairs)[:, : self.width]
-
-
-def read_masks(message: learn_pb2.Masks, rows: int, width: int, sender: Peer) -> Numbers:
-    if len(message.values) != 8 * rows * width:
-        raise ProtocolError(f"{sender.party} sent masks for other rows than were asked for.")
-    return np.frombuffer(message.values, "<i8").reshape(rows, width)
 
 
 def save_block(storage: Storage, path: str, scores: Numbers) -> None:

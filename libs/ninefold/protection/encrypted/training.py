@@ -27,10 +27,11 @@ from ninefold.nn.network import Design
 from ninefold.nn.objectives import Objective
 from ninefold.nn.process_group import ProcessGroup
 from ninefold.protection.audit import exposure
-from ninefold.protection.encrypted import sides, targets
-from ninefold.protection.encrypted.folds import Folded, by_person
+from ninefold.protection.encrypted import exchange, targets
+from ninefold.protection.encrypted.exchange import LeadSide, PartnerSide, Progress
+from ninefold.protection.encrypted.folds import by_person
+from ninefold.protection.encrypted.model import with_layers
 from ninefold.protection.encrypted.scores import WithScores
-from ninefold.protection.encrypted.sides import LeadSide, PartnerSide
 from ninefold.spec.training import Training
 from ninefold.stage.context import StageContext
 from ninefold.stage.outcome import Outcome
@@ -50,7 +51,7 @@ class Trained(NamedTuple):
 
 
 async def lead(context: StageContext, group: ProcessGroup, setup: Setup, snapshot: SnapshotFile) -> Trained:
-    layers = [await LeadSide.open(context, partner) for partner in context.partners]
+    layers = await LeadSide.open_all(context)
     checkpoint = _LayerCheckpoint(context, group)
     shares, kept = await checkpoint.restore(), setup.layers_from
     at_home = dataclasses.replace(context, checkpoints=context.checkpoints.series("at-home", alone=True))
@@ -59,7 +60,7 @@ async def lead(context: StageContext, group: ProcessGroup, setup: Setup, snapsho
         at_home, group, lambda: nn.ModuleDict(fits).state_dict(), lambda: sum(one.cursor.step for one in fits.values())
     )
 
-    async def fit(part: str, begun: LeadFit, progress: sides.Progress) -> None:
+    async def fit(part: str, begun: LeadFit, progress: Progress) -> None:
         fits[part], prefix = begun, f"{part}."
         if state := {name.removeprefix(prefix): saved.pop(name) for name in list(saved) if name.startswith(prefix)}:
             begun.load_state_dict(state)
@@ -96,9 +97,7 @@ async def lead(context: StageContext, group: ProcessGroup, setup: Setup, snapsho
 async def _fit_layers(group: ProcessGroup, layers: list[LeadSide], own: LeadFit, rows: int) -> dict[str, Tensor]:
     wanted, fitted_rows = targets.of_own_model(own, rows, max(layer.width for layer in layers))
     part = group.part(rows)
-    sums = await together(*(layer.sums(wanted[part.start : part.stop], fitted_rows) for layer in layers))
-    parties = (layer.partner.party for layer in layers)
-    return {party: torch.from_numpy(sides.shares_of(group, one)) for party, one in zip(parties, sums, strict=True)}
+    return await exchange.fit_layers(layers, wanted[part.start : part.stop], fitted_rows, group)
 
 
 async def partner(context: StageContext, group: ProcessGroup, settings: Training, snapshot: SnapshotFile) -> Outcome:
@@ -108,8 +107,7 @@ async def partner(context: StageContext, group: ProcessGroup, settings: Training
         Design(settings, 1, context.modules.get(context.source.name)),
         np.full(snapshot.matched, TRAIN, np.int8),
     )
-    earlier = Model.to_start_from(context, design)
-    if earlier and earlier.has_layers:
+    if earlier := with_layers(Model.to_start_from(context, design)):
         encoder = earlier.encoders[JOINT]
         layer.keep(earlier)
     else:
@@ -121,10 +119,7 @@ async def partner(context: StageContext, group: ProcessGroup, settings: Training
         await layer.announce(snapshot, snapshot.matched)
     else:
         records = by_person(snapshot, encoder, group.part(min(snapshot.matched, FIT_ROWS)))
-        with context.observer.span("fit the layer"), Folded(encoder.record, records, layer.fold_key()) as rows:
-            layer.design(encoder, design, rows, group)
-            await layer.announce(snapshot, snapshot.matched)
-            layer.shares = sides.shares_of(group, await layer.sums(rows))
+        await layer.fit(encoder, design, records, snapshot, snapshot.matched, group)
         await checkpoint.save(layer.state())
     context.progress(0.4)
     with context.observer.span("send the scores"):
@@ -175,5 +170,5 @@ class _LayerCheckpoint:
             await self._checkpoints.save(1, safetensors.torch.save(storable(state)))
 
 
-def _between(context: StageContext, start: float, stop: float) -> sides.Progress:
+def _between(context: StageContext, start: float, stop: float) -> Progress:
     return lambda share: context.progress(start + share * (stop - start))

@@ -16,7 +16,7 @@ from ninefold.models import people
 from ninefold.models.file import JOINT, OWN, Model
 from ninefold.nn import epochs
 from ninefold.nn.checkpoint_barrier import LeadBarrier, PartnerBarrier, restore
-from ninefold.nn.encoded_rows import Encoded, EncodedSplit
+from ninefold.nn.encoded_rows import Encoded
 from ninefold.nn.fitting import LeadFit, PartnerFit
 from ninefold.nn.network import Bottom, Design, first_key
 from ninefold.nn.objectives import Objective
@@ -42,13 +42,11 @@ async def lead(
     context: StageContext, group: ProcessGroup, setup: Setup, saved: dict[str, Tensor] | None
 ) -> tuple[dict[str, LeadFit], list[LeadEndpoint]]:
     """It empties `saved`."""
-    endpoints = [LeadEndpoint(context, partner) for partner in context.partners]
     for partner in context.partners if group.first else ():
         await context.channel.send(partner, setup.schedules[JOINT].plan(setup.design.outputs))
     with context.observer.span("encode"):
         fits = {part: setup.begin(part) for part in setup.schedules}
-    for end in endpoints:
-        end.begin(fits[JOINT], setup.truth)
+    endpoints = [LeadEndpoint(context, partner, fits[JOINT], setup.truth) for partner in context.partners]
     state = nn.ModuleDict({**fits, "ends": nn.ModuleList(endpoints)})
     if widens(saved):
         state.register_buffer(_LEAD_WIDTH, torch.tensor(setup.design.own_width))
@@ -91,7 +89,8 @@ async def partner(context: StageContext, group: ProcessGroup, settings: Training
     bottom = Bottom(rows.encoder, design, context.terms.parties.index(context.party), key)
     if earlier:
         bottom.start_from(earlier.bottom(context.party))
-    fit, end = PartnerFit(bottom, design, rows, schedule), PartnerEndpoint(context)
+    fit = PartnerFit(bottom, design, rows, schedule)
+    endpoint = PartnerEndpoint(context, fit)
     if saved:  # A checkpoint from a release that kept no sample of the activations leaves that empty.
         fit.load_state_dict(fit.sent.state_dict(prefix="sent.") | saved)
     del saved, earlier
@@ -100,13 +99,13 @@ async def partner(context: StageContext, group: ProcessGroup, settings: Training
     with context.observer.span("wait for the lead"):  # while it fits its own model
         await barrier.stand_by()
     with context.observer.span("fit jointly"):
-        await _fit(context, fit, end, barrier)
+        await _fit(context, fit, endpoint, barrier)
     if settings.level.hides_labels:  # where it does that afterwards
         await barrier.stand_by()
     compared = (
         await comparing.partner(context, snapshot, rows.holdout) if context.terms.section(Policy) and group.first else 0
     )
-    await _offer(fit, end, fit.kept, rows.holdout)
+    await endpoint.offer(fit.kept, rows.holdout)
     sample = rows.training.sample
     recoverable = fit.sent.recoverable(rows.encoder, sample, fit.kept.cut(sample), group)
 
@@ -121,23 +120,23 @@ async def partner(context: StageContext, group: ProcessGroup, settings: Training
     return Outcome(report={"train": fit.report() | figures | {"weights_sha256": half.weights_sha256}}, model=half)
 
 
-async def _fit(context: StageContext, fit: PartnerFit, end: PartnerEndpoint, barrier: PartnerBarrier) -> None:
+async def _fit(context: StageContext, fit: PartnerFit, endpoint: PartnerEndpoint, barrier: PartnerBarrier) -> None:
     """Keeps depth + 1 batches in flight. Which weights a batch meets follows from its step alone, never from timing."""
     schedule, window = fit.schedule, fit.schedule.depth + 1
     while not fit.cursor.finished:
         span = schedule.span(fit.cursor.step)
         epoch_ended = schedule.follows_epoch(span.start)
         if epoch_ended and schedule.stops_early:
-            await _offer(fit, end, fit.average, fit.rows.validation)
+            await endpoint.offer(fit.average, fit.rows.validation)
         for number in span[:window]:  # before the verdict comes, which saves a round trip an epoch
-            await end.run_ahead(fit, number)
+            await endpoint.run_ahead(number)
         if epoch_ended and await _end_epoch(context, fit):
             fit.cursor.finished = True
             break
         for number in span:
-            await end.learn(fit, number)
+            await endpoint.learn(number)
             if number + window in span:
-                await end.run_ahead(fit, number + window)
+                await endpoint.run_ahead(number + window)
             context.observer.stepped(number, pipelined=schedule.depth > 0)
             context.progress(schedule.share_done(fit.cursor.step))
         await barrier.together()
@@ -158,9 +157,3 @@ async def _end_epoch(context: StageContext, fit: PartnerFit) -> bool:
         fit.keep()
     context.log(f"Epoch {epoch}: trained on {fit.schedule.training:,} rows")
     return stop
-
-
-async def _offer(fit: PartnerFit, end: PartnerEndpoint, network: Bottom, rows: EncodedSplit) -> None:
-    """Lets the lead evaluate these weights on these rows."""
-    await end.send_moments(network, fit.rows.training)
-    await end.contribute(network, rows.chunks())

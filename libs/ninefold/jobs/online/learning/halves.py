@@ -31,14 +31,14 @@ from ninefold.nn.network import Design, first_key
 from ninefold.nn.objectives import Objective
 from ninefold.nn.process_group import ALONE
 from ninefold.protection.audit import exposure
-from ninefold.protection.encrypted import sides
-from ninefold.protection.encrypted.folds import Folded, people_in, person_columns
-from ninefold.protection.encrypted.sides import PartnerSide
+from ninefold.protection.encrypted import exchange
+from ninefold.protection.encrypted.exchange import PartnerSide
+from ninefold.protection.encrypted.folds import people_in, person_columns
+from ninefold.protection.encrypted.model import with_layers
 from ninefold.stage.context import StageContext
 from ninefold.stage.versions import Published
 from ninefold.tables.directory import Directory, mapped
 from ninefold.tables.snapshot import FEATURE, TRAIN, SnapshotFile
-from ninefold.v1.learn_pb2 import Masks
 from ninefold.v1.online_pb2 import OnlinePlan, Order, VersionsInUse, VersionStored
 
 _REPORT_EVERY, _AUDIT_EVERY = 1.0, 600.0
@@ -209,16 +209,15 @@ class LayerHalf(Half):
             await self._score()
         elif what == "rows" and self._side and self._masks:
             places = self._places(order.rows, MOST_ROWS_ASKED)
-            masks, gone = self._side.masks(self._masks)(places).astype("<i8"), self._forgotten.among(places)
-            masks[gone] = 0
-            await self._context.channel.send(self._context.lead, Masks(values=masks.tobytes(), withheld=gone.tobytes()))
+            masks, gone = self._side.masks(self._masks)(places), self._forgotten.among(places)
+            await exchange.send_masks(self._context.channel, self._context.lead, masks, withheld=gone)
             self._answered(places, gone)
         else:
             return False
         return True
 
     def _begin(self, earlier: Model | None) -> None:
-        self._kept = earlier if earlier and earlier.has_layers else None
+        self._kept = with_layers(earlier)
         self._encoder = self._kept.encoders[JOINT] if self._kept else self._fit_encoder(attends=False)
         self._side: PartnerSide | None = None
         self.mark = mark_of(self._context)
@@ -235,10 +234,7 @@ class LayerHalf(Half):
         records = self._encoder.encode(lambda name: rows[FEATURE + name], len(places))
         records[self._forgotten.among(places)] = self._blank()
         records["row"] = people_in(self._snapshot, rows)
-        with self._context.observer.span("fit the layer"), Folded(records.dtype, [records], side.fold_key()) as folded:
-            side.design(self._encoder, self._design, folded)
-            await side.announce(self._snapshot, self._snapshot.rows)
-            side.shares = sides.shares_of(ALONE, await side.sums(folded))
+        await side.fit(self._encoder, self._design, [records], self._snapshot, self._snapshot.rows)
         self.saved_layer.data = state.as_tensor(safetensors.torch.save(storable(side.state())))
 
     async def _score(self) -> None:

@@ -17,14 +17,12 @@ from ninefold.jobs.online.learning.state import Noted, Ring, as_bytes, as_tensor
 from ninefold.models.file import Model
 from ninefold.nn.network import Design
 from ninefold.nn.objectives import Objective, slopes_of
-from ninefold.nn.process_group import ALONE
-from ninefold.protection.encrypted import sides, targets
-from ninefold.protection.encrypted.scores import MaskedScores, Scores, read_masks
-from ninefold.protection.encrypted.sides import LeadSide
+from ninefold.protection.encrypted import exchange, targets
+from ninefold.protection.encrypted.exchange import LeadSide
+from ninefold.protection.encrypted.scores import MaskedScores, Scores
 from ninefold.stage.context import StageContext
 from ninefold.tables.snapshot import FEATURE, PLACE
 from ninefold.tasks import together
-from ninefold.v1.learn_pb2 import Masks
 from ninefold.v1.online_pb2 import Order
 
 MOST_ROWS_ASKED = 1 << 16
@@ -124,9 +122,9 @@ class Layers(Noted):
         for partner in self._context.partners:
             await self._context.channel.send(partner, Order(fit=_packed(events[PLACE + partner.party].to_numpy())))
         await self._open()
-        sums = await together(*(side.sums(wanted, int(known.sum())) for side in self._sides))
-        for shares, own in zip(self.buffers(recurse=False), sums, strict=True):
-            shares.data = torch.from_numpy(sides.shares_of(ALONE, own))
+        fitted = await exchange.fit_layers(self._sides, wanted, int(known.sum()))
+        for shares, own in zip(self.buffers(recurse=False), fitted.values(), strict=True):
+            shares.data = own
 
     async def collect(self) -> None:
         """Once in an attempt: gets the masked scores that the lead has not stored yet."""
@@ -148,13 +146,12 @@ class Layers(Noted):
             for partner, own in asked.items():
                 await self._context.channel.send(partner, Order(rows=_packed(own)))
             for partner, own in asked.items():
-                masks, table = await self._context.channel.receive(partner, Masks), self._tables[partner.party]
-                if len(masks.withheld) != len(own) or own.max() >= len(table):
+                table = self._tables[partner.party]
+                masks, withheld = await exchange.receive_masks(self._context.channel, partner, len(own), table.width)
+                if len(withheld) != len(own) or own.max() >= len(table):
                     raise ProtocolError(f"{partner.party} answered for other rows than it has scored.")
-                parts[partner.party].append(
-                    scores := table.open(own, read_masks(masks, len(own), table.width, partner))
-                )
-                scores[np.frombuffer(masks.withheld, np.uint8) > 0] = np.nan
+                parts[partner.party].append(scores := table.open(own, masks))
+                scores[withheld] = np.nan
         found = {partner: np.vstack(own) for partner, own in parts.items()}
         spare = np.zeros((len(places[0]), self._latest.held.shape[1] - 1 - sum(one.shape[1] for one in found.values())))
         self._latest.add(places[0][:, None], *found.values(), spare)
@@ -171,7 +168,7 @@ class Layers(Noted):
     async def _open(self) -> None:
         """Once in an attempt."""
         if not self._sides:
-            self._sides = [await LeadSide.open(self._context, partner) for partner in self._context.partners]
+            self._sides = await LeadSide.open_all(self._context)
             for side in self._sides:
                 await side.hear(self._design, None, self._kept)
 

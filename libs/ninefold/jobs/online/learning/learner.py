@@ -77,7 +77,7 @@ class Learner(nn.Module):
     ) -> None:
         """With `earlier`, the encoder is that network's."""
         super().__init__()
-        self.plan, self.cut_width, self._outputs = plan, design.cut_width, design.outputs
+        self.plan, self._outputs = plan, design.outputs
         self.pool = Pool(encoder, plan.settings.embeddings)
         self.bottom = bottom_for(self.pool.encoder, design, 0, plan)
         self.top, self.bias = Top(design, partners), Bias(design, replaced)

@@ -19,13 +19,15 @@ from ninefold.jobs.online.learning.ledger import FileLedger, StreamLedger
 from ninefold.jobs.online.learning.plan import Plan
 from ninefold.jobs.online.learning.running import Running
 from ninefold.jobs.online.learning.state import Noted, Saved
-from ninefold.models.file import JOINT, OTHER_CLASSES, OWN, Model, start_afresh
+from ninefold.jobs.train.warm_start import OTHER_CLASSES, start_afresh
+from ninefold.models.file import JOINT, OWN, Model
 from ninefold.nn.columns import Vocabulary
 from ninefold.nn.encoder import Chunks, Encoder
 from ninefold.nn.network import Design
 from ninefold.nn.objectives import OBJECTIVES
 from ninefold.protection.dp.labels import Response
-from ninefold.protection.encrypted.scores import has_scores, kinds_of, without_idle_scores
+from ninefold.protection.encrypted.model import with_layers
+from ninefold.protection.encrypted.scores import kinds_of, without_idle_scores
 from ninefold.stage.context import StageContext
 from ninefold.tables.snapshot import FEATURE, SnapshotFile
 
@@ -49,9 +51,10 @@ class OnlineSetup(Noted):
         )
         self.objective = OBJECTIVES[settings.task](opening.classes, *scale)
         module = context.modules.get(context.source.name)
-        self.design = Design.new(settings, self.objective.outputs, module, partners=len(context.partners))
+        bottoms = 0 if settings.level.one_pass else len(context.partners)
+        self.design = Design.new(settings, self.objective.outputs, module, bottoms=bottoms)
         earlier, self.warnings = Model.to_start_from(context, self.design), list[str]()
-        kept = earlier if earlier and earlier.has_layers else None
+        kept = with_layers(earlier)
         if earlier and earlier.objective.classes != opening.classes:
             self.warnings.append(start_afresh(OTHER_CLASSES, settings))
             earlier = None
@@ -89,13 +92,13 @@ class OnlineSetup(Noted):
             self.layers = Layers(context, self.design, kept)
             self.kept_layers = kept is not None
             self.fit_after = plan.fit_after(snapshot.matched if snapshot else None)
-            if earlier and earlier.has_layers and has_scores(earlier.encoders.get(JOINT)):
+            if earlier and kept and kept.uses_partners:
                 self.main = learner(JOINT, 0, 0.0)
             elif saved and saved.noted["score_columns"]:
                 self._begin_joint(Encoder.described(saved.noted["score_columns"]))
         else:
-            self.main = main = learner(JOINT if context.partners else OWN, len(context.partners), replaced)
-            self.ends = [OnlineLeadEndpoint(context, partner, main) for partner in context.partners]
+            self.main = learner(JOINT if context.partners else OWN, len(context.partners), replaced)
+            self.ends = [OnlineLeadEndpoint(context, partner, self.design) for partner in context.partners]
         self.add_module("cut_ends", nn.ModuleList(self.ends))
         self.asks = Asks()
         self.gate = Gate(self.design, self.response, plan.settings.min_auc)

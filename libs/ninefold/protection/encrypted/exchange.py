@@ -1,21 +1,24 @@
-"""Each party's side of one partner's layer within a job: training, prediction and online learning all go through these.
+"""The one exchange about a partner's encrypted layer: fitting it, sending masked scores, and releasing their masks.
+
+Training, online learning, batch prediction and live prediction all go through it.
 
 Rows are scored in blocks, which the workers share. The lead stores each block as it comes, and after an interruption
 asks only for those that it lacks.
 """
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from ninefold.crypto import keystream
 from ninefold.errors import InputError, ProtocolError
 from ninefold.models.file import JOINT, Model
-from ninefold.nn.encoder import Encoder
+from ninefold.nn.encoder import Encoder, Records
 from ninefold.nn.network import Design
 from ninefold.nn.process_group import ALONE, ProcessGroup
 from ninefold.nn.wire import expect
@@ -26,10 +29,11 @@ from ninefold.protection.encrypted.folds import FOLDS, Folded, by_person
 from ninefold.protection.encrypted.inputs import MOST_INPUTS, SAMPLE_ROWS, LayerInputs
 from ninefold.protection.encrypted.products import LeadProducts, PartnerProducts
 from ninefold.protection.encrypted.scores import MaskedScores, Masks, Released
-from ninefold.protection.encrypted.stepwise import OUTPUT_UNIT, StepwiseSource
-from ninefold.stage.channel import Peer
+from ninefold.stage.channel import Channel, Peer
 from ninefold.stage.context import StageContext
 from ninefold.tables.snapshot import SnapshotFile
+from ninefold.tasks import together
+from ninefold.v1 import learn_pb2
 from ninefold.v1.learn_pb2 import LayerShape, MaskKey, ScoresWanted
 
 BLOCK_ROWS = 1 << 20
@@ -40,16 +44,18 @@ Progress = Callable[[float], None]
 
 
 class LeadSide:
-    shares: Numbers
-    """By fold, input and score."""
+    """The lead's side towards one partner."""
 
-    def __init__(self, context: StageContext, products: LeadProducts) -> None:
-        self._context, self._products, self.partner = context, products, products.partner
-        self._unit = layer.SCORE_UNIT
+    shares: Numbers
+    """The lead's share of the weights, by fold, input and score."""
+
+    def __init__(self, context: StageContext, products: LeadProducts, unit: int) -> None:
+        self._context, self._products, self.partner, self._unit = context, products, products.partner, unit
 
     @classmethod
-    async def open(cls, context: StageContext, partner: Peer) -> Self:
-        return cls(context, await LeadProducts.open(context.channel, partner))
+    async def open_all(cls, context: StageContext, unit: int = layer.SCORE_UNIT) -> list[Self]:
+        """Opens a side towards each partner. `unit` is the whole number that stands for a score of 1."""
+        return [cls(context, await LeadProducts.open(context.channel, one), unit) for one in context.partners]
 
     @property
     def width(self) -> int:
@@ -67,12 +73,12 @@ class LeadSide:
         self._rows, self._table = shape.rows, shape.table.hex()
         self.shares = np.zeros((FOLDS, shape.inputs, shape.width), np.int64)
         if earlier:
-            self.shares, self._unit = earlier.shares[partner].numpy()[:, : shape.inputs], unit_of(earlier)
+            self.shares = earlier.shares[partner].numpy()[:, : shape.inputs]
             if self.shares.shape[1:] != (shape.inputs, shape.width):
                 raise ProtocolError(f"{partner}'s layer has another shape than the stored model's.")
 
     async def sums(self, targets: scores.Scores, fitted_rows: int) -> Numbers:
-        """For this worker's rows. `shares_of` makes shares of all workers' sums."""
+        """Returns the masked sums of this worker's rows, for each fold."""
         own = targets[:, : self.width]
         return await layer.fit_at_lead(self._products, own, self.shares.shape[1], fitted_rows)
 
@@ -100,14 +106,14 @@ class LeadSide:
 
 
 class PartnerSide:
-    """It has a layer once it has called `design`, `restore` or `keep`."""
+    """A partner's side. It has a layer once it has called `fit`, `restore` or `keep`."""
 
     shares: Numbers
 
     def __init__(self, context: StageContext, products: PartnerProducts) -> None:
         self._context, self._products, self._kept_from = context, products, ""
         self.weights: dict[str, Tensor] = {}
-        """Of its inputs."""
+        """The weights that turn the partner's columns into the layer's inputs."""
 
     @classmethod
     async def open(cls, context: StageContext) -> Self:
@@ -117,10 +123,27 @@ class PartnerSide:
     def width(self) -> int:
         return int(self.shares.shape[2])
 
+    async def fit(
+        self,
+        encoder: Encoder,
+        design: Design,
+        records: Iterable[Records],
+        snapshot: SnapshotFile,
+        rows: int,
+        group: ProcessGroup = ALONE,
+    ) -> None:
+        """Fits a new layer on this worker's `records`, and announces it for the snapshot's first `rows`."""
+        with self._context.observer.span("fit the layer"), Folded(encoder.record, records, self.fold_key()) as folded:
+            self._design(encoder, design, folded, group)
+            await self.announce(snapshot, rows)
+            self.shares = _shares_of(
+                group, await layer.fit_at_partner(self._products, self._inputs, folded, self.width)
+            )
+
     def fold_key(self) -> bytes:
         return keystream.derive(self._context.secret("folds"), self._context.lead.party)
 
-    def design(self, encoder: Encoder, design: Design, rows: Folded, group: ProcessGroup = ALONE) -> None:
+    def _design(self, encoder: Encoder, design: Design, rows: Folded, group: ProcessGroup) -> None:
         """Makes the inputs, and chooses the width, from the rows that the workers are to fit the layer on."""
         count, people = np.sum(group.numbers(len(rows.folds), rows.people), axis=0).tolist()
         sample = group.stacked(rows.sample(-(-count // min(SAMPLE_ROWS, _SAMPLE_BYTES // encoder.record.itemsize))))
@@ -142,11 +165,11 @@ class PartnerSide:
         self._inputs = LayerInputs(encoder, design, self.weights)
         self._source: layer.ForwardSource = layer.NoisySource(self._inputs, self._context.secret("score noise"))
 
-    def keep(self, model: Model) -> None:
-        """Takes a stored model's layer."""
+    def keep(self, model: Model, source: layer.ForwardSource | None = None) -> None:
+        """Takes a stored model's layer. A model whose inputs are not `LayerInputs` gives their `source`."""
         encoder, shares, self._kept_from = model.encoders[JOINT], model.shares[self._context.party], model.origin
-        if model.stepwise:
-            self._source, self.shares = StepwiseSource(encoder, model.weights_of(JOINT)), shares.numpy()
+        if source:
+            self._source, self.shares = source, shares.numpy()
         else:
             self.restore(encoder, model.design, model.weights_of(JOINT) | {"shares": shares})
 
@@ -154,9 +177,6 @@ class PartnerSide:
         (_, inputs, width), table = self.shares.shape, hashlib.sha256(snapshot.path.encode()).digest()
         shape = LayerShape(inputs=inputs, width=width, kept_from=self._kept_from, rows=rows, table=table)
         await self._context.channel.send(self._context.lead, shape)
-
-    async def sums(self, rows: Folded) -> Numbers:
-        return await layer.fit_at_partner(self._products, self._inputs, rows, self.width)
 
     async def provide(self, snapshot: SnapshotFile, rows: int, progress: Progress = lambda share: None) -> str:
         """Gives the lead the masked scores that it lacks of the snapshot's first rows. Returns the masks' name."""
@@ -183,23 +203,65 @@ class PartnerSide:
         await self._context.channel.send(self._context.lead, MaskKey(key=self.masks(name).key))
 
 
-def unit_of(model: Model) -> int:
-    return OUTPUT_UNIT if model.stepwise else layer.SCORE_UNIT
+async def fit_layers(
+    sides: list[LeadSide], targets: scores.Scores, fitted_rows: int, group: ProcessGroup = ALONE
+) -> dict[str, Tensor]:
+    """The lead's side of `PartnerSide.fit`, given the targets of this worker's rows. Returns its shares by partner."""
+    sums = await together(*(side.sums(targets, fitted_rows) for side in sides))
+    return {side.partner.party: torch.from_numpy(_shares_of(group, own)) for side, own in zip(sides, sums, strict=True)}
 
 
-def shares_of(group: ProcessGroup, sums: Numbers) -> Numbers:
-    """A party's share of each fold's weights, from this worker's share of each fold's sums."""
+async def receive_scores(context: StageContext, model: Model, snapshot: SnapshotFile, unit: int) -> dict[str, Released]:
+    """Receives each partner's scores for all matched rows, from a stored model's layers."""
+
+    async def of(side: LeadSide) -> Released:
+        await side.hear(model.design, snapshot.matched, model)
+        return await side.released(await side.collect())
+
+    sides = await LeadSide.open_all(context, unit)
+    return dict(zip(context.terms.partners, await together(*map(of, sides)), strict=True))
+
+
+async def give_scores(
+    context: StageContext, model: Model, snapshot: SnapshotFile, source: layer.ForwardSource | None = None
+) -> str:
+    """A partner's side of `receive_scores`. Returns the name of the masks."""
+    side = await PartnerSide.open(context)
+    side.keep(model, source)
+    await side.announce(snapshot, snapshot.matched)
+    await side.release(masks := await side.provide(snapshot, snapshot.matched, context.progress))
+    return masks
+
+
+async def send_masks(channel: Channel, lead: Peer, masks: Numbers, withheld: NDArray[np.bool_] | None = None) -> None:
+    """Releases the scores of single rows, except for those that are `withheld`."""
+    if withheld is not None:
+        masks = np.where(withheld[:, None], 0, masks)
+    flags = b"" if withheld is None else withheld.tobytes()
+    await channel.send(lead, learn_pb2.Masks(values=masks.astype("<i8", copy=False).tobytes(), withheld=flags))
+
+
+async def receive_masks(channel: Channel, partner: Peer, rows: int, width: int) -> tuple[Numbers, NDArray[np.bool_]]:
+    """Returns the masks of the rows that were asked for, and any flags that say which of them were withheld."""
+    message = await channel.receive(partner, learn_pb2.Masks)
+    if len(message.values) != 8 * rows * width:
+        raise ProtocolError(f"{partner.party} sent masks for other rows than were asked for.")
+    return np.frombuffer(message.values, "<i8").reshape(rows, width), np.frombuffer(message.withheld, np.uint8) > 0
+
+
+def _shares_of(group: ProcessGroup, sums: Numbers) -> Numbers:
+    """Computes a party's share of each fold's weights, from this worker's share of each fold's sums."""
     total = group.add_up(torch.from_numpy(sums)).numpy()
     return bfv.signed(total.sum(0) - total)
 
 
 def _blocks(context: StageContext, rows: int) -> list[range]:
-    """The same in every stage of a job, so that prediction finds the blocks of training."""
+    """The blocks are the same in every stage of a job, so that prediction finds the blocks of training."""
     workers = context.terms.training.workers if context.terms.training else 1
     count = min(-(-rows // (BLOCK_ROWS * workers)) * workers, rows)
     return [range(rows * number // count, rows * (number + 1) // count) for number in range(count)]
 
 
 def _name(context: StageContext, table: str, shares: Numbers) -> str:
-    """Of one layer's scores for one table, at one party."""
+    """Names one layer's scores for one table, at one party."""
     return hashlib.sha256(f"{context.folders.job} {table} ".encode() + shares.tobytes()).hexdigest()
