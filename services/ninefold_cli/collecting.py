@@ -3,10 +3,20 @@
 import json
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ninefold_cli.client import ApiClient
 from ninefold_cli.options import Format
+
+if TYPE_CHECKING:
+    from ninefold.jobs.job import Terms
+
+
+def terms_of(client: ApiClient, job: str) -> "Terms":
+    """The job's terms, which say how its report is read. Parsing them loads every kind's declaration."""
+    from ninefold.jobs.job import Terms
+
+    return Terms.model_validate(client.get("jobs", job, "terms")["terms"])
 
 
 def collect(client: ApiClient, job: str, folder: Path, table_format: Format) -> tuple[dict[str, Any], list[Path]]:

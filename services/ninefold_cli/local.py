@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from ninefold.crypto.identity import Card
 from ninefold.errors import InputError, NinefoldError
-from ninefold.jobs.job import JobFile
+from ninefold.jobs.job import JobFile, Terms
 from ninefold.party.home import Home
 from ninefold.party.party import Party
 from ninefold.party.records import Share
@@ -23,7 +23,7 @@ from ninefold.spec.stream import is_stream
 from ninefold.spec.table import TableOptions
 from ninefold_cli import registering
 from ninefold_cli.client import ApiClient
-from ninefold_cli.collecting import collect
+from ninefold_cli.collecting import collect, terms_of
 from ninefold_cli.following import ENDED, follow
 from ninefold_cli.options import Format, with_party
 
@@ -31,8 +31,9 @@ DATA, DATA_TO_SCORE = "data", "data to score"
 
 
 class LocalRun(NamedTuple):
-    """The lead's comes first."""
+    """A job that has ended. Each list has an item for every party, and the lead's comes first."""
 
+    terms: Terms
     reports: list[dict[str, Any]]
     files: list[list[Path]]
     clients: list[ApiClient]
@@ -65,7 +66,8 @@ def running(job: JobFile, folder: Path, out: Path, homes: Path | None, table_for
             while client.get("jobs", job_id)["state"] not in ENDED:
                 time.sleep(0.05)
         collected = [collect(client, job_id, out / client.name, table_format) for client in clients]
-        yield LocalRun([report for report, _ in collected], [files for _, files in collected], clients, check)
+        reports, files = [report for report, _ in collected], [files for _, files in collected]
+        yield LocalRun(terms_of(clients[0], job_id), reports, files, clients, check)
 
 
 def require_success(reports: list[dict[str, Any]]) -> None:

@@ -6,6 +6,8 @@ from pydantic import BaseModel
 
 from ninefold.jobs.job import Terms
 from ninefold.models.registry import job_of
+from ninefold.report.section import ModelSection
+from ninefold.report.train_section import TrainSection
 from ninefold.spec.resources import Request
 from ninefold.spec.table import TableOptions
 from ninefold.stage.outcome import Outcome
@@ -155,10 +157,11 @@ class Job(BaseModel):
         for outcome in outcomes:
             for name, figures in outcome.report.items():
                 sections.setdefault(name, {}).update(figures)
-        if "train" in sections:
-            sections["train"]["recoveries"] = self.own.recoveries
+        if TrainSection.key in sections:
+            sections[TrainSection.key]["recoveries"] = self.own.recoveries
         if self.own.model_version:
-            sections["model"] = {"name": self.terms.model_name, "version": self.own.model_version}
+            model = ModelSection(name=self.terms.model_name, version=self.own.model_version)
+            sections[model.key] = model.stored()
         return {
             "format": 1,
             "job": self.id,

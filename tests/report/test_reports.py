@@ -7,9 +7,9 @@ import pytest
 
 import ninefold_coordinator.api  # noqa: F401  (The console's pages can only be loaded through the API.)
 from ninefold.jobs.job import JobFile, Terms
+from ninefold.jobs.summary import summarise
 from ninefold.party.home import Home
 from ninefold.party.party import join
-from ninefold.report.summary import summarise
 from ninefold.spec.settings import Settings
 from ninefold.stage.outcome import Outcome
 from ninefold_coordinator.console.pages import Pages
@@ -41,7 +41,7 @@ def told(request, tmp_path):
         job = Job(id="0" * 16, party=party, terms=Terms.model_validate(values), submitter="shop", created=0)
         job.own, job.outcomes = PartyStatus(state="succeeded", done=2), [Outcome(report={"match": MATCH} | sections)]
         if request.param == "summary":
-            return summarise(job.report())
+            return summarise(job.report(), job.terms)
         (home := Home(tmp_path / party)).create(Settings(name=party, listen="127.0.0.1:1"))
         async with join(home) as joined:
             await JobRepository(joined).add(job)

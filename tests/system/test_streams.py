@@ -8,7 +8,8 @@ from playwright.sync_api import expect
 
 from ninefold import Client
 from ninefold.errors import InputError, NinefoldError
-from ninefold.report.summary import summarise
+from ninefold.jobs.summary import summarise
+from ninefold_cli.collecting import terms_of
 from tests.support import clicks
 from tests.support.browser import look, tab
 from tests.support.companies import Partnership, eventually
@@ -106,8 +107,9 @@ def test_posted_events_are_learned_and_served_and_a_warm_start_goes_on(embedded,
     assert lead["train"]["metrics"]["auc"] > 0.8 > lead["train"]["alone"]["auc"]
     shop.run("results", job, "--out", shop.folder / "out")
     assert "Running AUC" in (shop.folder / "out/report.html").read_text()
-    assert re.search(r"4,000 events.*repeats.*with paper +AUC.*promoted", summarise(lead), re.DOTALL)
-    assert f"{lead['train']['rows']:,} events" in summarise(partner)
+    terms = terms_of(shop.client, job)
+    assert re.search(r"4,000 events.*repeats.*with paper +AUC.*promoted", summarise(lead, terms), re.DOTALL)
+    assert f"{lead['train']['rows']:,} events" in summarise(partner, terms)
     for company, parts in (embedded.paper, ["tiles"]), (shop, ["running-auc", "drift", "versions", "events"]):
         with tab(browser, company.prepare("console").strip()) as page:
             page.get_by_role("link", name="posted").click()

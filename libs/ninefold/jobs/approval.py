@@ -5,7 +5,7 @@ from typing import Any
 
 from ninefold.jobs.job import Terms
 from ninefold.jobs.kinds import kinds_of
-from ninefold.report.exposure import with_names
+from ninefold.protection.disclosure import with_names
 
 _WIDTH, _MARGIN = 110, 9
 

@@ -6,7 +6,7 @@ Figures = dict[str, float | None]
 """Numbers by name. A figure is None where the rows cannot give it."""
 
 
-class Comparison(ReportSection):
+class QualityComparison(ReportSection):
     """A model's quality, and that of the lead's own model on the same rows."""
 
     metrics: Figures = {}
@@ -15,8 +15,10 @@ class Comparison(ReportSection):
     """For each metric that the task compares: the `value` that partners add, and its interval's `low` and `high`."""
 
 
-class TrainSection(Comparison):
+class TrainSection(QualityComparison):
     """A builder gives or assigns the fields that its party knows, and puts `stored()` in the outcome."""
+
+    key = "train"
 
     rows: int
     rows_per_second: int | float
@@ -32,7 +34,7 @@ class TrainSection(Comparison):
     """The coordinator adds it."""
 
     calibration_curve: list[Figures] = []
-    all_rows: Comparison | None = None
+    all_rows: QualityComparison | None = None
     """The comparison on all held-out rows, including those that no partner has."""
     popularity: Figures = {}
     """The metrics of a baseline that ranks by popularity alone."""
@@ -46,5 +48,5 @@ class TrainSection(Comparison):
     """How many numbers the lead received about each person. Early releases did not state it."""
     leak: Figures = {}
     """At the lead: the AUC of each attack on the labels."""
-    recoverable: dict[str, float] = {}
+    recoverable: dict[str, int | float] = {}
     """At a partner: the share of each column's variance that the lead could infer."""

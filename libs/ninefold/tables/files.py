@@ -43,8 +43,7 @@ class DataFile:
 
     @contextmanager
     def open(self) -> Iterator[pa.NativeFile]:
-        """An error that Arrow raises while the file is open is replaced with our own, since Arrow's may quote a cell.
-        """
+        """An error that Arrow raises while the file is open is replaced with our own, since Arrow's may quote a cell."""
         try:
             with self.system.open_input_file(self.path) as file:
                 yield file

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ninefold.errors import NinefoldError
-from ninefold.report.summary import summarise
 from ninefold_cli.options import (
     Format,
     FormatOption,
@@ -109,14 +108,12 @@ def results(
     json: JsonOption = False,
 ) -> None:
     """Copy this party's results into a folder."""
-    from ninefold.jobs.job import Terms
-    from ninefold_cli.collecting import collect
+    from ninefold_cli.collecting import collect, terms_of
     from ninefold_cli.following import ENDED
 
     client = connect(home)
     found = client.get("jobs", job)
-    endless = Terms.model_validate(client.get("jobs", job, "terms")["terms"]).plan[-1].endless
-    so_far = endless and found["state"] in ("running", "cancelled")
+    so_far = found["state"] in ("running", "cancelled") and terms_of(client, job).plan[-1].endless
     if found["state"] not in ENDED and not so_far:
         raise NinefoldError(f"Job {job} has no results yet: it is {_state(found)}.")
     report, files = collect(client, job, out, table_format)
@@ -143,6 +140,7 @@ def deciding(decision: str) -> Callable[..., None]:
 
 
 def _wait(client: "ApiClient", job: str, json: bool) -> None:
+    from ninefold_cli.collecting import terms_of
     from ninefold_cli.following import follow
 
     try:
@@ -156,7 +154,9 @@ def _wait(client: "ApiClient", job: str, json: bool) -> None:
         notice(f"Warning: {warning}")
     _require_success(last)
     if not json:
-        say(summarise(client.get("jobs", job, "report")))
+        from ninefold.jobs.summary import summarise
+
+        say(summarise(client.get("jobs", job, "report"), terms_of(client, job)))
         notice(f"`ninefold results {job} --out DIR` copies the results.")
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import typer
 
-from ninefold.report.summary import figure_of
+from ninefold.report.wording import figure_of
 from ninefold_cli.commands.jobs import connect
 from ninefold_cli.options import HomeOption, JsonOption, find_home, with_party
 from ninefold_cli.output import clock, say, say_json, say_table

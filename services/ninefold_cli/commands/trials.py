@@ -59,7 +59,7 @@ def local(
 @contextlib.contextmanager
 def _run(job_file: Path, out: Path, table_format: Format, home: Path | None, json: bool) -> Iterator["LocalRun"]:
     from ninefold.jobs.job import JobFile
-    from ninefold.report.summary import summarise
+    from ninefold.jobs.summary import summarise
     from ninefold.spec.section import read_toml
     from ninefold_cli.local import require_success, running
 
@@ -74,6 +74,6 @@ def _run(job_file: Path, out: Path, table_format: Format, home: Path | None, jso
             notice(f"Warning: {warning}")
         require_success(reports)
         if not json:
-            say(summarise(reports[0] | {"warnings": warnings}))
+            say(summarise(reports[0] | {"warnings": warnings}, run.terms))
             say(f"Results are in {' and '.join(str(out / report['party']) for report in reports)}.")
         yield run

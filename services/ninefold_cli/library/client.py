@@ -16,7 +16,7 @@ from ninefold.party.records import Share
 from ninefold.spec.table import TableOptions
 from ninefold.spec.terms import Member
 from ninefold_cli import client, frame_copies, registering
-from ninefold_cli.collecting import collect
+from ninefold_cli.collecting import collect, terms_of
 from ninefold_cli.following import follow
 from ninefold_cli.library.frames import Frame, JobLike, PathLike, read_job, write_frame
 from ninefold_cli.library.runs import Results, folder_for
@@ -94,7 +94,8 @@ class Client:
     def results(self, job: str, out: PathLike | None = None) -> Results:
         """Copies what this party has so far, to `out` or else to a temporary folder."""
         folder, scratch = folder_for(out)
-        return Results(*collect(self._api, job, folder, Format.parquet), _scratch=scratch)
+        report, files = collect(self._api, job, folder, Format.parquet)
+        return Results(report, files, terms_of(self._api, job), _scratch=scratch)
 
     def models(self) -> list[dict[str, Any]]:
         return list(self._api.get("models"))

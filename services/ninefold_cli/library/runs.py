@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ninefold.errors import InputError
-from ninefold.jobs.job import JobFile
-from ninefold.report.summary import summarise
+from ninefold.jobs.job import JobFile, Terms
+from ninefold.jobs.summary import summarise
 from ninefold_cli import local
 from ninefold_cli.library.frames import JobLike, PathLike, as_pandas, read_job, write_frame
 from ninefold_cli.options import Format
@@ -26,17 +26,18 @@ class Results:
 
     report: dict[str, Any]
     _files: list[Path]
+    _terms: Terms
     partners: dict[str, "Results"] = field(default_factory=dict)
-    """From `run_local`: the other parties'."""
+    """The other parties' results, which only `run_local` has."""
     _scratch: object = None
-    """The temporary folder, which lasts as long as these do."""
+    """The temporary folder, which lasts as long as this object."""
 
     @property
     def folder(self) -> Path:
         return self._files[0].parent
 
     def table(self, name: str) -> pa.Table:
-        """Such as `scores` or `matched`."""
+        """Reads one of the result's tables, such as `scores` or `matched`."""
         tables = {path.stem: path for path in self._files if path.suffix == ".parquet"}
         if (path := tables.get(name.removesuffix(".parquet"))) is None:
             known = ", ".join(tables) or "none"
@@ -47,7 +48,7 @@ class Results:
         return as_pandas(self.table(name))
 
     def __repr__(self) -> str:
-        return summarise(self.report)
+        return summarise(self.report, self._terms)
 
     def _repr_html_(self) -> str:
         page = html.escape((self.folder / "report.html").read_text(encoding="utf-8"))
@@ -98,6 +99,9 @@ def run_local(job: JobLike, out: PathLike | None = None, *, home: PathLike | Non
         file, homes = JobFile.parse(values, "the job"), None if home is None else Path(home)
         with local.running(file, start, folder, homes, Format.parquet) as run:
             local.require_success(run.reports)
-    lead, *others = (Results(*own, _scratch=scratch) for own in zip(run.reports, run.files, strict=True))
+    lead, *others = (
+        Results(report, files, run.terms, _scratch=scratch)
+        for report, files in zip(run.reports, run.files, strict=True)
+    )
     lead.partners.update({other.report["party"]: other for other in others})
     return lead

@@ -1,10 +1,11 @@
-"""Where things go in a chart. Places are percentages, so a chart takes any width and its text keeps its size."""
+"""Lays out charts. Positions are percentages, so a chart takes any width while its text keeps its size."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
+from ninefold.report.page import IntervalChart, LineChart
 from ninefold.telemetry.records import Span
 
 Point = tuple[float, float]
@@ -18,7 +19,7 @@ class Axis:
 
     @classmethod
     def over(cls, values: Iterable[float], least_step: float = 0) -> Self:
-        """From one round number to another, in about four steps."""
+        """An axis that covers the values, between round numbers and in about four steps."""
         low, high = min(numbers := list(values)), max(numbers)
         rough = max((high - low) / 4, least_step) or abs(high) / 10 or 1
         power = 10.0 ** math.floor(math.log10(rough))
@@ -36,25 +37,29 @@ class Axis:
         return [(self.at(value), f"{round(value, digits) + 0:,.{digits}f}") for value in values]
 
 
-class Lines(NamedTuple):
+class PlacedLines(NamedTuple):
     x: Axis
     y: Axis
     series: dict[str, list[Point]]
-    """With y from the top."""
+    """The positions of the points, with y measured from the top."""
 
 
-def lines(series: Mapping[str, Sequence[Point]], *, square: bool = False) -> Lines | None:
-    """Along epochs, or with `square` on two equal axes."""
-    if not (points := [point for one in series.values() for point in one]):
-        return None
+def interval_axis(chart: IntervalChart) -> Axis:
+    ends = [end for row in chart.rows for end in (row.low, row.value, row.high)]
+    return Axis.over([0, *ends] if chart.marks_zero else ends)
+
+
+def place_lines(chart: LineChart) -> PlacedLines:
+    series, square = chart.series, chart.diagonal
+    points = [point for one in series.values() for point in one]
     across, up = zip(*points, strict=True)
     x = Axis.over([0, *across, *up]) if square else Axis.over([0, *across], 1 if max(across) > 1 else 0)
     y = x if square else Axis.over(up)
     placed = {name: [(x.at(one), round(100 - y.at(two), 2)) for one, two in own] for name, own in series.items() if own}
-    return Lines(x, y, placed)
+    return PlacedLines(x, y, placed)
 
 
-class Bar(NamedTuple):
+class SpanBar(NamedTuple):
     span: Span
     left: float
     width: float
@@ -65,23 +70,23 @@ class Bar(NamedTuple):
 
 
 class TraceRow(NamedTuple):
-    """A span, or siblings of one name that have no children."""
+    """A row holds one span, or all the childless siblings that share a name."""
 
     depth: int
-    bars: list[Bar]
+    bars: list[SpanBar]
 
 
 def waterfall(spans: list[Span]) -> tuple[Axis, list[TraceRow]]:
-    """Each span stands below its parent, and the gateway's come last. The axis is in seconds."""
+    """Each span stands below its parent, and the gateway's spans come last. The axis is in seconds."""
     began, known = min(span.start for span in spans), {span.id for span in spans if span.service != "gateway"}
     axis = Axis.over([0, (max(span.end for span in spans) - began) / 1e9])
     children: dict[str | None, list[Span]] = {}
     for span in sorted(spans, key=lambda span: (span.id not in known, span.start)):
         children.setdefault(span.parent if {span.id, span.parent} <= known else None, []).append(span)
 
-    def bar(span: Span) -> Bar:
+    def bar(span: Span) -> SpanBar:
         left, right = (axis.at((time - began) / 1e9) for time in (span.start, span.end))
-        return Bar(span, min(left, 99.6), round(max(right - left, 0.4), 2))
+        return SpanBar(span, min(left, 99.6), round(max(right - left, 0.4), 2))
 
     def below(parent: str | None, depth: int) -> Iterator[TraceRow]:
         rows: dict[str, list[Span]] = {}

@@ -4,17 +4,17 @@ import datetime
 from collections import Counter
 from functools import cache
 from importlib.resources import files
-from typing import TYPE_CHECKING, Annotated, Any, get_args
+from typing import TYPE_CHECKING, Annotated, Any
 
 from fastapi import Query, Response
 from fastapi.responses import HTMLResponse
 
 from ninefold.jobs.approval import in_words, warning
+from ninefold.jobs.form import training_choices
+from ninefold.jobs.summary import page_of
 from ninefold.party.party import Party
 from ninefold.party.tokens import Token
-from ninefold.protection.levels import ENCRYPTED, LEVELS, LevelName
-from ninefold.report import exposure, summary
-from ninefold.spec.training import Supervised
+from ninefold.report import wording
 from ninefold.telemetry.records import Charts
 from ninefold_coordinator import overview
 from ninefold_coordinator.api.access import Caller, Routers
@@ -51,7 +51,7 @@ class Pages:
         return HTMLResponse(template.render(party=self._party.name, token=token, waiting=waiting, **values))
 
     async def report(self, job: str) -> str:
-        """It has no script and loads nothing."""
+        """The job's page as report.html, which has no script and loads nothing."""
         values = await self.of_job(job) | {"party": self._party.name, "style": _static("console.css")}
         return _templates().get_template("report.html").render(values)
 
@@ -110,9 +110,7 @@ def add_routes(routers: Routers, party: Party) -> None:
     async def new(token: Caller) -> Response:
         led = sorted({name for name, version in await Models(party).versions() if version.parties[0] == party.name})
         known = {"data_sets": sorted(await party.data_sets.all()), "partners": sorted(await party.partners.all())}
-        levels = [LEVELS[name] for name in reversed(get_args(LevelName))]
-        offered = {"tasks": get_args(Supervised), "levels": levels, "default_level": ENCRYPTED}
-        return await pages.render("new", token, models=led, **offered, **known)
+        return await pages.render("new", token, models=led, choices=training_choices(), **known)
 
     async def inbox(token: Caller) -> Response:
         return await pages.render("inbox", token, **await pages.inbox())
@@ -160,12 +158,12 @@ def _templates() -> "jinja2.Environment":
     templates = jinja2.Environment(
         loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True, auto_reload=False
     )
-    templates.globals |= {"figures": figures, "drawing": drawing, "words": summary, "exposure": exposure}
-    templates.globals |= {"in_words": in_words, "warning_of": warning}
+    templates.globals |= {"figures": figures, "drawing": drawing, "wording": wording}
+    templates.globals |= {"in_words": in_words, "warning_of": warning, "page_of": page_of}
     templates.filters |= {
         "count": lambda number: f"{number:,.0f}",
-        "duration": figures.duration,
+        "duration": wording.duration,
         "utc": lambda seconds: datetime.datetime.fromtimestamp(seconds, datetime.UTC),
-        "sentence": lambda text: text[:1].upper() + text[1:],
+        "sentence": wording.capitalised,
     }
     return templates

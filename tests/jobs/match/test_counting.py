@@ -9,9 +9,9 @@ from ninefold.errors import InputError, ProtocolError
 from ninefold.jobs.approval import describe_terms
 from ninefold.psi import ecdh, protocols
 from ninefold.psi.sizes import Sizes
-from ninefold.report.summary import summarise
 from ninefold.v1.psi_pb2 import Blinded, SharedCount, Tags
 from tests.psi.talk import Faulty, sent
+from tests.support.summaries import summary_of
 
 
 def party(numbers):
@@ -34,8 +34,7 @@ async def test_both_learn_the_count_and_neither_gets_a_row(job, monkeypatch, our
     assert len(tags) == len(set(ours))
     assert (np.sort(tags) == tags).all()
 
-    about = {"job": "0", "name": "n", "state": "succeeded", "party": "agency", "warnings": []}
-    assert f"{shared} IDs shared, of agency's {len(set(theirs))}" in summarise(about | outcome.report)
+    assert f"{shared} IDs shared, of agency's {len(set(theirs))}" in summary_of(run.terms, outcome.report, "agency")
     assert "but not which" in " ".join(describe_terms(run.terms.model_dump(), "agency"))
 
 

@@ -6,9 +6,9 @@ import pytest
 
 from ninefold.errors import InputError, ProtocolError
 from ninefold.jobs.approval import describe_terms
-from ninefold.report.summary import summarise
 from ninefold.v1.psi_pb2 import Unattributed
 from tests.psi.talk import Faulty
+from tests.support.summaries import summary_of
 
 MATCH = {"window": "5s", "negatives": True}
 ORDERS = {"data": "id,at,spend\na,10,3\nb,10,4\nz,10,5\n", "id": "id", "time": "at"}
@@ -28,17 +28,8 @@ async def test_every_click_with_an_id_and_a_time_is_kept_and_the_lead_learns_onl
     skipped = {"missing_id": 1, "missing_time": 1, "unmatched": 0}
     assert outcomes["agency"].report["data"] == {"rows": 6, "used": 4, "skipped": skipped}
 
-    about = {
-        "job": "0",
-        "name": "n",
-        "state": "succeeded",
-        "party": "bank",
-        "parties": run.terms.parties,
-        "warnings": [],
-    }
-    assert "1 rows matched, of bank's 3 (33.3%)\n           3 unattributed" in summarise(
-        about | outcomes["bank"].report
-    )
+    summary = summary_of(run.terms, outcomes["bank"].report, "bank")
+    assert "1 rows matched, of bank's 3 (33.3%)\n           3 unattributed" in summary
     assert "attribution is the label" in " ".join(describe_terms(run.terms.model_dump(), "agency"))
 
 

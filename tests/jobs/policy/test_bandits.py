@@ -5,9 +5,9 @@ import pyarrow.csv
 import pytest
 
 from ninefold.errors import InputError
-from ninefold.report.summary import summarise
 from tests.jobs.policy.jobs import OPEN_BANDIT, SMALL, PolicyJob, gap_closed
 from tests.jobs.policy.logs import Bandit, drawn
+from tests.support.summaries import summary_of
 
 pytestmark = pytest.mark.slow
 WORLD = Bandit(6000)
@@ -46,8 +46,8 @@ async def test_a_few_clicks_support_no_conclusion(tmp_path, real_data):
     job = PolicyJob(tmp_path, real_data / "bandit" / "bts-all.csv.gz", options=OPEN_BANDIT, **SMALL)
     report = await job.learn()
     assert not report["supported"] and report["logged"]["gain"]["low"] < 0 < report["logged"]["gain"]["high"]
-    whole = {"job": "", "name": "", "state": "succeeded", "parties": ["shop"], "warnings": job.outcome.warnings}
-    assert "cannot support a conclusion" in (words := summarise(whole | job.outcome.report)) and "few rewards" in words
+    words = summary_of(job.terms, job.outcome.report, warnings=job.outcome.warnings)
+    assert "cannot support a conclusion" in words and "few rewards" in words
     assert (await job.actions()).column_names == ["row", "action"]
 
 

@@ -4,23 +4,11 @@ import numpy as np
 import pytest
 
 from ninefold.errors import InputError
-from ninefold.report.summary import summarise
 from tests.jobs.train.jobs import at_both_levels
 from tests.jobs.train.whole import Whole
+from tests.support.summaries import summary_of
 
 ROWS = 2500
-
-
-def summary(report):
-    about = {
-        "job": "0",
-        "name": "n",
-        "state": "succeeded",
-        "party": "shop",
-        "parties": ["shop", "paper"],
-        "warnings": [],
-    }
-    return summarise(about | {"train": report})
 
 
 @pytest.mark.slow
@@ -35,7 +23,7 @@ async def test_multiclass_tells_apart_classes_that_need_both_parties(tmp_path, m
     )
     report = await job.train()
     assert report["metrics"]["accuracy"] > 0.99 > 0.6 > report["alone"]["accuracy"]
-    assert "lift on matched rows: accuracy +0." in summary(report)
+    assert "lift on matched rows: accuracy +0." in summary_of(job.terms, {"train": report})
 
     scores = await job.scores()
     assert [name.lower() for name in scores.column_names] == [
@@ -55,7 +43,7 @@ async def test_regression_predicts_in_the_labels_own_unit(tmp_path, protection):
     report = await job.train()
     assert report["metrics"]["r2"] > 0.98 > 0.3 > report["alone"]["r2"]
     assert report["lift"]["rmse"]["high"] < -5e4
-    assert "RMSE" in summary(report)
+    assert "RMSE" in summary_of(job.terms, {"train": report})
     assert np.abs((await job.scores())["score"].to_numpy() - spend).mean() < 2e4
 
 

@@ -1,5 +1,127 @@
-"""What the report says of [match]."""
+"""What the report says of [match], and of the rows that the first stage of any job reads."""
 
-from ninefold.report.presenter import Presenter
+from collections.abc import Mapping
 
-REPORT = Presenter()
+from ninefold.report.page import Block, Footnote, Page, ReportCard, Series, Tile, count_bars
+from ninefold.report.presenter import Lines, Presenter, Report
+from ninefold.report.section import ReportSection
+
+SKIP_REASONS = {
+    "label_or_repeat": "only a label or a repeat",
+    "not_data": "not data",
+    "missing_id": "without an ID",
+    "missing_time": "without a time",
+    "duplicate": "with a repeated ID",
+    "unmatched": "unmatched",
+    "no_label": "without a label",
+}
+
+
+class RowCounts(ReportSection):
+    rows: int
+    used: int = 0
+    skipped: dict[str, int] = {}
+    """The rows that were not used, by the reason."""
+
+    def left_out(self, reasons: Mapping[str, str]) -> list[str]:
+        return [f"{count:,} {reasons.get(why, why)}" for why, count in self.skipped.items() if count]
+
+
+class DataSection(RowCounts):
+    """The earliest release wrote none, and counted the rows only under `match`."""
+
+    key = "data"
+
+
+class KeyCounts(ReportSection):
+    rows: int
+    matched: int
+
+
+class MatchSection(RowCounts):
+    key = "match"
+
+    matched: int
+    """It includes the `negatives`."""
+    ids: int = 0
+    count_only: bool = False
+    negatives: int | None = None
+    keys: dict[str, KeyCounts] = {}
+    """The counts for each kind of ID."""
+    label_rate: dict[str, float | None] = {}
+    """The share of positive labels among the `matched` rows and among the `unmatched`."""
+
+    @property
+    def part_and_whole(self) -> tuple[int, int]:
+        """How many rows were really matched, or IDs shared, and out of how many."""
+        return self.matched - (self.negatives or 0), self.ids if self.count_only else self.rows
+
+
+def data_lines(report: Report, reasons: Mapping[str, str] = SKIP_REASONS) -> Lines:
+    if (data := report.section(DataSection)) is None:
+        return {}
+    outcomes = ", ".join([f"{data.used:,} used", *data.left_out(reasons)])
+    return {"Data": [f"{data.rows:,} rows read at {report.party}: {outcomes}"]}
+
+
+def funnel_cards(
+    report: Report, further: Mapping[str, int] = {}, reasons: Mapping[str, str] = SKIP_REASONS
+) -> list[ReportCard]:
+    """Shows how many rows reached each point. `further` counts those of the points after the match."""
+    match = report.section(MatchSection)
+    if (data := report.section(DataSection) or match) is None:
+        return []
+    counts = {"Read": data.rows}
+    if match:
+        counts["Offered for matching"] = match.rows - sum(match.skipped.values())
+        counts["Shared" if match.count_only else "Matched"] = match.matched
+    return [funnel_card("Match funnel" if match else "Rows", {**counts, **further}, data.left_out(reasons))]
+
+
+def funnel_card(title: str, counts: Mapping[str, int], left_out: list[str]) -> ReportCard:
+    blocks: list[Block] = [*count_bars(counts)]
+    if left_out:
+        blocks.append(Footnote(f"Left out: {', '.join(left_out)}."))
+    return ReportCard("funnel", title, blocks)
+
+
+class ReadingPresenter(Presenter):
+    """It comes first in every job, with or without [match]."""
+
+    def lines(self, report: Report) -> Lines:
+        return data_lines(report)
+
+    def page(self, report: Report, curves: Series) -> Page:
+        return Page(tiles=[], cards=funnel_cards(report))
+
+
+class MatchPresenter(Presenter):
+    def lines(self, report: Report) -> Lines:
+        if (match := report.section(MatchSection)) is None:
+            return {}
+        part, whole = match.part_and_whole
+        what = "IDs shared" if match.count_only else "rows matched"
+        share = f" ({part / whole:.1%})" if 0 < part <= whole else ""
+        lines = [f"{part:,} {what}, of {report.party}'s {whole:,}{share}"]
+        if match.negatives is not None:
+            partner = report.terms.partners[0]
+            lines.append(f"{match.negatives:,} unattributed rows of {partner} kept as negative examples")
+        if len(match.keys) > 1:
+            lines.append(
+                "; ".join(f"{one.matched:,} of {one.rows:,} tried by {key}" for key, one in match.keys.items())
+            )
+        if (rates := match.label_rate) and None not in rates.values():
+            lines.append(
+                f"The label is positive on {rates['matched']:.1%} of them, and on {rates['unmatched']:.1%} of the rest"
+            )
+        return {"Match": lines}
+
+    def page(self, report: Report, curves: Series) -> Page:
+        if (match := report.section(MatchSection)) is None:
+            return Page(tiles=[], cards=[])
+        part, whole = match.part_and_whole
+        share = f"{part / whole:.1%} of {whole:,}" if whole and part <= whole else f"from {whole:,}"
+        return Page(tiles=[Tile("IDs shared" if match.count_only else "Rows matched", f"{part:,}", share)], cards=[])
+
+
+READING, REPORT = ReadingPresenter(), MatchPresenter()

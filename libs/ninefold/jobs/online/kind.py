@@ -12,7 +12,7 @@ from ninefold.jobs.predict.section import Predict
 from ninefold.jobs.train.kind import TrainKind
 from ninefold.models.registry import Candidate
 from ninefold.protection.levels import DP, ENCRYPTED, PLAIN, require_cover
-from ninefold.report.exposure import counted
+from ninefold.report.wording import counted
 from ninefold.spec.terms import BaseTerms, Steps
 from ninefold.spec.training import Training
 from ninefold.stage.plan import Stage

@@ -121,8 +121,7 @@ class DelimitedFile:
         self._reading.not_data += sum(bool(one.strip()) for one in tail.splitlines())
 
     def _if_regular(self, block: Block) -> pa.Table | None:
-        """The result is valid only if the block starts with a record, which is known once those before it are parsed.
-        """
+        """The result is valid only if the block starts with a record, which is known once those before it are parsed."""
         return self._fast(block.text) if self._dialect.regular_until(block.text) == len(block.text) else None
 
     def _fast(self, text: bytes) -> pa.Table | None:

@@ -1,5 +1,5 @@
 // Fetches the page that the address names, keeps it fresh, and sends what its buttons and forms ask for.
-// Pages come escaped from the coordinator. Nothing here puts other text into markup, and no address acts.
+// Pages come escaped from the coordinator. Nothing here puts other text into markup, and opening an address changes nothing.
 
 const REFRESH_MS = 1500;
 const ROUTE = /^\/(jobs(\/[0-9a-f]{16}(\/trace)?)?|new|inbox|partners|data|models|services)$/;
@@ -78,7 +78,7 @@ function present(page, path) {
   arrangeForm();
 }
 
-// Changes only what differs, so that focus, selection and open sections stay. A button never becomes another.
+// Changes only what differs, so that focus, selection and open sections stay. A button that differs is replaced whole.
 function morph(old, fresh) {
   if (old.isEqualNode(fresh)) return;
   if (old.nodeName !== fresh.nodeName || old.id !== fresh.id || !old.attributes || old.nodeName === "BUTTON") {
@@ -161,7 +161,7 @@ function arrangeForm() {
   }
 }
 
-// As text, since an object would sort parties whose names are numbers, and the first party leads.
+// The job is built as text. An object would sort parties whose names are numbers, and the first party leads.
 function jobOf(form) {
   const given = Object.fromEntries(new FormData(form)), number = (text) => (text ? Number(text) : undefined);
   const parties = [[form.dataset.party, given.data], ...(given.partner ? [[given.partner, given.theirs.trim()]] : [])];

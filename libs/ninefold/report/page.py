@@ -1,0 +1,111 @@
+"""A job's page as plain data. The console's templates draw it and escape every text, so none of it is markup."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple
+
+Ink = Literal["first", "second", "third", "good", "warn", "bad"]
+"""The colour of a mark. The first three only tell series apart."""
+
+Series = Mapping[str, Sequence[tuple[float, float]]]
+"""The points of several curves, by each curve's name."""
+
+
+class Tile(NamedTuple):
+    """A headline figure."""
+
+    label: str
+    value: str
+    note: str = ""
+
+
+class Paragraph(NamedTuple):
+    text: str
+    warns: bool = False
+
+
+class Subheading(NamedTuple):
+    text: str
+
+
+class Footnote(NamedTuple):
+    text: str
+    legend: Mapping[str, Ink] = {}
+
+
+class Bar(NamedTuple):
+    label: str
+    share: float
+    """Its length, from 0 to 1."""
+    value: str
+    ink: Ink = "first"
+
+
+class BarGroup(NamedTuple):
+    """Bars that compare several series for one subject."""
+
+    bars: Sequence[Bar]
+
+
+class IntervalRow(NamedTuple):
+    label: str
+    value: float
+    low: float
+    high: float
+    value_text: str
+    range_text: str
+    ink: Ink = "first"
+
+
+class IntervalChart(NamedTuple):
+    """Estimates with their confidence intervals, on one axis."""
+
+    rows: Sequence[IntervalRow]
+    marks_zero: bool = False
+
+
+class LineChart(NamedTuple):
+    """At least one of its series must have a point."""
+
+    series: Series
+    description: str
+    """For a screen reader."""
+    x_label: str
+    diagonal: bool = False
+    """Both axes are the same, and a dashed line marks where x equals y."""
+
+
+Block = Paragraph | Subheading | Footnote | Bar | BarGroup | IntervalChart | LineChart
+"""The console's `blocks.html` has a macro of the same name for each."""
+
+
+class Pill(NamedTuple):
+    text: str
+    tone: Literal["good", "info", "warn", "bad"]
+
+
+class ReportCard(NamedTuple):
+    id: str
+    title: str
+    blocks: Sequence[Block]
+    pill: Pill | None = None
+    subtitle: str = ""
+    wide: bool = False
+
+
+class Page(NamedTuple):
+    tiles: Sequence[Tile]
+    cards: Sequence[ReportCard]
+    notices: Mapping[str, str] = {}
+    """Banners at the top, by their IDs."""
+    caveats: Sequence[str] = ()
+    """Warnings that stand above the job's terms."""
+
+
+def count_bars(counts: Mapping[str, int]) -> list[Bar]:
+    """One bar for each count, on the scale of the largest."""
+    largest = max(counts.values(), default=0) or 1
+    return [Bar(label, count / largest, f"{count:,}") for label, count in counts.items()]
+
+
+def promotion_pill(*, promoted: bool) -> Pill:
+    return Pill("promoted", "good") if promoted else Pill("not promoted", "warn")

@@ -1,0 +1,120 @@
+"""The lines, tiles and cards that kinds which learn have in common: a model's pace, quality and stored version."""
+
+from ninefold.report.page import Footnote, IntervalChart, IntervalRow, LineChart, ReportCard, Series, Tile
+from ninefold.report.presenter import Report
+from ninefold.report.section import ModelSection
+from ninefold.report.train_section import Figures, TrainSection
+from ninefold.report.wording import METRICS, capitalised, counted, figure_of
+
+
+def pace_line(train: TrainSection) -> str:
+    return f"{train.rows:,} rows, {_pace(train)}"
+
+
+def rows_tile(train: TrainSection) -> Tile:
+    return Tile("Rows contributed" if _only_contributed(train) else "Rows trained on", f"{train.rows:,}", _pace(train))
+
+
+def split_counts(train: TrainSection) -> dict[str, int]:
+    """The last bars of the funnel of rows."""
+    return {} if _only_contributed(train) else {"Trained on": train.rows, "Held out": train.holdout_rows or 0}
+
+
+def held_out(train: TrainSection, unit: str = "rows") -> str:
+    return f"{train.holdout_rows or 0:,} held-out {unit}"
+
+
+def quality_lines(report: Report, train: TrainSection, heading: str) -> list[str]:
+    if all(figure is None for figure in train.metrics.values()):
+        return []
+    if not report.terms.partners:
+        return [f"{heading} {_metrics(train.metrics)}"]
+    alone, together = f"{report.terms.lead} alone", f"with {' and '.join(report.terms.partners)}"
+    width = max(len(alone), len(together))
+    lines = [
+        heading,
+        f"  {alone:<{width}}  {_metrics(train.alone)}",
+        f"  {together:<{width}}  {_metrics(train.metrics)}",
+    ]
+    metric, lifts = _lifts(train)
+    all_matched = train.all_rows is not None and train.all_rows.lift == train.lift
+    for lift in lifts[:1] if all_matched else lifts:
+        interval = f"{lift.value_text} (95% interval {lift.range_text})"
+        lines.append(f"  lift on {lift.label.lower()}: {METRICS[metric]} {interval}")
+    return lines
+
+
+def quality_tiles(report: Report, train: TrainSection, basis: str, prefix: str = "") -> list[Tile]:
+    """Shows the first metric that is not a loss. `basis` is the note where there is no figure to compare with."""
+    for metric, words in METRICS.items():
+        if metric != "log_loss" and (figure := train.metrics.get(metric)) is not None:
+            alone = train.alone.get(metric) if report.terms.partners else None
+            note = basis if alone is None else f"{figure_of(metric, alone)} alone"
+            return [Tile(capitalised(prefix + words), figure_of(metric, figure), note)]
+    return []
+
+
+def stored_lines(report: Report) -> list[str]:
+    if (model := report.section(ModelSection)) is None:
+        return []
+    line = f'Stored as "{model.name}", version {model.version}'
+    if partners := report.terms.partners:
+        line += f"; each party holds only its own {'half' if len(partners) == 1 else 'part'}"
+    return [line]
+
+
+def lift_cards(train: TrainSection) -> list[ReportCard]:
+    metric, lifts = _lifts(train)
+    if not lifts:
+        return []
+    note = Footnote(f"The change in {METRICS[metric]} on held-out rows, with its 95% interval.")
+    return [ReportCard("lift", "Lift over training alone", [IntervalChart(lifts, marks_zero=True), note])]
+
+
+def epoch_cards(report: Report, curves: Series) -> list[ReportCard]:
+    """The learning curves, which are plotted long before the section `train` is written."""
+    settings, cards = report.terms.training, []
+    subtitle = "on randomised labels" if settings and settings.epsilon else ""
+    for figure, title in {"loss": "Loss", "auc": "AUC"}.items():
+        series = {rows.title(): curves.get(f"{rows} {figure}", []) for rows in ("training", "validation")}
+        if any(series.values()):
+            chart = LineChart(series, f"{title} by epoch", "Epochs")
+            cards.append(ReportCard(figure, title, [chart], subtitle=subtitle))
+    return cards
+
+
+def calibration_cards(train: TrainSection) -> list[ReportCard]:
+    pairs = ((point["predicted"], point["observed"]) for point in train.calibration_curve)
+    if not (points := [(x, y) for x, y in pairs if x is not None and y is not None]):
+        return []
+    description = "The observed share against the predicted one"
+    chart = LineChart({"A tenth of the held-out rows": points}, description, "Predicted share", diagonal=True)
+    note = Footnote(f"{description}. On the dashed line, scores can be read as chances.")
+    return [ReportCard("calibration", "Calibration", [chart, note])]
+
+
+def _only_contributed(train: TrainSection) -> bool:
+    """Whether this party sent scores for its rows once, and so cannot know which of them were trained on."""
+    return train.states("holdout_rows") and train.holdout_rows is None
+
+
+def _pace(train: TrainSection) -> str:
+    passes = "one pass" if _only_contributed(train) else counted(train.epochs, "epoch")
+    return f"{passes}, {train.rows_per_second:,.0f} rows a second"
+
+
+def _metrics(metrics: Figures) -> str:
+    known = ((name, words, metrics.get(name)) for name, words in METRICS.items())
+    return ", ".join(f"{words} {figure_of(name, figure)}" for name, words, figure in known if figure is not None)
+
+
+def _lifts(train: TrainSection) -> tuple[str, list[IntervalRow]]:
+    """The first metric that the task compares, and the lifts in it. Reports of early releases have none."""
+    metric, rows = next(iter(train.lift), ""), []
+    for label, compared in {"Matched rows": train, "All rows": train.all_rows}.items():
+        lift = compared.lift.get(metric, {}) if compared else {}
+        value, low, high = lift.get("value"), lift.get("low"), lift.get("high")
+        if value is not None and low is not None and high is not None:
+            ends = f"{figure_of(metric, low, '+')} to {figure_of(metric, high, '+')}"
+            rows.append(IntervalRow(label, value, low, high, figure_of(metric, value, "+"), ends))
+    return metric, rows

@@ -1,0 +1,38 @@
+"""Numbers as the report writes them. Every command imports this module, so it imports nothing."""
+
+METRICS = {
+    "accuracy": "accuracy",
+    "auc": "AUC",
+    "log_loss": "log loss",
+    "conversion_auc": "conversion AUC",
+    "recall_at_20": "Recall@20",
+    "ndcg_at_20": "NDCG@20",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "calibration": "calibration",
+    "value": "value",
+}
+"""The metrics' names in words, in the order in which they are shown."""
+
+
+def figure_of(metric: str, value: float, sign: str = "") -> str:
+    """A metric in the label's own unit has four significant digits, and any other has three decimals."""
+    return f"{value:{sign}.4g}" if metric in ("rmse", "mae", "value") else f"{value:{sign}.3f}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def duration(seconds: float) -> str:
+    if seconds < 0.1:
+        return f"{1000 * seconds:.1f} ms"
+    if seconds < 1:
+        return f"{1000 * seconds:.0f} ms"
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
