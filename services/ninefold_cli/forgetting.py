@@ -11,7 +11,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ninefold.errors import InputError
-from ninefold.jobs.online.events.matching import key_path
 from ninefold.party.party import Party
 from ninefold.party.records import DataSet, Timestamp
 from ninefold.spec.stream import deciding_model
@@ -24,7 +23,7 @@ from ninefold.tables.decision_log.entries import Decision, LogEntry
 from ninefold.tables.hashing import Hashes
 from ninefold.tables.ids import id_text
 from ninefold.tables.origin import Origin
-from ninefold.tables.snapshot import SnapshotFile
+from ninefold.tables.snapshot import SnapshotFile, key_path
 from ninefold_coordinator.job import Job
 from ninefold_coordinator.lifecycle import decisions
 from ninefold_coordinator.lifecycle.repository import JobRepository
@@ -59,7 +58,7 @@ async def forget(party: Party, typed: list[str], names: list[str]) -> Forgotten:
 
     for job in sorted((await repository.jobs.all()).values(), key=lambda job: job.created):
         for stage, outcome in zip(job.plan, job.outcomes, strict=False):
-            to_score = stage.to_score or stage.name == "predict"
+            to_score = stage.to_score or stage.predicts
             for name, path in outcome.results.items() if concerns(job, to_score=to_score) else ():
                 if rows := _blank(storage, path, people, _id_options(job, data_sets, to_score=to_score)):
                     done.results.append({"job": job.id, "name": name, "rows": rows})
@@ -90,7 +89,8 @@ async def _drop_working_files(
 ) -> None:
     storage, folders = party.storage, JobFolders(job.id)
     if not job.own.ended:
-        done.unfinished += [job.id] * bool(storage.files(folders.roots[0]) or job.own.state == "running")
+        if storage.files(folders.roots[0]) or job.own.state == "running":
+            done.unfinished.append(job.id)
         return
     served = await Models(party).kept_files()
     if job.own.state == "failed":
@@ -98,13 +98,14 @@ async def _drop_working_files(
         snapshots = [(one.rows, stage.to_score) for stage, one in matches if one and one.rows and stage.keeps_rows]
         remembers = job.leads and job.plan[-1].endless  # its checkpoints hold events
         held = (_holds(storage, path, people, _id_options(job, data_sets, to_score=to)) for path, to in snapshots)
-        if not (remembers or any(held)):  # then only a match's own files can, and it does without them
+        if not (remembers or any(held)):  # Only a match's own files can then hold them, and it needs none.
             for stage, _ in matches:
                 storage.clear(folders.checkpoints(stage.name))
             current = frozenset(path for one in job.outcomes for path in (one.rows, *one.results.values()) if path)
             current |= {key_path(path) for path, _ in snapshots}
-            if built := job.earlier.get("build"):  # a graph has only the nodes of its snapshot
-                current |= set(storage.files(str(built.rows).rpartition("/")[0]))
+            for stage, one in matches:
+                if one and one.rows and stage.derives_folder:
+                    current |= set(storage.files(one.rows.rpartition("/")[0]))
             for folder in ("work", "results"):
                 storage.clear(f"{folders.roots[0]}/{folder}", current | served)
             return
@@ -130,9 +131,10 @@ def _without(people: Hashes, entry: LogEntry) -> LogEntry:
 
 def _id_options(job: Job, data_sets: dict[str, DataSet], *, to_score: bool) -> TableOptions:
     """The options with which the job read its IDs. Earlier releases kept none, and then the registration stands in."""
-    match = job.earlier.get("match_to_score" if to_score else "match") or job.earlier["match"]
+    read = {stage.to_score: one.ids for stage, one in zip(job.plan, job.outcomes, strict=False) if stage.keeps_rows}
+    ids = read.get(to_score, read.get(not to_score))
     data_set = data_sets.get(job.terms.data(job.party, to_score=to_score))
-    return match.ids or job.options.over(data_set.options if data_set else TableOptions())
+    return ids or job.options.over(data_set.options if data_set else TableOptions())
 
 
 def _holds(storage: Storage, path: str, people: Hashes, options: TableOptions) -> bool:

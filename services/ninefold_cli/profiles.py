@@ -22,10 +22,9 @@ def say_profile(profile: Profile) -> None:
         counts = (
             f"{ids.distinct:,} distinct, {ids.repeated:,} repeated, {ids.missing:,} missing, {ids.damaged:,} damaged"
         )
-        lines += [
-            ("IDs", counts if kind == "id" else f"{kind}: {counts}"),
-            *[("", in_words(ids.shapes))] * bool(ids.shapes),
-        ]
+        lines.append(("IDs", counts if kind == "id" else f"{kind}: {counts}"))
+        if ids.shapes:
+            lines.append(("", in_words(ids.shapes)))
     if label := profile.label:
         labelled = label.positive + label.negative
         lines.append(("Label", f"positive on {_share(label.positive, labelled)} of {labelled:,} labelled rows"))

@@ -1,8 +1,6 @@
 """Looks at a stream through its oldest messages, as the commands look at a file."""
 
 from ninefold.errors import InputError, Unavailable
-from ninefold.jobs.online.events.requirements import check_roles
-from ninefold.jobs.online.events.shape import FirstEvents
 from ninefold.party.home import Home
 from ninefold.party.streams import EventLog
 from ninefold.profile import profiling
@@ -12,13 +10,14 @@ from ninefold.spec.table import Source
 from ninefold.tables.columns import check_options
 from ninefold.tables.origin import Origin, counted
 from ninefold.tables.reader import Reader
+from ninefold.tables.stream_sample import StreamSample, check_stream_options
 from ninefold_cli.options import with_party
 
 
 def columns(home: Home, source: Source) -> list[str]:
     """Raises InputError if the topic is not there, or its events lack a column that the options name."""
-    check_roles(source.options, Origin(source.name))
-    sample = _sample(home, source)[0] if kafka_topic(source.path) else FirstEvents(source, [])
+    check_stream_options(source.options, Origin(source.name))
+    sample = _sample(home, source)[0] if kafka_topic(source.path) else StreamSample(source, [])
     if not sample.events:
         return []
     with sample.as_file() as file:
@@ -41,13 +40,13 @@ def profile(home: Home, source: Source) -> Profile:
     return found
 
 
-def _sample(home: Home, source: Source) -> tuple[FirstEvents, int]:
+def _sample(home: Home, source: Source) -> tuple[StreamSample, int]:
     try:
         messages, held = with_party(home, lambda party: EventLog(party, source.name, source.path).sample())
     except Unavailable:
         if home.settings.kafka:
             raise
         raise InputError(f'The events of "{source.name}" can be read only while `ninefold up` runs.') from None
-    (sample := FirstEvents(source, [])).add(messages)
+    (sample := StreamSample(source, [])).add(messages)
     sample.require_json()
     return sample, held

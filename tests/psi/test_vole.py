@@ -9,7 +9,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ninefold.errors import ProtocolError
-from ninefold.jobs.match.section import Match
 from ninefold.psi import protocols, ristretto
 from ninefold.psi.sizes import Sizes
 from ninefold.psi.vole import buckets, matching
@@ -67,7 +66,8 @@ async def test_full_buckets_and_several_batches_lose_no_id(monkeypatch, count):
 
 
 def test_auto_follows_the_number_of_ids():
-    assert [protocols.choose(Match(), protocols.VOLE_FROM - fewer) for fewer in (1, 0)] == ["ecdh", "vole"]
+    chosen = [protocols.choose("auto", protocols.VOLE_FROM - fewer, count_only=False) for fewer in (1, 0)]
+    assert chosen == ["ecdh", "vole"]
 
 
 async def test_two_runs_show_no_id_no_unkeyed_hash_and_nothing_in_common():

@@ -18,7 +18,7 @@ from ninefold.models.predictor import Answer, Predictor
 from ninefold.models.request_rows import RequestOptions, RequestReader, RequestRows, RowAddress, take_rows
 from ninefold.spec.table import Kind
 from ninefold.stage.channel import Channel, Peer
-from ninefold.tables.snapshot import NO_PLACE, PLACE
+from ninefold.tables.snapshot import NO_ROW_INDEX, ROW_INDEX
 
 _MOST_ITEMS = 20_000
 
@@ -100,11 +100,11 @@ class LeadHalf:
     ) -> tuple[list[int], list[dict[int, RowAddress]]]:
         """Returns the request's rows that every partner has, and where each partner stores them."""
         shared = row_indices < np.array([*(table.matched for table in self._tables), NOT_FOUND])[table_indices]
-        by_partner = np.tile(np.where(shared, row_indices, NO_PLACE), (len(self._partners), 1))
+        by_partner = np.tile(np.where(shared, row_indices, NO_ROW_INDEX), (len(self._partners), 1))
         for own, partner in zip(by_partner, self._partners, strict=True):
-            if stored is not None and PLACE + partner in stored.schema.names:
-                np.maximum(own, stored[PLACE + partner].fill_null(NO_PLACE).to_numpy(), out=own)
-        matched = np.flatnonzero((by_partner != NO_PLACE).all(0)).tolist() if self._partners else []
+            if stored is not None and ROW_INDEX + partner in stored.schema.names:
+                np.maximum(own, stored[ROW_INDEX + partner].fill_null(NO_ROW_INDEX).to_numpy(), out=own)
+        matched = np.flatnonzero((by_partner != NO_ROW_INDEX).all(0)).tolist() if self._partners else []
         tables = table_indices.tolist()
         return matched, [{row: (tables[row], own[row]) for row in matched} for own in by_partner.tolist()]
 

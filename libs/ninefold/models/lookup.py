@@ -14,11 +14,11 @@ from ninefold.spec.table import TableOptions
 from ninefold.stage.outcome import ServedRows
 from ninefold.storage.base import Storage
 from ninefold.tables import forgetting
+from ninefold.tables.column_type import ColumnType
 from ninefold.tables.directory import Directory, mapped
 from ninefold.tables.keys import is_rewritten, key_of
 from ninefold.tables.origin import Origin
-from ninefold.tables.snapshot import FEATURE, PLACE, WITHHELD, SnapshotFile
-from ninefold.tables.survey import ColumnType
+from ninefold.tables.snapshot import FEATURE, ROW_INDEX, WITHHELD, SnapshotFile
 from ninefold.tables.values.text import Column
 
 NOT_FOUND = -1
@@ -34,7 +34,7 @@ class Lookup:
         with SnapshotFile.open(storage, rows.path) as snapshot:
             self.matched = snapshot.matched
             self._ids = rows.ids if rows.ids.id else TableOptions(id=snapshot.id_column)
-            wanted = [name for name in snapshot.columns if name.startswith((FEATURE, PLACE)) or name == "allowed"]
+            wanted = [name for name in snapshot.columns if name.startswith((FEATURE, ROW_INDEX)) or name == "allowed"]
             self.rows = Directory(snapshot, wanted, snapshot.rows if leads else snapshot.matched)
             self._present = np.zeros(self.rows.rows, np.bool_)
             self._pieces: dict[str, list[Integers]] = {kind: [] for kind in self._ids.id_kinds if leads}

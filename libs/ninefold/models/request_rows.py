@@ -11,10 +11,10 @@ from ninefold.errors import InputError
 from ninefold.models.lookup import NOT_FOUND, Integers, Lookup, column_types
 from ninefold.spec.table import Kind
 from ninefold.tables.cells import cell_text, read_cells
+from ninefold.tables.column_type import ColumnType
 from ninefold.tables.ids import id_text
 from ninefold.tables.origin import Origin
 from ninefold.tables.snapshot import FEATURE
-from ninefold.tables.survey import ColumnType
 from ninefold.tables.values.text import Column
 
 _ORIGIN = Origin("the request")

@@ -14,11 +14,12 @@ from ninefold.profile.identifiers import IdTally
 from ninefold.profile.sample import Sample
 from ninefold.spec.table import SOLE_PARTS, Source
 from ninefold.tables import labels
+from ninefold.tables.column_type import ColumnType
 from ninefold.tables.columns import check_options, feature_columns
 from ninefold.tables.features import COMPOUND, kind_of, read_feature
 from ninefold.tables.names import looks_like_data
 from ninefold.tables.reader import Reader
-from ninefold.tables.survey import ColumnType, Survey
+from ninefold.tables.survey import Survey
 from ninefold.tables.values.missing import CERTAIN, count_missing
 
 
@@ -137,7 +138,8 @@ def _feature(
     if column.missing == found.rows:
         found.warnings.append(f'"{name}" has no values.')
     elif found.rows > 1 and not column.missing and len(pc.unique(feature)) == 1:
-        found.warnings.append(f'"{name}" has the same value on {"nearly " * (len(cells) < found.rows)}every row.')
+        rows = "nearly every row" if len(cells) < found.rows else "every row"
+        found.warnings.append(f'"{name}" has the same value on {rows}.')
     if suspects.looks_like_an_id(feature, kind, found.rows):
         column.looks_like_id = True
         found.warnings.append(f'"{name}" looks like an ID: nearly every row has its own value. Consider `ignore`.')

@@ -20,16 +20,16 @@ class Sample:
         if (chosen := np.flatnonzero(draws < self._bar)).size:
             self._table = pa.concat_tables([self._table, pa.table(batch.take(chosen))])
             self._draws = np.append(self._draws, draws[chosen])
-            if len(self._table) > 2 * self._room():
+            if len(self._table) > 2 * self._capacity():
                 self.table()
 
     def table(self) -> pa.Table:
-        if len(self._table) > (room := self._room()):
-            kept = np.argsort(self._draws)[:room]
+        if len(self._table) > (most := self._capacity()):
+            kept = np.argsort(self._draws)[:most]
             self._table, self._draws = self._table.take(kept), self._draws[kept]
             self._bar = self._draws[-1]
         return self._table
 
-    def _room(self) -> int:
+    def _capacity(self) -> int:
         fitting = MOST_BYTES * len(self._table) // (self._table.get_total_buffer_size() + 1)
         return int(min(max(fitting, FEWEST_ROWS), MOST_ROWS))

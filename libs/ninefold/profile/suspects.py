@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ninefold.evaluation.metrics import Chances
-from ninefold.tables.survey import ColumnType
+from ninefold.tables.column_type import ColumnType
 
 FEWEST_ROWS = 20
 FEWEST_OF_A_CLASS = 8

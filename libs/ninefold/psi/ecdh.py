@@ -46,11 +46,11 @@ async def lead(
         own_tags += await receive_tags(channel, partner, unanswered * width)
 
     real = owners != NONE
-    _, own_places, their_slots = np.intersect1d(
+    _, own_at, their_slots = np.intersect1d(
         np.frombuffer(own_tags, f"S{width}")[real], np.frombuffer(their_tags, f"S{width}"), return_indices=True
     )
     slots = np.full(len(ids), NONE)
-    slots[owners[real][own_places]] = their_slots
+    slots[owners[real][own_at]] = their_slots
     return Found(slots, their_count)
 
 

@@ -5,7 +5,6 @@ from typing import Literal, NamedTuple
 
 import pyarrow as pa
 
-from ninefold.jobs.match.section import Match
 from ninefold.psi import ecdh
 from ninefold.psi.sizes import Sizes
 from ninefold.psi.slots import Found, Indices
@@ -25,7 +24,7 @@ class Protocol(NamedTuple):
     lead: Callable[[Channel, Peer, pa.Array, Sizes, Progress], Awaitable[Found]]
     partner: Callable[[Channel, Peer, pa.Array, Sizes, Progress], Awaitable[Indices]]
     """Returns the index of each slot's ID."""
-    room: Callable[[Sizes], tuple[int, int]]
+    most_ids: Callable[[Sizes], tuple[int, int]]
     """How many IDs one part's messages could carry, from the lead and from the partner."""
     part_ids: int
     """The IDs that each side has in one part, chosen so that a part takes some seconds."""
@@ -33,11 +32,11 @@ class Protocol(NamedTuple):
 
 PROTOCOLS: dict[Name, Protocol] = {
     "ecdh": Protocol(ecdh.lead, ecdh.partner, lambda sizes: sizes.padded, 1 << 16),
-    "vole": Protocol(vole.lead, vole.partner, vole.room, 1 << 20),
+    "vole": Protocol(vole.lead, vole.partner, vole.most_ids, 1 << 20),
 }
 
 
-def choose(match: Match, ids: int) -> Name:
-    """`ids` counts those of both parties."""
-    fastest: Name = "vole" if ids >= VOLE_FROM and not match.count_only else "ecdh"
-    return fastest if match.protocol == "auto" else match.protocol
+def choose(asked: Name | Literal["auto"], ids: int, *, count_only: bool) -> Name:
+    """`ids` counts the IDs of both parties."""
+    fastest: Name = "vole" if ids >= VOLE_FROM and not count_only else "ecdh"
+    return fastest if asked == "auto" else asked

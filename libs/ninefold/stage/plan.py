@@ -27,5 +27,8 @@ class Stage(NamedTuple):
     endless: bool = False
     """It runs until the job is cancelled, and its checkpoints hold events."""
 
+    derives_folder: bool = False
+    """Its outcome's `rows` lies in a folder of its own, which holds nobody who is not in the job's snapshot."""
+
     keeps_rows: bool = False
     """Its outcome names a snapshot of the party's rows, if later stages need one."""

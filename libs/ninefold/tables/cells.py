@@ -9,9 +9,9 @@ import orjson
 import pyarrow as pa
 
 from ninefold.spec.table import Kind
+from ninefold.tables.column_type import ColumnType
 from ninefold.tables.features import COMPOUND, kind_of, read_feature
 from ninefold.tables.origin import Origin
-from ninefold.tables.survey import ColumnType
 from ninefold.tables.values.text import Column
 
 _NUMBERS = frozenset({int, float, type(None)})

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 
 from ninefold.errors import InputError
 from ninefold.spec.table import Kind
+from ninefold.tables.column_type import ColumnType
 from ninefold.tables.origin import Origin
-from ninefold.tables.survey import ColumnType
 from ninefold.tables.values import booleans, dates, images, lists, numbers
 from ninefold.tables.values.missing import as_category, cleaned
 from ninefold.tables.values.text import Column, decoded, null_where

@@ -10,8 +10,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ninefold.crypto.cmac import cmac
+from ninefold.tables.column_type import ColumnType
 from ninefold.tables.features import kind_of, values
-from ninefold.tables.survey import ColumnType
 from ninefold.tables.values.missing import cleaned
 from ninefold.tables.values.text import Column, characters, nested_values
 

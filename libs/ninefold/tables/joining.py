@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -18,12 +18,20 @@ from ninefold.tables.keys import key_of
 from ninefold.tables.origin import Origin, counted
 from ninefold.tables.values.text import Column, decoded
 
-if TYPE_CHECKING:
-    from ninefold.tables.reader import Reader
+
+class JoinedTable(Protocol):
+    """What a join needs of the other table's `Reader`."""
+
+    origin: Origin
+    options: TableOptions
+    columns: list[str]
+    schema: pa.Schema
+
+    def batches(self) -> Iterator[pa.RecordBatch]: ...
 
 
 class Join:
-    def __init__(self, column: str, reader: "Reader") -> None:
+    def __init__(self, column: str, reader: JoinedTable) -> None:
         """`column` is the main table's column of IDs.
 
         The joined table has its IDs under `id`, or in its first column.
@@ -44,10 +52,10 @@ class Join:
         """Returns the joined columns, with null where a row's ID is not in the joined table."""
         hashes, rows, table = self._loaded
         wanted, present = self._hashes(cells, self.column, options, origin)
-        places = hashes.searchsorted(wanted).clip(max=len(hashes) - 1)
-        found = present & (hashes[places] == wanted) if len(hashes) else np.zeros(len(cells), np.bool_)
+        indices = hashes.searchsorted(wanted).clip(max=len(hashes) - 1)
+        found = present & (hashes[indices] == wanted) if len(hashes) else np.zeros(len(cells), np.bool_)
         self.rows, self.found = self.rows + len(cells), self.found + int(found.sum())
-        taken = table.take(rows[places[found]]).take(pa.array(found.cumsum() - 1, mask=~found))
+        taken = table.take(rows[indices[found]]).take(pa.array(found.cumsum() - 1, mask=~found))
         return [column.combine_chunks() for column in taken.columns]
 
     @cached_property

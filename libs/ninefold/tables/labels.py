@@ -25,8 +25,8 @@ _SPLITS = {"train": TRAIN, "val": VALIDATION, "valid": VALIDATION, "validation":
 
 def as_numbers(text: Column, meanings: dict[str, float]) -> Labels:
     """Returns the number that each cell stands for, or NaN where the cell is missing."""
-    places = pc.index_in(text, pa.array(meanings.keys(), pa.string()))
-    labels: Labels = pc.take(pa.array(meanings.values(), pa.float32()), places).to_numpy(False)
+    indices = pc.index_in(text, pa.array(meanings.keys(), pa.string()))
+    labels: Labels = pc.take(pa.array(meanings.values(), pa.float32()), indices).to_numpy(False)
     return labels
 
 
@@ -92,15 +92,15 @@ def read_splits(
     A row without a label needs no split. With `unused`, any cell may be empty or "none", and then gets that value.
     """
     text = pc.ascii_lower(_text(column, name, "split", origin, CERTAIN if unused is None else USUAL))
-    places = pc.index_in(text, pa.array(list(_SPLITS)))
+    indices = pc.index_in(text, pa.array(list(_SPLITS)))
     if unused is not None:
-        places = pc.if_else(text.is_null(), len(_SPLITS), places)
-    if (unknown := places.is_null().to_numpy(False) & ~np.isnan(labels)).any():
+        indices = pc.if_else(text.is_null(), len(_SPLITS), indices)
+    if (unknown := indices.is_null().to_numpy(False) & ~np.isnan(labels)).any():
         raise InputError(
             f"{origin.column(name)}, the split, is not train, val or test {origin.on_rows(unknown)}. "
             f"Correct those cells, or remove {origin.key('split')} for a random holdout."
         )
-    splits: NDArray[np.int8] = np.array([*_SPLITS.values(), unused or 0], np.int8)[places.fill_null(0).to_numpy()]
+    splits: NDArray[np.int8] = np.array([*_SPLITS.values(), unused or 0], np.int8)[indices.fill_null(0).to_numpy()]
     return splits
 
 

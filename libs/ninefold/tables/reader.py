@@ -108,7 +108,7 @@ class Reader:
     def warnings_by_subject(self) -> dict[str, str]:
         found = {subject: text for part in self._parts[::-1] for subject, text in part.reading.warnings.items()}
         if passed := self._listing.passed_over:
-            others = f" and {counted(len(passed) - 1, 'other file')}" * (len(passed) > 1)
+            others = f" and {counted(len(passed) - 1, 'other file')}" if len(passed) > 1 else ""
             found["files"] = f"In {self.origin.file}, {passed[0]}{others} did not look like a table, and went unread."
         for join in self._joins:
             if 2 * join.found < join.rows:
@@ -120,15 +120,15 @@ class Reader:
     def divide(self, size: int, whole: set[int]) -> list[list[Piece]]:
         """Divides the table into lots of about `size` bytes: a span, or some files. Files in `whole` are not split."""
         lots: list[list[Piece]] = []
-        room = 0
+        free = 0
         for number, part in enumerate(self._parts):
             if spans := [] if number in whole else part.table.spans(size):
-                lots, room = lots + [[Piece(number, span)] for span in spans], 0
+                lots, free = lots + [[Piece(number, span)] for span in spans], 0
                 continue
-            if room < part.reading.file.size:
-                lots, room = [*lots, []], size
+            if free < part.reading.file.size:
+                lots, free = [*lots, []], size
             lots[-1].append(Piece(number))
-            room -= part.reading.file.size
+            free -= part.reading.file.size
         return lots
 
     def batches(self, pieces: list[Piece] | None = None) -> Iterator[pa.RecordBatch]:
@@ -162,23 +162,23 @@ class _Part:
         for name, count in Counter(names).items():
             if name and count > 1:
                 raise InputError(f"{self.name} has {count} columns named {quoted(name)}. Give each its own name.")
-        self.places: dict[str, int | str | None] = {name: place for place, name in enumerate(names) if name}
+        self.located: dict[str, int | str | None] = {name: where for where, name in enumerate(names) if name}
         """A column's number in the file, or the one value that a folder's name gives it."""
-        if not self.places:
+        if not self.located:
             raise InputError(f"{self.name} names no column. Give its columns names.")
-        self.places |= {key: value for key, value in reading.file.partitions.items() if key not in self.places}
+        self.located |= {key: value for key, value in reading.file.partitions.items() if key not in self.located}
 
     def type_of(self, name: str) -> pa.DataType:
-        place = self.places.get(name)
-        if isinstance(place, int):
-            return self.table.schema.field(place).type
-        return pa.null() if place is None else pa.string()
+        where = self.located.get(name)
+        if isinstance(where, int):
+            return self.table.schema.field(where).type
+        return pa.null() if where is None else pa.string()
 
     def column(self, batch: pa.RecordBatch, name: str, kind: pa.DataType) -> pa.Array:
-        place = self.places.get(name)
-        if not isinstance(place, int):
-            return pa.repeat(pa.scalar(place, kind), len(batch)) if place else pa.nulls(len(batch), kind)
-        column = batch.column(place)
+        where = self.located.get(name)
+        if not isinstance(where, int):
+            return pa.repeat(pa.scalar(where, kind), len(batch)) if where else pa.nulls(len(batch), kind)
+        column = batch.column(where)
         if column.type != kind and pa.types.is_floating(column.type):
             column = floats_text(column, self.reading.options.decimal)
         elif column.type != kind:
@@ -202,16 +202,16 @@ def _open(readings: list[FileReading]) -> list[_Part]:
 
 def _all_columns(parts: list[_Part]) -> list[str]:
     """Gives each part's columns the spelling of the first. Only JSON Lines may leave some out."""
-    columns = dict.fromkeys(parts[0].places, parts[0])
+    columns = dict.fromkeys(parts[0].located, parts[0])
     for part in parts[1:]:
-        if part.places.keys() != columns.keys():
-            meant = resolve(part.places, list(columns), parts[0].name)
-            meant = {name: column for name, column in meant.items() if column not in part.places}
-            part.places = {meant.get(name, name): place for name, place in part.places.items()}
-            columns |= {name: part for name in part.places if name not in columns}
+        if part.located.keys() != columns.keys():
+            meant = resolve(part.located, list(columns), parts[0].name)
+            meant = {name: column for name, column in meant.items() if column not in part.located}
+            part.located = {meant.get(name, name): where for name, where in part.located.items()}
+            columns |= {name: part for name in part.located if name not in columns}
     limits.check_columns(parts[0].reading.origin.file, len(columns))
     for part in parts:
-        if part.reading.settings["format"] != "jsonl" and (lacking := [c for c in columns if c not in part.places]):
+        if part.reading.settings["format"] != "jsonl" and (lacking := [c for c in columns if c not in part.located]):
             raise InputError(
                 f"{part.name} has no column named {quoted(lacking[0])}, which {columns[lacking[0]].name} has. "
                 "The files of one data set need the same columns. Correct it, or choose the files with a glob."

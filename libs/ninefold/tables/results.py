@@ -3,8 +3,8 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ninefold.tables.column_type import ColumnType
 from ninefold.tables.features import kind_of, values
-from ninefold.tables.survey import ColumnType
 from ninefold.tables.values.missing import cleaned
 from ninefold.tables.values.numbers import plainly
 from ninefold.tables.values.text import Column, normalised, null_where

@@ -23,13 +23,13 @@ FORMAT = 2
 TRAIN, VALIDATION, TEST, UNUSED = 0, 1, 2, 3
 NO_POSITION = -1
 """The position of a row that the lead holds in place of a partner's negative sample."""
-FEATURE, MORE_IDS, PLACE = "feature:", "id:", "place:"
+FEATURE, MORE_IDS, ROW_INDEX = "feature:", "id:", "place:"
 """The prefixes of those columns' names.
 
 Only a stream's lead has the last, one for each partner. It holds the row's index in that partner's snapshot, or
-NO_PLACE. Elsewhere a matched row has the same index at every party.
+NO_ROW_INDEX. Elsewhere a matched row has the same index at every party.
 """
-NO_PLACE = -1
+NO_ROW_INDEX = -1
 NO_ACTION = -1
 FURTHER_COLUMNS = "actions", "propensities", "allowed", "episodes"
 """The columns that a kind's input requirements may add, and that are stored as they are."""
@@ -37,6 +37,11 @@ WITHHELD = "follower"
 """The column of the lead's snapshot that marks the rows that were kept out of the match, if the job withholds any."""
 
 _ROWS_AT_ONCE, _BYTES_AT_ONCE = 1 << 17, 32 << 20
+
+
+def key_path(snapshot: str) -> str:
+    """Where a snapshot that is in the order of keyed tags has its key. The two files are kept or removed together."""
+    return f"{snapshot}.key"
 
 
 def metadata(matched: int, id_column: str, classes: list[str], catalogue: object = None) -> dict[str, bytes]:
@@ -127,10 +132,10 @@ class SnapshotFile:
         wanted = [name for name in columns if name in present] or ["people"]
         first, last = self._starts.searchsorted([start, stop - 1], "right") - 1
         rows = max(1, min(_ROWS_AT_ONCE, _BYTES_AT_ONCE // self._row_bytes))
-        place = int(self._starts[first])
+        row = int(self._starts[first])
         for batch in self._file.iter_batches(rows, list(range(first, last + 1)), wanted, use_threads=False):
-            begin, end = max(start, place), min(stop, place + len(batch))
+            begin, end = max(start, row), min(stop, row + len(batch))
             if begin < end:  # A name also selects the columns that go on from it with a dot.
-                yield slice(begin, end), pa.Table.from_batches([batch[begin - place : end - place]]).select(wanted)
-            if (place := place + len(batch)) >= stop:
+                yield slice(begin, end), pa.Table.from_batches([batch[begin - row : end - row]]).select(wanted)
+            if (row := row + len(batch)) >= stop:
                 return

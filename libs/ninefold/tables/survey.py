@@ -3,13 +3,15 @@
 import dataclasses
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, TypeVar
+from typing import TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ninefold.spec.table import DateOrder, Kind, Mark, TableOptions
+from ninefold.tables.column_type import ColumnType, TypeName
 from ninefold.tables.origin import at_rows
+from ninefold.tables.reader import Reader
 from ninefold.tables.values.images import is_image
 from ninefold.tables.values.lists import is_list
 from ninefold.tables.values.missing import cleaned
@@ -17,27 +19,7 @@ from ninefold.tables.values.numbers import is_numeric
 from ninefold.tables.values.tallies import BooleanTally, DateTally, NumberTally
 from ninefold.tables.values.text import decoded, has_text
 
-if TYPE_CHECKING:
-    from ninefold.tables.reader import Reader
-
 T = TypeVar("T")
-TypeName = Literal["integer", "number", "boolean", "date", "text", "empty", "nested"]
-
-
-@dataclass(frozen=True)
-class ColumnType:
-    name: TypeName
-    missing: list[str] | None = None
-    decimal: Mark = "."
-    date_order: DateOrder = "dmy"
-    lossless: bool = True
-    """Whether the column's values say all that its text does."""
-    doubt: str | None = None
-    """Why the column cannot be read as numbers or dates until the user says how."""
-    remark: str | None = None
-    """A close call, of which the user should hear if the column becomes a feature."""
-    holds: Kind | None = None
-    """The kind of feature that a nested column can be."""
 
 
 @dataclass
@@ -51,7 +33,7 @@ class Tally:
 
 
 class Survey:
-    def __init__(self, reader: "Reader") -> None:
+    def __init__(self, reader: Reader) -> None:
         self.rows = 0
         self._reader = reader
         self._columns = {field.name: _Tallies(field.type, reader.options) for field in reader.schema}

@@ -21,10 +21,10 @@ from ninefold.errors import InputError
 from ninefold.spec.table import TableOptions
 from ninefold.spec.training import TaskName
 from ninefold.tables import labels
+from ninefold.tables.column_type import ColumnType
 from ninefold.tables.features import read_feature
 from ninefold.tables.labels import Labels
 from ninefold.tables.origin import Origin
-from ninefold.tables.survey import ColumnType
 from ninefold.tables.values.text import Column
 
 _LARGEST = 1e30

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from ninefold.tables.column_type import ColumnType
 from ninefold.tables.features import read_feature
 from ninefold.tables.origin import Origin
-from ninefold.tables.survey import ColumnType
 from ninefold.tables.values.text import Column
 
 _LATEST_SECOND = 1e11

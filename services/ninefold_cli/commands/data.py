@@ -63,8 +63,8 @@ def add(
     columns = registering.columns(found, name, path, options)
     shares = {partner: Share(auto_approve=auto_approve, rules=own) for partner, own in bounds.items()}
     with_party(found, lambda party: registering.register(party, name, path, options, shares))
-    for stranger in shares.keys() - partners.keys():
-        notice(f"{stranger} is not a partner yet. It can ask for nothing until you run `ninefold partner add`.")
+    for unknown in shares.keys() - partners.keys():
+        notice(f"{unknown} is not a partner yet. It can ask for nothing until you run `ninefold partner add`.")
     if json:
         say_json({"name": name, "columns": columns, "shared_with": sorted(shares)})
     else:
@@ -108,7 +108,7 @@ def check(
     from ninefold.profile import profiling
     from ninefold.profile.findings import Profile
     from ninefold.spec.table import Source
-    from ninefold.tables.decision_log import source as decided
+    from ninefold.tables.decision_log import source as decision_log
     from ninefold_cli import registering, streams
     from ninefold_cli.assignments import parse_options
     from ninefold_cli.profiles import say_profile
@@ -126,7 +126,7 @@ def check(
 
     def profile(source: Source) -> Profile:
         if deciding_model(source.path) is not None:
-            with decided.as_file(storage_of(found), source) as file:
+            with decision_log.as_file(storage_of(found), source) as file:
                 return profiling.profile(file)
         return streams.profile(found, source) if is_stream(source.path) else profiling.profile(source)
 
@@ -164,7 +164,8 @@ def _sharing(shares: dict[str, Any]) -> str:
     def terms(share: Any) -> str:
         rules = share.rules.model_dump(exclude_none=True).items()
         words = [f"{key} {' '.join(value) if key == 'steps' else value}" for key, value in rules]
-        words = ["approved automatically"] * share.auto_approve + words
+        if share.auto_approve:
+            words.insert(0, "approved automatically")
         return f" ({'; '.join(words)})" if words else ""
 
     return ", ".join(name + terms(share) for name, share in shares.items())

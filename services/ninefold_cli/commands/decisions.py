@@ -36,11 +36,11 @@ def decisions(
         return
     if out is not None and out.suffix.lower() not in (".parquet", ".csv"):
         raise InputError("The name after --out should end in .parquet or .csv.")
-    decided = DecisionTable(storage_of(found), name)
+    log = DecisionTable(storage_of(found), name)
     if out is not None:
-        _export(decided, out)
+        _export(log, out)
         notice(f"Wrote {out}.")
-    versions = decided.by_version()
+    versions = log.by_version()
     if json:
         say_json(versions)
     else:
@@ -51,12 +51,12 @@ def decisions(
         say_table(("version", "decisions", "rewarded", "mean reward"), rows, empty="")
 
 
-def _export(decided: "DecisionTable", out: Path) -> None:
+def _export(log: "DecisionTable", out: Path) -> None:
     from ninefold.tables.export import parquet_to_csv
 
     with tempfile.TemporaryDirectory(prefix=".ninefold-", dir=out.parent) as folder:
         with (draft := Path(folder, "draft.parquet")).open("wb") as file:
-            decided.write(file, whole=True)
+            log.write(file, whole=True)
         if out.suffix.lower() == ".csv":
             parquet_to_csv(draft, draft := draft.with_suffix(".csv"))
         draft.replace(out)

@@ -115,18 +115,18 @@ def log_of(clicked, repeated):
             shapes = [bare, bare | {"id": event["id"], "at": 10 * number - 25}, bare | {"id": "p1"}]
             rows.append([*shapes, event | {"y": 1}][number % 4])
         if number in repeated and event["at"] is not None:
-            rows.append(event | {"at": event["at"] + 2500})  # by then the room has forgotten the event
+            rows.append(event | {"at": event["at"] + 2500})  # by then the label buffer has forgotten the event
     table = pa.Table.from_pylist(rows)
     return {"data": table, "id": "id", "label": "y", "time": "at", "event": "key"}
 
 
-async def lots_of(run):
-    step, lots = run.context("bank", run.terms.plan[1]), []
+async def batches_of(run):
+    step, batches = run.context("bank", run.terms.plan[1]), []
     with SnapshotFile.open(step.storage, run.outcomes["bank"]["match"].rows) as snapshot:
         opening = await (feed := Replay(step, run.terms.online, snapshot)).open(None)
-        while (lot := await feed.next(64)) is not None:
-            lots.append(lot.events)
-    return opening.first, [events for events in lots if len(events)]
+        while (batch := await feed.next(64)) is not None:
+            batches.append(batch.events)
+    return opening.first, [events for events in batches if len(events)]
 
 
 @pytest.mark.parametrize("protection", ["encrypted", "dp"])
@@ -136,9 +136,11 @@ async def test_a_partner_cannot_tell_which_events_got_a_label_row_or_a_repeat(jo
     for clicked, repeated in ((), ()), (range(0, 400, 3), range(0, 400, 7)), (range(400), range(1, 400, 2)):
         run = job(log_of(clicked, repeated), AGENCY, online=online)
         matched = await seen_by_partner(run)
-        first, lots = await lots_of(run)
-        seen.append((matched, *([events["place:agency"].to_pylist() for events in some] for some in ([first], lots))))
-        events = pa.concat_tables(lots).sort_by("feature:x")
+        first, batches = await batches_of(run)
+        seen.append(
+            (matched, *([events["place:agency"].to_pylist() for events in some] for some in ([first], batches)))
+        )
+        events = pa.concat_tables(batches).sort_by("feature:x")
         assert events["labels"].to_pylist() == [float(number in clicked) for number in range(400)]
         assert ("nothing can be learned" in warnings_of(run)) == (not clicked)
         account = run.outcomes["bank"]["match"].report["data"]

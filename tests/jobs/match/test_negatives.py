@@ -1,4 +1,4 @@
-"""A partner's unattributed clicks as negative examples."""
+"""A partner's unattributed clicks as negative samples."""
 
 import numpy as np
 import pyarrow.parquet as pq

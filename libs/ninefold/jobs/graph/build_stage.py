@@ -14,8 +14,8 @@ from ninefold.tables.snapshot import SnapshotFile
 
 
 async def build(context: StageContext) -> Outcome:
-    settings, read, began = context.terms.section(Graph), context.earlier["match"], time.monotonic()
-    assert settings and read.rows and read.ids and context.source.edges
+    settings, read, began = context.terms.require(Graph), context.earlier["match"], time.monotonic()
+    assert read.rows and read.ids and context.source.edges
     edges = Edges(context.source.edges)
     with SnapshotFile.open(context.storage, read.rows) as snapshot:
         nodes = Nodes(snapshot, read.features, Origin.of(context.source, context.party))

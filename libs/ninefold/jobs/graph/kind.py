@@ -32,7 +32,7 @@ class GraphKind(Kind[Graph]):
     def stages(self, section: Graph, terms: BaseTerms, earlier: list[Stage]) -> list[Stage]:
         return [
             reading_stage(terms, self.name),
-            Stage("build", "matcher", self.name, "ninefold.jobs.graph.build_stage"),
+            Stage("build", "matcher", self.name, "ninefold.jobs.graph.build_stage", derives_folder=True),
             Stage("graph", "trainer", self.name, "ninefold.jobs.graph.stages", workers=section.workers),
         ]
 

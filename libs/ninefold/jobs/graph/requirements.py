@@ -11,11 +11,11 @@ from ninefold.jobs.match.labelled import LabelledRequirements
 from ninefold.jobs.match.requirements import missing_key
 from ninefold.spec.table import Kind
 from ninefold.tables import labels
+from ninefold.tables.column_type import ColumnType
 from ninefold.tables.columns import feature_columns
 from ninefold.tables.labels import Labels
 from ninefold.tables.reader import Reader
 from ninefold.tables.snapshot import UNUSED
-from ninefold.tables.survey import ColumnType
 
 
 class GraphRequirements(LabelledRequirements):

@@ -34,7 +34,9 @@ class Couple(BaseModel):
     def due(self, part: int, *, leads: bool) -> int:
         """The peer's IDs that one part adds to those that it has tried."""
         theirs = 1 if leads else 0
-        return caps.due(self.sizes[theirs], PROTOCOLS[self.protocol].room(self.sizes)[theirs], part, self.sizes.parts)
+        return caps.due(
+            self.sizes[theirs], PROTOCOLS[self.protocol].most_ids(self.sizes)[theirs], part, self.sizes.parts
+        )
 
 
 class Agreement(BaseModel):
@@ -78,7 +80,7 @@ async def agree(context: StageContext, match: Match, layout: TableLayout, ids: i
     for peer, theirs in counts.items():
         if theirs.ids > MOST_IDS or theirs.bits > bits_for_times(theirs.ids):
             raise ProtocolError(f"{peer.party} has more IDs than a match can have, or wants more parts than they need.")
-        names[peer] = protocols.choose(match, ids + theirs.ids)
+        names[peer] = protocols.choose(match.protocol, ids + theirs.ids, count_only=match.count_only)
         bits = min(max(bits, theirs.bits, bits_for(max(ids, theirs.ids) / PROTOCOLS[names[peer]].part_ids)), MOST_BITS)
 
     everyone = b"".join(hashlib.sha256(one.SerializeToString()).digest() for one in (own, *counts.values()))

@@ -51,5 +51,5 @@ def check_added_rows(added: int, shared: int, shares: int, lead: Peer) -> None:
 
 def spread(starts: Integers, counts: Integers) -> Integers:
     """Returns the row indices in runs of these starts and lengths."""
-    places: Integers = np.repeat(starts - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
-    return places
+    indices: Integers = np.repeat(starts - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
+    return indices

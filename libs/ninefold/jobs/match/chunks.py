@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from ninefold.spec.table import TableOptions
+from ninefold.tables.column_type import ColumnType
 from ninefold.tables.origin import Origin
-from ninefold.tables.survey import ColumnType
 from ninefold.tables.targets import Target
 from ninefold.tables.values.text import Column
 

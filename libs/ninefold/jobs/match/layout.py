@@ -11,8 +11,8 @@ from ninefold.jobs.match.spill import Extent
 from ninefold.spec.table import Kind, TableOptions
 from ninefold.stage import subtasks
 from ninefold.stage.context import StageContext
+from ninefold.tables.column_type import ColumnType
 from ninefold.tables.origin import Origin
-from ninefold.tables.survey import ColumnType
 from ninefold.tables.targets import Target
 
 

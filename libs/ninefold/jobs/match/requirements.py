@@ -17,11 +17,11 @@ from ninefold.jobs.match.section import Match
 from ninefold.spec.table import Kind, TableOptions
 from ninefold.stage.context import StageContext
 from ninefold.stage.outcome import Outcome
+from ninefold.tables.column_type import ColumnType
 from ninefold.tables.columns import check_options, feature_columns, listing, require
 from ninefold.tables.features import kind_of
 from ninefold.tables.origin import Origin
 from ninefold.tables.reader import Reader
-from ninefold.tables.survey import ColumnType
 from ninefold.tables.targets import Target
 
 

@@ -43,6 +43,7 @@ class WriteRows(Subtask[Written], stored_as="Write"):
     part: Part
     pieces: list[Extent]
     places: Extent
+    """The part's canonical order, as `Sorted.order` gives it. Stored subtasks have this field by its name."""
     chosen: list[Extent] | None
     """It is None in a job of one party, which takes every row."""
     last: bool
@@ -55,8 +56,8 @@ class WriteRows(Subtask[Written], stored_as="Write"):
         if self.last and not (self.snapshot or layout.requirements.negatives):
             table = table.drop_columns(["people", "position"])
         rows = Rows(layout, table.combine_chunks())
-        places = spill.load(context.storage, [self.places])
-        order, taken = places["index"].to_numpy(), np.zeros(len(rows), np.bool_)
+        canonical = spill.load(context.storage, [self.places])
+        order, taken = canonical["index"].to_numpy(), np.zeros(len(rows), np.bool_)
 
         with spill.writer(context.storage, self.name) as file:
 
@@ -80,9 +81,9 @@ class WriteRows(Subtask[Written], stored_as="Write"):
                 written.labelled, written.positive = count_labels(labels[order[taken]])
             if not self.last:
                 if one_row_each(context):  # the other rows of a matched ID go with the one that stood for it
-                    ids = np.cumsum(places["first"].to_numpy())
+                    ids = np.cumsum(canonical["first"].to_numpy())
                     taken = np.isin(ids, ids[taken])
-                offered = rows.offered[order] | places["offered"].to_numpy()
+                offered = rows.offered[order] | canonical["offered"].to_numpy()
                 written.left = file.add(rows.take(order[~taken]).with_column("offered", offered[~taken]).table)
             elif context.leads and self.snapshot:
                 keep(written.rest, _by_hash(rows, order[~taken]), np.nan, result=False)
@@ -107,11 +108,11 @@ def _by_hash(rows: Rows, indices: Integers) -> Rows:
     return rows.take(indices[np.argsort(rows.hashes[indices], kind="stable")])
 
 
-def _repeated(places: Integers, counts: Integers, at_once: int) -> Iterator[Integers]:
+def _repeated(indices: Integers, counts: Integers, at_once: int) -> Iterator[Integers]:
     """Yields each index as often as its count says, in at least one array and in none that is too long."""
     ends = np.cumsum(counts)
     if (total := int(counts.sum())) <= at_once:
-        yield np.repeat(places, counts)
+        yield np.repeat(indices, counts)
         return
     for start in range(0, total, at_once):
-        yield places[ends.searchsorted(np.arange(start, min(start + at_once, total)), "right")]
+        yield indices[ends.searchsorted(np.arange(start, min(start + at_once, total)), "right")]

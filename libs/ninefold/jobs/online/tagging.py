@@ -18,7 +18,7 @@ from ninefold.jobs.match.reporting import MatchReporter
 from ninefold.jobs.match.rounds import Course, between
 from ninefold.jobs.match.rows import Rows
 from ninefold.jobs.match.spill import Extent
-from ninefold.jobs.online.events.matching import key_path, tags_path
+from ninefold.jobs.online.events.matching import tags_path
 from ninefold.jobs.online.events.requirements import StreamRequirements
 from ninefold.psi import lookup, ristretto
 from ninefold.psi.slots import receive_tags
@@ -47,13 +47,14 @@ class Tag(Subtask[Tagged], stored_as="Tag"):
     folder: str
     pieces: list[Extent]
     places: Extent
+    """The part's canonical order, as `Sorted.order` gives it. Stored subtasks have this field by its name."""
     kind: str
     ranges: int
 
     async def do(self, context: StageContext) -> Tagged:
-        layout, places = TableLayout.load(context, self.folder), spill.load(context.storage, [self.places])
+        layout, canonical = TableLayout.load(context, self.folder), spill.load(context.storage, [self.places])
         rows = Rows(layout, spill.load(context.storage, self.pieces))
-        rows = rows.take(places["index"].filter(places["offered"]).to_numpy())
+        rows = rows.take(canonical["index"].filter(canonical["offered"]).to_numpy())
         tags = lookup.tags(_key(layout), rows.key(self.kind).cast(pa.binary()).to_pylist())
         order = np.argsort(tags)
         numbers = tags[order].view(">u4")[:: lookup.TAG_BYTES // 4].astype(np.int64) * self.ranges >> 32
@@ -109,7 +110,7 @@ async def partner(context: StageContext) -> Outcome:
     tagged = await scheduler.alone(subtasks, between(context.progress, 0.1, 0.95))
 
     path, count = context.folders.work("match.parquet"), arranged.offered
-    with context.storage.create(key_path(path)) as file:
+    with context.storage.create(snapshot.key_path(path)) as file:
         file.write(_key(layout))
     await context.channel.send(context.lead, TagCount(tags=count))
     about = snapshot.metadata(count, layout.options.id_columns[0], [])

@@ -81,9 +81,9 @@ class Catalogue(BaseModel):
             )
         if untried := set(listed) - logged:
             warnings.append(_never_taken(f"The table of {origin.key('actions')}", untried, origin))
-        places = pc.index_in(pa.array(names), pa.array(listed))
-        features = as_matrix([column.take(places) for column in columns], len(names))
-        offered = places.is_valid().to_pylist()
+        indices = pc.index_in(pa.array(names), pa.array(listed))
+        features = as_matrix([column.take(indices) for column in columns], len(names))
+        offered = indices.is_valid().to_pylist()
         return cls(names=names, offered=offered, features=features.tolist(), columns=parts), warnings
 
     def _continued(self, logged: set[str], parts: dict[str, str], origin: Origin) -> tuple[Self, list[str]]:
@@ -95,7 +95,7 @@ class Catalogue(BaseModel):
         )
         untried = {name for name, (still, _) in known.items() if still} - logged
         own = type(self)(names=names, offered=list(offered), features=list(features), columns=parts)
-        return own, [_never_taken("The version in use", untried, origin)] * bool(untried)
+        return own, [_never_taken("The version in use", untried, origin)] if untried else []
 
     def lacking(self, allowed: set[str], origin: Origin) -> list[str]:
         """Returns a warning if the log's rows allow actions that are not in the catalogue."""

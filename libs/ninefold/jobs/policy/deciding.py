@@ -19,12 +19,12 @@ from ninefold.models.predictor import Answer
 from ninefold.models.request_rows import RequestOptions, RequestRows
 from ninefold.spec.table import Kind, TableOptions
 from ninefold.tables.cells import cell_text
+from ninefold.tables.column_type import ColumnType
 from ninefold.tables.decision_log.entries import About, Decision, LogEntry, Tickets, packed
 from ninefold.tables.ids import id_text
 from ninefold.tables.keys import parts_of
 from ninefold.tables.origin import Origin
 from ninefold.tables.snapshot import NO_ACTION
-from ninefold.tables.survey import ColumnType
 from ninefold.tables.values.text import Column
 
 _ORIGIN = Origin("the request")

@@ -11,12 +11,12 @@ from ninefold.errors import InputError
 from ninefold.jobs.match.chunks import Chunk
 from ninefold.jobs.policy import actions
 from ninefold.tables import features
+from ninefold.tables.column_type import ColumnType
 from ninefold.tables.hashing import hash_text
 from ninefold.tables.ids import read_ids
 from ninefold.tables.labels import Labels
 from ninefold.tables.origin import Origin
 from ninefold.tables.snapshot import NO_ACTION
-from ninefold.tables.survey import ColumnType
 from ninefold.tables.targets import read_amounts
 
 LEAST_PROPENSITY = 1e-12

@@ -50,8 +50,8 @@ async def lead(
     slots = np.full(len(ids), NONE)
     for number, (indices, tags) in enumerate(own_tags):
         tags.view(np.uint8)[:, buckets.tag_bytes :] = 0
-        own_places, their_places = _equal(tags, await _receive_tags(channel, partner, buckets))
-        slots[indices[own_places]] = number * buckets.tags + their_places
+        own_at, their_at = _equal(tags, await _receive_tags(channel, partner, buckets))
+        slots[indices[own_at]] = number * buckets.tags + their_at
     return Found(slots, buckets.count * buckets.tags)
 
 
@@ -80,7 +80,7 @@ async def partner(
     return owners.reshape(-1)
 
 
-def room(sizes: Sizes) -> tuple[int, int]:
+def most_ids(sizes: Sizes) -> tuple[int, int]:
     """How many IDs one part could carry each way. A store gives no more chosen values than it has entries."""
     buckets = Buckets(sizes)
     return buckets.count * buckets.entries, buckets.count * buckets.tags
@@ -98,12 +98,12 @@ async def _receive_tags(channel: Channel, partner: Peer, buckets: Buckets) -> Bl
 def _equal(ours: Blocks, theirs: Blocks) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """Returns the indices of equal tags in both arrays. `theirs` are sorted by their first words, which may repeat."""
     own = ascending(ours[:, 0])
-    places, found = np.searchsorted(theirs[:, 0], ours[own, 0]), [np.zeros((2, 0), np.intp)]
-    while (inside := places < len(theirs)).any():
-        own, places = own[inside], places[inside]
-        first, second = (ours.take(own, axis=0) == theirs.take(places, axis=0)).T
+    at, found = np.searchsorted(theirs[:, 0], ours[own, 0]), [np.zeros((2, 0), np.intp)]
+    while (inside := at < len(theirs)).any():
+        own, at = own[inside], at[inside]
+        first, second = (ours.take(own, axis=0) == theirs.take(at, axis=0)).T
         equal, again = np.flatnonzero(first & second), np.flatnonzero(first & ~second)
-        found.append(np.stack([own[equal], places[equal]]))
-        own, places = own[again], places[again] + 1
-    own_places, their_places = np.hstack(found)
-    return own_places, their_places
+        found.append(np.stack([own[equal], at[equal]]))
+        own, at = own[again], at[again] + 1
+    own_at, their_at = np.hstack(found)
+    return own_at, their_at

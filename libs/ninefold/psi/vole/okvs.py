@@ -77,9 +77,9 @@ def _peel(sparse: Indices, columns: int) -> tuple[list[tuple[Indices, Indices]],
     rounds, winner, left = [], np.empty(len(keys), np.intp), np.ones(len(keys), np.bool_)
     touched = np.arange(columns)
     while len(lone := touched[tallies.take(touched) & 0xFFFFFF == 1]):
-        found, places = tallies.take(lone) >> 24, np.arange(len(lone))
-        winner[found] = places  # a key may be found more than once
-        once = winner.take(found) == places
+        found, indices = tallies.take(lone) >> 24, np.arange(len(lone))
+        winner[found] = indices  # a key may be found more than once
+        once = winner.take(found) == indices
         found = found[once]
         rounds.append((found, lone[once]))
         left[found] = False
@@ -91,7 +91,7 @@ def _peel(sparse: Indices, columns: int) -> tuple[list[tuple[Indices, Indices]],
 def _eliminate(rows: OkvsRows, values: Blocks, entries: Blocks) -> None:
     """Gaussian elimination, with an equation as one integer: its value, then its dense bits, then its sparse ones."""
     used, renumbered = np.unique(rows.sparse, return_inverse=True)
-    places = np.append(np.arange(len(entries) - DENSE, len(entries)), used)
+    indices = np.append(np.arange(len(entries) - DENSE, len(entries)), used)
     pivots: dict[int, int] = {}
     for columns, dense, value in zip(renumbered.reshape(3, -1).T.tolist(), rows.dense.tolist(), values, strict=True):
         equation = (sum(1 << column for column in columns) << DENSE | dense) << 128 | int.from_bytes(value.tobytes())
@@ -106,4 +106,4 @@ def _eliminate(rows: OkvsRows, values: Blocks, entries: Blocks) -> None:
         for column, known in solved.items():
             value ^= known if equation >> (128 + column) & 1 else 0
         solved[top] = value
-        entries[places[top]] = np.frombuffer(value.to_bytes(16), np.uint64)
+        entries[indices[top]] = np.frombuffer(value.to_bytes(16), np.uint64)

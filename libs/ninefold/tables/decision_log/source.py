@@ -33,12 +33,12 @@ def copy(storage: Storage, source: Source, path: str, window: float) -> str | No
     """Copies the log to `path`, unless a copy is there. It may return a line for the job's log."""
     with contextlib.suppress(FileNotFoundError), storage.open(path):
         return None
-    decided = DecisionTable(
+    log = DecisionTable(
         storage, str(deciding_model(source.path)), until=time.time() - window if window else float("inf")
     )
     with storage.create(path) as file:
-        decided.write(file)
-    return f"Left out {counted(decided.too_young, 'decision')} within the `window`." if decided.too_young else None
+        log.write(file)
+    return f"Left out {counted(log.too_young, 'decision')} within the `window`." if log.too_young else None
 
 
 def opened(storage: Storage, source: Source, path: str) -> tuple[Source, Listing]:
@@ -52,11 +52,11 @@ def opened(storage: Storage, source: Source, path: str) -> tuple[Source, Listing
 @contextlib.contextmanager
 def as_file(storage: Storage, source: Source) -> Iterator[Source]:
     """Writes the log to a temporary file, unencrypted, for a command to read."""
-    decided = DecisionTable(storage, str(deciding_model(source.path)))
+    log = DecisionTable(storage, str(deciding_model(source.path)))
     with tempfile.TemporaryDirectory(prefix="ninefold-") as folder:
         with open(path := f"{folder}/decisions", "wb") as file:  # noqa: PTH123
-            decided.write(file)
-        yield _with_options(source, decided.options).model_copy(update={"path": path})
+            log.write(file)
+        yield _with_options(source, log.options).model_copy(update={"path": path})
 
 
 def _with_options(source: Source, logged: TableOptions) -> Source:

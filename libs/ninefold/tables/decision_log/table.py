@@ -114,7 +114,8 @@ class DecisionTable:
             if cells >= _CELLS_AT_ONCE:
                 yield lot
                 lot, cells = [], 0
-        yield from [lot] * bool(lot)
+        if lot:
+            yield lot
 
     def _parts(self, entries: list[LogEntry]) -> dict[str, Any]:
         rows = [(*one, entry["time"], entry["version"]) for entry in entries for one in entry["decisions"]]

@@ -49,7 +49,8 @@ class DelimitedFile:
         """All that is skipped lies within so many bytes, whatever the encoding."""
         names = _names(header, below, numbered=b'\n"1"%b' % self._dialect.separator.encode() in start)
         self.schema = pa.schema([(name, pa.string()) for name in names])
-        self._named = len(names) - (not names[-1].strip() and not all(row.cells[-1].strip() for row in below))
+        trailing = not names[-1].strip() and not all(row.cells[-1].strip() for row in below)
+        self._named = len(names) - 1 if trailing else len(names)
         """The number of real columns. A further one comes from a separator at the rows' ends, and must stay empty."""
 
     def spans(self, size: int) -> list[Span]:
@@ -174,7 +175,7 @@ class DelimitedFile:
         raise InputError(
             f"{self._reading.file.name}, line {row.line}, has {counted(len(row.cells), 'cell')} where "
             f"{'the header has' if self._named == len(self.schema) else 'other rows have'} "
-            f"{len(self.schema):,}{' and end in a separator' * (self._named < len(self.schema))}. {advice}."
+            f"{len(self.schema):,}{' and end in a separator' if self._named < len(self.schema) else ''}. {advice}."
         )
 
 

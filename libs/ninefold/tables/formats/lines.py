@@ -38,14 +38,14 @@ def line_spans(reading: FileReading, size: int, head: int = 0) -> list[Span]:
     count = (reading.file.size - head) // size
     if count < 2 or "encoding" in reading.warnings or _is_wide(str(reading.settings["encoding"])):
         return []
-    cuts = {0, reading.file.size}
+    bounds = {0, reading.file.size}
     with reading.file.open() as file:
         if _codec(file):
             return []
-        for place in np.linspace(head, reading.file.size, count, endpoint=False, dtype=np.int64)[1:].tolist():
-            if (end := file.read_at(min(size // 2, _LONGEST_SEARCH), place).find(b"\n")) >= 0:
-                cuts.add(place + end + 1)
-    return list(itertools.pairwise(sorted(cuts)))
+        for offset in np.linspace(head, reading.file.size, count, endpoint=False, dtype=np.int64)[1:].tolist():
+            if (end := file.read_at(min(size // 2, _LONGEST_SEARCH), offset).find(b"\n")) >= 0:
+                bounds.add(offset + end + 1)
+    return list(itertools.pairwise(sorted(bounds)))
 
 
 def blocks(reading: FileReading, size: int | None = None, span: Span | None = None) -> Generator[Block, None, None]:

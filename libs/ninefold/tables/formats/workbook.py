@@ -131,4 +131,4 @@ def _check_size(file: BinaryIO, reading: FileReading) -> None:
 
 
 def _column_number(letters: bytes) -> int:
-    return sum((letter - ord("@")) * 26**place for place, letter in enumerate(reversed(letters[:8])))
+    return sum((letter - ord("@")) * 26**power for power, letter in enumerate(reversed(letters[:8])))

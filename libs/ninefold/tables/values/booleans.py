@@ -28,5 +28,5 @@ def are_booleans(spellings: Iterable[str]) -> bool:
 
 def parse(text: Column) -> Column:
     """Returns 1.0 for yes, 0.0 for no, and null for any other text."""
-    places = pc.index_in(pc.utf8_lower(text), pa.array(MEANINGS.keys(), pa.string()))
-    return pc.take(pa.array(map(float, MEANINGS.values()), pa.float64()), places)
+    indices = pc.index_in(pc.utf8_lower(text), pa.array(MEANINGS.keys(), pa.string()))
+    return pc.take(pa.array(map(float, MEANINGS.values()), pa.float64()), indices)

@@ -66,7 +66,7 @@ def parse(text: Column, order: DateOrder, *, compact: bool = False) -> Column:
         return values
     distinct = pc.unique(text).drop_null()
     lowered, found = pc.utf8_lower(distinct), np.full(len(distinct), np.nan)
-    for pattern in (*_CERTAIN, *_BY_ORDER[order], *[_COMPACT] * compact):
+    for pattern in (*_CERTAIN, *_BY_ORDER[order], *([_COMPACT] if compact else [])):
         if (unread := np.flatnonzero(np.isnan(found))).size:
             parts = pc.extract_regex(lowered.take(unread), f"^{_WEEKDAY}{pattern}{_TIME}$")
             if parts.null_count < len(parts):

@@ -57,7 +57,8 @@ def plainly(text: Column, mark: Mark) -> Column:
     if not pc.all(pc.string_is_ascii(text), min_count=0).as_py():
         text = each_distinct(text, lambda value: value.translate(_AS_ASCII))
     text = null_where(pc.invert(pc.match_substring_regex(text, _PATTERNS[mark])), text)
-    text = pc.replace_substring_regex(text, rf"[ ')]|{CURRENCY}|{re.escape(MARKS[mark == '.'])}", "")
+    thousands = "," if mark == "." else "."
+    text = pc.replace_substring_regex(text, rf"[ ')]|{CURRENCY}|{re.escape(thousands)}", "")
     for written, plain in (",", "."), ("(", "-"), ("%", "e-2"):  # as an exponent, 12.3% is exactly the float of 0.123
         text = pc.replace_substring(text, written, plain)
     return text

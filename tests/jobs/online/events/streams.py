@@ -87,16 +87,16 @@ class Streamed(Rehearsal):
 
 
 async def drain(feed, size=256, messages=None):
-    """The lots until it has read so many messages, or all."""
-    lots = []
+    """Returns the batches until the feed has read so many messages, or all."""
+    batches = []
     for _ in itertools.count():
-        lot = await feed.next(size)
-        lots += [lot] if len(lot.events) or len(lot.corrections) else []
+        batch = await feed.next(size)
+        batches += [batch] if len(batch.events) or len(batch.corrections) else []
         figures = feed.figures()
         if figures["messages"] >= (messages or 1) and (messages or not figures["lag_events"]):
             break
-    return lots
+    return batches
 
 
-def events_of(lots):
-    return pa.concat_tables(lot.events for lot in lots)
+def events_of(batches):
+    return pa.concat_tables(batch.events for batch in batches)

@@ -10,7 +10,7 @@ from ninefold.jobs.online.events.matching import ByPerson
 from ninefold.stage.folders import JobFolders
 from ninefold.stage.outcome import ModelHalf
 from ninefold.tables import forgetting
-from ninefold.tables.snapshot import NO_PLACE, SnapshotFile
+from ninefold.tables.snapshot import NO_ROW_INDEX, SnapshotFile
 from tests.jobs.online.events.streams import OPTIONS, START, Streamed, drain, event, events_of, party_in, post
 
 PAPER = {"id": [f"p{number}" for number in range(200)], "income": list(map(float, range(200)))}
@@ -23,8 +23,8 @@ async def party(tmp_path):
         yield party
 
 
-def plain(lots):
-    return [(lot.events.to_pylist(), lot.corrections.to_pylist()) for lot in lots]
+def plain(batches):
+    return [(batch.events.to_pylist(), batch.corrections.to_pylist()) for batch in batches]
 
 
 def table_at(job, party, path):
@@ -41,14 +41,14 @@ async def test_people_are_matched_once_and_only_if_every_partner_has_them(party,
     assert len(events) == 1501
     for partner in "paper", "bank":
         theirs = table_at(job, partner, job.outcomes[partner]["match"].rows)["ids"].to_pylist()
-        found = [None if place == NO_PLACE else theirs[place] for place in events[f"place:{partner}"].to_pylist()]
+        found = [None if index == NO_ROW_INDEX else theirs[index] for index in events[f"place:{partner}"].to_pylist()]
         assert found == [f"p{n % 300}" if 100 <= n % 300 < 200 else None for n in range(1500)] + [None]
         assert job.tried[partner, "shop"] == 304
     assert feed.figures()["matched"] == 500
     assert not any(b"p101" in payload for _, _, payload in job.wires.transcript)
 
 
-async def test_each_job_has_its_own_places_and_the_same_order_to_fit_by(party, tmp_path):
+async def test_each_job_has_its_own_row_indices_and_the_same_order_to_fit_by(party, tmp_path):
     def ids(snapshot):
         return [one for _, table in snapshot.tables(["feature:income", "ids"], 0, 200) for one in table[1].to_pylist()]
 
@@ -72,7 +72,7 @@ async def test_a_partners_cap_stops_the_matching(party, tmp_path):
     assert job.tried["paper", "shop"] == 0
 
 
-async def test_a_later_job_and_a_restored_one_get_the_lots_of_a_live_one(party, tmp_path):
+async def test_a_later_job_and_a_restored_one_get_the_batches_of_a_live_one(party, tmp_path):
     def messages(start, stop):
         late = [{"key": f"e{number - 130}", "y": 1} for number in range(start, stop, 7)]
         return [*(event(number, y=None) for number in range(start, stop)), *late, event(start - 5, y=None)]
@@ -86,7 +86,7 @@ async def test_a_later_job_and_a_restored_one_get_the_lots_of_a_live_one(party, 
             states.append((len(live), feed.state()))
             await post(party, first := messages(start, start + 300))
         live += await drain(feed, 64, sent := sent + len(first))
-    assert sum(len(lot.corrections) for lot in live) > 50
+    assert sum(len(batch.corrections) for batch in live) > 50
 
     async with job.feed() as again:
         assert plain(await drain(again, 64, sent)) == plain(live)
@@ -101,10 +101,10 @@ async def test_a_later_job_and_a_restored_one_get_the_lots_of_a_live_one(party, 
 async def test_a_quiet_stream_lets_its_events_go_after_the_window(party, tmp_path):
     await post(party, [*(event(number, at=START, y=None) for number in range(1000)), {"key": "e3", "y": True}])
     async with Streamed(tmp_path, party, window="1s").feed() as feed:
-        lots = []
-        while sum(len(lot.events) for lot in lots) < 1000:
-            lots.append(await feed.next(4096))
-    assert np.flatnonzero(events_of(lots)["labels"]).tolist() == [3]
+        batches = []
+        while sum(len(batch.events) for batch in batches) < 1000:
+            batches.append(await feed.next(4096))
+    assert np.flatnonzero(events_of(batches)["labels"]).tolist() == [3]
 
 
 async def test_what_is_remembered_is_bounded_and_served(party, tmp_path):
@@ -133,10 +133,10 @@ async def test_a_forgotten_person_is_neither_matched_nor_learned_nor_kept(party,
         theirs = np.isin((events["times"].to_numpy() - START) % 300, people)
         assert theirs.any()
         assert (np.isnan(events["labels"].to_numpy()) == theirs).all()
-        assert set(events["place:paper"].to_numpy()[theirs]) == {NO_PLACE}
+        assert set(events["place:paper"].to_numpy()[theirs]) == {NO_ROW_INDEX}
 
 
-async def test_a_warm_start_goes_on_from_its_versions_place(party, tmp_path):
+async def test_a_warm_start_goes_on_from_its_versions_position(party, tmp_path):
     await post(party, (event(number, y=None) for number in range(1200)))
     async with (job := Streamed(tmp_path, party, PAPER, window="100s")).feed() as feed:
         first = events_of(await drain(feed))
@@ -145,11 +145,11 @@ async def test_a_warm_start_goes_on_from_its_versions_place(party, tmp_path):
     await post(party, [event(7), {"key": "e8", "y": 1}, {"key": "e1199", "y": 1}, *map(event, range(1200, 1500))])
     later = Streamed(tmp_path, party, PAPER, window="100s", stored_models={"shop": model})
     async with later.feed() as feed:
-        lots = await drain(feed)
-    numbers = np.concatenate([first["times"], events_of(lots)["times"]]) - START
+        batches = await drain(feed)
+    numbers = np.concatenate([first["times"], events_of(batches)["times"]]) - START
     assert numbers.tolist() == list(range(len(numbers)))
-    assert events_of(lots)["labels"][1199 - len(first)].as_py() == 1
-    corrected = [row for lot in lots for row in lot.corrections.to_pylist()]
+    assert events_of(batches)["labels"][1199 - len(first)].as_py() == 1
+    corrected = [row for batch in batches for row in batch.corrections.to_pylist()]
     theirs = table_at(later, "paper", later.outcomes["paper"]["match"].rows)["ids"].to_pylist()
     assert sorted((theirs[row["place:paper"]], row["before"]) for row in corrected) == [("p7", 0), ("p8", 0)]
 
@@ -188,11 +188,11 @@ async def test_under_dp_nothing_that_crosses_depends_on_how_many_labels_come(tmp
             await post(party, log)
             job = Streamed(tmp_path / str(every), party, paper, protection="dp", window="5s")
             async with job.feed() as feed:
-                lots = await drain(feed, messages=1500)
+                batches = await drain(feed, messages=1500)
                 saved = feed.state()
             async with job.feed(saved) as feed:
-                events = events_of([*lots, *await drain(feed)])
-        assert [place != NO_PLACE for place in events["place:paper"].to_pylist()] == [
+                events = events_of([*batches, *await drain(feed)])
+        assert [index != NO_ROW_INDEX for index in events["place:paper"].to_pylist()] == [
             n % 2 == 0 for n in range(len(events))
         ]
         seen.append([len(payload) for sender, _, payload in job.wires.transcript if sender == "shop"])

@@ -8,19 +8,21 @@ from ninefold.jobs.online.events import shape
 from ninefold.jobs.online.events.label_buffer import LabelBuffer, Messages
 from ninefold.stage.folders import JobFolders
 from ninefold.stage.outcome import ModelHalf
-from ninefold.tables.snapshot import NO_PLACE
+from ninefold.tables.snapshot import NO_ROW_INDEX
 from tests.jobs.online.events.streams import START, Streamed, drain, event, party_in, post
 
-EVENTS, PEOPLE, LOT = 2400, 700, 128
+EVENTS, PEOPLE, BATCH = 2400, 700, 128
 PAPER = {"id": [f"p{number}" for number in range(0, PEOPLE, 2)], "income": [1.0] * (PEOPLE // 2)}
 USERS = [f"p{number}" for number in np.random.default_rng(0).integers(PEOPLE, size=EVENTS)]
 
 
-def asked(job, lots):
-    """The size of each message to the partner, and the events of each lot with whether they were matched."""
+def asked(job, batches):
+    """The size of each message to the partner, and the events of each batch with whether they were matched."""
     sizes = [len(payload) for sender, _, payload in job.wires.transcript if sender == "shop"]
-    tables = [lot.events for lot in lots if len(lot.events)]
-    return sizes, [(one["times"].to_pylist(), (one["place:paper"].to_numpy() != NO_PLACE).tolist()) for one in tables]
+    tables = [batch.events for batch in batches if len(batch.events)]
+    return sizes, [
+        (one["times"].to_pylist(), (one["place:paper"].to_numpy() != NO_ROW_INDEX).tolist()) for one in tables
+    ]
 
 
 def log_with_clicks(every):
@@ -41,20 +43,20 @@ async def test_label_messages_change_no_question_even_after_a_recovery_and_a_war
         async with party_in(folder := tmp_path / str(every)) as party:
             await post(party, log_with_clicks(every))
             async with (job := Streamed(folder, party, PAPER, **online)).feed() as feed:
-                lots = [await feed.next(LOT) for _ in range(5)]
+                batches = [await feed.next(BATCH) for _ in range(5)]
                 saved = feed.state()
             async with job.feed(saved) as feed:
-                lots += [await feed.next(LOT) for _ in range(5)]
+                batches += [await feed.next(BATCH) for _ in range(5)]
             rows = feed.served(JobFolders("version"))
             model = ModelHalf(path="", weights_sha256="", features=job.opening.kinds, rows=rows)
             async with (
                 later := Streamed(folder, party, PAPER, stored_models={"shop": model}, **online)
             ).feed() as feed:
-                more = [await feed.next(LOT) for _ in range(5)]
-        for events in (lot.events for lot in [*lots, *more]):
+                more = [await feed.next(BATCH) for _ in range(5)]
+        for events in (batch.events for batch in [*batches, *more]):
             theirs = [one in PAPER["id"] for one in events["ids"].to_pylist()]
-            assert (events["place:paper"].to_numpy() != NO_PLACE).tolist() == theirs
-        seen.append((asked(job, lots), asked(later, more)))
+            assert (events["place:paper"].to_numpy() != NO_ROW_INDEX).tolist() == theirs
+        seen.append((asked(job, batches), asked(later, more)))
     assert seen[0] == seen[1]
 
 
@@ -64,10 +66,10 @@ async def test_a_lone_first_class_and_unknown_later_ones_change_no_question(tmp_
         async with party_in(tmp_path / name) as party:
             await post(party, (event(number, user=USERS[number], y=classes[number]) for number in range(EVENTS)))
             async with (job := Streamed(tmp_path / name, party, PAPER, task="multiclass")).feed() as feed:
-                seen.append(asked(job, lots := await drain(feed, LOT)))
+                seen.append(asked(job, batches := await drain(feed, BATCH)))
     assert seen[0] == seen[1]
     assert job.opening.classes == ["a"]
-    assert np.isnan(lots[-1].events["labels"].to_numpy()).all()
+    assert np.isnan(batches[-1].events["labels"].to_numpy()).all()
     assert "only one class" in feed.warnings()[0]
     assert "300 unreadable values" in feed.warnings()[1]
 
@@ -86,17 +88,17 @@ async def test_a_known_person_is_served_as_matched_while_their_last_event_waits(
         async with (job := Streamed(tmp_path, party, PAPER, window="10m")).feed() as feed:
             await drain(feed)
     with job.storage["shop"].open(feed.served(JobFolders("version")).path) as file:
-        places = pq.ParquetFile(file).read()["place:paper"].to_numpy()
-    assert (places != NO_PLACE).tolist() == [number % 2 == 0 for number in range(1000)]
+        indices = pq.ParquetFile(file).read()["place:paper"].to_numpy()
+    assert (indices != NO_ROW_INDEX).tolist() == [number % 2 == 0 for number in range(1000)]
 
 
-def test_a_flood_of_corrections_neither_cuts_a_lot_short_nor_fills_the_room():
+def test_a_flood_of_corrections_neither_shortens_a_batch_nor_fills_the_label_buffer():
     def messages(labels, *, bare):
         count = len(labels)
         return Messages(np.ones(count, np.uint64), None, np.arange(count, dtype=float), labels, np.full(count, bare))
 
-    room = LabelBuffer("regression", 0, 100)
-    room.admit(messages(np.zeros(1), bare=False))
-    room.admit(messages(np.arange(1.0, 1001), bare=True))
-    assert not room.has(2)
-    assert [part.tolist() for part in room.take(2)] == [[0], [0], [0], [1000], [0]]
+    buffer = LabelBuffer("regression", 0, 100)
+    buffer.admit(messages(np.zeros(1), bare=False))
+    buffer.admit(messages(np.arange(1.0, 1001), bare=True))
+    assert not buffer.has(2)
+    assert [part.tolist() for part in buffer.take(2)] == [[0], [0], [0], [1000], [0]]

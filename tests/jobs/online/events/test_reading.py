@@ -6,9 +6,10 @@ import orjson
 import pytest
 
 from ninefold.jobs.online.events.reading import EventReader
-from ninefold.jobs.online.events.shape import FirstEvents, StreamShape
+from ninefold.jobs.online.events.shape import StreamShape
 from ninefold.spec.table import Source, TableOptions
 from ninefold.tables.origin import Origin
+from ninefold.tables.stream_sample import StreamSample
 from tests.jobs.online.events.streams import OPTIONS, event
 
 EVENTS = [event(number, key=number, user=number % 7 + 10**20, page=f"café-{number % 3}") for number in range(40)]
@@ -16,7 +17,7 @@ EVENTS = [event(number, key=number, user=number % 7 + 10**20, page=f"café-{numb
 
 def reader_of(messages, task="binary", **more):
     options, origin = TableOptions(**{key: one for key, one in (OPTIONS | more).items() if one}), Origin("clicks")
-    (sample := FirstEvents(Source(name="clicks", path="api://", options=options), [])).add(messages)
+    (sample := StreamSample(Source(name="clicks", path="api://", options=options), [])).add(messages)
     kind = next(iter(options.id_kinds), None)
     return EventReader(StreamShape.of(sample, task, origin, None, None), task, options, kind, origin)
 
@@ -103,6 +104,6 @@ def test_labels_of_each_task(task, options, given, expected):
     np.testing.assert_array_equal(read(reader_of(messages, task, **options), messages)["labels"], expected)
 
 
-def test_strangers_who_do_the_same_are_no_repeats():
+def test_people_without_an_id_who_do_the_same_are_no_repeats():
     messages = [dumped(event(1))] * 2 + [dumped(event(1, user=None))] * 2
     assert len(set(read(reader_of(messages, event=None), messages)["names"].to_pylist())) == 3

@@ -70,9 +70,9 @@ def _common(values: pa.Array, most: int) -> pa.Array:
 def _hot(known: pa.Array, column: pa.Array) -> Matrix:
     listed = pa.types.is_list(column.type)
     lengths = pc.list_value_length(column).fill_null(0).to_numpy() if listed else 1
-    places = pc.index_in(column.flatten() if listed else column, known).fill_null(len(known)).to_numpy()
+    indices = pc.index_in(column.flatten() if listed else column, known).fill_null(len(known)).to_numpy()
     hot = np.zeros((len(column), len(known) + 1), np.float32)
-    hot[np.repeat(np.arange(len(column)), lengths), places] = 1
+    hot[np.repeat(np.arange(len(column)), lengths), indices] = 1
     return hot[:, :-1]
 
 

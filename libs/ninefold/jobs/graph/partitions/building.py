@@ -40,7 +40,7 @@ class Building:
         self._starts: list[NDArray[np.int64]] = []
         """For each batch in scratch: where the records of each bucket begin, and where the last end."""
         self._relations = Counter[int]()
-        self._arrivals = scratch(nodes.count * settings.directed, np.int64)
+        self._arrivals = scratch(nodes.count if settings.directed else 0, np.int64)
         self._held: dict[int, NDArray[np.int64]] = {role: np.zeros((0, 2), np.int64) for role in (VALIDATION, TEST)}
         self.counts = Counter[str]()
 
@@ -197,7 +197,7 @@ class Building:
         keys = sources << np.uint64(40) | relations << np.uint64(32) | records["target"]
         means = np.zeros((stop - first, records["attributes"].shape[1]))
         weights = (
-            records["weight"].astype(np.float64) if self._edges.weighted else np.ones(len(keys) * bool(means.size))
+            records["weight"].astype(np.float64) if self._edges.weighted else np.ones(len(keys) if means.size else 0)
         )
         for column, values in zip(means.T, records["attributes"].T, strict=True):
             sums = [np.bincount(sources.astype(np.intp), own, len(means)) for own in (values * weights, weights)]

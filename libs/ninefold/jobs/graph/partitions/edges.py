@@ -16,6 +16,7 @@ from ninefold.jobs.graph.partitions.layout import MOST_RELATIONS, NO_NODE
 from ninefold.jobs.graph.partitions.nodes import SAMPLE_ROWS, Nodes
 from ninefold.jobs.graph.section import TYPE
 from ninefold.spec.table import Source, TableOptions
+from ninefold.tables.column_type import ColumnType
 from ninefold.tables.columns import check_options, feature_columns, require
 from ninefold.tables.features import kind_of, read_feature, values
 from ninefold.tables.hashing import hash_text
@@ -25,7 +26,7 @@ from ninefold.tables.labels import read_splits
 from ninefold.tables.origin import Origin
 from ninefold.tables.reader import Reader
 from ninefold.tables.snapshot import TRAIN
-from ninefold.tables.survey import ColumnType, Survey
+from ninefold.tables.survey import Survey
 from ninefold.tables.targets import read_weights
 from ninefold.tables.values.missing import as_category
 
@@ -64,7 +65,9 @@ class Edges:
             self._types, given = survey.types(), self._options.types or {}
             self._kinds = {name: given.get(name) or kind_of(self._types[name]) for name in self._features}
         self.attributes = AttributeEncoder(self._attributes(sample), self._kinds)
-        fields = [("source", "<u4"), ("target", "<u4"), ("type", "u1"), *[("weight", "<f4")] * self.weighted]
+        fields = [("source", "<u4"), ("target", "<u4"), ("type", "u1")]
+        if self.weighted:
+            fields.append(("weight", "<f4"))
         self.record = np.dtype([*fields, ("attributes", "<f2", (self.attributes.width,))])
 
     def read(self, nodes: Nodes, ids: TableOptions) -> Iterator[tuple[NDArray[Any], NDArray[np.int8]]]:

@@ -70,10 +70,10 @@ class GraphLayout(BaseModel):
             Array("labels", "<i2"),
             Array("importance", "<f4"),
             Array("attributes", "<f2", shape=(self.width,)),
-            *[Array("arrivals", "<i8")] * self.directed,
+            *([Array("arrivals", "<i8")] if self.directed else []),
             Array("targets", "<u4", by_edge=True),
-            *[Array("relations", "u1", by_edge=True)] * (len(self.relations) > 1),
-            *[Array("totals", "<f8", by_edge=True)] * self.weighted,
+            *([Array("relations", "u1", by_edge=True)] if len(self.relations) > 1 else []),
+            *([Array("totals", "<f8", by_edge=True)] if self.weighted else []),
         ]
 
     @property

@@ -38,14 +38,14 @@ class Nodes:
         self._keys = scratch((self.count, 2), np.uint64)
         """The hashes of the IDs, which rise, each with its node."""
         known, repeats = 0, 0
-        for places, table in snapshot.tables(["ids", "people", FEATURE + TYPE], 0, self.count):
+        for span, table in snapshot.tables(["ids", "people", FEATURE + TYPE], 0, self.count):
             named = np.flatnonzero(table["ids"].is_valid().to_numpy())
             own = self._keys[known : known + len(named)]
-            own[:, 0], own[:, 1] = table["people"].to_numpy()[named], named + places.start
+            own[:, 0], own[:, 1] = table["people"].to_numpy()[named], named + span.start
             hashes, known = self._keys[max(known - 1, 0) : known + len(named), 0], known + len(named)
             assert (hashes[1:] >= hashes[:-1]).all()
             repeats += int(np.count_nonzero(hashes[1:] == hashes[:-1]))
-            self.types[places] = self._numbered(table[FEATURE + TYPE], origin) if TYPE in kinds else 0
+            self.types[span] = self._numbered(table[FEATURE + TYPE], origin) if TYPE in kinds else 0
             trim()
         if repeats:
             raise InputError(
@@ -75,13 +75,13 @@ class Nodes:
         if settings.task != "classify":
             return roles
         spare = scratch(self.count, np.bool_)
-        for places, table in self._snapshot.tables(["people", "labels", "splits", "weights"], 0, self.count):
+        for span, table in self._snapshot.tables(["people", "labels", "splits", "weights"], 0, self.count):
             draws = drawn(table["people"].to_numpy(), settings.seed)
             given = table["splits"].to_numpy() if "splits" in table.column_names else None
             weighs = table["weights"].to_numpy() > 0 if "weights" in table.column_names else True
             own = np.where(draws < settings.holdout, TEST, TRAIN) if given is None else given
-            roles[places] = np.where(~np.isnan(table["labels"].to_numpy()) & weighs, own, UNUSED)
-            spare[places] = (roles[places] == TRAIN) & (draws > 1 - _VALIDATION_SHARE * (1 - settings.holdout))
+            roles[span] = np.where(~np.isnan(table["labels"].to_numpy()) & weighs, own, UNUSED)
+            spare[span] = (roles[span] == TRAIN) & (draws > 1 - _VALIDATION_SHARE * (1 - settings.holdout))
         if settings.epochs is None and VALIDATION not in roles and np.count_nonzero(spare) >= _FEWEST_VALIDATING:
             roles[spare] = VALIDATION
         if TRAIN not in roles:
@@ -90,10 +90,10 @@ class Nodes:
 
     def read(self, start: int, stop: int) -> Iterator[tuple[slice, dict[str, NDArray[np.generic]]]]:
         names = ["labels", "weights", *(FEATURE + name for name in self._kinds)]
-        for places, table in self._snapshot.tables(names, start, stop):
+        for span, table in self._snapshot.tables(names, start, stop):
             rows, has = len(table), table.column_names
             yield (
-                places,
+                span,
                 {
                     "labels": np.nan_to_num(table["labels"].to_numpy(), nan=-1)
                     if "labels" in has

@@ -186,7 +186,7 @@ def renumbered(nodes: Numbers) -> tuple[Numbers, Numbers]:
     size = 16
     while size < 2 * len(nodes):
         size *= 2
-    slots, distinct, places, count = np.full(size, -1, np.int32), np.empty_like(nodes), np.empty_like(nodes), 0
+    slots, distinct, indices, count = np.full(size, -1, np.int32), np.empty_like(nodes), np.empty_like(nodes), 0
     for row in range(len(nodes)):
         slot = np.int64(np.uint64(nodes[row]) * np.uint64(0x9E37_79B9_7F4A_7C15) >> np.uint64(33)) & (size - 1)
         while slots[slot] >= 0 and distinct[slots[slot]] != nodes[row]:
@@ -194,5 +194,5 @@ def renumbered(nodes: Numbers) -> tuple[Numbers, Numbers]:
         if slots[slot] < 0:
             slots[slot], distinct[count] = count, nodes[row]
             count += 1
-        places[row] = slots[slot]
-    return distinct[:count], places
+        indices[row] = slots[slot]
+    return distinct[:count], indices

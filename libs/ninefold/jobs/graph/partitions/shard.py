@@ -34,11 +34,11 @@ class Shard:
         offsets, done = scratch(self.count + 1, np.int64), 0
         for partition in own:
             start = partition.first - self.first
-            places = slice(start, start + partition.nodes), slice(done, done + partition.edges)
+            own_nodes, own_edges = slice(start, start + partition.nodes), slice(done, done + partition.edges)
             with storage.open(partition.path) as file:
                 for one in layout.arrays:
-                    fill(file, arrays[one.name][places[one.by_edge]], partition.path)
-            offsets[1:][places[0]] = done + arrays["degrees"][places[0]].cumsum()
+                    fill(file, arrays[one.name][own_edges if one.by_edge else own_nodes], partition.path)
+            offsets[1:][own_nodes] = done + arrays["degrees"][own_nodes].cumsum()
             done += partition.edges
         relations, totals = arrays.get("relations", np.zeros(0, np.uint8)), arrays.get("totals", np.zeros(0))
         self.adjacency = Adjacency(self.first, offsets, arrays["targets"], relations, totals)

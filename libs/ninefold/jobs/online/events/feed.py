@@ -1,13 +1,13 @@
 """What an online learner at the lead sees of its events, wherever they come from.
 
 A table of events has a snapshot's columns `ids`, `people`, `labels`, `times` (in seconds), `feature:NAME`,
-`place:PARTNER` and, if there are any, `weights`; and these:
+`place:PARTNER` (the row index at that partner) and, if there are any, `weights`; and these:
 
     names  a uint64 that stands for the event in every job, by which `dp` draws its answer
     rows   for a file, its row in the job's snapshot
     before in corrections, the label that it was learned with, or NaN
 
-Every place is NO_PLACE unless all partners have the person. A label that is NaN is scored and not learned.
+Every row index is NO_ROW_INDEX unless all partners have the person. A label that is NaN is scored and not learned.
 """
 
 from typing import Any, NamedTuple, Protocol

@@ -32,7 +32,7 @@ class ForgottenRows(ForgottenPeople):
         super().__init__(context)
         self._snapshot, self._rows = snapshot, np.zeros(snapshot.rows, np.bool_)
 
-    def among(self, places: NDArray[np.int64]) -> NDArray[np.bool_]:
+    def among(self, indices: NDArray[np.int64]) -> NDArray[np.bool_]:
         """Marks which of these rows are forgotten. A job on a file ends, and so keeps the rows as they were matched."""
         online = self._context.terms.section(Online)
         if online and online.stream and self.grew() and (options := self._context.earlier["match"].ids):
@@ -40,4 +40,4 @@ class ForgottenRows(ForgottenPeople):
             for rows, table in self._snapshot.tables(list(names), 0, self._snapshot.rows):
                 ids = {name: table[column] for column, name in names.items()}
                 self._rows[rows] = rows_of(self.people, ids, options, len(table))
-        return self._rows[places]
+        return self._rows[indices]

@@ -115,8 +115,8 @@ class LabelBuffer:
     def labels(self, first: int, rows: int) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
         """Returns each row's label, and whether the row has been taken. The rows must be serial numbers."""
         labels, taken = np.full(rows, np.nan, np.float32), np.ones(rows, np.bool_)
-        places = np.array(self._ring["rows"], np.int64) - first
-        labels[places], taken[places] = self._ring["labels"], np.array(self._ring["waits"]) == 0
+        indices = np.array(self._ring["rows"], np.int64) - first
+        labels[indices], taken[indices] = self._ring["labels"], np.array(self._ring["waits"]) == 0
         for row, label, before in self._queue:
             if before is None:
                 taken[row - first] = False
@@ -277,7 +277,8 @@ class LabelBuffer:
 
     def _keep_early(self, name: int, label: float, time: float) -> None:
         known = self._early.get(name)
-        self._counts["repeats"] += known is not None
+        if known is not None:
+            self._counts["repeats"] += 1
         if known is None or self._replaces(label, time, *known):
             self._early[name] = label, time
         if len(self._early) > self._memory:

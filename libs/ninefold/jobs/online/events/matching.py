@@ -17,17 +17,13 @@ from ninefold.stage import caps
 from ninefold.stage.channel import Peer
 from ninefold.stage.context import StageContext
 from ninefold.tables.directory import Directory, mapped
-from ninefold.tables.snapshot import NO_PLACE, PLACE, SnapshotFile
+from ninefold.tables.snapshot import NO_ROW_INDEX, ROW_INDEX, SnapshotFile, key_path
 from ninefold.v1.psi_pb2 import Blinded
 
 _ROWS_AT_ONCE = 1 << 14
 
 Announce = Callable[[], Awaitable[None]]
 """Has every partner call `Answerer.answer` next."""
-
-
-def key_path(rows: str) -> str:
-    return f"{rows}.key"
 
 
 def tags_path(rows: str, partner: Peer) -> str:
@@ -45,8 +41,11 @@ class ByPerson(SnapshotFile):
     def tables(self, columns: list[str], start: int, stop: int) -> Iterator[tuple[slice, pa.Table]]:
         directory = Directory(self._snapshot, columns)
         for first in range(start, stop, _ROWS_AT_ONCE):
-            places = slice(first, min(first + _ROWS_AT_ONCE, stop))
-            yield places, directory.take(self._order[places]).select([name for name in columns if name in self.columns])
+            indices = slice(first, min(first + _ROWS_AT_ONCE, stop))
+            yield (
+                indices,
+                directory.take(self._order[indices]).select([name for name in columns if name in self.columns]),
+            )
 
 
 class Answerer:
@@ -72,19 +71,19 @@ class Asker:
         self._context, self._announce, self._memory = context, announce, memory
         self._tags = {partner: self._load(partner) for partner in context.partners}
         self._known: OrderedDict[int, tuple[int, ...]] = OrderedDict()
-        self._nowhere = (NO_PLACE,) * len(self._tags)
-        self.columns = [PLACE + partner.party for partner in context.partners]
+        self._nowhere = (NO_ROW_INDEX,) * len(self._tags)
+        self.columns = [ROW_INDEX + partner.party for partner in context.partners]
 
     def remember(self, events: pa.Table) -> None:
         if self.columns:
-            places = zip(*(events[name].to_pylist() for name in self.columns), strict=True)
-            self._note(dict(zip(events["people"].to_pylist(), places, strict=True)))
+            indices = zip(*(events[name].to_pylist() for name in self.columns), strict=True)
+            self._note(dict(zip(events["people"].to_pylist(), indices, strict=True)))
 
     def recall(self, people: pa.ChunkedArray) -> dict[str, NDArray[np.int64]]:
-        """Returns the row indices that are remembered, and NO_PLACE for anyone else. It asks the partners nothing."""
+        """Returns the remembered row indices, and NO_ROW_INDEX for anyone else. It asks the partners nothing."""
         return self._by_column([self._known.get(person, self._nowhere) for person in people.to_pylist()])
 
-    async def places(self, people: pa.ChunkedArray, keys: pa.ChunkedArray) -> dict[str, NDArray[np.int64]]:
+    async def row_indices(self, people: pa.ChunkedArray, keys: pa.ChunkedArray) -> dict[str, NDArray[np.int64]]:
         """Returns the people's row indices at each partner, by the name of that partner's column."""
         if not self.columns:
             return {}
@@ -97,8 +96,8 @@ class Asker:
         self._note(found)
         return self._by_column([self._nowhere if key is None else found[person] for person, key in persons])
 
-    def _by_column(self, places: list[tuple[int, ...]]) -> dict[str, NDArray[np.int64]]:
-        return dict(zip(self.columns, np.array(places, np.int64).reshape(-1, len(self.columns)).T, strict=True))
+    def _by_column(self, indices: list[tuple[int, ...]]) -> dict[str, NDArray[np.int64]]:
+        return dict(zip(self.columns, np.array(indices, np.int64).reshape(-1, len(self.columns)).T, strict=True))
 
     async def _ask(self, keys: list[bytes]) -> list[tuple[int, ...]]:
         channel, question, found = self._context.channel, lookup.Question(keys), []
@@ -110,13 +109,13 @@ class Asker:
             ranks = theirs.searchsorted(ours)
             has = ranks < len(theirs)
             has[has] = theirs[ranks[has]] == ours[has]
-            found.append(np.where(has, ranks, NO_PLACE).tolist())
+            found.append(np.where(has, ranks, NO_ROW_INDEX).tolist())
         self.asked += len(keys)
-        return [self._nowhere if NO_PLACE in places else places for places in zip(*found, strict=True)]
+        return [self._nowhere if NO_ROW_INDEX in indices else indices for indices in zip(*found, strict=True)]
 
     def _note(self, found: dict[int, tuple[int, ...]]) -> None:
-        for person, places in found.items():
-            self._known[person] = self._nowhere if places == self._nowhere else places
+        for person, indices in found.items():
+            self._known[person] = self._nowhere if indices == self._nowhere else indices
             self._known.move_to_end(person)
         while len(self._known) > self._memory:
             self._known.popitem(last=False)

@@ -15,6 +15,7 @@ from ninefold.spec.table import Kind, TableOptions
 from ninefold.spec.training import TaskName
 from ninefold.tables import labels
 from ninefold.tables.cells import cell_text, read_cells
+from ninefold.tables.column_type import ColumnType
 from ninefold.tables.features import COMPOUND, values
 from ninefold.tables.hashing import Hashes, hash_feature, hash_rows, hash_text
 from ninefold.tables.ids import id_text, rounded
@@ -22,7 +23,6 @@ from ninefold.tables.keys import key_of
 from ninefold.tables.messages import MessageKeys, parse
 from ninefold.tables.origin import Origin
 from ninefold.tables.snapshot import FEATURE, MORE_IDS
-from ninefold.tables.survey import ColumnType
 from ninefold.tables.times import seconds_of
 from ninefold.tables.values import images
 from ninefold.tables.values.booleans import MEANINGS
@@ -63,9 +63,13 @@ class EventReader:
         self._classes = {labels.class_name(name): float(number) for number, name in enumerate(shape.classes)}
         self._positive = options.positive and _binary_name(normalised(pa.array([options.positive]))[0].as_py())
 
-    def read(self, messages: list[bytes], places: list[str], *, by_time: bool = True) -> pa.Table:
+    def read(self, messages: list[bytes], log_positions: list[str], *, by_time: bool = True) -> pa.Table:
         """Returns the valid events, by their times or else as they came. Labels without a time come first."""
-        parsed = [(one, place) for one, place in zip(map(parse, messages), places, strict=True) if one is not None]
+        parsed = [
+            (one, position)
+            for one, position in zip(map(parse, messages), log_positions, strict=True)
+            if one is not None
+        ]
         rows, options = [self._keys.spelled(one) for one, _ in parsed], self._options
         self.skipped += Counter(not_json=len(messages) - len(rows))
 
@@ -90,8 +94,8 @@ class EventReader:
             content.append(hash_feature(_text(given) if kind in COMPOUND else feature))
 
         known, names = columns[KEY].is_valid().to_numpy(False), hash_rows(content, len(rows))
-        if not known.all():  # two strangers may well do the same at the same time
-            names[~known] = _hashed([place for (_, place), has in zip(parsed, known, strict=True) if not has])
+        if not known.all():  # two people without an ID may well do the same at the same time
+            names[~known] = _hashed([position for (_, position), has in zip(parsed, known, strict=True) if not has])
         keyed = np.zeros(len(rows), np.bool_)
         if options.event:
             keys, faults["bad_key"] = self._ids(cells(options.event), options.event)

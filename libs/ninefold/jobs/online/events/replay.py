@@ -18,7 +18,7 @@ from ninefold.stage.outcome import ServedRows
 from ninefold.tables.directory import Directory, mapped
 from ninefold.tables.hashing import hash_feature, hash_rows, hash_text, turns
 from ninefold.tables.origin import counted
-from ninefold.tables.snapshot import FEATURE, NO_PLACE, PLACE, WITHHELD, SnapshotFile
+from ninefold.tables.snapshot import FEATURE, NO_ROW_INDEX, ROW_INDEX, WITHHELD, SnapshotFile
 from ninefold.tables.times import ticks_a_second, time_votes
 
 _FIRST_EVENTS = 10_000
@@ -40,7 +40,7 @@ class Replay:
                 "same kind of ID, written the same way.",
                 public="no rows matched, so there is nothing to learn jointly",
             )
-        self._done, self._room = 0, self._new_room(None)
+        self._done, self._label_buffer = 0, self._new_label_buffer(None)
 
     async def open(self, saved: bytes | None) -> Opening:
         snapshot, name = self._snapshot, self._context.source.name
@@ -58,9 +58,9 @@ class Replay:
         self._order = in_file[_by_time(times[in_file], self._followers[in_file])]
 
         columns = ["people", "labels", "weights", *(FEATURE + name for name in self._match.features)]
-        self._rows = Directory(snapshot, columns + ["events", "ids"] * self._keyed)
+        self._rows = Directory(snapshot, [*columns, "events", "ids"] if self._keyed else columns)
         if saved is not None:
-            self._done, self._room = int.from_bytes(saved[:8]), self._new_room(saved[8:])
+            self._done, self._label_buffer = int.from_bytes(saved[:8]), self._new_label_buffer(saved[8:])
         first = self._events(self._order[~self._followers[self._order]][:_FIRST_EVENTS])
         if self._keyed:
             first = first.filter(~are_bare(first, first["events"].is_valid().to_numpy()))
@@ -75,42 +75,45 @@ class Replay:
         return Opening(self._match.features, snapshot.classes, first)
 
     async def next(self, size: int) -> EventBatch | None:
-        if not (room := self._room):
+        if not (buffer := self._label_buffer):
             events = self._sorted.slice(self._done - self._resumed_at, size)
             self._done += len(events)
             return EventBatch(events, events.slice(0, 0)) if len(events) else None
-        while not room.has(size) and self._done < len(self._order):
+        while not buffer.has(size) and self._done < len(self._order):
             rows = self._order[self._done : self._done + _MESSAGES_AT_ONCE]
             table, self._done = self._events(rows), self._done + len(rows)
             bare = are_bare(table, table["events"].is_valid().to_numpy()) | self._followers[rows]
-            room.admit(Messages(table["names"].to_numpy(), rows, self._times[rows], table["labels"].to_numpy(), bare))
+            buffer.admit(Messages(table["names"].to_numpy(), rows, self._times[rows], table["labels"].to_numpy(), bare))
             if self._done == len(self._order):
-                room.close()
-        left = room.take(size)
+                buffer.close()
+        left = buffer.take(size)
         if not (len(left.rows) or len(left.corrected_rows)):
             return None
         corrections = self._events(left.corrected_rows, left.corrected_labels).append_column("before", [left.before])
         return EventBatch(self._events(left.rows, left.labels), corrections)
 
     def state(self) -> bytes:
-        return self._done.to_bytes(8) + (self._room.state() if self._room else b"")
+        return self._done.to_bytes(8) + (self._label_buffer.state() if self._label_buffer else b"")
 
     def served(self, folders: JobFolders) -> ServedRows | None:
         return self._match.served("training", self._context.source.name)
 
     def figures(self) -> dict[str, Any]:
-        counts, rows = self._room.figures() if self._room else {"events": self._done}, self._snapshot.rows
+        counts, rows = (
+            self._label_buffer.figures() if self._label_buffer else {"events": self._done},
+            self._snapshot.rows,
+        )
         return {**counts, "lag_events": rows - self._done, "lag_seconds": None, "progress": self._done / rows}
 
     def warnings(self) -> list[str]:
-        found = self._room.warnings() if self._room else []
+        found = self._label_buffer.warnings() if self._label_buffer else []
         if self._untimed and not self._keyed:
             found.append(f"{counted(self._untimed, 'row')} had no time, and each followed the row above it.")
         if "splits" in self._snapshot.columns:
             found.append("[online] scores every row and then learns it, so `split` was not used.")
         return found
 
-    def _new_room(self, saved: bytes | None) -> LabelBuffer | None:
+    def _new_label_buffer(self, saved: bytes | None) -> LabelBuffer | None:
         settings = self._settings
         return LabelBuffer(settings.task, seconds_in(settings.window), settings.memory, saved) if self._keyed else None
 
@@ -129,13 +132,13 @@ class Replay:
             return pa.ipc.open_stream(pa.py_buffer(mapped(file))).read_all()
 
     def _events(self, rows: NDArray[np.int64], labels: NDArray[np.float32] | None = None) -> pa.Table:
-        table, places = self._rows.take(rows), np.where(rows < self._snapshot.matched, rows, NO_PLACE)
+        table, indices = self._rows.take(rows), np.where(rows < self._snapshot.matched, rows, NO_ROW_INDEX)
         names = self._names[rows]
         if self._keyed:
             names = np.where(table["events"].is_valid().to_numpy(), hash_text(table["events"]), names)
         columns = dict(zip(table.column_names, table.columns, strict=True))
         columns |= {"rows": rows, "times": self._times[rows], "names": names}
-        columns |= {PLACE + partner.party: places for partner in self._context.partners}
+        columns |= {ROW_INDEX + partner.party: indices for partner in self._context.partners}
         return pa.table(columns | ({} if labels is None else {"labels": labels}))
 
 

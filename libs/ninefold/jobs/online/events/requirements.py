@@ -8,15 +8,8 @@ from ninefold.jobs.online.section import Online
 from ninefold.spec.duration import seconds_in
 from ninefold.spec.table import TableOptions
 from ninefold.stage.context import StageContext
-from ninefold.tables.columns import check_options
 from ninefold.tables.origin import Origin
-
-
-def check_roles(options: TableOptions, origin: Origin) -> None:
-    for key in "time", "label":
-        if getattr(options, key) is None:
-            raise InputError(f"A stream needs {origin.key(key)}, the key that holds each event's {key}. Set it.")
-    check_options(options.columns(), options, origin)
+from ninefold.tables.stream_sample import check_stream_options
 
 
 class StreamRequirements(NamedTuple):
@@ -33,16 +26,11 @@ class StreamRequirements(NamedTuple):
     @classmethod
     def of(cls, context: StageContext) -> Self:
         """Raises InputError unless the stream's options suit the job."""
-        online, options, origin = (
-            context.terms.section(Online),
-            context.source.options,
-            Origin(context.source.name, context.party),
-        )
-        learning = context.terms.training
-        assert online is not None
+        online, learning = context.terms.require(Online), context.terms.training
+        options, origin = context.source.options, Origin(context.source.name, context.party)
         assert learning is not None
-        check_roles(options, origin)
-        keys = context.terms.section(Match) and context.terms.require(Match).keys
+        check_stream_options(options, origin)
+        keys = (context.terms.section(Match) or Match()).keys
         if keys and options.id and not isinstance(options.id, dict):
             options = options.model_copy(update={"id": {keys[0]: options.id}})
         kind = keys[0] if keys else next(iter(options.id_kinds), None)

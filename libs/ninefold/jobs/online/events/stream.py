@@ -21,7 +21,7 @@ from ninefold.jobs.online.events.label_buffer import LabelBuffer, Messages
 from ninefold.jobs.online.events.matching import Announce, Asker
 from ninefold.jobs.online.events.reading import CAUSES, KEY, EventReader
 from ninefold.jobs.online.events.requirements import StreamRequirements
-from ninefold.jobs.online.events.shape import FIRST_EVENTS, StreamShape, gather
+from ninefold.jobs.online.events.shape import StreamShape, gather
 from ninefold.spec.duration import seconds_in
 from ninefold.spec.table import TableOptions
 from ninefold.stage.context import StageContext
@@ -31,12 +31,15 @@ from ninefold.stage.stream import StreamCursor, StreamPiece
 from ninefold.tables import snapshot
 from ninefold.tables.forgetting import rows_of
 from ninefold.tables.origin import counted
-from ninefold.tables.snapshot import MORE_IDS, NO_PLACE
+from ninefold.tables.snapshot import MORE_IDS, NO_ROW_INDEX
+from ninefold.tables.stream_sample import FIRST_EVENTS
 from ninefold.tables.values.text import Column, null_where
 
 FORMAT = 1
-QUIET_LOT_EVERY, POLL_EVERY = 0.5, 0.05
-_GONE, _TAKEN, _MARK = "forgotten", "taken", b"ninefold stream"
+QUIET_BATCH_EVERY, POLL_EVERY = 0.5, 0.05
+_GONE, _TAKEN, _POSITION_KEY = "forgotten", "taken", b"ninefold stream"
+_POSITION, _LABEL_BUFFER, _FIRST, _EVENT_BUFFER = "mark", "room", "first", "shelf"
+"""The names under which a checkpoint stores the parts of the feed's state."""
 
 
 class FeedPosition(BaseModel):
@@ -59,9 +62,9 @@ class FeedPosition(BaseModel):
 
     @classmethod
     def read(cls, stored: bytes) -> Self:
-        if (mark := cls.model_validate_json(stored)).format != FORMAT:
+        if (position := cls.model_validate_json(stored)).format != FORMAT:
             raise NinefoldError("This stream's state was stored by a later release of Ninefold. Upgrade.")
-        return mark
+        return position
 
 
 class StreamFeed:
@@ -73,7 +76,7 @@ class StreamFeed:
             StreamRequirements.of(context)
         )
         self._asker = Asker(context, announce, self._online.memory)
-        self._matches_by_lot = self._hides_labels
+        self._matches_by_batch = self._hides_labels
         """People are matched a batch at a time, since a piece's number of new people would show how many labels it has.
         """
         self._name = f"{context.source.path} {context.source.name}"
@@ -87,52 +90,52 @@ class StreamFeed:
             await self._begin()
         else:
             parts = {name: part.tobytes() for name, part in np.load(io.BytesIO(saved)).items()}
-            self._take_up(FeedPosition.read(parts["mark"]), parts["room"])
-            self._first, kept = (pa.ipc.open_stream(parts[name]).read_all() for name in ("first", "shelf"))
-            self._shelf = EventBuffer(self._mark.first_row, self._forget(kept))
-            if self._matches_by_lot:
-                stop = max(self._mark.matched_rows - self._mark.first_row, 0)
+            self._take_up(FeedPosition.read(parts[_POSITION]), parts[_LABEL_BUFFER])
+            self._first, kept = (pa.ipc.open_stream(parts[name]).read_all() for name in (_FIRST, _EVENT_BUFFER))
+            self._event_buffer = EventBuffer(self._position.first_row, self._forget(kept))
+            if self._matches_by_batch:
+                stop = max(self._position.matched_rows - self._position.first_row, 0)
                 kept = kept[max(stop - self._online.memory, 0) : stop]
             self._asker.remember(kept.filter(kept["ids"].is_valid()))
-        return Opening(self._mark.shape.kinds, self._mark.shape.classes, self._first)
+        return Opening(self._position.shape.kinds, self._position.shape.classes, self._first)
 
     async def next(self, size: int) -> EventBatch:
-        mark, room, until = self._mark, self._room, time.monotonic() + QUIET_LOT_EVERY
+        position, buffer, until = self._position, self._label_buffer, time.monotonic() + QUIET_BATCH_EVERY
         if self._saved:  # the checkpoint has been committed, or the learner would not have gone on
             await self._stream.learned(self._saved)
             self._saved = None
         self._mind_forgotten()
-        while not (room.has(size) or mark.flushing):
+        while not (buffer.has(size) or position.flushing):
             if time.monotonic() > until:
                 return EventBatch(
                     self._labelled(_NO_ROWS, _NO_LABELS), self._labelled(_NO_ROWS, _NO_LABELS, _NO_LABELS)
                 )
-            if piece := await self._stream.read(mark.cursor, timing=room.waiting > 0):
+            if piece := await self._stream.read(position.cursor, timing=buffer.waiting > 0):
                 await self._admit(piece)
             else:
                 self._behind, self._caught_up_at = 0, time.monotonic()
                 await asyncio.sleep(POLL_EVERY)
-        left = room.take(size)
-        if self._matches_by_lot and len(left.rows) and (stop := int(left.rows.max()) + 1) > mark.matched_rows:
-            events = self._shelf.take(np.arange(mark.matched_rows, stop))
-            self._shelf.put(mark.matched_rows, await self._match(events, self._keys(events)))
-            mark.matched_rows = stop
-        mark.flushing &= room.queued > 0
-        lot = EventBatch(self._labelled(left.rows, left.labels), self._labelled(*left[2:]))
-        lowest = room.lowest_row() or 0
-        # How far the room has read ahead depends on the labels, so it must not decide whom a new attempt remembers.
-        self._shelf.drop_before(
-            min(lowest, mark.matched_rows - self._online.memory) if self._matches_by_lot else lowest
+        left = buffer.take(size)
+        if self._matches_by_batch and len(left.rows) and (stop := int(left.rows.max()) + 1) > position.matched_rows:
+            events = self._event_buffer.take(np.arange(position.matched_rows, stop))
+            self._event_buffer.put(position.matched_rows, await self._match(events, self._keys(events)))
+            position.matched_rows = stop
+        position.flushing &= buffer.queued > 0
+        batch = EventBatch(self._labelled(left.rows, left.labels), self._labelled(*left[2:]))
+        lowest = buffer.lowest_row() or 0
+        # Labels decide how far the buffer has read ahead, so that must not decide whom a new attempt remembers.
+        self._event_buffer.drop_before(
+            min(lowest, position.matched_rows - self._online.memory) if self._matches_by_batch else lowest
         )
-        return lot
+        return batch
 
     def state(self) -> bytes:
-        self._saved = self._mark.cursor
+        self._saved = self._position.cursor
         parts = {
-            "mark": self._marked(),
-            "room": self._room.state(),
-            "first": _packed(self._first),
-            "shelf": _packed(self._shelf.whole()),
+            _POSITION: self._stored_position(),
+            _LABEL_BUFFER: self._label_buffer.state(),
+            _FIRST: _packed(self._first),
+            _EVENT_BUFFER: _packed(self._event_buffer.whole()),
         }
         arrays: dict[str, Any] = {name: np.frombuffer(part, np.uint8) for name, part in parts.items()}
         np.savez(file := io.BytesIO(), **arrays)
@@ -141,17 +144,17 @@ class StreamFeed:
     def served(self, folders: JobFolders) -> ServedRows:
         """Stores the remembered events for live look-ups. The same file lets a warm start go on from here."""
         self._mind_forgotten(now=True)
-        table, shape, path = self._shelf.whole(), self._mark.shape, folders.model("events.parquet")
-        if self._matches_by_lot:  # a request finds a person's last event, which may still be waiting
-            matched = self._mark.matched_rows - self._shelf.first
+        table, shape, path = self._event_buffer.whole(), self._position.shape, folders.model("events.parquet")
+        if self._matches_by_batch:  # a request finds a person's last event, which may still be waiting
+            matched = self._position.matched_rows - self._event_buffer.first
             waiting = _with(table[matched:], self._asker.recall(table["people"][matched:]))
             table = pa.concat_tables([table[:matched], waiting])
-        labels, taken = self._room.labels(self._shelf.first, len(table))
+        labels, taken = self._label_buffer.labels(self._event_buffer.first, len(table))
         labels[table[_GONE].to_numpy()] = np.nan
-        more = {"positions": np.arange(len(table)) + self._shelf.first, "labels": labels, _TAKEN: taken}
+        more = {"positions": np.arange(len(table)) + self._event_buffer.first, "labels": labels, _TAKEN: taken}
         about = snapshot.metadata(0, next(iter(self._options.id_columns), "row"), shape.classes)
         table = pa.table({name: table[name] for name in table.column_names} | more, metadata=about)
-        table = table.replace_schema_metadata(table.schema.metadata | {_MARK: self._marked()})
+        table = table.replace_schema_metadata(table.schema.metadata | {_POSITION_KEY: self._stored_position()})
         with self._context.storage.create(path) as file:
             pq.write_table(table, file)
         ids = TableOptions(id=self._options.id, region=self._options.region)
@@ -159,19 +162,19 @@ class StreamFeed:
         return ServedRows(name="training", path=path, data_set=self._context.source.name, ids=ids, types=types)
 
     def figures(self) -> dict[str, Any]:
-        lag = self._behind + self._room.queued
-        figures = self._room.figures() | {"messages": 0, "matched": 0} | self._mark.counts
+        lag = self._behind + self._label_buffer.queued
+        figures = self._label_buffer.figures() | {"messages": 0, "matched": 0} | self._position.counts
         figures["events"] -= figures.pop("inherited", 0)
         return figures | {
             "skipped": dict(self._reader.skipped),
-            "lost": self._mark.cursor.lost,
+            "lost": self._position.cursor.lost,
             "lag_events": lag,
             "lag_seconds": round(time.monotonic() - self._caught_up_at, 1) if lag else 0,
         }
 
     def warnings(self) -> list[str]:
-        cursor, file = self._mark.cursor, self._origin.file
-        found = [*self._mark.shape.warnings, *self._room.warnings()]
+        cursor, file = self._position.cursor, self._origin.file
+        found = [*self._position.shape.warnings, *self._label_buffer.warnings()]
         for cause, count in self._reader.skipped.items():
             found.append(f"Messages of {file} that {CAUSES[cause]} are skipped: {count:,} so far.")
         for name, count in self._reader.unreadable.items():
@@ -180,8 +183,8 @@ class StreamFeed:
             found.append(f"Up to {counted(cursor.lost, 'message')} of {file} expired unread. Keep them for longer.")
         if cursor.restarts:
             found.append(f"The topic of {file} was made anew, and has been read from its start.")
-        counts = self._mark.counts
-        tried = min(counts.get("messages", 0), self._mark.matched_rows if self._matches_by_lot else FIRST_EVENTS)
+        counts = self._position.counts
+        tried = min(counts.get("messages", 0), self._position.matched_rows if self._matches_by_batch else FIRST_EVENTS)
         if self._asker.columns and tried >= FIRST_EVENTS and not counts.get("matched"):
             found.append(f"No event of {file} has matched. Check {self._origin.key('id')}: case and zeros count.")
         return found
@@ -195,19 +198,19 @@ class StreamFeed:
         )
         if not self._context.partners:
             shape.require_features(self._origin)
-        self._take_up(mark := FeedPosition(stream=self._name, shape=shape, cursor=start))
+        self._take_up(position := FeedPosition(stream=self._name, shape=shape, cursor=start))
         messages = [message for piece in pieces for message in piece.messages]
-        table = self._forget(self._reader.read(messages, [place for piece in pieces for place in piece.places]))
-        if not len(events := table.take(pa.array(self._room.admit(_messages(table)), pa.int64()))):
+        table = self._forget(self._reader.read(messages, [one for piece in pieces for one in piece.places]))
+        if not len(events := table.take(pa.array(self._label_buffer.admit(_messages(table)), pa.int64()))):
             cause = CAUSES[max(self._reader.skipped, key=self._reader.skipped.__getitem__, default="no_time")]
             raise InputError(f"The first messages of {self._origin.file} {cause}. Check them, and its registration.")
-        self._room.close()
-        nowhere = dict.fromkeys(self._asker.columns, np.full(len(events), NO_PLACE))
-        self._shelf = EventBuffer(0, _with(events.drop_columns([KEY, "bare", "labels"]), nowhere))
-        first = self._labelled(*self._room.take(max(FIRST_EVENTS, len(sample.labels)))[:2])
+        self._label_buffer.close()
+        nowhere = dict.fromkeys(self._asker.columns, np.full(len(events), NO_ROW_INDEX))
+        self._event_buffer = EventBuffer(0, _with(events.drop_columns([KEY, "bare", "labels"]), nowhere))
+        first = self._labelled(*self._label_buffer.take(max(FIRST_EVENTS, len(sample.labels)))[:2])
         self._first = _with(first, dict.fromkeys(self._ids(first), pa.nulls(len(first), pa.string())))
-        self._take_up(mark)
-        self._shelf = EventBuffer(0, self._shelf.schema.empty_table())
+        self._take_up(position)
+        self._event_buffer = EventBuffer(0, self._event_buffer.schema.empty_table())
         if inherited is not None:
             await self._inherit(inherited)
 
@@ -217,69 +220,73 @@ class StreamFeed:
         if model and model.rows and model.rows.data_set == self._context.source.name:
             with self._context.storage.open(model.rows.path) as file:
                 stored = pq.ParquetFile(file)
-                about = stored.schema_arrow.metadata.get(_MARK)
-                if about and (mark := FeedPosition.read(about)).stream == self._name:
+                about = stored.schema_arrow.metadata.get(_POSITION_KEY)
+                if about and (position := FeedPosition.read(about)).stream == self._name:
                     self._context.log("Going on from where the last version stood in the stream.")
-                    return mark.cursor.model_copy(update={"lost": 0, "restarts": 0}), stored.read()
+                    return position.cursor.model_copy(update={"lost": 0, "restarts": 0}), stored.read()
         return StreamCursor(), None
 
     async def _inherit(self, events: pa.Table) -> None:
         """This job's partners have new keys, so its people are matched again."""
-        schema = self._shelf.schema
+        schema = self._event_buffer.schema
         if not {name for name in schema.names if name not in self._asker.columns} <= set(events.column_names):
             raise InputError(f"A warm start on {self._origin.file} needs the `id` and `weight` that it had before.")
         events = self._forget(events.filter(events["names"].is_valid()))
         stop = len(events)
-        if self._matches_by_lot:  # only as far as lots had come, since labels decide how far the room had read ahead
+        if self._matches_by_batch:  # It stops at the last batch, since labels decide how far the buffer had read ahead.
             taken = events[_TAKEN].to_numpy()
             stop = int(np.flatnonzero(taken).max(initial=-1)) + 1
             start = int(np.flatnonzero(~taken).min(initial=max(stop - self._online.memory, 0)))
             events, stop = events[start:], stop - start
-        places = await self._asker.places(events["people"][:stop], self._keys(events[:stop]))
-        later = np.full(len(events) - stop, NO_PLACE)
-        events = _with(events, {name: np.append(found, later) for name, found in places.items()})
-        self._mark.matched_rows = stop
-        self._room.inherit(_messages(_with(events, {"bare": events[_TAKEN]})), events[_TAKEN].to_numpy())
-        self._shelf = EventBuffer(0, events.select(schema.names).cast(schema))
-        self._mark.counts["inherited"] = int(events[_TAKEN].to_numpy().sum())
+        indices = await self._asker.row_indices(events["people"][:stop], self._keys(events[:stop]))
+        later = np.full(len(events) - stop, NO_ROW_INDEX)
+        events = _with(events, {name: np.append(found, later) for name, found in indices.items()})
+        self._position.matched_rows = stop
+        self._label_buffer.inherit(_messages(_with(events, {"bare": events[_TAKEN]})), events[_TAKEN].to_numpy())
+        self._event_buffer = EventBuffer(0, events.select(schema.names).cast(schema))
+        self._position.counts["inherited"] = int(events[_TAKEN].to_numpy().sum())
 
-    def _take_up(self, mark: FeedPosition, room: bytes | None = None) -> None:
-        online, self._mark = self._online, mark
-        self._room = LabelBuffer(online.task, seconds_in(online.window), online.memory, room)
+    def _take_up(self, position: FeedPosition, saved: bytes | None = None) -> None:
+        online, self._position = self._online, position
+        self._label_buffer = LabelBuffer(online.task, seconds_in(online.window), online.memory, saved)
         self._reader = EventReader(
-            mark.shape, online.task, self._options, self._kind, self._origin, hides_labels=self._hides_labels
+            position.shape, online.task, self._options, self._kind, self._origin, hides_labels=self._hides_labels
         )
-        self._reader.skipped, self._reader.unreadable = Counter(mark.skipped), Counter(mark.unreadable)
+        self._reader.skipped, self._reader.unreadable = Counter(position.skipped), Counter(position.unreadable)
 
-    def _marked(self) -> bytes:
-        now = {"first_row": self._shelf.first, "skipped": self._reader.skipped, "unreadable": self._reader.unreadable}
-        return self._mark.model_copy(update=now).model_dump_json().encode()
+    def _stored_position(self) -> bytes:
+        now = {
+            "first_row": self._event_buffer.first,
+            "skipped": self._reader.skipped,
+            "unreadable": self._reader.unreadable,
+        }
+        return self._position.model_copy(update=now).model_dump_json().encode()
 
     async def _admit(self, piece: StreamPiece) -> None:
-        # Labels move the cuts between pieces, and so would change the order of events that are sorted within each.
+        # Labels move the offset boundaries, and so would change the order of events that are sorted within a piece.
         # Several partitions have no order of their own, so there is no choice with those.
         by_time = not self._hides_labels or len(piece.after.offsets) > 1
         table = self._forget(self._reader.read(piece.messages, piece.places, by_time=by_time))
-        events = table.take(pa.array(self._room.admit(_messages(table), piece.waited), pa.int64()))
-        mark, nowhere = self._mark, dict.fromkeys(self._asker.columns, np.full(len(events), NO_PLACE))
-        places = nowhere if self._matches_by_lot else await self._match(events, events[KEY])
-        self._shelf.add(_with(events, places).select(self._shelf.schema.names))
-        mark.counts = dict(Counter(mark.counts) + Counter(messages=len(piece.messages)))
-        mark.cursor, mark.flushing, self._behind = piece.after, piece.waited is not None, piece.behind
+        events = table.take(pa.array(self._label_buffer.admit(_messages(table), piece.waited), pa.int64()))
+        position, nowhere = self._position, dict.fromkeys(self._asker.columns, np.full(len(events), NO_ROW_INDEX))
+        indices = nowhere if self._matches_by_batch else await self._match(events, events[KEY])
+        self._event_buffer.add(_with(events, indices).select(self._event_buffer.schema.names))
+        position.counts = dict(Counter(position.counts) + Counter(messages=len(piece.messages)))
+        position.cursor, position.flushing, self._behind = piece.after, piece.waited is not None, piece.behind
         self._caught_up_at = self._caught_up_at if piece.behind else time.monotonic()
 
     async def _match(self, events: pa.Table, keys: Column) -> dict[str, NDArray[np.int64]]:
-        places = await self._asker.places(events["people"], keys)
-        matched = sum(int((one != NO_PLACE).sum()) for one in list(places.values())[:1])
-        self._mark.counts = dict(Counter(self._mark.counts) + Counter(matched=matched))
-        return places
+        indices = await self._asker.row_indices(events["people"], keys)
+        matched = sum(int((one != NO_ROW_INDEX).sum()) for one in list(indices.values())[:1])
+        self._position.counts = dict(Counter(self._position.counts) + Counter(matched=matched))
+        return indices
 
     def _keys(self, events: pa.Table) -> Column:
         ids = dict(zip(self._options.id_columns, (events[name] for name in self._ids(events)), strict=False))
         return self._reader.key(ids, len(events)) if len(events) else pa.chunked_array([], pa.string())
 
     def _labelled(self, rows: NDArray[np.int64], labels: NDArray[np.float32], before: Any = None) -> pa.Table:
-        table = self._shelf.take(rows)
+        table = self._event_buffer.take(rows)
         gone = table[_GONE].to_numpy()
         table = _with(table.drop_columns(_GONE), {"labels": np.where(gone, np.float32("nan"), labels)})
         return table if before is None else _with(table, {"before": before}).filter(pa.array(~gone))
@@ -289,7 +296,7 @@ class StreamFeed:
 
     def _mind_forgotten(self, *, now: bool = False) -> None:
         if self._gone.grew(now=now):
-            self._shelf.rewrite(self._forget)
+            self._event_buffer.rewrite(self._forget)
 
     def _forget(self, table: pa.Table) -> pa.Table:
         """Forgotten people lose their IDs, their row indices and their labels."""
@@ -301,7 +308,7 @@ class StreamFeed:
         changed: dict[str, Column] = {_GONE: gone}
         if gone.any():
             changed |= {name: null_where(pa.array(gone), table[name]) for name in columns & {*names, KEY}}
-            changed |= {name: np.where(gone, NO_PLACE, table[name]) for name in columns & {*self._asker.columns}}
+            changed |= {name: np.where(gone, NO_ROW_INDEX, table[name]) for name in columns & {*self._asker.columns}}
             changed["people"] = np.where(gone, table["names"], table["people"])
         return _with(table, changed)
 

@@ -21,7 +21,7 @@ from ninefold.protection.encrypted import exchange, targets
 from ninefold.protection.encrypted.exchange import LeadSide
 from ninefold.protection.encrypted.scores import MaskedScores, Scores
 from ninefold.stage.context import StageContext
-from ninefold.tables.snapshot import FEATURE, PLACE
+from ninefold.tables.snapshot import FEATURE, ROW_INDEX
 from ninefold.tasks import together
 from ninefold.v1.online_pb2 import Order
 
@@ -40,7 +40,7 @@ class FirstEvents(nn.Module):
         return sum(map(len, self._tables))
 
     def add(self, events: pa.Table, outputs: Array) -> None:
-        kept = [name for name in events.column_names if name.startswith((FEATURE, PLACE))]
+        kept = [name for name in events.column_names if name.startswith((FEATURE, ROW_INDEX))]
         kept += [name for name in ("names", "labels", "weights") if name in events.column_names]
         said = pa.FixedSizeListArray.from_arrays(outputs.ravel(), outputs.shape[1])
         self._tables.append(events.select(kept).append_column("outputs", said))
@@ -120,7 +120,7 @@ class Layers(Noted):
         wanted = np.zeros((len(events), self._design.cut_width), np.float32)
         wanted[known] = targets.reduction(slopes, self._design.cut_width)(slopes)
         for partner in self._context.partners:
-            await self._context.channel.send(partner, Order(fit=_packed(events[PLACE + partner.party].to_numpy())))
+            await self._context.channel.send(partner, Order(fit=_packed(events[ROW_INDEX + partner.party].to_numpy())))
         await self._open()
         fitted = await exchange.fit_layers(self._sides, wanted, int(known.sum()))
         for shares, own in zip(self.buffers(recurse=False), fitted.values(), strict=True):

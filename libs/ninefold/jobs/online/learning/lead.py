@@ -26,7 +26,7 @@ from ninefold.stage.channel import Peer
 from ninefold.stage.context import StageContext
 from ninefold.stage.outcome import Outcome
 from ninefold.stage.versions import Published
-from ninefold.tables.snapshot import FEATURE, NO_PLACE, PLACE, SnapshotFile
+from ninefold.tables.snapshot import FEATURE, NO_ROW_INDEX, ROW_INDEX, SnapshotFile
 from ninefold.v1.online_pb2 import Order, VersionsInUse, VersionStored
 
 
@@ -218,8 +218,8 @@ async def _learn_jointly(
 
 def _places(context: StageContext, events: pa.Table) -> tuple[Array, list[Array]]:
     """Which events are matched, as all of a sole party's are, and where each partner has those."""
-    places = [events[PLACE + partner.party].to_numpy() for partner in context.partners]
-    matched = places[0] != NO_PLACE if places else np.ones(len(events), np.bool_)
+    places = [events[ROW_INDEX + partner.party].to_numpy() for partner in context.partners]
+    matched = places[0] != NO_ROW_INDEX if places else np.ones(len(events), np.bool_)
     return matched, [own[matched] for own in places]
 
 

@@ -1,0 +1,24 @@
+"""What a survey has found a column to hold, and so how its cells are read."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from ninefold.spec.table import DateOrder, Kind, Mark
+
+TypeName = Literal["integer", "number", "boolean", "date", "text", "empty", "nested"]
+
+
+@dataclass(frozen=True)
+class ColumnType:
+    name: TypeName
+    missing: list[str] | None = None
+    decimal: Mark = "."
+    date_order: DateOrder = "dmy"
+    lossless: bool = True
+    """Whether the column's values say all that its text does."""
+    doubt: str | None = None
+    """Why the column cannot be read as numbers or dates until the user says how."""
+    remark: str | None = None
+    """A close call, of which the user should hear if the column becomes a feature."""
+    holds: Kind | None = None
+    """The kind of feature that a nested column can be."""
