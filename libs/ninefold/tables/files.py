@@ -43,7 +43,7 @@ class DataFile:
 
     @contextmanager
     def open(self) -> Iterator[pa.NativeFile]:
-        """An error that Arrow raises while the file is open is replaced with our own, since Arrow's may quote a cell."""
+        """Any error of Arrow's while the file is open is replaced with our own, since Arrow's may quote a cell."""
         try:
             with self.system.open_input_file(self.path) as file:
                 yield file

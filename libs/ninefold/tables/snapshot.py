@@ -31,8 +31,6 @@ NO_ROW_INDEX. Elsewhere a matched row has the same index at every party.
 """
 NO_ROW_INDEX = -1
 NO_ACTION = -1
-FURTHER_COLUMNS = "actions", "propensities", "allowed", "episodes"
-"""The columns that a kind's input requirements may add, and that are stored as they are."""
 WITHHELD = "follower"
 """The column of the lead's snapshot that marks the rows that were kept out of the match, if the job withholds any."""
 
@@ -77,7 +75,7 @@ class Snapshot:
     events: pa.ChunkedArray | None = None
     """The key that joins an event and its label."""
     further: dict[str, Any] = field(default_factory=dict)
-    """Any of the FURTHER_COLUMNS that the job has."""
+    """The columns of the job's own kind, which are stored as they are."""
     more_ids: dict[str, pa.ChunkedArray] = field(default_factory=dict)
     """The ID columns after the first, in a table that has several."""
     classes: list[str] = field(default_factory=list)

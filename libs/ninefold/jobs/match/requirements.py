@@ -47,6 +47,8 @@ class InputRequirements:
     named_columns: Mapping[str, Kind] | None = None
     """Columns that the table must have. They become the snapshot's features, each read as the given kind of column."""
     missing_column_advice = "The job needs that column: add it."
+    further_columns: tuple[str, ...] = ()
+    """The names of the kind's own columns, which go from `read_columns` into the snapshot as they are."""
 
     keeps_rows = True
     """The stage leaves a snapshot for later stages."""
@@ -154,7 +156,10 @@ class InputRequirements:
         return options.label_columns
 
     def read_columns(self, chunk: Chunk) -> dict[str, Any]:
-        """Returns the further columns that `Rows` lists, such as "label". Raises InputError for a faulty cell."""
+        """Returns any of "label", "weight", "split", "item", "event" and the `further_columns`.
+
+        Raises InputError for a faulty cell.
+        """
         return {}
 
     def review(self, checked: list[Checked], target: Target | None, options: TableOptions, origin: Origin) -> list[str]:

@@ -21,7 +21,7 @@ from ninefold.tables.keys import is_rewritten, key_of, unreadable
 from ninefold.tables.labels import Labels
 from ninefold.tables.names import in_order
 from ninefold.tables.origin import Origin
-from ninefold.tables.snapshot import FURTHER_COLUMNS, WITHHELD, Snapshot
+from ninefold.tables.snapshot import WITHHELD, Snapshot
 from ninefold.tables.times import read_times
 from ninefold.tables.values.text import Column, null_where
 
@@ -36,7 +36,7 @@ class Rows:
     position  where the row stands in the user's table
     people    the hash of its first key that is not null, or else of its content
     key:KIND  what is matched, where that is not a cell as it stands
-    time, label, split, weight, item, event, WITHHELD and the FURTHER_COLUMNS, if the input requirements ask for them
+    time, label, split, weight, item, event, WITHHELD and further columns, if the input requirements ask for them
     hash, offered, from the second kind of ID on: what the row is now sorted by, and whether it stood for an ID before
     """
 
@@ -173,7 +173,7 @@ class Rows:
         )
 
     def as_snapshot(self, labels: Labels | None) -> pa.Table:
-        positions = self.table["position"]
+        positions, further = self.table["position"], self.layout.requirements.further_columns
         ids = {name: self.table[f"cell:{name}"] for name in self.layout.options.id_columns}
         (id_column, first), *more = (ids or {ROW_NUMBER: pc.add(positions, 1).cast(pa.string())}).items()
         table = Snapshot(
@@ -189,7 +189,7 @@ class Rows:
             weights=self._optional("weight"),
             items=self.table["item"] if "item" in self.table.column_names else None,
             events=self.table["event"] if "event" in self.table.column_names else None,
-            further={name: self.table[name] for name in FURTHER_COLUMNS if name in self.table.column_names},
+            further={name: self.table[name] for name in further if name in self.table.column_names},
             times=self._optional("time") if self.layout.keeps_times else None,
         ).as_table()
         return table.append_column(WITHHELD, self.table[WITHHELD]) if WITHHELD in self.table.column_names else table

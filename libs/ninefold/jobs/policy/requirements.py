@@ -25,6 +25,7 @@ from ninefold.tables.targets import Target, nothing_to_learn
 class PolicyRequirements(ModelRequirements):
     """A partner's table is read as for any other model."""
 
+    further_columns = "actions", "propensities", "allowed", "episodes"
     unlabelled_reason = "no_decision"
 
     def __init__(self, context: StageContext) -> None:

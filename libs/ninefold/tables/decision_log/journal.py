@@ -130,7 +130,7 @@ class DecisionJournal:
 
 
 def rewrite(storage: Storage, folder: str, change: Callable[[LogEntry], LogEntry | None]) -> None:
-    """Rewrites a model's folder, or all of FOLDER. `change` returns the entry itself to keep it, or None to erase it."""
+    """Rewrites a model's folder, or all of FOLDER. `change` returns the same entry to keep it, or None to erase it."""
 
     def changed(line: bytes) -> bytes:
         if not line.strip() or (new := change(entry := orjson.loads(line))) is entry:
