@@ -5,7 +5,6 @@ import re
 
 import pytest
 
-import ninefold_coordinator.api  # noqa: F401  (The console's pages can only be loaded through the API.)
 from ninefold.jobs.job import JobFile, Terms
 from ninefold.jobs.summary import summarise
 from ninefold.party.home import Home

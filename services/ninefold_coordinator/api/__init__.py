@@ -8,9 +8,8 @@ from starlette.exceptions import HTTPException
 from ninefold.errors import InputError, NinefoldError, Unavailable
 from ninefold.party.party import Party
 from ninefold.release import __version__
-from ninefold_coordinator.api import events, jobs, metrics, models, party_routes, predictions
+from ninefold_coordinator.api import console, events, jobs, metrics, models, party_routes, predictions
 from ninefold_coordinator.api.access import Guard, Routers
-from ninefold_coordinator.console import pages
 from ninefold_coordinator.lifecycle.decisions import TooLate
 from ninefold_coordinator.lifecycle.repository import UnknownJob
 from ninefold_coordinator.serving.prediction_router import Busy, PredictionRouter
@@ -20,7 +19,7 @@ STATUS_CODES = {UnknownJob: 404, TooLate: 409, Busy: 429, InputError: 400, Unava
 
 def build(party: Party, predictions_router: PredictionRouter) -> FastAPI:
     app, routers = FastAPI(title="Ninefold", version=__version__, docs_url=None, redoc_url=None), Routers()
-    for module in jobs, events, party_routes, pages:
+    for module in jobs, events, party_routes, console:
         module.add_routes(routers, party)
     for serving in predictions, models, metrics:
         serving.add_routes(routers, party, predictions_router)

@@ -1,0 +1,77 @@
+"""The console's routes. Its shell is static and holds no data; each page is a fragment that needs a token."""
+
+from typing import Annotated, Any
+
+from fastapi import Query, Response
+
+from ninefold.jobs.form import training_choices
+from ninefold.party.party import Party
+from ninefold_coordinator import overview
+from ninefold_coordinator.api.access import Caller, Routers
+from ninefold_coordinator.console.pages import Pages, static_file
+from ninefold_coordinator.models import Models
+
+_STATIC = {
+    "/": ("index.html", "text/html"),
+    "/console/console.js": ("console.js", "text/javascript"),
+    "/console/console.css": ("console.css", "text/css"),
+    "/console/icon.svg": ("icon.svg", "image/svg+xml"),
+}
+
+
+def add_routes(routers: Routers, party: Party) -> None:
+    pages = Pages(party)
+
+    def page(path: str) -> Any:
+        return routers.viewer.get(f"/console/pages/{path}", include_in_schema=False)
+
+    for path, (name, kind) in _STATIC.items():
+        routers.anyone.add_api_route(path, _serving(name, kind), include_in_schema=False)
+
+    async def jobs(
+        token: Caller, show: str = "all", search: str = "", page: Annotated[int, Query(ge=1)] = 1
+    ) -> Response:
+        return await pages.render("jobs", token, **await pages.jobs(show, search, page))
+
+    async def job(token: Caller, job: str) -> Response:
+        return await pages.render("job", token, **await pages.of_job(job))
+
+    async def trace(token: Caller, job: str) -> Response:
+        return await pages.render("trace", token, **await pages.of_job(job))
+
+    async def new(token: Caller) -> Response:
+        led = sorted({name for name, version in await Models(party).versions() if version.parties[0] == party.name})
+        known = {"data_sets": sorted(await party.data_sets.all()), "partners": sorted(await party.partners.all())}
+        return await pages.render("new", token, models=led, choices=training_choices(), **known)
+
+    async def inbox(token: Caller) -> Response:
+        return await pages.render("inbox", token, **await pages.inbox())
+
+    async def partners(token: Caller) -> Response:
+        return await pages.render("partners", token, partners=await overview.partners(party))
+
+    async def data(token: Caller) -> Response:
+        return await pages.render("data", token, data_sets=await overview.data_sets(party))
+
+    async def models(token: Caller) -> Response:
+        versions: dict[tuple[str, str], list[dict[str, Any]]] = {}
+        for version in await Models(party).listing():
+            versions.setdefault((version["name"], version["parties"][0]), []).insert(0, version)
+        return await pages.render("models", token, models=versions)
+
+    async def services(token: Caller) -> Response:
+        return await pages.render(
+            "services", token, services=await overview.services(party), embedded=not party.settings.kafka
+        )
+
+    for route in jobs, new, inbox, partners, data, models, services:
+        page(route.__name__)(route)
+    page("jobs/{job}")(job)
+    page("jobs/{job}/trace")(trace)
+
+
+def _serving(name: str, kind: str) -> Any:
+    async def serve() -> Response:
+        return Response(static_file(name), media_type=kind)
+
+    return serve
