@@ -39,15 +39,13 @@ class LeadHalf:
         served = len(tables) if served is None else served
         model, tables, inherited = predictor.model, tables[:served], tables[served:]
         self.origin, self.cut_width = model.origin, model.design.cut_width
-        self._check, self._partners = predictor.check, model.parties[1:]
-        self._partners = self._partners if JOINT in model.encoders else []
-        self._joins_features = model.joins_features
+        self._partners = model.parties[1:] if JOINT in model.encoders else []
+        self._predictor, self._joins_features = predictor, model.joins_features
         self._live: LiveLead = model.live_lead(tables, before._live if before else None)
         self.scorer = predictor.live(kinds, tables, inherited)
         self._tables, self._reader = tables, RequestReader(kinds, tables, self.scorer.row_keys)
-        self.answer(
-            self.read([{}], RequestOptions()), None, [], []
-        )  # so that no request pays for what loads on first use
+        # One row is scored now, so that no request pays for what loads on first use.
+        self.answer(self.read([{}], RequestOptions()), None, [], [])
 
     @property
     def is_joint(self) -> bool:
@@ -59,7 +57,7 @@ class LeadHalf:
 
     def read(self, rows: list[dict[str, Any]], options: RequestOptions) -> RequestRows:
         """Raises InputError for a row that cannot be read, or an option that the model does not take."""
-        self._check(options, "the request")
+        self._predictor.check(options, "the request")
         if len(rows) * (options.top or 0) > _MOST_ITEMS:
             raise InputError(f"A request may ask for {_MOST_ITEMS:,} items in all. Lower `top`, or send fewer rows.")
         ids, table_indices, row_indices = self._reader.find(rows)

@@ -18,6 +18,7 @@ def main() -> None:
     import numpy  # noqa: F401, before pyarrow, which would load a C++ library that may be too old for torch
     import uvloop
 
+    from ninefold.jobs import predictors
     from ninefold.party.home import Home
     from ninefold.party.party import join
     from ninefold.telemetry import logs
@@ -25,6 +26,7 @@ def main() -> None:
 
     home = Home(Path(sys.argv[1]))
     logs.set_up(home.settings.name, "trainer")
+    predictors.import_all()
     gc.freeze()  # or a full collection would go over all of torch, and hold up requests for a tenth of a second
 
     async def serve() -> None:

@@ -21,7 +21,7 @@ from ninefold.v1.serving_pb2 import Granted, OpenVersion, Places, VersionOpened
 from ninefold_trainer.serving.sessions import ServingSession, ServingSessions
 
 UNANSWERED_FOR = 5.0
-"""These seconds are longer than any deadline. A new session is then opened, perhaps with another replica."""
+"""After so many seconds, which no deadline reaches, a new session is opened, perhaps with another replica."""
 CACHE_BYTES, _BYTES_AN_ENTRY = 128 << 20, 300
 log = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ class PartnerClient:
             await asyncio.sleep(pause)
 
     async def ask(self, addresses: list[RowAddress]) -> tuple[Contributions, asyncio.Future[Contributions] | None]:
-        """Returns the cached contributions, and a future for the rest. It is None if the partner is not asked."""
+        """Returns the cached contributions, and a future for the rest if the partner is asked for them."""
         now, cache = time.monotonic(), self._cache
         found = {one: cache[one][1] for one in addresses if one in cache and now - cache[one][0] < self._cache_seconds}
         lacking = [address for address in dict.fromkeys(addresses) if address not in found]
@@ -88,9 +88,9 @@ class PartnerClient:
             if not self._pending or len(granted.flags) != len(self._pending[0][0]):
                 raise ProtocolError(f"{self._partner} answered for rows that were not asked for.")
             addresses = [address for address, flag in zip(self._pending[0][0], granted.flags, strict=True) if flag]
-            found = (
-                dict(zip(addresses, await endpoint.receive(*np.array(addresses).T), strict=True)) if addresses else {}
-            )
+            found: Contributions = {}
+            if addresses:
+                found = dict(zip(addresses, await endpoint.receive(*np.array(addresses).T), strict=True))
             _, asked_at, answer = self._pending.popleft()
             answer.set_result(found)
             self._cache_seconds = granted.cache_seconds

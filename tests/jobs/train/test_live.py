@@ -128,6 +128,14 @@ async def test_a_row_may_bring_some_or_all_of_its_features(tmp_path):
             await score(row)
 
 
+async def test_an_option_that_the_predictor_does_not_declare_is_refused(tmp_path):
+    live, _ = await trained(tmp_path, SHOP)
+    with pytest.raises(InputError, match="Remove it from the request"):
+        await live.answer([{"id": "1"}], top=3)
+    with pytest.raises(InputError, match="can decide"):
+        await live.answer([{"id": "1"}], decide=True)
+
+
 async def test_a_person_is_found_by_any_kind_of_id_at_their_last_row(tmp_path):
     people = [number % 100 for number in range(300)]
     ids = {"mobile": [f"(415) 555-2{n:03}" for n in people], "mail": [f"P{n}@x.org" for n in people]}
