@@ -7,6 +7,7 @@ from typing import get_args
 import pytest
 
 from ninefold.jobs.job import JobFile
+from ninefold.jobs.kinds import KINDS
 from ninefold.jobs.summary import page_of, summarise
 from ninefold.report.page import (
     Bar,
@@ -46,6 +47,11 @@ def train_sections(value):
         return [value["train"]]
     inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
     return [section for one in inner for section in train_sections(one)]
+
+
+@pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.name)
+def test_every_kind_names_a_whole_presenter(kind):
+    assert isinstance(kind.report.load()(), Presenter)
 
 
 @pytest.mark.parametrize("given", ["lines", "page"])

@@ -10,7 +10,6 @@ from typing import Generic, Literal, NamedTuple, TypeVar
 
 from ninefold.deferred import Deferred
 from ninefold.protection.level import Level
-from ninefold.report.presenter import Presenter
 from ninefold.spec.section import Section
 from ninefold.spec.table import TableOptions
 from ninefold.spec.terms import BaseTerms, Steps
@@ -123,7 +122,8 @@ class Kind(ABC, Generic[S]):
 
     @property
     @abstractmethod
-    def report(self) -> Presenter: ...
+    def report(self) -> Deferred:
+        """Its subclass of `report.presenter.Presenter`. Only a process that shows a report loads it."""
 
     @abstractmethod
     def check(self, section: S, job: Steps, parties: list[str]) -> None:

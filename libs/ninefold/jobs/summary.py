@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ninefold.jobs.kinds import kinds_of
-from ninefold.jobs.match.report import READING
+from ninefold.jobs.match.report import ReadingPresenter
 from ninefold.report.page import Page, ReportCard, Series
 from ninefold.report.presenter import Lines, Presenter, Report
 from ninefold.spec.terms import BaseTerms
@@ -40,7 +40,7 @@ def page_of(values: Mapping[str, Any], terms: BaseTerms, curves: Series) -> Page
 
 
 def _presenters(terms: BaseTerms) -> list[Presenter]:
-    return [READING, *(kind.report for kind, _ in kinds_of(terms))]
+    return [ReadingPresenter(), *(kind.report.load()() for kind, _ in kinds_of(terms))]
 
 
 def _state(state: str) -> str:

@@ -1,7 +1,6 @@
 """The declaration of [graph]."""
 
 from ninefold.deferred import Deferred
-from ninefold.jobs.graph.report import REPORT
 from ninefold.jobs.graph.section import Graph
 from ninefold.jobs.kind import Charge, Inputs, Kind, Needs, Run
 from ninefold.jobs.match.kind import MATCH, reading_stage
@@ -22,7 +21,7 @@ class GraphKind(Kind[Graph]):
     """A graph has no partner, so no rule has a use for a step of its own."""
 
     levels = (PLAIN,)
-    report = REPORT
+    report = Deferred("ninefold.jobs.graph.report:GraphPresenter")
     scores_its_rows = True
 
     def check(self, section: Graph, job: Steps, parties: list[str]) -> None:

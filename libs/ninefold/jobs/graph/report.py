@@ -65,6 +65,3 @@ def _funnel_card(graph: GraphSection) -> ReportCard:
     if graph.held_out:
         counts["Edges held out"] = graph.held_out
     return funnel_card("Rows", counts, graph.left_out(_SKIP_REASONS))
-
-
-REPORT = GraphPresenter()

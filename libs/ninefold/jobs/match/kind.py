@@ -2,7 +2,6 @@
 
 from ninefold.deferred import Deferred
 from ninefold.jobs.kind import Charge, Inputs, Kind, Needs, Run
-from ninefold.jobs.match.report import REPORT
 from ninefold.jobs.match.section import Match
 from ninefold.spec.terms import BaseTerms, Steps
 from ninefold.stage.plan import Stage
@@ -33,7 +32,7 @@ class MatchKind(Kind[Match]):
     goes_with = ()
     steps = (COUNT, MATCH)
     levels = ()
-    report = REPORT
+    report = Deferred("ninefold.jobs.match.report:MatchPresenter")
 
     def check(self, section: Match, job: Steps, parties: list[str]) -> None:
         if len(parties) == 1:

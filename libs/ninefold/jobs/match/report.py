@@ -122,6 +122,3 @@ class MatchPresenter(Presenter):
         part, whole = match.part_and_whole
         share = f"{part / whole:.1%} of {whole:,}" if whole and part <= whole else f"from {whole:,}"
         return Page(tiles=[Tile("IDs shared" if match.count_only else "Rows matched", f"{part:,}", share)], cards=[])
-
-
-READING, REPORT = ReadingPresenter(), MatchPresenter()

@@ -6,7 +6,6 @@ from ninefold.jobs.kind import Charge, Inputs, Needs, Run, Submission
 from ninefold.jobs.match.kind import reading_stage, require_rows
 from ninefold.jobs.match.section import Match
 from ninefold.jobs.model_kind import ModelKind, label_charges
-from ninefold.jobs.online.report import REPORT
 from ninefold.jobs.online.section import Online
 from ninefold.jobs.predict.section import Predict
 from ninefold.jobs.train.kind import TrainKind
@@ -24,7 +23,7 @@ class OnlineKind(ModelKind[Online]):
     goes_with = ("match",)
     steps = ("online",)
     levels = (PLAIN, DP, ENCRYPTED)
-    report = REPORT
+    report = Deferred("ninefold.jobs.online.report:OnlinePresenter")
     requirements = Deferred("ninefold.jobs.online.requirements:OnlineRequirements")
     tasks = ("binary", "multiclass", "regression", "ctr_cvr")
     predictor = TrainKind.predictor

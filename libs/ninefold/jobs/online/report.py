@@ -184,6 +184,3 @@ def _event_cards(online: OnlineSection) -> list[ReportCard]:
     }
     bars = count_bars({label: count for label, count in counts.items() if count})
     return [ReportCard("events", "Events", bars)] if len(bars) > 1 else []
-
-
-REPORT = OnlinePresenter()

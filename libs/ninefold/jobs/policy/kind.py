@@ -6,7 +6,6 @@ from ninefold.jobs.kind import Charge, Inputs, ModelUse, Needs, Run
 from ninefold.jobs.match.kind import keeps_negatives, reading_stage, require_rows
 from ninefold.jobs.model_kind import ModelKind, label_charges
 from ninefold.jobs.policy import promotion
-from ninefold.jobs.policy.report import REPORT
 from ninefold.jobs.policy.section import Policy
 from ninefold.jobs.predict.kind import PredictKind, prediction_charges, scoring_stage
 from ninefold.models.registry import Candidate
@@ -24,7 +23,7 @@ class PolicyKind(ModelKind[Policy]):
     goes_with = ("match",)
     steps = ("policy",)
     levels = (PLAIN, DP, ENCRYPTED)
-    report = REPORT
+    report = Deferred("ninefold.jobs.policy.report:PolicyPresenter")
     requirements = Deferred("ninefold.jobs.policy.requirements:PolicyRequirements")
     tasks = ("policy",)
     predictor = Deferred("ninefold.jobs.policy.predictor:PolicyPredictor")

@@ -210,6 +210,3 @@ def _actions_card(policy: PolicySection) -> ReportCard:
 def _promotion_card(promotion: PolicyPromotion, model: ModelSection | None) -> ReportCard:
     title, reason = f"Version {model.version}" if model else "Version", Paragraph(f"{capitalised(promotion.reason)}.")
     return ReportCard("promotion", title, [reason], promotion_pill(promoted=promotion.promoted), wide=True)
-
-
-REPORT = PolicyPresenter()

@@ -4,7 +4,6 @@ from ninefold.deferred import Deferred
 from ninefold.jobs import model_words
 from ninefold.jobs.kind import Charge, Inputs, Kind, ModelUse, Needs, PredictionCharge, Run
 from ninefold.jobs.match.kind import keeps_negatives, reading_stage, require_rows
-from ninefold.jobs.predict.report import REPORT
 from ninefold.jobs.predict.section import Predict
 from ninefold.spec.terms import BaseTerms, Steps
 from ninefold.spec.training import Training
@@ -32,7 +31,7 @@ class PredictKind(Kind[Predict]):
     goes_with = ("match", "train", "policy")
     steps = ("predict",)
     levels = ()
-    report = REPORT
+    report = Deferred("ninefold.jobs.predict.report:PredictPresenter")
 
     def check(self, section: Predict, job: Steps, parties: list[str]) -> None:
         name, train = next(((key, one) for key, one in job if isinstance(one, Training)), ("", None))

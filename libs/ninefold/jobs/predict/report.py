@@ -56,6 +56,3 @@ class PredictPresenter(Presenter):
 def _received(report: Report) -> list[str]:
     predict = report.section(PredictSection)
     return exposure.received(report, predict.scores_per_person, fixed_scores=True) if predict else []
-
-
-REPORT = PredictPresenter()

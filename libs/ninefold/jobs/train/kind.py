@@ -7,7 +7,6 @@ from ninefold.jobs import model_words
 from ninefold.jobs.kind import Charge, Inputs, Needs, Run
 from ninefold.jobs.match.kind import keeps_negatives, reading_stage, require_rows
 from ninefold.jobs.model_kind import ModelKind, label_charges
-from ninefold.jobs.train.report import REPORT
 from ninefold.jobs.train.section import Train
 from ninefold.models.registry import Candidate
 from ninefold.protection.levels import DP, ENCRYPTED, PLAIN, require_cover
@@ -22,7 +21,7 @@ class TrainKind(ModelKind[Train]):
     goes_with = ("match",)
     steps = ("train",)
     levels = (PLAIN, DP, ENCRYPTED)
-    report = REPORT
+    report = Deferred("ninefold.jobs.train.report:TrainPresenter")
     requirements = Deferred("ninefold.jobs.train.requirements:TrainRequirements")
     tasks = get_args(Supervised)
     predictor = Deferred("ninefold.jobs.train.predictor:predictor")

@@ -36,6 +36,3 @@ class TrainPresenter(Presenter):
             *training.calibration_cards(train),
         ]
         return Page(tiles, cards, caveats=exposure.caveats(report, train))
-
-
-REPORT = TrainPresenter()

@@ -1,6 +1,5 @@
 """The declaration of [tally]."""
 
-from ninefold.jobs.tally.report import TallyPresenter
 from ninefold.jobs.tally.section import Tally
 
 from ninefold.deferred import Deferred
@@ -16,7 +15,7 @@ class TallyKind(Kind[Tally]):
     goes_with = ("match",)
     steps = ("tally",)
     levels = ()
-    report = TallyPresenter()
+    report = Deferred("ninefold.jobs.tally.report:TallyPresenter")
 
     def check(self, section: Tally, job: Steps, parties: list[str]) -> None:
         if len(parties) != 2:
