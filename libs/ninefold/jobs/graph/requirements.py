@@ -4,7 +4,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ninefold.errors import InputError
-from ninefold.jobs.graph.partitions.edges import Edges
 from ninefold.jobs.graph.section import TYPE, Graph
 from ninefold.jobs.match.chunks import Chunk
 from ninefold.jobs.match.labelled import LabelledRequirements
@@ -31,6 +30,8 @@ class GraphRequirements(LabelledRequirements):
         return [TYPE]
 
     def check(self, reader: Reader) -> None:
+        from ninefold.jobs.graph.partitions.edges import Edges  # It loads numba, which most subtasks do not need.
+
         super().check(reader)
         options, origin, edges = reader.options, reader.origin, self.context.source.edges
         if len(options.id_columns) != 1:
