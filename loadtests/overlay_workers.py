@@ -20,8 +20,10 @@ import torch
 
 from loadtests.criteo import VALUES, write_criteo
 from ninefold.jobs.train import lead
-from ninefold.nn.checkpoint_barrier import restore
+from ninefold.jobs.train.setup import Setup
+from ninefold.nn.checkpointing import restore
 from ninefold.nn.process_group import ProcessGroup
+from ninefold.protection.trainer import Trainer
 from ninefold.stage.observer import Observer
 from ninefold.tables.snapshot import SnapshotFile
 from tests.support.steps import Rehearsal, Wires
@@ -112,7 +114,7 @@ def _work(function, paths, job, rank, size, *arguments):
             teams[path] = stack.enter_context(ProcessGroup(rank, size).joined(step))
             teams[path].wait_for_all()
             job.attempt += 1
-        return function(step, _ChangingTeam(teams, rank, size), *arguments)
+        return function(step, _ChangingGroup(teams, rank, size), *arguments)
 
 
 def _enter(namespace):
@@ -130,7 +132,7 @@ def _since(then):
     return Timing(*(now - before for now, before in zip(_now(), then, strict=True)))
 
 
-class _ChangingTeam(ProcessGroup):
+class _ChangingGroup(ProcessGroup):
     """Takes the paths in rounds, each in a new order that all members draw alike."""
 
     def __init__(self, teams, rank, size):
@@ -182,9 +184,9 @@ class _Clock(Observer):
 def _train(step, group):
     step = dataclasses.replace(step, observer=(clock := _Clock(group)))
     with SnapshotFile.open(step.storage, step.earlier["match"].rows) as snapshot:
-        asyncio.run(lead.train(step, group, step.terms.train, snapshot))
+        asyncio.run(lead.train(Trainer.of(step, group, step.terms.train, snapshot), Setup, lead.on_the_holdout))
     with clock.span("restore"):
-        asyncio.run(restore(step, group))
+        asyncio.run(restore(step.checkpoints, group))
     return Training(dict(clock.steps), dict(clock.spans), min(clock.calls, key=len))
 
 

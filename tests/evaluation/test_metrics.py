@@ -52,8 +52,7 @@ def test_the_interval_of_the_lift_covers_the_truth_about_as_often_as_it_says_whe
         groups = random.integers(0, 20, people).repeat(rows_each)
         targets = np.stack([own + theirs + luck > 0, np.ones_like(own), groups], axis=1)
         joint, alone = (holdout.Scored(logits[:, None], targets, 0) for logits in (own + theirs, own))
-        nothing = holdout.Scored(joint.condensed[:0], targets[:0], 0)
-        return holdout.report(BinaryObjective(), joint, alone, nothing)["lift"]["auc"]
+        return holdout.compared(BinaryObjective(), joint, alone).lift["auc"]
 
     truth = lift(30_000, 1)["value"]
     assert 0.87 <= np.mean([found["low"] < truth < found["high"] for found in (lift(200, 4) for _ in range(100))]) < 1

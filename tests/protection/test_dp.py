@@ -18,7 +18,9 @@ def answers(job, roles=None):
     step = job.context("shop", job.terms.plan[1])
     with SnapshotFile.open(step.storage, "match.parquet") as true:
         roles = np.full(true.rows, TRAIN, np.int8) if roles is None else roles
-        shown = Randomised(true, Response.of(step, job.terms.train.epsilon, 2), roles)
+        shown = Randomised(
+            true, Response.of(step, job.terms.train.epsilon, 2, step.source.options.label_columns), roles
+        )
         return np.concatenate([table["labels"].to_numpy() for _, table in shown.tables(["labels"], 0, true.rows)])
 
 

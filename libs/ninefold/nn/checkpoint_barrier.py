@@ -1,15 +1,14 @@
-"""When parties save. At points that all know, the lead looks at its clock and says whether to.
+"""The checkpoint barrier. At points that all parties know, the lead looks at its clock and says whether to save.
 
-The answer follows the lead's last message without a wait, so a pause with no checkpoint costs no round trip.
+The answer follows the lead's last message without a wait, so a barrier with no checkpoint costs no round trip.
 """
 
 from collections.abc import Callable, Mapping
 
-import safetensors.torch
 from torch import Tensor
 
 from ninefold.errors import ProtocolError
-from ninefold.nn.devices import storable
+from ninefold.nn import checkpointing
 from ninefold.nn.process_group import ProcessGroup
 from ninefold.stage.context import StageContext
 from ninefold.v1.learn_pb2 import Pause
@@ -17,51 +16,34 @@ from ninefold.v1.learn_pb2 import Pause
 State = Callable[[], Mapping[str, Tensor]]
 
 
-async def restore(context: StageContext, group: ProcessGroup) -> dict[str, Tensor] | None:
-    saved = await context.checkpoints.restore() if group.first else None
-    number, attempt = group.numbers(*context.checkpoints.restored)[0]
-    if number and not group.first:
-        saved = context.checkpoints.read(number, attempt, group.rank)
-    return None if saved is None else safetensors.torch.load(saved)
-
-
 async def _save(context: StageContext, group: ProcessGroup, number: int, state: State) -> None:
     with context.observer.span("checkpoint", step=number):
-        saved = safetensors.torch.save(storable(state()))
-        if not group.first:
-            context.checkpoints.write(number, saved, group.rank)
-        group.wait_for_all()
-        if group.first:
-            await context.checkpoints.save(number, saved)
+        await checkpointing.save(context.checkpoints, number, state(), group)
 
 
 class LeadBarrier:
     def __init__(self, context: StageContext, group: ProcessGroup, state: State, work_done: Callable[[], int]) -> None:
-        """`work_done` grows between any two pauses, and numbers the checkpoint."""
+        """`work_done` grows between any two barriers, and numbers the checkpoint."""
         self._context = context
         self._group = group
         self._state = state
         self._work_done = work_done
 
     async def together(self) -> None:
-        """A pause that partners expect, in `PartnerBarrier.together`."""
-        if self._due():
+        """Passes a barrier that partners expect in `PartnerBarrier.together`."""
+        if checkpointing.due(self._context.checkpoints, self._group):
             await self._save()
         else:
             await self._tell(0)
 
     async def alone(self) -> None:
-        """A pause in work that needs no partner. They `stand_by`, since a checkpoint is of all parties or none."""
-        if self._due():
+        """Passes a barrier in work that needs no partner. They `stand_by`, since all parties save or none does."""
+        if checkpointing.due(self._context.checkpoints, self._group):
             await self._save()
 
     async def release(self) -> None:
         """Ends the partners' `stand_by`."""
         await self._tell(0)
-
-    def _due(self) -> bool:
-        """By the first worker's clock."""
-        return bool(self._group.numbers(self._context.checkpoints.due())[0][0])
 
     async def _save(self) -> None:
         await self._tell(self._work_done())

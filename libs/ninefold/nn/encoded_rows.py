@@ -16,7 +16,6 @@ import orjson
 import pyarrow as pa
 
 from ninefold.evaluation.sampling import Epoch, Roles, Rows, groups_of
-from ninefold.jobs.policy.section import Policy
 from ninefold.nn.columns import Vocabulary
 from ninefold.nn.encoder import Chunks, Encoder, Records
 from ninefold.nn.process_group import ALONE, ProcessGroup
@@ -30,8 +29,6 @@ FORMAT = 1
 SHARD_BYTES = 32 << 20
 CHUNK_ROWS = 2048
 MOST_MEASURED_ROWS = 500_000
-MOST_EVALUATED_DECISIONS = 4_000_000
-"""More, since only those count in which a new policy agrees with the log."""
 
 _SAMPLE_RUNS, _RUN_ROWS = 64, 32
 _READERS = 8
@@ -142,8 +139,13 @@ class Encoded:
         roles: Roles,
         earlier: Encoder | None,
         adjust: Callable[[Encoder], Encoder] = lambda encoder: encoder,
+        *,
+        most_measured: int = MOST_MEASURED_ROWS,
     ) -> Self:
-        """Of the snapshot's first rows, as many as have a role. `earlier` is that of the model to start from."""
+        """Encodes the snapshot's first rows, as many as have a role.
+
+        `earlier` is the encoder of the model to start from. At most `most_measured` held-out rows are scored.
+        """
         digest = hashlib.sha256(f"{FORMAT} {snapshot.path} {earlier is None}".encode())
         digest.update(roles.data)
         folder, storage = f"{context.folders.checkpoints('encoded')}/{digest.hexdigest()[:16]}", context.storage
@@ -177,8 +179,7 @@ class Encoded:
                 stretches[role].append(_Stretch(path, sum(counts[:role]), counts[role]))
         pa.default_memory_pool().release_unused()
         encoded = cls(encoder, *(EncodedSplit(storage, encoder.record, own) for own in stretches))
-        if context.terms.section(Policy):
-            encoded.holdout.most_measured = MOST_EVALUATED_DECISIONS
+        encoded.holdout.most_measured = most_measured
         return encoded
 
 

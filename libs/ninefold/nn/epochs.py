@@ -33,13 +33,13 @@ async def run(
     context: StageContext,
     fit: LeadFit,
     endpoints: Sequence[Endpoint],
-    pause: Callable[[], Awaitable[None]],
+    barrier: Callable[[], Awaitable[None]],
     progress: Callable[[], None],
     *,
     main: bool,
     epochs: int | None = None,
 ) -> None:
-    """Only the job's `main` model has curves. With `epochs`, it runs for so many, and keeps the best."""
+    """Only the job's `main` model has curves. With `epochs`, it runs for that many epochs and keeps the best."""
     schedule, observer = fit.schedule, context.observer if main else Observer()
     curves = Curves(observer, fit)
     while not fit.cursor.finished:
@@ -58,7 +58,7 @@ async def run(
             if main:
                 curves.learned()
                 observer.stepped(number, pipelined=schedule.depth > 0)
-        await pause()
+        await barrier()
     fit.rows.training.release()
 
 

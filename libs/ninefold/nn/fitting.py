@@ -3,41 +3,46 @@
 import copy
 import math
 import time
-from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
-from typing import Generic, TypeVar
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ninefold.evaluation.report import train_section
 from ninefold.evaluation.splits import LabelTally
+from ninefold.nn.checkpointing import NumericCursor
 from ninefold.nn.embeddings import TABLES, whole
 from ninefold.nn.encoded_rows import Encoded
 from ninefold.nn.encoder import Records
-from ninefold.nn.network import Bottom, Design, Inputs, LeadNetwork
+from ninefold.nn.network import Design, Inputs, LeadNetwork
 from ninefold.nn.objectives import Objective, slopes_of
-from ninefold.nn.optimisers import Adam, BottomOptimiser, ForwardPass, update_average
+from ninefold.nn.optimisers import Adam, BottomOptimiser, update_average
 from ninefold.nn.schedule import Schedule
 from ninefold.nn.wire import Diverged
-from ninefold.protection.audit.exposure import Sent
-from ninefold.protection.dp.labels import Response
+from ninefold.report.train_section import TrainSection
 
 Network = TypeVar("Network", bound=nn.Module)
 
 Assess = Callable[[Records, Tensor], tuple[Tensor, Tensor]]
-"""From some rows and their outputs: all that the metrics need of each row, and its loss."""
+"""Takes some rows and their outputs, and returns all that the metrics need of each row, and its loss."""
 
 _LEAST_IMPROVEMENT = 1e-4
 
 
+class LabelNoise(Protocol):
+    def losses(self, log_chances: Tensor) -> Tensor:
+        """Returns losses that are corrected for the noise, given the network's log probability of each noisy label."""
+
+
 @dataclass
-class TrainingCursor:
+class TrainingCursor(NumericCursor):
     step: int = 0
     finished: bool = False
     seconds: float = 0.0
-    """From the first batch to the latest, over all attempts. It is reported, and shapes nothing."""
+    """The time from the first batch to the latest, over all attempts. It is reported, and shapes nothing."""
     epoch_loss: float = 0.0
     best_loss: float = math.inf
     best_epoch: int = 0
@@ -68,41 +73,39 @@ class Fit(nn.Module, Generic[Network]):
 
     @property
     def numbers_sent(self) -> int:
-        """In a split network, the most that have crossed for one row. Before an early stop, partners run ahead."""
-        return self.design.cut_width * (self.epochs_done + int(self.epochs_done < self.schedule.epochs))
+        """The most numbers that have crossed for one row of a split network. Partners run ahead of an early stop."""
+        stopped_early = self.epochs_done < self.schedule.epochs
+        return self.design.cut_width * (self.epochs_done + 1 if stopped_early else self.epochs_done)
 
     def keep(self) -> None:
         self.kept.load_state_dict(self.average.state_dict())
 
     def weights(self) -> dict[str, Tensor]:
-        """As the model stores them. Only the team's first member gets the tables."""
+        """Returns the kept weights as the model stores them. Only the first worker gets the embedding tables."""
         return {
             name: whole(self.group, weight, everywhere=False) if self._is_table(name) else weight
             for name, weight in self.kept.state_dict().items()
         }
 
-    def report(self) -> dict[str, int | float | str]:
-        rows = self.schedule.training
-        return {
-            "rows": rows,
-            "rows_per_second": round(rows * self.epochs_done / self.cursor.seconds, 1),
-            "seconds": round(self.cursor.seconds, 3),
-            "epochs": self.epochs_done,
-            "holdout_rows": self.schedule.holdout,
-            "batch_size": self.schedule.batch_size,
-            "pipeline": self.schedule.depth,
-            "workers": self.group.size,
-            **self.schedule.settings.model_dump(include={"protection", "epsilon"}, exclude_none=True),
-        }
+    def report(self) -> TrainSection:
+        schedule, settings = self.schedule, self.schedule.settings
+        section = train_section(
+            rows=schedule.training,
+            passes=self.epochs_done,
+            seconds=self.cursor.seconds,
+            batch_size=schedule.batch_size,
+            protection=settings.protection,
+            epsilon=settings.epsilon,
+        )
+        section.epochs, section.holdout_rows = self.epochs_done, schedule.holdout
+        section.pipeline, section.workers = schedule.depth, self.group.size
+        return section
 
     def get_extra_state(self) -> Tensor:
-        return torch.tensor(list(asdict(self.cursor).values()), dtype=torch.float64)
+        return self.cursor.as_tensor()
 
     def set_extra_state(self, state: Tensor) -> None:
-        defaults = asdict(TrainingCursor()).values()
-        self.cursor = TrainingCursor(
-            *(type(default)(value) for default, value in zip(defaults, state.tolist(), strict=True))
-        )
+        self.cursor = TrainingCursor.from_tensor(state)
 
     @staticmethod
     def _is_table(name: str) -> bool:
@@ -129,9 +132,9 @@ class LeadFit(Fit[LeadNetwork]):
     batch: Records
     outputs: Tensor
     batch_loss: float
-    """Of the batch last trained on, from before it was learned."""
-    response: Response | None = None
-    """What has been done to the labels that it trains and validates on."""
+    """The loss of the latest batch, from before it was learned."""
+    response: LabelNoise | None = None
+    """The noise in the labels that it trains and validates on."""
 
     def __init__(
         self,
@@ -170,7 +173,7 @@ class LeadFit(Fit[LeadNetwork]):
     def _backward(
         self, records: Records, outputs: Tensor, weights: Tensor, wanted: list[Tensor]
     ) -> tuple[Tensor, Sequence[Tensor]]:
-        """The batch's loss, and its gradients."""
+        """Returns the batch's loss and its gradients."""
         losses = self._losses_of(records, outputs)
         if not losses.detach().mean() < self.objective.diverged_loss:
             raise Diverged
@@ -184,11 +187,11 @@ class LeadFit(Fit[LeadNetwork]):
         )
 
     def slopes(self) -> Callable[[Records, Tensor], Tensor]:
-        """From some rows and their outputs by the kept network: their residuals and labels, as `slopes_of` has them."""
+        """Returns a function from rows and their outputs to their residuals and labels, as `slopes_of` has them."""
         return lambda records, outputs: slopes_of(lambda said: self._losses_of(records, said), outputs)
 
     def training_loss(self) -> float:
-        """Of the epoch just ended."""
+        """Returns the mean loss of the epoch that has just ended."""
         return float(self.group.add_up(torch.tensor([self.cursor.epoch_loss])))
 
     def _losses_of(self, records: Records, outputs: Tensor) -> Tensor:
@@ -200,33 +203,8 @@ class LeadFit(Fit[LeadNetwork]):
         return self.group.tensor(records["targets"][:, 0])
 
     def judge(self, validation_loss: float) -> tuple[bool, bool]:
-        """Whether the epoch just ended is the best so far, and whether to stop."""
+        """Tells whether the epoch just ended is the best so far, and whether to stop."""
         best = validation_loss < self.cursor.best_loss * (1 - _LEAST_IMPROVEMENT)
         if best:
             self.cursor.best_loss, self.cursor.best_epoch = validation_loss, self.epochs_done
         return best, self.epochs_done - self.cursor.best_epoch >= self.schedule.patience
-
-
-class PartnerFit(Fit[Bottom]):
-    def __init__(self, network: Bottom, design: Design, rows: Encoded, schedule: Schedule) -> None:
-        super().__init__(network, design, rows, schedule)
-        self.optimiser = BottomOptimiser(self.network, schedule.learning_rate, schedule.depth)
-        self._in_flight: deque[ForwardPass] = deque()
-        self.sent = Sent(rows.training.sample["row"].copy(), design.cut_width)
-
-    def run_ahead(self, step: int) -> Tensor:
-        """The activations of a step. It changes no weight, so a pass that is never answered does no harm."""
-        if self._clocked_at is None:
-            self._clock()
-        self._in_flight.append(self.optimiser.forward(Inputs.of(records := self._batch(step), self.group)))
-        self.sent.watch(records["row"], self._in_flight[-1].cut)
-        return self._in_flight[-1].cut
-
-    @property
-    def rows_awaited(self) -> int:
-        return len(self._in_flight[0].cut)
-
-    def learn(self, gradient: Tensor) -> None:
-        """Trains on the oldest batch in flight."""
-        self.optimiser.step(self._in_flight.popleft(), gradient.to(self.group.device))
-        self._advance()

@@ -76,6 +76,10 @@ class Objective:
     def measure(self, condensed: Floats, labels: Floats) -> Measure:
         raise NotImplementedError
 
+    def is_constant(self, condensed: Floats) -> bool:
+        """Tells whether all rows have the same score, in a task that has an AUC."""
+        return bool((condensed[:, 0] == condensed[0, 0]).all())
+
     def curve(self, condensed: Floats, labels: Floats, weights: Floats) -> list[Metrics] | None:
         """Returns the calibration curve, if the task has one."""
         return None
@@ -194,6 +198,9 @@ class MulticlassObjective(Objective):
             }
 
         return measure
+
+    def is_constant(self, condensed: Floats) -> bool:
+        return bool((condensed[:, 2:] == condensed[0, 2:]).all())
 
     def scores(self, outputs: Tensor) -> dict[str, Any]:
         chances = outputs.double().softmax(1).T.contiguous().numpy()

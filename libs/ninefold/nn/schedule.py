@@ -21,7 +21,6 @@ _DEEPEST_DEFAULT = 11
 _MOST_EPOCHS = 200
 _LONG_EPOCH = 1000
 _EPOCHS_WITHOUT_VALIDATION = 30
-_MOST_OUTPUTS = {"multiclass": MOST_CLASSES, "policy": 2 * MOST_CLASSES + 100}
 # Only a drained pipeline can be saved, so these two bound the work that a crash undoes, on a far link and a thin one.
 _WINDOWS_BETWEEN_DRAINS = 32
 _ROWS_BETWEEN_DRAINS = 400_000
@@ -46,15 +45,16 @@ class Schedule:
         self._epoch = Epoch(self.training, self.settings.seed, 0)
 
     @classmethod
-    def choose(cls, settings: Training, roles: Roles, *, alone: bool) -> Self:
-        """The lead's choice of whatever the terms leave open."""
+    def choose(cls, settings: Training, roles: Roles, *, alone: bool, section: str = "train") -> Self:
+        """Makes the lead's choice of whatever the terms leave open. Errors name the job's `section`."""
         learning_rate = settings.learning_rate or _LEARNING_RATE
         if learning_rate > _HIGHEST_LEARNING_RATE:
-            raise InputError(f"Training would diverge. Lower `learning_rate` under [train]: try {_LEARNING_RATE}.")
+            raise InputError(f"Training would diverge. Lower `learning_rate` under [{section}]: try {_LEARNING_RATE}.")
         rows = int((roles == TRAIN).sum())
         if rows < 2 * settings.workers:
             raise InputError(
-                f"{rows} rows to train on are too few for {settings.workers} workers. Lower `workers` under [train].",
+                f"{rows} rows to train on are too few for {settings.workers} workers. Lower `workers` under "
+                f"[{section}].",
                 public="the matched rows are not enough to train on",
             )
         batch_size = settings.batch_size or _default_batch_size(rows, settings.workers)
@@ -74,7 +74,7 @@ class Schedule:
         )
 
     @classmethod
-    def accept(cls, plan: TrainingPlan, settings: Training, matched: int) -> Self:
+    def accept(cls, plan: TrainingPlan, settings: Training, matched: int, most_outputs: int | None = None) -> Self:
         """A partner's reading of the lead's plan, which must keep to the terms that the partner approved."""
         chosen = {key: getattr(plan, key) for key in ("batch_size", "learning_rate", "pipeline", "epochs")}
         try:
@@ -86,8 +86,7 @@ class Schedule:
                 raise ProtocolError(f"The lead's plan has another `{key}` than the approved terms.")
         if plan.learning_rate > _HIGHEST_LEARNING_RATE or plan.epochs > (settings.epochs or _MOST_EPOCHS):
             raise ProtocolError("The lead's plan has a higher learning rate or more epochs than a lead may choose.")
-        if not settings.most_numbers and not 1 <= plan.outputs <= _MOST_OUTPUTS.get(settings.task, 2):
-            raise ProtocolError("The lead's plan has more outputs than its task can have.")
+        check_outputs(plan.outputs, settings, most_outputs)
         roles = np.frombuffer(plan.roles, np.int8)
         too_few = (roles == TRAIN).sum() < 2 * settings.workers
         if len(roles) != matched or ((roles < 0) | (roles > UNUSED)).any() or too_few:
@@ -142,6 +141,13 @@ class Schedule:
         """Where the number of epochs is open, an estimate that only grows."""
         epochs = step / self.steps_per_epoch
         return epochs / (epochs + self.patience if self.stops_early else self.epochs)
+
+
+def check_outputs(outputs: int, settings: Training, most: int | None = None) -> None:
+    """Checks the number of outputs that a partner is told. By default, `most` is that of the tasks with a label."""
+    most = most or (MOST_CLASSES if settings.task == "multiclass" else 2)
+    if not settings.most_numbers and not 1 <= outputs <= most:
+        raise ProtocolError("The lead's plan has more outputs than its task can have.")
 
 
 def _steps(rows: int, batch_size: int, workers: int) -> int:

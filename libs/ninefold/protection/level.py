@@ -60,6 +60,8 @@ class Level:
     """Values for the keys that the level's oldest stored models lack."""
     model: Deferred
     """The subclass of `models.file.Model` that scores rows with partners, in a job and live."""
+    trainer: Deferred
+    """The subclass of `protection.trainer.Trainer` that holds each role's side of batch training."""
 
     def obstacle(self, task: str, *, negatives: bool) -> str | None:
         """What keeps the level from covering a task, if anything does."""

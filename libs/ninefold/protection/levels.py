@@ -51,6 +51,7 @@ PLAIN = Level(
     most_numbers=_activations,
     stored_defaults=lambda keys: {},
     model=Deferred("ninefold.protection.plain.model:SplitModel"),
+    trainer=Deferred("ninefold.protection.plain.training:SplitTrainer"),
 )
 
 DP = Level(
@@ -70,6 +71,7 @@ DP = Level(
     most_numbers=PLAIN.most_numbers,
     stored_defaults=PLAIN.stored_defaults,
     model=PLAIN.model,
+    trainer=PLAIN.trainer,
 )
 
 ENCRYPTED = Level(
@@ -92,6 +94,7 @@ ENCRYPTED = Level(
     most_numbers=_scores,
     stored_defaults=_stepwise_width,
     model=Deferred("ninefold.protection.encrypted.model:OnePassModel"),
+    trainer=Deferred("ninefold.protection.encrypted.training:OnePassTrainer"),
 )
 
 NOISE = Level(
@@ -111,6 +114,7 @@ NOISE = Level(
     most_numbers=PLAIN.most_numbers,
     stored_defaults=PLAIN.stored_defaults,
     model=PLAIN.model,
+    trainer=PLAIN.trainer,
 )
 """It describes what is stored, and covers no new job."""
 

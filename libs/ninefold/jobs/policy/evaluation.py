@@ -12,6 +12,7 @@ from ninefold.jobs.policy.fitted_q import Choice, FittedQ
 from ninefold.jobs.policy.fitting import BanditFit, SequenceFit
 from ninefold.jobs.policy.log import by_episode, gathered
 from ninefold.jobs.policy.trial import ALONE, CURRENT, LOGGED, NEW, Trial
+from ninefold.report.train_section import TrainSection
 from ninefold.spec.training import Training
 from ninefold.stage.context import StageContext
 from ninefold.stage.outcome import Outcome
@@ -32,11 +33,9 @@ class PolicyVerdict:
     better: bool = False
     """Than the version in use."""
 
-    @property
-    def metrics(self) -> dict[str, Any]:
-        """For the report's section `train`."""
-        own = {key: self.report.get(key) for key in ("value", "low", "high")}
-        return {"metrics": own, "alone": {key: self.report.get(ALONE, own)[key] for key in own}}
+    def add_metrics(self, section: TrainSection) -> None:
+        section.metrics = own = {key: self.report.get(key) for key in ("value", "low", "high")}
+        section.alone = {key: self.report.get(ALONE, own)[key] for key in own}
 
     def add_to(self, outcome: Outcome, context: StageContext) -> None:
         outcome.report["policy"] = self.report

@@ -43,9 +43,12 @@ _SAMPLE_ROWS, _FEWEST_REPEATS = 100_000, 30
 
 
 class PolicySetup(Setup):
+    needs_features = False
+    most_measured = 4_000_000
+    """It is more than for other tasks, since only the rows count in which a new policy agrees with the log."""
+
     def _hold_out(self, settings: Training) -> Roles:
-        snapshot, policy = self._snapshot, self._context.terms.section(Policy)
-        assert policy is not None
+        snapshot, policy = self._snapshot, self._context.terms.require(Policy)
         self._policy, self.log, self.episodes, self._discount = policy, LoggedDecisions.of(snapshot), None, None
         self._yes_or_no = _yes_or_no(snapshot)
         if "episodes" not in snapshot.columns:
@@ -71,7 +74,8 @@ class PolicySetup(Setup):
                 public='the protection "dp" cannot cover its log',
             )
         pairs = Overlaid(self._snapshot, "paired", labels=2 * self.log.actions + whole(self._snapshot, "labels"))
-        self._response = Response.of(self._context, epsilon, 2 * self.log.count)
+        action_and_reward = self._context.source.options.decision_columns[:2]
+        self._response = Response.of(self._context, epsilon, 2 * self.log.count, action_and_reward)
         self._shown = Randomised(pairs, self._response, held_out)
 
     def _choose_objective(self, settings: Training, chosen: Roles) -> int:

@@ -20,7 +20,6 @@ from ninefold.nn import scoring
 from ninefold.nn.encoder import Records
 from ninefold.nn.process_group import ProcessGroup
 from ninefold.nn.wire import Diverged, is_finite
-from ninefold.protection.plain.endpoints import LeadEndpoint
 from ninefold.stage.context import StageContext
 from ninefold.tables.snapshot import NO_ACTION, SnapshotFile
 
@@ -67,11 +66,11 @@ async def of_others(
     return Trial(rows, weights.astype(np.float64), actions, {}, np.zeros(0), states), numbers
 
 
-async def completed(trial: Trial, ends: Sequence[LeadEndpoint], main: BanditFit, own: BanditFit) -> Trial:
+async def completed(trial: Trial, endpoints: Sequence[scoring.CutLayer], main: BanditFit, own: BanditFit) -> Trial:
     """With the new policy, which is the lead's own on the rows that are not matched."""
     objective, log = own.objective, own.log
     # In one pass, what the partners add to a state is in the joint network's own bottom.
-    joint_cuts = slice(0 if main is not own and not ends else 1, None)
+    joint_cuts = slice(0 if main is not own and not endpoints else 1, None)
 
     def describe(records: Records, outputs: Tensor, cuts: list[Tensor]) -> list[NDArray[Any]]:
         places, lines, allowed = (
@@ -88,7 +87,7 @@ async def completed(trial: Trial, ends: Sequence[LeadEndpoint], main: BanditFit,
             )
         return [actions[-1], values.T, chances.astype(np.float64), _states(own, cuts[joint_cuts], len(records))]
 
-    parts = [await _pass(ends, main, main.rows.holdout.chunks(), describe)]
+    parts = [await _pass(endpoints, main, main.rows.holdout.chunks(), describe)]
     parts += [await _pass([], own, own.rows.holdout.chunks(len(main.rows.holdout)), describe)]
     if not any(parts):
         return trial
@@ -108,12 +107,12 @@ def _states(fit: BanditFit, cuts: list[Tensor], rows: int = 0) -> NDArray[np.flo
 
 
 async def _pass(
-    ends: Sequence[LeadEndpoint], fit: BanditFit, chunks: Iterable[Records], describe: Describe
+    endpoints: Sequence[scoring.CutLayer], fit: BanditFit, chunks: Iterable[Records], describe: Describe
 ) -> list[NDArray[Any]]:
     """Of the whole team's rows, in their order. With no rows, it is empty."""
     network, group, first, parts = fit.kept, fit.group, 0, []
     for records in scoring.own_rows(group, chunks):
-        cuts = [network.bottom.cut(records), *[await end.scored(first, len(records)) for end in ends]]
+        cuts = [network.bottom.cut(records), *[await one.scored(first, len(records)) for one in endpoints]]
         with torch.no_grad():
             outputs = network.top.forward(cuts[0], [cut.to(group.device) for cut in cuts[1:]], training=False)
         if not is_finite(outputs.cpu()):

@@ -18,6 +18,8 @@ from ninefold.tables.snapshot import TRAIN
 
 
 class RecallSetup(Setup):
+    needs_features = False
+
     def _hold_out(self, settings: Training) -> Roles:
         self._interactions = Interactions.of(self._snapshot)
         self._move = self._interactions.hold_back

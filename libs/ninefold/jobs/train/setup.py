@@ -1,7 +1,6 @@
 """All that the lead decides before training: the rows' roles, the objective, the schedules and the first weights."""
 
 import math
-from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -12,7 +11,7 @@ from ninefold.evaluation.sampling import Roles
 from ninefold.evaluation.splits import LabelTally
 from ninefold.jobs.train.warm_start import OTHER_CLASSES, start_afresh
 from ninefold.models.file import JOINT, OWN, Model
-from ninefold.nn.encoded_rows import Encoded
+from ninefold.nn.encoded_rows import MOST_MEASURED_ROWS, Encoded
 from ninefold.nn.fitting import LeadFit
 from ninefold.nn.network import Design, LeadNetwork
 from ninefold.nn.objectives import OBJECTIVES, Objective
@@ -21,7 +20,8 @@ from ninefold.nn.schedule import Schedule
 from ninefold.protection.audit.leak import Truths
 from ninefold.protection.dp.labels import Randomised, Response
 from ninefold.protection.encrypted.model import with_layers
-from ninefold.protection.encrypted.scores import WithScores, without_idle_scores
+from ninefold.protection.encrypted.scores import without_idle_scores
+from ninefold.protection.trainer import AddFeatures
 from ninefold.spec.training import Training
 from ninefold.stage.context import StageContext
 from ninefold.tables.origin import counted
@@ -32,8 +32,12 @@ _MOST_SPREAD = 100
 
 
 class Setup:
-    """Of the tasks that have a label. Recall and policies each change some of its methods."""
+    """This class serves the tasks that have a label. A subclass for another task overrides some of its methods."""
 
+    needs_features = True
+    """Whether a sole party must have a feature column."""
+    most_measured = MOST_MEASURED_ROWS
+    """The most held-out rows that are scored."""
     objective: Objective
     _move: splits.Move | None = None
 
@@ -51,12 +55,12 @@ class Setup:
         In one pass, a failure would tell partners of the labels. So the lead warns, and learns what it can alone.
         """
         self._context, self._true, self.features = context, snapshot, context.earlier["match"].features
-        _check_table(context, settings, snapshot)
+        _check_table(context, snapshot, needs_features=self.needs_features)
         self.warnings: list[str] = []
         self._response: Response | None = None
         self._snapshot = self._shown = snapshot
-        """`_shown` are the rows by which all is decided that a partner could notice."""
-        self._splits = len(context.partners) if not settings.level.one_pass else 0
+        """Whatever a partner could notice is decided by the rows in `_shown`."""
+        self._bottoms = len(context.partners) if not settings.level.one_pass else 0
         """How many partners have a bottom in the joint network."""
         held_out = self._hold_out(settings)
         if settings.epsilon:
@@ -74,13 +78,50 @@ class Setup:
                 f"{obstacle} So the model has learned nothing from any partner. The job did not fail, since that "
                 "would have told partners of the labels."
             )
-        design = Design.new(settings, 1, context.modules.get(context.source.name), group, bottoms=self._splits)
+        design = Design.new(settings, 1, context.modules.get(context.source.name), group, bottoms=self._bottoms)
         self.design = design if widens else design._replace(lead_width=None)
         self.design = self.design._replace(outputs=self._choose_objective(settings, held_out if obstacle else matched))
-        self._earlier = Model.to_start_from(context, self.design)
-        self.layers_from = with_layers(self._earlier)
-        """In one pass, the version whose layers the partners keep."""
-        if self.layers_from and not self.layers_from.uses_partners:
+        self.last_version = self._earlier = Model.to_start_from(context, self.design)
+        self._start_warm(settings)
+
+        self.schedules: dict[str, Schedule] = {}
+        for part, rows in {JOINT: snapshot.matched, OWN: snapshot.rows}.items():
+            if part == OWN or (context.partners and (enough or not obstacle)):
+                own_roles = splits.with_validation(self._shown, held_out[:rows], settings, self._move)
+                self.schedules[part] = Schedule.choose(
+                    settings, own_roles, alone=not self._partners(part), section=context.stage.section
+                )
+
+    def begin(self, part: str, add_features: AddFeatures | None = None) -> LeadFit:
+        """Encodes the rows, which can take long. A level may add the partners' numbers to their features."""
+        context, schedule, kinds = self._context, self.schedules[part], self.features
+        response = self._response if part == JOINT or not context.partners else None
+        snapshot = self._shown if response else self._snapshot
+        labels = splits.tally(snapshot, schedule.roles == TRAIN, self.objective.label_values)
+        if add_features:
+            snapshot, added = add_features(snapshot)
+            kinds = kinds | added
+        earlier = self._earlier_with(part)
+        grown_from = earlier.encoders[part] if earlier else None
+        rows = Encoded.of(
+            context,
+            self.design.group,
+            snapshot,
+            kinds,
+            schedule.roles,
+            grown_from,
+            without_idle_scores,
+            most_measured=self.most_measured,
+        )
+        return self._start(part, rows, schedule, labels, response)
+
+    @cached_property
+    def truth(self) -> Truths:
+        return self._truth()
+
+    def _start_warm(self, settings: Training) -> None:
+        """Takes over the last version's objective and widths, or gives that version up if the labels do not suit it."""
+        if (kept := with_layers(self.last_version)) and not kept.uses_partners:
             self.warnings.append(
                 "The last version learned nothing from its partners, and a warm start keeps their layers. To fit "
                 "those again, train once without `warm_start`."
@@ -92,33 +133,9 @@ class Setup:
             self.objective = self._continued(self._earlier)
             self.design = self.design._replace(lead_width=self._earlier.design.lead_width)
         if settings.warm_start:
-            context.log(
+            self._context.log(
                 "Starting from the last version." if self._earlier else "There is no version to start from yet."
             )
-
-        self.schedules = {}
-        for part, rows in {JOINT: snapshot.matched, OWN: snapshot.rows}.items():
-            if part == OWN or (context.partners and (enough or not obstacle)):
-                own_roles = splits.with_validation(self._shown, held_out[:rows], settings, self._move)
-                self.schedules[part] = Schedule.choose(settings, own_roles, alone=not self._partners(part))
-
-    def begin(self, part: str, with_scores: Callable[[SnapshotFile], WithScores] | None = None) -> LeadFit:
-        """Encodes the rows, which can take long. In one pass, the joint part also has the partners' scores."""
-        context, schedule, kinds = self._context, self.schedules[part], self.features
-        response = self._response if part == JOINT or not context.partners else None
-        snapshot = self._shown if response else self._snapshot
-        labels = splits.tally(snapshot, schedule.roles == TRAIN, self.objective.label_values)
-        if with_scores:
-            snapshot = scored = with_scores(snapshot)
-            kinds = kinds | scored.kinds
-        earlier = self._earlier_with(part)
-        grown_from = earlier.encoders[part] if earlier else None
-        rows = Encoded.of(context, self.design.group, snapshot, kinds, schedule.roles, grown_from, without_idle_scores)
-        return self._start(part, rows, schedule, labels, response)
-
-    @cached_property
-    def truth(self) -> Truths:
-        return self._truth()
 
     def _hold_out(self, settings: Training) -> Roles:
         self._task = settings.task
@@ -126,11 +143,11 @@ class Setup:
 
     def _randomise(self, epsilon: float, held_out: Roles) -> None:
         classes = OBJECTIVES[self._task](self._snapshot.classes).label_values
-        self._response = Response.of(self._context, epsilon, classes)
+        self._response = Response.of(self._context, epsilon, classes, self._context.source.options.label_columns)
         self._shown = Randomised(self._snapshot, self._response, held_out)
 
     def _obstacle(self, matched: Roles) -> str | None:
-        """Why these rows cannot be trained on, if they cannot."""
+        """Says why these rows cannot be trained on, if they cannot."""
         if splits.tally(self._shown, matched == TRAIN).varies:
             return None
         rows = counted(len(matched), "matched row" if self._context.partners else "row")
@@ -138,31 +155,32 @@ class Setup:
         if labelled.varies:
             return (
                 f"Of the {rows}, those left to train on have one class of label or none. Lower `holdout` under "
-                "[train], check the `split` column, or bring more rows."
+                f"[{self._context.stage.section}], check the `split` column, or bring more rows."
             )
         if not labelled.rows:
             return f"None of the {rows} has a label. Check `label` under [parties.{self._context.party}]."
         return f"The label has only one class among the {rows}, and training needs at least two values."
 
     def _choose_objective(self, settings: Training, chosen: Roles) -> int:
-        """By the rows that have these roles. Returns the number of the network's outputs."""
+        """Chooses the objective by the rows that have these roles, and returns the number of the network's outputs."""
         labels = splits.tally(self._shown, chosen == TRAIN)
         deviation = math.sqrt(labels.variance)
-        if settings.level.one_pass:  # where the lead's own model must not diverge on far larger labels, and tell so
+        # In one pass, the lead's own model must not diverge on far larger labels, since failing would tell partners.
+        if settings.level.one_pass and settings.task == "regression":
             every = splits.tally(self._shown, self._labelled)
             deviation = max(deviation, math.hypot(every.mean - labels.mean, math.sqrt(every.variance)) / _MOST_SPREAD)
         self.objective = OBJECTIVES[settings.task](self._snapshot.classes, labels.mean, deviation or 1)
         return self.objective.outputs
 
     def _difference(self, earlier: Model) -> str | None:
-        """Why the networks cannot go on from that version's, if they cannot."""
+        """Says why the networks cannot go on from that version's, if they cannot."""
         return None if earlier.objective.classes == self._snapshot.classes else OTHER_CLASSES
 
     def _continued(self, earlier: Model) -> Objective:
         return earlier.objective
 
     def _truth(self) -> Truths:
-        """A label that is no yes or no is made into one."""
+        """Returns what the leak audit tries to tell. A label that is not binary is made binary."""
         snapshot = self._snapshot
         labels = splits.tally(snapshot, self.schedules[JOINT].roles == TRAIN, self.objective.label_values)
         truth = np.empty(snapshot.matched, np.bool_)
@@ -175,9 +193,9 @@ class Setup:
         return Truths(truth)
 
     def _earlier_with(self, part: str) -> Model | None:
-        """The version to start from, if it has this part. A joint network in one pass needs the same layers."""
+        """Returns the version to start from, if it has this part. A joint network in one pass needs the same layers."""
         earlier = self._earlier
-        if earlier is None or part == OWN or self._splits:
+        if earlier is None or part == OWN or self._bottoms:
             return earlier
         return earlier if with_layers(earlier) and earlier.uses_partners else None
 
@@ -193,7 +211,7 @@ class Setup:
         return fit
 
     def _partners(self, part: str) -> int:
-        return self._splits if part == JOINT else 0
+        return self._bottoms if part == JOINT else 0
 
     def _prior(self, labels: LabelTally, response: Response | None) -> list[float]:
         return self.objective.prior(response.unbiased(labels) if response else labels)
@@ -202,11 +220,11 @@ class Setup:
         return LeadFit(network, self.design, rows, schedule, self.objective, labels)
 
 
-def _check_table(context: StageContext, settings: Training, snapshot: SnapshotFile) -> None:
+def _check_table(context: StageContext, snapshot: SnapshotFile, *, needs_features: bool) -> None:
     section = f"[parties.{context.party}]"
     if "labels" not in snapshot.columns:
         raise InputError(f"There is no label to train on. Set `label` under {section}.")
-    if not context.partners and not context.earlier["match"].features and settings.task not in ("recall", "policy"):
+    if needs_features and not context.partners and not context.earlier["match"].features:
         raise InputError(
             f"{context.source.name} has no column to learn from. Check `features` or `ignore` under {section}."
         )

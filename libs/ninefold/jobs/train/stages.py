@@ -1,11 +1,14 @@
-"""The stage `train`. Importing this module loads torch."""
+"""The stage `train`, and the parts from which other kinds compose their own. Importing this module loads torch."""
 
 from ninefold.errors import InputError
 from ninefold.jobs.train import lead
+from ninefold.jobs.train.recall_setup import RecallSetup
+from ninefold.jobs.train.section import Train
+from ninefold.jobs.train.setup import Setup
 from ninefold.nn.devices import choose_device
 from ninefold.nn.process_group import ProcessGroup
-from ninefold.protection.encrypted import training as one_pass
-from ninefold.protection.plain import training as split
+from ninefold.nn.wire import Diverged
+from ninefold.protection.trainer import PartnerTask, Trainer
 from ninefold.stage.context import StageContext
 from ninefold.stage.outcome import Outcome
 from ninefold.stage.shares import on_all_workers
@@ -15,9 +18,16 @@ train = on_all_workers
 
 
 async def share(context: StageContext, rank: int) -> Outcome:
+    recalls = context.terms.require(Train).task == "recall"
+    return await run(context, rank, RecallSetup if recalls else Setup, lead.on_the_holdout, PartnerTask())
+
+
+async def run(
+    context: StageContext, rank: int, setup: type[Setup], evaluate: lead.Evaluate, task: PartnerTask
+) -> Outcome:
+    """Runs one worker's side of training. The lead uses `setup` and `evaluate`, and a partner uses `task`."""
     settings = context.terms.training
     assert settings is not None
-    role = lead.train if context.leads else one_pass.partner if settings.level.one_pass else split.partner
     if not (context.leads or context.earlier["match"].features):
         raise InputError(
             f"{context.source.name} has no column to learn from. Check its `features` or `ignore`.",
@@ -27,4 +37,8 @@ async def share(context: StageContext, rank: int) -> Outcome:
         SnapshotFile.open(context.storage, context.rows_of("match")) as snapshot,
         ProcessGroup(rank, settings.workers, choose_device(context, rank)).joined(context) as group,
     ):
-        return await role(context, group, settings, snapshot)
+        trainer = Trainer.of(context, group, settings, snapshot)
+        try:
+            return await (lead.train(trainer, setup, evaluate) if context.leads else trainer.partner(task))
+        except Diverged:
+            raise Diverged(context.stage.section) from None

@@ -19,7 +19,6 @@ from torch import Tensor
 from ninefold.crypto import keystream
 from ninefold.evaluation.sampling import Roles
 from ninefold.evaluation.splits import LabelTally
-from ninefold.jobs.policy.section import Policy
 from ninefold.stage.context import StageContext
 from ninefold.tables import hashing
 from ninefold.tables.hashing import hash_feature, hash_rows
@@ -36,10 +35,12 @@ class Response:
     classes: int
 
     @classmethod
-    def of(cls, context: StageContext, epsilon: float, classes: int) -> Self:
-        """No job or seed is in the key, so asking again shows nothing new. Another epsilon draws independently."""
+    def of(cls, context: StageContext, epsilon: float, classes: int, columns: list[str]) -> Self:
+        """`columns` are those that the labels are made of.
+
+        No job or seed is in the key, so asking again shows nothing new. Another epsilon draws independently.
+        """
         secret, source = context.secret("randomised response"), context.source
-        columns = source.options.decision_columns[:2] if context.terms.section(Policy) else source.options.label_columns
         key = keystream.derive(secret, source.name, *columns, classes, epsilon)
         return cls(key, epsilon, classes)
 
@@ -61,12 +62,12 @@ class Response:
         return np.where(replaced, (choice % np.uint64(self.classes)).astype(np.float32), labels)
 
     def losses(self, log_chances: Tensor) -> Tensor:
-        """Given the log of the network's chance that a row's answer is its true label."""
+        """Returns the corrected losses, given the log of the network's chance that a row's answer is its true label."""
         by_chance = torch.full_like(log_chances, math.log(self.replaced / self.classes))
         return -torch.logaddexp(log_chances + math.log1p(-self.replaced), by_chance)
 
     def unbiased(self, answers: LabelTally) -> LabelTally:
-        """With the weights that the true classes are likely to have, and none less than the estimate's error."""
+        """Estimates the weights of the true classes. None is less than the estimate's error."""
         labels, by_chance = copy.copy(answers), answers.weight * self.replaced / self.classes
         error = math.sqrt(by_chance * answers.weight / answers.rows)
         estimates = np.maximum(answers.by_class - by_chance, error)
@@ -75,7 +76,7 @@ class Response:
 
 
 class Randomised(SnapshotFile):
-    """The same rows with answers for labels, but for those held out, which only the lead's own report sees."""
+    """The same rows with randomised labels. Held-out rows keep their true ones, which only the lead's report sees."""
 
     def __init__(self, true: SnapshotFile, response: Response, roles: Roles) -> None:
         vars(self).update(vars(true), path=f"{true.path}, randomised")

@@ -1,4 +1,4 @@
-"""Training in one pass, one function for each role. `layer` says what crosses.
+"""Training in one pass. `layer` says what crosses.
 
 The lead fits its own model, has each partner's layer fitted to that model's residuals, and trains at home on its own
 columns and the partners' scores. It tells partners nothing of that work: no row's role, no epoch and no checkpoint.
@@ -7,167 +7,165 @@ The only joint checkpoint holds the shares of the layers.
 
 import dataclasses
 import time
-from typing import Any, NamedTuple
+from typing import Self
 
 import numpy as np
-import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from ninefold.jobs.policy import comparing
-from ninefold.jobs.policy.section import Policy
-from ninefold.jobs.train.setup import Setup
-from ninefold.models import people
+from ninefold.evaluation.report import train_section
 from ninefold.models.file import JOINT, OWN, Model
-from ninefold.nn import encoded_rows, epochs
-from ninefold.nn.checkpoint_barrier import LeadBarrier, restore
-from ninefold.nn.devices import storable
+from ninefold.nn import checkpointing, encoded_rows, epochs
+from ninefold.nn.checkpoint_barrier import LeadBarrier
 from ninefold.nn.fitting import LeadFit
 from ninefold.nn.network import Design
 from ninefold.nn.objectives import Objective
 from ninefold.nn.process_group import ProcessGroup
-from ninefold.protection.audit import exposure
+from ninefold.protection.audit import exposure, leak
 from ninefold.protection.encrypted import exchange, targets
 from ninefold.protection.encrypted.exchange import LeadSide, PartnerSide, Progress
 from ninefold.protection.encrypted.folds import by_person
 from ninefold.protection.encrypted.model import with_layers
 from ninefold.protection.encrypted.scores import WithScores
-from ninefold.spec.training import Training
+from ninefold.protection.trainer import LeadSetup, PartnerTask, Trained, Trainer
+from ninefold.spec.table import Kind
 from ninefold.stage.context import StageContext
 from ninefold.stage.outcome import Outcome
 from ninefold.tables.snapshot import TRAIN, SnapshotFile
 from ninefold.tasks import together
 
 FIT_ROWS = 1 << 20
-"""A layer is fitted on the first so many matched rows, whose order is random by person."""
+"""A layer is fitted on at most this many matched rows. They are the first, and the order is random by person."""
 
 
-class Trained(NamedTuple):
-    fits: dict[str, LeadFit]
-    """It lacks the joint one if the matched rows cannot be trained on."""
-    shares: dict[str, Tensor]
-    paths: dict[str, list[str]]
-    """Of each partner's masked scores."""
+class OnePassTrainer(Trainer):
+    async def lead(self, setup: LeadSetup) -> Trained:
+        context, group, matched = self.context, self.group, self.snapshot.matched
+        sides, checkpoint = await LeadSide.open_all(context), _LayerCheckpoint(context, group)
+        shares, kept = await checkpoint.restore(), with_layers(setup.last_version)
+        at_home = await _FitsAtHome.restore(context, group)
 
-
-async def lead(context: StageContext, group: ProcessGroup, setup: Setup, snapshot: SnapshotFile) -> Trained:
-    layers = await LeadSide.open_all(context)
-    checkpoint = _LayerCheckpoint(context, group)
-    shares, kept = await checkpoint.restore(), setup.layers_from
-    at_home = dataclasses.replace(context, checkpoints=context.checkpoints.series("at-home", alone=True))
-    saved, fits = await restore(at_home, group) or {}, dict[str, LeadFit]()
-    barrier = LeadBarrier(
-        at_home, group, lambda: nn.ModuleDict(fits).state_dict(), lambda: sum(one.cursor.step for one in fits.values())
-    )
-
-    async def fit(part: str, begun: LeadFit, progress: Progress) -> None:
-        fits[part], prefix = begun, f"{part}."
-        if state := {name.removeprefix(prefix): saved.pop(name) for name in list(saved) if name.startswith(prefix)}:
-            begun.load_state_dict(state)
-        with context.observer.span("fit jointly" if part == JOINT else "fit alone"):
-            await epochs.run(context, begun, [], barrier.alone, lambda: progress(begun.share_done), main=part == JOINT)
-
-    with context.observer.span("encode"):
-        own = setup.begin(OWN)
-    await fit(OWN, own, _between(context, 0, 0.3))
-
-    for layer in layers:
-        await layer.hear(setup.design, snapshot.matched, kept)
-    if not (kept or shares):
-        with context.observer.span("fit the partners' layers"):
-            shares = await _fit_layers(group, layers, own, min(snapshot.matched, FIT_ROWS))
-        await checkpoint.save(shares)
-    for layer in layers if shares else ():
-        layer.shares = shares[layer.partner.party].numpy()
-    with context.observer.span("receive the partners' scores"):
-        paths = await together(*(layer.collect(group, _between(context, 0.35, 0.6)) for layer in layers))
-    group.wait_for_all()
-    released = {layer.partner.party: await layer.released(own) for layer, own in zip(layers, paths, strict=True)}
-
-    if JOINT in setup.schedules:
         with context.observer.span("encode"):
-            joint = setup.begin(JOINT, lambda rows: WithScores(rows, released))
-        await fit(JOINT, joint, _between(context, 0.6, 1))
-        if not setup.learns_jointly:  # It was fitted only so that a quick end does not show that the labels are equal.
-            del fits[JOINT]
-    shares = {layer.partner.party: torch.from_numpy(layer.shares) for layer in layers}
-    return Trained(fits, shares, dict(zip(released, paths, strict=True)))
+            own = setup.begin(OWN)
+        await at_home.fit(OWN, own, _between(context, 0, 0.3))
+
+        for side in sides:
+            await side.hear(setup.design, matched, kept)
+        if not (kept or shares):
+            with context.observer.span("fit the partners' layers"):
+                shares = await _fit_layers(group, sides, own, min(matched, FIT_ROWS))
+            await checkpoint.save(shares)
+        for side in sides if shares else ():
+            side.shares = shares[side.partner.party].numpy()
+        with context.observer.span("receive the partners' scores"):
+            paths = await together(*(side.collect(group, _between(context, 0.35, 0.6)) for side in sides))
+        group.wait_for_all()
+        released = {side.partner.party: await side.released(files) for side, files in zip(sides, paths, strict=True)}
+
+        def add_scores(rows: SnapshotFile) -> tuple[SnapshotFile, dict[str, Kind]]:
+            scored = WithScores(rows, released)
+            return scored, scored.kinds
+
+        fits = {OWN: own}
+        if JOINT in setup.schedules:
+            with context.observer.span("encode"):
+                joint = setup.begin(JOINT, add_scores)
+            # It is fitted even where it cannot learn, so that a quick end does not show that the labels are equal.
+            await at_home.fit(JOINT, joint, _between(context, 0.6, 1))
+            if setup.learns_jointly:
+                fits[JOINT] = joint
+        report = fits.get(JOINT, own).report()
+        report.cut_width = report.scores_per_person = max((side.width for side in sides), default=0)
+        report.leak = dict(leak.NO_LEAK)
+        shares = {side.partner.party: torch.from_numpy(side.shares) for side in sides}
+        return Trained(fits, [], shares, dict(zip(released, paths, strict=True)), report)
+
+    async def partner(self, task: PartnerTask) -> Outcome:
+        context, group, snapshot = self.context, self.group, self.snapshot
+        side, checkpoint = await PartnerSide.open(context), _LayerCheckpoint(context, group)
+        saved, began, kinds = await checkpoint.restore(), time.monotonic(), context.earlier["match"].features
+        design, rows = Design(self.settings, 1, context.modules.get(context.source.name)), snapshot.matched
+        roles = np.full(rows, TRAIN, np.int8)
+        if earlier := with_layers(Model.to_start_from(context, design)):
+            encoder = earlier.encoders[JOINT]
+            side.keep(earlier)
+        else:
+            with context.observer.span("encode"):
+                encoder = encoded_rows.fit_encoder(snapshot, kinds, roles, attends=False, group=group)
+        if saved:
+            side.restore(encoder, design, saved)
+        if side.weights:
+            await side.announce(snapshot, rows)
+        else:
+            records = by_person(snapshot, encoder, group.part(min(rows, FIT_ROWS)))
+            await side.fit(encoder, design, records, snapshot, rows, group)
+            await checkpoint.save(side.state())
+        context.progress(0.4)
+        with context.observer.span("send the scores"):
+            masks = await side.provide(snapshot, rows, _between(context, 0.4, 1))
+        await side.release(masks)
+        seconds = time.monotonic() - began
+        context.log(f"Contributed {side.width} of at most {design.cut_width} scores for each of {rows:,} rows")
+        if not group.first:
+            return Outcome()
+
+        further = await task.after_training(context, snapshot, None)
+        model = Model.begin(context, design, Objective())
+        model.add(JOINT, encoder, side.weights)
+        model.shares = {context.party: torch.from_numpy(side.shares)}
+        half = self.store(model, kinds, roles, metrics={}, masks=masks)
+        report = train_section(
+            rows=rows, passes=1, seconds=seconds, batch_size=None, protection=self.settings.protection, epsilon=None
+        )
+        report.epochs, report.holdout_rows, report.pipeline, report.workers = 1, None, 0, group.size
+        report.cut_width, report.scores_per_person = side.width, side.width + further
+        report.recoverable = exposure.by_chosen_labels(encoder, exposure.sample_of(snapshot, encoder), side.width)
+        report.weights_sha256 = half.weights_sha256
+        return Outcome(report={"train": report.stored()}, model=half)
 
 
-async def _fit_layers(group: ProcessGroup, layers: list[LeadSide], own: LeadFit, rows: int) -> dict[str, Tensor]:
-    wanted, fitted_rows = targets.of_own_model(own, rows, max(layer.width for layer in layers))
+async def _fit_layers(group: ProcessGroup, sides: list[LeadSide], own: LeadFit, rows: int) -> dict[str, Tensor]:
+    wanted, fitted_rows = targets.of_own_model(own, rows, max(side.width for side in sides))
     part = group.part(rows)
-    return await exchange.fit_layers(layers, wanted[part.start : part.stop], fitted_rows, group)
+    return await exchange.fit_layers(sides, wanted[part.start : part.stop], fitted_rows, group)
 
 
-async def partner(context: StageContext, group: ProcessGroup, settings: Training, snapshot: SnapshotFile) -> Outcome:
-    layer, checkpoint = await PartnerSide.open(context), _LayerCheckpoint(context, group)
-    saved, began, kinds = await checkpoint.restore(), time.monotonic(), context.earlier["match"].features
-    design, roles = (
-        Design(settings, 1, context.modules.get(context.source.name)),
-        np.full(snapshot.matched, TRAIN, np.int8),
-    )
-    if earlier := with_layers(Model.to_start_from(context, design)):
-        encoder = earlier.encoders[JOINT]
-        layer.keep(earlier)
-    else:
-        with context.observer.span("encode"):
-            encoder = encoded_rows.fit_encoder(snapshot, kinds, roles, attends=False, group=group)
-    if saved:
-        layer.restore(encoder, design, saved)
-    if layer.weights:
-        await layer.announce(snapshot, snapshot.matched)
-    else:
-        records = by_person(snapshot, encoder, group.part(min(snapshot.matched, FIT_ROWS)))
-        await layer.fit(encoder, design, records, snapshot, snapshot.matched, group)
-        await checkpoint.save(layer.state())
-    context.progress(0.4)
-    with context.observer.span("send the scores"):
-        masks = await layer.provide(snapshot, snapshot.matched, _between(context, 0.4, 1))
-    await layer.release(masks)
-    seconds = time.monotonic() - began
-    context.log(f"Contributed {layer.width} of at most {design.cut_width} scores for each of {snapshot.matched:,} rows")
-    if not group.first:
-        return Outcome()
+class _FitsAtHome:
+    """Runs the lead's fits with a series of checkpoints that no partner hears of."""
 
-    compared = await comparing.partner(context, snapshot, None) if context.terms.section(Policy) else 0
-    model = Model.begin(context, design, Objective())
-    model.add(JOINT, encoder, layer.weights)
-    model.shares = {context.party: torch.from_numpy(layer.shares)}
-    half = model.save(context.storage, context.folders.model("model.safetensors"), kinds, metrics={})
-    half.rows = context.earlier["match"].served("training", context.source.name, masks=masks)
-    people.record(context, snapshot, roles, half)
-    report: dict[str, Any] = {
-        "rows": snapshot.matched,
-        "rows_per_second": round(snapshot.matched / seconds, 1),
-        "seconds": round(seconds, 3),
-        "epochs": 1,
-        "holdout_rows": None,
-        "batch_size": None,
-        "pipeline": 0,
-        "workers": group.size,
-        "protection": settings.protection,
-        "cut_width": layer.width,
-        "scores_per_person": layer.width + compared,
-        "recoverable": exposure.by_chosen_labels(encoder, exposure.sample_of(snapshot, encoder), layer.width),
-        "weights_sha256": half.weights_sha256,
-    }
-    return Outcome(report={"train": report}, model=half)
+    def __init__(self, context: StageContext, group: ProcessGroup, saved: dict[str, Tensor]) -> None:
+        fits = dict[str, LeadFit]()
+        self._context, self._saved, self._fits = context, saved, fits
+        self._barrier = LeadBarrier(
+            context, group, lambda: nn.ModuleDict(fits).state_dict(), lambda: sum(f.cursor.step for f in fits.values())
+        )
+
+    @classmethod
+    async def restore(cls, context: StageContext, group: ProcessGroup) -> Self:
+        context = dataclasses.replace(context, checkpoints=context.checkpoints.series("at-home", alone=True))
+        return cls(context, group, await checkpointing.restore(context.checkpoints, group) or {})
+
+    async def fit(self, part: str, fit: LeadFit, progress: Progress) -> None:
+        self._fits[part], saved, prefix, main = fit, self._saved, f"{part}.", part == JOINT
+        if state := {name.removeprefix(prefix): saved.pop(name) for name in list(saved) if name.startswith(prefix)}:
+            fit.load_state_dict(state)
+        with self._context.observer.span("fit jointly" if main else "fit alone"):
+            await epochs.run(self._context, fit, [], self._barrier.alone, lambda: progress(fit.share_done), main=main)
 
 
 class _LayerCheckpoint:
-    """A party's workers all hold the same, so the first one saves it."""
+    """The one joint checkpoint. A party's workers all hold the same layers, so only the first saves them."""
 
     def __init__(self, context: StageContext, group: ProcessGroup) -> None:
         self._checkpoints, self._group = context.checkpoints.series("layers"), group
 
     async def restore(self) -> dict[str, Tensor]:
-        saved = await self._checkpoints.restore() if self._group.first else None
-        return self._group.tensors(safetensors.torch.load(saved) if saved else {})
+        saved = await checkpointing.restore(self._checkpoints) if self._group.first else None
+        return self._group.tensors(saved or {})
 
     async def save(self, state: dict[str, Tensor]) -> None:
         if self._group.first:
-            await self._checkpoints.save(1, safetensors.torch.save(storable(state)))
+            await checkpointing.save(self._checkpoints, 1, state)
 
 
 def _between(context: StageContext, start: float, stop: float) -> Progress:

@@ -1,4 +1,4 @@
-"""Training of a split network under `plain` and `dp`, one function for each role. A sole party runs the lead's.
+"""Training of a split network under `plain` and `dp`. A sole party runs the lead's side.
 
 The lead learns each partner's cut-layer activations for the matched rows that have a label, in every epoch, and their
 mean and variance. From those it can rebuild most columns. A partner learns each matched row's role, the gradient of
@@ -9,115 +9,128 @@ import torch
 from torch import Tensor, nn
 
 from ninefold.errors import ProtocolError
-from ninefold.jobs.policy import comparing
-from ninefold.jobs.policy.section import Policy
-from ninefold.jobs.train.setup import Setup
-from ninefold.models import people
 from ninefold.models.file import JOINT, OWN, Model
-from ninefold.nn import epochs
-from ninefold.nn.checkpoint_barrier import LeadBarrier, PartnerBarrier, restore
+from ninefold.nn import checkpointing, epochs
+from ninefold.nn.checkpoint_barrier import LeadBarrier, PartnerBarrier
 from ninefold.nn.encoded_rows import Encoded
-from ninefold.nn.fitting import LeadFit, PartnerFit
+from ninefold.nn.fitting import LeadFit
 from ninefold.nn.network import Bottom, Design, first_key
 from ninefold.nn.objectives import Objective
-from ninefold.nn.process_group import ProcessGroup
 from ninefold.nn.schedule import Schedule
 from ninefold.nn.wire import expect
+from ninefold.protection.audit import leak
 from ninefold.protection.plain.endpoints import LeadEndpoint, PartnerEndpoint
-from ninefold.spec.training import Training
+from ninefold.protection.plain.partner_fit import PartnerFit
+from ninefold.protection.trainer import LeadSetup, PartnerTask, Trained, Trainer
 from ninefold.stage.context import StageContext
 from ninefold.stage.outcome import Outcome
-from ninefold.tables.snapshot import SnapshotFile
 from ninefold.v1.learn_pb2 import TrainingPlan, Verdict
 
-_LEAD_WIDTH = "lead_width"
+_LEAD_WIDTH, _ENDPOINTS = "lead_width", "ends"
+"""Names in the lead's checkpoint."""
 
 
-def widens(saved: dict[str, Tensor] | None) -> bool:
-    """Whether the lead's networks have a width of their own, which those in a checkpoint of format 3 lack."""
-    return saved is None or _LEAD_WIDTH in saved
+class SplitTrainer(Trainer):
+    _saved: dict[str, Tensor] | None = None
 
+    async def open_lead(self) -> bool:
+        self._saved = await checkpointing.restore(self.context.checkpoints, self.group)
+        return self._widens()
 
-async def lead(
-    context: StageContext, group: ProcessGroup, setup: Setup, saved: dict[str, Tensor] | None
-) -> tuple[dict[str, LeadFit], list[LeadEndpoint]]:
-    """It empties `saved`."""
-    for partner in context.partners if group.first else ():
-        await context.channel.send(partner, setup.schedules[JOINT].plan(setup.design.outputs))
-    with context.observer.span("encode"):
-        fits = {part: setup.begin(part) for part in setup.schedules}
-    endpoints = [LeadEndpoint(context, partner, fits[JOINT], setup.truth) for partner in context.partners]
-    state = nn.ModuleDict({**fits, "ends": nn.ModuleList(endpoints)})
-    if widens(saved):
-        state.register_buffer(_LEAD_WIDTH, torch.tensor(setup.design.own_width))
-    if saved:  # A checkpoint from a release without the audit leaves that empty.
-        state.load_state_dict(state["ends"].state_dict(prefix="ends.") | saved)
-        saved.clear()
-    barrier = LeadBarrier(context, group, state.state_dict, lambda: sum(fit.cursor.step for fit in fits.values()))
+    async def lead(self, setup: LeadSetup) -> Trained:
+        context, group = self.context, self.group
+        for partner in context.partners if group.first else ():
+            await context.channel.send(partner, setup.schedules[JOINT].plan(setup.design.outputs))
+        with context.observer.span("encode"):
+            fits = {part: setup.begin(part) for part in setup.schedules}
+        endpoints = [LeadEndpoint(context, partner, fits[JOINT], setup.truth) for partner in context.partners]
+        state = nn.ModuleDict({**fits, _ENDPOINTS: nn.ModuleList(endpoints)})
+        if self._widens():
+            state.register_buffer(_LEAD_WIDTH, torch.tensor(setup.design.own_width))
+        if self._saved:  # A checkpoint from a release without the audit leaves the audit empty.
+            state.load_state_dict(state[_ENDPOINTS].state_dict(prefix=f"{_ENDPOINTS}.") | self._saved)
+            self._saved.clear()
+        barrier = LeadBarrier(context, group, state.state_dict, lambda: sum(fit.cursor.step for fit in fits.values()))
+        await self._run_epochs(fits, endpoints, barrier)
 
-    def progress() -> None:
-        context.progress(sum(fit.share_done for fit in fits.values()) / len(fits))
+        main = fits[JOINT if endpoints else OWN]
+        report = main.report()
+        if endpoints:
+            report.scores_per_person, report.leak = main.numbers_sent, leak.worst([one.leak(main) for one in endpoints])
+        return Trained(fits, endpoints, {}, {}, report)
 
-    # The lead's own model has the true labels, which under `dp` must not decide how long partners wait for it.
-    own_last = bool(endpoints) and setup.design.settings.level.hides_labels
-    if not own_last:
-        with context.observer.span("fit alone"):
-            await epochs.run(context, fits[OWN], [], barrier.alone, progress, main=not endpoints)
-    await barrier.release()
-    if endpoints:
+    async def partner(self, task: PartnerTask) -> Outcome:
+        context, group, kinds = self.context, self.group, self.context.earlier["match"].features
+        fit = await self._begin_partner(task)
+        rows, endpoint = fit.rows, PartnerEndpoint(context, fit)
+        barrier = PartnerBarrier(context, group, fit.state_dict)
+        with context.observer.span("wait for the lead"):  # It fits its own model first.
+            await barrier.stand_by()
         with context.observer.span("fit jointly"):
-            await epochs.run(context, fits[JOINT], endpoints, barrier.together, progress, main=True)
-    if own_last:
-        with context.observer.span("fit alone"):
-            await epochs.run(
-                context, fits[OWN], [], barrier.alone, progress, main=False, epochs=fits[JOINT].epochs_done
-            )
+            await _fit(context, fit, endpoint, barrier)
+        if self.settings.level.hides_labels:  # The lead then fits its own model last.
+            await barrier.stand_by()
+        further = await task.after_training(context, self.snapshot, rows.holdout) if group.first else 0
+        await endpoint.offer(fit.kept, rows.holdout)
+        sample = rows.training.sample
+        recoverable = fit.sent.recoverable(rows.encoder, sample, fit.kept.cut(sample), group)
+
+        model = Model.begin(context, fit.design, Objective())
+        model.add(JOINT, rows.encoder, fit.weights())
+        if not group.first:
+            return Outcome()
+        half, report = self.store(model, kinds, fit.schedule.roles, metrics={}), fit.report()
+        report.scores_per_person, report.recoverable = fit.numbers_sent + further, recoverable
+        report.weights_sha256 = half.weights_sha256
+        return Outcome(report={"train": report.stored()}, model=half)
+
+    def _widens(self) -> bool:
+        """The lead's networks have a width of their own, unless they come from a checkpoint of format 3."""
+        return self._saved is None or _LEAD_WIDTH in self._saved
+
+    async def _run_epochs(self, fits: dict[str, LeadFit], endpoints: list[LeadEndpoint], barrier: LeadBarrier) -> None:
+        context = self.context
+
+        def progress() -> None:
+            context.progress(sum(fit.share_done for fit in fits.values()) / len(fits))
+
+        # The lead's own model has the true labels, which under `dp` must not decide how long partners wait for it.
+        own_last = bool(endpoints) and self.settings.level.hides_labels
+        if not own_last:
+            with context.observer.span("fit alone"):
+                await epochs.run(context, fits[OWN], [], barrier.alone, progress, main=not endpoints)
         await barrier.release()
-    return fits, endpoints
+        if endpoints:
+            with context.observer.span("fit jointly"):
+                await epochs.run(context, fits[JOINT], endpoints, barrier.together, progress, main=True)
+        if own_last:
+            with context.observer.span("fit alone"):
+                as_many = fits[JOINT].epochs_done
+                await epochs.run(context, fits[OWN], [], barrier.alone, progress, main=False, epochs=as_many)
+            await barrier.release()
 
-
-async def partner(context: StageContext, group: ProcessGroup, settings: Training, snapshot: SnapshotFile) -> Outcome:
-    saved, kinds = await restore(context, group), context.earlier["match"].features
-    plan = await context.channel.receive(context.lead, TrainingPlan) if group.first else TrainingPlan()
-    plan = TrainingPlan.FromString(group.message(plan.SerializeToString()))
-    schedule = Schedule.accept(plan, settings, snapshot.matched)
-    design = Design(settings, plan.outputs, context.modules.get(context.source.name), group)
-    earlier = Model.to_start_from(context, design)
-    with context.observer.span("encode"):
-        rows = Encoded.of(context, group, snapshot, kinds, schedule.roles, earlier.encoders[JOINT] if earlier else None)
-    key = first_key(context.secret, rows.training.sample)
-    bottom = Bottom(rows.encoder, design, context.terms.parties.index(context.party), key)
-    if earlier:
-        bottom.start_from(earlier.bottom(context.party))
-    fit = PartnerFit(bottom, design, rows, schedule)
-    endpoint = PartnerEndpoint(context, fit)
-    if saved:  # A checkpoint from a release that kept no sample of the activations leaves that empty.
-        fit.load_state_dict(fit.sent.state_dict(prefix="sent.") | saved)
-    del saved, earlier
-    barrier = PartnerBarrier(context, group, fit.state_dict)
-
-    with context.observer.span("wait for the lead"):  # while it fits its own model
-        await barrier.stand_by()
-    with context.observer.span("fit jointly"):
-        await _fit(context, fit, endpoint, barrier)
-    if settings.level.hides_labels:  # where it does that afterwards
-        await barrier.stand_by()
-    compared = (
-        await comparing.partner(context, snapshot, rows.holdout) if context.terms.section(Policy) and group.first else 0
-    )
-    await endpoint.offer(fit.kept, rows.holdout)
-    sample = rows.training.sample
-    recoverable = fit.sent.recoverable(rows.encoder, sample, fit.kept.cut(sample), group)
-
-    model = Model.begin(context, design, Objective())
-    model.add(JOINT, rows.encoder, fit.weights())
-    if not group.first:
-        return Outcome()
-    half = model.save(context.storage, context.folders.model("model.safetensors"), kinds, metrics={})
-    half.rows = context.earlier["match"].served("training", context.source.name)
-    people.record(context, snapshot, schedule.roles, half)
-    figures = {"scores_per_person": fit.numbers_sent + compared, "recoverable": recoverable}
-    return Outcome(report={"train": fit.report() | figures | {"weights_sha256": half.weights_sha256}}, model=half)
+    async def _begin_partner(self, task: PartnerTask) -> PartnerFit:
+        """Accepts the lead's plan, encodes the rows, and builds the bottom as the last checkpoint has it."""
+        context, group, snapshot = self.context, self.group, self.snapshot
+        saved, kinds = await checkpointing.restore(context.checkpoints, group), context.earlier["match"].features
+        plan = await context.channel.receive(context.lead, TrainingPlan) if group.first else TrainingPlan()
+        plan = TrainingPlan.FromString(group.message(plan.SerializeToString()))
+        schedule = Schedule.accept(plan, self.settings, snapshot.matched, task.most_outputs)
+        design = Design(self.settings, plan.outputs, context.modules.get(context.source.name), group)
+        earlier = Model.to_start_from(context, design)
+        with context.observer.span("encode"):
+            encoder = earlier.encoders[JOINT] if earlier else None
+            rows = Encoded.of(
+                context, group, snapshot, kinds, schedule.roles, encoder, most_measured=task.most_measured
+            )
+        key = first_key(context.secret, rows.training.sample)
+        bottom = Bottom(rows.encoder, design, context.terms.parties.index(context.party), key)
+        if earlier:
+            bottom.start_from(earlier.bottom(context.party))
+        fit = PartnerFit(bottom, design, rows, schedule)
+        if saved:  # A checkpoint from a release that kept no sample of the activations leaves the sample empty.
+            fit.load_state_dict(fit.sent.state_dict(prefix="sent.") | saved)
+        return fit
 
 
 async def _fit(context: StageContext, fit: PartnerFit, endpoint: PartnerEndpoint, barrier: PartnerBarrier) -> None:

@@ -3,13 +3,13 @@
 import hashlib
 import time
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from ninefold.evaluation.metrics import Metrics
+from ninefold.evaluation.report import train_section
 from ninefold.jobs.graph.learning import measuring
 from ninefold.jobs.graph.learning.fitting import GraphFit, blocks
 from ninefold.jobs.graph.learning.results import write_nodes
@@ -21,6 +21,8 @@ from ninefold.jobs.graph.partitions.shard import Shard
 from ninefold.jobs.graph.section import Graph
 from ninefold.nn.process_group import ProcessGroup
 from ninefold.nn.wire import Diverged
+from ninefold.protection.levels import PLAIN
+from ninefold.report.train_section import TrainSection
 from ninefold.scratch import scratch
 from ninefold.stage.context import StageContext
 from ninefold.stage.outcome import Outcome
@@ -44,14 +46,14 @@ async def train(
         return Outcome()
     parts = [context.folders.work(f"outputs/{rank}") for rank in range(group.size)]
     path = write_nodes(context, snapshot, parts, width, layout.classes if settings.task == "classify" else None)
-    unmeasured = settings.task != "embed" and settings.holdout and not report["holdout_rows"]
-    warnings = ["Nothing fell in the holdout, so the model's quality was not measured."] * bool(unmeasured)
-    return Outcome(report={"train": report}, results={"nodes.parquet": path}, warnings=warnings)
+    unmeasured = settings.task != "embed" and settings.holdout and not report.holdout_rows
+    warnings = ["Nothing fell in the holdout, so the model's quality was not measured."] if unmeasured else []
+    return Outcome(report={"train": report.stored()}, results={"nodes.parquet": path}, warnings=warnings)
 
 
 async def _train(
     context: StageContext, group: ProcessGroup, settings: Graph, layout: GraphLayout
-) -> tuple[dict[str, Any], int]:
+) -> tuple[TrainSection, int]:
     """Stores the outputs of this member's nodes. Returns the report, and the outputs' width."""
     graph = SharedGraph(layout, Shard(context.storage, layout, group.rank), group)
     graph.reseed(settings.seed, _FOR_MEASURING)
@@ -73,9 +75,9 @@ async def _train(
             return torch.from_numpy(graph.look_up(nodes, lambda rows: outputs.take(rows, axis=0))[0])
 
         report = _report(graph, fit, cursor, testing)
-        report["metrics"] = report["alone"] = _measure(graph, settings, stored, testing)
+        report.metrics = report.alone = _measure(graph, settings, stored, testing)
         if settings.task == "link":
-            report["popularity"] = measuring.by_popularity(graph, testing)
+            report.popularity = measuring.by_popularity(graph, testing)
     with context.storage.create(context.folders.work(f"outputs/{group.rank}")) as file:
         for block in blocks(outputs):
             file.write(block.tobytes())
@@ -120,7 +122,7 @@ async def _fit(
             if cursor.finished or epoch % -(-PATIENT_STEPS // 4 // steps) == 0:
                 context.log(line)
         cursor.seconds += time.perf_counter() - began
-        await saving.pause(cursor)
+        await saving.save_if_due(cursor)
 
 
 def _held_out(context: StageContext, graph: SharedGraph, settings: Graph) -> tuple[Numbers, Numbers]:
@@ -157,23 +159,23 @@ def _everything(graph: SharedGraph, fit: GraphFit) -> NDArray[np.float32]:
     return outputs
 
 
-def _report(graph: SharedGraph, fit: GraphFit, cursor: GraphCursor, testing: Numbers) -> dict[str, Any]:
+def _report(graph: SharedGraph, fit: GraphFit, cursor: GraphCursor, testing: Numbers) -> TrainSection:
     digest, epochs = hashlib.sha256(), cursor.step // fit.steps_per_epoch
     for weight in fit.network.parameters():
         digest.update(weight.detach().numpy().tobytes())
     for table in fit.tables:
         for block in blocks(table):
             digest.update(block[:, :-1].tobytes())
-    return {
-        "rows": fit.examples,
-        "rows_per_second": round(fit.examples * epochs / cursor.seconds, 1),
-        "seconds": round(cursor.seconds, 3),
-        "epochs": epochs,
-        "holdout_rows": sum(count for (count,) in graph.group.numbers(len(testing))),
-        "batch_size": fit.batch_size,
-        "workers": graph.group.size,
-        "protection": "plain",
-        "weights_sha256": hashlib.sha256(
-            graph.group.stacked(np.frombuffer(digest.digest(), np.uint8)).data
-        ).hexdigest(),
-    }
+    section = train_section(
+        rows=fit.examples,
+        passes=epochs,
+        seconds=cursor.seconds,
+        batch_size=fit.batch_size,
+        protection=PLAIN.name,
+        epsilon=None,
+    )
+    section.epochs, section.workers = epochs, graph.group.size
+    section.holdout_rows = sum(count for (count,) in graph.group.numbers(len(testing)))
+    digests = graph.group.stacked(np.frombuffer(digest.digest(), np.uint8))
+    section.weights_sha256 = hashlib.sha256(digests.data).hexdigest()
+    return section

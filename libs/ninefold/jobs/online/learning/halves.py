@@ -35,6 +35,7 @@ from ninefold.protection.encrypted import exchange
 from ninefold.protection.encrypted.exchange import PartnerSide
 from ninefold.protection.encrypted.folds import people_in, person_columns
 from ninefold.protection.encrypted.model import with_layers
+from ninefold.report.train_section import TrainSection
 from ninefold.stage.context import StageContext
 from ninefold.stage.versions import Published
 from ninefold.tables.directory import Directory, mapped
@@ -97,10 +98,12 @@ class Half(state.Noted, ABC):
 
     def report(self) -> dict[str, dict[str, Any]]:
         self._reported_at = time.monotonic()
-        train = self.plan.figures(self.rows, self.seconds) | self._disclosed()
-        sections = {"train": train, "online": {"published": self.published}}
+        train = self.plan.report(self.rows, self.seconds)
+        self._add_disclosure(train)
         if self.version:
-            sections["train"] |= {"recoverable": self._exposure, "weights_sha256": self.weights_sha256}
+            train.recoverable, train.weights_sha256 = self._exposure, self.weights_sha256
+        sections = {"train": train.stored(), "online": {"published": self.published}}
+        if self.version:
             sections["model"] = {"name": self._context.terms.name, "version": self.version}
         if not self.plan.settings.stream:
             self._context.progress(min(self.rows / self._snapshot.rows, 1))
@@ -117,8 +120,8 @@ class Half(state.Noted, ABC):
     def _audit(self) -> dict[str, float]: ...
 
     @abstractmethod
-    def _disclosed(self) -> dict[str, Any]:
-        """The report's figures of how many numbers the lead has received."""
+    def _add_disclosure(self, train: TrainSection) -> None:
+        """States how many numbers the lead has received."""
 
     def _fit_encoder(self, *, attends: bool) -> Encoder:
         roles = np.full(self._snapshot.rows, TRAIN, np.int8)
@@ -187,8 +190,8 @@ class SplitHalf(Half):
         sample = encoded_rows.take(self._records, self._sampled)
         return self.sent.recoverable(self._encoder, sample, self.end.cut(sample), ALONE)
 
-    def _disclosed(self) -> dict[str, Any]:
-        return {"scores_per_person": self.asks.most * self._design.cut_width}
+    def _add_disclosure(self, train: TrainSection) -> None:
+        train.scores_per_person = self.asks.most * self._design.cut_width
 
 
 class LayerHalf(Half):
@@ -259,9 +262,9 @@ class LayerHalf(Half):
         sample = exposure.sample_of(self._ordered, self._encoder, self._snapshot.rows)
         return exposure.by_chosen_labels(self._encoder, sample, self._side.width)
 
-    def _disclosed(self) -> dict[str, Any]:
-        width = self._side.width if self._side else None
-        return {"cut_width": width, "scores_per_person": width or 0}
+    def _add_disclosure(self, train: TrainSection) -> None:
+        train.cut_width = self._side.width if self._side else None
+        train.scores_per_person = train.cut_width or 0
 
 
 def _encoded(snapshot: SnapshotFile, encoder: Encoder) -> Records:

@@ -32,13 +32,12 @@ from ninefold.v1.online_pb2 import Order, VersionsInUse, VersionStored
 
 async def learn(context: StageContext, settings: Online, feed: Feed, snapshot: SnapshotFile | None = None) -> Outcome:
     """Until the feed ends. `snapshot` is that of a file, each of whose rows gets a score."""
-    plan, stored = Plan.choose(settings), await context.checkpoints.restore()
-    saved = None if stored is None else state.Saved(stored)
+    plan, saved = Plan.choose(settings), await state.restore(context)
     opening = await feed.open(saved.feed if saved else None)
     held = OnlineSetup(context, plan, opening, snapshot, saved)
     if saved:
         saved.load(held)
-    del stored, saved
+    del saved
     await _tell(context, Order(plan=plan.message(held.design.outputs)))
     if held.layers and held.layers.shares:
         await _collect_scores(context, held.layers)
@@ -228,7 +227,7 @@ async def _save(context: StageContext, held: OnlineSetup, feed: Feed) -> None:
     with context.observer.span("checkpoint", step=held.checkpoints):
         await _tell(context, Order(checkpoint=held.checkpoints))
         held.ledger.flush()
-        await context.checkpoints.save(held.checkpoints, state.dump(held, feed.state()))
+        await state.save(context, held.checkpoints, held, feed.state())
 
 
 async def _publish(context: StageContext, held: OnlineSetup, feed: Feed) -> None:

@@ -21,7 +21,7 @@ async def learn(
     context: StageContext, settings: Online, snapshot: SnapshotFile, match: Callable[[], Awaitable[None]] | None = None
 ) -> Outcome:
     """`snapshot` is that of the stage `match`. For a stream, `match` answers one `lead.ask_to_match`."""
-    stored, half = await context.checkpoints.restore(), None
+    saved, half = await state.restore(context), None
     while True:
         order = await context.channel.receive(context.lead, Order)
         what, idle = order.WhichOneof("what"), half is None or half.idle
@@ -29,12 +29,11 @@ async def learn(
             await match()
         elif what == "plan" and not half:
             half = (LayerHalf if settings.level.one_pass else SplitHalf)(context, settings, snapshot, order.plan)
-            if stored:
-                state.Saved(stored).load(half)
-            stored = None
+            if saved:
+                saved.load(half)
         elif what == "checkpoint" and half and idle and order.checkpoint == half.checkpoints + 1:
             half.checkpoints += 1
-            await context.checkpoints.save(half.checkpoints, state.dump(half))
+            await state.save(context, half.checkpoints, half)
         elif what == "publish" and half and idle and half.version < order.publish < 2**53:
             await half.publish(order.publish)
         elif what == "end" and half and idle and not settings.stream:

@@ -1,11 +1,13 @@
 """What the terms leave to the lead, and how many events it takes at a time."""
 
 import math
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from ninefold.errors import InputError, ProtocolError
+from ninefold.evaluation.report import train_section
 from ninefold.jobs.online.section import Online
-from ninefold.tables.labels import MOST_CLASSES
+from ninefold.nn.schedule import check_outputs
+from ninefold.report.train_section import TrainSection
 from ninefold.v1.online_pb2 import OnlinePlan
 
 _DEEP_RATE, _FTRL_RATE = 0.0005, 0.05
@@ -42,9 +44,7 @@ class Plan(NamedTuple):
                 raise ProtocolError(f"The lead's plan has another `{key}` than the approved terms.")
         if not (2 <= plan.batch_size <= (settings.batch_size or 1024) and 0 < plan.learning_rate <= _HIGHEST_RATE):
             raise ProtocolError("The lead's plan has a batch size or a learning rate that a lead may not choose.")
-        most = MOST_CLASSES if settings.task == "multiclass" else 2
-        if not settings.as_training().most_numbers and not 1 <= plan.outputs <= most:
-            raise ProtocolError("The lead's plan has more outputs than its task can have.")
+        check_outputs(plan.outputs, settings.as_training())
         return cls(settings, plan.batch_size, plan.learning_rate)
 
     @property
@@ -77,16 +77,18 @@ class Plan(NamedTuple):
         """Adam's steps are of one size, whatever the batch. A few events move the weights by this share of that."""
         return math.sqrt(min(events / self.batch_size, 1))
 
-    def figures(self, rows: int, seconds: float) -> dict[str, Any]:
-        """For the report's section `train`."""
-        return {
-            "rows": rows,
-            "rows_per_second": round(rows / seconds, 1) if seconds else 0,
-            "seconds": round(seconds, 3),
-            "batch_size": self.batch_size,
-            "pipeline": self.depth,
-            **self.settings.model_dump(include={"protection", "epsilon"}, exclude_none=True),
-        }
+    def report(self, rows: int, seconds: float) -> TrainSection:
+        settings = self.settings
+        section = train_section(
+            rows=rows,
+            passes=1,
+            seconds=seconds,
+            batch_size=self.batch_size,
+            protection=settings.protection,
+            epsilon=settings.epsilon,
+        )
+        section.pipeline = self.depth
+        return section
 
     def lot(self, *, alone: bool) -> int:
         if alone and self.settings.model == "linear":

@@ -8,6 +8,7 @@ from ninefold.jobs.online.events.feed import EventBatch, Feed, Opening
 from ninefold.jobs.online.learning.drift import Drift
 from ninefold.jobs.online.learning.setup import OnlineSetup
 from ninefold.protection.audit import leak
+from ninefold.report.train_section import TrainSection
 from ninefold.stage.context import StageContext
 
 _REPORT_EVERY, _AUDIT_EVERY = 1.0, 15.0
@@ -42,16 +43,11 @@ class OnlineReporter:
         metrics = held.running.metrics()
         if audit and held.ends and held.rows:
             self._leak, self._audited_at = leak.worst([end.leak() for end in held.ends]), self._reported_at
-        if held.layers:
-            self._leak = dict(leak.NO_LEAK)
-        train = {
-            **plan.figures(held.rows, held.seconds),
-            "metrics": metrics,
-            **self._disclosed(),
-            "alone": held.alone.metrics() if held.own else metrics,
-            **({"leak": self._leak} if self._leak else {}),
-            **({"weights_sha256": held.weights_sha256} if held.version else {}),
-        }
+        train = plan.report(held.rows, held.seconds)
+        train.metrics, train.alone = metrics, held.alone.metrics() if held.own else metrics
+        self._add_disclosure(train)
+        if held.version:
+            train.weights_sha256 = held.weights_sha256
         learner, figures = held.own or held.main, self._feed.figures()
         assert learner is not None
         pool = learner.pool
@@ -65,7 +61,7 @@ class OnlineReporter:
             "embeddings": {"held": pool.held, "admitted": pool.admitted, "evicted": pool.evicted},
             **self._drift.figures(),
         }
-        sections: dict[str, dict[str, Any]] = {"train": train, "online": online}
+        sections: dict[str, dict[str, Any]] = {"train": train.stored(), "online": online}
         if held.version:
             sections["model"] = {"name": context.terms.name, "version": held.version}
         context.observer.report(sections, held.warnings + self._feed.warnings())
@@ -79,9 +75,13 @@ class OnlineReporter:
             context.observer.plot(curve, held.events, figure)
         return sections
 
-    def _disclosed(self) -> dict[str, int | None]:
+    def _add_disclosure(self, train: TrainSection) -> None:
+        """States how many numbers the lead has received, and what the partners could tell of the labels."""
         held = self._held
         if held.layers:
-            width = max((share.shape[2] for share in held.layers.shares.values()), default=None)
-            return {"cut_width": width, "scores_per_person": width or 0}
-        return {"scores_per_person": held.asks.most * held.design.cut_width} if held.ends else {}
+            train.cut_width = max((share.shape[2] for share in held.layers.shares.values()), default=None)
+            train.scores_per_person, train.leak = train.cut_width or 0, dict(leak.NO_LEAK)
+        elif held.ends:
+            train.scores_per_person = held.asks.most * held.design.cut_width
+            if self._leak:
+                train.leak = self._leak

@@ -18,7 +18,7 @@ from ninefold.jobs.online.learning.learner import Learner
 from ninefold.jobs.online.learning.ledger import FileLedger, StreamLedger
 from ninefold.jobs.online.learning.plan import Plan
 from ninefold.jobs.online.learning.running import Running
-from ninefold.jobs.online.learning.state import Noted, Saved
+from ninefold.jobs.online.learning.state import Noted, SavedState
 from ninefold.jobs.train.warm_start import OTHER_CLASSES, start_afresh
 from ninefold.models.file import JOINT, OWN, Model
 from ninefold.nn.columns import Vocabulary
@@ -37,7 +37,12 @@ class OnlineSetup(Noted):
     noted += ("published", "promoted", "version", "weights_sha256", "verdict", "lead_width", "score_columns")
 
     def __init__(
-        self, context: StageContext, plan: Plan, opening: Opening, snapshot: SnapshotFile | None, saved: Saved | None
+        self,
+        context: StageContext,
+        plan: Plan,
+        opening: Opening,
+        snapshot: SnapshotFile | None,
+        saved: SavedState | None,
     ) -> None:
         """`snapshot` is that of a file. It is built to take the state that was `saved`."""
         super().__init__()
@@ -68,9 +73,8 @@ class OnlineSetup(Noted):
         self._usual_weight = float(weights.mean()) if weights.any() else 1
         self._commonest = np.bincount(labels.astype(np.intp), minlength=1).argmax() if opening.classes else 0
 
-        self.response = (
-            Response.of(context, settings.epsilon, self.objective.label_values) if settings.epsilon else None
-        )
+        classes, columns = self.objective.label_values, context.source.options.label_columns
+        self.response = Response.of(context, settings.epsilon, classes, columns) if settings.epsilon else None
         replaced = self.response.replaced if self.response else 0.0
         self._first = earlier.encoders[OWN] if earlier else _first_encoder(opening, attends=settings.model == "din")
 

@@ -4,21 +4,21 @@ from typing import Any
 
 import numpy as np
 import orjson
-import safetensors.torch
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from ninefold.errors import NinefoldError
-from ninefold.nn.devices import storable
+from ninefold.nn import checkpointing
+from ninefold.stage.context import StageContext
 
 FORMAT = 2
 """Format 1 has no one-pass layers, no sample of a partner's activations, and an empty buffer for shares."""
 
 
-class Saved:
-    def __init__(self, state: bytes) -> None:
-        self._tensors = safetensors.torch.load(state)
+class SavedState:
+    def __init__(self, tensors: dict[str, Tensor]) -> None:
+        self._tensors = tensors
         self.format = int(self._tensors.pop("format"))
         if self.format > FORMAT:
             raise NinefoldError(
@@ -30,7 +30,7 @@ class Saved:
         """The attributes that the saved module names, for those that decide how it is built."""
 
     def load(self, module: nn.Module) -> None:
-        """Once."""
+        """Loads the state into the module and lets go of it, so it can be called only once."""
         tensors, self._tensors = self._tensors, {}
         if self.format == 1:
             tensors = {name: tensors.get(name, fresh) for name, fresh in module.state_dict().items()}
@@ -40,13 +40,18 @@ class Saved:
         module.load_state_dict(tensors)
 
 
-def dump(module: nn.Module, feed: bytes = b"") -> bytes:
+async def restore(context: StageContext) -> SavedState | None:
+    tensors = await checkpointing.restore(context.checkpoints)
+    return None if tensors is None else SavedState(tensors)
+
+
+async def save(context: StageContext, number: int, module: nn.Module, feed: bytes = b"") -> None:
     own = {"format": torch.tensor(FORMAT), "feed": as_tensor(feed)}
-    return safetensors.torch.save(storable(module.state_dict()) | own)
+    await checkpointing.save(context.checkpoints, number, module.state_dict() | own)
 
 
 def grow(tensor: Tensor, rows: int) -> None:
-    """With zeros. Whoever holds the tensor sees them."""
+    """Appends rows of zeros in place, so that whoever holds the tensor sees them."""
     tensor.data = torch.cat([tensor, tensor.new_zeros(rows - len(tensor), *tensor.shape[1:])])
 
 
@@ -82,12 +87,12 @@ class Ring(nn.Module):
         self.register_buffer("count", torch.tensor(0))
 
     def add(self, *blocks: NDArray[Any]) -> None:
-        """The new rows' columns, from left to right."""
+        """Adds rows, whose columns are these blocks from left to right."""
         held, end, rows = self.held.numpy(), int(self.count.add_(len(blocks[0]))), np.hstack(blocks)[-len(self.held) :]
         start = (end - len(rows)) % len(held)
         fits = min(len(rows), len(held) - start)
         held[start : start + fits], held[: len(rows) - fits] = rows[:fits], rows[fits:]
 
     def latest(self) -> NDArray[Any]:
-        """The oldest first."""
+        """Returns the rows, the oldest first."""
         return np.roll(self.held.numpy()[: int(self.count)], -int(self.count), axis=0)
