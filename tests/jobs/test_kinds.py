@@ -103,7 +103,9 @@ def imported_by(*modules):
 
 
 def test_the_declarations_load_nothing_heavy():
-    assert not imported_by("ninefold.jobs.approval", "ninefold.jobs.rules") & {"torch", "pyarrow", "numpy", "numba"}
+    presenters = (kind.report.name.partition(":")[0] for kind in KINDS)
+    loaded = imported_by("ninefold.jobs.approval", "ninefold.jobs.rules", *presenters)
+    assert not loaded & {"torch", "pyarrow", "numpy", "numba"}
 
 
 @pytest.mark.slow

@@ -1,5 +1,7 @@
 """The internals that `tests/formats` needs. When one of them moves, this file changes and those tests do not."""
 
+from types import SimpleNamespace
+
 from ninefold.models.registry import model_key
 from ninefold.stage.outcome import ModelHalf
 from ninefold.storage.folder import FolderStorage
@@ -23,4 +25,5 @@ async def learn_after(folder, data, half, **policy):
 
 
 def latest_half(company, model):
-    return company.stored(lambda party: party.models.get(model_key("shop", model))).versions[-1].half
+    half = company.stored(lambda party: party.models.get(model_key("shop", model))).versions[-1].half
+    return SimpleNamespace(**dict(half), one_pass=half.fixed_at_partners)

@@ -80,8 +80,8 @@ class ModelUse(NamedTuple):
 
     name: str
     version: Literal["in use", "latest"]
-    purpose: Literal["predict", "start from", "compare"]
-    """Only a job that predicts fails when there is no such version."""
+    purpose: Literal["score", "start from", "compare"]
+    """Only a job that scores with it fails when there is no such version."""
 
 
 class Submission(NamedTuple):

@@ -24,7 +24,7 @@ class ModelKind(Kind[L]):
     @property
     @abstractmethod
     def predictor(self) -> Deferred:
-        """How its models score rows, in a job and live."""
+        """Names a callable from a `Model` to the `Predictor` that scores rows with it, in a job and live."""
 
     @property
     @abstractmethod

@@ -34,7 +34,7 @@ class Version(BaseModel):
     @property
     def partners_key(self) -> str:
         """A partner's halves of an online job in one pass are all the same, so it need not know which is meant."""
-        return self.job if self.half.one_pass else self.key
+        return self.job if self.half.fixed_at_partners else self.key
 
     @property
     def served(self) -> list[ServedRows]:
@@ -79,13 +79,15 @@ class RegisteredModel(BaseModel):
     def partners_half(self, key: str) -> Version | None:
         """At a partner, finds the half that goes with a version of the lead's, by its `key` or its `partners_key`."""
         job = job_of(key)
-        found = (one for one in reversed(self.versions) if one.key == key or (one.half.one_pass and one.job == job))
+        found = (
+            one for one in reversed(self.versions) if one.key == key or (one.half.fixed_at_partners and one.job == job)
+        )
         return next(found, None)
 
     def number_of_half(self, number: int) -> int:
         """At a partner, gives the number under which it lists its half of a version of the lead's."""
         later = next((one for one in self.versions if one.version >= number), None)
-        return later.version if later and later.online and later.half.one_pass else number
+        return later.version if later and later.online and later.half.fixed_at_partners else number
 
     def next_number(self) -> int:
         self.numbered = max([self.numbered, *self.erased, *(version.version for version in self.versions)]) + 1

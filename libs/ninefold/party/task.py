@@ -12,9 +12,9 @@ from ninefold.errors import InputError, NinefoldError, TemporaryError
 from ninefold.jobs.job import Terms
 from ninefold.spec.resources import Resources
 from ninefold.spec.table import Source
+from ninefold.stage.orders import Order
 from ninefold.stage.outcome import ModelHalf, Outcome
 from ninefold.stage.plan import Stage
-from ninefold.stage.subtasks import Order
 
 CHECK = -1
 """The number of the stage that looks at a table's header while the job waits, so that a mistake shows at once."""

@@ -45,7 +45,7 @@ class Publishing:
             if new.key not in model.unlisted:  # a commit that seemed to fail
                 return
             model.unlisted.remove(new.key)
-            if half.one_pass and not self._leads and (before := model.partners_half(job)):
+            if half.fixed_at_partners and not self._leads and (before := model.partners_half(job)):
                 new.scored, before.scored = before.scored, None
             model.add(new, gate_of(self._task.terms) if self._leads else None, passed=passed)
             if self._leads:

@@ -30,8 +30,9 @@ from ninefold.stage.checkpoints import Checkpoints
 from ninefold.stage.context import StageContext
 from ninefold.stage.folders import JobFolders
 from ninefold.stage.observer import Observer
+from ninefold.stage.orders import Order, Progress, WorkerPool
 from ninefold.stage.stream import StreamCursor, StreamPiece
-from ninefold.stage.subtasks import Order, Progress, Subtask, WorkerPool
+from ninefold.stage.subtasks import Subtask
 from ninefold.stage.threads import in_thread, on_loop
 from ninefold.tasks import keep_trying, race
 from ninefold.telemetry import logs

@@ -17,7 +17,7 @@ from ninefold.party.liveness import Watch
 from ninefold.party.party import Party
 from ninefold.party.task import LOOK_EVERY, REPORT_EVERY, WORKER_DEAD_AFTER, HelperWorker, Task, seat_key
 from ninefold.runtime.stage_runner import StageRunner
-from ninefold.stage.subtasks import Order, Progress
+from ninefold.stage.orders import Order, Progress
 from ninefold.tasks import keep_trying, race
 from ninefold.v1.control_pb2 import TaskOffer
 

@@ -14,10 +14,10 @@ from ninefold.stage.channel import Channel, Peer
 from ninefold.stage.checkpoints import Checkpoints
 from ninefold.stage.folders import JobFolders
 from ninefold.stage.observer import Observer
+from ninefold.stage.orders import WorkerPool
 from ninefold.stage.outcome import ModelHalf, Outcome
 from ninefold.stage.plan import Stage
 from ninefold.stage.stream import EventStream
-from ninefold.stage.subtasks import WorkerPool
 from ninefold.stage.versions import Versions
 from ninefold.storage.base import Storage
 

@@ -54,7 +54,8 @@ class ModelHalf(BaseModel):
     """For a one-pass model: the hash of this party's shares of the partners' layers, which are random."""
 
     @property
-    def one_pass(self) -> bool:
+    def fixed_at_partners(self) -> bool:
+        """Each partner's half is a layer that was fitted once, so it is the same in all versions of one job."""
         return self.shares_sha256 is not None
 
     @model_validator(mode="after")

@@ -15,7 +15,8 @@ import numpy as np
 from ninefold.errors import ProtocolError, TemporaryError
 from ninefold.stage.channel import Peer
 from ninefold.stage.context import StageContext
-from ninefold.stage.subtasks import Progress, R, Subtask
+from ninefold.stage.orders import Progress
+from ninefold.stage.subtasks import R, Subtask
 from ninefold.tasks import race, stop, together
 from ninefold.v1.crew_pb2 import ChoreNote, ChoresDone
 

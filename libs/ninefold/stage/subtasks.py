@@ -5,37 +5,15 @@ completion marker, under a name that no attempt changes. A subtask with a marker
 a marker can always be.
 """
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar, get_type_hints
+from typing import Any, ClassVar, Generic, TypeVar, get_type_hints
 
 from pydantic import BaseModel
 
+from ninefold.stage.context import StageContext
+from ninefold.stage.orders import Order
 from ninefold.storage.base import Storage
 
-if TYPE_CHECKING:
-    from ninefold.stage.context import StageContext
-
 R = TypeVar("R", bound=BaseModel)
-Progress = Callable[[float], None]
-
-
-class Order(BaseModel):
-    """A subtask as it reaches a worker, through this party's own store."""
-
-    kind: str
-    arguments: str
-    line: int | None = None
-    """If other parties work on the subtask too, their workers talk under this rank."""
-    repeated: bool = False
-    """This party has done its side before, so doing it again is no progress."""
-
-
-class WorkerPool(Protocol):
-    async def do(self, order: Order, progress: Progress) -> None:
-        """Orders get a worker in turn. Raises the subtask's error, or TemporaryError if its worker is lost."""
-
-    async def do_beside(self, order: Order) -> None:
-        """Does an order that cannot wait for others to end. It gets a new worker, however busy the party is."""
 
 
 class Subtask(BaseModel, Generic[R]):
@@ -53,7 +31,7 @@ class Subtask(BaseModel, Generic[R]):
         if stored_as is not None:
             cls.stored_as, Subtask._kinds[stored_as] = stored_as, cls
 
-    async def do(self, context: "StageContext") -> R:
+    async def do(self, context: StageContext) -> R:
         raise NotImplementedError
 
     def order(self, line: int | None, *, repeated: bool) -> Order:
@@ -65,7 +43,7 @@ class Subtask(BaseModel, Generic[R]):
         return load(storage, f"{self.name}.json", kind)
 
     @staticmethod
-    async def carry_out(order: Order, context: "StageContext") -> None:
+    async def carry_out(order: Order, context: StageContext) -> None:
         subtask = Subtask._kinds[order.kind].model_validate_json(order.arguments)
         save(context.storage, f"{subtask.name}.json", await subtask.do(context))
 

@@ -50,14 +50,14 @@ async def admit(party: Party, job: Job) -> None:
 
 async def _choose_version(models: Models, job: Job, use: ModelUse) -> None:
     terms = job.terms
-    if use.purpose == "predict":
+    if use.purpose == "score":
         version: Version | None = await models.promoted(use.name)
     else:
         version = await (models.latest if use.version == "latest" else models.in_use)(use.name)
     if version is None:
         return
     others = " and ".join(version.parties) if version.parties != terms.parties else None
-    if use.purpose == "predict":
+    if use.purpose == "score":
         if others and terms.partners:
             raise InputError(
                 f'Version {version.version} of "{use.name}" was trained by {others}. '

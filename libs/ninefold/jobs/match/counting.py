@@ -21,8 +21,9 @@ from ninefold.jobs.match.partitioning import Part
 from ninefold.jobs.match.spill import Extent
 from ninefold.psi import ecdh, ristretto
 from ninefold.stage.context import StageContext
+from ninefold.stage.orders import Progress
 from ninefold.stage.subtask_scheduler import SubtaskScheduler
-from ninefold.stage.subtasks import Progress, Subtask
+from ninefold.stage.subtasks import Subtask
 from ninefold.v1.psi_pb2 import SharedCount, Tags
 
 TAGS_A_RANGE = 1 << 22

@@ -19,8 +19,9 @@ from ninefold.jobs.match.rows import Rows
 from ninefold.jobs.match.spill import Extent
 from ninefold.jobs.match.withholding import mark_withheld
 from ninefold.stage.context import StageContext
+from ninefold.stage.orders import Progress
 from ninefold.stage.subtask_scheduler import SubtaskScheduler
-from ninefold.stage.subtasks import Progress, Subtask
+from ninefold.stage.subtasks import Subtask
 from ninefold.tables.forgetting import forgotten
 from ninefold.tables.hashing import ORDER_KEY, Hashes, hash_text
 from ninefold.tables.snapshot import WITHHELD

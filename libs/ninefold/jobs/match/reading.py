@@ -16,8 +16,9 @@ from ninefold.jobs.match.spill import Extent
 from ninefold.spec.stream import deciding_model
 from ninefold.spec.table import CAPS
 from ninefold.stage.context import StageContext
+from ninefold.stage.orders import Progress
 from ninefold.stage.subtask_scheduler import SubtaskScheduler
-from ninefold.stage.subtasks import Progress, Subtask
+from ninefold.stage.subtasks import Subtask
 from ninefold.tables.decision_log import source as decision_log
 from ninefold.tables.features import kind_of
 from ninefold.tables.files import changed, fingerprint_of

@@ -14,8 +14,8 @@ from ninefold.jobs.match.section import Match
 from ninefold.jobs.match.spill import Extent
 from ninefold.jobs.match.writing import WriteRows, Written
 from ninefold.stage.context import StageContext
+from ninefold.stage.orders import Progress
 from ninefold.stage.subtask_scheduler import SubtaskScheduler
-from ninefold.stage.subtasks import Progress
 from ninefold.tables.origin import counted
 from ninefold.tables.times import ticks_a_second
 

@@ -66,7 +66,7 @@ class PredictKind(Kind[Predict]):
         return Inputs(requirements=Deferred("ninefold.jobs.predict.requirements:requirements_of_model"))
 
     def model_use(self, section: Predict, terms: BaseTerms) -> ModelUse | None:
-        return ModelUse(section.model, "in use", "predict") if section.model else None
+        return ModelUse(section.model, "in use", "score") if section.model else None
 
     def words(self, section: Predict, terms: BaseTerms, party: str) -> list[str]:
         model = f'the model "{section.model}"' if section.model else "the new model"
