@@ -23,7 +23,7 @@ from torch.nn import functional
 from ninefold.evaluation import splits
 from ninefold.evaluation.metrics import Chances
 from ninefold.nn.encoded_rows import Encoded
-from ninefold.nn.network import Bottom, Design, Inputs, Top, first_key
+from ninefold.nn.network import Bottom, Design, NetworkInputs, Top, first_key
 from ninefold.nn.objectives import BinaryObjective
 from ninefold.nn.optimisers import EMBEDDING_RATE_FACTOR, Adam, RowAdagrad, update_average
 from ninefold.nn.process_group import ALONE
@@ -70,7 +70,7 @@ class Pooled(nn.Module):
         """Leaves the gradients of one batch on the weights, and returns each party's codes and embedded rows."""
         batches = [rows.training.shuffled(*self.schedule.batch(step)) for rows in self.rows]
         looked_up, cuts = [], []
-        for bottom, inputs in zip(self.bottoms, map(Inputs.of, batches), strict=True):
+        for bottom, inputs in zip(self.bottoms, map(NetworkInputs.of, batches), strict=True):
             embedded = bottom.look_up(inputs).values.requires_grad_()
             looked_up.append((inputs.codes, embedded))
             cuts.append(bottom(inputs, embedded))
@@ -85,7 +85,7 @@ class Pooled(nn.Module):
         for moments, bottom, theirs in zip(self.top.moments, self.bottoms[1:], self.rows[1:], strict=True):
             moments.copy_(cut_moments(bottom, theirs.training))
         records = [np.concatenate(list(getattr(own, role).chunks())) for own in self.rows]
-        own, *others = (bottom(Inputs.of(one)) for bottom, one in zip(self.bottoms, records, strict=True))
+        own, *others = (bottom(NetworkInputs.of(one)) for bottom, one in zip(self.bottoms, records, strict=True))
         chances = Chances(records[0]["targets"][:, 0] > 0, self.top(own, others, training=False)[:, 0].numpy())
         return chances.measure(np.ones(len(own)))
 

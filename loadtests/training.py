@@ -24,7 +24,7 @@ from torch.nn import functional
 
 from loadtests.criteo import write_criteo
 from loadtests.quality import Pooled
-from ninefold.nn.network import Inputs
+from ninefold.nn.network import NetworkInputs
 from ninefold.nn.optimisers import EMBEDDING_RATE_FACTOR, Adam, RowAdagrad
 from tests.support.companies import ENDED, Partnership
 from tests.support.servers import Kafka, Redis
@@ -106,7 +106,7 @@ def ordinary(network):
 
     def learn(step):
         batches, cuts = [rows.training.shuffled(*network.schedule.batch(step)) for rows in network.rows], []
-        for encoder, own, bottom, inputs in zip(encoders, tables, bottoms, map(Inputs.of, batches), strict=True):
+        for encoder, own, bottom, inputs in zip(encoders, tables, bottoms, map(NetworkInputs.of, batches), strict=True):
             columns = zip(own, inputs.codes.T, encoder.table_rows.values(), strict=True)
             embedded = [table(codes - rows.start) for table, codes, rows in columns]
             cuts.append(bottom(torch.cat([*embedded, inputs.numbers], dim=1)))

@@ -3,7 +3,7 @@ import torch
 from torch import nn
 
 from ninefold.nn.encoder import Encoder
-from ninefold.nn.network import Bottom, Design, Inputs
+from ninefold.nn.network import Bottom, Design, NetworkInputs
 from ninefold.nn.optimisers import Adam, BottomOptimiser, RowAdagrad, update_average
 from ninefold.spec.training import Training
 
@@ -27,7 +27,9 @@ def test_adagrad_sums_the_gradients_of_a_row_and_leaves_other_rows_alone():
 
 
 def test_a_late_gradient_is_taken_through_the_weights_that_its_batch_met():
-    inputs = Inputs(torch.tensor([[1], [2]], dtype=torch.int32), torch.tensor([[-1.0], [1.0]]), torch.zeros(2, 0))
+    inputs = NetworkInputs(
+        torch.tensor([[1], [2]], dtype=torch.int32), torch.tensor([[-1.0], [1.0]]), torch.zeros(2, 0)
+    )
 
     def gradients(change_in_between):
         bottom = Bottom(Encoder({"x": [0.0, 1.0]}), Design(Training(bottom=[8, 4]), 1), position=1)

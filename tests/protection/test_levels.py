@@ -1,12 +1,16 @@
 """Which level a job gets, and that `dp` recovers exactly."""
 
+import inspect
+
 import numpy as np
 import pytest
 
 from ninefold.errors import InputError
 from ninefold.jobs.job import JobFile, Terms
+from ninefold.models.file import Model
 from ninefold.protection.level import Level
-from ninefold.protection.levels import PLAIN
+from ninefold.protection.levels import LEVELS, PLAIN
+from ninefold.protection.trainer import Trainer
 from tests.jobs.train.jobs import Job
 from tests.jobs.train.test_recovery import SHORT, SHORT_EPOCHS, Cut, Killed, results
 
@@ -55,6 +59,12 @@ def test_a_partners_terms_must_name_a_level_that_fits(train):
 def test_a_level_that_leaves_anything_out_cannot_be_constructed(field):
     with pytest.raises(TypeError, match=field):
         Level(**{name: value for name, value in vars(PLAIN).items() if name != field})
+
+
+@pytest.mark.parametrize("level", LEVELS.values(), ids=LEVELS)
+def test_every_level_names_a_whole_model_and_a_whole_trainer(level):
+    for named, base in (level.model, Model), (level.trainer, Trainer):
+        assert issubclass(named.load(), base) and not inspect.isabstract(named.load())
 
 
 @pytest.mark.slow

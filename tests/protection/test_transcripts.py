@@ -7,7 +7,7 @@ import torch
 
 from loadtests.protection import MAIN_TABLES, Table
 from ninefold.nn.encoded_rows import Encoded
-from ninefold.nn.network import Bottom, Design, Inputs, first_key
+from ninefold.nn.network import Bottom, Design, NetworkInputs, first_key
 from ninefold.nn.process_group import ALONE
 from ninefold.nn.schedule import Schedule
 from ninefold.protection.encrypted import bfv
@@ -117,7 +117,7 @@ async def test_the_lead_cannot_solve_a_partners_first_activations_for_its_number
     schedule, step = Schedule.accept(plan, settings, 600), job.context("bank", job.terms.plan[1])
     with SnapshotFile.open(step.storage, "match.parquet") as snapshot:
         encoded = Encoded.of(step, ALONE, snapshot, step.earlier["match"].features, schedule.roles, None)
-    truth = Inputs.of(encoded.training.shuffled(*schedule.batch(0)))
+    truth = NetworkInputs.of(encoded.training.shuffled(*schedule.batch(0)))
     sent = torch.frombuffer(bytearray(messages(job.wires, Activations)[0].values), dtype=torch.float32).view(-1, 64)
 
     def explained(key):

@@ -24,7 +24,7 @@ class Measured(Protocol):
 
 
 class Scored(NamedTuple):
-    """Some rows, as one model scores them."""
+    """The outputs of one model for some rows, with the rows' targets."""
 
     condensed: Floats
     targets: Floats

@@ -12,8 +12,6 @@ from numpy.typing import NDArray
 
 from ninefold.sorting import ascending
 
-"""The role of a row without a label, beside the snapshot's TRAIN, VALIDATION and TEST."""
-
 Roles = NDArray[np.int8]
 Rows = NDArray[np.int64]
 
@@ -21,7 +19,7 @@ BLOCK_ROWS = 1024
 WINDOW_BLOCKS = 256
 
 GROUPS = 20
-"""Of people, for a confidence interval."""
+"""People fall into this many groups, from which a confidence interval is computed."""
 FOR_HOLDOUT, FOR_VALIDATION, _BLOCKS, _WINDOW, _GROUP = range(5)
 
 
@@ -43,12 +41,12 @@ class Epoch:
         return np.append(0, np.add.reduceat(sizes, np.arange(0, len(sizes), WINDOW_BLOCKS)).cumsum())
 
     def window_at(self, place: int) -> tuple[int, int, int]:
-        """The number of the window that holds this place of the order, and the places where it starts and ends."""
+        """Returns the number of the window that holds this position of the order, with its start and its end."""
         number = int(self._starts.searchsorted(place, "right")) - 1
         return number, int(self._starts[number]), int(self._starts[number + 1])
 
     def window(self, number: int) -> tuple[list[tuple[int, int]], Rows]:
-        """Its runs of rows; and its order, as indices into those laid end to end."""
+        """Returns the window's runs of rows, and its order as indices into those runs laid end to end."""
         firsts = np.sort(self._blocks[number * WINDOW_BLOCKS : (number + 1) * WINDOW_BLOCKS]) * BLOCK_ROWS
         rows = (firsts[:, None] + np.arange(BLOCK_ROWS)).ravel()
         order = ascending(_hash(rows[rows < self.rows].astype(np.uint64), self.seed, _WINDOW, self.number))
@@ -68,7 +66,7 @@ def uniform(values: NDArray[np.uint64], *key: int) -> NDArray[np.float64]:
 
 
 def _hash(values: NDArray[np.uint64], *key: int) -> NDArray[np.uint64]:
-    """A bijection for each key, so distinct values never tie."""
+    """The hash is a bijection for each key, so distinct values never tie."""
     salt = np.zeros(1, np.uint64)
     for part in key:
         salt = _split_mix(salt ^ np.uint64(part))

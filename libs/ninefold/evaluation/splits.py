@@ -1,4 +1,4 @@
-"""The lead's choice of the rows that are trained on, that validate and that are held out."""
+"""The data splits: the lead's choice of the rows that are trained on, that validate and that are held out."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -20,7 +20,7 @@ _SAMPLED_TIMES = 1_000_000
 
 @dataclass
 class LabelTally:
-    """Of some rows' labels."""
+    """Running statistics of some rows' labels."""
 
     rows: int = 0
     weight: float = 0
@@ -29,7 +29,7 @@ class LabelTally:
     lowest: float = np.inf
     highest: float = -np.inf
     by_class: NDArray[np.float64] = field(default_factory=lambda: np.zeros(0))
-    """The weight of each."""
+    """The total weight of each class."""
 
     @property
     def varies(self) -> bool:
@@ -50,15 +50,15 @@ class LabelTally:
 
 
 Move = Callable[[Roles, int, float, int], None]
-"""A task's own way to give at most so many training rows another role, by a seed."""
+"""A task's own way to give another role to at most a given number of training rows, by a seed."""
 
 
 def hold_out(snapshot: SnapshotFile, settings: Training, move: Move | None = None) -> Roles:
-    """Each row's role: from the table's splits, from its time, or else the same for all rows of a person."""
+    """Returns each row's role. It follows the table's splits, or else the row's time, or else the row's person."""
     roles = np.empty(snapshot.rows, np.int8)
-    for places, table in _tables(snapshot, len(roles)):
+    for span, table in _tables(snapshot, len(roles)):
         splits = table["splits"].to_numpy() if "splits" in table.column_names else TRAIN
-        roles[places] = np.where(np.isnan(table["labels"].to_numpy()) | (_weights(table) == 0), UNUSED, splits)
+        roles[span] = np.where(np.isnan(table["labels"].to_numpy()) | (_weights(table) == 0), UNUSED, splits)
     if "splits" not in snapshot.columns:
         _move(snapshot, roles, TEST, settings.holdout, settings, move)
     return roles
@@ -76,9 +76,9 @@ def with_validation(snapshot: SnapshotFile, roles: Roles, settings: Training, mo
 
 def tally(snapshot: SnapshotFile, chosen: NDArray[np.bool_], classes: int = 0) -> LabelTally:
     found = LabelTally()
-    for places, table in _tables(snapshot, len(chosen)):
-        labels = table["labels"].to_numpy()[chosen[places]].astype(np.float64)
-        found.add(labels, _weights(table)[chosen[places]], classes)
+    for span, table in _tables(snapshot, len(chosen)):
+        labels = table["labels"].to_numpy()[chosen[span]].astype(np.float64)
+        found.add(labels, _weights(table)[chosen[span]], classes)
     return found
 
 
@@ -89,12 +89,12 @@ def _move(snapshot: SnapshotFile, roles: Roles, role: int, share: float, setting
         return
     after = _time_before(snapshot, roles, share) if settings.holdout_by == "time" else None
     purpose = FOR_HOLDOUT if role == TEST else FOR_VALIDATION
-    for places, table in _tables(snapshot, len(roles)):
+    for span, table in _tables(snapshot, len(roles)):
         if after is None:
             chosen = uniform(table["people"].to_numpy(), settings.seed, purpose) < share
         else:
             chosen = table["times"].to_numpy() > after
-        roles[places][chosen & (roles[places] == TRAIN)] = role
+        roles[span][chosen & (roles[span] == TRAIN)] = role
 
 
 def _time_before(snapshot: SnapshotFile, roles: Roles, share: float) -> float:

@@ -20,8 +20,8 @@ def record(context: StageContext, snapshot: SnapshotFile, roles: Roles, half: Mo
     by_id = len(options.id_kinds) > 1 or context.earlier["match"].ids is None
 
     def people() -> Iterator[Hashes]:
-        for places, table in snapshot.tables(["people", *(snapshot.id_names if by_id else ())], 0, len(roles)):
-            used = table.filter(roles[places] < TEST)
+        for span, table in snapshot.tables(["people", *(snapshot.id_names if by_id else ())], 0, len(roles)):
+            used = table.filter(roles[span] < TEST)
             ids = {name: used[column] for column, name in snapshot.id_names.items() if by_id}
             yield np.concatenate([used["people"].to_numpy(), *forgetting.hashes_by_kind(ids, options)])
         if earlier and earlier.people:

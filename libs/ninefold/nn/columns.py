@@ -71,7 +71,7 @@ class Vocabulary:
         return Vocabulary(pa.concat_arrays([self.values, new]), self.shared)
 
     def describe(self) -> dict[str, Any]:
-        """For JSON."""
+        """Returns a form that JSON can store, which `described` reads."""
         return {"values": self.values.to_pylist(), "shared": self.shared}
 
     @classmethod
@@ -84,7 +84,7 @@ class Items:
     """A list, a text or a sequence, as a fixed number of codes."""
 
     vocabulary: str
-    """Its own name, or that of a category whose values it holds."""
+    """The column's own name, or the name of a category whose values the column holds."""
     length: int
     ordered: bool
 
@@ -94,7 +94,7 @@ class Items:
         return cls(vocabulary, int(np.quantile(lengths, 0.99, method="higher").clip(1, _LONGEST_LIST)), ordered)
 
     def codes(self, column: pa.Array, vocabulary: Vocabulary) -> NDArray[np.int32]:
-        """A sequence's latest items, the last one first; of any other list, its first items."""
+        """Encodes a sequence's latest items, the last one first, or any other list's first items."""
         lengths = pc.list_value_length(column).fill_null(0).to_numpy()[:, None]
         starts, places = lengths.cumsum(0) - lengths, np.arange(self.length)
         indices = starts + (lengths - 1 - places if self.ordered else places)
@@ -115,7 +115,7 @@ class Vector:
         return cls(values.mean(0).filled(0).tolist() if width else [], np.where(deviations, deviations, 1).tolist())
 
     def numbers(self, name: str, column: pa.Array) -> NDArray[np.float32]:
-        """In standard deviations, and 0 where missing."""
+        """Returns the vectors in standard deviations, with 0 where one is missing."""
         numbers = np.zeros((len(column), len(self.means)), np.float32)
         if self.means:
             scaled = (_matrix(name, column.drop_null(), len(self.means)) - self.means) / self.deviations
@@ -131,7 +131,7 @@ def _matrix(name: str, vectors: pa.Array, width: int) -> NDArray[np.float32]:
 
 
 def image_shape(sample: pa.ChunkedArray) -> images.Shape:
-    """That of a typical image, made smaller if need be. It is in colour if any is."""
+    """Returns the shape of a typical image, made smaller if need be. It has colour if any image has."""
     shapes = np.array([*filter(None, map(images.shape_of, sample.drop_null().to_pylist()))] or [(1, 1, 1)])
     sides = np.median(shapes[:, :2], axis=0)
     height, width = np.rint(sides * min(1, _LONGEST_SIDE / sides.max())).clip(1).astype(int).tolist()

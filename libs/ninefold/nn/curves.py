@@ -20,7 +20,7 @@ class Curves:
         self._scored: list[tuple[Floats, Floats]] = []
 
     def learned(self) -> None:
-        """After each step. The AUC is of the last few thousand rows before a point."""
+        """Call it after each step. A point's AUC is that of the last few thousand rows before it."""
         fit, steps = self._fit, self._fit.schedule.steps_per_epoch
         point = (fit.cursor.step - 1) * self._points // steps + 1
         left = -(-point * steps // self._points) - fit.cursor.step

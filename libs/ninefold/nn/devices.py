@@ -10,7 +10,7 @@ from ninefold.stage.context import StageContext
 
 
 def choose_device(context: StageContext, rank: int = 0) -> torch.device:
-    """A GPU if there is one, with kernels that repeat their results, as recovery needs."""
+    """Chooses a GPU if there is one, with kernels that repeat their results, as recovery needs."""
     torch.set_num_threads(context.threads)
     if not (context.gpu and torch.cuda.is_available()):
         return torch.device("cpu")
@@ -23,12 +23,12 @@ def choose_device(context: StageContext, rank: int = 0) -> torch.device:
 
 
 def use_threads(count: int) -> None:
-    """For work that stays on the CPU."""
+    """Sets the number of threads for work that stays on the CPU."""
     torch.set_num_threads(count)
 
 
 def storable(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """On the CPU, and copied only where they must be: a party's own module may tie two weights together."""
+    """Moves tensors to the CPU, and copies any that share memory, as a party's own module may tie weights."""
     stored, seen = {}, set()
     for name, tensor in tensors.items():
         own = tensor.cpu().contiguous()

@@ -1,4 +1,5 @@
-"""Embedding tables, divided between a team: of n members, the one of rank r holds rows r, r + n, r + 2n and so on.
+"""Embedding tables, divided between the workers of a process group. Of n workers, the one of rank r holds
+rows r, r + n, r + 2n and so on.
 
 A vocabulary has its commonest values first, so this shares the work as evenly as the memory.
 """
@@ -10,14 +11,14 @@ from torch.nn import functional
 from ninefold.nn.process_group import ProcessGroup
 
 TABLES = ("table", "items", "histories")
-"""The names of all such tensors in a network."""
+"""The names of all embedding tables in a network."""
 
 _ROWS_AT_ONCE = 1 << 16
 _RANK_SHIFT = 32
 
 
 def new_table(group: ProcessGroup, rows: int, width: int, spread: float, generator: torch.Generator) -> Tensor:
-    """This member's part. A row starts the same in a team of any size."""
+    """Returns this worker's part of a new table. A row starts the same with any number of workers."""
     table = torch.zeros(len(range(group.rank, rows, group.size)), width)
     for start in range(0, rows if spread else 0, _ROWS_AT_ONCE):
         block = torch.empty(min(_ROWS_AT_ONCE, rows - start), width)
@@ -26,23 +27,24 @@ def new_table(group: ProcessGroup, rows: int, width: int, spread: float, generat
 
 
 def set_rows(group: ProcessGroup, table: Tensor, start: int, rows: Tensor) -> None:
-    """Of some rows of the whole table, takes those that are this member's."""
+    """Given some rows of the whole table, stores those that belong to this worker."""
     skipped = (group.rank - start) % group.size
     first, own = (start + skipped) // group.size, rows[skipped :: group.size]
     table[first : first + len(own)] = own
 
 
 def whole(group: ProcessGroup, table: Tensor, *, everywhere: bool) -> Tensor:
-    """All rows, on the CPU. Unless `everywhere`, only the first member gets any."""
+    """Gathers all rows on the CPU. Unless `everywhere`, only the first worker gets any."""
     if group.size == 1:
         return table.cpu()
     counts = [count for (count,) in group.numbers(len(table))]
     takers = range(group.size if everywhere else 1)
-    rows = torch.empty(sum(counts) * (group.rank in takers), table.shape[1])
+    takes = group.rank in takers
+    rows = torch.empty(sum(counts) if takes else 0, table.shape[1])
     for start in range(0, counts[0], _ROWS_AT_ONCE):
         own = table[start : start + _ROWS_AT_ONCE].cpu()
-        sending = [len(own) * (rank in takers) for rank in range(group.size)]
-        receiving = [min(max(count - start, 0), _ROWS_AT_ONCE) * (group.rank in takers) for count in counts]
+        sending = [len(own) if rank in takers else 0 for rank in range(group.size)]
+        receiving = [min(max(count - start, 0), _ROWS_AT_ONCE) if takes else 0 for count in counts]
         for rank, part in enumerate(group.exchange(own.repeat(len(takers), 1), sending, receiving).split(receiving)):  # type: ignore[no-untyped-call]
             rows[start * group.size + rank :: group.size][: len(part)] = part
     return rows
@@ -65,7 +67,7 @@ class LookUp:
         self.values = functional.embedding(self._places, rows)
 
     def returned(self, gradients: Tensor) -> tuple[Tensor, Tensor]:
-        """Given the gradients of `values`: the rows of this member's part that anyone used, and their gradients."""
+        """Takes the gradients of `values`. Returns the used rows of this worker's part, with their gradients."""
         if self._group.size == 1:
             return self._held, gradients
         sums = gradients.new_zeros(sum(self._wanted), gradients.shape[-1])

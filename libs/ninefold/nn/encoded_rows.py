@@ -1,7 +1,7 @@
 """A party's rows, encoded once and kept in storage, from where training reads a window of them at a time.
 
 A shard is a file of records: its rows to train on, then those to validate on, then those held out. A new attempt finds
-the shards that are there, and encodes the rest. A team shares that work.
+the shards that are there, and encodes the rest. The workers share that work.
 """
 
 import hashlib
@@ -25,7 +25,7 @@ from ninefold.storage.base import Storage
 from ninefold.tables.snapshot import FEATURE, TEST, TRAIN, VALIDATION, SnapshotFile
 
 FORMAT = 1
-"""A release with another one encodes the rows again."""
+"""A release with another format encodes the rows again."""
 SHARD_BYTES = 32 << 20
 CHUNK_ROWS = 2048
 MOST_MEASURED_ROWS = 500_000
@@ -57,7 +57,7 @@ class EncodedSplit:
         return int(self._starts[-1])
 
     def shuffled(self, epoch: Epoch, start: int, stop: int) -> Records:
-        """The rows at these places of the epoch's order."""
+        """Returns the rows from `start` to `stop` of the epoch's order."""
         parts = []
         while start < stop:
             number, first, end = epoch.window_at(start)
@@ -74,7 +74,7 @@ class EncodedSplit:
         self._window = None
 
     def chunks(self, start: int = 0, stop: int | None = None) -> Iterator[Records]:
-        """For measuring. Of very many rows it gives an even sample, whose weights make up for the others."""
+        """Yields rows to measure on. Of very many it yields an even sample, whose weights make up for the rest."""
         firsts = range(start, len(self) if stop is None else stop, CHUNK_ROWS)
         stride = max(1, -(-len(firsts) * CHUNK_ROWS // self.most_measured))
         for offset in range(0, len(firsts), stride * 16):
@@ -84,7 +84,7 @@ class EncodedSplit:
             yield from np.split(records, range(CHUNK_ROWS, len(records), CHUNK_ROWS))
 
     def before(self, row: int) -> Iterator[Records]:
-        """All that come before this row of the snapshot."""
+        """Yields all records that come before this row of the snapshot."""
         for first in range(0, len(self), 16 * CHUNK_ROWS):
             records = self._read([(first, min(first + 16 * CHUNK_ROWS, len(self)))])
             count = int(records["row"].searchsorted(row))
@@ -94,7 +94,7 @@ class EncodedSplit:
 
     @cached_property
     def sample(self) -> Records:
-        """A few rows, from all over."""
+        """A few rows from all over the split."""
         if len(self) <= _SAMPLE_RUNS * _RUN_ROWS:
             return self._read([(0, len(self))])
         firsts = (run * len(self) // _SAMPLE_RUNS for run in range(_SAMPLE_RUNS))
@@ -184,14 +184,14 @@ class Encoded:
 
 
 def encode(snapshot: SnapshotFile, encoder: Encoder, start: int, stop: int, size: int) -> Iterator[Records]:
-    """In arrays of `size` records, but for the last."""
+    """Yields the encoded rows in arrays of `size` records. The last may be shorter."""
     features = [*encoder.fields, *encoder.lists, *encoder.vectors, *encoder.images]
     held = [np.zeros(0, encoder.record)]
-    for places, table in snapshot.tables(
+    for span, table in snapshot.tables(
         [*(FEATURE + name for name in features), "people", "labels", "weights"], start, stop
     ):
         records = encoder.encode(lambda name, table=table: table[FEATURE + name], len(table))  # type: ignore[misc]
-        records["row"] = np.arange(places.start, places.stop)
+        records["row"] = np.arange(span.start, span.stop)
         if "labels" in table.column_names:
             targets = records["targets"]
             targets[:, 0], targets[:, 2] = table["labels"], groups_of(table["people"].to_numpy())
@@ -206,7 +206,7 @@ def encode(snapshot: SnapshotFile, encoder: Encoder, start: int, stop: int, size
 
 
 def take(records: Records, indices: Rows) -> Records:
-    """As bytes, which is many times faster than field by field."""
+    """Copies the records as bytes, which is many times faster than field by field."""
     return records.view(f"V{records.itemsize}").take(indices).view(records.dtype)
 
 
@@ -219,12 +219,12 @@ def fit_encoder(
     snapshot: SnapshotFile, kinds: dict[str, Kind], roles: Roles, *, attends: bool, group: ProcessGroup = ALONE
 ) -> Encoder:
     def read(name: str) -> Chunks:
-        for places, table in snapshot.tables([FEATURE + name, "people"], 0, len(roles)):
-            training = roles[places] == TRAIN
+        for span, table in snapshot.tables([FEATURE + name, "people"], 0, len(roles)):
+            training = roles[span] == TRAIN
             yield table[0].filter(training), table["people"].to_numpy()[training]
 
     def each(fit: Callable[[str], Vocabulary], names: list[str]) -> list[Vocabulary]:
-        """Each member counts the values of some of the columns."""
+        """Each worker counts the values of some of the columns."""
         if group.size == 1:
             return list(map(fit, names))
         own = {name: orjson.dumps(fit(name).describe()) for name in names[group.rank :: group.size]}
@@ -232,8 +232,8 @@ def fit_encoder(
         return [Vocabulary.described(orjson.loads(one)) for one in told]
 
     people: set[int] = set()
-    for places, table in snapshot.tables(["people"], 0, len(roles)):
-        people.update(np.unique(table["people"].to_numpy()[roles[places] == TRAIN])[:_ENOUGH_PEOPLE].tolist())
+    for span, table in snapshot.tables(["people"], 0, len(roles)):
+        people.update(np.unique(table["people"].to_numpy()[roles[span] == TRAIN])[:_ENOUGH_PEOPLE].tolist())
         if len(people) >= _ENOUGH_PEOPLE:
             break
     return Encoder.fit(kinds, read, int(np.count_nonzero(roles == TRAIN)), len(people), attends=attends, each=each)

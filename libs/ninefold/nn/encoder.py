@@ -85,7 +85,7 @@ class Encoder:
         return self  # it never changes, and can be large
 
     def grown(self, later: "Encoder") -> "Encoder":
-        """For a warm start: the same, but that it also knows the values that are new in a later one."""
+        """Returns this encoder with the values that are new in a later one, for a warm start."""
         grown = {name: own.grown(later.vocabularies.get(name, own)) for name, own in self.vocabularies.items()}
         return dataclasses.replace(self, vocabularies=grown)
 
@@ -96,7 +96,7 @@ class Encoder:
 
     @cached_property
     def table_rows(self) -> dict[str, range]:
-        """Those of each number and each vocabulary."""
+        """The rows of the embedding table that belong to each number and each vocabulary."""
         counts = {name: len(knots) + 1 for name, knots in self.quantiles.items()}
         counts |= {name: len(known) for name, known in self.vocabularies.items()}
         ends = np.cumsum(list(counts.values())).tolist()
@@ -104,7 +104,7 @@ class Encoder:
 
     @property
     def record(self) -> np.dtype[np.void]:
-        """`row` is left for its place in the snapshot, and `targets` for the lead's label, weight and group."""
+        """The type of a record. Callers put the row index in `row`, and the label, weight and group in `targets`."""
         codes = len(self.fields) + sum(items.length for items in self.lists.values())
         numbers = len(self.quantiles) + sum(len(vector.means) for vector in self.vectors.values())
         pixels = sum(int(np.prod(shape)) for shape in self.images.values())
@@ -139,7 +139,7 @@ class Encoder:
         return records
 
     def describe(self) -> dict[str, Any]:
-        """For JSON."""
+        """Returns a form that JSON can store, which `described` reads."""
         vocabularies = {name: known.describe() for name, known in self.vocabularies.items()}
         return {one.name: getattr(self, one.name) for one in dataclasses.fields(self)} | {"vocabularies": vocabularies}
 

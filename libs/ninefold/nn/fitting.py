@@ -17,7 +17,7 @@ from ninefold.nn.checkpointing import NumericCursor
 from ninefold.nn.embeddings import TABLES, whole
 from ninefold.nn.encoded_rows import Encoded
 from ninefold.nn.encoder import Records
-from ninefold.nn.network import Design, Inputs, LeadNetwork
+from ninefold.nn.network import Design, LeadNetwork, NetworkInputs
 from ninefold.nn.objectives import Objective, slopes_of
 from ninefold.nn.optimisers import Adam, BottomOptimiser, update_average
 from ninefold.nn.schedule import Schedule
@@ -157,7 +157,7 @@ class LeadFit(Fit[LeadNetwork]):
         records = self.batch = self._batch(self.cursor.step)
         whole_weight = np.float32(self.mean_weight * len(records) * self.group.size)
         weights = self.group.tensor(records["targets"][:, 1] / whole_weight)
-        own = self.bottom_optimiser.forward(Inputs.of(records, self.group))
+        own = self.bottom_optimiser.forward(NetworkInputs.of(records, self.group))
         cuts = [cut.detach().to(self.group.device).requires_grad_() for cut in (own.cut, *received)]
         outputs = self.network.top.forward(cuts[0], cuts[1:], training=True)
         loss, gradients = self._backward(records, outputs, weights, [*cuts, *self.network.top.parameters()])

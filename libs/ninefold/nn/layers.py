@@ -51,7 +51,7 @@ class Cross(nn.Module):
 
 
 class Bag(nn.Module):
-    """A list's embeddings as one. Dividing by the root of their number keeps both an item and the length in sight."""
+    """Pools a list. Dividing by the root of its length keeps both a single item and the length in sight."""
 
     fields = 1
 
@@ -60,7 +60,7 @@ class Bag(nn.Module):
 
 
 class Places(Bag):
-    """For a sequence. Each place scales its item by learned factors. At first they favour the latest."""
+    """Pools a sequence. Each position scales its item by learned factors, which at first favour the latest."""
 
     def __init__(self, length: int, width: int) -> None:
         super().__init__()
@@ -96,7 +96,7 @@ class Attention(Places):
 
 
 class Sight(nn.Module):
-    """Two convolutions over a small image, to at most 4 by 4 places."""
+    """Two convolutions over a small image, pooled to a map of at most 4 by 4."""
 
     def __init__(self, shape: Shape, generator: torch.Generator) -> None:
         super().__init__()

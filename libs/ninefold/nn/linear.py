@@ -15,7 +15,7 @@ _LEAST_PRODUCTS = 2**21
 
 
 def linear(values: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """As `torch.nn.functional.linear`. The kernel follows from the shapes alone, so results repeat."""
+    """Computes `torch.nn.functional.linear`. The kernel follows from the shapes alone, so results repeat."""
     if _KERNEL is None or len(values) * weight.numel() < _LEAST_PRODUCTS or not values.is_cpu:
         return functional.linear(values, weight, bias)
     result: Tensor = _Linear.apply(values, weight, bias)  # type: ignore[no-untyped-call]

@@ -27,10 +27,10 @@ _TWISTER_STATE = slice(3, 3 + 624)
 """The words of the Mersenne Twister, in the state that torch saves."""
 NORM_EPSILON = 1e-5
 FIRST_EMBEDDINGS = {"deepfm": 0.02, "dcn": 0.02, "din": 0.1}
-"""Their spread, where they are multiplied with each other. Elsewhere they start from zero."""
+"""The spread of new embeddings, in models that multiply them together. In others they start from zero."""
 
 
-class Inputs(NamedTuple):
+class NetworkInputs(NamedTuple):
     codes: Tensor
     numbers: Tensor
     pixels: Tensor
@@ -45,14 +45,14 @@ class Design(NamedTuple):
 
     settings: Training
     outputs: int
-    """Of the whole network. A partner is told them only where it needs them, for `linear`."""
+    """The whole network's outputs. A partner is told their number only for `linear`, where it needs it."""
     module: str | None = None
     """This party's own dense layers."""
     group: ProcessGroup = ALONE
-    """Who holds which rows of the tables, and on what device."""
+    """Says which worker holds which rows of the embedding tables, and on what device."""
     lead_width: int | None = None
-    """Of the last layer of the lead's bottom. It is None in a model or a checkpoint from before format 4, where it is
-    the partners' width, and every cut layer passes a ReLU."""
+    """The width of the last layer of the lead's bottom. It is None in a model or a checkpoint from before format 4.
+    There it is the partners' width, and every cut layer passes a ReLU."""
 
     @classmethod
     def new(
@@ -71,7 +71,7 @@ class Design(NamedTuple):
 
 
 class Bottom(nn.Module):
-    """From one party's columns to its cut layer. All columns share one embedding table, so a batch is one look-up.
+    """Maps one party's columns to its cut layer. All columns share one embedding table, so a batch is one look-up.
 
     linear  the sum of a weight for each code and each number
     mlp     dense layers over the embeddings and the numbers, which the others build on
@@ -83,7 +83,7 @@ class Bottom(nn.Module):
     table: Tensor
 
     def __init__(self, encoder: Encoder, design: Design, position: int, key: bytes = b"") -> None:
-        """`position` is the party's place in the job. A partner gives a `key` to its first weights: see `first_key`."""
+        """`position` is the party's index in the job. A partner's first weights need a `key`: see `first_key`."""
         super().__init__()
         settings, generator = design.settings, generator_for(design.settings.seed, f"bottom {position}", key)
         last = settings.bottom[-1] if position > 0 else design.own_width
@@ -113,14 +113,14 @@ class Bottom(nn.Module):
         else:
             self.layers = Perceptron([whole, *settings.bottom[:-1], last], generator)
 
-    def look_up(self, inputs: Inputs) -> LookUp:
+    def look_up(self, inputs: NetworkInputs) -> LookUp:
         return LookUp(self.group, self.table, inputs.codes)
 
     @torch.no_grad()
     def cut(self, records: Records) -> Tensor:
-        return self.forward(Inputs.of(records, self.group))
+        return self.forward(NetworkInputs.of(records, self.group))
 
-    def forward(self, inputs: Inputs, embedded: Tensor | None = None) -> Tensor:
+    def forward(self, inputs: NetworkInputs, embedded: Tensor | None = None) -> Tensor:
         fields = self._pooled(inputs, self.look_up(inputs).values if embedded is None else embedded)
         numbers = inputs.numbers
         if self.sights:
@@ -147,8 +147,8 @@ class Bottom(nn.Module):
             )
         self.load_state_dict(earlier.state_dict() | {"table": self.table})
 
-    def _pooled(self, inputs: Inputs, embedded: Tensor) -> Tensor:
-        """By row and field, with each list as one field or more."""
+    def _pooled(self, inputs: NetworkInputs, embedded: Tensor) -> Tensor:
+        """Returns the embeddings by row and field, with each list pooled into one field or more."""
         encoder = self._encoder
         if not encoder.lists:
             return embedded
@@ -168,7 +168,7 @@ class Bottom(nn.Module):
 
 
 class Top(nn.Module):
-    """From all cut layers to the outputs.
+    """Maps all cut layers to the outputs.
 
     The dense part of what partners send passes a batch norm without affine terms, which takes out the drift of their
     stale weights.
@@ -197,13 +197,13 @@ class Top(nn.Module):
 
     @property
     def biases(self) -> list[Tensor]:
-        """Of the outputs, in their order."""
+        """The biases of the outputs, in their order."""
         if self._model == "linear":
             return [self.bias]
         return [tower.weights[-1] for tower in (self.layers, self.second) if tower]
 
     def take_over(self, earlier: Self) -> None:
-        """For a warm start. Without partners there are no moments, whatever width the settings give them."""
+        """Takes an earlier top's weights. Without partners there are no moments, whatever the settings' width."""
         self.load_state_dict(earlier.state_dict() | ({} if len(self.moments) else {"moments": self.moments}))
 
     @torch.no_grad()
@@ -238,7 +238,7 @@ class Top(nn.Module):
 
 
 class LeadNetwork(nn.Module):
-    """The lead's half; with no partners, a whole model."""
+    """The lead's half of a split network. With no partners it is a whole model."""
 
     def __init__(self, encoder: Encoder, design: Design, partners: int) -> None:
         super().__init__()
@@ -265,7 +265,7 @@ def _zero(layer: nn.Module) -> None:
 def first_key(secret: Callable[[str], bytes], sample: Records) -> bytes:
     """A lead that knew a partner's first weights could solve its first activations for the columns. So they follow
     from a keyed hash of the partner's own rows, which is the same in every run."""
-    return keystream.derive(secret("first weights"), *(sample[name].tobytes() for name in Inputs._fields))
+    return keystream.derive(secret("first weights"), *(sample[name].tobytes() for name in NetworkInputs._fields))
 
 
 def generator_for(seed: int, purpose: str, key: bytes = b"") -> torch.Generator:

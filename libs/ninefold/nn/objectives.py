@@ -144,7 +144,7 @@ class ConversionObjective(BinaryObjective):
         return click + conversion * (labels > 0)
 
     def condense(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        """The log odds of a click, and of a click and a conversion."""
+        """Returns the log odds of a click, and those of a click with a conversion."""
         click, conversion = outputs.unbind(1)
         return torch.stack([click, -torch.stack([-click, -conversion, -click - conversion]).logsumexp(0)], dim=1)
 
@@ -178,7 +178,7 @@ class MulticlassObjective(Objective):
         return functional.cross_entropy(outputs, labels.long(), reduction="none")
 
     def condense(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        """The loss, whether the likeliest class is right, its chance, and for few classes the log chance of each."""
+        """Returns the loss, whether the likeliest class is right, its chance, and for few classes all log chances."""
         chances = outputs.log_softmax(1)
         likeliest, chosen = chances.max(1)
         figures = torch.stack([self.losses(outputs, labels), (chosen == labels).float(), likeliest.exp()], dim=1)
@@ -250,8 +250,8 @@ OBJECTIVES: dict[str, type[Objective]] = {
 
 
 def slopes_of(losses: Callable[[Tensor], Tensor], outputs: Tensor) -> Tensor:
-    """By row, kind and output: the loss's slope at the outputs, which is the residual, and at their mean, which is the
-    centred label."""
+    """Returns two kinds of slope of the loss, by row, kind and output. The slope at the outputs is the residual, and
+    the slope at their mean is the centred label."""
     points = [one.detach().clone().requires_grad_() for one in (outputs, outputs.mean(0).expand_as(outputs))]
     return -torch.stack([torch.autograd.grad(losses(point).sum(), point)[0] for point in points], dim=1)
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ninefold.nn.embeddings import LookUp
-from ninefold.nn.network import Bottom, Inputs
+from ninefold.nn.network import Bottom, NetworkInputs
 from ninefold.nn.process_group import ALONE, ProcessGroup
 
 _MEAN_DECAY, _SQUARE_DECAY = 0.9, 0.999
@@ -23,7 +23,7 @@ _AVERAGE_SHARE = 1 / 8
 
 
 class Adam(nn.Module):
-    """Every member of the team takes the same step, by the sum of their gradients."""
+    """Every worker of the process group takes the same step, by the sum of their gradients."""
 
     steps: Tensor
     mean: Tensor
@@ -115,7 +115,7 @@ class BottomOptimiser(nn.Module):
         self.dense = Adam(self._weights.values(), rate / (depth + 1), bottom.group)
         self.sparse = RowAdagrad(bottom.table, rate * EMBEDDING_RATE_FACTOR)
 
-    def forward(self, inputs: Inputs) -> ForwardPass:
+    def forward(self, inputs: NetworkInputs) -> ForwardPass:
         (bottom,) = self._bottom
         embedded = bottom.look_up(inputs)
         values = embedded.values.requires_grad_()

@@ -1,6 +1,6 @@
-"""One party's workers on one training, joined by torch.distributed's Gloo. A sole worker is a team of one.
+"""One party's workers on one training, joined by torch.distributed's Gloo. A sole worker is a group of one.
 
-Every member must make the same calls in the same order. What they exchange stays within their party.
+Every worker must make the same calls in the same order. What they exchange stays within their party.
 """
 
 import contextlib
@@ -24,7 +24,7 @@ from ninefold.storage.base import Storage
 PATIENCE = datetime.timedelta(minutes=30)
 """Heartbeats tell of a dead worker much sooner. This ends the wait for a live one behind a broken network."""
 GRACE = 5.0
-"""Before a broken connection is reported, so that the other worker's own error, which names the cause, comes first."""
+"""The seconds before a broken connection is reported, so that the other worker's own error comes first."""
 _CPU = torch.device("cpu")
 
 
@@ -38,7 +38,7 @@ class ProcessGroup:
 
     @contextlib.contextmanager
     def joined(self, context: StageContext) -> Iterator[Self]:
-        """Waits for all members. Each attempt's team meets in a folder of its own, so no earlier worker can join."""
+        """Waits for all workers. Each attempt's group meets in a folder of its own, so no earlier worker can join."""
         if self.size == 1:
             yield self
             return
@@ -49,10 +49,10 @@ class ProcessGroup:
         except RuntimeError:
             raise InputError(f"A worker cannot listen on {host}. Check `jobs.worker_host` in party.toml.") from None
         options._timeout, options._threads = PATIENCE, 1
-        board = _Board(context.storage, context.folders.work("team"))
+        rendezvous = _Rendezvous(context.storage, context.folders.work("team"))
         try:
             with _noticing_loss():
-                self._group = gloo(board, self.rank, self.size, options)
+                self._group = gloo(rendezvous, self.rank, self.size, options)
             yield self
             self.wait_for_all()
         finally:
@@ -63,11 +63,11 @@ class ProcessGroup:
         return self.rank == 0
 
     def tensor(self, values: NDArray[Any]) -> Tensor:
-        """A copy, on this worker's device."""
+        """Copies an array to this worker's device."""
         return torch.from_numpy(np.array(values, order="C")).to(self.device)
 
     def part(self, count: int) -> range:
-        """This member's run of so many things."""
+        """Returns this worker's share of `count` things."""
         return range(count * self.rank // self.size, count * (self.rank + 1) // self.size)
 
     def wait_for_all(self) -> None:
@@ -75,31 +75,31 @@ class ProcessGroup:
             self._call("barrier")
 
     def add_up(self, values: Tensor) -> Tensor:
-        """All members get the same bits. `values` may be overwritten."""
+        """Sums over all workers, which all get the same bits. `values` may be overwritten."""
         if self.size == 1:
             return values
         self._call("allreduce", [total := values.cpu()])
         return total.to(values.device)
 
     def exchange(self, values: Tensor, sending: list[int], receiving: list[int]) -> Tensor:
-        """Sends each member its run of the rows, and returns the runs that came, in the order of rank."""
+        """Sends each worker its run of the rows, and returns the runs that came, in the order of rank."""
         received = torch.empty(sum(receiving), *values.shape[1:], dtype=values.dtype)
         self._call("alltoall_base", received, values.cpu().contiguous(), receiving, sending)
         return received.to(values.device)
 
     def numbers(self, *own: int) -> list[list[int]]:
-        """Each member's."""
+        """Gathers every worker's numbers, in the order of rank."""
         table = torch.zeros(self.size, len(own), dtype=torch.int64)
         table[self.rank] = torch.tensor(own)
         return self.add_up(table).tolist()
 
     def told(self, lead: Peer, *own: int) -> None:
-        """Makes sure that the lead has told every member the same."""
+        """Makes sure that the lead has told every worker the same."""
         if any(theirs != list(own) for theirs in self.numbers(*own)):
             raise ProtocolError(f"{lead.party}'s workers contradict each other.")
 
     def message(self, own: bytes, source: int = 0) -> bytes:
-        """That of one member."""
+        """Gives every worker the message of the worker `source`."""
         if self.size == 1:
             return own
         (length,) = self.numbers(len(own))[source]
@@ -108,11 +108,11 @@ class ProcessGroup:
         return message.tobytes()
 
     def tensors(self, own: dict[str, Tensor]) -> dict[str, Tensor]:
-        """Those of the first member, on the CPU."""
+        """Gives every worker the first worker's tensors, on the CPU."""
         return own if self.size == 1 else safetensors.torch.load(self.message(safetensors.torch.save(storable(own))))
 
     def stacked(self, rows: NDArray[Any]) -> NDArray[Any]:
-        """Every member's rows, in the order of rank."""
+        """Gathers every worker's rows, in the order of rank."""
         parts = [np.frombuffer(self.message(rows.tobytes(), source), rows.dtype) for source in range(self.size)]
         return np.concatenate(parts).reshape(-1, *rows.shape[1:])
 
@@ -133,8 +133,8 @@ def _noticing_loss() -> Iterator[None]:
         raise TemporaryError("a trainer's worker lost its connection to another") from None
 
 
-class _Board(distributed.Store):  # type: ignore[name-defined,misc]
-    """Where members post their addresses. Torch's own store would listen on every interface."""
+class _Rendezvous(distributed.Store):  # type: ignore[name-defined,misc]
+    """Workers leave their addresses in storage, since torch's own store would listen on every interface."""
 
     def __init__(self, storage: Storage, folder: str) -> None:
         super().__init__()

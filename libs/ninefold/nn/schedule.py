@@ -36,7 +36,7 @@ class Schedule:
     learning_rate: float
     pipeline: int
     epochs: int
-    """Exactly so many, or at most so many if training `stops_early`."""
+    """Training runs for exactly this many epochs, or for at most this many if it `stops_early`."""
 
     def __post_init__(self) -> None:
         self.training, self.validation, self.holdout = (
@@ -75,7 +75,7 @@ class Schedule:
 
     @classmethod
     def accept(cls, plan: TrainingPlan, settings: Training, matched: int, most_outputs: int | None = None) -> Self:
-        """A partner's reading of the lead's plan, which must keep to the terms that the partner approved."""
+        """Reads the lead's plan at a partner. The plan must keep to the terms that the partner approved."""
         chosen = {key: getattr(plan, key) for key in ("batch_size", "learning_rate", "pipeline", "epochs")}
         try:
             Training.model_validate(chosen | {"workers": settings.workers, "protection": settings.protection})
@@ -120,14 +120,14 @@ class Schedule:
         return step > 0 and step % self.steps_per_epoch == 0
 
     def span(self, step: int) -> range:
-        """The steps from this drain of the pipeline to the next. Empty after the last epoch."""
+        """Returns the steps from this drain of the pipeline to the next. There are none after the last epoch."""
         epoch_end = min(self.epochs_done(step) + 1, self.epochs) * self.steps_per_epoch
         window, rows = self.depth + 1, _ROWS_BETWEEN_DRAINS * self.settings.workers
         windows = min(max(rows // (window * self.batch_size), 1), _WINDOWS_BETWEEN_DRAINS)
         return range(step, min(step + windows * window, epoch_end))
 
     def batch(self, step: int, rank: int = 0) -> tuple[Epoch, int, int]:
-        """The places of one worker's rows in the epoch's order, of which each worker goes through a run of its own.
+        """Returns the epoch, and where one worker's batch starts and stops in its order. Each has a run of its own.
 
         Batches differ by one row at most, so that no batch norm sees a stub.
         """
@@ -138,7 +138,7 @@ class Schedule:
         return self._epoch, index * self.training // parts, (index + 1) * self.training // parts
 
     def share_done(self, step: int) -> float:
-        """Where the number of epochs is open, an estimate that only grows."""
+        """Where the number of epochs is open, the share is an estimate that only grows."""
         epochs = step / self.steps_per_epoch
         return epochs / (epochs + self.patience if self.stops_early else self.epochs)
 
@@ -160,5 +160,5 @@ def _default_batch_size(rows: int, workers: int) -> int:
 
 
 def _default_pipeline(steps_per_epoch: int) -> int:
-    """Deep enough for an epoch to take three round trips, where that is not too deep to learn well."""
+    """The pipeline is deep enough for an epoch to take three round trips, unless that would hurt learning."""
     return min(math.ceil(steps_per_epoch / 3) - 1, _DEEPEST_DEFAULT)

@@ -1,7 +1,7 @@
 """Scores rows with a split network, for validation, the holdout and prediction alike.
 
-The lead learns the partners' activations for those rows. Partners learn nothing. A team divides every chunk of
-rows between its members.
+The lead learns the partners' activations for those rows. Partners learn nothing. A process group divides every chunk
+of rows between its workers.
 """
 
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
@@ -20,7 +20,7 @@ from ninefold.nn.process_group import ProcessGroup
 from ninefold.nn.wire import Diverged, is_finite
 
 _MOST_FIGURES = 3
-"""That a task needs of each row, whatever its classes."""
+"""The most figures that a task needs of each row, whatever its classes."""
 
 
 class CutLayer(Protocol):
@@ -33,7 +33,7 @@ class CutLayer(Protocol):
 async def score(
     cuts: Sequence[CutLayer], network: LeadNetwork, chunks: Iterable[Records]
 ) -> AsyncIterator[tuple[Records, Tensor]]:
-    """Gives each chunk with its outputs."""
+    """Yields each chunk with its outputs."""
     first = 0
     for records in own_rows(network.group, chunks):
         received = [await cut.scored(first, len(records)) for cut in cuts]
@@ -44,7 +44,7 @@ async def score(
 
 
 def own_rows(group: ProcessGroup, chunks: Iterable[Records]) -> Iterator[Records]:
-    """A member with no row of a chunk takes one of no weight, since the others need its part of the tables."""
+    """A worker with no row of a chunk takes one of no weight, since the others need its part of the tables."""
     for records in chunks:
         if group.rank >= len(records):
             spare = records[:1].copy()
@@ -55,7 +55,7 @@ def own_rows(group: ProcessGroup, chunks: Iterable[Records]) -> Iterator[Records
 
 
 async def evaluate(cuts: Sequence[CutLayer], network: LeadNetwork, assess: Assess, chunks: Iterable[Records]) -> Scored:
-    """Of the whole team's rows."""
+    """Scores the rows, and gathers the results of all workers."""
     group, condensed, targets, loss = network.group, [], [np.zeros((0, 3), np.float32)], 0.0
     async for records, outputs in score(cuts, network, chunks):
         some, losses = assess(records, outputs)
@@ -75,6 +75,6 @@ def cut_moments(bottom: Bottom, training: EncodedSplit) -> Tensor:
 
 
 def moments_of(cut: Tensor) -> Tensor:
-    """Its mean and variance."""
+    """Returns the mean and the variance of each of a cut layer's units."""
     mean = cut.mean(0)
     return torch.stack([mean, (cut - mean).square().mean(0)])

@@ -31,7 +31,7 @@ def count_people(chunks: Iterable[tuple[pa.ChunkedArray, NDArray[np.uint64]]]) -
 
 
 def _whole_people(chunks: Iterable[tuple[pa.ChunkedArray, NDArray[np.uint64]]]) -> Iterator[pa.Table]:
-    """The rows of a chunk's last person wait for the next, in which that person may go on."""
+    """The rows of a chunk's last person wait for the next chunk, which may have more rows of that person."""
     held: list[pa.Table] = []
     for values, people in chunks:
         table = pa.concat_tables([*held, pa.table({"value": values, "person": people}).drop_null()])
@@ -48,9 +48,9 @@ def added(*counts: pa.Table) -> pa.Table:
 
 
 def common_values(counts: pa.Table, people: int) -> tuple[pa.Array, int]:
-    """The commonest first; and how many rows of the embedding table all other values share, by a hash.
+    """Returns the common values, the commonest first, and how many table rows all others share by a hash.
 
-    That is one, unless there are more common values than get a row of their own.
+    They share one, unless there are more common values than get a row of their own.
     """
     counts = counts.filter(pc.greater_equal(counts["count"], min(max(people // 200, 2), 10)))
     counts = counts.sort_by([("count", "descending"), ("value", "ascending")])

@@ -26,7 +26,7 @@ def pack(values: Tensor, dtype: torch.dtype = torch.float32) -> bytes:
 
 
 def unpack(payload: bytes, sender: Peer, rows: int, width: int, dtype: torch.dtype = torch.float32) -> Tensor:
-    """Gives float32, whatever the type on the wire."""
+    """Returns float32, whatever the type on the wire."""
     values = torch.empty(rows, width, dtype=dtype)
     if len(payload) != values.nbytes:
         raise ProtocolError(f"{sender.party} sent {len(payload):,} bytes for a matrix of {values.nbytes:,}.")

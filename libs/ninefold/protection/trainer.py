@@ -55,11 +55,13 @@ class PartnerTask:
     """What a kind of job may change in a partner's side of training."""
 
     most_outputs: int | None = None
-    """The most outputs that the lead may ask for, if the task has more than one with a label."""
+    """The most outputs that the lead may ask for, if the task can have more than those with a label."""
     most_measured: int = MOST_MEASURED_ROWS
     """The most held-out rows that are scored. It must be the lead's number."""
+    signal: float | None = None
+    """The share of a target's variance that a partner's columns can explain, if that is unusual for the task."""
     after_training: Callable[[StageContext, SnapshotFile, EncodedSplit | None], Awaitable[int]] = _nothing
-    """Runs at the first worker, with the holdout if the partner knows it. Returns how many numbers it sent a row."""
+    """Runs at the first worker, with the holdout if the partner knows it. Returns the numbers it sent per row."""
 
 
 class Trained(NamedTuple):

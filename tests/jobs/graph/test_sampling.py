@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from ninefold.jobs.graph.learning.heterogeneous import named_paths
-from ninefold.jobs.graph.learning.measuring import with_strangers
+from ninefold.jobs.graph.learning.measuring import with_negative_samples
 from ninefold.jobs.graph.learning.shared import SharedGraph
 from ninefold.jobs.graph.partitions.shard import Shard
 from ninefold.nn.process_group import ProcessGroup
@@ -114,4 +114,4 @@ def test_metapaths_keep_to_their_types(small):
 def test_negatives_are_even_and_strangers_are_unlinked_nodes_of_the_same_type(small):
     follows(small.ask(lambda graph: graph.any_nodes(DRAWS)).tolist(), dict.fromkeys(range(len(TYPES)), 1 / len(TYPES)))
     edges = np.stack([small.many("d"), small.many("w")], axis=1)
-    follows(small.names(small.ask(lambda graph: with_strangers(graph, edges))), {"dwx": 0.5, "dwz": 0.5})
+    follows(small.names(small.ask(lambda graph: with_negative_samples(graph, edges))), {"dwx": 0.5, "dwz": 0.5})

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from ninefold.jobs.online.learning import kernel
-from ninefold.jobs.online.learning.gate import Gate
+from ninefold.jobs.online.learning.gate import PromotionGate
 from ninefold.jobs.online.learning.learner import Bias
 from ninefold.jobs.online.learning.running import Running
 from ninefold.nn import columns
@@ -100,7 +100,7 @@ def test_numbers_are_encoded_as_in_a_stored_model(knots):
     ],
 )
 def test_the_gate_says_why(events, rate, skill, reason):
-    gate, labels = Gate(Design(Training(), 1), None, 0.5), np.random.default_rng(0).random(events) < rate
+    gate, labels = PromotionGate(Design(Training(), 1), None, 0.5), np.random.default_rng(0).random(events) < rate
     outputs = skill * (2 * labels[:, None] - 1.0)
     gate.watch(np.arange(events, dtype=np.uint64), targets(labels), outputs)
     verdict = gate.judge()
@@ -109,7 +109,7 @@ def test_the_gate_says_why(events, rate, skill, reason):
 
 
 def test_the_gate_judges_an_event_by_its_last_label():
-    gate, labels = Gate(Design(Training(), 1), None, 0.9), np.random.default_rng(0).random(900) < 0.5
+    gate, labels = PromotionGate(Design(Training(), 1), None, 0.9), np.random.default_rng(0).random(900) < 0.5
     names, late = np.arange(900, dtype=np.uint64), labels & (np.arange(900) % 2 == 0)
     gate.watch(names, targets(labels & ~late), 10 * labels[:, None] - 5.0)
     assert not gate.judge().passed

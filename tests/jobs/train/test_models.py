@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from ninefold.nn.encoder import Encoder
-from ninefold.nn.network import Bottom, Design, Inputs, Top
+from ninefold.nn.network import Bottom, Design, NetworkInputs, Top
 from ninefold.spec.training import Training
 from tests.jobs.train.whole import Whole
 
@@ -51,7 +51,7 @@ async def test_deepfm_learns_how_many_people_take_to_many_ads_where_the_dense_la
 def test_deepfm_has_the_product_of_every_pair_of_fields_whichever_party_holds_them():
     design = Design(Training(model="deepfm", embedding=3, bottom=[2], top=[]), 1)
     bottoms = [Bottom(Encoder(dict.fromkeys("ab", [0.0, 1.0])), design, place) for place in range(3)]  # noqa: RUF024
-    top, inputs = Top(design, partners=2), Inputs(torch.tensor([[1, 4]]), torch.zeros(1, 2), torch.zeros(1, 0))
+    top, inputs = Top(design, partners=2), NetworkInputs(torch.tensor([[1, 4]]), torch.zeros(1, 2), torch.zeros(1, 0))
     with torch.no_grad():
         for weight in [*top.layers.parameters(), *(w for bottom in bottoms for w in bottom.parameters())]:
             weight.zero_()

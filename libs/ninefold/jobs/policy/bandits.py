@@ -11,32 +11,32 @@ from ninefold.jobs.policy.estimates import Estimate, Floats, by_person, effectiv
 
 @dataclass(frozen=True)
 class Decisions:
-    """A method's `chances` are those of the new policy to take each row's action."""
+    """Logged decisions. In each method, `chances` are the new policy's chances of taking the logged actions."""
 
     rewards: Floats
     propensities: Floats
     weights: Floats
     people: NDArray[np.intp]
-    """Numbered from 0. The rows of one person need not be independent."""
+    """Each row's person, numbered from 0. The rows of one person need not be independent."""
     bounds: tuple[float, float]
-    """Of a reward."""
+    """The lowest and the highest reward."""
 
     def logged(self) -> Estimate:
         return self._mean(self.rewards, self.propensities)
 
     def ips(self, chances: Floats) -> Estimate:
-        """Horvitz and Thompson (1952)."""
+        """Estimates by inverse propensity scoring (Horvitz and Thompson, 1952)."""
         return self._mean(chances / self.propensities * self.rewards, chances)
 
     def snips(self, chances: Floats) -> Estimate | None:
-        """Swaminathan and Joachims (NeurIPS 2015). None if the policy never does as the log did."""
+        """Self-normalises (Swaminathan and Joachims, NeurIPS 2015). It is None if the policy never follows the log."""
         if not (total := (counted := self.counted(chances)).sum()):
             return None
         value = float(counted @ self.rewards / total)
         return self._estimate(value, counted * (self.rewards - value) / total, chances)
 
     def doubly_robust(self, chances: Floats, predicted: Floats, expected: Floats) -> Estimate:
-        """Dudík et al. (ICML 2011), given a model's reward for the logged action and for the new policy's."""
+        """Follows Dudík et al. (ICML 2011), given a model's rewards for the logged and the new policy's actions."""
         return self._mean(expected + chances / self.propensities * (self.rewards - predicted), chances)
 
     def counted(self, chances: Floats) -> Floats:
@@ -44,8 +44,8 @@ class Decisions:
         return self._shares * chances / self.propensities
 
     def excess(self, chances: Floats) -> float:
-        """How far those are from adding up to 1, beyond two standard errors. Below 0, the log lacks some of the
-        policy's choices. Above, propensities are too low."""
+        """Returns how far the rows' counts are from adding up to 1, beyond two standard errors. Below 0, the log lacks
+        some of the policy's choices. Above 0, propensities are too low."""
         gap = float((counted := self.counted(chances)).sum() - 1)
         error = Estimate(gap, by_person(self.people, counted - self._shares * counted.sum())).standard_error
         return float(np.sign(gap) * max(abs(gap) - 2 * error, 0))

@@ -2,7 +2,7 @@
 
 The lead learns what a prediction shows it: each partner's activations for those rows, or in one pass its scores for all
 matched rows. A job in one pass runs no split network, whose activations would show more than its terms allow. Only a
-team's first member takes part.
+party's first worker takes part.
 """
 
 from collections.abc import Iterator
@@ -26,8 +26,8 @@ from ninefold.v1.learn_pb2 import Comparison
 async def lead(
     context: StageContext, snapshot: SnapshotFile, log: LoggedDecisions, rows: Rows
 ) -> tuple[Actions | None, int]:
-    """Its actions for these rows, by their numbers in this log, or None if some party cannot run its half. Also gives
-    how many new numbers a partner sent for a row."""
+    """Returns the version's actions for these rows, as this log numbers them, and how many new numbers a partner sent
+    for a row. The actions are None if some party cannot run its half."""
     model = _runnable(context, snapshot)
     origins = {(await context.channel.receive(partner, Comparison)).origin for partner in context.partners}
     jointly = model is not None and len(model.parties) > 1
@@ -41,7 +41,7 @@ async def lead(
     joint = await model.receive(context, snapshot) if jointly else None
     here = {name: number for number, name in enumerate(snapshot.classes)}
     numbers, chosen = np.array([here.get(name, NO_ACTION) for name in objective.classes]), list[Actions]()
-    matched = rows < snapshot.matched * jointly
+    matched = rows < (snapshot.matched if jointly else 0)
     for part, own, given in (JOINT, rows[matched], joint), (OWN, rows[~matched], Contribution.none(snapshot)):
         if given and len(own):
             chunks = _chunks(given.rows, model.encoders[part], own)
@@ -52,7 +52,7 @@ async def lead(
 
 
 async def partner(context: StageContext, snapshot: SnapshotFile, holdout: EncodedSplit | None) -> int:
-    """In one pass it knows no `holdout`. Returns how many new numbers it sent for a row."""
+    """Returns how many new numbers this partner sent for a row. In one pass it knows no `holdout`."""
     model = _runnable(context, snapshot)
     await context.channel.send(context.lead, Comparison(origin=model.origin if model else ""))
     wanted = (await context.channel.receive(context.lead, Comparison)).origin
@@ -92,7 +92,7 @@ def _runnable(context: StageContext, snapshot: SnapshotFile) -> Model | None:
 
 
 def _chunks(snapshot: SnapshotFile, encoder: Encoder, rows: Rows) -> Iterator[Records]:
-    """All parties cut them alike."""
+    """Yields the encoded `rows`, in chunks that all parties cut alike."""
     for records in encoded_rows.encode(snapshot, encoder, 0, int(rows.max(initial=-1)) + 1, encoded_rows.CHUNK_ROWS):
         start, stop = rows.searchsorted([records["row"][0], records["row"][-1] + 1])
         if start < stop:

@@ -32,7 +32,7 @@ class Estimate:
     luck: Sides = _NONE
     """How far one more row could move it, with the least reward or the most. It is added as by Fay and Feuer (1997)."""
     unseen: Sides = _NONE
-    """The same for the share of the policy's choices that the log lacks (Manski, 1990)."""
+    """How far the policy's choices that the log lacks could move it (Manski, 1990)."""
     bounds: tuple[float, float] = -math.inf, math.inf
 
     @classmethod
@@ -43,14 +43,14 @@ class Estimate:
         return cls(value, errors, next(sides), next(sides), bounds)
 
     def __sub__(self, other: Self) -> Self:
-        """The gain over another policy, on the same people."""
+        """Estimates the gain over another policy, on the same people."""
         luck = Sides(max(self.luck.down, other.luck.up), max(self.luck.up, other.luck.down))
         unseen = Sides(self.unseen.down + other.unseen.up, self.unseen.up + other.unseen.down)
         bounds = self.bounds[0] - other.bounds[1], self.bounds[1] - other.bounds[0]
         return type(self)(self.value - other.value, self.errors - other.errors, luck, unseen, bounds)
 
     def reaching(self, other: float) -> Self:
-        """With an interval that also holds another model's estimate."""
+        """Widens the interval until it also holds another model's estimate."""
         now = self.interval()
         unseen = Sides(self.unseen.down + max(now["low"] - other, 0), self.unseen.up + max(other - now["high"], 0))
         return dataclasses.replace(self, unseen=unseen)
@@ -79,12 +79,12 @@ def by_person(people: NDArray[np.intp], errors: Floats) -> Floats:
 
 
 def effective_size(weights: Floats) -> float:
-    """Kish's: so many rows of equal weight would tell as much."""
+    """Returns Kish's effective sample size: this many rows of equal weight would tell as much."""
     return float(weights.sum() ** 2 / (weights @ weights)) if weights.any() else 0
 
 
 def student(freedom: float) -> float:
-    """The 97.5% quantile, by Abramowitz and Stegun's 26.7.5. Within 1% from 2 degrees of freedom on."""
+    """Returns Student's 97.5% quantile (Abramowitz and Stegun, 26.7.5), within 1% from 2 degrees of freedom on."""
     terms = (
         (_Z**3 + _Z) / 4,
         (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / 96,

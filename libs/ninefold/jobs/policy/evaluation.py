@@ -22,7 +22,7 @@ from ninefold.tables.snapshot import NO_ACTION, UNUSED, SnapshotFile
 FEWEST_EFFECTIVE_ROWS, FEWEST_REWARDS, FEWEST_EPISODES = 100, 10, 30
 MOST_EXCESS = 0.1
 _LEAST_ESTIMATED = 0.01
-"""Of an even chance."""
+"""An estimated propensity is at least this share of an even chance."""
 _LISTED_ACTIONS = 20
 
 
@@ -31,7 +31,7 @@ class PolicyVerdict:
     report: dict[str, Any]
     warnings: list[str] = field(default_factory=list)
     better: bool = False
-    """Than the version in use."""
+    """Whether the policy is shown to earn more than the version in use."""
 
     def add_metrics(self, section: TrainSection) -> None:
         section.metrics = own = {key: self.report.get(key) for key in ("value", "low", "high")}
@@ -91,7 +91,7 @@ def _unsupported(doubts: list[str]) -> str:
 
 
 def _decisions(trial: Trial, fit: BanditFit, snapshot: SnapshotFile, people: Any) -> tuple[Decisions, int]:
-    """And how many of their propensities are estimated."""
+    """Returns the held-out decisions, and how many of their propensities are estimated."""
     propensities = np.maximum(trial.propensities, _LEAST_ESTIMATED / fit.log.count)
     missing = np.ones(len(people), np.bool_)
     if "propensities" in snapshot.columns:
@@ -164,7 +164,7 @@ def _of_sequences(trial: Trial, fit: SequenceFit, decisions: Decisions, chances:
 
 
 def _mix(trial: Trial, names: list[str]) -> list[dict[str, Any]]:
-    """Each policy's share of the commonest actions."""
+    """Returns each policy's share of the commonest actions."""
     shares = {
         policy: np.bincount(actions + 1, trial.weights, len(names) + 1)[1:] / trial.weights.sum()
         for policy, actions in trial.actions.items()

@@ -21,7 +21,7 @@ _MOST_FEATURES, _STEPS_A_FEATURE = 600, 25
 _STEPS_AT_ONCE = 8192
 _KNOTS = 8
 _RIDGES = 0.01, 1, 100, 1e4, 1e6
-"""In steps. The first with which the iteration converges is used."""
+"""The ridge penalties, in units of one step. The first with which the iteration converges is used."""
 
 
 class Choice(NamedTuple):
@@ -70,7 +70,7 @@ class FittedQ:
         self._centre, self._scale = taken.values.mean(), taken.values.std() or 1
 
     def logged(self) -> Estimate:
-        """No model is needed for it."""
+        """Estimates the logging policy's value, which needs no model."""
         value, starts = float(self._returns[self._first].mean()), int(self._first.sum())
         errors = by_person(self._people, (self._returns - value) * self._first / starts)
         return Estimate.within(self._bounds, value, errors, starts)
@@ -101,11 +101,11 @@ class FittedQ:
         return Fitted(dataclasses.replace(estimate, bounds=self._possible), size, ridge <= _RIDGES[1] and not loose)
 
     def network_value(self) -> float:
-        """Of the new policy, by the network that learned it."""
+        """Returns the new policy's value according to the network that learned it."""
         return float(self._best[self._first].mean())
 
     def _features(self, choice: Choice, ahead: Floats) -> Iterator[tuple[slice, Floats, Floats, Floats]]:
-        """For some steps: with the action taken, with the one chosen, and the next step's of that, discounted."""
+        """Yields features for runs of steps: of the action taken, the one chosen, and the next chosen, discounted."""
         for start in range(0, len(ahead), _STEPS_AT_ONCE):
             span = slice(start, min(start + _STEPS_AT_ONCE, len(ahead)))
             steps = np.arange(start, span.stop + 1) % len(ahead)
@@ -125,13 +125,13 @@ class FittedQ:
 
 
 def _hats(values: NDArray[np.intp], count: int) -> Floats:
-    """Straight lines between quantiles, which add up to 1."""
+    """Returns piecewise linear basis functions between quantiles, which add up to 1."""
     knots = np.unique(np.quantile(values, np.linspace(0, 1, count), method="nearest"))
     return np.column_stack([np.interp(values, knots, heights) for heights in np.eye(len(knots))])
 
 
 def _components(values: NDArray[np.float32], most: int) -> NDArray[np.float32]:
-    """The principal ones, each of variance 1."""
+    """Returns the principal components, each with variance 1."""
     centred = values - values.mean(0)
     variances, axes = np.linalg.eigh(centred.T.astype(np.float64) @ centred / len(values))
     kept = np.flatnonzero(variances > 1e-6 * variances[-1])[::-1][:most]

@@ -20,11 +20,11 @@ from ninefold.tables.snapshot import NO_ACTION, TRAIN, VALIDATION
 
 _TRACE = 0.8
 _PENALTY = 0.05
-"""At `conservative = 1`, for values in standard deviations of the return."""
+"""The weight of the penalty at `conservative = 1`, for values in standard deviations of the return."""
 _FEWEST_EPOCHS, _PATIENCE = 12, 10
 """A reward travels back only a few steps in an epoch."""
 _MOST_OVERFIT = 1.05
-"""By which the validation loss may outgrow the training loss after those first epochs."""
+"""The factor by which the validation loss may outgrow the training loss after those first epochs."""
 _SIDE_SAY = 0.25
 """In a partner's targets, the weight of the value that all actions share, and of the propensities."""
 _OWN_SAY = 0.25
@@ -77,7 +77,7 @@ class BanditFit(LeadFit):
         return self.response.losses(-self._misses(outputs, _marks(pairs // 2, self.log.count), pairs % 2 * 1.0, None))
 
     def _taken(self, records: Records) -> tuple[Tensor, Tensor]:
-        """By row and action: the one that was taken, and those that were allowed."""
+        """Returns two masks by row and action: the action that was taken, and those that were allowed."""
         actions = self.group.tensor(self.log.actions[records["row"]])
         return _marks(actions, self.log.count), self.group.tensor(self.log.allowed(records["row"]))
 
@@ -174,5 +174,5 @@ class SequenceFit(BanditFit):
 
 
 def _marks(actions: Tensor, count: int) -> Tensor:
-    """In place of `gather`, whose gradient does not repeat exactly on a GPU."""
+    """Returns one-hot rows to use in place of `gather`, whose gradient does not repeat exactly on a GPU."""
     return (actions[:, None] == torch.arange(count, device=actions.device)).float()

@@ -21,7 +21,7 @@ class LoggedDecisions:
 
     actions: NDArray[np.int16]
     bits: NDArray[np.uint8] | None
-    """Of the actions that each row allows."""
+    """The packed mask of the actions that each row allows."""
     count: int
 
     @classmethod
@@ -29,8 +29,8 @@ class LoggedDecisions:
         names, bits = snapshot.classes, None
         if "allowed" in snapshot.columns:
             bits = np.empty((snapshot.rows, -(-len(names) // 8)), np.uint8)
-            for places, table in snapshot.tables(["allowed"], 0, snapshot.rows):
-                bits[places] = np.packbits(mask_of(table["allowed"], names, len(table)), axis=1)
+            for span, table in snapshot.tables(["allowed"], 0, snapshot.rows):
+                bits[span] = np.packbits(mask_of(table["allowed"], names, len(table)), axis=1)
         return cls(whole(snapshot, "actions"), bits, len(names))
 
     def allowed(self, rows: Rows) -> Mask:
@@ -42,10 +42,10 @@ class LoggedDecisions:
 @dataclass(frozen=True)
 class Episodes:
     rows: Rows
-    """Those with an action: each episode's together, in the order of time. The arrays below are in this order."""
+    """The rows that have an action, by episode and then by time. The arrays below are in this order."""
     last: NDArray[np.bool_]
     rewards: Floats
-    """With those of any rows without an action that follow."""
+    """Each step's reward includes the rewards of any rows without an action that follow it."""
     ties: int = 0
     """How many steps have the time of the one before."""
 
@@ -66,7 +66,7 @@ class Episodes:
         return np.roll(self.last, 1)
 
     def only(self, steps: NDArray[np.bool_]) -> Self:
-        """Of whole episodes."""
+        """Keeps only these steps, which must make up whole episodes."""
         return type(self)(self.rows[steps], self.last[steps], self.rewards[steps])
 
     def returns(self, discount: float, values: Floats | None = None, traces: Floats | None = None) -> Floats:
@@ -87,9 +87,9 @@ class Overlaid(SnapshotFile):
         self._overlay = columns
 
     def tables(self, columns: list[str], start: int, stop: int) -> Iterator[tuple[slice, pa.Table]]:
-        for places, table in super().tables(columns, start, stop):
-            own = {name: values[places] for name, values in self._overlay.items()}
-            yield places, pa.table({name: own.get(name, table[name]) for name in table.column_names})
+        for span, table in super().tables(columns, start, stop):
+            own = {name: values[span] for name, values in self._overlay.items()}
+            yield span, pa.table({name: own.get(name, table[name]) for name in table.column_names})
 
 
 def by_episode(snapshot: SnapshotFile, episodes: Episodes, discount: float) -> Overlaid:
@@ -105,15 +105,15 @@ def by_episode(snapshot: SnapshotFile, episodes: Episodes, discount: float) -> O
 
 def whole(snapshot: SnapshotFile, name: str) -> NDArray[Any]:
     values = np.empty(snapshot.rows, snapshot.schema.field(name).type.to_pandas_dtype())
-    for places, table in snapshot.tables([name], 0, snapshot.rows):
-        values[places] = table[name].to_numpy()
+    for span, table in snapshot.tables([name], 0, snapshot.rows):
+        values[span] = table[name].to_numpy()
     return values
 
 
 def gathered(snapshot: SnapshotFile, name: str, rows: Rows) -> NDArray[Any]:
-    """Of rows in ascending order."""
+    """Returns a column's values at these rows, which are in ascending order."""
     parts = []
-    for places, table in snapshot.tables([name], 0, snapshot.rows):
-        start, stop = rows.searchsorted([places.start, places.stop])
-        parts.append(table[name].to_numpy()[rows[start:stop] - places.start])
+    for span, table in snapshot.tables([name], 0, snapshot.rows):
+        start, stop = rows.searchsorted([span.start, span.stop])
+        parts.append(table[name].to_numpy()[rows[start:stop] - span.start])
     return np.concatenate(parts)

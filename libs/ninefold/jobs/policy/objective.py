@@ -33,14 +33,14 @@ class PolicyObjective(Objective):
     yes_or_no: bool = False
     imitates: bool = False
     discount: float | None = None
-    """None for a bandit."""
+    """The discount is None for a bandit."""
     explore: float = 0
     columns: dict[str, str] = field(default_factory=dict)
     """By key, the names that the log gave its parts, which the log of served decisions keeps."""
 
     @property
     def outputs(self) -> int:
-        return len(self._mixing) + len(self.classes) * self.imitates
+        return len(self._mixing) + (len(self.classes) if self.imitates else 0)
 
     @property
     def catalogue(self) -> Catalogue:
@@ -50,22 +50,22 @@ class PolicyObjective(Objective):
         return outputs[:, : len(self._mixing)] @ self._mixing.to(outputs.device)
 
     def contrasts(self, slopes: Tensor, shares: Tensor) -> Tensor:
-        """Slopes by output, less their part that raises all values alike. `shares` are those of the actions."""
+        """Takes from slopes by output the part that raises all values alike. `shares` are the actions' shares."""
         usual = (self._mixing @ shares).to(slopes.device)
         return slopes[..., 1 : len(usual)] - slopes[..., :1] * usual[1:]
 
     def earnings(self, outputs: Tensor) -> NDArray[np.float64]:
-        """The values in the reward's own unit."""
+        """Returns the values in the reward's own unit."""
         values = self.values(outputs).cpu().double()
         return (values.sigmoid() if self.yes_or_no else self.mean + self.deviation * values).numpy()
 
     def log_propensities(self, outputs: Tensor, allowed: Tensor | None) -> Tensor:
-        """If it `imitates`: the logging policy's, of every action."""
+        """Returns the logging policy's log propensity of every action, if the network `imitates` it."""
         logits = outputs[:, len(self._mixing) :]
         return (logits if allowed is None else logits.masked_fill(~allowed, -1e9)).log_softmax(1)
 
     def choose(self, outputs: Tensor, allowed: Mask) -> Actions:
-        """The best that is allowed and offered, or NO_ACTION. One that was never tried comes after all others."""
+        """Chooses the best action that is allowed and offered, or NO_ACTION. One that was never tried comes last."""
         values, possible = self.values(outputs.detach()).cpu().numpy(), self.possible(allowed)
         tried = possible & (np.array(self.evidence) > 0)
         among = np.where(tried.any(1, keepdims=True), tried, possible)

@@ -149,10 +149,11 @@ class PolicySetup(Setup):
         return fit
 
     def _truth(self) -> Truths:
-        """Whether the reward is above the mean, and whether the action is the commonest."""
+        """The audit tries to tell whether the reward is above the mean, and whether the action is the commonest."""
         rows = self._snapshot.matched
         rewards, actions = np.nan_to_num(whole(self._true, "labels")[:rows]), self.log.actions[:rows]
-        return Truths(rewards > rewards.mean(), actions == np.bincount(actions + 1)[1:].argmax())
+        high, commonest = rewards > rewards.mean(), actions == np.bincount(actions + 1)[1:].argmax()
+        return Truths(high, {"reward": high, "action": commonest})
 
     def _obstacle(self, matched: Roles) -> str | None:
         if self._response:
@@ -168,11 +169,11 @@ class PolicySetup(Setup):
         return None
 
     def _counts(self, chosen: NDArray[np.bool_]) -> NDArray[np.float64]:
-        """Of each action."""
+        """Counts the chosen rows of each action."""
         return np.bincount(self.log.actions[: len(chosen)][chosen], minlength=self.log.count).astype(float)
 
     def _without_propensity(self) -> int:
-        """How many decisions."""
+        """Counts the decisions that have no propensity."""
         missing = 0
         for _, table in self._snapshot.tables(["labels", "propensities"], 0, self._snapshot.rows):
             decided = ~np.isnan(table["labels"].to_numpy())

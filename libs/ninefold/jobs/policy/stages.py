@@ -15,7 +15,10 @@ from ninefold.tables.labels import MOST_CLASSES
 from ninefold.tables.snapshot import SnapshotFile
 
 _PARTNER_TASK = PartnerTask(
-    most_outputs=2 * MOST_CLASSES + 100, most_measured=PolicySetup.most_measured, after_training=comparing.partner
+    most_outputs=2 * MOST_CLASSES + 100,
+    most_measured=PolicySetup.most_measured,
+    signal=0.02,  # A row of a log shows the reward of only one action, so columns explain little of how actions differ.
+    after_training=comparing.partner,
 )
 
 train = on_all_workers

@@ -26,28 +26,28 @@ from ninefold.tables.snapshot import NO_ACTION, SnapshotFile
 LOGGED, NEW, ALONE, CURRENT = "logged", "new", "alone", "current"
 
 Describe = Callable[[Records, Tensor, list[Tensor]], list[NDArray[Any]]]
-"""From some rows, their outputs and all parties' cut layers: arrays with a line for each row."""
+"""Takes some rows, their outputs and all parties' cut layers, and returns arrays with a line for each row."""
 
 
 @dataclass(frozen=True)
 class Trial:
     rows: Rows
-    """In ascending order."""
+    """The held-out rows, in ascending order."""
     weights: Floats
     actions: dict[str, Actions]
-    """By policy. NO_ACTION where it has none that the row allows."""
+    """Each policy's actions, with NO_ACTION where it has none that the row allows."""
     values: dict[str, Floats]
-    """Of those, by the new network, which gives that of the logged action in place of none."""
+    """The new network's values of those actions. The logged action stands in for NO_ACTION."""
     propensities: Floats
-    """As that network estimates them, if it does."""
+    """The propensities as the new network estimates them, if it does."""
     states: NDArray[np.float32]
-    """For sequences: what the networks make of each row."""
+    """For sequences, the networks' representation of each row."""
 
 
 async def of_others(
     context: StageContext, snapshot: SnapshotFile, main: BanditFit, own: BanditFit
 ) -> tuple[Trial, int]:
-    """The policies that the new one is compared with, and how many numbers a partner sent for a row to that end.
+    """Runs the policies that the new one is compared with. Also returns how many numbers a partner sent for a row.
 
     The holdout of the lead's own policy starts with its matched rows.
     """
@@ -67,7 +67,7 @@ async def of_others(
 
 
 async def completed(trial: Trial, endpoints: Sequence[scoring.CutLayer], main: BanditFit, own: BanditFit) -> Trial:
-    """With the new policy, which is the lead's own on the rows that are not matched."""
+    """Adds the new policy to the trial. On rows that are not matched, it is the lead's own policy."""
     objective, log = own.objective, own.log
     # In one pass, what the partners add to a state is in the joint network's own bottom.
     joint_cuts = slice(0 if main is not own and not endpoints else 1, None)
@@ -109,7 +109,7 @@ def _states(fit: BanditFit, cuts: list[Tensor], rows: int = 0) -> NDArray[np.flo
 async def _pass(
     endpoints: Sequence[scoring.CutLayer], fit: BanditFit, chunks: Iterable[Records], describe: Describe
 ) -> list[NDArray[Any]]:
-    """Of the whole team's rows, in their order. With no rows, it is empty."""
+    """Describes the rows of all workers, in their order. With no rows, the list is empty."""
     network, group, first, parts = fit.kept, fit.group, 0, []
     for records in scoring.own_rows(group, chunks):
         cuts = [network.bottom.cut(records), *[await one.scored(first, len(records)) for one in endpoints]]

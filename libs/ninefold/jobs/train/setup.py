@@ -184,12 +184,12 @@ class Setup:
         snapshot = self._snapshot
         labels = splits.tally(snapshot, self.schedules[JOINT].roles == TRAIN, self.objective.label_values)
         truth = np.empty(snapshot.matched, np.bool_)
-        for places, table in snapshot.tables(["labels"], 0, snapshot.matched):
+        for span, table in snapshot.tables(["labels"], 0, snapshot.matched):
             values = table["labels"].to_numpy()
             if self._task == "multiclass":
-                truth[places] = values == labels.by_class.argmax()
+                truth[span] = values == labels.by_class.argmax()
             else:
-                truth[places] = values > (labels.mean if self._task == "regression" else 0)
+                truth[span] = values > (labels.mean if self._task == "regression" else 0)
         return Truths(truth)
 
     def _earlier_with(self, part: str) -> Model | None:

@@ -17,18 +17,18 @@ from ninefold.tables.snapshot import FEATURE, TRAIN, SnapshotFile
 
 NO_ITEM = -1
 HISTORY = 64
-"""The user's tower sees so many of a person's latest items."""
+"""The user's tower sees this many of a person's latest items."""
 
 _SAMPLE_ROWS = 20_000
 _MOST_ODD = 0.2
-"""Of an item's cells, those that differ from its usual one, against their share if the item did not matter."""
+"""The highest share of an item's cells that may differ from its usual one, relative to chance."""
 
 
 @dataclass(frozen=True)
 class Interactions:
     catalogue: pa.Array
     items: NDArray[np.int32]
-    """Each row's place in the catalogue, or NO_ITEM."""
+    """Each row's index in the catalogue, or NO_ITEM."""
     starts: Rows
     """The first row of each person, and after them the number of rows."""
     timed: bool
@@ -39,23 +39,23 @@ class Interactions:
         """By default the catalogue is all items of these rows."""
         known = pa.array([], pa.string()) if catalogue is None else catalogue
         items, starts, last = np.full(snapshot.rows, NO_ITEM, np.int32), list[Rows](), None
-        for places, table in snapshot.tables(["people", "items"], 0, snapshot.rows):
+        for span, table in snapshot.tables(["people", "items"], 0, snapshot.rows):
             people = table["people"].to_numpy()
-            starts.append(places.start + np.flatnonzero(np.append(people[0] != last, people[1:] != people[:-1])))
+            starts.append(span.start + np.flatnonzero(np.append(people[0] != last, people[1:] != people[:-1])))
             last = people[-1]
             if "items" in table.column_names:
                 if catalogue is None:
                     known = pc.unique(pa.chunked_array([known, *table["items"].drop_null().chunks]))
-                items[places] = pc.index_in(table["items"], known).fill_null(NO_ITEM)
+                items[span] = pc.index_in(table["items"], known).fill_null(NO_ITEM)
         bounds = np.union1d(np.concatenate([*starts, [snapshot.rows]]), [snapshot.matched])
         return cls(known, items, bounds.astype(np.int64), "times" in snapshot.columns)
 
     def first_rows(self, rows: Rows) -> Rows:
-        """Of the people of these rows."""
+        """Returns the first row of each row's person."""
         return self.starts[self.starts.searchsorted(rows, "right") - 1]
 
     def history(self, firsts: Rows, ends: Rows) -> NDArray[np.int32]:
-        """The items of each run of rows, the latest first, and then NO_ITEM."""
+        """Returns the items of each run of rows, the latest first, padded with NO_ITEM."""
         before = ends[:, None] - 1 - np.arange(HISTORY)
         return np.where(before >= firsts[:, None], self.items[before.clip(0)], np.int32(NO_ITEM))
 
@@ -82,11 +82,11 @@ class ItemAttributes:
 
     encoder: Encoder
     records: Records
-    """One for each item of the catalogue."""
+    """There is one record for each item of the catalogue."""
 
     @staticmethod
     def find(snapshot: SnapshotFile, kinds: dict[str, Kind]) -> dict[str, Kind]:
-        """Those that, in a sample, vary between items and hardly within one."""
+        """Finds the columns that, in a sample, vary between items and hardly within one."""
         names = [FEATURE + name for name in kinds]
         tables = snapshot.tables([*names, "items"], 0, min(snapshot.rows, _SAMPLE_ROWS))
         sample = pa.concat_tables(table for _, table in tables)

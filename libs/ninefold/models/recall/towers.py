@@ -17,7 +17,7 @@ from ninefold.nn.embeddings import LookUp, new_table, set_rows, whole
 from ninefold.nn.encoded_rows import Encoded, take
 from ninefold.nn.encoder import Encoder, Records
 from ninefold.nn.fitting import Assess, LeadFit
-from ninefold.nn.network import Bottom, Design, Inputs, LeadNetwork, generator_for
+from ninefold.nn.network import Bottom, Design, LeadNetwork, NetworkInputs, generator_for
 from ninefold.nn.objectives import Objective
 from ninefold.nn.optimisers import EMBEDDING_RATE_FACTOR, Adam, BottomOptimiser, RowAdagrad
 from ninefold.nn.schedule import Schedule
@@ -26,12 +26,12 @@ from ninefold.tables.snapshot import TRAIN
 
 _FIRST_SPREAD = 0.01
 _LATEST_COUNTS, _LATEST_ITEMS = 4, 4
-"""At first: how much more the latest item counts, and over how many items that fades."""
+"""How much more the latest item counts at first, and over how many items that fades."""
 _ITEMS_AT_ONCE = 4096
 
 
 class Past(NamedTuple):
-    """Some users' histories, as places in the rows that they use."""
+    """Some users' histories, as indices into the table rows that they use."""
 
     rows: LookUp
     places: Tensor
@@ -50,7 +50,7 @@ class Towers(LeadNetwork):
         generator, width = generator_for(design.settings.seed, "towers"), design.outputs
         self.count, holds_last = items, items % self.group.size == self.group.rank
         self.register_buffer("items", new_table(self.group, items, width + 1, _FIRST_SPREAD, generator))
-        self.register_buffer("histories", torch.cat([self.items[:, :-1], torch.zeros(int(holds_last), width)]))
+        self.register_buffer("histories", torch.cat([self.items[:, :-1], torch.zeros(1 if holds_last else 0, width)]))
         self.places = nn.Parameter(torch.ones(HISTORY))
         """How much an item of the history counts, from the latest back."""
         plain = design._replace(settings=design.settings.model_copy(update={"model": "mlp"}), module=None)
@@ -70,7 +70,7 @@ class Towers(LeadNetwork):
 
     @torch.no_grad()
     def vectors(self, attributes: ItemAttributes | None) -> Tensor:
-        """Of all items, on the CPU."""
+        """Returns the vectors of all items, on the CPU."""
         items = whole(self.group, self.items, everywhere=True)
         if self.attributes is None or attributes is None:
             return items
@@ -117,7 +117,7 @@ class RecallFit(LeadFit):
         vectors, described = looked_up.values.requires_grad_(), None
         own = [vectors, past.rows.values.requires_grad_(), network.places]
         if self.attributes_optimiser and self._attributes:
-            inputs = Inputs.of(take(self._attributes.records, candidates), self.group)
+            inputs = NetworkInputs.of(take(self._attributes.records, candidates), self.group)
             described = self.attributes_optimiser.forward(inputs)
             own.append(described.cut.detach().requires_grad_())
             vectors = vectors + functional.pad(own[-1], (0, 1))
@@ -133,7 +133,7 @@ class RecallFit(LeadFit):
         return loss, gradients[len(own) :]
 
     def assessing(self, network: LeadNetwork, *, fully: bool) -> Assess:
-        """In full, a row's figure is the rank of its item among those that the person did not have yet."""
+        """If `fully`, a row's figure is the rank of its item among those that the person did not have yet."""
         assert isinstance(network, Towers)
         vectors = network.vectors(self._attributes).numpy()
         index = ItemIndex(vectors, self._interactions) if fully else None

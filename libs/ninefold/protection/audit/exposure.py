@@ -25,7 +25,7 @@ MOST_RECOVERED = 0.8
 """Where one score will do, it adds none with which chosen labels would recover more than this share of its columns."""
 
 _REDUNDANT = 0.95
-"""A column is, if the columns before it explain this share of it."""
+"""A column is redundant if the columns before it explain this share of it."""
 _FEWEST_ROWS = 40
 _ROWS_A_FEATURE = 4
 _RIDGES = (1e-4, 1e-2, 1.0)
@@ -49,13 +49,13 @@ def recoverable(encoder: Encoder, records: Records, *views: Tensor) -> dict[str,
 
 
 def by_chosen_labels(encoder: Encoder, records: Records, width: int) -> dict[str, float]:
-    """For one-pass scores, if the lead chose as its labels what tells most: the columns' first principal components."""
+    """Audits one-pass scores as if the lead's labels were what tells most: the first principal components."""
     columns = _columns(encoder, records)
     return recoverable(encoder, records, _components(columns)[:, :width]) if columns else {}
 
 
 def safe_width(encoder: Encoder, records: Records, most: int, *, one_will_do: bool) -> int:
-    """How many scores a partner contributes by default. It is at least one. For a task of one output, `one_will_do`."""
+    """Returns how many scores a partner gives by default, at least one. `one_will_do` for a task of one output."""
     records = encoded_rows.take(records, np.arange(0, len(records), -(-len(records) // SAMPLE_ROWS)))
     columns = _columns(encoder, records)
     if len(records) < _FEWEST_ROWS or not columns:
@@ -68,7 +68,7 @@ def safe_width(encoder: Encoder, records: Records, most: int, *, one_will_do: bo
 
 
 def _columns_worth(encoder: Encoder, columns: dict[str, Tensor], enough: int) -> int:
-    """How many are not redundant, counted until there are enough.
+    """Counts the columns that are not redundant, until there are enough.
 
     Each number of a vector or an image counts as a column, and so does each common item of a list.
     """
@@ -86,7 +86,7 @@ def _columns_worth(encoder: Encoder, columns: dict[str, Tensor], enough: int) ->
 
 
 def sample_of(snapshot: SnapshotFile, encoder: Encoder, rows: int | None = None) -> Records:
-    """Of the matched rows, or of the first so many."""
+    """Returns an even sample of the matched rows, or of the first `rows`."""
     rows = min(snapshot.matched if rows is None else rows, _SAMPLED_FROM)
     stride = -(-rows // SAMPLE_ROWS)
     chunks = encoded_rows.encode(snapshot, encoder, 0, rows, 64 * stride)
@@ -137,7 +137,7 @@ def _attack(columns: dict[str, Tensor], view: Tensor) -> Iterator[tuple[str, flo
 
 
 def _components(columns: dict[str, Tensor]) -> Tensor:
-    """Of columns that each have the same variance. The first come first."""
+    """Returns the principal components, the largest first, after giving each column the same variance."""
     centred = [column - column.mean(0) for column in columns.values()]
     values = torch.cat([column / column.square().sum().sqrt() for column in centred], dim=1).float()
     if values.shape[1] > len(values):
@@ -146,7 +146,7 @@ def _components(columns: dict[str, Tensor]) -> Tensor:
 
 
 def _columns(encoder: Encoder, records: Records) -> dict[str, Tensor]:
-    """Those that vary, as the network sees each. Of categories and lists, whether a row has each common value."""
+    """Returns the columns that vary, as the network sees them. A category or list becomes its common values."""
     vectors = {name: len(vector.means) for name, vector in encoder.vectors.items()}
     sizes = {
         "numbers": dict.fromkeys(encoder.quantiles, 1) | vectors,

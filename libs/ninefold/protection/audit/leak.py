@@ -4,6 +4,7 @@ Each figure is an AUC, folded to 0.5 or more, since an attacker can tell which w
 bound: a better attack may find more.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -36,22 +37,23 @@ class Truths(NamedTuple):
     """What the attacks try to tell of each matched row."""
 
     labels: Truth
-    actions: Truth | None = None
+    by_direction: Mapping[str, Truth] = {}
+    """Further secrets that `direction_test` attacks, by the names of their figures."""
 
 
 class LeakAudit(nn.Module):
     batches: Tensor
     """The sums of the gradient tests over a sample of the batches, and their number."""
     sums: Tensor
-    """Of the gradients of every so many matched rows, and in the last column their number."""
+    """The sums of the gradients of a sample of matched rows. The last column counts the gradients."""
     latest: Tensor
     latest_rows: Tensor
-    """The last activations, and their rows: -1 where there is none yet."""
+    """The rows of the activations in `latest`, or -1 where there is none yet."""
 
     def __init__(self, truths: Truths, schedule: Schedule, width: int) -> None:
         super().__init__()
         truth = self._truth = truths.labels
-        self._actions = truths.actions
+        self._by_direction = truths.by_direction
         self._stride = max(_LEAST_STRIDE, schedule.steps_per_epoch // _BATCHES_AN_EPOCH)
         most = min(_MOST_ROWS, max(_MOST_NUMBERS // width, 512))
         self._every = -(-len(truth) // most)
@@ -74,7 +76,7 @@ class LeakAudit(nn.Module):
         self.latest.numpy()[places], self.latest_rows.numpy()[places] = activations.numpy(), rows
 
     def figures(self, group: ProcessGroup) -> Metrics:
-        """None where the rows have only one class."""
+        """Returns each attack's AUC, which is None where the rows have only one class."""
         *totals, count = group.add_up(self.batches.clone()).tolist()
         sums = group.add_up(self.sums.clone()).numpy()
         seen = sums[:, -1] > 0
@@ -85,28 +87,27 @@ class LeakAudit(nn.Module):
         found = [total / count if count else None for total in totals]
         found += [*over_epochs, *activation_tests(activations, truth)]
         figures = dict(zip(TESTS, found, strict=True))
-        for test, secret in {"reward": self._truth, "action": self._actions}.items():
-            if self._actions is not None and secret is not None:
-                figures[test] = decision_test(means, secret[:: self._every][seen])
+        for test, secret in self._by_direction.items():
+            figures[test] = direction_test(means, secret[:: self._every][seen])
         return figures
 
 
 def worst(audits: list[Metrics]) -> Metrics:
-    """Of several partners'."""
+    """Returns each attack's highest AUC among several partners' audits."""
     return {test: max(filter(None, (one[test] for one in audits)), default=None) for test in audits[0]}
 
 
 def gradient_tests(gradients: Matrix, truth: Truth) -> list[float | None]:
-    """A row's norm (Li et al., ICLR 2022), its place along the first singular direction, its norm along the last."""
+    """Attacks by a row's norm (Li et al., ICLR 2022), its first singular component, and its last ones' norm."""
     some = gradients[:, :_RESIDUAL_COLUMNS].astype(np.float64)
     last = np.linalg.eigh(some.T @ some)[1][:, max(some.shape[1] - len(some), 0) :]
     residuals = np.square(some @ last[:, : -(-last.shape[1] // 2)]).sum(1)
     return [_folded(scores, truth) for scores in (np.square(gradients).sum(1), _first_component(gradients), residuals)]
 
 
-def decision_test(gradients: Matrix, truth: Truth) -> float | None:
-    """A policy's gradient lies along a line that is its action's, on a side that is its reward's. So a few known rows
-    tell of the others by their cosines, or by the squares of those."""
+def direction_test(gradients: Matrix, truth: Truth) -> float | None:
+    """Where a row trains only one output, its gradient lies along that output's line, on a side that its label
+    decides. So a few known rows tell of the others by their cosines, or by the squares of those."""
     lines = gradients / (np.linalg.norm(gradients, axis=1, keepdims=True) + 1e-30)
     return max(filter(None, (_probe(lines, truth, power) for power in (1, 2))), default=None)
 
@@ -141,7 +142,7 @@ def _probe(values: Matrix, truth: Truth, power: int = 1) -> float | None:
 
 
 def _first_component(matrix: Matrix) -> Matrix:
-    """By power iteration, from the longest row."""
+    """Projects each row on the first singular direction, found by power iteration from the longest row."""
     if not matrix.any():
         return np.zeros(len(matrix), np.float32)
     matrix = matrix / np.abs(matrix).max()

@@ -84,22 +84,22 @@ class Randomised(SnapshotFile):
         passes = np.uint64(-(-true.rows // ROWS_A_PASS))
         for number in range(passes):
             parts = []
-            for places, table in true.tables(["people", "times", "labels"], 0, true.rows):
+            for span, table in true.tables(["people", "times", "labels"], 0, true.rows):
                 people = table["people"].to_numpy()
                 names = (
                     hash_rows([people, hash_feature(table["times"])], len(table)) if "times" in true.columns else people
                 )
                 (own,) = (names % passes == number).nonzero()
-                parts.append((own + places.start, names[own], table["labels"].to_numpy()[own]))
+                parts.append((own + span.start, names[own], table["labels"].to_numpy()[own]))
             rows, names, labels = map(np.concatenate, zip(*parts, strict=True))
             self._answers[rows] = np.where(
                 roles[rows] == TEST, labels, response.answer(labels, names, hashing.turns(names))
             )
 
     def tables(self, columns: list[str], start: int, stop: int) -> Iterator[tuple[slice, pa.Table]]:
-        for places, table in super().tables(columns, start, stop):
+        for span, table in super().tables(columns, start, stop):
             if "labels" in columns:
-                answers = pa.array(self._answers[places].astype(np.float32))
-                yield places, table.set_column(table.column_names.index("labels"), "labels", answers)
+                answers = pa.array(self._answers[span].astype(np.float32))
+                yield span, table.set_column(table.column_names.index("labels"), "labels", answers)
             else:
-                yield places, table
+                yield span, table

@@ -21,12 +21,12 @@ from ninefold.crypto import keystream
 DEGREE = 8192
 PLAIN_BITS = 44
 MODULUS_BITS = [60, 50, 50, 58]
-"""The last is only for the keys."""
+"""The last modulus is only for the keys."""
 FLOOD_BITS = (60, 50)
-"""Its low and its high part."""
+"""The bits of the flooding noise's low part and of its high part."""
 
 Numbers = NDArray[np.int64]
-"""Only their lowest PLAIN_BITS count."""
+"""Only the lowest PLAIN_BITS of each number count."""
 
 _MEMORY = Path("/dev/shm")
 _RESIDUE_BYTES, _HEADER_BYTES = 8 * DEGREE, 512
@@ -80,7 +80,7 @@ class _Scheme:
         return self.load(sealapi.Plaintext(), self.framed(members, coefficients & (1 << PLAIN_BITS) - 1))
 
     def framed(self, members: bytes, array: Numbers) -> bytes:
-        """In SEAL's own uncompressed form, which is the binding's only way to take an array."""
+        """Serialises in SEAL's own uncompressed form, which is the binding's only way to take an array."""
 
         def frame(content: bytes) -> bytes:
             return self._version + struct.pack("<BHQ", 0, 0, 16 + len(content)) + content
@@ -89,7 +89,7 @@ class _Scheme:
 
 
 class Owner(_Scheme):
-    """Has a new secret key, which is never stored."""
+    """The lead's side of the scheme. It has a new secret key, which is never stored."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -103,7 +103,7 @@ class Owner(_Scheme):
         return self.save(self._encryptor.encrypt_symmetric(self.plaintext(coefficients)), _FRESH_BYTES)
 
     def decrypt(self, content: bytes, places: Numbers) -> Numbers:
-        """Those coefficients of a result."""
+        """Decrypts a result, and returns its coefficients at these positions."""
         plain = sealapi.Plaintext()
         self._decryptor.decrypt(self.ciphertext(content, self.context.last_parms_id()), plain)
         count = plain.coeff_count()
@@ -123,7 +123,7 @@ class Multiplier(_Scheme):
         return factor
 
     def own_factor(self, coefficients: Numbers) -> Any:
-        """None for zero, by which SEAL refuses to multiply."""
+        """Returns None for zero, by which SEAL refuses to multiply."""
         if not coefficients.any():
             return None
         self._evaluator.transform_to_ntt_inplace(factor := self.plaintext(coefficients), self._level)
@@ -141,7 +141,7 @@ class Multiplier(_Scheme):
         return total
 
     def result(self, total: Any, addend: Numbers) -> bytes:
-        """A sum of products, which it uses up, plus the addend. The result shows nothing but its value."""
+        """Adds the addend to a sum of products, which it uses up. The result shows nothing but its value."""
         evaluator, result = self._evaluator, sealapi.Ciphertext()
         self._encryptor.encrypt(self.plaintext(addend), result)
         if total is not None:
@@ -152,7 +152,7 @@ class Multiplier(_Scheme):
         return self.save(result, _RESULT_BYTES)
 
     def _flood(self) -> Any:
-        """A ciphertext of nothing but noise."""
+        """Returns a ciphertext of nothing but noise."""
         low, high = (random_numbers(DEGREE) & (1 << bits) - 1 for bits in FLOOD_BITS)
         parts = np.zeros((2, len(self.primes), DEGREE), np.int64)
         for residues, prime in zip(parts[0], self.primes, strict=True):

@@ -26,7 +26,7 @@ from ninefold.protection.audit import exposure
 from ninefold.protection.encrypted import bfv, layer, scores
 from ninefold.protection.encrypted.bfv import Numbers
 from ninefold.protection.encrypted.folds import FOLDS, Folded, by_person
-from ninefold.protection.encrypted.inputs import MOST_INPUTS, SAMPLE_ROWS, LayerInputs
+from ninefold.protection.encrypted.inputs import MOST_INPUTS, SAMPLE_ROWS, SIGNAL, LayerInputs
 from ninefold.protection.encrypted.products import LeadProducts, PartnerProducts
 from ninefold.protection.encrypted.scores import MaskedScores, Masks, Released
 from ninefold.stage.channel import Channel, Peer
@@ -131,10 +131,11 @@ class PartnerSide:
         snapshot: SnapshotFile,
         rows: int,
         group: ProcessGroup = ALONE,
+        signal: float | None = None,
     ) -> None:
         """Fits a new layer on this worker's `records`, and announces it for the snapshot's first `rows`."""
         with self._context.observer.span("fit the layer"), Folded(encoder.record, records, self.fold_key()) as folded:
-            self._design(encoder, design, folded, group)
+            self._design(encoder, design, folded, group, signal or SIGNAL)
             await self.announce(snapshot, rows)
             self.shares = _shares_of(
                 group, await layer.fit_at_partner(self._products, self._inputs, folded, self.width)
@@ -143,13 +144,13 @@ class PartnerSide:
     def fold_key(self) -> bytes:
         return keystream.derive(self._context.secret("folds"), self._context.lead.party)
 
-    def _design(self, encoder: Encoder, design: Design, rows: Folded, group: ProcessGroup) -> None:
+    def _design(self, encoder: Encoder, design: Design, rows: Folded, group: ProcessGroup, signal: float) -> None:
         """Makes the inputs, and chooses the width, from the rows that the workers are to fit the layer on."""
         count, people = np.sum(group.numbers(len(rows.folds), rows.people), axis=0).tolist()
         sample = group.stacked(rows.sample(-(-count // min(SAMPLE_ROWS, _SAMPLE_BYTES // encoder.record.itemsize))))
         if group.first:
             key = keystream.derive(self._context.secret("layer inputs"), self._context.lead.party, design.settings.seed)
-            inputs = LayerInputs.fit(encoder, design, sample, people, key)
+            inputs = LayerInputs.fit(encoder, design, sample, people, key, signal)
             width = design.settings.cut_width or exposure.safe_width(
                 encoder, sample, design.cut_width, one_will_do=design.settings.has_one_output
             )

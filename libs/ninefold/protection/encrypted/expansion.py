@@ -69,7 +69,7 @@ class Expansion:
         return torch.cat([*features, _heights(columns, self.weights).mul_(self.weights["bump_scales"])], dim=1)
 
     def _without_bumps(self, records: Records, dense: Tensor) -> tuple[list[Tensor], Tensor]:
-        """Also gives the coarse form of all columns, of which the bumps are made."""
+        """Returns the other features, and the coarse form of all columns from which the bumps are made."""
         own = self.weights
         ranks = torch.from_numpy(records["numbers"][:, : len(self._encoder.quantiles)].copy())
         ramps = ranks.index_select(1, own["ramp_columns"]).sub_(own["ramp_starts"]).mul_(own["ramp_slopes"])
@@ -86,7 +86,7 @@ def table_size(encoder: Encoder) -> int:
 
 
 def codes_of(encoder: Encoder, records: Records) -> NDArray[np.int32]:
-    """A row's codes. The latest item of a sequence also has a code of its own, beyond those of the table."""
+    """Returns each row's codes. A sequence's latest item also has a code of its own, beyond the table's."""
     codes, start, latest = records["codes"], len(encoder.fields), []
     for items in encoder.lists.values():
         if items.ordered:
@@ -111,7 +111,7 @@ def common_values(encoder: Encoder, records: Records) -> tuple[NDArray[np.int64]
 
 
 def slots_of(encoder: Encoder, values: NDArray[np.int64]) -> NDArray[np.int32]:
-    """For each code, its place among the values. All other codes have the place after the last."""
+    """Returns each code's index among the values. All other codes get the index after the last."""
     slots = np.full(2 * table_size(encoder), len(values), np.int32)
     slots[values] = np.arange(len(values))
     return slots
@@ -185,6 +185,6 @@ def _bumps(columns: Tensor, owners: NDArray[np.int64], count: int, random: np.ra
 
 
 def _heights(columns: Tensor, weights: dict[str, Tensor]) -> Tensor:
-    """Of each bump. The floor keeps them out of the subnormal numbers, on which a processor is slow."""
+    """Returns each bump's height. The floor keeps it out of the subnormal numbers, on which a processor is slow."""
     exponents = linear(torch.cat([columns, columns.square()], dim=1), weights["bump_weights"], weights["bump_offsets"])
     return exponents.clamp_(-20, 0).exp_()

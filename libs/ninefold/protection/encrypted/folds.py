@@ -33,7 +33,7 @@ def people_in(snapshot: SnapshotFile, table: pa.Table) -> NDArray[np.int64]:
 
 
 def by_person(snapshot: SnapshotFile, encoder: Encoder, rows: range) -> Iterator[Records]:
-    """Records whose field `row` holds the person, and not the row's place."""
+    """Yields records whose field `row` holds the person in place of the row index."""
     size = max(encoded_rows.SHARD_BYTES // encoder.record.itemsize, 1)
     tables = snapshot.tables(person_columns(snapshot), rows.start, rows.stop)
     names = np.concatenate([np.zeros(0, np.int64), *(people_in(snapshot, table) for _, table in tables)])
@@ -70,7 +70,7 @@ class Folded:
             yield np.frombuffer(content, self._record)
 
     def sample(self, stride: int) -> Records:
-        """Every so many rows."""
+        """Returns every `stride`-th row."""
         rows = stride * max(_HELD_BYTES // (stride * self._record.itemsize), 1)
         parts = (one[::stride].tobytes() for fold in range(len(self._files)) for one in self.chunks(fold, rows))
         return np.frombuffer(bytearray().join(parts), self._record)

@@ -27,10 +27,8 @@ _DIRECTION_ROWS = 1 << 12
 _FEW_COLUMNS = 8
 _FINE, _COARSE = (1024, 384), (512, 192)
 """The bumps, and the most components. Only the interactions of a few columns can be resolved finely from data."""
-_SIGNAL = 0.15
-"""The share of a target's variance that the columns are taken to explain. It sets the ridge."""
-_POLICY_SIGNAL = 0.02
-"""A row of a log shows the reward of only one action, so the columns explain less of how actions differ."""
+SIGNAL = 0.15
+"""The share of a target's variance that the columns are taken to explain by default. It sets the ridge."""
 _TRAINED_SHARE = 0.7
 _LEAST_TOTAL_VARIANCE = 0.5
 """Without it, whitening would turn the rounding errors of columns that never vary into inputs."""
@@ -57,8 +55,10 @@ class LayerInputs:
             self._module.load_state_dict(own)
 
     @classmethod
-    def fit(cls, encoder: Encoder, design: Design, sample: Records, people: int, key: bytes) -> Self:
-        """On a sample of the rows that the layer is to be fitted on, which are of so many people."""
+    def fit(
+        cls, encoder: Encoder, design: Design, sample: Records, people: int, key: bytes, signal: float = SIGNAL
+    ) -> Self:
+        """Fits the inputs on a sample of the layer's rows. `people` counts the people in all of those rows."""
         random = np.random.default_rng(int.from_bytes(key))
         module = _frozen_module(encoder, design, seed := int(random.integers(2**63)))
         (values, shares), common = common_values(encoder, sample), _MOST_VALUES
@@ -75,7 +75,6 @@ class LayerInputs:
 
         _, variances, directions = _principal(torch.cat(list(expanded(few))))
         total = float(variances.sum()) + VALUE_SCALE**2 * shares[rare].sum()
-        signal = _POLICY_SIGNAL if design.settings.task == "policy" else _SIGNAL
         ridge = max(total, _LEAST_TOTAL_VARIANCE) / (_TRAINED_SHARE * people * signal)
         useful = int((variances > _LEAST_WEIGHT * ridge).sum())
         padding = -len(values[rare]) % INPUTS_STEP
@@ -107,7 +106,7 @@ class LayerInputs:
 
 
 def _principal(values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The mean of some rows, and their principal variances and directions, the largest first."""
+    """Returns the mean of some rows, and their principal variances and directions, the largest first."""
     mean, width = values.mean(0), values.shape[1]
     covariance = torch.zeros(width, width)
     for rows in _chunks(len(values)):
@@ -118,7 +117,7 @@ def _principal(values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def _frozen_module(encoder: Encoder, design: Design, seed: int) -> Bottom | None:
-    """A party's own module as it makes itself, over random embeddings."""
+    """Builds a party's own module with its initial weights, over random embeddings."""
     if design.module is None:
         return None
     settings = design.settings.model_copy(update={"model": "mlp", "seed": seed})
@@ -134,5 +133,5 @@ def _dense(encoder: Encoder, module: Bottom | None, records: Records) -> Tensor:
 
 
 def _chunks(rows: int) -> list[slice]:
-    """Small enough to stay in the processor's cache."""
+    """Each chunk is small enough to stay in the processor's cache."""
     return [slice(first, first + _CHUNK_ROWS) for first in range(0, rows, _CHUNK_ROWS)]

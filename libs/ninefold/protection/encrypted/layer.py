@@ -39,7 +39,7 @@ from ninefold.v1.learn_pb2 import Folds
 
 LARGEST_TARGET = 32
 SCORE_UNIT = 2 ** (bfv.PLAIN_BITS - 1) // (2 * LARGEST_TARGET)
-"""A target's standard deviation. The scores fill the plaintext from the top, and the noise fills it from the bottom."""
+"""Stands for a target's standard deviation. Scores fill the plaintext from the top, and noise from the bottom."""
 INPUT_UNIT = 32
 INPUT_NOISE = 1.0
 """The most that Z adds to an input, in steps of 1 / INPUT_UNIT."""
@@ -54,7 +54,7 @@ class ForwardSource(Protocol):
     def encoder(self) -> Encoder: ...
 
     def terms(self, records: Records, width: int) -> tuple[Numbers, Numbers]:
-        """The inputs as whole numbers, and what is added to their product."""
+        """Returns the inputs as whole numbers, and what is added to their product."""
 
 
 class NoisySource:
@@ -78,7 +78,7 @@ class NoisySource:
 
 
 async def fit_at_lead(products: LeadProducts, targets: NDArray[np.float32], inputs: int, fitted_rows: int) -> Numbers:
-    """Each fold's masked sums. `fitted_rows` is the number of rows with a target, over all workers.
+    """Returns each fold's masked sums. `fitted_rows` is the number of rows with a target, over all workers.
 
     With fewer rows than inputs the fit is scaled down, since its scores could otherwise outgrow the plaintext.
     """
@@ -100,7 +100,7 @@ async def fit_at_lead(products: LeadProducts, targets: NDArray[np.float32], inpu
 
 
 async def fit_at_partner(products: PartnerProducts, inputs: LayerInputs, rows: Folded, width: int) -> Numbers:
-    """The negative of each fold's mask."""
+    """Returns the negative of each fold's mask."""
     await products.channel.send(products.lead, Folds(folds=rows.folds.tobytes()))
     masks = np.zeros((FOLDS, inputs.count, width), np.int64)
     for fold, _, packing in _groups(rows.folds, masks.shape):
@@ -111,7 +111,7 @@ async def fit_at_partner(products: PartnerProducts, inputs: LayerInputs, rows: F
 
 
 async def scores_at_lead(products: LeadProducts, shares: Numbers, count: int) -> Numbers:
-    """The masked scores of the partner's next block of rows."""
+    """Returns the masked scores of the partner's next block of rows."""
     folds = await _folds(products, len(shares), count)
     groups, scores = list(_groups(folds, shares.shape)), np.empty((len(folds), shares.shape[2]), np.int64)
 
@@ -130,13 +130,13 @@ async def scores_at_lead(products: LeadProducts, shares: Numbers, count: int) ->
 async def scores_at_partner(
     products: PartnerProducts, source: ForwardSource, shares: Numbers, rows: Folded, masks: Masks, start: int
 ) -> None:
-    """For a block of rows, whose first has the place `start`."""
+    """Sends the masked scores of a block of rows, the first of which has the row index `start`."""
     await products.channel.send(products.lead, Folds(folds=rows.folds.tobytes()))
-    for fold, places, packing in _groups(rows.folds, shares.shape):
+    for fold, row_indices, packing in _groups(rows.folds, shares.shape):
         weights, size = await products.weights(shares[fold].shape, packing), max(_CHUNK_ROWS, packing.rows)
-        for first, records in zip(range(0, len(places), size), rows.chunks(fold, size), strict=True):
+        for first, records in zip(range(0, len(row_indices), size), rows.chunks(fold, size), strict=True):
             inputs, noise = source.terms(records, shares.shape[2])
-            addend = inputs @ shares[fold] + noise + masks(start + places[first : first + size])
+            addend = inputs @ shares[fold] + noise + masks(start + row_indices[first : first + size])
             await products.forwards(inputs, weights, addend, packing)
 
 
@@ -148,7 +148,7 @@ async def _folds(products: LeadProducts, count: int, rows: int) -> NDArray[np.ui
 
 
 def _groups(folds: NDArray[np.uint8], shape: tuple[int, ...]) -> Iterator[tuple[int, Rows, Packing]]:
-    """Each fold that has rows, with those rows and the packing of their product."""
+    """Yields each fold that has rows, with those rows and the packing of their product."""
     for fold in range(shape[0]):
         if len(rows := np.flatnonzero(folds == fold)):
             yield fold, rows, Packing.cheapest(len(rows), *shape[1:])

@@ -14,7 +14,7 @@ import numpy as np
 from ninefold.protection.encrypted.bfv import DEGREE, Numbers, random_numbers
 
 _CIPHERTEXT_COST, _PLAINTEXT_COST = 20, 2
-"""Roughly, in the time of one product of two blocks."""
+"""These are rough costs, in units of one product of two blocks."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Packing:
 
     @property
     def scores(self) -> Numbers:
-        """In features times weights."""
+        """The layout of the product of features and weights."""
         return self._by_output(self.features[:, 0])
 
     @property
@@ -53,7 +53,7 @@ class Packing:
 
     @property
     def sums(self) -> Numbers:
-        """In features times targets."""
+        """The layout of the product of features and targets."""
         return self._by_output(self.features[-1])
 
     def feature_polynomials(self, strip: Numbers) -> Numbers:
@@ -70,7 +70,7 @@ def grid(shape: tuple[int, ...], layout: Numbers) -> tuple[int, int]:
 
 
 def blocks(matrix: Numbers, layout: Numbers, *, hiding: bool = False) -> Numbers:
-    """By their place down and across. Zeros fill the last, or random numbers for `hiding` the rest of a result."""
+    """Cuts a matrix into a grid of blocks. The padding is zero, or random if it is `hiding` part of a result."""
     (down, across), (height, width) = grid(matrix.shape, layout), layout.shape
     shape = down * height, across * width
     padded = random_numbers(math.prod(shape)).reshape(shape) if hiding else np.zeros(shape, np.int64)

@@ -66,7 +66,7 @@ class PartnerProducts:
         return [await self._factors(across) for _ in range(down)]
 
     async def forwards(self, inputs: Numbers, weights: Factors, addend: Numbers, packing: Packing) -> None:
-        """For some rows, which fill whole strips unless they are the last."""
+        """Sends the forward product of some rows, which fill whole strips unless they are the last."""
         for number, addends in enumerate(blocks(addend, packing.scores, hiding=True)):
             totals = [None] * len(addends)
             strip = inputs[number * packing.rows :][: packing.rows]

@@ -29,7 +29,7 @@ _ONLY_NOISE, _IGNORING_DEVIATION = 1.25 * SCORE_NOISE, 1e9
 _MAGIC = b"ninefold masked scores 1\n"
 
 Scores = NDArray[np.float32]
-"""A row for each person, and NaN where there is no score."""
+"""Scores have a row for each person, with NaN where there is no score."""
 
 
 class Masks:
@@ -38,13 +38,18 @@ class Masks:
 
     @classmethod
     def named(cls, secret: Callable[[str], bytes], name: str, width: int) -> "Masks":
-        """At a partner. Each table of scores has a name of its own."""
+        """Derives a partner's masks for one table of scores, each of which has a name of its own."""
         return cls(keystream.derive(secret("score masks"), name), width)
 
-    def __call__(self, places: Rows) -> Numbers:
+    def __call__(self, row_indices: Rows) -> Numbers:
         pairs = -(-self.width // 2)
-        counters = np.repeat(places, pairs).astype(np.uint64), np.tile(np.arange(pairs, dtype=np.uint64), len(places))
-        return keystream.words_at(self.key, *counters).view(np.int64).reshape(len(places), 2 * pairs)[:, : self.width]
+        counters = (
+            np.repeat(row_indices, pairs).astype(np.uint64),
+            np.tile(np.arange(pairs, dtype=np.uint64), len(row_indices)),
+        )
+        return (
+            keystream.words_at(self.key, *counters).view(np.int64).reshape(len(row_indices), 2 * pairs)[:, : self.width]
+        )
 
 
 def save_block(storage: Storage, path: str, scores: Numbers) -> None:
@@ -54,7 +59,7 @@ def save_block(storage: Storage, path: str, scores: Numbers) -> None:
 
 
 class MaskedScores:
-    """One partner's, for one table. They are copied to nameless scratch, which the kernel pages in as it is read."""
+    """One partner's masked scores for one table. They lie in nameless scratch, which is paged in as it is read."""
 
     def __init__(self, storage: Storage, paths: list[str], width: int, unit: int) -> None:
         self.paths, self.width, self._unit = paths, width, unit
@@ -70,11 +75,11 @@ class MaskedScores:
     def __len__(self) -> int:
         return len(self._masked)
 
-    def open(self, places: Rows, masks: Numbers) -> Scores:
-        return (bfv.signed(self._masked[places] - masks) / self._unit).astype(np.float32)
+    def open(self, row_indices: Rows, masks: Numbers) -> Scores:
+        return (bfv.signed(self._masked[row_indices] - masks) / self._unit).astype(np.float32)
 
     def page_out(self) -> None:
-        """So that a pass over all rows does not leave them in the process's memory."""
+        """Drops the pages, so that a pass over all rows does not leave them in the process's memory."""
         if self._pages:
             self._pages.madvise(mmap.MADV_DONTNEED)
 
@@ -86,8 +91,8 @@ class Released:
         self.table, self._masks = table, Masks(key, table.width)
 
     def __getitem__(self, rows: slice) -> Scores:
-        places = np.arange(rows.start, rows.stop)
-        scores = self.table.open(places, self._masks(places))
+        row_indices = np.arange(rows.start, rows.stop)
+        scores = self.table.open(row_indices, self._masks(row_indices))
         self.table.page_out()
         return scores
 
@@ -103,7 +108,7 @@ def kinds_of(widths: Mapping[str, int]) -> dict[str, Kind]:
 
 
 def has_scores(encoder: Encoder | None) -> bool:
-    """A joint network lacks them if its job could not train on the matched rows."""
+    """A joint network lacks the partners' scores if its job could not train on the matched rows."""
     return encoder is not None and any(name.startswith(" ") for name in encoder.quantiles)
 
 
@@ -136,11 +141,11 @@ class WithScores(SnapshotFile):
 
     def tables(self, columns: list[str], start: int, stop: int) -> Iterator[tuple[slice, pa.Table]]:
         added = [name for name in self.kinds if FEATURE + name in columns]
-        for places, table in self._own.tables(columns, start, stop):
+        for span, table in self._own.tables(columns, start, stop):
             if not added:
-                yield places, table
+                yield span, table
                 continue
-            features = features_of({partner: released[places] for partner, released in self._scores.items()})
+            features = features_of({partner: released[span] for partner, released in self._scores.items()})
             both = dict(zip(table.column_names, table.columns, strict=True))
             both |= {FEATURE + name: features[name] for name in added}
-            yield places, pa.table({name: both[name] for name in columns if name in both})
+            yield span, pa.table({name: both[name] for name in columns if name in both})

@@ -34,20 +34,20 @@ def reduction(sample: Tensor, width: int) -> Callable[[Tensor], NDArray[np.float
 
 
 def of_own_model(own: LeadFit, rows: int, width: int) -> tuple[NDArray[np.float32], int]:
-    """For the snapshot's first rows, and how many of them have any. A row that is held out or unused gets zeros."""
+    """Returns the targets of the snapshot's first rows, and how many have any. Held-out and unused rows get 0."""
     group, found = own.group, _slopes(own, rows)
     first = list(itertools.islice(found, _SAMPLE_CHUNKS))
     targets = torch.zeros(rows, width + 1)
     if first:
         reduce = reduction(torch.from_numpy(group.stacked(torch.cat([one for _, one in first]).numpy())), width)
-        for places, slopes in itertools.chain(first, found):
-            targets.numpy()[places] = np.column_stack([reduce(slopes), np.ones(len(places))])
+        for row_indices, slopes in itertools.chain(first, found):
+            targets.numpy()[row_indices] = np.column_stack([reduce(slopes), np.ones(len(row_indices))])
     whole = group.add_up(targets).numpy()
     return whole[:, :-1], int(np.count_nonzero(whole[:, -1]))
 
 
 def _slopes(own: LeadFit, rows: int) -> Iterator[tuple[NDArray[np.int64], Tensor]]:
-    """This worker's share of the rows that train or validate."""
+    """Yields the slopes of this worker's share of the rows that train or validate."""
     slopes_of = own.slopes()
     for stream in own.rows.training, own.rows.validation:
         for records in scoring.own_rows(own.group, stream.before(rows)):

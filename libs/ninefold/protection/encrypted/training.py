@@ -98,7 +98,7 @@ class OnePassTrainer(Trainer):
             await side.announce(snapshot, rows)
         else:
             records = by_person(snapshot, encoder, group.part(min(rows, FIT_ROWS)))
-            await side.fit(encoder, design, records, snapshot, rows, group)
+            await side.fit(encoder, design, records, snapshot, rows, group, task.signal)
             await checkpoint.save(side.state())
         context.progress(0.4)
         with context.observer.span("send the scores"):

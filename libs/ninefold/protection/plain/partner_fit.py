@@ -6,7 +6,7 @@ from torch import Tensor
 
 from ninefold.nn.encoded_rows import Encoded
 from ninefold.nn.fitting import Fit
-from ninefold.nn.network import Bottom, Design, Inputs
+from ninefold.nn.network import Bottom, Design, NetworkInputs
 from ninefold.nn.optimisers import BottomOptimiser, ForwardPass
 from ninefold.nn.schedule import Schedule
 from ninefold.protection.audit.exposure import Sent
@@ -23,7 +23,7 @@ class PartnerFit(Fit[Bottom]):
         """Returns the activations of a step. It changes no weight, so a pass that is never answered does no harm."""
         if self._clocked_at is None:
             self._clock()
-        self._in_flight.append(self.optimiser.forward(Inputs.of(records := self._batch(step), self.group)))
+        self._in_flight.append(self.optimiser.forward(NetworkInputs.of(records := self._batch(step), self.group)))
         self.sent.watch(records["row"], self._in_flight[-1].cut)
         return self._in_flight[-1].cut
 

@@ -1,1 +1,1 @@
-"""Learning on a graph that a team of workers shares. Start with `training`."""
+"""Learning on a graph that the workers of a process group share. Start with `training`."""

@@ -22,7 +22,7 @@ from ninefold.scratch import scratch
 
 HIDDEN, NEIGHBOURS, DROPOUT = 64, [10, 10], 0.5
 MOST_NEIGHBOURS = 256
-"""In the end, a node with more is given a sample of so many."""
+"""For the final vectors, a node with more neighbours uses a sample of this many."""
 _MOST_EXACT = 1 << 28
 """A layer with more messages keeps them in half precision."""
 
@@ -72,11 +72,11 @@ class Attributed(GraphModel):
         self.hidden, self._classifies = settings.hidden or HIDDEN, settings.task == "classify"
         remembers = not graph.layout.described or settings.task == "link"
         self.identities = self.table(settings.embedding) if remembers else None
-        self.inputs = graph.layout.width + settings.embedding * remembers
+        self.inputs = graph.layout.width + (settings.embedding if remembers else 0)
 
     @property
     def dropout(self) -> float:
-        return DROPOUT * (self.training and self._classifies)
+        return DROPOUT if self.training and self._classifies else 0
 
     def start(self, nodes: Numbers) -> Tensor:
         parts = [self.identities(nodes)] if self.identities else []
@@ -105,11 +105,11 @@ class Convolution(Attributed):
         return values
 
     def everything(self) -> Iterator[Tensor]:
-        """A layer at a time, so that each node's is worked out once. Only its message is read at random."""
+        """Goes a layer at a time, so that each node's values are computed once. Only messages are read at random."""
         graph, shard, last = self.graph, self.graph.shard, len(self.biases) - 1
         sent = kept = np.zeros((0, 0), np.float32)
         for number, bias in enumerate(self.biases):
-            count = shard.count * (number < last)
+            count = shard.count if number < last else 0
             width = self._messages(number + 1, torch.zeros(0, len(bias))).shape[1] if number < last else 0
             to_send = scratch((count, width), np.float32 if graph.nodes * width < _MOST_EXACT else np.float16)
             to_keep = scratch((count, len(bias)), np.float32, in_order=True)

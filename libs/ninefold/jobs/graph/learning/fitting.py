@@ -33,24 +33,24 @@ MODELS: dict[str, type[GraphModel]] = {
 }
 LEARNING_RATE, TABLE_RATE_FACTOR = 0.01, 10
 PRIOR_PRECISION = 0.07
-"""Of a classifier's weights, so that their decay falls with the number of labels."""
+"""The prior precision of a classifier's weights, so that their decay falls with the number of labels."""
 LABELS_A_BATCH, EDGES_A_BATCH, FEWEST_STEPS = 512, 4096, 20
 _ROWS_AT_ONCE = 1 << 16
 _STEPS_A_POOL = 32
 _FOR_START, _FOR_EPOCH, _FOR_STEP, _FOR_WALKS = range(4)
 
 
-class Network(nn.Module):
+class GraphNetwork(nn.Module):
     def __init__(self, graph: SharedGraph, settings: Graph) -> None:
         super().__init__()
-        kind, classes = MODELS[settings.model], len(graph.layout.classes) * (settings.task == "classify")
+        kind, classes = MODELS[settings.model], len(graph.layout.classes) if settings.task == "classify" else 0
         self.walks = not (classes and kind.supervised)
         self.model = kind(graph, settings, settings.embedding if self.walks else classes)
         self.head = nn.Linear(settings.embedding, classes) if classes and self.walks else None
         self.offset = nn.Parameter(torch.zeros(()))
 
     def finish(self, vectors: Tensor) -> Tensor:
-        """The scores of the classes, or without any the vectors."""
+        """Returns the scores of the classes or, if there are no classes, the vectors."""
         return self.head(functional.normalize(vectors.detach()) * vectors.shape[1] ** 0.5) if self.head else vectors
 
     def forward(self, nodes: Numbers) -> Tensor:
@@ -64,8 +64,8 @@ class GraphFit(nn.Module):
         super().__init__()
         self._graph, self._settings, group, shard = graph, settings, graph.group, graph.shard
         graph.reseed(settings.seed, _FOR_START)
-        torch.manual_seed(settings.seed)  # the same at every member
-        self.network = Network(graph, settings)
+        torch.manual_seed(settings.seed)  # the same at every worker
+        self.network = GraphNetwork(graph, settings)
         self._rate = settings.learning_rate or LEARNING_RATE
         self.optimiser = Adam(self.network.parameters(), self._rate, group)
         self.best = nn.ParameterList(copy.deepcopy(list(self.network.parameters())) if keeps_best else [])
@@ -91,7 +91,7 @@ class GraphFit(nn.Module):
         self._order: tuple[int, Numbers] = -1, self._labelled
 
     def learn(self, step: int) -> float:
-        """Returns this member's part of the step's loss."""
+        """Returns this worker's part of the step's loss."""
         graph, network, loss = self._graph, self.network.train(), torch.zeros(())
         nodes, part = self._labelled_batch(step)
         walks = self._walks_of(step) if network.walks else None
@@ -129,7 +129,7 @@ class GraphFit(nn.Module):
                 into[:] = rows
 
     def _walks_of(self, step: int) -> Walks:
-        """Those of many steps are walked at once, since each hop makes the team wait for each other."""
+        """The walks of many steps are made at once, since each hop makes the workers wait for each other."""
         number, place = divmod(step, _STEPS_A_POOL)
         if self._pool is None or self._pool[0] != number:
             self._graph.reseed(self._settings.seed, _FOR_WALKS, number)
@@ -138,7 +138,7 @@ class GraphFit(nn.Module):
         return Walks(np.ascontiguousarray(nodes[own]), None if kinds is None else kinds[own])
 
     def _labelled_batch(self, step: int) -> tuple[Numbers, float]:
-        """And its share of all. Beside walks, labels have epochs of their own."""
+        """Returns a batch of labelled nodes, and its share of all. Beside walks, labels have epochs of their own."""
         size = LABELS_A_BATCH if self.network.walks else self.batch_size
         steps = max(-(-self.labels // size), 1)
         epoch, place = divmod(step, steps)

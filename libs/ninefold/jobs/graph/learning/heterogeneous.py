@@ -19,7 +19,7 @@ from ninefold.jobs.graph.section import Graph
 NEIGHBOURS, HEADS, EDGE_WIDTH, MOST_KINDS = 10, 4, 16, 8
 
 Path = tuple[int, list[tuple[int, int]]]
-"""The type of its first node, and the run of relations of each step."""
+"""A metapath is the type of its first node, and the run of relations of each step."""
 
 
 def named_paths(layout: GraphLayout, paths: list[list[str]]) -> list[Path]:
@@ -53,7 +53,8 @@ class Han(Attributed):
         for number in () if self._paths else commonest(layout)[:MOST_KINDS]:
             there, back = (number, number + 1), layout.reverse(number)
             self._paths += [(layout.relations[number].source, [there])]
-            self._paths += [(layout.relations[number].source, [there, (back, back + 1)])] * (back >= 0)
+            if back >= 0:
+                self._paths += [(layout.relations[number].source, [there, (back, back + 1)])]
         hidden = -(-self.hidden // HEADS) * HEADS
         self.project = nn.Linear(self.inputs, hidden)
         self.attend = nn.ModuleList(GATConv(hidden, hidden // HEADS, HEADS, add_self_loops=False) for _ in self._paths)
@@ -97,7 +98,7 @@ class Gatne(GraphModel):
         self._back = np.array([layout.reverse(number) for number in range(len(layout.relations))])
         self._kind_of, kinds = np.full(len(self._back), -1), 0
         self._relations = np.full((MOST_KINDS, len(layout.node_types)), -1)
-        """By kind and by the type of the node that it leaves."""
+        """The relation of each kind of edge, by the type of the node that it leaves."""
         for number in commonest(layout):
             if self._kind_of[number] < 0 and kinds < MOST_KINDS:
                 for one in {number, int(self._back[number])} - {-1}:
@@ -111,7 +112,7 @@ class Gatne(GraphModel):
         )
 
     def by_kind(self, nodes: Numbers) -> Tensor:
-        """By node and kind, and last their mean."""
+        """Returns vectors by node and kind of edge, followed by each node's mean over the kinds."""
         types, means = self.graph.types(nodes), []
         for kind in range(self.kinds):
             block = SampledBlock.around(

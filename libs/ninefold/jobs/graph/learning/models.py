@@ -40,25 +40,25 @@ class GraphModel(nn.Module):
         return self.tables[-1]
 
     def forward(self, nodes: Numbers) -> Tensor:
-        """Of nodes that are all different."""
+        """Returns the vectors of nodes that are all different."""
         raise NotImplementedError
 
     def views(self, nodes: Numbers) -> list[tuple[Tensor, Tensor]]:
-        """Each is the nodes' vectors as centres and as contexts."""
+        """Returns one or more pairs of the nodes' vectors, as centres and as contexts."""
         return [(vectors := self.forward(nodes), vectors)]
 
     def walks(self, count: int) -> Walks:
         return Walks(self.graph.walks(self.graph.own_edges(count)[0], 2))
 
     def own_chunks(self) -> Iterator[Numbers]:
-        """This member's nodes. All members get equally many chunks."""
+        """Yields this worker's nodes in chunks. All workers get equally many chunks."""
         shard = self.graph.shard
         for start in range(0, max(self.graph.group.numbers(shard.count))[0], NODES_AT_ONCE):
             yield np.arange(start, min(start + NODES_AT_ONCE, shard.count)) + shard.first
             trim()
 
     def everything(self) -> Iterator[Tensor]:
-        """The vectors of this member's nodes."""
+        """Yields the vectors of this worker's nodes."""
         return map(self.forward, self.own_chunks())
 
 
@@ -90,4 +90,4 @@ class LineModel(GraphModel):
 
     def views(self, nodes: Numbers) -> list[tuple[Tensor, Tensor]]:
         first, centres, contexts = torch.split(self.vectors(nodes), [self.width - self._second, *[self._second] * 2], 1)
-        return [(first, first), *[(centres, contexts)] * bool(self._second)]
+        return [(first, first), (centres, contexts)] if self._second else [(first, first)]

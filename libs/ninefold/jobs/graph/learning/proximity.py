@@ -11,11 +11,11 @@ from ninefold.jobs.graph.partitions.layout import NO_NODE
 from ninefold.jobs.graph.partitions.sampling import renumbered
 
 NEGATIVES = 64
-"""That a batch shares."""
+"""The number of negative samples that a batch shares."""
 
 
 def proximity_loss(model: GraphModel, batch: Walks, offset: Tensor) -> Tensor:
-    """The sum over the pairs of these walks, in units of the pairs that one walk can have."""
+    """Sums the loss over the pairs of these walks, in units of the pairs that one walk can have."""
     graph, (walks, kinds), node_types = model.graph, batch, len(model.graph.layout.node_types)
     present, window = walks != NO_NODE, 1 if model.settings.task == "link" else WINDOW
     negatives = graph.any_nodes(NEGATIVES * min(node_types, 4))

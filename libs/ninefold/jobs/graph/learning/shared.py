@@ -1,6 +1,6 @@
-"""The whole graph, as each member of a team sees it: a question about a node goes to the member that owns it.
+"""The whole graph, as each worker sees it: a question about a node goes to the worker that owns it.
 
-Every member must ask the same kinds of question in the same order, though about any nodes, or none.
+Every worker must ask the same kinds of question in the same order, though about any nodes, or none.
 """
 
 from collections.abc import Callable, Sequence
@@ -22,7 +22,7 @@ _TRIES_A_ROUND = 6
 
 
 class RoutedNodes:
-    """Some members' nodes, brought to their owner."""
+    """Some workers' nodes, brought to their owner."""
 
     def __init__(self, group: ProcessGroup, firsts: Numbers, nodes: Numbers) -> None:
         self._group = group
@@ -34,11 +34,11 @@ class RoutedNodes:
         self.nodes: Numbers = self.bring(nodes)
 
     def bring(self, values: Array) -> Array:
-        """One for each of the asker's nodes."""
+        """Sends the owners one value for each of the asker's nodes."""
         return values if self._group.size == 1 else self._exchange(values[self._order], self._sent, self._came)
 
     def answer(self, values: Array) -> Array:
-        """One for each of `nodes`."""
+        """Sends the askers one value for each of `nodes`."""
         if self._group.size == 1:
             return values
         answers = np.empty((len(self._order), *values.shape[1:]), values.dtype)
@@ -46,7 +46,7 @@ class RoutedNodes:
         return answers
 
     def answer_runs(self, counts: Numbers, *values: Array) -> list[Array]:
-        """So many values for each of `nodes`."""
+        """Sends the askers a run of values for each of `nodes`. `counts` are the lengths of the runs."""
         if self._group.size == 1:
             return [counts, *values]
         theirs = self.answer(counts)
@@ -68,7 +68,7 @@ class SharedGraph:
         self.random = np.random.default_rng(0)
 
     def reseed(self, *keys: int) -> None:
-        """All draws from now on follow from these."""
+        """All random draws from now on follow from these keys."""
         self.random = np.random.default_rng([*keys, self.group.rank])
         torch.manual_seed(self._seed())
 
@@ -86,7 +86,7 @@ class SharedGraph:
         return self.look_up(nodes, self.shard.types.take)[0].astype(np.int64)
 
     def neighbours(self, nodes: Numbers, most: int, runs: Numbers | None = None) -> tuple[Numbers, Numbers, Shares]:
-        """As `sampling.neighbours`. `runs` limits each node's to a run of relations."""
+        """Runs `sampling.neighbours` at the owners. `runs` limits each node's neighbours to a run of relations."""
         question, found = self._spans(nodes, runs)
         counts, reached, shares = question.answer_runs(
             *sampling.neighbours(self.shard.adjacency, found, most, self._seed())
@@ -105,7 +105,7 @@ class SharedGraph:
         )
 
     def walks(self, starts: Numbers, length: int, p: float = 1, q: float = 1) -> Numbers:
-        """By walk and place, with NO_NODE after a dead end. With `p` and `q`, they are node2vec's."""
+        """Returns the nodes of each walk, with NO_NODE after a dead end. With `p` and `q`, the walks are node2vec's."""
         walks = np.empty((length, len(starts)), np.int64)
         walks[0] = starts
         for place in range(1, length):
@@ -123,13 +123,14 @@ class SharedGraph:
         return np.stack(walks, axis=1)
 
     def any_nodes(self, count: int) -> Numbers:
-        """Evenly, as negatives."""
+        """Draws nodes evenly, as negative samples."""
         return self.random.integers(self.nodes, size=count)
 
     def own_edges(self, count: int) -> tuple[Numbers, Numbers]:
-        """The sources and the relations of edges that are drawn evenly from this member's."""
+        """Draws evenly from this worker's edges, and returns their sources and their relations."""
         adjacency = self.shard.adjacency
-        edges = np.sort(self.random.integers(max(len(adjacency.targets), 1), size=count * bool(len(adjacency.targets))))
+        held = len(adjacency.targets)
+        edges = np.sort(self.random.integers(max(held, 1), size=count if held else 0))
         relations = adjacency.relations[edges] if len(adjacency.relations) else np.zeros(len(edges))
         return adjacency.offsets.searchsorted(edges, "right") - 1 + adjacency.first, relations.astype(np.int64)
 

@@ -1,4 +1,4 @@
-"""A learned vector for each node. Each member keeps those of its own nodes in scratch, with row-wise Adagrad."""
+"""A learned vector for each node. Each worker keeps those of its own nodes in scratch, with row-wise Adagrad."""
 
 import numpy as np
 import torch
@@ -33,7 +33,7 @@ class NodeTable:
         return vectors
 
     def learn(self, rate: float) -> None:
-        """After the backward pass."""
+        """Applies the gradients of the latest backward pass."""
         used, self._used = self._used, []
         for question, vectors in used:
             gradients = torch.zeros_like(vectors) if vectors.grad is None else vectors.grad.contiguous()

@@ -54,7 +54,7 @@ async def train(
 async def _train(
     context: StageContext, group: ProcessGroup, settings: Graph, layout: GraphLayout
 ) -> tuple[TrainSection, int]:
-    """Stores the outputs of this member's nodes. Returns the report, and the outputs' width."""
+    """Stores the outputs of this worker's nodes. Returns the report, and the outputs' width."""
     graph = SharedGraph(layout, Shard(context.storage, layout, group.rank), group)
     graph.reseed(settings.seed, _FOR_MEASURING)
     validating, testing = _held_out(context, graph, settings)
@@ -126,7 +126,7 @@ async def _fit(
 
 
 def _held_out(context: StageContext, graph: SharedGraph, settings: Graph) -> tuple[Numbers, Numbers]:
-    """This member's part of what validates and what tests: nodes, or edges that each have a stranger."""
+    """Returns this worker's validation and test sets: nodes, or edges that each have a negative sample."""
     shard, layout, group = graph.shard, graph.layout, graph.group
     if settings.task != "link":
         validating, testing = (shard.first + np.flatnonzero(shard.roles == role) for role in (VALIDATION, TEST))
@@ -134,7 +134,9 @@ def _held_out(context: StageContext, graph: SharedGraph, settings: Graph) -> tup
     with context.storage.open(layout.held_out) as file:
         edges = np.frombuffer(file.read(), "<i8").reshape(-1, 2)
     parts = edges[: layout.validating][:MOST_VALIDATING], edges[layout.validating :]
-    validating, testing = (measuring.with_strangers(graph, part[group.rank :: group.size].copy()) for part in parts)
+    validating, testing = (
+        measuring.with_negative_samples(graph, part[group.rank :: group.size].copy()) for part in parts
+    )
     return validating, testing
 
 

@@ -15,10 +15,10 @@ class Asks(nn.Module):
         super().__init__()
         self.register_buffer("counts", torch.zeros(0, dtype=torch.int32))
 
-    def add(self, places: Rows) -> None:
-        if (rows := int(places.max()) + 1) > len(self.counts):
+    def add(self, row_indices: Rows) -> None:
+        if (rows := int(row_indices.max()) + 1) > len(self.counts):
             grow(self.counts, max(rows, 2 * len(self.counts)))
-        np.add.at(self.counts.numpy(), places, 1)
+        np.add.at(self.counts.numpy(), row_indices, 1)
 
     @property
     def most(self) -> int:

@@ -21,7 +21,7 @@ class OnlineAudit(nn.Module):
         self.ring.add(truth[:, None], activations, sent)
 
     def figures(self) -> Metrics:
-        """None where the events have only one class. There are no epochs to average over."""
+        """Returns each attack's AUC, or None where the events have one class. There are no epochs to average over."""
         rows, found = self.ring.latest(), dict[str, float | None].fromkeys(leak.TESTS)
         if len(rows):
             truth, (activations, sent) = rows[:, 0] > 0, np.hsplit(rows[:, 1:], 2)

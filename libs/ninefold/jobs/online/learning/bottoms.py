@@ -18,7 +18,7 @@ from ninefold.jobs.online.learning.state import grow
 from ninefold.nn.columns import MISSING
 from ninefold.nn.encoder import Encoder, Records
 from ninefold.nn.layers import Places
-from ninefold.nn.network import FIRST_EMBEDDINGS, Bottom, Design, Inputs, generator_for
+from ninefold.nn.network import FIRST_EMBEDDINGS, Bottom, Design, NetworkInputs, generator_for
 from ninefold.nn.optimisers import BottomOptimiser, ForwardPass
 
 _WARM_ROOT = 4.0
@@ -38,7 +38,7 @@ class DeepBottom(nn.Module):
         self.network.load_state_dict(earlier.state_dict() | {"table": earlier.table[sources]})
 
     def renew(self, size: int, new: Rows, lot: int) -> None:
-        """As `Pool.encode` gives them."""
+        """Starts the table rows of new values afresh. `new` is as `Pool.encode` returns it."""
         self._hold(size)
         table, (rows, shared) = self.network.table, torch.from_numpy(new)
         table[rows], self.optimiser.sparse.square[rows] = table[shared], 0
@@ -47,18 +47,18 @@ class DeepBottom(nn.Module):
             table[rows] += torch.empty(len(rows), table.shape[1]).normal_(0, spread, generator=generator)
 
     def forward(self, records: Records) -> Tensor:
-        self._in_flight.append(self.optimiser.forward(Inputs.of(records)))
+        self._in_flight.append(self.optimiser.forward(NetworkInputs.of(records)))
         return self._in_flight[-1].cut.detach()
 
     def learn(self, gradient: Tensor) -> None:
-        """From the oldest batch in flight."""
+        """Learns from the gradient of the oldest batch in flight."""
         self.optimiser.step(self._in_flight.popleft(), gradient, self._plan.pace(len(gradient)))
 
     def cut(self, records: Records) -> Tensor:
         return self.network.cut(records)
 
     def weights(self, rows: Rows) -> dict[str, Tensor]:
-        """As a model stores them, with these rows of the table."""
+        """Returns the weights as a model stores them, with these rows of the table."""
         return self.network.state_dict() | {"table": self.network.table[rows]}
 
     def _hold(self, size: int) -> None:
@@ -69,7 +69,7 @@ class DeepBottom(nn.Module):
 
 class LinearBottom(nn.Module):
     table: Tensor
-    """As the kernel has one. The rows of the numbers come first, and one for a constant."""
+    """The kernel's table. The rows of the numbers come first, then one for a constant, then those of the codes."""
 
     def __init__(self, encoder: Encoder, design: Design, position: int, plan: Plan, depth: int, key: bytes) -> None:
         super().__init__()
@@ -99,14 +99,16 @@ class LinearBottom(nn.Module):
         self._set(rows, self.table.numpy()[shared, :, WEIGHT], 0)
 
     def inputs(self, records: Records) -> tuple[Array, Array, Array]:
-        """The kernel's rows, values and factors."""
+        """Returns the kernel's rows, values and factors."""
         encoder, dense, codes, numbers = self._encoder, self._dense, records["codes"], records["numbers"]
         shape = len(records), dense + codes.shape[1]
         rows, values = np.empty(shape, np.int32), np.empty(shape, np.float32)
         kernel.lay_out(codes, numbers, rows, values)
         factors = np.ones((shape[1], self.table.shape[1]), np.float32)
         if encoder.images:
-            images = Inputs.of(records).pixels.split_with_sizes(list(map(math.prod, encoder.images.values())), dim=1)
+            images = NetworkInputs.of(records).pixels.split_with_sizes(
+                list(map(math.prod, encoder.images.values())), dim=1
+            )
             seen = [see(image) for see, image in zip(self.fixed.sights, images, strict=True)]
             values[:, numbers.shape[1] : dense - 1] = torch.cat(seen, dim=1).numpy()
         start = dense + len(encoder.fields)

@@ -14,7 +14,7 @@ _BINS, _LEAST_SHARE = 10, 0.01
 
 
 class Drift:
-    """Of numbers and categories. It shapes nothing, so no checkpoint holds it."""
+    """Watches the number and category columns. It shapes no weight, so no checkpoint holds it."""
 
     def __init__(self, first: pa.Table) -> None:
         first = first.slice(0, _LATEST_EVENTS)

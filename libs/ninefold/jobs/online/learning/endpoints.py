@@ -31,8 +31,8 @@ class OnlineLeadEndpoint(Noted):
         self._exchange, self.answered = LeadExchange(context.channel, partner, design), 0
         self.audit = OnlineAudit(design.cut_width)
 
-    async def ask(self, places: Rows) -> None:
-        await self._exchange.channel.send(self._exchange.partner, Order(rows=places.astype("<i8").tobytes()))
+    async def ask(self, row_indices: Rows) -> None:
+        await self._exchange.channel.send(self._exchange.partner, Order(rows=row_indices.astype("<i8").tobytes()))
 
     async def activations(self, rows: int) -> Tensor:
         return await self._exchange.activations(self.answered, rows)
@@ -57,7 +57,7 @@ class OnlinePartnerEndpoint(Noted):
         self.context, self.plan, self.design, self.answered = context, plan, design, 0
         self._exchange = PartnerExchange(context.channel, context.lead, design)
         self.awaited: deque[int] = deque()
-        """The rows of each batch in flight."""
+        """The number of rows of each batch in flight."""
 
     def begin(self, encoder: Encoder, key: bytes, earlier: Model | None) -> None:
         self.bottom = bottom_for(

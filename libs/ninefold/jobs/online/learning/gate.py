@@ -19,12 +19,12 @@ from ninefold.protection.dp.labels import Response
 
 FEWEST_EVENTS = 200
 _USUAL_EVENTS, _MOST_EVENTS, _HELD_EVENTS = 2000, 40_000, 50_000
-"""The baseline warms up on those that are held and not judged."""
+"""The baseline warms up on the events that are held and not judged."""
 _HELD_OUTPUTS = 1 << 21
 _STANDARD_ERRORS = 2
 
 
-class Verdict(NamedTuple):
+class PromotionVerdict(NamedTuple):
     passed: bool
     reason: str
     events: int
@@ -33,7 +33,7 @@ class Verdict(NamedTuple):
     baseline_loss: float | None = None
 
 
-class Gate(Noted):
+class PromotionGate(Noted):
     noted = ("unjudged",)
 
     def __init__(self, design: Design, response: Response | None, least_auc: float) -> None:
@@ -43,13 +43,13 @@ class Gate(Noted):
         self.names, self.ring = Ring(rows, 1, torch.int64), Ring(rows, 3 + design.outputs)
 
     def watch(self, names: Array, targets: Array, outputs: Array) -> None:
-        """Corrections too: the baseline learns them as the model does, and each event is judged by its last label."""
+        """Takes corrections too, since the baseline learns them as the model does. An event's last label counts."""
         self.names.add(names.view(np.int64)[:, None])
         self.ring.add(targets, outputs)
         self.unjudged += len(targets)
 
-    def judge(self) -> Verdict:
-        """On the events since the last verdict that could be reached, or a few thousand if those are fewer."""
+    def judge(self) -> PromotionVerdict:
+        """Judges the events since the last verdict that could be reached, or a few thousand if those are fewer."""
         rows, names = self.ring.latest().astype(np.float64), self.names.latest()[:, 0]
         averaged = np.zeros((len(rows), self._design.outputs))
         Bias(self._design, self._response.replaced if self._response else 0.0).learn(rows[:, :3].copy(), averaged)
@@ -60,25 +60,25 @@ class Gate(Noted):
         judged = judged[-max(recent, _USUAL_EVENTS) :]
         labels, weights, scores = rows[judged, 0], rows[judged, 1], rows[judged, 3]
         if len(labels) < FEWEST_EVENTS:
-            return Verdict(False, f"fewer than {FEWEST_EVENTS} events with a label have been scored", len(labels))
+            return PromotionVerdict(
+                False, f"fewer than {FEWEST_EVENTS} events with a label have been scored", len(labels)
+            )
         ranked = self._design.settings.task in ("binary", "ctr_cvr")
         auc = Chances(labels > 0, scores).auc(weights) if ranked else None
         if labels.min() == labels.max() or (ranked and auc is None):
-            return Verdict(False, "the latest events all have the same label", len(labels))
+            return PromotionVerdict(False, "the latest events all have the same label", len(labels))
         self.unjudged, weights = 0, weights / weights.sum()
         losses, baseline = (self._losses(outputs[judged], labels) for outputs in (rows[:, 3:], averaged))
         figures = len(labels), auc, float(losses @ weights), float(baseline @ weights)
         gap = float((losses - baseline) @ weights)
         if gap > _STANDARD_ERRORS * math.sqrt(np.square((losses - baseline - gap) * weights).sum()):
-            return Verdict(False, "its loss is above that of a moving average of the labels", *figures)
+            return PromotionVerdict(False, "its loss is above that of a moving average of the labels", *figures)
         if auc is not None and auc < self._least_auc:
-            return Verdict(False, "its AUC is below `min_auc`", *figures)
-        return Verdict(True, "it passed the gate", *figures)
+            return PromotionVerdict(False, "its AUC is below `min_auc`", *figures)
+        return PromotionVerdict(True, "it passed the gate", *figures)
 
     def _losses(self, outputs: Array, labels: Array) -> Array:
-        objective, said = (
-            OBJECTIVES[self._design.settings.task](),
-            (torch.from_numpy(outputs), torch.from_numpy(labels)),
-        )
+        objective = OBJECTIVES[self._design.settings.task]()
+        said = torch.from_numpy(outputs), torch.from_numpy(labels)
         losses = self._response.losses(objective.log_chances(*said)) if self._response else objective.losses(*said)
         return losses.double().numpy()

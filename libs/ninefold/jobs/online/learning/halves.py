@@ -127,30 +127,33 @@ class Half(state.Noted, ABC):
         roles = np.full(self._snapshot.rows, TRAIN, np.int8)
         return encoded_rows.fit_encoder(self._ordered, self._kinds, roles, attends=attends)
 
-    def _places(self, asked: bytes, most: int) -> Rows:
-        places = np.frombuffer(asked, "<i8", len(asked) // 8)
-        if len(asked) % 8 or not 0 < len(places) <= most:
+    def _row_indices(self, asked: bytes, most: int) -> Rows:
+        row_indices = np.frombuffer(asked, "<i8", len(asked) // 8)
+        if len(asked) % 8 or not 0 < len(row_indices) <= most:
             raise ProtocolError(f"{self._context.lead.party} asked for a batch of a size that its plan does not have.")
-        if places.min() < 0 or places.max() >= self._snapshot.rows:
+        if row_indices.min() < 0 or row_indices.max() >= self._snapshot.rows:
             raise ProtocolError(f"{self._context.lead.party} asked for a row that is not among the matched ones.")
         self._clocked_at = self._clocked_at or time.monotonic()
-        return places
+        return row_indices
 
     def _blank(self) -> Records:
-        """What stands in for a forgotten person's row."""
+        """Returns the record that stands in for a forgotten person's row."""
         empty = self._snapshot.schema.empty_table().take(pa.nulls(1, "int8"))
         return self._encoder.encode(lambda name: empty[FEATURE + name], 1)
 
-    def _answered(self, places: Rows, gone: NDArray[np.bool_]) -> None:
-        self.listed.mark(places[~gone])
+    def _answered(self, row_indices: Rows, gone: NDArray[np.bool_]) -> None:
+        self.listed.mark(row_indices[~gone])
         now = time.monotonic()
-        self.rows, self.seconds = self.rows + len(places), self.seconds + now - (self._clocked_at or now)
+        self.rows, self.seconds = self.rows + len(row_indices), self.seconds + now - (self._clocked_at or now)
         self._clocked_at = now
         if now >= self._reported_at + _REPORT_EVERY:
             self.report()
 
 
 class SplitHalf(Half):
+    end: OnlinePartnerEndpoint
+    """The cut-layer endpoint. Checkpoints store its state under this name."""
+
     @property
     def idle(self) -> bool:
         return not self.end.awaited
@@ -158,7 +161,7 @@ class SplitHalf(Half):
     async def follow(self, order: Order) -> bool:
         what = order.WhichOneof("what")
         if what == "rows" and len(self.end.awaited) <= self.plan.depth:
-            await self._offer(self._places(order.rows, self.plan.batch_size))
+            await self._offer(self._row_indices(order.rows, self.plan.batch_size))
         elif what == "gradients" and not self.idle:
             self.end.learn(order.gradients)
         else:
@@ -175,13 +178,13 @@ class SplitHalf(Half):
         self._sampled = np.arange(0, len(self._records), -(-len(self._records) // exposure.SAMPLE_ROWS))
         self.sent = exposure.Sent(self._sampled, self._design.cut_width)
 
-    async def _offer(self, places: Rows) -> None:
-        records, gone = encoded_rows.take(self._records, places), self._forgotten.among(places)
+    async def _offer(self, row_indices: Rows) -> None:
+        records, gone = encoded_rows.take(self._records, row_indices), self._forgotten.among(row_indices)
         records[gone] = self._nobody
-        self.sent.watch(places, await self.end.offer(records))
-        self.asks.add(places)
+        self.sent.watch(row_indices, await self.end.offer(records))
+        self.asks.add(row_indices)
         self._context.observer.stepped(self.end.answered + len(self.end.awaited), pipelined=self.plan.depth > 0)
-        self._answered(places, gone)
+        self._answered(row_indices, gone)
 
     def _fill(self, model: Model) -> None:
         model.add(JOINT, self._encoder, self.end.weights())
@@ -199,7 +202,7 @@ class LayerHalf(Half):
 
     noted = (*Half.noted, "mark")
     saved_layer: Tensor
-    """Its state as safetensors, or empty before the fit."""
+    """The layer's state as safetensors. It is empty before the fit."""
 
     async def follow(self, order: Order) -> bool:
         what = order.WhichOneof("what")
@@ -207,14 +210,14 @@ class LayerHalf(Half):
             cause = "the lead's last version is from before the layers were fitted, and this party's is not"
             raise InputError(f"Cannot start warm: {cause}. Remove `warm_start`.", public=cause)
         if what == "fit" and not self._has_layer():
-            await self._fit(self._places(order.fit, MOST_FIRST_EVENTS + MOST_ROWS_ASKED))
+            await self._fit(self._row_indices(order.fit, MOST_FIRST_EVENTS + MOST_ROWS_ASKED))
         elif what == "score" and self._has_layer() and not self._masks:
             await self._score()
         elif what == "rows" and self._side and self._masks:
-            places = self._places(order.rows, MOST_ROWS_ASKED)
-            masks, gone = self._side.masks(self._masks)(places), self._forgotten.among(places)
+            row_indices = self._row_indices(order.rows, MOST_ROWS_ASKED)
+            masks, gone = self._side.masks(self._masks)(row_indices), self._forgotten.among(row_indices)
             await exchange.send_masks(self._context.channel, self._context.lead, masks, withheld=gone)
-            self._answered(places, gone)
+            self._answered(row_indices, gone)
         else:
             return False
         return True
@@ -229,13 +232,13 @@ class LayerHalf(Half):
     def _has_layer(self) -> bool:
         return bool(self._kept or len(self.saved_layer))
 
-    async def _fit(self, places: Rows) -> None:
+    async def _fit(self, row_indices: Rows) -> None:
         side = self._side = await PartnerSide.open(self._context)
         rows = Directory(
             self._snapshot, [*person_columns(self._snapshot), *(FEATURE + name for name in self._kinds)]
-        ).take(places)
-        records = self._encoder.encode(lambda name: rows[FEATURE + name], len(places))
-        records[self._forgotten.among(places)] = self._blank()
+        ).take(row_indices)
+        records = self._encoder.encode(lambda name: rows[FEATURE + name], len(row_indices))
+        records[self._forgotten.among(row_indices)] = self._blank()
         records["row"] = people_in(self._snapshot, rows)
         await side.fit(self._encoder, self._design, [records], self._snapshot, self._snapshot.rows)
         self.saved_layer.data = state.as_tensor(safetensors.torch.save(storable(side.state())))
@@ -268,7 +271,7 @@ class LayerHalf(Half):
 
 
 def _encoded(snapshot: SnapshotFile, encoder: Encoder) -> Records:
-    """In nameless scratch, which the kernel pages in as it is read."""
+    """Encodes all rows into nameless scratch, which the kernel pages in as it is read."""
     with tempfile.TemporaryFile() as file:
         size = max(encoded_rows.SHARD_BYTES // encoder.record.itemsize, 1)
         for records in encoded_rows.encode(snapshot, encoder, 0, snapshot.rows, size):

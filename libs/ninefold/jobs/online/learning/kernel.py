@@ -22,20 +22,20 @@ BETA = 1.0
 VALUE, BEND, RECORD = range(3)
 """What is kept for each output and bias: its value, its recent curvature, and at the first output its recent loss."""
 MEMORIES = np.array([8.0, 16.0, 32.0, 128.0, 512.0, 2048.0, 8192.0, 65536.0])
-"""Of each bias, in events. It takes Newton's step over so many, and the one with the least recent loss is used."""
+"""Each bias takes Newton's step over this many events. The bias with the least recent loss is used."""
 _BIASES, _KEPT, _RECORD_KEPT = len(MEMORIES), 1 - 1 / MEMORIES, 1 - 1 / 1024
 _REPAID = 1 / 1024
 """Corrections come in lumps, which would throw a quick bias far off. It gets this share of their debt each event,
 and its record what that does to its loss."""
 _LARGEST_ERROR = 100.0
-"""In deviations of a regression's label. One that is further off pulls no harder."""
+"""The largest error, in deviations of a regression's label. A label that is further off pulls no harder."""
 _TINY = 1e-100
 
 _EVENTS = "f8[:, :, ::1], i4[:, ::1], f4[:, ::1], f4[:, ::1]"
 
 
 def _compiled(signature: str) -> Callable[[Function], Function]:
-    """When the module is imported, so that no event waits for it. It may not allocate, and so counts no references."""
+    """Compiles at import, so that no event waits. The function may not allocate, and counts no references."""
 
     def build(function: Function) -> Function:
         options = {"nogil": True, "error_model": "numpy", "_nrt": False}
@@ -58,7 +58,7 @@ def _sigmoid(value: float) -> float:
 
 @_inlined
 def _loss(task: int, replaced: float, outputs: Array, label: float, slopes: Array, bends: Array) -> float:
-    """As the task's `Objective` has it, or `Response` if labels are `replaced`. Leaves its first two derivatives."""
+    """Returns the `Objective`'s loss, or `Response`'s if labels are `replaced`, and writes two derivatives."""
     if task == REGRESSION:
         error = outputs[0] - label
         slopes[0], bends[0] = min(max(error, -_LARGEST_ERROR), _LARGEST_ERROR), 1
@@ -125,7 +125,7 @@ def _update(table: Array, rows: Array, values: Array, factors: Array, at: int, s
 
 @_inlined
 def _best(biases: Array) -> int:
-    """Of equals, the slowest."""
+    """Returns the bias with the least recent loss. Among equals, the slowest wins."""
     best = 0
     for one in range(_BIASES):
         best = one if biases[0, RECORD, one] <= biases[0, RECORD, best] else best
@@ -151,7 +151,7 @@ def _track(
 
 @_inlined
 def _track_odds(biases: Array, debt: float, best: int, click: float, label: float, weight: float) -> None:
-    """The same for true binary labels, given the best one's chance. It has no exp or log, and so runs in one vector."""
+    """Does what `_track` does for true binary labels. It has no exp or log, and so runs in one vector."""
     chosen, sign, least = biases[0, VALUE, best], 2 * label - 1, max(weight, 1)
     for one in range(_BIASES):
         gap = min(max(biases[0, VALUE, one] - chosen, -16.0), 16.0) / 8
@@ -229,7 +229,7 @@ def learn(
 
 @_compiled("void(Array(f8, 1, 'C', True), f8[::1], i4[::1], f4[::1])")
 def bin_and_rank(values: Array, knots: Array, codes: Array, ranks: Array) -> None:
-    """As `columns.bin_and_rank`, in a third of the time."""
+    """Does what `columns.bin_and_rank` does, in a third of the time."""
     last = len(knots) - 1
     for at in range(len(values)):
         if math.isnan(values[at]) or last < 1:

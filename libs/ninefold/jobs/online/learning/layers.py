@@ -94,7 +94,7 @@ class Layers(Noted):
 
     @property
     def shares(self) -> dict[str, Tensor]:
-        """By partner. It is empty before the fit."""
+        """The lead's shares by partner. There are none before the fit."""
         return {
             name: own
             for name, own in zip(self._context.terms.partners, self.buffers(recurse=False), strict=True)
@@ -110,7 +110,7 @@ class Layers(Noted):
         return {partner: table.paths for partner, table in self._tables.items()}
 
     async def fit(self, objective: Objective, labels: Array, weights: Array) -> None:
-        """On the first events, whose labels and relative weights these are."""
+        """Fits the layers on the first events, whose labels and relative weights these are."""
         events, known = self.first.table(), ~np.isnan(labels) & (weights > 0)
         outputs = torch.from_numpy(
             events["outputs"].combine_chunks().flatten().to_numpy().reshape(len(events), -1)[known]
@@ -127,7 +127,7 @@ class Layers(Noted):
             shares.data = own
 
     async def collect(self) -> None:
-        """Once in an attempt: gets the masked scores that the lead has not stored yet."""
+        """Receives the masked scores that the lead has not stored yet. It is called once in an attempt."""
         for partner in self._context.partners:
             await self._context.channel.send(partner, Order(score=True))
         await self._open()
@@ -138,11 +138,13 @@ class Layers(Noted):
         paths = await together(*(side.collect() for side in self._sides))
         self._tables = {side.partner.party: side.table(own) for side, own in zip(self._sides, paths, strict=True)}
 
-    async def scores(self, places: list[Rows]) -> dict[str, Scores]:
-        """For each partner's rows at these places. A person whom it has forgotten has none."""
+    async def scores(self, row_indices: list[Rows]) -> dict[str, Scores]:
+        """Returns each partner's scores at these row indices. A person whom a partner has forgotten has none."""
         parts: dict[str, list[Scores]] = {partner: [] for partner in self._tables}
-        for first in range(0, len(places[0]), MOST_ROWS_ASKED):
-            asked = dict(zip(self._context.partners, (own[first:][:MOST_ROWS_ASKED] for own in places), strict=True))
+        for first in range(0, len(row_indices[0]), MOST_ROWS_ASKED):
+            asked = dict(
+                zip(self._context.partners, (own[first:][:MOST_ROWS_ASKED] for own in row_indices), strict=True)
+            )
             for partner, own in asked.items():
                 await self._context.channel.send(partner, Order(rows=_packed(own)))
             for partner, own in asked.items():
@@ -153,25 +155,27 @@ class Layers(Noted):
                 parts[partner.party].append(scores := table.open(own, masks))
                 scores[withheld] = np.nan
         found = {partner: np.vstack(own) for partner, own in parts.items()}
-        spare = np.zeros((len(places[0]), self._latest.held.shape[1] - 1 - sum(one.shape[1] for one in found.values())))
-        self._latest.add(places[0][:, None], *found.values(), spare)
+        spare = np.zeros(
+            (len(row_indices[0]), self._latest.held.shape[1] - 1 - sum(one.shape[1] for one in found.values()))
+        )
+        self._latest.add(row_indices[0][:, None], *found.values(), spare)
         return found
 
-    def recalled(self, places: list[Rows]) -> dict[str, Scores]:
-        """For late labels, about which no partner is asked: the scores of those rows that were among the latest."""
+    def recalled(self, row_indices: list[Rows]) -> dict[str, Scores]:
+        """Returns the scores of those rows that were among the latest, since no partner is asked about a late label."""
         latest, widths = self._latest.latest(), list(self.widths.values())
         latest = np.vstack([latest[latest[:, 0].argsort(kind="stable")], np.full(latest.shape[1], np.nan)])
-        at = latest[:-1, 0].searchsorted(places[0], "right") - 1
-        scores = latest[np.where(latest[at, 0] == places[0], at, -1), 1:].astype(np.float32)
+        at = latest[:-1, 0].searchsorted(row_indices[0], "right") - 1
+        scores = latest[np.where(latest[at, 0] == row_indices[0], at, -1), 1:].astype(np.float32)
         return dict(zip(self._tables, np.hsplit(scores, np.cumsum(widths)), strict=False))
 
     async def _open(self) -> None:
-        """Once in an attempt."""
+        """Opens the exchange with each partner, unless this attempt has done so."""
         if not self._sides:
             self._sides = await LeadSide.open_all(self._context)
             for side in self._sides:
                 await side.hear(self._design, None, self._kept)
 
 
-def _packed(places: Rows) -> bytes:
-    return places.astype("<i8").tobytes()
+def _packed(row_indices: Rows) -> bytes:
+    return row_indices.astype("<i8").tobytes()

@@ -31,9 +31,9 @@ _LARGEST_OUTPUT = 1e6
 
 class Learned(NamedTuple):
     outputs: Array
-    """From before each event was learned."""
+    """The outputs from before each event was learned."""
     gradients: Sequence[Tensor]
-    """For each partner."""
+    """The gradient for each partner."""
 
 
 class Bias(nn.Module):
@@ -51,12 +51,12 @@ class Bias(nn.Module):
 
     @property
     def best(self) -> Tensor:
-        """As the kernel chooses."""
+        """The biases that the kernel would choose."""
         biases = self.biases.flip(2)
         return biases[:, kernel.VALUE, biases[0, kernel.RECORD].argmin()].float()
 
     def learn(self, targets: Array, outputs: Array, *linear: Array) -> Array:
-        """Gives the gradients. `linear` is the kernel's first five arguments, if there is a table."""
+        """Returns the gradients. `linear` is the kernel's first five arguments, if there is a table."""
         rows, width = outputs.shape
         none = np.zeros((rows, 0), np.int32), np.zeros((rows, 0), np.float32), np.zeros((0, width), np.float32)
         table, codes, values, factors, rule = linear or (np.zeros((0, width, 3)), *none, np.ones(3))
@@ -96,7 +96,7 @@ class Learner(nn.Module):
         return records
 
     def learn(self, records: Records, targets: Array, received: Sequence[Tensor], *, typical: bool = True) -> Learned:
-        """One batch. Unless its events are `typical`, they leave the running moments alone."""
+        """Learns one batch. Unless its events are `typical`, they leave the running moments alone."""
         share = (
             len(records) / min(int(self.seen.add_(len(records))), max(_MOMENTS_OVER, len(records))) if typical else 0
         )
@@ -123,7 +123,7 @@ class Learner(nn.Module):
         return Learned(outputs, steadied)
 
     def learn_alone(self, records: Records, targets: Array, *, typical: bool = True) -> Array:
-        """The outputs of any number of events. Each partner is taken to have sent its mean."""
+        """Learns any number of events, and returns their outputs. Each partner is taken to have sent its mean."""
         size, parts = len(records) if isinstance(self.bottom, LinearBottom) else self.plan.batch_size, []
         for start in range(0, len(records), size):
             some = records[start : start + size]
@@ -132,7 +132,7 @@ class Learner(nn.Module):
         return np.vstack([part.outputs for part in parts])
 
     def export(self) -> tuple[Encoder, dict[str, Tensor]]:
-        """As a `LeadNetwork` has them. The bias becomes part of the top's."""
+        """Returns the encoder and the weights as a `LeadNetwork` has them. The bias becomes part of the top's."""
         (encoder, rows), top = self.pool.export(), copy.deepcopy(self.top)
         with torch.no_grad():
             for bias, values in zip(top.biases, self.bias.best.chunk(len(top.biases)), strict=True):

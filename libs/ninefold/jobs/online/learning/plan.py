@@ -1,4 +1,7 @@
-"""What the terms leave to the lead, and how many events it takes at a time."""
+"""What the terms leave to the lead, and how many events it takes at a time.
+
+A lot is the run of events that the lead takes from its feed at once. It is learned as several batches.
+"""
 
 import math
 from typing import NamedTuple, Self
@@ -38,7 +41,7 @@ class Plan(NamedTuple):
 
     @classmethod
     def accept(cls, plan: OnlinePlan, settings: Online) -> Self:
-        """A partner's reading of the lead's plan, which must keep to the terms that the partner approved."""
+        """Reads the lead's plan at a partner. The plan must keep to the terms that the partner approved."""
         for key in ("batch_size", "learning_rate"):
             if getattr(settings, key) not in (None, getattr(plan, key)):
                 raise ProtocolError(f"The lead's plan has another `{key}` than the approved terms.")
@@ -58,7 +61,7 @@ class Plan(NamedTuple):
         return 1 if self.settings.model == "linear" else 2
 
     def rule(self) -> list[float]:
-        """FTRL's alpha, l1 and l2."""
+        """Returns FTRL's alpha, l1 and l2."""
         l1, l2 = self.settings.l1, self.settings.l2
         return [self.learning_rate, _L1 if l1 is None else l1, _L2 if l2 is None else l2]
 

@@ -44,7 +44,7 @@ class Pool(Noted):
     owners: Tensor
     """For each slot, the number of its vocabulary."""
     used: Tensor
-    """The last lot that had its value."""
+    """For each slot, the last lot that had its value."""
     candidates: Tensor
     """Fingerprints of values seen once. Each has one place here, which a later one may take."""
 
@@ -76,15 +76,16 @@ class Pool(Noted):
         return self.admitted - self.evicted
 
     def encode(self, events: pa.Table, *, admitting: bool) -> tuple[Records, Rows]:
-        """Also gives the rows that have a new value, above the shared rows that they start from."""
+        """Returns the records, and two lines: the table rows that have a new value, and the rows they start from."""
         self._admitting, self._new = admitting, [np.zeros((2, 0), np.int64)]
-        self.lots += admitting
+        if admitting:
+            self.lots += 1
         return self.encoder.encode(lambda name: events[FEATURE + name], len(events), _bin_and_rank), np.hstack(
             self._new
         )
 
     def codes(self, number: int, column: pa.Array) -> NDArray[np.int32]:
-        """Counted from the vocabulary's own first row."""
+        """Returns codes that count from the vocabulary's own first row."""
         coded, known = pc.dictionary_encode(column), self._slots[number]
         places = (coded.indices.fill_null(len(coded.dictionary)) if coded.null_count else coded.indices).to_numpy()
         slots = np.array([known.get(value, _FREE) for value in coded.dictionary.to_pylist()], np.int64)
@@ -116,7 +117,7 @@ class Pool(Noted):
         return sources
 
     def export(self) -> tuple[Encoder, Rows]:
-        """An ordinary encoder, and this table's row for each of its rows. The latest used values come first."""
+        """Returns an ordinary encoder, and this table's row for each of its rows. Recently used values come first."""
         rows = {name: np.array(own, np.int64) for name, own in self.encoder.table_rows.items()}
         vocabularies, values = {}, pa.array(self.values, pa.string())
         for number, (name, known) in enumerate(self.encoder.vocabularies.items()):
@@ -135,7 +136,7 @@ class Pool(Noted):
                 self._slots[owner][value] = slot
 
     def _seen_twice(self, number: int, values: pa.Array, counts: Rows) -> Rows:
-        """The commonest first."""
+        """Returns the indices of the values that have now been seen twice, the commonest first."""
         texts, candidates = values.cast(pa.binary()).to_pylist(), self.candidates.numpy()
         prints = np.array([zlib.crc32(text, number + 1) for text in texts], np.uint32).view(np.int32)
         places = prints.astype(np.int64) * _SCATTER % _PRIME % len(candidates)
@@ -145,7 +146,7 @@ class Pool(Noted):
         return chosen[np.argsort(-counts[chosen], kind="stable")]
 
     def _admit(self, number: int, values: pa.Array) -> Rows:
-        """The rows of the first values, as many as there is room for."""
+        """Admits as many of the first values as there is room for, and returns their table rows."""
         if (short := len(values) - (len(self.values) - self.held)) > 0:
             self._make_room(short)
         slots = np.flatnonzero(self.owners.numpy() == _FREE)[: len(values)] if len(values) else np.zeros(0, np.int64)

@@ -15,56 +15,59 @@ _REPORT_EVERY, _AUDIT_EVERY = 1.0, 15.0
 
 
 class OnlineReporter:
-    def __init__(self, context: StageContext, held: OnlineSetup, feed: Feed, opening: Opening) -> None:
-        self._context, self._held, self._feed, self._drift = context, held, feed, Drift(opening.first)
+    def __init__(self, context: StageContext, setup: OnlineSetup, feed: Feed, opening: Opening) -> None:
+        self._context, self._setup, self._feed, self._drift = context, setup, feed, Drift(opening.first)
         self._clocked_at: float | None = None
         self._audited_at = -float("inf")
         self._leak: Metrics = {}
         self.report()
 
     def clock(self) -> None:
-        """Before a lot is learned."""
+        """Starts the clock, if it is not running. Call it before a lot is learned."""
         self._clocked_at = self._clocked_at or time.monotonic()
 
     def learned(self, lot: EventBatch) -> None:
         now = time.monotonic()
         if len(lot.events):
-            self._held.seconds += now - (self._clocked_at or now)
+            self._setup.seconds += now - (self._clocked_at or now)
             self._clocked_at = now
             self._drift.watch(lot.events)
-        elif not self._held.events:
+        elif not self._setup.events:
             self._clocked_at = None
         if now >= self._reported_at + _REPORT_EVERY:
             self.report(audit=now >= self._audited_at + _AUDIT_EVERY)
 
     def report(self, *, audit: bool = True) -> dict[str, dict[str, Any]]:
-        context, held, plan = self._context, self._held, self._held.plan
+        context, setup, plan = self._context, self._setup, self._setup.plan
         self._reported_at: float = time.monotonic()
-        metrics = held.running.metrics()
-        if audit and held.ends and held.rows:
-            self._leak, self._audited_at = leak.worst([end.leak() for end in held.ends]), self._reported_at
-        train = plan.report(held.rows, held.seconds)
-        train.metrics, train.alone = metrics, held.alone.metrics() if held.own else metrics
+        metrics = setup.running.metrics()
+        if audit and setup.endpoints and setup.rows:
+            self._leak, self._audited_at = (
+                leak.worst([endpoint.leak() for endpoint in setup.endpoints]),
+                self._reported_at,
+            )
+        train = plan.report(setup.rows, setup.seconds)
+        train.metrics, train.alone = metrics, setup.alone.metrics() if setup.own else metrics
         self._add_disclosure(train)
-        if held.version:
-            train.weights_sha256 = held.weights_sha256
-        learner, figures = held.own or held.main, self._feed.figures()
+        if setup.version:
+            train.weights_sha256 = setup.weights_sha256
+        learner, figures = setup.own or setup.main, self._feed.figures()
         assert learner is not None
         pool = learner.pool
         context.progress(figures.pop("progress", 0))
         online = {
             **figures,
-            "scored": held.events,
-            "published": held.published,
-            "promoted": held.promoted,
-            "verdict": held.verdict,
+            "scored": setup.events,
+            "published": setup.published,
+            "promoted": setup.promoted,
+            "verdict": setup.verdict,
             "embeddings": {"held": pool.held, "admitted": pool.admitted, "evicted": pool.evicted},
             **self._drift.figures(),
         }
         sections: dict[str, dict[str, Any]] = {"train": train.stored(), "online": online}
-        if held.version:
-            sections["model"] = {"name": context.terms.name, "version": held.version}
-        context.observer.report(sections, held.warnings + self._feed.warnings())
+        if setup.version:
+            sections["model"] = {"name": context.terms.name, "version": setup.version}
+        context.observer.report(sections, setup.warnings + self._feed.warnings())
         curves = {
             "running auc": metrics.get("auc"),
             "running loss": metrics.get("log_loss", metrics.get("rmse")),
@@ -72,16 +75,16 @@ class OnlineReporter:
             "lag": online.get("lag_events"),
         }
         for curve, figure in curves.items():
-            context.observer.plot(curve, held.events, figure)
+            context.observer.plot(curve, setup.events, figure)
         return sections
 
     def _add_disclosure(self, train: TrainSection) -> None:
         """States how many numbers the lead has received, and what the partners could tell of the labels."""
-        held = self._held
-        if held.layers:
-            train.cut_width = max((share.shape[2] for share in held.layers.shares.values()), default=None)
+        setup = self._setup
+        if setup.layers:
+            train.cut_width = max((share.shape[2] for share in setup.layers.shares.values()), default=None)
             train.scores_per_person, train.leak = train.cut_width or 0, dict(leak.NO_LEAK)
-        elif held.ends:
-            train.scores_per_person = held.asks.most * held.design.cut_width
+        elif setup.endpoints:
+            train.scores_per_person = setup.asks.most * setup.design.cut_width
             if self._leak:
                 train.leak = self._leak

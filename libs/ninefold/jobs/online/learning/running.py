@@ -36,7 +36,7 @@ class Running(nn.Module):
             counts[:] += np.bincount(bins + _BINS * yes, weights, 2 * _BINS).reshape(2, _BINS)
 
     def metrics(self) -> Metrics:
-        """Under the names that training gives them."""
+        """Returns the metrics under the names that batch training gives them."""
         (weight, *sums), objective = self.sums.tolist(), self._objective
         # Without `@`, for which BLAS would wake threads that then spin beside the learner.
         aucs = [ratio((yes * (no.cumsum() - no / 2)).sum(), yes.sum() * no.sum()) for no, yes in self.counts.numpy()]
@@ -64,7 +64,7 @@ class Running(nn.Module):
         return found
 
     def _terms(self, outputs: Array, labels: Array) -> tuple[list[Array], list[Array], list[Array]]:
-        """For each event: what is summed, the scores that have an AUC, and whether what they score happened."""
+        """Returns, for each event, what is summed, the scores that have an AUC, and whether their event happened."""
         objective = self._objective
         if isinstance(objective, RegressionObjective):
             predicted, labels = outputs[:, 0], (labels - objective.mean) / objective.deviation
@@ -73,7 +73,8 @@ class Running(nn.Module):
         if isinstance(objective, MulticlassObjective):
             odds = [chance - np.log1p(-np.exp(np.minimum(chance, -1e-12))) for chance in columns[3:]]
             return columns[:3], odds, [labels == number for number in range(len(odds))]
-        happened, figures = [labels > step for step in range(1 + isinstance(objective, ConversionObjective))], []
+        steps = 2 if isinstance(objective, ConversionObjective) else 1
+        happened, figures = [labels > step for step in range(steps)], []
         for score, yes in zip(columns, happened, strict=True):
             loss_if_no = np.maximum(score, 0) + np.log1p(np.exp(-np.abs(score)))
             figures += [loss_if_no - score * yes, np.exp(score - loss_if_no), yes]

@@ -11,7 +11,7 @@ from ninefold.errors import InputError
 from ninefold.jobs.online.events.feed import Opening
 from ninefold.jobs.online.learning.asks import Asks
 from ninefold.jobs.online.learning.endpoints import OnlineLeadEndpoint
-from ninefold.jobs.online.learning.gate import Gate
+from ninefold.jobs.online.learning.gate import PromotionGate
 from ninefold.jobs.online.learning.kernel import Array
 from ninefold.jobs.online.learning.layers import Layers
 from ninefold.jobs.online.learning.learner import Learner
@@ -30,6 +30,9 @@ from ninefold.protection.encrypted.model import with_layers
 from ninefold.protection.encrypted.scores import kinds_of, without_idle_scores
 from ninefold.stage.context import StageContext
 from ninefold.tables.snapshot import FEATURE, SnapshotFile
+
+_STORED_ENDPOINTS = "cut_ends"
+"""The name of the endpoints' state in a checkpoint."""
 
 
 class OnlineSetup(Noted):
@@ -91,7 +94,7 @@ class OnlineSetup(Noted):
         self.layers: Layers | None = None
         self.score_columns: dict[str, Any] | None = None
         """How the joint model encodes the partners' scores, unless a warm start has said."""
-        self.ends: list[OnlineLeadEndpoint] = []
+        self.endpoints: list[OnlineLeadEndpoint] = []
         if settings.level.one_pass:
             self.layers = Layers(context, self.design, kept)
             self.kept_layers = kept is not None
@@ -102,10 +105,10 @@ class OnlineSetup(Noted):
                 self._begin_joint(Encoder.described(saved.noted["score_columns"]))
         else:
             self.main = learner(JOINT if context.partners else OWN, len(context.partners), replaced)
-            self.ends = [OnlineLeadEndpoint(context, partner, self.design) for partner in context.partners]
-        self.add_module("cut_ends", nn.ModuleList(self.ends))
+            self.endpoints = [OnlineLeadEndpoint(context, partner, self.design) for partner in context.partners]
+        self.add_module(_STORED_ENDPOINTS, nn.ModuleList(self.endpoints))
         self.asks = Asks()
-        self.gate = Gate(self.design, self.response, plan.settings.min_auc)
+        self.gate = PromotionGate(self.design, self.response, plan.settings.min_auc)
         self.running, self.alone = Running(self.objective), Running(self.objective)
         self.ledger = FileLedger(context, snapshot, self.objective) if snapshot else StreamLedger(context)
 
@@ -114,13 +117,13 @@ class OnlineSetup(Noted):
         self.verdict: dict[str, Any] | None = None
 
     def begin_joint(self, first: pa.Table, widths: dict[str, int]) -> Learner:
-        """In one pass, from the first events with their scores. The running metrics and the gate start again."""
+        """In one pass, begins the joint model from the first scored events. The metrics and the gate start again."""
 
         def read(name: str) -> Chunks:
             yield first[FEATURE + name], np.zeros(len(first), np.uint64)
 
         self.running, self.alone = Running(self.objective), Running(self.objective)
-        self.gate = Gate(self.design, self.response, self.plan.settings.min_auc)
+        self.gate = PromotionGate(self.design, self.response, self.plan.settings.min_auc)
         scores = Encoder.fit(kinds_of(widths), read, len(first), len(first), attends=False)
         return self._begin_joint(without_idle_scores(scores))
 
@@ -133,7 +136,7 @@ class OnlineSetup(Noted):
         return self.main
 
     def targets(self, events: pa.Table) -> Array:
-        """As the kernel takes them."""
+        """Returns each event's label, weight and earlier label, as the kernel takes them."""
         targets = np.full((len(events), 3), np.nan)
         targets[:, 0], targets[:, 1] = events["labels"].to_numpy(), _weights(events) / self._usual_weight
         if "before" in events.column_names:
@@ -143,7 +146,7 @@ class OnlineSetup(Noted):
         return targets
 
     def shown(self, events: pa.Table, targets: Array) -> Array:
-        """The targets from which all is computed that a partner could notice."""
+        """Returns the targets from which everything is computed that a partner could notice."""
         if self.response is None:
             return targets
         shown, turns = targets.copy(), np.zeros(len(targets), np.int64)
@@ -151,7 +154,7 @@ class OnlineSetup(Noted):
         return shown
 
     def truth(self, targets: Array) -> Array:
-        """What the audit tries to tell. A label that is no yes or no is made into one."""
+        """Returns what the leak audit tries to tell. A label that is not binary is made binary."""
         return np.asarray(targets[:, 0] == self._commonest if self.objective.classes else targets[:, 0] > 0)
 
 
