@@ -6,7 +6,7 @@ import random
 import pytest
 
 from ninefold.jobs.job import JobFile
-from ninefold.party.task import Failure, Task
+from ninefold.party.task import CHECK, Failure, Task
 from ninefold.spec.settings import JobSettings
 from ninefold.spec.table import Source, TableOptions
 from ninefold.stage.outcome import Outcome
@@ -88,6 +88,15 @@ def test_a_job_passes_through_its_stages_with_an_event_for_each_change():
         changes = [(event.state, event.step) for event in side.job.events]
         assert changes == [("queued", None), ("running", "match"), ("running", "train"), ("succeeded", None)]
         assert not side.job.own.slot
+
+
+@pytest.mark.parametrize(("stage", "task"), [(0, (0, CHECK)), (1, None)])
+def test_a_resumed_job_checks_its_table_while_it_waits_only_if_it_has_no_copy_of_it(stage, task):
+    lead, _ = running(stage)
+    lead.worker(failure=BAD_FILE)
+    lead.job.checked, lead.slot_free, lead.now = False, False, lead.now + life.CHECK_AFTER
+    lead.decides(decisions.resume)
+    assert (lead.state, lead.task) == ("queued", task)
 
 
 def test_a_lead_cannot_start_a_partner_that_has_not_approved():

@@ -80,7 +80,8 @@ def wanted_task(job: Job, now: float) -> tuple[int, int] | None:
     if own.state == "running":
         ready = own.slot and own.done == own.stage and not own.interrupted and now >= job.not_before
         return (own.attempt, own.stage) if ready else None
-    if own.approved and not own.ended and not job.checked and now >= job.created + CHECK_AFTER:
+    unread = not job.checked and not own.done  # After its first stage, a job has its own copy of the table.
+    if own.approved and not own.ended and unread and now >= job.created + CHECK_AFTER:
         return 0, CHECK
     return None
 
