@@ -4,7 +4,6 @@ import time
 
 from pydantic import BaseModel
 
-from ninefold.party.liveness import DEAD_AFTER
 from ninefold.party.party import Party
 from ninefold.party.records import LinkReport, Share
 
@@ -78,7 +77,7 @@ async def services(party: Party) -> list[ServiceView]:
             service=beat.service,
             instance=instance,
             standing_by=beat.service in leases and leases[beat.service].holder != instance,
-            alive=(age := max(time.time() - beat.time, 0)) < DEAD_AFTER,
+            alive=(age := max(time.time() - beat.time, 0)) < party.settings.timeouts.service_seconds,
             heartbeat_age_seconds=round(age, 3),
             release=beat.release,
         )

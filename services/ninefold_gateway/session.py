@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from typing import NoReturn, Protocol
 
 from ninefold.errors import TemporaryError, Unavailable
-from ninefold.link.machine import SILENCE, Link
+from ninefold.link.machine import Link
 from ninefold.party.party import Party
 from ninefold.tasks import Alarm, race
 from ninefold.v1.link_pb2 import Frame
@@ -102,9 +102,10 @@ class Session:
 
     async def _listen_for_silence(self) -> NoReturn:
         """Apart from `_send`, which a silent path blocks."""
+        timeout = self._party.settings.timeouts.link_seconds
         while True:
             await asyncio.sleep(0.5)
-            if self.link.silent(time.monotonic()):
+            if self.link.silent(time.monotonic(), timeout):
                 if self._delivering:  # so the stream is unread, not silent
-                    raise Unavailable(f"It has kept an envelope waiting for {SILENCE:.0f} seconds.")
-                raise LinkLost(f"nothing came for {SILENCE:.0f} seconds")
+                    raise Unavailable(f"It has kept an envelope waiting for {timeout:g} seconds.")
+                raise LinkLost(f"nothing came for {timeout:g} seconds")

@@ -7,7 +7,7 @@ import pytest
 from ninefold.bus.base import MAX_RECORD_BYTES
 from ninefold.errors import ProtocolError
 from ninefold.link.congestion import FIRST_WINDOW, MIN_TIMEOUT
-from ninefold.link.machine import ACK_DELAY, MAX_FRAME_BYTES, MAX_UNFINISHED, SILENCE, Link
+from ninefold.link.machine import ACK_DELAY, MAX_FRAME_BYTES, MAX_UNFINISHED, Link
 from ninefold.link.queue import Parcel
 from ninefold.link.versions import agree
 from ninefold.v1.link_pb2 import Frame, Hello, Piece
@@ -87,8 +87,8 @@ def test_keepalives_tell_an_idle_link_from_a_silent_one():
     one, other = Link(0), Link(0)
     for now in range(60):
         store(other, frames(one, now), now)
-    assert not other.silent(59 + SILENCE - 1)
-    assert other.silent(59 + SILENCE)
+    assert not other.silent(59 + 9, timeout=10)
+    assert other.silent(59 + 10, timeout=10)
 
 
 @pytest.mark.parametrize(

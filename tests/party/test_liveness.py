@@ -6,7 +6,7 @@ from ninefold.party import liveness
 from ninefold.party.home import Home
 from ninefold.party.liveness import BLIND_AFTER, Instance, Watch
 from ninefold.party.party import join
-from ninefold.spec.settings import Settings
+from ninefold.spec.settings import Settings, TimeoutSettings
 from ninefold.store.base import Write
 from ninefold.tasks import stop
 
@@ -26,6 +26,11 @@ async def party(tmp_path, monkeypatch):
     home.create(Settings(name="shop", listen="127.0.0.1:1"))
     async with join(home) as party:
         yield party
+
+
+def set_timeout(party, seconds):
+    timeouts = TimeoutSettings.model_construct(service_seconds=seconds)  # A user could not choose so short a time.
+    party.settings = party.settings.model_copy(update={"timeouts": timeouts})
 
 
 class Replica:
@@ -51,8 +56,8 @@ async def replicas(party):
     return first, second
 
 
-async def test_a_clean_stop_hands_the_lease_over_without_a_wait(party, monkeypatch):
-    monkeypatch.setattr(liveness, "DEAD_AFTER", float("inf"))
+async def test_a_clean_stop_hands_the_lease_over_without_a_wait(party):
+    set_timeout(party, float("inf"))
     first, second = await replicas(party)
     await stop(first.task)
     await second.active.wait()
@@ -69,9 +74,9 @@ async def test_a_holder_whose_heartbeat_stops_is_replaced_and_fenced(party, monk
             await put(instance, heartbeat)
 
     monkeypatch.setattr(party.heartbeats, "put", stuck)
-    monkeypatch.setattr(liveness, "DEAD_AFTER", 0.5)
+    set_timeout(party, 0.5)
     await second.active.wait()
-    monkeypatch.setattr(liveness, "DEAD_AFTER", float("inf"))
+    set_timeout(party, float("inf"))
     assert not await party.store.commit(first.instance.fence(), Write("jobs", "one", b"too late"))
     assert await party.store.get("jobs", "one") == b"first"
     await first.deposed.wait()

@@ -36,6 +36,8 @@ def parse(**tables):
         ("kafka", LOGIN, "`username` needs `password` or `password_file`"),
         ("kafka", LOGIN | {"password": PASSWORD, "password_file": "a"}, "`password` or `password_file`, not both"),
         ("kafka", LOGIN | {"password": [PASSWORD]}, "kafka.password`, this should be a valid string"),
+        ("timeouts", {"worker_seconds": 1}, "timeouts.worker_seconds"),
+        ("timeouts", {"service_seconds": float("inf")}, "timeouts.service_seconds"),
         ("redis", {}, "give `url`, or `sentinels` and `master`"),
         ("redis", {"url": f"http://:{PASSWORD}@127.0.0.1"}, "redis.url"),
         ("redis", URL | SENTINELS, "`url` or `sentinels`, not both"),

@@ -12,6 +12,7 @@ from ninefold.link.conversation import Conversation
 from ninefold.link.ledger import Ledger
 from ninefold.link.machine import MAX_FRAME_BYTES, Link
 from ninefold.link.queue import Parcel
+from ninefold.spec.settings import TimeoutSettings
 from ninefold.v1.envelope_pb2 import Header, Route
 from ninefold.v1.link_pb2 import Frame
 from tests.support.seals import Unsealed
@@ -119,7 +120,7 @@ class Session:
         now = self.world.clock.now
         if self.party.session is not self:
             return
-        if self.link.silent(now):
+        if self.link.silent(now, TimeoutSettings().link_seconds):
             self.world.reconnect("silence")
             return
         for topic, records in self.party.topics.items():

@@ -72,6 +72,8 @@ settings:
   # match_workers defaults to the matcher's CPUs.
   jobs:
     concurrent: 64
+  # service_seconds, worker_seconds, worker_start_seconds, link_seconds
+  timeouts: {}
   # deadline_ms
   serving: {}
   # What a worker asks for by default, and the most that all jobs may hold: cpus, memory, gpus, disk, bandwidth.

@@ -18,7 +18,6 @@ ACK_DELAY = 0.01
 """How long an ack waits for data to ride on."""
 KEEPALIVE = 1.0
 GENTLE_FOR = 2.0
-SILENCE = 10.0
 URGENT_ALLOWANCE = 256 * 1024
 """How far urgent envelopes may exceed the window."""
 
@@ -95,9 +94,9 @@ class Link:
         times = [self._spoke_at + KEEPALIVE, self._ack_at, self._resend_at if self._unacknowledged else None]
         return min(time for time in times if time is not None)
 
-    def silent(self, now: float) -> bool:
+    def silent(self, now: float, timeout: float) -> bool:
         """Whether the stream must be given up, since not even a keepalive has come."""
-        return now - self._heard_at >= SILENCE
+        return now - self._heard_at >= timeout
 
     def receive(self, frame: Frame, now: float) -> list[Arrival]:
         """Raises ProtocolError if the frame is malformed, after which the link is of no more use."""

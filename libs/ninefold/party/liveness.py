@@ -22,7 +22,6 @@ from ninefold.store.base import Write
 from ninefold.tasks import every, keep_trying, race
 
 BEAT_EVERY = 1.0
-DEAD_AFTER = 8.0
 BLIND_AFTER = 3.0
 log = logging.getLogger(__name__)
 
@@ -103,7 +102,8 @@ class Instance:
             lease = await self._party.leases.draft(self._service)
             holder = lease.row.holder if lease.row else self.id
             heartbeat = None if holder == self.id else await self._party.heartbeats.get(holder)
-            if heartbeat is None or watch.still_for(holder, heartbeat.beat, time.monotonic()) >= DEAD_AFTER:
+            timeout = self._party.settings.timeouts.service_seconds
+            if heartbeat is None or watch.still_for(holder, heartbeat.beat, time.monotonic()) >= timeout:
                 lease.row = Lease(holder=self.id)
                 if await self._party.store.commit(lease.write()):
                     return

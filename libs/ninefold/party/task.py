@@ -21,8 +21,6 @@ CHECK = -1
 REPORT_EVERY = 0.25
 LOOK_EVERY = 0.05
 """How often a helper worker looks for its next order, and the pool for that order's end."""
-WORKER_DEAD_AFTER = 11.0
-"""This is longer than for a service, since a worker has to start, and loading torch holds up its heartbeat."""
 
 
 def task_key(job: str, attempt: int, stage: int) -> str:
@@ -84,6 +82,11 @@ class Task(BaseModel):
         return task_key(self.job, self.attempt, self.stage)
 
     @property
+    def started(self) -> bool:
+        """Whether the worker has loaded its job code, as progress or a checkpoint shows."""
+        return self.progress > 0 or self.checkpoint > 0
+
+    @property
     def ended(self) -> bool:
         return self.outcome is not None or self.failure is not None or self.no_room is not None
 
@@ -111,6 +114,11 @@ class HelperWorker(BaseModel):
     progress: float = 0
     finished: int = 0
     failure: Failure | None = None
+
+    @property
+    def started(self) -> bool:
+        """Whether the worker has loaded its job code, as progress or a finished subtask shows."""
+        return self.progress > 0 or self.finished > 0
 
     @property
     def ended(self) -> bool:

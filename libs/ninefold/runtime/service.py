@@ -25,6 +25,7 @@ from ninefold.telemetry import logs
 from ninefold.v1.control_pb2 import TaskOffer
 
 UNSEEN_FOR = 30.0
+"""A service ends a worker that is silent for this long, or for twice the workers' timeout if that is longer."""
 Row = Task | HelperWorker
 log = logging.getLogger(__name__)
 
@@ -101,6 +102,7 @@ class TaskService:
         One that freezes while it writes to the embedded store locks that for all, and then nobody can withdraw it.
         """
         beat, moved_at = 0, time.monotonic()
+        patience = max(UNSEEN_FOR, 2 * self._party.settings.timeouts.of_worker(started=False))
         while True:
             await asyncio.sleep(1)
             with contextlib.suppress(Unavailable):
@@ -109,8 +111,8 @@ class TaskService:
                     return "was withdrawn"
                 if task.beat != beat:
                     beat, moved_at = task.beat, time.monotonic()
-            if time.monotonic() - moved_at > UNSEEN_FOR:
-                return f"was ended after {UNSEEN_FOR:.0f} seconds without a sign of life"
+            if time.monotonic() - moved_at > patience:
+                return f"was ended after {patience:g} seconds without a sign of life"
 
     async def _report_loss(self, assignment: Assignment, how: str) -> None:
         failure = Failure(kind="temporary", message=f"the {self._service}'s worker {how}", public=TemporaryError.public)

@@ -15,7 +15,7 @@ from typing import NamedTuple, NoReturn
 from ninefold.errors import TemporaryError, Unavailable
 from ninefold.party.liveness import Watch
 from ninefold.party.party import Party
-from ninefold.party.task import LOOK_EVERY, REPORT_EVERY, WORKER_DEAD_AFTER, HelperWorker, Task, seat_key
+from ninefold.party.task import LOOK_EVERY, REPORT_EVERY, HelperWorker, Task, seat_key
 from ninefold.runtime.stage_runner import StageRunner
 from ninefold.stage.orders import Order, Progress
 from ninefold.tasks import keep_trying, race
@@ -168,8 +168,9 @@ class HelperPool:
             raise TemporaryError("the store has forgotten its worker")
         if helper.failure:
             raise helper.failure.error()
-        if helper.worker and self._beats.still_for(key, helper.beat, time.monotonic()) >= WORKER_DEAD_AFTER:
-            raise TemporaryError(f"its worker sent no heartbeat for {WORKER_DEAD_AFTER:.0f} seconds")
+        timeout = self._party.settings.timeouts.of_worker(started=helper.started)
+        if helper.worker and self._beats.still_for(key, helper.beat, time.monotonic()) >= timeout:
+            raise TemporaryError(f"its worker sent no heartbeat for {timeout:g} seconds")
         return helper
 
 

@@ -29,6 +29,8 @@ def _class_name(text: str) -> str:
 
 Address = Annotated[str, AfterValidator(checked_address)]
 Seconds = Annotated[float, Field(gt=0)]
+Timeout = Annotated[float, Field(ge=3)]
+"""Heartbeats and keepalives come once a second, so a shorter timeout would take one late beat for a failure."""
 MOST_DEADLINE_MS = 4000
 
 
@@ -185,6 +187,19 @@ class JobSettings(Section):
     worker_host: Text | None = None
 
 
+class TimeoutSettings(Section):
+    """How long something may stay silent before this party takes it for dead."""
+
+    service_seconds: Timeout = 8
+    worker_seconds: Timeout = 11
+    worker_start_seconds: Timeout = 11
+    link_seconds: Timeout = 10
+
+    def of_worker(self, *, started: bool) -> float:
+        """A worker that is still starting has a timeout of its own, since loading torch holds up its heartbeat."""
+        return self.worker_seconds if started else max(self.worker_start_seconds, self.worker_seconds)
+
+
 class ServingSettings(Section):
     deadline_ms: Annotated[float, Field(ge=0, le=MOST_DEADLINE_MS)] = 250
 
@@ -203,6 +218,7 @@ class Settings(Section):
     kafka: KafkaSettings | None = None
     redis: RedisSettings | None = None
     jobs: JobSettings = JobSettings()
+    timeouts: TimeoutSettings = TimeoutSettings()
     serving: ServingSettings = ServingSettings()
     resources: Resources = Resources()
     capacity: Resources = Resources()

@@ -6,7 +6,7 @@ import time
 from ninefold.errors import TemporaryError
 from ninefold.party.liveness import Watch
 from ninefold.party.party import Party
-from ninefold.party.task import CHECK, WORKER_DEAD_AFTER, Failure, Task
+from ninefold.party.task import CHECK, Failure, Task
 from ninefold.v1.control_pb2 import TaskOffer
 from ninefold_coordinator.consent import admission
 from ninefold_coordinator.job import Job
@@ -47,8 +47,8 @@ class Dispatch:
         task = await self._party.tasks.get(key)
         if task and task.worker and not task.ended:
             still = self._beats.still_for(key, (task.worker, task.beat), time.monotonic())
-            if still >= WORKER_DEAD_AFTER:
-                message = f"the {task.planned().service}'s worker sent no heartbeat for {WORKER_DEAD_AFTER:.0f} seconds"
+            if still >= (timeout := self._party.settings.timeouts.of_worker(started=task.started)):
+                message = f"the {task.planned().service}'s worker sent no heartbeat for {timeout:g} seconds"
                 task.failure = Failure(kind="temporary", message=message, public=TemporaryError.public)
         elif task and not task.ended and bool(task.nodes) != self._in_pods(task.stage):
             message = f"workers now run as {'processes' if task.nodes else 'pods'}"

@@ -3,7 +3,7 @@
 import logging
 import time
 
-from ninefold.party.liveness import DEAD_AFTER, Watch
+from ninefold.party.liveness import Watch
 from ninefold.party.machine import Machine
 from ninefold.party.party import Party
 
@@ -22,13 +22,14 @@ class ServiceRegistry:
     async def call(self) -> None:
         """Removes the dead services. One that was only frozen writes its heartbeat again when it wakes."""
         services, machines, trainers = set(), [], []
+        timeout = self._party.settings.timeouts.service_seconds
         for instance, heartbeat in (await self._party.heartbeats.all()).items():
-            if self._watch.still_for(instance, heartbeat.beat, time.monotonic()) < DEAD_AFTER:
+            if self._watch.still_for(instance, heartbeat.beat, time.monotonic()) < timeout:
                 services.add(heartbeat.service)
                 machines += [heartbeat.machine] if heartbeat.machine else []
                 trainers += [heartbeat.machine] if heartbeat.machine and heartbeat.service == "trainer" else []
             else:
-                log.warning("%s has sent no heartbeat for %.0f seconds, and is taken for dead", instance, DEAD_AFTER)
+                log.warning("%s has sent no heartbeat for %g seconds, and is taken for dead", instance, timeout)
                 await self._party.heartbeats.put(instance, None)
                 self._watch.forget(instance)
         self.services, self.machines, self.trainers = services, machines, trainers

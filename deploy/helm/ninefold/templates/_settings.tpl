@@ -77,7 +77,7 @@ url = {{ toJson .url }}
 {{- if not .Values.settings.jobs.match_workers }}
 match_workers = {{ include "ninefold.matchWorkers" . }}
 {{- end }}
-{{- range $table := list "serving" "resources" "capacity" }}
+{{- range $table := list "timeouts" "serving" "resources" "capacity" }}
 {{- with get $.Values.settings $table }}
 
 [{{ $table }}]
