@@ -16,11 +16,13 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
-from tests.support.companies import NARROW, Partnership, eventually
-from tests.support.faults import ROWS, cluster_faults, disturb
+from tests.support.companies import Partnership, eventually
+from tests.support.faults import cluster_faults, disturb
 from tests.support.people import write_people
 from tests.support.servers import Kafka, Redis
 
+ROWS = 12_000
+LINK = {"rate": 32e6}
 NOTICE_SECONDS = 15
 REDONE_SECONDS = 60
 
@@ -35,7 +37,7 @@ def chaos(folder, tables, rounds, rng):
 
     with Kafka() as kafka, Redis() as redis:
         for replicated, count in enumerate((rounds - rounds // 2, rounds // 2)):
-            options = {"servers": (kafka, redis), "link": NARROW, "checkpoint_seconds": 0.5}
+            options = {"servers": (kafka, redis), "link": LINK, "checkpoint_seconds": 0.0}
             with Partnership(folder, tables, start=False, **options) as pair:
                 pair.both[replicated].replicate()
                 pair.start()

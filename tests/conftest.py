@@ -11,6 +11,7 @@ import pytest
 from pyarrow.fs import S3FileSystem
 
 from tests.support.browser import chromium
+from tests.support.companies import Company
 from tests.support.kubernetes import ControlPlane
 from tests.support.servers import Kafka, Minio, Missing, Redis
 
@@ -22,7 +23,6 @@ LONGEST = (
     "system/test_streams.py",
     "formats/test_stored.py",
 )
-NEEDS_QUIET = "system/test_blame.py"
 
 
 @pytest.hookimpl(trylast=True)
@@ -31,16 +31,16 @@ def pytest_collection_modifyitems(items):
     slow = {item.path for item in items if item.get_closest_marker("slow")}
     longest = {Path(__file__).parent / name for name in LONGEST}
     items.sort(key=lambda item: (item.path not in longest, item.path not in slow, item.path.parent.name != "system"))
-    items.sort(key=lambda item: item.path == Path(__file__).parent / NEEDS_QUIET)
 
 
 def pytest_configure():
-    """A run in a shell's background ignores Ctrl-C, and the processes that tests interrupt would inherit that."""
+    # A run in a shell's background ignores Ctrl-C, and the processes that tests interrupt would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    Company.in_tests = True
 
 
 def pytest_collection_finish():
-    """As in a worker: what the imports made is no garbage, and need not be searched again and again."""
+    """What the imports have made is not garbage, so the collector need not search it again and again."""
     gc.freeze()
     gc.set_threshold(50_000)
 

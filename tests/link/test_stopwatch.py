@@ -31,6 +31,42 @@ def test_in_a_pipeline_a_wait_is_the_networks_only_if_the_partner_waits_too(idle
     assert divide(first, last, 50, network_trip=0.2, pipelined=True).parts[blamed] == pytest.approx(0.6)
 
 
+class Worker:
+    """Each message that it is sent carries its time of arrival."""
+
+    def __init__(self):
+        self.now, self.watch, self.inbox, self.readings = 1.0, Stopwatch(0), [], []
+
+    def receive(self):
+        arrival, stamp = self.inbox.pop(0)
+        self.watch.wait(self.now)
+        self.watch.hear("peer", stamp, arrival)
+        self.now = max(self.now, arrival)
+        self.watch.resume(self.now)
+
+    def compute_and_send(self, seconds, peer, delay):
+        self.now += seconds
+        peer.inbox.append((self.now + delay, self.watch.stamp("peer", self.now)))
+        self.readings.append(self.watch.read(self.now))
+
+
+@pytest.mark.parametrize("depth", [0, 4])
+@pytest.mark.parametrize(
+    ("round_trip", "forward_pass", "blamed"), [(0.5, 0.002, ["network"] * 2), (0.0, 0.12, ["partner", "compute"])]
+)
+def test_each_party_puts_most_of_a_step_down_to_the_slow_side(depth, round_trip, forward_pass, blamed):
+    lead, partner, delay = Worker(), Worker(), round_trip / 2 + 0.002
+    for step in range(60):
+        if step > depth:
+            partner.receive()
+        partner.compute_and_send(forward_pass, lead, delay)
+        lead.receive()
+        lead.compute_and_send(0.003, partner, delay)
+    for worker, part in zip((lead, partner), blamed, strict=True):
+        parts = divide(worker.readings[9], worker.readings[59], 50, round_trip, pipelined=depth > 0).parts
+        assert parts[part] > 0.6 * sum(parts.values())
+
+
 @pytest.mark.parametrize(
     "timing", [Timing(), Timing(clock=2**64 - 1, waited=2**64 - 1, echo=2**64 - 1), Timing(clock=2, held=9)]
 )

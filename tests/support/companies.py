@@ -1,6 +1,8 @@
 """Real parties for tests and load tests: set up by the real commands, and run as real processes."""
 
 import contextlib
+import functools
+import itertools
 import json
 import os
 import re
@@ -10,32 +12,36 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
+import zlib
+from collections import defaultdict
 
 import psutil
 import pyarrow.parquet as pq
 import tomli_w
 from typer.testing import CliRunner
 
-from ninefold.errors import Unavailable
 from ninefold.party.home import Home
-from ninefold.party.task import REPORT_EVERY
+from ninefold.spec.settings import TimeoutSettings
 from ninefold.storage.keyring import scope_of
 from ninefold_cli.client import ApiClient
 from ninefold_cli.local import free_ports
 from ninefold_cli.main import app
 from ninefold_cli.options import with_party
 from ninefold_coordinator.models import Models
+from tests.support import forking, hooks
+from tests.support.points import Hold
 from tests.support.relay import Relay
+from tests.support.waiting import alive as alive
+from tests.support.waiting import eventually as eventually
 
 NINEFOLD = [sys.executable, "-m", "ninefold_cli"]
 SERVICES = ("gateway", "coordinator", "matcher", "trainer")
 ENDED = ("succeeded", "failed", "rejected", "cancelled")
 
-# Links for a test that acts on a job in mid-run, so that no fast machine ends the job first. Each step of a split
-# network waits for the one. Each product of a default job, of several megabytes, takes a second or more over the other.
-PACED = {"round_trip": 0.1}
-NARROW = {"rate": 32e6}
+PATIENT = TimeoutSettings(worker_seconds=60, worker_start_seconds=120, link_seconds=30)
+"""For tests that provoke no silence, so that a starved machine raises no false alarm."""
+HASTY = TimeoutSettings(service_seconds=3, worker_seconds=3, worker_start_seconds=6, link_seconds=3)
+"""For tests that wait for a silence to be noticed, and in which a false alarm costs only a retry."""
 
 
 def ninefold(*arguments, status=0, **options):
@@ -46,42 +52,44 @@ def ninefold(*arguments, status=0, **options):
     return done
 
 
-def eventually(condition, what="the condition", seconds=120, every=REPORT_EVERY):
-    """Returns the first true value of `condition`. The limit only keeps a broken test from hanging.
-
-    It slows to one look `every` so many seconds, since asking a party twenty times a second takes an eighth of a core.
-    """
-    give_up, pause = time.monotonic() + seconds, 0.02
-    while time.monotonic() < give_up:
-        with contextlib.suppress(Unavailable):
-            if value := condition():
-                return value
-        time.sleep(pause := min(1.5 * pause, every))
-    raise AssertionError(f"Gave up waiting for {what() if callable(what) else what}")
-
-
-def alive(processes):
-    def runs(process):
-        with contextlib.suppress(psutil.NoSuchProcess):
-            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-
-    return [process for process in processes if runs(process)]
-
-
 def _serves(process):
     with contextlib.suppress(psutil.Error):
-        return "ninefold_trainer.serving" in process.cmdline()
+        return hooks.REPLICA in process.cmdline()
+
+
+def followers(leader):
+    """The workers and the replica of a service, which are in the process group that it leads."""
+    members = {}
+    for pid in psutil.pids():
+        with contextlib.suppress(ProcessLookupError, psutil.NoSuchProcess):
+            if pid != leader and os.getpgid(pid) == leader:
+                members[pid] = (process := psutil.Process(pid)), process.ppid()
+    return alive(process for process, parent in members.values() if parent not in members)
+
+
+_serial_numbers = defaultdict(itertools.count)
+
+
+def _unique(name):
+    """For a party on servers that tests share. Results depend on names, so a test gets the same ones in every run."""
+    test = os.environ.get("PYTEST_CURRENT_TEST") or secrets.token_hex(8)
+    return f"{name}-{zlib.crc32(f'{test} {next(_serial_numbers[test])}'.encode()):08x}"
 
 
 class Company:
     """With `servers`, a Kafka and a Redis, each service is its own process. Otherwise one `ninefold up` runs all.
 
-    It takes the name and the secret of a company that it is `like`, and so trains the same weights.
+    It takes the name and the secret of a company that it is `like`, and so trains the same weights. In a test, it has a
+    fixed secret and patient timeouts, and its processes are forked unless `forked` is false.
     """
 
-    def __init__(self, folder, name, *, servers=None, address=None, like=None, **jobs):
-        self.name = f"{name}-{secrets.token_hex(3)}" if servers else name  # the servers are shared between tests
-        self.name = like.name if like else self.name
+    in_tests = False
+    """A load test leaves this as it is, and so measures the product's own timeouts and start-up."""
+
+    def __init__(self, folder, name, *, servers=None, address=None, like=None, timeouts=None, forked=True, **jobs):
+        self.name = like.name if like else _unique(name) if servers else name
+        self.forked = forked and self.in_tests and sys.platform == "linux"
+        self.hooks = folder / "hooks"
         self.folder = folder / self.name
         self.folder.mkdir(parents=True)
         self.home = Home(self.folder / "home")
@@ -93,6 +101,10 @@ class Company:
         self.prepare("init", self.name, "--listen", self.listen, *dialled, *cluster)
         if like:
             shutil.copy(like.home.secret_file, self.home.secret_file)
+        elif self.in_tests:
+            self.home.secret_file.write_text(hooks.fixed_secret(name))
+        timeouts = timeouts or (PATIENT if self.in_tests else TimeoutSettings())
+        self.home.save(self.home.settings.model_copy(update={"timeouts": timeouts}))
         self.configure(**jobs)
         self.client = ApiClient(self.home)
 
@@ -134,12 +146,18 @@ class Company:
         return with_party(self.home, action)
 
     def start(self, *roles, wait=True):
-        roles = roles or self.roles
+        roles, forks = roles or self.roles, forking.servers() if self.forked else None
+        launch = functools.partial(forking.ForkedProcess, forks / "service") if forks else subprocess.Popen
+        environment = os.environ | hooks.variables(folder=self.hooks, forks=forks, repeatable=self.in_tests)
         for role in roles:
             command = ["up"] if role[0] == "up" else ["serve", role[0]]
             with (self.folder / "services.log").open("ab") as log:
-                self.processes[role] = subprocess.Popen(
-                    [*NINEFOLD, *command, "--home", self.home.path], stdout=subprocess.PIPE, stderr=log, process_group=0
+                self.processes[role] = launch(
+                    [*NINEFOLD, *command, "--home", self.home.path],
+                    env=environment,
+                    stdout=subprocess.PIPE,
+                    stderr=log,
+                    process_group=0,
                 )
         if wait:
             self.wait_until_ready(*roles)
@@ -163,8 +181,11 @@ class Company:
         return [child for child in self._children() if _serves(child)]
 
     def _children(self):
-        parents = [psutil.Process(process.pid) for process in self.processes.values() if process.poll() is None]
-        return alive(child for parent in parents for child in parent.children())
+        return [child for one in self.processes.values() if one.poll() is None for child in followers(one.pid)]
+
+    def hold(self, point):
+        """Holds this party's workers at the point. Workers that started before its first hold are not watched."""
+        return Hold(self.hooks / hooks.POINTS, self.name, point)
 
     def log(self):
         return (self.folder / "services.log").read_text()
@@ -234,7 +255,8 @@ class Partnership:
     """A shop and a paper that trust each other, with `tables` registered as "people" and shared both ways.
 
     With `link`, the keywords of a Relay, only the shop can dial, and only through `relay`. Fingerprints follow from
-    the parties' secrets, so two partnerships give the same only if one is made `like` the other.
+    the parties' names and secrets, which a partnership takes from one that it is `like`. Every worker first runs
+    `worker_code`.
     """
 
     def __init__(
@@ -248,6 +270,7 @@ class Partnership:
         like=None,
         auto_approve=True,
         start=True,
+        worker_code=None,
         **options,
     ):
         with contextlib.ExitStack() as stack:
@@ -269,6 +292,9 @@ class Partnership:
                 sharing = ["--share-with", other.name, *["--auto-approve"] * auto_approve]
                 labelled = ["--set", f"label={label}"] if label and company is self.shop else []
                 company.prepare("data", "add", "people", path, "--id", id_column, *labelled, *sharing)
+            if worker_code:
+                self.shop.hooks.mkdir(exist_ok=True)
+                (self.shop.hooks / hooks.WORKER_CODE).write_text(worker_code)
             if start:
                 self.start()
             self._stack = stack.pop_all()
@@ -284,6 +310,31 @@ class Partnership:
             company.start(wait=False)
         for company in self.both:
             company.wait_until_ready()
+
+    def save(self, name="saved"):
+        """Stops both parties once their jobs have ended, and keeps a copy of their homes for `restored`."""
+        for company in self.both:
+            for status in company.client.get("jobs"):
+                company.ended(status["job"])
+        for company in self.both:
+            company.stop(how=signal.SIGTERM)
+            shutil.copytree(company.home.path, company.folder / name, ignore=shutil.ignore_patterns("*.sock"))
+
+    @contextlib.contextmanager
+    def restored(self, name="saved"):
+        """Runs both embedded parties from their saved homes, so that no test sees what another has changed."""
+        for company in self.both:
+            shutil.rmtree(company.home.path)
+            shutil.copytree(company.folder / name, company.home.path)
+            company.home = Home(company.home.path)
+            company.client = ApiClient(company.home)
+        try:
+            self.start()
+            eventually(lambda: self.shop.stored(lambda party: party.links.get(self.paper.name)).connected, "the link")
+            yield self
+        finally:
+            for company in self.both:
+                company.stop()
 
     def job(self, name="offer", lead=None, **steps):
         order = self.both[::-1] if lead is self.paper else self.both

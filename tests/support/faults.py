@@ -1,7 +1,8 @@
 """Faults to inject into running parties, and the loop that injects them into one job after another.
 
-A fault is a function that breaks something, waits, and mends it. It returns how many seconds the parties took to
-notice, if it lasted until they did.
+A fault strikes while the job is held at a named point. It is a function that breaks something, lets the job go on so
+that the job's messages meet the damage, waits, and mends it. It returns how many seconds the parties took to notice,
+if it lasted until they did.
 """
 
 import contextlib
@@ -9,23 +10,33 @@ import functools
 import os
 import signal
 import time
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import psutil
 
-from tests.support.companies import ENDED, SERVICES, eventually
+from tests.support.companies import ENDED, SERVICES, eventually, followers
+from tests.support.points import Point
 
-JOB = {"match": {"protocol": "ecdh"}, "train": {"epochs": 20, "batch_size": 256}, "predict": {}}
-"""A default job, but with the slower protocol, so that a match lasts long enough to be struck."""
-ROWS = 12_000
+JOB = {"train": {"epochs": 8, "batch_size": 256}, "predict": {}}
 STEPS_OF = {"matcher": ("match",), "trainer": ("train", "predict")}
 
 MATCH, PREDICT = "match", "predict"
 TRAINING = OWN_FIT, BACKWARDS, FORWARDS, JOINT_FIT = "own fit", "product backwards", "product forwards", "joint fit"
 PHASES = (MATCH, *TRAINING, PREDICT)
-FAULTS_IN_A_PHASE = {MATCH: 3, OWN_FIT: 2, BACKWARDS: 1, FORWARDS: 1, JOINT_FIT: 2, PREDICT: 1}
+POINTS = [
+    (MATCH, "shop", Point("match", "pair", messages=2)),
+    (MATCH, "paper", Point("match", "pair", messages=3)),
+    (MATCH, "shop", Point("match", "pair", messages=6)),
+    (OWN_FIT, "shop", Point("train", "fit alone", checkpoints=1)),
+    (OWN_FIT, "shop", Point("train", "fit alone", checkpoints=3)),
+    (BACKWARDS, "shop", Point("train", "fit the partners' layers", messages=8)),
+    (FORWARDS, "paper", Point("train", "send the scores", messages=8)),
+    (JOINT_FIT, "shop", Point("train", "fit jointly", checkpoints=1)),
+    (JOINT_FIT, "shop", Point("train", "fit jointly", checkpoints=3)),
+    (PREDICT, "paper", Point("predict", messages=2)),
+]
+"""Where faults strike a default job whose parties have `checkpoint_seconds = 0`, and which party is held there."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +47,7 @@ class Fault:
 
 
 class Missed(Exception):
-    """The phase ended before the fault could strike it."""
+    """The victim was gone before the fault could strike it, as after a false alarm."""
 
 
 def cluster_faults(pair, kafka, redis, *, at_both_parties=True):
@@ -85,59 +96,61 @@ def embedded_faults(pair):
 
 
 def disturb(pair, faults, rng, report=lambda fault, phase, noticed: None):
-    """Runs jobs until every fault has struck one, and checks each against an undisturbed run. Returns their reports.
-
-    The pair's link must be NARROW, or the products are over before they are seen.
-    """
+    """Runs jobs until every fault has struck one, and checks each against an undisturbed run. Returns their reports."""
     expected = pair.fingerprints(pair.shop.submit(pair.job(**JOB)))
     pending, reports = rng.sample(faults, len(faults)), []
     while pending:
-        job, struck = pair.shop.submit(pair.job(**JOB)), Counter()
-        while (phase := _moves_on(pair, job)) not in ENDED:
-            suited = [fault for fault in pending if phase in fault.phases and struck[phase] < FAULTS_IN_A_PHASE[phase]]
-            if suited:
-                fault = min(suited, key=lambda fault: len(fault.phases))  # those that can strike anywhere can wait
-                with contextlib.suppress(Missed):
-                    report(fault, phase, fault.inject(job, rng))
+        assert len(reports) < len(faults), f"{pending} never struck"
+        with contextlib.ExitStack() as stack:
+            plan = {
+                stack.enter_context(getattr(pair, party).hold(point)): (phase, fault)
+                for (phase, party, point), fault in _allot(pending)
+            }
+            job = pair.shop.submit(pair.job(**JOB))
+            while hold := _next_hold(pair, job, plan):
+                phase, fault = plan.pop(hold)
+                with hold, contextlib.suppress(Missed):
+                    report(fault, phase, fault.inject(job, rng, hold.release))
                     pending.remove(fault)
-                    struck[phase] += 1
         assert pair.fingerprints(job) == expected, f"job {job} differs from an undisturbed run"
         reports.append(pair.shop.report(job))
     return reports
 
 
-def phase_of(lead, partner):
-    """What a default job is doing, by the statuses at both parties. None while its workers start or end."""
-    if not (lead["state"] == partner["state"] == "running" and lead["step"] == partner["step"]):
-        return None
-    ours, theirs = lead["progress"], partner["progress"]
-    if lead["step"] != "train":
-        return lead["step"] if theirs < 1 and (theirs or lead["step"] == PREDICT) else None
-    if 0 < ours < 0.3:
-        return OWN_FIT
-    if ours <= 0.3 and 0 < theirs < 1:
-        return FORWARDS
-    if ours == 0.3 and not theirs:
-        return BACKWARDS
-    return JOINT_FIT if 0.6 < ours < 1 == theirs else None
+def _allot(faults):
+    """Gives each point a fault that suits its phase. Faults that can strike in many phases wait for a later point."""
+    faults = sorted(faults, key=lambda fault: len(fault.phases))
+    for point in POINTS:
+        if fault := next((fault for fault in faults if point[0] in fault.phases), None):
+            faults.remove(fault)
+            yield point, fault
 
 
-def _moves_on(pair, job):
-    """The job's state once it has ended, or its phase once it is getting further."""
-    seen = []
+def _next_hold(pair, job, holds):
+    """The hold at which the job stands once it has recovered from the last fault, or None if the job has ended."""
+    first_beats = {}
 
-    def moved():
-        lead, partner = (company.status(job) for company in pair.both)
-        if partner["state"] in ENDED:
-            return partner["state"]
-        if (phase := phase_of(lead, partner)) == PREDICT:  # of which loading is most
-            return all(company.workers() for company in pair.both) and phase
-        seen.append((phase, (lead if phase in (OWN_FIT, JOINT_FIT) else partner).get("progress")))
-        return seen[-1] != seen[0] and phase
+    def recovered(worker):
+        tasks = [task for one in pair.both for task in one.stored(lambda party: party.tasks.all()).values()]
+        beating = [task.beat > first_beats.setdefault(task.worker, task.beat) and not task.ended for task in tasks]
+        # Only while the lead fits jointly, from a progress of 0.6, has the partner no task.
+        in_step = len({task.key for task in tasks}) == 1 and (len(tasks) == 2 or tasks[0].progress >= 0.6)
+        with contextlib.suppress(psutil.Error):
+            return in_step and all(beating) and any(task.worker in worker.cmdline() for task in tasks)
 
-    return eventually(
-        moved, lambda: f"job {job} to move on:\n{pair.shop.log()[-4000:]}\n{pair.paper.log()[-4000:]}", 180
-    )
+    def stands():
+        held = [hold for hold in holds if any(map(recovered, hold.workers()))]
+        return held or (pair.paper.status(job)["state"] in ENDED and [None])
+
+    def logs():
+        return f"job {job} to reach a point:\n{pair.shop.log()[-4000:]}\n{pair.paper.log()[-4000:]}"
+
+    return eventually(stands, logs, 180)[0]
+
+
+def _longer_than_timeouts(company):
+    timeouts = company.home.settings.timeouts
+    return max(timeouts.service_seconds, timeouts.worker_seconds, timeouts.link_seconds) + 2
 
 
 def _seconds_until(condition, what):
@@ -169,7 +182,7 @@ def _acting(company, service):
     return company.stored(lambda party: party.leases.get(service)).holder
 
 
-def _service(company, service, how, job, rng):
+def _service(company, service, how, job, rng, go_on):
     """With a replica, the victim stays away until that has taken over. Without, it comes back, soon or late."""
     victim = _acting(company, service)
     heartbeat = victim and company.stored(lambda party: party.heartbeats.get(victim))
@@ -179,15 +192,16 @@ def _service(company, service, how, job, rng):
     process = psutil.Process(heartbeat.pid)
 
     def away():
+        go_on()
         if (service, 1) not in company.roles:
-            time.sleep(rng.choice([0.5, 3, 13]))
+            time.sleep(rng.choice([0.5, 3, _longer_than_timeouts(company)]))
             return None
         noticed = _seconds_until(lambda: _acting(company, service) != victim, f"the loss of {victim} to be noticed")
         eventually(lambda: _acting(company, service) or company.status(job)["step"] not in STEPS_OF[service])
         return noticed
 
     if how == signal.SIGSTOP:
-        with _frozen([process, *process.children()]):
+        with _frozen([process, *followers(process.pid)]):
             return away()
     process.kill()  # and not its worker, which must leave by itself
     with company.processes.pop(roles[0]):
@@ -196,25 +210,28 @@ def _service(company, service, how, job, rng):
     return noticed
 
 
-def _up(company, how, job, rng):
+def _up(company, how, job, rng, go_on):
     process = psutil.Process(company.processes["up", 0].pid)
     if how == signal.SIGSTOP:
-        with _frozen([process, *process.children()]):
-            time.sleep(13)
+        with _frozen([process, *followers(process.pid)]):
+            go_on()
+            time.sleep(_longer_than_timeouts(company))
         return
     os.kill(process.pid, how)
     with company.processes.pop(("up", 0)):
+        go_on()
         time.sleep(rng.uniform(0, 2))
     company.start()
 
 
-def _server(server, job, rng):
+def _server(server, job, rng, go_on):
     with server.killed():
+        go_on()
         time.sleep(rng.choice([0.5, 3, 10]))
 
 
 def _worker_fault(company, name, phase):
-    def strike(job, rng):
+    def strike(job, rng, go_on):
         workers, tasks = company.workers(), company.stored(lambda party: party.tasks.all())
         if not workers or not tasks:
             raise Missed
@@ -222,6 +239,7 @@ def _worker_fault(company, name, phase):
             with contextlib.suppress(psutil.NoSuchProcess):
                 workers[0].kill()
         with _frozen(workers):
+            go_on()
             return _seconds_until(
                 lambda: tasks.keys().isdisjoint(company.stored(lambda party: party.tasks.all())), "a new task"
             )
@@ -230,12 +248,13 @@ def _worker_fault(company, name, phase):
 
 
 def _link_faults(pair):
-    def strike(fault, job, rng):
+    def strike(fault, job, rng, go_on):
         def says_so():
             status = pair.shop.status(job)
             return status["state"] in ENDED or f"{pair.paper.name}, which is unreachable" in (status["waiting"] or "")
 
         with fault():
+            go_on()
             return _seconds_until(says_so, "`status` to say that the partner is unreachable")
 
     return [

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import hooks
 from tests.support.people import write_people
 
 
@@ -21,3 +22,10 @@ def tables(tmp_path_factory):
 @pytest.fixture(scope="session")
 def servers(kafka, redis):
     return kafka, redis
+
+
+@pytest.fixture
+def repeatable(monkeypatch):
+    """For parties that a command makes itself: fixes their secrets, so that no model is good or bad by chance."""
+    for name, value in hooks.variables(repeatable=True).items():
+        monkeypatch.setenv(name, value)

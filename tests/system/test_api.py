@@ -21,10 +21,16 @@ OPEN = {"/", "/healthz", "/console/console.js", "/console/console.css", "/consol
 NEEDS = {"approver": r"POST .*/(approve|reject)", "operator": r"POST .*|GET .*/results/\{name\}"}
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def pair(tmp_path_factory, tables):
     with Partnership(tmp_path_factory.mktemp("api"), tables, auto_approve=False) as pair:
         yield pair
+
+
+@pytest.fixture
+def finished_match(pair):
+    pair.paper.prepare("approve", job := pair.shop.submit(pair.job(match={})))
+    pair.shop.report(job)
 
 
 def test_every_route_needs_its_role(pair, monkeypatch):
@@ -62,7 +68,7 @@ def test_a_decision_names_its_token_which_ends_when_revoked(pair):
         assert paper.stored(lambda party: Tokens(party).find(old)) is None
 
 
-def test_metrics_and_the_schema_describe_the_party(pair):
+def test_metrics_and_the_schema_describe_the_party(pair, finished_match):
     job = pair.shop.submit(pair.job(train={"epochs": 100_000, "protection": "dp"}))
     pair.paper.prepare("approve", job)
 
@@ -87,7 +93,9 @@ def test_metrics_and_the_schema_describe_the_party(pair):
     )
 
 
-def test_jobs_that_an_earlier_release_stored_are_listed(pair):
+def test_jobs_that_an_earlier_release_stored_are_listed(pair, finished_match):
+    pair.shop.prepare("cancel", cancelled := pair.shop.submit(pair.job(match={})))
+    pair.shop.ended(cancelled)
     before = pair.shop.client.get("jobs")
     pair.shop.stored(lambda party: copy_job(party, before[0]["job"], 3, listed=False))
     pair.shop.stored(lambda party: party.store.commit(Write("listings", "whole", None)))

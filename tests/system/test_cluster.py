@@ -14,7 +14,7 @@ from tests.support.companies import ENDED, Partnership, eventually
 from tests.support.people import write_people
 from tests.support.serving import ask, batch_scores, check_under_load, first_answer, joint, matched
 
-STEPS = {"train": {"pipeline": 4, "batch_size": 64, "protection": "plain"}, "predict": {}}
+STEPS = {"train": {"epochs": 3, "pipeline": 4, "batch_size": 64, "protection": "plain"}, "predict": {}}
 BY_DEFAULT = {"train": {"epochs": 1}, "predict": {}}
 
 
@@ -29,7 +29,7 @@ def test_a_job_gives_the_same_weights_twice_on_shuffled_files_and_on_kafka(clust
         hashes, scores = pair.fingerprints(pair.shop.submit(pair.job(**steps)))
         return hashes, sorted(zip(*scores.values(), strict=True))
 
-    with Partnership(tmp_path, tables, like=cluster) as embedded:
+    with Partnership(tmp_path, tables, like=cluster, forked=False) as embedded:  # Forks share their hash seed.
         first, again = run(embedded), run(embedded)
     shuffled = write_people(tmp_path, shuffle=7)
     assert shuffled[0].read_bytes() != tables[0].read_bytes()
@@ -105,6 +105,7 @@ def test_any_replica_serves_and_no_id_is_on_the_bus(cluster):
 
 
 def test_only_a_trainers_worker_loads_torch(cluster):
+    cluster.shop.report(cluster.shop.submit(cluster.job("maps", **BY_DEFAULT)))
     for role, process in cluster.shop.processes.items():
         maps = [region.path for region in psutil.Process(process.pid).memory_maps()]
         assert not [path for path in maps if "libtorch" in path or "libarrow" in path], role

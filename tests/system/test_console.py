@@ -1,4 +1,4 @@
-"""The console in a real browser. Each test goes on from the one before."""
+"""The console in a real browser."""
 
 import http.server
 import re
@@ -24,12 +24,21 @@ PAGES = {
 }
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def pair(tmp_path_factory):
     folder = tmp_path_factory.mktemp("console")
     with Partnership(folder, write_people(folder, 6000), auto_approve=False, checkpoint_seconds=0.5) as pair:
         pair.folder = folder
         yield pair
+
+
+@pytest.fixture
+def first(pair):
+    """The job that has trained the first version of the model "spring offer"."""
+    pair.paper.prepare("approve", job := pair.shop.submit(pair.job("spring offer", train={"epochs": 1})))
+    for company in pair.both:
+        company.report(job)
+    return job
 
 
 def go(page, name):
@@ -106,8 +115,8 @@ def test_a_job_goes_from_the_form_through_the_partners_inbox_to_its_result_by_ke
         expect(paper.locator("#recoverable")).to_be_visible()
         expect(paper.locator("#leak")).to_contain_text("about each person from paper")
         assert "AUC" not in paper.locator("main").inner_text()
-        pair.first = shop.url.rpartition("/")[2]
-        expect(shop.locator("#tiles")).to_contain_text(f"{pair.shop.report(pair.first)['train']['metrics']['auc']:.3f}")
+        job = shop.url.rpartition("/")[2]
+        expect(shop.locator("#tiles")).to_contain_text(f"{pair.shop.report(job)['train']['metrics']['auc']:.3f}")
         look(shop, "job-succeeded")
         look(paper, "job-at-partner")
 
@@ -119,7 +128,7 @@ def test_a_job_goes_from_the_form_through_the_partners_inbox_to_its_result_by_ke
         look(shop, "trace")
 
 
-def test_a_running_job_recovers_on_its_timeline_and_can_be_cancelled_and_a_failed_one_resumed(browser, pair):
+def test_a_running_job_recovers_on_its_timeline_and_can_be_cancelled_and_a_failed_one_resumed(browser, pair, first):
     endless = pair.shop.submit(pair.job("autumn offer", train={"epochs": 100_000, "protection": "dp"}))
     pair.paper.until(endless, lambda status: status["state"] == "awaiting_approval")
     with tab(browser, pair.paper.client.console_link(endless)) as page:
@@ -176,7 +185,7 @@ def test_a_running_job_recovers_on_its_timeline_and_can_be_cancelled_and_a_faile
             look(page, name)
 
 
-def test_markup_in_names_stays_text_in_the_console_and_in_the_mailed_report(browser, pair, tmp_path):
+def test_markup_in_names_stays_text_in_the_console_and_in_the_mailed_report(browser, pair, first, tmp_path):
     shop, paper = pair.both
     header, rows = (pair.folder / "paper.csv").read_text().split("\n", 1)
     (tmp_path / "marked.csv").write_text(header.replace("p0", MARKUP.replace('"', '""')) + "\n" + rows)
@@ -204,7 +213,7 @@ def test_markup_in_names_stays_text_in_the_console_and_in_the_mailed_report(brow
         expect(page.locator("tbody tr")).to_have_count(1)
         shows_text(page)
 
-    for company, one in (paper, job), (shop, pair.first):
+    for company, one in (paper, job), (shop, first):
         company.report(one)
         company.prepare("results", one, "--out", tmp_path / company.name)
         assert not re.search(r"<script|https?://|person-0", (tmp_path / company.name / "report.html").read_text())
@@ -252,8 +261,11 @@ def test_another_site_can_neither_act_nor_read_nor_frame(browser, pair):
         assert pair.shop.ended(job)["state"] == "rejected"
 
 
-def test_a_long_list_comes_a_page_at_a_time_and_a_lost_partner_and_coordinator_show(browser, pair):
-    pair.shop.stored(lambda party: copy_job(party, pair.first, 120))
+def test_a_long_list_comes_a_page_at_a_time_and_a_lost_partner_and_coordinator_show(browser, pair, first):
+    for company, decision in (pair.shop, "cancel"), (pair.paper, "reject"):
+        company.prepare(decision, stopped := pair.shop.submit(pair.job(match={})))
+        pair.shop.ended(stopped)
+    pair.shop.stored(lambda party: copy_job(party, first, 120))
     with tab(browser, pair.shop.client.console_link()) as page:
         expect(page.locator("tbody tr")).to_have_count(50)
         page.get_by_role("link", name="Older").click()

@@ -5,9 +5,10 @@
 
 import random
 
-from tests.support.companies import NARROW, Partnership, eventually
-from tests.support.faults import PHASES, ROWS, cluster_faults, disturb, embedded_faults
-from tests.support.people import write_people
+from tests.support.companies import HASTY, Partnership, eventually
+from tests.support.faults import PHASES, cluster_faults, disturb, embedded_faults
+
+OPTIONS = {"link": {}, "timeouts": HASTY, "checkpoint_seconds": 0.0}
 
 
 def survive(pair, faults):
@@ -25,18 +26,17 @@ def survive(pair, faults):
         eventually(lambda c=company: not c.leftovers(), lambda c=company: f"nothing but results: {c.leftovers()}")
 
 
-def test_a_cluster_survives_each_fault(tmp_path, servers):
+def test_a_cluster_survives_each_fault(tmp_path, tables, servers):
     """The lead has two of each service, and so shows a takeover. The partner has one, and so shows a restart.
 
     Each service meets one signal at the lead and the other at the partner. `loadtests.chaos` has every combination.
     """
-    tables = write_people(tmp_path, ROWS)
-    with Partnership(tmp_path, tables, servers=servers, link=NARROW, start=False, checkpoint_seconds=0.5) as pair:
+    with Partnership(tmp_path, tables, servers=servers, start=False, **OPTIONS) as pair:
         pair.shop.replicate()
         pair.start()
         survive(pair, cluster_faults(pair, *servers, at_both_parties=False))
 
 
-def test_embedded_parties_survive_each_fault(tmp_path):
-    with Partnership(tmp_path, write_people(tmp_path, ROWS), link=NARROW, checkpoint_seconds=0.5) as pair:
+def test_embedded_parties_survive_each_fault(tmp_path, tables):
+    with Partnership(tmp_path, tables, **OPTIONS) as pair:
         survive(pair, embedded_faults(pair))

@@ -10,6 +10,7 @@ import pytest
 
 from ninefold.errors import InputError
 from tests.support.companies import Company, eventually, ninefold
+from tests.support.points import Point
 
 
 @pytest.fixture(scope="module")
@@ -19,7 +20,7 @@ def example(tmp_path_factory):
     return folder
 
 
-def test_the_example_runs_and_its_embeddings_help(example):
+def test_the_example_runs_and_its_embeddings_help(example, repeatable):
     said = ninefold("local", "views.toml", "--out", "results", cwd=example).stdout
     assert "2,300 nodes" in said and "Popularity alone" in said
     assert "Edges read" in (example / "results/shop/report.html").read_text()
@@ -28,7 +29,7 @@ def test_the_example_runs_and_its_embeddings_help(example):
 
 
 def test_a_job_that_loses_a_worker_ends_with_the_same_weights(example, tmp_path):
-    with Company(tmp_path, "shop", checkpoint_seconds=0.2) as shop:
+    with Company(tmp_path, "shop", checkpoint_seconds=0.0) as shop:
         shop.prepare("data", "add", "nodes", example / "nodes.csv", "--id", "id")
         shop.prepare("data", "add", "views", example / "views.csv")
         shop.start()
@@ -38,11 +39,10 @@ def test_a_job_that_loses_a_worker_ends_with_the_same_weights(example, tmp_path)
             shop.submit(job | {"parties": {"shop": {"data": "nodes", "edges": str(example / "views.csv")}}})
         job["parties"]["shop"] = {"data": "nodes", "edges": "views"}
         expected = shop.report(first := shop.submit(job))["train"]
-        second = shop.submit(job)
-        eventually(
-            lambda: any(t.stage == 2 and t.checkpoint for t in shop.stored(lambda one: one.tasks.all()).values())
-        )
-        next(worker for worker in shop.workers() if "helper" in worker.cmdline()).kill()
+        with shop.hold(Point("graph", checkpoints=1)) as hold:
+            second = shop.submit(job)
+            hold.worker()
+            next(worker for worker in shop.workers() if "helper" in worker.cmdline()).kill()
         report = shop.report(second)["train"]
         assert (report["weights_sha256"], report["recoveries"]) == (expected["weights_sha256"], 1)
         assert shop.table(second, "nodes.parquet") == shop.table(first, "nodes.parquet")

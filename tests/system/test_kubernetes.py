@@ -7,10 +7,11 @@ from collections import Counter
 import psutil
 import pytest
 
-from tests.support.companies import PACED, Company, Partnership, eventually
+from tests.support import hooks
+from tests.support.companies import Company, Partnership, alive, eventually
 from tests.support.kubelet import Agent
-from tests.support.people import write_people
 from tests.support.pods import idle_workers, on_kubernetes, pods_of
+from tests.support.points import Point
 
 RACK = "topology.kubernetes.io/rack"
 PLAIN = {"affinity": 0, "mixed": 0, "cool": 0}
@@ -177,14 +178,14 @@ def test_a_team_borrows_idle_nodes_and_gives_them_back(shop):
 
 
 def test_a_real_job_outlives_its_coordinator_and_an_evicted_pod_with_the_weights_of_local_workers(
-    plane, servers, tmp_path
+    plane, servers, tables, tmp_path, monkeypatch
 ):
-    steps = {"train": {"workers": 2, "epochs": 10, "batch_size": 256, "protection": "plain"}, "predict": {}}
-    namespace, tables = plane.namespace(), write_people(tmp_path, 6000)
+    steps = {"train": {"workers": 2, "epochs": 6, "batch_size": 256, "protection": "plain"}, "predict": {}}
+    namespace = plane.namespace()
     plane.add_node("a", 8, 64)
     plane.add_node("b", 8, 64)
     with (
-        Partnership(tmp_path, tables, link=PACED, servers=servers, checkpoint_seconds=0.5) as pair,
+        Partnership(tmp_path, tables, servers=servers, checkpoint_seconds=0.0) as pair,
         Agent(plane, namespace) as agent,
     ):
         shop = pair.shop
@@ -193,8 +194,11 @@ def test_a_real_job_outlives_its_coordinator_and_an_evicted_pod_with_the_weights
             company.stop(how=15)
             on_kubernetes(company, plane, namespace, cluster={"host_network": True})
         pair.start()
+        for name, value in hooks.variables(folder=shop.hooks).items():  # for the pods
+            monkeypatch.setenv(name, value)
+        early, later = shop.hold(Point("train", progress=0.55)), shop.hold(Point("train", progress=0.8))
         job = shop.submit(pair.job(**steps))
-        shop.until(job, lambda status: status["step"] == "train" and status["progress"] > 0.1)
+        early.worker()
 
         pods = pods_of(plane, namespace, job)
         names = [pod["metadata"]["name"] for pod in pods]
@@ -210,11 +214,15 @@ def test_a_real_job_outlives_its_coordinator_and_an_evicted_pod_with_the_weights
         shop.stop(("coordinator", 0), how=15)
         shop.start(("coordinator", 0))
         progress = shop.status(job)["progress"]
+        early.release()
         shop.until(job, lambda status: status["progress"] > progress + 0.1)
+        held = later.worker()
         assert [pod["metadata"]["name"] for pod in pods_of(plane, namespace, job)] == names
 
         eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": names[-1]}}
         plane.request("POST", f"/api/v1/namespaces/{namespace}/pods/{names[-1]}/eviction", eviction)
+        eventually(lambda: not alive([held]), "the attempt to end")
+        later.release()
         assert pair.fingerprints(job) == expected
         assert shop.report(job)["train"]["recoveries"] == 1
         assert f"pod {names[-1]} " in str([company.client.get("jobs", job, "logs") for company in pair.both])

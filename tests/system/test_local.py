@@ -23,7 +23,7 @@ def job_file(folder, tables, lead=None, **steps):
     return folder / "job.toml"
 
 
-def test_the_demo_draws_bars_on_a_terminal_and_leaves_only_its_results(tmp_path):
+def test_the_demo_draws_bars_on_a_terminal_and_leaves_only_its_results(tmp_path, repeatable):
     (tmp_path / "tmp").mkdir()
     environment = os.environ | {
         "TMPDIR": str(tmp_path / "tmp"),
@@ -104,7 +104,7 @@ def test_stopping_local_leaves_no_process_behind(tmp_path, tables, stop):
 
 
 def test_ctrl_c_stops_up_with_its_workers(tmp_path, tables):
-    with Partnership(tmp_path, tables) as pair:
+    with Partnership(tmp_path, tables, forked=False) as pair:
         job = pair.shop.submit(pair.job(train={"epochs": 100_000}))
         pair.shop.until(job, lambda status: status["step"] == "train" and status["progress"] > 0)
         workers, up = pair.shop.workers(), pair.shop.processes["up", 0]

@@ -1,44 +1,40 @@
 """Several matchers share one match, through Kafka and over S3, and outlive each other."""
 
+import os
 import re
-import signal
 
-import psutil
 import pytest
 
 from ninefold_cli.client import NotFound
-from tests.support.companies import Partnership, eventually
+from tests.support.companies import PATIENT, Partnership, eventually
+from tests.support.points import Point
 
-IDS = 20_000
+IDS = 2000
 SMALL_PARTS = """
-import sys
-if "helper" in sys.orig_argv or "task" in sys.orig_argv:
-    from ninefold.psi import protocols
-    from ninefold_matcher import reading, spill
-    protocols.PROTOCOLS["ecdh"] = protocols.PROTOCOLS["ecdh"]._replace(part_ids=1500)
-    reading.LOT_BYTES, spill.CHUNK_ROWS = 50_000, 5000
+from ninefold.jobs.match import reading, spill
+from ninefold.psi import protocols
+
+protocols.PROTOCOLS["ecdh"] = protocols.PROTOCOLS["ecdh"]._replace(part_ids=150)
+reading.LOT_BYTES, spill.CHUNK_ROWS = 5000, 500
 """
+OPTIONS = {"label": None, "worker_code": SMALL_PARTS}
+
+# While the stage's own worker is held in its first part, a helper worker is started and takes the other parts.
+IN_ITS_FIRST_PART = Point("match", "pair", messages=2)
+HELPER_IN_A_LATER_PART = Point("match", messages=12, helper=True)
 
 
 @pytest.fixture
-def ids(tmp_path, monkeypatch):
-    """Two tables, and workers that divide even these into many parts."""
-    (tmp_path / "sitecustomize.py").write_text(SMALL_PARTS)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
+def ids(tmp_path):
+    """Two tables, which workers that have run SMALL_PARTS divide into 16 parts."""
     for name, first in ("shop", 0), ("paper", IDS // 2):
         rows = "".join(f"person-{number:020},{number}\n" for number in range(first, first + IDS))
         (tmp_path / f"{name}.csv").write_text(f"id,n\n{rows}")
     return tmp_path / "shop.csv", tmp_path / "paper.csv"
 
 
-def busy_hand(company):
-    helpers = company.stored(lambda party: party.helpers.all()).values()
-    return next((helper for helper in helpers if helper.given > helper.finished and not helper.ended), None)
-
-
-def matcher_of(company, row):
-    pid = company.stored(lambda party: party.heartbeats.get(row.worker.partition("/")[0])).pid
-    return next(role for role, process in company.processes.items() if process.pid == pid)
+def matcher_of(company, worker):
+    return next(role for role, process in company.processes.items() if process.pid == os.getpgid(worker.pid))
 
 
 def paired(company, job):
@@ -74,17 +70,21 @@ def tried(company):
 
 
 def test_killed_matchers_cost_only_their_current_tasks(tmp_path, ids, servers, bucket):
-    with Partnership(tmp_path, ids, servers=servers, label=None, start=False, match_workers=1) as pair:
+    timeouts = PATIENT.model_copy(update={"worker_seconds": 11})  # No shorter, since a false alarm would be an attempt.
+    with Partnership(
+        tmp_path, ids, servers=servers, start=False, timeouts=timeouts, match_workers=1, **OPTIONS
+    ) as pair:
         for company in pair.both:
             company.roles.append(("matcher", 1))
         shop, paper = pair.both
         shop.home.save(shop.home.settings.model_copy(update={"storage": f"{bucket}/shop"}))
         pair.start()
-        job = shop.submit(pair.job(match={"protocol": "ecdh"}))
 
-        eventually(lambda: paired(paper, job))
-        victim = matcher_of(paper, eventually(lambda: busy_hand(paper)))
-        paper.stop(victim)
+        with paper.hold(IN_ITS_FIRST_PART), paper.hold(HELPER_IN_A_LATER_PART) as hold:
+            job = shop.submit(pair.job(match={"protocol": "ecdh"}))
+            victim = matcher_of(paper, hold.worker())
+            assert paired(paper, job)
+            paper.stop(victim)
         paper.start(victim, wait=False)
         eventually(lambda: "A task starts again" in logs(paper, job))
         assert_matched_and_tidy(pair, job)
@@ -92,10 +92,10 @@ def test_killed_matchers_cost_only_their_current_tasks(tmp_path, ids, servers, b
         first = tried(paper)
         assert IDS <= first <= IDS * 17 // 16  # of 16 parts, one may have crossed twice
 
-        job = shop.submit(pair.job(match={"protocol": "ecdh"}))
-        eventually(lambda: len(paired(paper, job)) > 4)
-        (directing,) = shop.stored(lambda party: party.tasks.all()).values()
-        shop.stop(matcher_of(shop, directing))
+        with shop.hold(IN_ITS_FIRST_PART) as hold:
+            job = shop.submit(pair.job(match={"protocol": "ecdh"}))
+            eventually(lambda: len(paired(paper, job)) > 4)
+            shop.stop(matcher_of(shop, hold.worker()))
         assert_matched_and_tidy(pair, job)
         assert "Attempt 1 was interrupted" in logs(shop, job)
         assert IDS <= tried(paper) - first <= IDS * 18 // 16
@@ -105,12 +105,16 @@ def test_killed_matchers_cost_only_their_current_tasks(tmp_path, ids, servers, b
 
 
 def test_one_party_uses_several_cores_and_replaces_a_killed_worker(tmp_path, ids):
-    with Partnership(tmp_path, ids, label=None, match_workers=2) as pair:
-        job = pair.shop.submit(pair.job(match={"protocol": "ecdh"}))
-        eventually(lambda: paired(pair.shop, job) and busy_hand(pair.shop))
-        (helper,) = (worker for worker in pair.shop.workers() if "helper" in psutil.Process(worker.pid).cmdline())
-        helper.send_signal(signal.SIGKILL)
+    joined = "A worker has joined, which makes 2."
+    with Partnership(tmp_path, ids, match_workers=2, **OPTIONS) as pair:
+        with pair.shop.hold(IN_ITS_FIRST_PART):
+            with pair.shop.hold(HELPER_IN_A_LATER_PART) as hold:
+                job = pair.shop.submit(pair.job(match={"protocol": "ecdh"}))
+                helper = hold.worker()
+                assert paired(pair.shop, job)
+                helper.kill()
+            eventually(lambda: logs(pair.shop, job).count(joined) > 1)
         assert_matched_and_tidy(pair, job)
-        assert logs(pair.shop, job).count("A worker has joined, which makes 2.") == 2
+        assert logs(pair.shop, job).count(joined) == 2
         assert "Attempt" not in logs(pair.shop, job)
         assert IDS <= tried(pair.paper) <= IDS * 17 // 16

@@ -12,7 +12,7 @@ ROWS = "".join(f"{number},{number % 7},{number % 2}\n" for number in range(60))
 GOOD = "id,private_column,y\n" + ROWS
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def pair(tmp_path_factory, tables):
     with Partnership(tmp_path_factory.mktemp("pair"), tables) as pair:
         yield pair

@@ -1,5 +1,6 @@
-"""The whole loop of a policy between two running parties. The tests build on each other."""
+"""The whole loop of a policy between two running parties."""
 
+import contextlib
 import csv
 import json
 import re
@@ -23,8 +24,6 @@ from tests.support.companies import Partnership, eventually
 from tests.support.requests import call
 from tests.support.serving import ask, first_answer
 
-# A party that serves lets its workers yield the processor, so other tests' processes slow them tenfold.
-
 WORLD = Bandit(5000)
 NAMES = ["none", "=1+1", "<img src=x onerror=alert(1)>", "gift"]
 PEOPLE = [f"person-{number}" for number in range(5000)]
@@ -32,8 +31,8 @@ POLICY = SMALL | {"cut_width": 3, "explore": 0.8}  # The paper has two columns, 
 
 
 @pytest.fixture(scope="module")
-def pair(tmp_path_factory):
-    """In the first log, the rewards are the wrong way round."""
+def first(tmp_path_factory):
+    """Parties with a first policy, from a log in which the rewards are the wrong way round."""
     folder, old = tmp_path_factory.mktemp("policy"), WORLD.shop
     log = {"person": PEOPLE, "age": old["age"], "town": old["town"], "offer": np.array(NAMES)[old["action"]]}
     tables = log | {"bought": 1 - old["reward"], "chance": old["propensity"]}, WORLD.paper | {"id": PEOPLE}
@@ -44,8 +43,67 @@ def pair(tmp_path_factory):
         pair.client = ninefold.Client(pair.shop.home.path)
         parts = {"action": "offer", "reward": "bought", "propensity": "chance", "actions": str(folder / "offers.csv")}
         pair.client.add_data("people", folder / "shop.pq", id="person", **parts)
+        pair.first = learn(pair, "people")
+        pair.shop.report(pair.first)
+        pair.save("first")
         yield pair
-        assert not any(word in one.log() for one in pair.both for word in ("Traceback", "person-", "gift"))
+
+
+@contextlib.contextmanager
+def restored(pair, name):
+    with pair.restored(name):
+        pair.client = ninefold.Client(pair.shop.home.path)
+        yield pair
+    assert not any(word in one.log() for one in pair.both for word in ("Traceback", "person-", "gift"))
+
+
+@pytest.fixture(scope="module")
+def second(first):
+    """The same parties, after they have traded by the first policy and learned a second from the decision log."""
+    with restored(first, "first") as pair:
+        wait_until_joint(pair)
+        trader = Trader(pair)
+        for start in range(0, 5000, 1000):
+            trader.trade(start, 1000)
+        trader.trade(0, 60)
+        pair.shop.run("data", "add", "live", "decisions://offer")
+        pair.better = learn(pair, "live")
+        pair.shop.report(pair.better)
+        pair.save("second")
+    return pair
+
+
+@pytest.fixture
+def pair(first):
+    with restored(first, "first") as pair:
+        yield pair
+
+
+@pytest.fixture
+def improved(second):
+    with restored(second, "second") as pair:
+        yield pair
+
+
+class Trader:
+    """Asks for decisions and posts their rewards. It notes all that has been answered."""
+
+    def __init__(self, pair):
+        self.answered = {}
+        self._client, self._rng = pair.client, np.random.default_rng(0)
+
+    def trade(self, first, count):
+        people, answered = [{"id": person} for person in PEOPLE[first : first + count]], self.answered
+        rows = self._client.decide("offer", people, deadline_ms=4000)["rows"]
+        answered.update({row["decision"]: (row["id"], row["action"], row["propensity"], None) for row in rows})
+        means = [WORLD.means[first + at, NAMES.index(row["action"])] for at, row in enumerate(rows)]
+        rewards = {row["decision"]: 1 for row, mean in zip(rows, means, strict=True) if self._rng.random() < mean}
+        self._client.post_rewards("offer", rewards)
+        answered.update({name: (*answered[name][:3], 1) for name in rewards})
+
+
+def wait_until_joint(pair):
+    eventually(lambda: pair.client.predict("offer", [{"id": PEOPLE[0]}], deadline_ms=4000)["rows"][0]["joint"])
 
 
 def learn(pair, data, **policy):
@@ -59,7 +117,7 @@ def in_use(company):
 
 
 def test_the_first_policy_is_served_as_it_chose_in_the_job(pair):
-    report = pair.shop.report(job := learn(pair, "people"))
+    report = pair.shop.report(job := pair.first)
     assert report["policy"]["low"] < report["policy"]["value"] < report["policy"]["high"]
     assert report["policy"]["promotion"]["promoted"] and "policy" not in pair.paper.report(job)
     batch = pair.shop.table(job, "actions.parquet").to_pydict()
@@ -71,16 +129,9 @@ def test_the_first_policy_is_served_as_it_chose_in_the_job(pair):
 
 
 def test_no_decision_or_reward_that_was_answered_is_lost_in_a_crash(pair):
-    rng, answered = np.random.default_rng(0), {}
-
-    def trade(first, count):
-        people = [{"id": person} for person in PEOPLE[first : first + count]]
-        rows = pair.client.decide("offer", people, deadline_ms=4000)["rows"]
-        answered.update({row["decision"]: (row["id"], row["action"], row["propensity"], None) for row in rows})
-        means = [WORLD.means[first + at, NAMES.index(row["action"])] for at, row in enumerate(rows)]
-        rewards = {row["decision"]: 1 for row, mean in zip(rows, means, strict=True) if rng.random() < mean}
-        pair.client.post_rewards("offer", rewards)
-        answered.update({name: (*answered[name][:3], 1) for name in rewards})
+    trader = Trader(pair)
+    trade, answered = trader.trade, trader.answered
+    wait_until_joint(pair)
 
     def until_it_fails():
         with pytest.raises(NinefoldError):
@@ -92,9 +143,9 @@ def test_no_decision_or_reward_that_was_answered_is_lost_in_a_crash(pair):
     pair.shop.stop()
     trading.join()
     pair.shop.start()
-    eventually(lambda: pair.client.predict("offer", [{"id": PEOPLE[0]}], deadline_ms=4000)["rows"][0]["joint"])
-    for first in range(0, 5000, 1000):
-        trade(first, 1000)
+    wait_until_joint(pair)
+    for start in range(0, 5000, 1000):
+        trade(start, 1000)
 
     pair.shop.run("decisions", "offer", "--out", out := pair.shop.folder / "log.parquet")
     logged = {row["decision"]: row for row in pq.read_table(out).to_pylist()}
@@ -108,8 +159,8 @@ def test_no_decision_or_reward_that_was_answered_is_lost_in_a_crash(pair):
 
 
 def test_faulty_requests_are_refused_and_store_nothing(pair):
-    before, known = pair.shop.json("decisions", "offer"), pq.read_table(pair.shop.folder / "log.parquet")["decision"][0]
-    good = {"decision": known.as_py(), "reward": 1000}
+    (known,) = pair.client.decide("offer", [{"id": PEOPLE[0]}])["rows"]
+    before, good = pair.shop.json("decisions", "offer"), {"decision": known["decision"], "reward": 1000}
     for route, body, words in [
         ("decide", {"rows": [{}], "explore": 2}, "`explore`"),
         ("decide", {"rows": [{}, {"age": "old"}]}, "not a number"),
@@ -126,22 +177,22 @@ def test_faulty_requests_are_refused_and_store_nothing(pair):
     assert pair.shop.json("decisions", "offer") == before
 
 
-def test_the_log_trains_a_better_policy_which_takes_over_and_an_equal_one_which_does_not(pair):
-    pair.shop.run("data", "add", "live", "decisions://offer")
+def test_the_log_trains_a_better_policy_which_takes_over_and_an_equal_one_which_does_not(improved):
+    pair = improved
     assert pair.shop.json("data", "check", "live")["rows"] > 5050
-    pair.better = learn(pair, "live")
-    policy = pair.shop.report(pair.better, 600)["policy"]
+    policy = pair.shop.report(pair.better)["policy"]
     assert policy["current"]["gain"]["low"] > 0.1 and policy["promotion"]["promoted"]
     eventually(lambda: in_use(pair.shop) == in_use(pair.paper) == [2])
     eventually(lambda: pair.client.decide("offer", [{"id": PEOPLE[0]}])["version"] == 2)
     chosen = pair.shop.table(pair.better, "actions.parquet")["action"].to_pylist()
     assert WORLD.value(list(map(NAMES.index, chosen))) > WORLD.logged + 0.07
 
-    policy = pair.shop.report(learn(pair, "live", warm_start=True, epochs=1, learning_rate=1e-9), 600)["policy"]
+    policy = pair.shop.report(learn(pair, "live", warm_start=True, epochs=1, learning_rate=1e-9))["policy"]
     assert "gain over version 2 is not above zero" in policy["promotion"]["reason"] and in_use(pair.shop) == [2]
 
 
-def test_the_console_shows_the_values_and_the_mix(pair, browser):
+def test_the_console_shows_the_values_and_the_mix(improved, browser):
+    pair = improved
     with tab(browser, pair.shop.client.console_link()) as page:
         expect(page.locator("h1:visible")).to_have_text("Jobs")
         page.goto(f"{pair.shop.api}/#/jobs/{pair.better}")
@@ -153,11 +204,13 @@ def test_the_console_shows_the_values_and_the_mix(pair, browser):
         look(page, "policy")
 
 
-def test_people_and_old_decisions_can_be_erased_from_the_log(pair):
+def test_people_and_old_decisions_can_be_erased_from_the_log(improved):
     def exported():
         pair.shop.prepare("decisions", "offer", "--out", out := pair.shop.folder / "log.csv")
         return list(csv.DictReader(out.read_text().splitlines()))
 
+    pair = improved
+    assert pair.client.decide("offer", [{"id": PEOPLE[0]}])["version"] == 2
     before = exported()
     assert "'=1+1" in {row["offer"] for row in before}
     pair.shop.prepare("forget", PEOPLE[7])
@@ -170,7 +223,7 @@ def test_people_and_old_decisions_can_be_erased_from_the_log(pair):
 def test_people_keep_their_limits_in_versions_that_learn_from_the_log(pair):
     def learn_alone(data):
         job = pair.shop.submit({"name": "limits", "parties": {pair.shop.name: {"data": data}}, "policy": POLICY})
-        return pair.shop.report(job, 600)
+        return pair.shop.report(job)
 
     def offered(person):
         rows = pair.client.decide("limits", [{"id": person}] * 100, explore=1)["rows"]
@@ -194,7 +247,7 @@ def test_people_keep_their_limits_in_versions_that_learn_from_the_log(pair):
     assert offered(PEOPLE[0]) == offered(PEOPLE[2]) == {"none"} and offered(PEOPLE[1]) == set(NAMES[:2])
 
 
-def test_the_example_closes_the_loop():
+def test_the_example_closes_the_loop(repeatable):
     folder = Path(__file__).parents[2] / "examples" / "shop"
     done = subprocess.run([sys.executable, "loop.py"], cwd=folder, capture_output=True, text=True, check=True)
     old, first, second = map(float, re.findall(r"earned ([\d.]+) a visitor", done.stdout))

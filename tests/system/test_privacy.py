@@ -1,4 +1,4 @@
-"""Keys, the audit log and forgetting, as two companies use them. Each test goes on from the one before."""
+"""Keys, the audit log and forgetting, as two companies use them."""
 
 import re
 import shutil
@@ -13,7 +13,7 @@ SHARED, SHOPS_OWN = "person-000000500", "person-000001999"
 
 
 @pytest.fixture(scope="module")
-def pair(tmp_path_factory, tables):
+def trained(tmp_path_factory, tables):
     with Partnership(tmp_path_factory.mktemp("privacy"), tables) as pair:
         first = TRAIN | {"batch_size": 512, "holdout": 0.0}
         pair.jobs = [pair.shop.submit(pair.job(train=first, predict={}))]
@@ -22,6 +22,13 @@ def pair(tmp_path_factory, tables):
         for company in pair.both:
             company.report(pair.jobs[1])
             eventually(lambda company=company: not company.leftovers(), lambda company=company: company.leftovers())
+        pair.save()
+        yield pair
+
+
+@pytest.fixture
+def pair(trained):
+    with trained.restored() as pair:
         yield pair
 
 
@@ -62,25 +69,33 @@ def test_keys_change_under_running_parties_that_keep_their_model_and_their_partn
         assert shop.table(job, "scores.parquet").to_pydict() == pair.scores
 
 
-def test_a_model_file_that_is_cut_altered_swapped_or_rolled_back_is_refused(pair):
+def predict_with_damaged_files(pair):
+    """Runs four jobs, each with the paper's half of version 2 damaged in another way. Gives each job's errors."""
     shop, paper = pair.both
 
     def file(company, version):
         return next(company.home.storage_folder.glob(f"models/{pair.jobs[version - 1]}/*/model.safetensors"))
 
     shop.prepare("models", "promote", "offer", 2)
-    whole = file(paper, 2).read_bytes()
+    whole, errors = file(paper, 2).read_bytes(), []
     altered = whole[:-99] + bytes([whole[-99] ^ 1]) + whole[-98:]
     for content in whole[:-1], altered, file(shop, 2).read_bytes(), file(paper, 1).read_bytes():
         file(paper, 2).write_bytes(content)
         job = predict(pair)
-        assert "could not load its half of the model" in shop.ended(job)["error"]
-        assert "damaged, or is not that version's" in paper.ended(job)["error"]
+        errors.append([company.ended(job)["error"] for company in pair.both])
     file(paper, 2).write_bytes(whole)
+    return errors
+
+
+def test_a_model_file_that_is_cut_altered_swapped_or_rolled_back_is_refused(pair):
+    for shops, papers in predict_with_damaged_files(pair):
+        assert "could not load its half of the model" in shops
+        assert "damaged, or is not that version's" in papers
 
 
 def test_forgetting_empties_rows_ends_caches_names_models_and_lasts(pair, tmp_path):
     shop, paper = pair.both
+    predict_with_damaged_files(pair)  # Failed jobs keep their rows.
     before = shop.table(pair.jobs[0], "matched.parquet").to_pylist()
     (tmp_path / "ids.txt").write_text(f'\ufeff"{SHOPS_OWN}"\r\n\r\n')
     assert paper.json("forget", "--from", tmp_path / "ids.txt") == {
@@ -112,6 +127,7 @@ def test_forgetting_empties_rows_ends_caches_names_models_and_lasts(pair, tmp_pa
 
 def test_an_erased_model_is_gone_even_from_a_copy_and_its_number_is_not_used_again(pair, tmp_path):
     shop, paper = pair.both
+    shop.prepare("models", "promote", "offer", 2)
     assert "is in use" in shop.run("models", "erase", "offer", 2, status=2).stderr
     shutil.copytree(paper.home.storage_folder / "models", tmp_path / "models")
     paper.run("models", "erase", "offer", 2)

@@ -1,7 +1,6 @@
 """Jobs of a split network that fail for a reason outside themselves, and go on from their checkpoint afterwards."""
 
 import contextlib
-import shutil
 import subprocess
 
 import pytest
@@ -9,67 +8,65 @@ import pytest
 from tests.conftest import go_without
 from tests.support.companies import Partnership, eventually
 from tests.support.people import write_people
+from tests.support.points import Point
 
-STEPS = {"train": {"epochs": 60, "batch_size": 128, "protection": "plain"}, "predict": {}}
+STEPS = {"train": {"epochs": 8, "batch_size": 128, "protection": "plain"}, "predict": {}}
 
 
 @pytest.fixture(scope="module")
-def pair(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("pair")
-    with Partnership(folder, write_people(folder), link={}, checkpoint_seconds=0.2) as pair:
-        pair.tables = folder / "shop.csv", folder / "paper.csv"
-        pair.undisturbed = pair.fingerprints(pair.shop.submit(pair.job(**STEPS)))
-        yield pair
+def undisturbed(tmp_path_factory, tables):
+    with Partnership(tmp_path_factory.mktemp("undisturbed"), tables) as pair:
+        return pair.fingerprints(pair.shop.submit(pair.job(**STEPS)))
 
 
 @pytest.fixture
-def restart(pair):
-    """Restarts the lead with other settings, until the test is over."""
-    usual = pair.shop.home.settings.jobs.model_dump()
-
-    def restart(**jobs):
-        pair.shop.stop()
-        pair.shop.configure(**jobs)
-        pair.shop.start()
-
-    yield restart
-    restart(**usual)
+def pair(tmp_path):
+    """Parties that have not started, on tables of their own."""
+    with Partnership(tmp_path, write_people(tmp_path), link={}, start=False, checkpoint_seconds=0.0) as pair:
+        yield pair
 
 
-def under_way(pair):
-    """A job whose joint training has a checkpoint."""
-    job = pair.shop.submit(pair.job(**STEPS))
-    pair.paper.until(job, lambda status: status["step"] == "train" and status["progress"] > 0.15)
-    return job
+def change_papers_table(folder):
+    write_people(folder / "other", 1500)[1].replace(folder / "paper.csv")
+
+
+@contextlib.contextmanager
+def under_way(pair, **leads_settings):
+    """Starts the parties, and holds a job whose joint training has a checkpoint. Gives the job and the hold."""
+    pair.shop.configure(**leads_settings)
+    pair.start()
+    with pair.paper.hold(Point("train", progress=0.3, checkpoints=2)) as hold:
+        job = pair.shop.submit(pair.job(**STEPS))
+        hold.worker()
+        yield job, hold
 
 
 def first_epochs(company, job):
     return [line["message"].startswith("Epoch 1:") for line in company.client.get("jobs", job, "logs")].count(True)
 
 
-def test_a_partner_that_stays_away_fails_the_job_at_the_deadline_and_resume_continues_it(pair, restart):
-    restart(partner_deadline_seconds=10.0)
-    job = under_way(pair)
-    with pair.relay.cut():
+def test_a_partner_that_stays_away_fails_the_job_at_the_deadline_and_resume_continues_it(pair, undisturbed):
+    with under_way(pair, partner_deadline_seconds=10.0) as (job, hold), pair.relay.cut():
+        hold.release()
         assert pair.shop.until(job, lambda status: "unreachable" in (status["waiting"] or ""))["state"] == "running"
         assert "paper was unreachable for longer than the deadline" in pair.shop.run("wait", job, status=1).stderr
     assert "could not reach paper" in pair.paper.ended(job)["error"]
     pair.paper.run("resume", job)
     eventually(lambda: pair.shop.status(job)["state"] != "failed")
-    assert pair.fingerprints(job) == pair.undisturbed
+    assert pair.fingerprints(job) == undisturbed
     assert first_epochs(pair.shop, job) == 1
 
 
-def test_retries_are_bounded(pair, restart):
-    restart(retries=0)
-    job = under_way(pair)
-    pair.paper.workers()[0].kill()
+def test_retries_are_bounded(pair, undisturbed):
+    pair.paper.forked = False  # so that the real launcher reports the kill
+    with under_way(pair, retries=0) as (job, hold):
+        hold.worker().kill()
     assert "interrupted once" in pair.shop.ended(job)["error"]
     pair.paper.ended(job)
     assert "was killed" in pair.paper.run("logs", job).stdout
     pair.shop.run("resume", job)
     eventually(lambda: pair.paper.status(job)["state"] != "failed")
-    assert pair.fingerprints(job) == pair.undisturbed
+    assert pair.fingerprints(job) == undisturbed
 
 
 @pytest.fixture
@@ -81,17 +78,18 @@ def small_disk(tmp_path):
     subprocess.run(["umount", "--lazy", disk], check=True)
 
 
-def test_a_full_disk_fails_the_job_clearly_and_harms_no_earlier_checkpoint(pair, small_disk):
+def test_a_full_disk_fails_the_job_clearly_and_harms_no_earlier_checkpoint(tables, undisturbed, small_disk):
     """The disk holds both parties' whole homes, so their stores are short of room too."""
-    with Partnership(small_disk, pair.tables, like=pair, checkpoint_seconds=0.2) as cramped:
-        job = under_way(cramped)
-        with (small_disk / "filler").open("wb", buffering=0) as filler:
+    with Partnership(small_disk, tables, start=False, checkpoint_seconds=0.0) as cramped:
+        with under_way(cramped) as (job, hold), (small_disk / "filler").open("wb", buffering=0) as filler:
 
             def failed():
                 with contextlib.suppress(OSError):
                     filler.write(bytes(32 << 20))
                 return cramped.shop.status(job)["state"] == "failed" or cramped.paper.status(job)["state"] == "failed"
 
+            failed()
+            hold.release()
             eventually(failed)
         errors = [company.ended(job)["error"] for company in cramped.both]
         assert any("is full" in error for error in errors)
@@ -99,33 +97,26 @@ def test_a_full_disk_fails_the_job_clearly_and_harms_no_earlier_checkpoint(pair,
         (small_disk / "filler").unlink()
         cramped.paper.run("resume", job)
         eventually(lambda: cramped.shop.status(job)["state"] != "failed")
-        assert cramped.fingerprints(job) == pair.undisturbed
+        assert cramped.fingerprints(job) == undisturbed
         assert first_epochs(cramped.shop, job) == 1
 
 
-@pytest.fixture
-def change_table(pair, tmp_path):
-    kept = shutil.copy(pair.tables[1], tmp_path)
-    yield lambda: write_people(tmp_path / "other", 1500)[1].replace(pair.tables[1])
-    shutil.copy(kept, pair.tables[1])
-
-
-def test_a_table_that_changes_during_training_is_noticed_and_not_mixed_in(pair, change_table):
-    job = under_way(pair)
-    change_table()
-    pair.paper.workers()[0].kill()
-    assert pair.fingerprints(job) == pair.undisturbed
+def test_a_table_that_changes_during_training_is_noticed_and_not_mixed_in(pair, undisturbed, tmp_path):
+    with under_way(pair) as (job, hold):
+        change_papers_table(tmp_path)
+        hold.worker().kill()
+    assert pair.fingerprints(job) == undisturbed
     assert pair.shop.report(job)["train"]["recoveries"] == 1
     assert "changed while the job ran" in pair.paper.report(job)["warnings"][0]
 
 
-def test_a_table_that_changes_between_two_attempts_to_match_fails_the_job(pair, change_table):
-    job = pair.shop.submit(pair.job(match={}))
-    (lead_worker,) = eventually(pair.shop.workers)
-    lead_worker.suspend()
-    pair.paper.until(job, lambda status: status["progress"] > 0)
-    change_table()
-    lead_worker.kill()
+def test_a_table_that_changes_between_two_attempts_to_match_fails_the_job(pair, tmp_path):
+    pair.start()
+    with pair.shop.hold(Point("match")) as hold:
+        job = pair.shop.submit(pair.job(match={}))
+        pair.paper.until(job, lambda status: status["progress"] > 0)
+        change_papers_table(tmp_path)
+        hold.worker().kill()
     assert "has changed since the job first read it" in pair.paper.ended(job)["error"]
     pair.shop.ended(job)
     pair.shop.run("resume", job)

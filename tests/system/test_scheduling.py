@@ -7,6 +7,7 @@ from aiokafka.admin import AIOKafkaAdminClient
 
 from tests.support.companies import ENDED, Partnership, eventually
 from tests.support.people import write_people
+from tests.support.points import Point
 
 ENDLESS = {"train": {"epochs": 100_000}}
 
@@ -27,6 +28,7 @@ def test_twenty_jobs_from_both_sides_at_once_all_finish_within_the_limit_and_lea
         def submit_ten(company):
             jobs.extend(company.submit(pair.job(lead=company, match={})) for _ in range(10))
 
+        hold = pair.shop.hold(Point("match"))  # until all twenty are there, and two have been seen to run
         threads = [threading.Thread(target=submit_ten, args=[company]) for company in pair.both]
         for thread in threads:
             thread.start()
@@ -39,6 +41,8 @@ def test_twenty_jobs_from_both_sides_at_once_all_finish_within_the_limit_and_lea
             nonlocal most_at_once
             states = [[status["state"] for status in company.client.get("jobs")] for company in pair.both]
             most_at_once = max(most_at_once, *(each.count("running") for each in states))
+            if most_at_once > 1:
+                hold.release()
             return all(len(each) == 21 and set(each) <= set(ENDED) for each in states)
 
         eventually(all_ended, seconds=280)

@@ -14,9 +14,17 @@ from cryptography.hazmat.primitives import serialization
 from ninefold.party.home import Home
 from ninefold.party.party import Party
 from tests.support.collector import Collector
-from tests.support.companies import ENDED, NARROW, Partnership, eventually
+from tests.support.companies import ENDED, Partnership, eventually
+from tests.support.points import Point
 
 SPLIT = {"protection": "plain", "bottom": [32, 16]}
+WITH_MOST_FILES = [
+    Point("match", "pair"),
+    Point("match", "assemble"),
+    Point("train", checkpoints=1),
+    Point("train", "fit jointly", checkpoints=1),
+    Point("predict", progress=1),
+]
 WORDS = [
     b"person-0",
     b"kind-",
@@ -67,28 +75,35 @@ def rows(table):
     return forms
 
 
-def watch(pair, job, seen):
-    """Adds each file that either party stores while the job runs."""
+def run_and_watch(pair, job, seen):
+    """Adds each file that either party stores while the job runs. The job waits for a look at each of some points."""
 
     def look():
+        reached = [hold for hold in holds if hold.workers()]
         for company in pair.both:
             for file in company.files():
                 with contextlib.suppress(FileNotFoundError):
                     seen[company.name, file] = (company.home.storage_folder / file).read_bytes()
+        for hold in reached:
+            hold.release()
         return pair.paper.status(job)["state"] in ENDED
 
-    eventually(look)
+    with contextlib.ExitStack() as stack:
+        holds = [stack.enter_context(pair.shop.hold(point)) for point in WITH_MOST_FILES]
+        job = pair.shop.submit(job)
+        eventually(look)
+    return job
 
 
 def test_storage_the_bus_the_store_logs_and_traces_hold_no_id_feature_label_weight_or_key(tmp_path, tables, servers):
-    options = {"servers": servers, "link": NARROW, "start": False, "checkpoint_seconds": 0.0}
+    options = {"servers": servers, "start": False, "checkpoint_seconds": 0.0}
     with Collector() as collector, Partnership(tmp_path, tables, **options) as pair:
         with mock.patch.dict(os.environ, collector.variables("http/protobuf")):
             pair.start()
         seen, secrets = {}, [*WORDS, *keys(pair.shop.home), *keys(pair.paper.home)]
         secrets += [form for path in tables for form in rows(pyarrow.csv.read_csv(path))]
         for train, checkpoints in ({}, ["train-at-home", "train-layers", "masked"]), (SPLIT, ["train"]):
-            watch(pair, job := pair.shop.submit(pair.job(train={"epochs": 3} | train, predict={})), seen)
+            job = run_and_watch(pair, pair.job(train={"epochs": 3} | train, predict={}), seen)
             for company in pair.both:
                 report, matched = company.report(job), company.table(job, "matched.parquet")
                 assert "person-" in matched["id"][0].as_py()

@@ -4,11 +4,11 @@ import pytest
 
 from ninefold.spec.settings import KafkaSettings, RedisSettings
 from tests.support.certificates import Authority
-from tests.support.companies import Partnership
-from tests.support.people import write_people
+from tests.support.companies import PATIENT, Partnership
+from tests.support.points import Point
 from tests.support.secured import PASSWORD, SENTINEL_PASSWORD, ReplicatedRedis, SecuredKafka
 
-STEPS = {"train": {"epochs": 10, "batch_size": 128}, "predict": {}}
+STEPS = {"train": {"epochs": 3, "batch_size": 128}, "predict": {}}
 
 
 def move(pair, tables, kafka, redis):
@@ -29,15 +29,17 @@ def move(pair, tables, kafka, redis):
 
 
 @pytest.mark.usefixtures("servers")
-def test_a_job_ends_as_if_undisturbed_when_the_redis_master_is_killed(tmp_path):
-    authority, tables = Authority(tmp_path / "authority"), write_people(tmp_path, 6000)
-    with Partnership(tmp_path, tables, checkpoint_seconds=1) as pair:
+def test_a_job_ends_as_if_undisturbed_when_the_redis_master_is_killed(tmp_path, tables):
+    authority = Authority(tmp_path / "authority")
+    timeouts = PATIENT.model_copy(update={"worker_seconds": 11})  # A failover can lose the last word of a worker.
+    with Partnership(tmp_path, tables, timeouts=timeouts, checkpoint_seconds=0.0) as pair:
         undisturbed = pair.fingerprints(pair.shop.submit(pair.job(**STEPS)))
         with SecuredKafka(authority) as kafka, ReplicatedRedis(authority) as redis:
             move(pair, tables, kafka, redis)
-            job = pair.shop.submit(pair.job(**STEPS))
-            pair.shop.until(job, lambda status: status["step"] == "train" and 0 < status["progress"] < 1)
-            redis.first.kill()
+            with pair.shop.hold(Point("train", "fit alone", checkpoints=1)) as hold:
+                job = pair.shop.submit(pair.job(**STEPS))
+                hold.worker()
+                redis.first.kill()
             assert pair.fingerprints(job) == undisturbed
             assert redis.has_failed_over()
         logs = pair.shop.log() + pair.paper.log()

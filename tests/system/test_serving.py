@@ -1,4 +1,4 @@
-"""Live predictions between two running parties. The tests of one pair build on each other.
+"""Live predictions between two running parties.
 
 Version 1 is under `encrypted`, and version 2 under `plain`.
 """
@@ -33,16 +33,31 @@ def day():
 
 
 @pytest.fixture(scope="module")
-def pair(tmp_path_factory, tables):
+def trained_pair(tmp_path_factory, tables):
     with Partnership(tmp_path_factory.mktemp("serving"), tables, link={}) as pair:
         pair.first_day = day()
         pair.scores = {1: trained(pair, protection="encrypted"), 2: trained(pair, seed=1)}
         pair.people = matched(pair.scores[1])
+        pair.save()
         yield pair
-        assert not any(word in company.log() for company in pair.both for word in ("Traceback", "person-0"))
 
 
-def test_served_scores_are_the_batch_scores_from_the_first_request(pair):
+@pytest.fixture
+def unasked(trained_pair):
+    with trained_pair.restored() as pair:
+        yield pair
+    assert not any(word in company.log() for company in pair.both for word in ("Traceback", "person-0"))
+
+
+@pytest.fixture
+def pair(unasked):
+    """Both replicas have loaded version 1."""
+    eventually(lambda: joint(unasked, unasked.people[0]) == [True])
+    return unasked
+
+
+def test_served_scores_are_the_batch_scores_from_the_first_request(unasked):
+    pair = unasked
     assert not pair.shop.replicas()
     expected = list(pair.scores[1].values())[:1000]
     answer = first_answer(lambda: ask(pair, *(row["id"] for row in expected)))
@@ -88,6 +103,7 @@ def test_promoting_and_rolling_back_switch_all_halves_and_fail_no_request(pair):
 
 
 def test_the_partners_budget_and_rules_hold(pair):
+    assert all(joint(pair, *pair.people[:800]))
     share(pair, "steps=train")
     assert joint(pair, pair.people[0]) == [False]
     assert "and not predict" in pair.shop.log()
@@ -166,6 +182,7 @@ def test_a_prediction_job_brings_new_people_and_forgetting_takes_them_away(pair,
 
 
 def test_erasing_a_version_ends_its_serving_and_removes_its_rows(pair):
+    pair.paper.report(pair.shop.submit(pair.job(predict={"model": "offer"})))  # whose rows are served too
     pair.paper.prepare("models", "erase", "offer", 1)
     eventually(lambda: joint(pair, pair.people[0], deadline_ms=50) == [False], seconds=30)
     eventually(lambda: sum("/work/" in file for file in pair.paper.files()) == 1, pair.paper.files, 30)

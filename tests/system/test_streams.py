@@ -90,13 +90,14 @@ def test_a_learner_killed_five_times_learns_each_event_once_and_ends_as_an_undis
     assert (kept["state"], kept["online"]["scored"]) == ("cancelled", views)
 
 
-@pytest.fixture(scope="module")
-def embedded(tmp_path_factory):
-    with partnership(tmp_path_factory.mktemp("posted")) as pair:
+@pytest.fixture
+def embedded(tmp_path, request):
+    with partnership(tmp_path, **getattr(request, "param", {})) as pair:
         pair.shop.prepare("data", "add", "clicks", "api://", *clicks.OPTIONS)
         yield pair
 
 
+@pytest.mark.parametrize("embedded", [{"forked": False}], indirect=True, ids=["not forked"])
 def test_posted_events_are_learned_and_served_and_a_warm_start_goes_on(embedded, browser):
     shop, log, client = embedded.shop, clicks.messages(5000), Client(embedded.shop.home.path)
     online = {"model": "linear", "learning_rate": 0.1, "protection": "plain", "window": "4s"}

@@ -12,7 +12,7 @@ from tests.support.companies import Company
 PEOPLE = 3000
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def trio(tmp_path_factory):
     """The label depends on a column of each, and each lacks a different tenth of the people."""
     folder, random = tmp_path_factory.mktemp("trio"), np.random.default_rng(0)

@@ -16,7 +16,7 @@ from tests.support.people import write_people
 QUICK = {"epochs": 2}
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def pair(tmp_path_factory, tables):
     with Partnership(tmp_path_factory.mktemp("pair"), tables, auto_approve=False) as pair:
         yield pair

@@ -1,0 +1,70 @@
+"""What tests change in the processes of a real party. The product knows nothing of it.
+
+`variables` gives the environment in which `install` runs at the start of a process, and of each of its descendants.
+"""
+
+import hashlib
+import os
+import runpy
+import sys
+from pathlib import Path
+
+FOLDER, FORKS, REPEATABLE = "NINEFOLD_TEST_HOOKS", "NINEFOLD_TEST_FORKS", "NINEFOLD_TEST_REPEATABLE"
+WORKER, REPLICA = "ninefold.runtime", "ninefold_trainer.serving"
+WORKER_CODE, POINTS = "worker.py", "points"
+
+
+def variables(*, folder=None, forks=None, repeatable=False):
+    """`folder` may hold code for every worker to run first, and the points at which workers are held.
+
+    `forks` is the folder of the fork servers. With `repeatable`, new parties get fixed secrets, a policy explores in
+    the same way in every run, and the workers of a party that serves do not yield the processor to other tests.
+    """
+    path = [str(Path(__file__).with_name("startup")), *filter(None, [os.environ.get("PYTHONPATH")])]
+    given = {"PYTHONPATH": os.pathsep.join(path), FOLDER: folder, FORKS: forks, REPEATABLE: repeatable}
+    return {name: str(value) for name, value in given.items() if value}
+
+
+def fixed_secret(party):
+    return hashlib.sha256(f"the secret of {party} in tests".encode()).hexdigest()
+
+
+def install():
+    arguments = set(sys.orig_argv)
+    if WORKER in arguments and FOLDER in os.environ:
+        _prepare_worker(Path(os.environ[FOLDER]))
+    if WORKER in arguments and REPEATABLE in os.environ:
+        os.nice = lambda increment: 0
+    if arguments & {"up", "serve"} and FORKS in os.environ:
+        from tests.support import forking
+
+        forking.fork_workers(Path(os.environ[FORKS]))
+    if arguments & {"init", "local", "demo"} and REPEATABLE in os.environ:
+        _fix_secrets()
+    if REPLICA in arguments and REPEATABLE in os.environ:
+        _seed_exploration()
+
+
+def _prepare_worker(folder):
+    if (folder / WORKER_CODE).exists():
+        runpy.run_path(str(folder / WORKER_CODE))
+    if (folder / POINTS).exists():
+        from tests.support import points
+
+        points.watch(folder / POINTS)
+
+
+def _fix_secrets():
+    from ninefold.party.home import Home
+
+    def create(home, settings, *arguments, create=Home.create, **options):
+        create(home, settings, *arguments, **options)
+        home.secret_file.write_text(fixed_secret(settings.name))
+
+    Home.create = create
+
+
+def _seed_exploration():
+    import numpy as np
+
+    np.random.default_rng = lambda seed=0, make=np.random.default_rng: make(seed)
