@@ -1,7 +1,7 @@
 """How well, and how fast, is a file learned online with default settings?
 
-    NINEFOLD_TEST_DATA=FOLDER python -m loadtests.jobs.online quality [--seeds 5] [--fit-after N ...] [TABLE ...]
-    NINEFOLD_TEST_DATA=FOLDER python -m loadtests.jobs.online speed [--rounds 5]
+    NINEFOLD_TEST_DATA=FOLDER python -m loadtests.online quality [--seeds 5] [--fit-after N ...] [TABLE ...]
+    NINEFOLD_TEST_DATA=FOLDER python -m loadtests.online speed [--rounds 5]
 
 Both run the real stages, joined in memory, take their figures from scores.parquet, and exit with 1 on a missed target.
 

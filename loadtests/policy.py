@@ -1,10 +1,10 @@
 """Policies against known truths.
 
-    python -m loadtests.jobs.policy pipeline DATA_FOLDER
-    python -m loadtests.jobs.policy coverage [--runs 200] [--only NAME]
-    python -m loadtests.jobs.policy tables DATA_FOLDER
-    python -m loadtests.jobs.policy partner [--seeds 5] [--only NAME ...] [--dp] [--cut-width N]
-    python -m loadtests.jobs.policy sequences
+    python -m loadtests.policy pipeline DATA_FOLDER
+    python -m loadtests.policy coverage [--runs 200] [--only NAME]
+    python -m loadtests.policy tables DATA_FOLDER
+    python -m loadtests.policy partner [--seeds 5] [--only NAME ...] [--dp] [--cut-width N]
+    python -m loadtests.policy sequences
 
 `pipeline` needs the Open Bandit Pipeline (`obp`), which is no dependency of Ninefold. It runs a job on each file of the
 Open Bandit Dataset, and gives that job's held-out rows, choices and reward model to the Pipeline's estimators.

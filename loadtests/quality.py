@@ -63,7 +63,7 @@ class Pooled(nn.Module):
         self.bottoms = nn.ModuleList(
             Bottom(rows.encoder, design, place, keys[place]) for place, rows in enumerate(self.rows)
         )
-        self.top = Top(design, bottoms=len(self.rows) - 1)
+        self.top = Top(design, partners=len(self.rows) - 1)
         self.top.start_from(prior)
 
     def backward(self, step):

@@ -140,7 +140,7 @@ class Encoded:
         earlier: Encoder | None,
         adjust: Callable[[Encoder], Encoder] = lambda encoder: encoder,
         *,
-        most_measured: int = MOST_MEASURED_ROWS,
+        most_measured: int | None = None,
     ) -> Self:
         """Encodes the snapshot's first rows, as many as have a role.
 
@@ -179,7 +179,7 @@ class Encoded:
                 stretches[role].append(_Stretch(path, sum(counts[:role]), counts[role]))
         pa.default_memory_pool().release_unused()
         encoded = cls(encoder, *(EncodedSplit(storage, encoder.record, own) for own in stretches))
-        encoded.holdout.most_measured = most_measured
+        encoded.holdout.most_measured = most_measured or MOST_MEASURED_ROWS
         return encoded
 
 

@@ -11,7 +11,7 @@ from ninefold.evaluation.metrics import Metrics
 from ninefold.evaluation.sampling import Roles
 from ninefold.models import people
 from ninefold.models.file import JOINT, OWN, Model
-from ninefold.nn.encoded_rows import MOST_MEASURED_ROWS, EncodedSplit
+from ninefold.nn.encoded_rows import EncodedSplit
 from ninefold.nn.epochs import Endpoint
 from ninefold.nn.fitting import LeadFit
 from ninefold.nn.network import Design
@@ -56,8 +56,8 @@ class PartnerTask:
 
     most_outputs: int | None = None
     """The most outputs that the lead may ask for, if the task can have more than those with a label."""
-    most_measured: int = MOST_MEASURED_ROWS
-    """The most held-out rows that are scored. It must be the lead's number."""
+    most_measured: int | None = None
+    """The most held-out rows that are scored, if the usual limit does not suit. It must be the lead's number."""
     signal: float | None = None
     """The share of a target's variance that a partner's columns can explain, if that is unusual for the task."""
     after_training: Callable[[StageContext, SnapshotFile, EncodedSplit | None], Awaitable[int]] = _nothing

@@ -1,5 +1,6 @@
 import pytest
-from loadtests.jobs.online import LEAST_AUC, Table, measure, moving_average
+
+from loadtests.online import LEAST_AUC, Table, measure, moving_average
 
 
 @pytest.mark.slow

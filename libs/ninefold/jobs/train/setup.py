@@ -11,7 +11,7 @@ from ninefold.evaluation.sampling import Roles
 from ninefold.evaluation.splits import LabelTally
 from ninefold.jobs.train.warm_start import OTHER_CLASSES, start_afresh
 from ninefold.models.file import JOINT, OWN, Model
-from ninefold.nn.encoded_rows import MOST_MEASURED_ROWS, Encoded
+from ninefold.nn.encoded_rows import Encoded
 from ninefold.nn.fitting import LeadFit
 from ninefold.nn.network import Design, LeadNetwork
 from ninefold.nn.objectives import OBJECTIVES, Objective
@@ -36,8 +36,8 @@ class Setup:
 
     needs_features = True
     """Whether a sole party must have a feature column."""
-    most_measured = MOST_MEASURED_ROWS
-    """The most held-out rows that are scored."""
+    most_measured: int | None = None
+    """The most held-out rows that are scored, if the task needs another limit than the usual one."""
     objective: Objective
     _move: splits.Move | None = None
 
