@@ -16,6 +16,7 @@ import sys
 import threading
 import time
 from collections import Counter
+from contextvars import ContextVar
 from typing import NamedTuple
 
 import psutil
@@ -79,12 +80,13 @@ class _Position:
     def __init__(self, folder):
         self.party = self.stage = None
         self.progress = 0
-        self.spans = [(None, Counter())]
+        self.spans = ContextVar("spans", default=((None, Counter()),))
+        """The open spans and their counts. A stage and its subtasks run at the same time, and each has its own."""
         self._folder = folder
         self._holds = {}
 
     def count(self, event):
-        for _, counts in list(self.spans):
+        for _, counts in self.spans.get():
             counts[event] += 1
         self.look()
 
@@ -109,7 +111,7 @@ class _Position:
             and self.progress >= point.progress
             and any(
                 name == point.span and counts["message"] >= point.messages and counts["checkpoint"] >= point.checkpoints
-                for name, counts in list(self.spans)
+                for name, counts in self.spans.get()
             )
         )
 
@@ -136,13 +138,13 @@ def watch(folder):
     def followed(span):
         @contextlib.contextmanager
         def follow(observer, name, **attributes):
-            position.spans.append(entry := (name, Counter()))
+            outer = position.spans.set((*position.spans.get(), (name, Counter())))
             try:
                 with span(observer, name, **attributes):
                     position.look()
                     yield
             finally:
-                position.spans = [other for other in position.spans if other is not entry]
+                position.spans.reset(outer)
 
         return follow
 
