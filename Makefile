@@ -8,9 +8,10 @@
 unexport PYTHONDONTWRITEBYTECODE
 
 BIN := .venv/bin
-# Many tests mostly wait, so two cores can serve three processes.
-# A file stays in one process, since its tests may share running parties.
-IN_PARALLEL := --numprocesses 3 --dist loadfile --no-loadscope-reorder --durations 10
+# A file stays in one process, since its tests may share fixtures that are slow to make.
+BY_FILE := --dist loadfile --no-loadscope-reorder --durations 10
+# Many slow tests mostly wait, so two cores can serve four processes.
+IN_PARALLEL := --numprocesses 4 $(BY_FILE)
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-8s %s\n", $$1, $$2 }' Makefile
@@ -24,7 +25,7 @@ test: setup ## Run all tests, on real servers too; ARGS go to pytest
 	$(BIN)/python -m pytest $(IN_PARALLEL) $(ARGS)
 
 quick: dev ## Run the tests that start no server and no whole party
-	$(BIN)/python -m pytest $(IN_PARALLEL) -m "not slow" $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 3 $(BY_FILE) -m "not slow" $(ARGS)
 
 images: setup ## Build the container images and run jobs in them; takes minutes, and needs root
 	NINEFOLD_TEST_IMAGES=1 $(BIN)/python -m pytest tests/deploy/test_images.py $(ARGS)
