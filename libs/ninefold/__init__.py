@@ -23,7 +23,7 @@ _MODULES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        """On first use, so that no service loads them."""
+        """Imports a name on first use, so that no service loads the client."""
         if name not in _MODULES:
             raise AttributeError(f"module 'ninefold' has no attribute {name!r}")
         return getattr(importlib.import_module(_MODULES[name]), name)

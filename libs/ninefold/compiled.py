@@ -9,7 +9,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def compiled(function: Function) -> Function:
-    """On first use. It lets go of the interpreter, so that a worker's heartbeat goes on."""
+    """Compiles a function on first use. It releases the interpreter's lock, so that a worker's heartbeat goes on."""
     try:
         return cast(Function, numba.njit(function, nogil=True, cache=True, error_model="numpy"))
     except RuntimeError:  # no folder for the cache can be written

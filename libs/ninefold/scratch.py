@@ -27,7 +27,7 @@ class _Mapped:
 
 
 def scratch(shape: int | tuple[int, ...], dtype: DTypeLike, *, in_order: bool = False) -> NDArray[Any]:
-    """Of zeros. Its room on the disk is claimed now, since a full disk would later end the process."""
+    """Makes an array of zeros. Its room on the disk is claimed now, since a full disk would later end the process."""
     if not (size := int(np.prod(shape)) * np.dtype(dtype).itemsize):
         return np.zeros(shape, dtype)
     with noticing_full_disk(tempfile.gettempdir()), tempfile.TemporaryFile() as file:

@@ -26,7 +26,7 @@ def parse_options(ids: list[str], assignments: list[str], command: str) -> Table
 
 
 def parse_rules(assignments: list[str], partners: list[str]) -> dict[str, Rules]:
-    """By partner. A rule for one of them outranks the same rule for all."""
+    """Gives each partner's rules. A rule for one partner outranks the same rule for all."""
     values: dict[str, dict[str, Any]] = {partner: {} for partner in ["", *partners]}
     for assignment in assignments:
         name, equals, text = (part.strip(" ") for part in assignment.partition("="))

@@ -1,7 +1,7 @@
 """A data set's profile, in words."""
 
+from ninefold.plurals import counted
 from ninefold.profile.findings import Profile
-from ninefold.tables.origin import counted
 from ninefold.tables.shapes import in_words
 from ninefold_cli.output import say, say_table
 

@@ -77,7 +77,9 @@ async def _reach_servers(party: Party) -> None:
 
 async def _announce(party: Party, services: Sequence[str], all_ready: asyncio.Event) -> None:
     await all_ready.wait()
-    places = [f"partners reach it at {party.settings.address or party.settings.listen}"] * ("gateway" in services)
+    places = []
+    if "gateway" in services:
+        places.append(f"partners reach it at {party.settings.address or party.settings.listen}")
     if "coordinator" in services:
         heartbeats = (await party.heartbeats.all()).values()
         places += [

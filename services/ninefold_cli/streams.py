@@ -3,12 +3,13 @@
 from ninefold.errors import InputError, Unavailable
 from ninefold.party.home import Home
 from ninefold.party.streams import EventLog
+from ninefold.plurals import counted
 from ninefold.profile import profiling
 from ninefold.profile.findings import Profile
 from ninefold.spec.stream import kafka_topic
 from ninefold.spec.table import Source
 from ninefold.tables.columns import check_options
-from ninefold.tables.origin import Origin, counted
+from ninefold.tables.origin import Origin
 from ninefold.tables.reader import Reader
 from ninefold.tables.stream_sample import StreamSample, check_stream_options
 from ninefold_cli.options import with_party

@@ -72,7 +72,7 @@ class Bus(Protocol):
         """
 
     async def offsets(self, topic: Topic) -> list[range]:
-        """Those that each partition still holds. Some within them may have no record."""
+        """The offsets that each partition still holds. Some offsets in a range may have no record."""
 
     async def fetch(self, topic: Topic, wanted: Sequence[range]) -> list[Record]:
         """What is still held of these offsets, partition by partition. None may lie beyond those of `offsets`.

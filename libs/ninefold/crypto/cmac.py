@@ -44,7 +44,7 @@ def cmac(key: bytes, data: NDArray[np.uint8], bounds: NDArray[np.int32]) -> Bloc
 
 
 def _of_one_length(cipher: CipherContext, endings: Blocks, texts: NDArray[np.uint8]) -> Blocks:
-    """As most IDs are."""
+    """A quicker path for texts of equal length, as most IDs are."""
     count, length = texts.shape
     blocks = np.zeros((-(-length // BLOCK_BYTES), count, 2), np.uint64)
     for block, start in zip(blocks, range(0, length, BLOCK_BYTES), strict=True):

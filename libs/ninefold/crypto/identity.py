@@ -24,7 +24,7 @@ MOST_ENDORSEMENTS = 8
 
 
 class Keys(NamedTuple):
-    """In PEM."""
+    """A party's private keys, in PEM."""
 
     certificate: bytes
     gateway_key: bytes

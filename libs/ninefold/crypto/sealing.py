@@ -22,7 +22,7 @@ _ENCAPSULATED_BYTES = 32
 
 
 class Sealing:
-    """For one conversation. Chunks must be sealed, and opened, once each and in order."""
+    """Seals one conversation. Chunks must be sealed, and opened, once each and in order."""
 
     def __init__(self, party: str, private_pem: bytes, peer: Card, subject: str) -> None:
         """`subject` names the job and its terms."""

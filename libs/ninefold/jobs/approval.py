@@ -11,7 +11,7 @@ _WIDTH, _MARGIN = 110, 9
 
 
 def describe_terms(values: dict[str, Any], party: str) -> list[str]:
-    """For a terminal."""
+    """Lays the approval text out for a terminal."""
     lines = []
     for name, sentences in in_words(Terms.model_validate(values), party).items():
         wrapped = [line for one in sentences for line in textwrap.wrap(one, _WIDTH, subsequent_indent="  ")]

@@ -28,7 +28,7 @@ class Needs:
     """Values of the rule `steps`. There is at least one."""
 
     cut: Cut | None
-    """For the rules `protection` and `cut_width`. It is None only if no numbers about single people cross."""
+    """What the rules `protection` and `cut_width` judge. It is None only if no numbers about single people cross."""
 
     def __post_init__(self) -> None:
         if not self.steps:

@@ -3,9 +3,9 @@
 A sentence may hold {lead}, {partner} and {epsilon}. It holds no text of a user's, whose braces would be read as fields.
 """
 
+from ninefold.plurals import counted
 from ninefold.protection.disclosure import with_names
 from ninefold.protection.levels import ENCRYPTED, NOISE
-from ninefold.report.wording import counted
 from ninefold.spec.terms import BaseTerms
 from ninefold.spec.training import Training
 

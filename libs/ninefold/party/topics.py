@@ -8,7 +8,7 @@ from ninefold.bus.base import Topic
 
 INBOX_PARTITIONS = LIVE_PARTITIONS = 16
 TASK_PARTITIONS = {"matcher": 64, "trainer": 32}
-"""So many replicas of a service can get work."""
+"""This many replicas of a service can get work."""
 JOB_ID = re.compile(r"[0-9a-f]{16}")
 
 
@@ -18,9 +18,9 @@ class PartyTopics:
         self.submissions = Topic(f"{self._prefix}.jobs.submit")
         self.events = Topic(f"{self._prefix}.jobs.events")
         self.control = Topic(f"{self._prefix}.control")
-        """To the coordinator."""
+        """Messages for the coordinator."""
         self.inbox = Topic(f"{self._prefix}.inbox", INBOX_PARTITIONS, durable=False)
-        """From partners' workers. A worker tails its partition, and skips what is for others."""
+        """Messages from partners' workers. A worker tails its partition, and skips what is for others."""
         self.live = Topic(f"{self._prefix}.live", LIVE_PARTITIONS, durable=False)
         """To the processes that serve predictions, apart from the inbox so that they never wait behind a job."""
 

@@ -7,11 +7,12 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ninefold.plurals import counted
 from ninefold.profile.findings import IdProfile, Profile
 from ninefold.profile.repeats import Repeats
 from ninefold.tables.ids import id_text, rounded, rounding_message
 from ninefold.tables.keys import key_of, unreadable
-from ninefold.tables.origin import at_rows, counted
+from ninefold.tables.origin import at_rows
 from ninefold.tables.reader import Reader
 from ninefold.tables.shapes import Shapes
 

@@ -34,7 +34,8 @@ class LeadSetup(Protocol):
 
     design: Design
     schedules: dict[str, Schedule]
-    """By part of the model. The joint part is missing if there is no partner, or too few rows are matched."""
+    """The schedule of each part of the model. The joint part is missing if there is no partner, or too few rows are
+    matched."""
     learns_jointly: bool
     """Whether the matched rows can be trained on. A level that must not fail on such rows reads it."""
     last_version: Model | None
@@ -68,7 +69,7 @@ class Trained(NamedTuple):
     """What the lead has after training."""
 
     fits: dict[str, LeadFit]
-    """By part of the model. The joint one is missing if the matched rows were not trained on."""
+    """The fit of each part of the model. The joint part is missing if the matched rows were not trained on."""
     endpoints: Sequence[Endpoint]
     """The cut-layer endpoints through which the joint network scores held-out rows, if it has any."""
     shares: dict[str, Tensor]

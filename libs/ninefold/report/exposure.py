@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
+from ninefold.plurals import counted
 from ninefold.protection.disclosure import Disclosure, disclosure_of, with_names
 from ninefold.report.page import Bar, Block, Footnote, Ink, Paragraph, Pill, ReportCard, Subheading
 from ninefold.report.presenter import Report
 from ninefold.report.train_section import TrainSection
-from ninefold.report.wording import counted
 
 _LOWER_BOUNDS = "These figures are lower bounds: a better attack may learn more"
 _COLUMNS_IN_A_LINE, _COLUMNS_IN_A_CARD = 3, 12

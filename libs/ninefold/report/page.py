@@ -68,7 +68,7 @@ class LineChart(NamedTuple):
 
     series: Series
     description: str
-    """For a screen reader."""
+    """What a screen reader says of the chart."""
     x_label: str
     diagonal: bool = False
     """Both axes are the same, and a dashed line marks where x equals y."""

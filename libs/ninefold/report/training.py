@@ -1,10 +1,11 @@
 """The lines, tiles and cards that kinds which learn have in common: a model's pace, quality and stored version."""
 
+from ninefold.plurals import counted
 from ninefold.report.page import Footnote, IntervalChart, IntervalRow, LineChart, ReportCard, Series, Tile
 from ninefold.report.presenter import Report
 from ninefold.report.section import ModelSection
 from ninefold.report.train_section import Figures, TrainSection
-from ninefold.report.wording import METRICS, capitalised, counted, figure_of
+from ninefold.report.wording import METRICS, capitalised, figure_of
 
 
 def pace_line(train: TrainSection) -> str:

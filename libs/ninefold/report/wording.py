@@ -20,10 +20,6 @@ def figure_of(metric: str, value: float, sign: str = "") -> str:
     return f"{value:{sign}.4g}" if metric in ("rmse", "mae", "value") else f"{value:{sign}.3f}"
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def capitalised(text: str) -> str:
     return text[:1].upper() + text[1:]
 

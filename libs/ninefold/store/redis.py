@@ -123,7 +123,7 @@ class _Server:
             await asyncio.wait_for(self._pool.disconnect(inuse_connections=busy), _CLOSE_SECONDS)
 
     def _advice(self, error: BaseException) -> str:
-        settings, prefix = self._settings, "sentinel_" * self._sentinel
+        settings, prefix = self._settings, "sentinel_" if self._sentinel else ""
         if isinstance(error, exceptions.AuthenticationError):
             key = f"{prefix}password_file" if getattr(settings, f"{prefix}password_file") else f"{prefix}password"
             keys = "`url`" if settings.url and not getattr(settings, key) else f"`{prefix}username` and `{key}`"

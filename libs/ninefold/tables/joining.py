@@ -9,13 +9,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ninefold.errors import InputError
+from ninefold.plurals import counted
 from ninefold.spec.table import TableOptions
 from ninefold.tables.columns import feature_columns
 from ninefold.tables.directory import Directory
 from ninefold.tables.hashing import Hashes, hash_text
 from ninefold.tables.ids import read_ids
 from ninefold.tables.keys import key_of
-from ninefold.tables.origin import Origin, counted
+from ninefold.tables.origin import Origin
 from ninefold.tables.values.text import Column, decoded
 
 

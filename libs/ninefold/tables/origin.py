@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from ninefold.plurals import counted
 from ninefold.spec.stream import deciding_model
 from ninefold.spec.table import Source
 
@@ -35,10 +36,6 @@ class Origin:
         if self.rows_before is None:
             return at_rows(count, first)
         return f"on at least {counted(count, 'row')}, first on row {self.rows_before + first}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def at_rows(count: int, first: int) -> str:

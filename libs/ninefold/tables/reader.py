@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ninefold.errors import InputError
+from ninefold.plurals import counted
 from ninefold.spec.table import Source
 from ninefold.tables import limits
 from ninefold.tables.columns import require
@@ -17,7 +18,7 @@ from ninefold.tables.formats.cells import floats_text
 from ninefold.tables.formats.detection import open_table
 from ninefold.tables.joining import Join
 from ninefold.tables.names import quoted, resolve, tidy
-from ninefold.tables.origin import Origin, counted
+from ninefold.tables.origin import Origin
 from ninefold.tables.readahead import ahead
 from ninefold.tables.values.text import has_text, spelled
 

@@ -17,7 +17,7 @@ from ninefold.telemetry.records import Span
 from ninefold.telemetry.tracing import JOB
 
 LAST_CHANCE = 0.5
-"""At shutdown, in seconds. A collector that has failed or is slow does not get it."""
+"""The seconds that a collector gets at shutdown, unless it has failed or is slow."""
 _SCOPE = InstrumentationScope("ninefold", __version__)
 log = logging.getLogger(__name__)
 

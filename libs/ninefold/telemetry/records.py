@@ -16,7 +16,7 @@ class Span(BaseModel):
     parent: str | None = None
     start: int
     end: int
-    """In nanoseconds, by its own machine's clock."""
+    """Both times are in nanoseconds, by the clock of the span's own machine."""
     failed: bool = False
     attributes: Attributes = {}
 
@@ -48,7 +48,7 @@ class Charts(BaseModel):
     """Each point is a number of epochs, and a figure."""
     step_time: StepTime = StepTime()
     latest: StepTime = StepTime()
-    """Of the last second or so."""
+    """The division of the steps in the last second or so."""
 
 
 class Interim(BaseModel):

@@ -38,7 +38,7 @@ def forget(
     json: JsonOption = False,
 ) -> None:
     """Remove people from stored matches, scores and working files, and list the models trained on them."""
-    from ninefold.tables.origin import counted
+    from ninefold.plurals import counted
     from ninefold_cli import forgetting
 
     typed = [one for one in [*(ids or ()), *(_lines(file) if file else ())] if one.strip()]

@@ -109,7 +109,7 @@ class Client:
         return dict(self._api.call("POST", "models", name, "decide", body={"rows": list(map(dict, rows)), **options}))
 
     def post_rewards(self, name: str, rewards: Mapping[str, float]) -> None:
-        """By the `decision` that earned each. Returns once they are durable."""
+        """Posts rewards, each with the `decision` that earned it. Returns once they are durable."""
         given = [{"decision": decision, "reward": float(reward)} for decision, reward in rewards.items()]
         self._api.call("POST", "models", name, "rewards", body={"rewards": given})
 

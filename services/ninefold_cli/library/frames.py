@@ -21,7 +21,7 @@ JobLike = Mapping[str, Any] | PathLike
 
 
 class Frame(Protocol):
-    """Such as those of pandas, Polars and Arrow."""
+    """A data frame of pandas, Polars, Arrow or the like."""
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> object: ...
 
@@ -56,7 +56,7 @@ def write_frame(frame: Any, path: Path, owner: str) -> None:
 
 
 def _column(values: Any, name: str, owner: str) -> pa.Array:
-    """Of pandas. Intervals, as `cut` makes them, are categories."""
+    """Converts a column of pandas. Intervals, as `cut` makes them, become categories."""
     if str(values.dtype) == "category" and str(values.cat.categories.dtype).startswith("interval"):
         values = values.cat.rename_categories(str)
     with _storing(name, owner):

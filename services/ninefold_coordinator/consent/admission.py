@@ -88,7 +88,7 @@ async def stored_model(party: Party, job: Job) -> ModelHalf | None:
 
 
 async def still_given(party: Party, job: Job) -> None:
-    """For a stage that never ends. Raises InputError once the data set or its rules no longer allow the job."""
+    """Raises InputError once the data set or its rules no longer allow a stage that never ends."""
     await _keep_rules(party, job, job.plan[job.own.stage], None, starting=False)
 
 

@@ -57,7 +57,9 @@ class Access:
                     metadata = await connection.send(MetadataRequest([]))
         except (errors.KafkaError, OSError) as error:
             advice = self._advice(error)
-            return advice and self._message(address + " (an address that it advertises)" * advertised, error, advice)
+            return advice and self._message(
+                address + (" (an address that it advertises)" if advertised else ""), error, advice
+            )
         if advertised:
             return None
         # Clients go on to the addresses that the brokers advertise, which their certificates may not name.

@@ -6,10 +6,11 @@ from ninefold.jobs.graph.partitions.building import Building
 from ninefold.jobs.graph.partitions.edges import Edges
 from ninefold.jobs.graph.partitions.nodes import Nodes
 from ninefold.jobs.graph.section import Graph
+from ninefold.plurals import counted
 from ninefold.stage import subtasks
 from ninefold.stage.context import StageContext
 from ninefold.stage.outcome import Outcome
-from ninefold.tables.origin import Origin, counted
+from ninefold.tables.origin import Origin
 from ninefold.tables.snapshot import SnapshotFile
 
 

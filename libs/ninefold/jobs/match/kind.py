@@ -17,7 +17,7 @@ def reading_stage(terms: BaseTerms, kind: str) -> Stage:
 
 
 def require_rows(job: Steps) -> None:
-    """For a kind that works on the matched rows."""
+    """A kind that works on the matched rows calls this, to refuse a match that only counts."""
     if (match := job.section(Match)) and match.count_only:
         raise ValueError("`count_only` matches no rows, so the job can neither learn nor predict")
 

@@ -16,12 +16,12 @@ from ninefold.jobs.match.layout import TableLayout
 from ninefold.jobs.match.rows import Rows
 from ninefold.jobs.match.section import Match
 from ninefold.jobs.match.spill import Extent
+from ninefold.plurals import counted
 from ninefold.sorting import ascending
 from ninefold.spec.terms import BaseTerms
 from ninefold.stage.context import StageContext
 from ninefold.stage.subtasks import Subtask
 from ninefold.tables.hashing import Hashes, hash_rows, hash_text
-from ninefold.tables.origin import counted
 from ninefold.tables.times import microseconds
 
 Indices = NDArray[np.int64]

@@ -13,6 +13,7 @@ from ninefold.jobs.match.chunks import SeenValues
 from ninefold.jobs.match.layout import TableLayout
 from ninefold.jobs.match.requirements import InputRequirements, requirements_of
 from ninefold.jobs.match.spill import Extent
+from ninefold.plurals import counted
 from ninefold.spec.stream import deciding_model
 from ninefold.spec.table import CAPS
 from ninefold.stage.context import StageContext
@@ -22,7 +23,6 @@ from ninefold.stage.subtasks import Subtask
 from ninefold.tables.decision_log import source as decision_log
 from ninefold.tables.features import kind_of
 from ninefold.tables.files import changed, fingerprint_of
-from ninefold.tables.origin import counted
 from ninefold.tables.reader import Piece, Reader
 from ninefold.tables.survey import Survey, Tally
 from ninefold.tables.values.text import decoded

@@ -8,8 +8,8 @@ from ninefold.jobs.match.order import counts_only, one_row_each
 from ninefold.jobs.match.rounds import Course
 from ninefold.jobs.match.rows import Rows
 from ninefold.jobs.match.section import Match
+from ninefold.plurals import counted
 from ninefold.stage.context import StageContext
-from ninefold.tables.origin import counted
 from ninefold.tables.shapes import Shape, Shapes, in_words
 
 MOST_WARNINGS = 50

@@ -13,10 +13,10 @@ from ninefold.jobs.match.partitioning import Part, partition
 from ninefold.jobs.match.section import Match
 from ninefold.jobs.match.spill import Extent
 from ninefold.jobs.match.writing import WriteRows, Written
+from ninefold.plurals import counted
 from ninefold.stage.context import StageContext
 from ninefold.stage.orders import Progress
 from ninefold.stage.subtask_scheduler import SubtaskScheduler
-from ninefold.tables.origin import counted
 from ninefold.tables.times import ticks_a_second
 
 T = TypeVar("T")

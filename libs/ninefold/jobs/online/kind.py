@@ -10,8 +10,8 @@ from ninefold.jobs.online.section import Online
 from ninefold.jobs.predict.section import Predict
 from ninefold.jobs.train.kind import TrainKind
 from ninefold.models.registry import Candidate
+from ninefold.plurals import counted
 from ninefold.protection.levels import DP, ENCRYPTED, PLAIN, require_cover
-from ninefold.report.wording import counted
 from ninefold.spec.terms import BaseTerms, Steps
 from ninefold.spec.training import Training
 from ninefold.stage.plan import Stage

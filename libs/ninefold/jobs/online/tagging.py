@@ -20,6 +20,7 @@ from ninefold.jobs.match.rows import Rows
 from ninefold.jobs.match.spill import Extent
 from ninefold.jobs.online.events.matching import tags_path
 from ninefold.jobs.online.events.requirements import StreamRequirements
+from ninefold.plurals import counted
 from ninefold.psi import lookup, ristretto
 from ninefold.psi.slots import receive_tags
 from ninefold.stage import caps
@@ -29,7 +30,6 @@ from ninefold.stage.outcome import Outcome
 from ninefold.stage.subtask_scheduler import SubtaskScheduler
 from ninefold.stage.subtasks import Subtask
 from ninefold.tables import snapshot
-from ninefold.tables.origin import counted
 from ninefold.v1.psi_pb2 import Tags
 from ninefold.v1.stream_pb2 import TagCount
 

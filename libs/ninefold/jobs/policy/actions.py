@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from ninefold.errors import InputError, NinefoldError
+from ninefold.plurals import counted
 from ninefold.spec.table import Source, TableOptions
 from ninefold.storage.base import Storage
 from ninefold.tables.columns import check_options, feature_columns
 from ninefold.tables.features import kind_of, read_feature
 from ninefold.tables.labels import MOST_CLASSES
-from ninefold.tables.origin import Origin, counted
+from ninefold.tables.origin import Origin
 from ninefold.tables.reader import Reader
 from ninefold.tables.survey import Survey
 from ninefold.tables.values import lists

@@ -9,7 +9,7 @@ from ninefold.models.file import Model
 from ninefold.models.network_scorers import NetworkBatchScorer, SpanReader
 from ninefold.models.predictor import Columns, ScoredSpan
 from ninefold.nn.network import LeadNetwork
-from ninefold.tables.origin import counted
+from ninefold.plurals import counted
 from ninefold.tables.snapshot import NO_ACTION, SnapshotFile
 
 _LIMITS_UNSET = "The policy's log limited the actions of its rows, and `allowed` is not set here, so all were allowed."

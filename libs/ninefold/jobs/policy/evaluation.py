@@ -12,11 +12,11 @@ from ninefold.jobs.policy.fitted_q import Choice, FittedQ
 from ninefold.jobs.policy.fitting import BanditFit, SequenceFit
 from ninefold.jobs.policy.log import by_episode, gathered
 from ninefold.jobs.policy.trial import ALONE, CURRENT, LOGGED, NEW, Trial
+from ninefold.plurals import counted
 from ninefold.report.train_section import TrainSection
 from ninefold.spec.training import Training
 from ninefold.stage.context import StageContext
 from ninefold.stage.outcome import Outcome
-from ninefold.tables.origin import counted
 from ninefold.tables.snapshot import NO_ACTION, UNUSED, SnapshotFile
 
 FEWEST_EFFECTIVE_ROWS, FEWEST_REWARDS, FEWEST_EPISODES = 100, 10, 30

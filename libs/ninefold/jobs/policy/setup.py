@@ -24,11 +24,11 @@ from ninefold.nn.fitting import LeadFit
 from ninefold.nn.network import LeadNetwork
 from ninefold.nn.objectives import Objective, log_odds
 from ninefold.nn.schedule import Schedule
+from ninefold.plurals import counted
 from ninefold.protection.audit.leak import Truths
 from ninefold.protection.dp.labels import Randomised, Response
 from ninefold.spec.training import Training
 from ninefold.tables.hashing import hash_feature
-from ninefold.tables.origin import counted
 from ninefold.tables.snapshot import FEATURE, NO_ACTION, TEST, TRAIN, UNUSED, SnapshotFile
 
 DISCOUNT = 0.99

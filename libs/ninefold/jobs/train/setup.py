@@ -17,6 +17,7 @@ from ninefold.nn.network import Design, LeadNetwork
 from ninefold.nn.objectives import OBJECTIVES, Objective
 from ninefold.nn.process_group import ProcessGroup
 from ninefold.nn.schedule import Schedule
+from ninefold.plurals import counted
 from ninefold.protection.audit.leak import Truths
 from ninefold.protection.dp.labels import Randomised, Response
 from ninefold.protection.encrypted.model import with_layers
@@ -24,7 +25,6 @@ from ninefold.protection.encrypted.scores import without_idle_scores
 from ninefold.protection.trainer import AddFeatures
 from ninefold.spec.training import Training
 from ninefold.stage.context import StageContext
-from ninefold.tables.origin import counted
 from ninefold.tables.snapshot import TRAIN, UNUSED, SnapshotFile
 
 _MOST_SPREAD = 100

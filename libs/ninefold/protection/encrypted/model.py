@@ -107,7 +107,7 @@ def with_layers(model: Model | None) -> Model | None:
 class _MaskedLiveLead(LiveLead):
     def __init__(self, scores: dict[str, list[MaskedScores]]) -> None:
         self.scores = scores
-        """By partner and table."""
+        """The masked scores, by partner and by table."""
 
     async def open(self, channel: Channel, partner: Peer) -> Receiver:
         return _MaskReceiver(channel, partner, self.scores.get(partner.party, []))

@@ -11,12 +11,12 @@ import pyarrow as pa
 import pyarrow.fs as fs
 import pyarrow.parquet as pq
 
+from ninefold.plurals import counted
 from ninefold.spec.stream import deciding_model
 from ninefold.spec.table import Source, TableOptions
 from ninefold.storage.base import Storage
 from ninefold.tables.decision_log.table import OPTIONS, DecisionTable
 from ninefold.tables.files import DataFile, Listing
-from ninefold.tables.origin import counted
 
 
 @dataclass(frozen=True)

@@ -16,12 +16,12 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from ninefold.errors import InputError
+from ninefold.plurals import counted
 from ninefold.tables import limits
 from ninefold.tables.formats import dialect, layout
 from ninefold.tables.formats.base import FileReading, Span
 from ninefold.tables.formats.layout import Row
 from ninefold.tables.formats.lines import Block, blocks, count_lines, line_spans
-from ninefold.tables.origin import counted
 from ninefold.tables.readahead import with_results
 from ninefold.tables.values.text import characters
 
@@ -122,7 +122,7 @@ class DelimitedFile:
         self._reading.not_data += sum(bool(one.strip()) for one in tail.splitlines())
 
     def _if_regular(self, block: Block) -> pa.Table | None:
-        """The result is valid only if the block starts with a record, which is known once those before it are parsed."""
+        """The result holds only if the block starts with a record, which is known once those before it are parsed."""
         return self._fast(block.text) if self._dialect.regular_until(block.text) == len(block.text) else None
 
     def _fast(self, text: bytes) -> pa.Table | None:

@@ -12,10 +12,11 @@ from ninefold.errors import InputError
 from ninefold.jobs.graph.partitions.attributes import AttributeEncoder
 from ninefold.jobs.graph.partitions.layout import MOST_NODES, MOST_RELATIONS, NO_NODE
 from ninefold.jobs.graph.section import TYPE, Graph
+from ninefold.plurals import counted
 from ninefold.scratch import scratch, trim
 from ninefold.spec.table import Kind
 from ninefold.tables.hashing import Hashes, hash_rows
-from ninefold.tables.origin import Origin, counted
+from ninefold.tables.origin import Origin
 from ninefold.tables.snapshot import FEATURE, TEST, TRAIN, UNUSED, VALIDATION, SnapshotFile
 
 SAMPLE_ROWS = 50_000

@@ -18,8 +18,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ninefold.errors import NinefoldError
+from ninefold.plurals import counted
 from ninefold.spec.training import TaskName
-from ninefold.tables.origin import counted
 from ninefold.tables.snapshot import FEATURE
 
 FORMAT = 1

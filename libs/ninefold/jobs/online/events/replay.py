@@ -11,13 +11,13 @@ from ninefold.errors import InputError
 from ninefold.jobs.online.events.feed import EventBatch, Opening
 from ninefold.jobs.online.events.label_buffer import LabelBuffer, Messages, are_bare
 from ninefold.jobs.online.section import Online
+from ninefold.plurals import counted
 from ninefold.spec.duration import seconds_in
 from ninefold.stage.context import StageContext
 from ninefold.stage.folders import JobFolders
 from ninefold.stage.outcome import ServedRows
 from ninefold.tables.directory import Directory, mapped
 from ninefold.tables.hashing import hash_feature, hash_rows, hash_text, turns
-from ninefold.tables.origin import counted
 from ninefold.tables.snapshot import FEATURE, NO_ROW_INDEX, ROW_INDEX, WITHHELD, SnapshotFile
 from ninefold.tables.times import ticks_a_second, time_votes
 

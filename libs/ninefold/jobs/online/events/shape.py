@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from ninefold.errors import InputError
 from ninefold.jobs.online.section import Online
+from ninefold.plurals import counted
 from ninefold.spec.table import Kind
 from ninefold.spec.training import TaskName
 from ninefold.stage.context import StageContext
@@ -18,7 +19,7 @@ from ninefold.tables.column_type import ColumnType
 from ninefold.tables.columns import check_options, feature_columns, listing, require
 from ninefold.tables.features import kind_of
 from ninefold.tables.labels import label_text
-from ninefold.tables.origin import Origin, counted
+from ninefold.tables.origin import Origin
 from ninefold.tables.reader import Reader
 from ninefold.tables.stream_sample import FIRST_EVENTS, StreamSample
 from ninefold.tables.survey import Survey

@@ -22,6 +22,7 @@ from ninefold.jobs.online.events.matching import Announce, Asker
 from ninefold.jobs.online.events.reading import CAUSES, KEY, EventReader
 from ninefold.jobs.online.events.requirements import StreamRequirements
 from ninefold.jobs.online.events.shape import StreamShape, gather
+from ninefold.plurals import counted
 from ninefold.spec.duration import seconds_in
 from ninefold.spec.table import TableOptions
 from ninefold.stage.context import StageContext
@@ -30,7 +31,6 @@ from ninefold.stage.outcome import ServedRows
 from ninefold.stage.stream import StreamCursor, StreamPiece
 from ninefold.tables import snapshot
 from ninefold.tables.forgetting import rows_of
-from ninefold.tables.origin import counted
 from ninefold.tables.snapshot import MORE_IDS, NO_ROW_INDEX
 from ninefold.tables.stream_sample import FIRST_EVENTS
 from ninefold.tables.values.text import Column, null_where
