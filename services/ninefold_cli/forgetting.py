@@ -95,8 +95,10 @@ async def _drop_working_files(
     served = await Models(party).kept_files()
     if job.own.state == "failed":
         matches = [(stage, job.earlier.get(stage.name)) for stage in job.plan if stage.service == "matcher"]
-        snapshots = [(one.rows, stage.to_score) for stage, one in matches if one and one.rows and stage.keeps_rows]
-        remembers = job.leads and job.plan[-1].endless  # its checkpoints hold events
+        snapshots = [
+            (one.rows, stage.to_score) for stage, one in matches if one and one.rows and not stage.derives_folder
+        ]
+        remembers = job.leads and job.terms.endless  # its checkpoints hold events
         held = (_holds(storage, path, people, _id_options(job, data_sets, to_score=to)) for path, to in snapshots)
         if not (remembers or any(held)):  # Only a match's own files can then hold them, and it needs none.
             for stage, _ in matches:
@@ -131,7 +133,7 @@ def _without(people: Hashes, entry: LogEntry) -> LogEntry:
 
 def _id_options(job: Job, data_sets: dict[str, DataSet], *, to_score: bool) -> TableOptions:
     """The options with which the job read its IDs. Earlier releases kept none, and then the registration stands in."""
-    read = {stage.to_score: one.ids for stage, one in zip(job.plan, job.outcomes, strict=False) if stage.keeps_rows}
+    read = {stage.to_score: one.ids for stage, one in zip(job.plan, job.outcomes, strict=False) if one.ids}
     ids = read.get(to_score, read.get(not to_score))
     data_set = data_sets.get(job.terms.data(job.party, to_score=to_score))
     return ids or job.options.over(data_set.options if data_set else TableOptions())

@@ -1,6 +1,7 @@
 """Standing rules, against a real store."""
 
 import datetime
+import itertools
 from types import SimpleNamespace
 
 import pytest
@@ -102,9 +103,10 @@ async def test_rules_bind_a_stored_model_too(party, rule):
     await share(party, rule)
     scoring = job(predict={"model": "old"})
     await admission.source(party, scoring, scoring.plan[0], half(Training(protection="encrypted", cut_width=2)))
-    for settings in None, Training(protection="noise"):
+    undeclared = scoring.plan[1]._replace(predicts=False)
+    for settings, stage in itertools.product([None, Training(protection="noise")], [*scoring.plan, undeclared]):
         with pytest.raises(InputError, match="The rules"):
-            await admission.source(party, scoring, scoring.plan[0], half(settings))
+            await admission.source(party, scoring, stage, half(settings))
 
 
 async def test_a_warm_start_is_judged_by_its_terms_and_not_by_the_version_that_it_starts_from(party):

@@ -9,10 +9,11 @@ import pytest
 from ninefold.deferred import Deferred
 from ninefold.errors import InputError
 from ninefold.jobs.approval import in_words
-from ninefold.jobs.job import JobFile
+from ninefold.jobs.job import JobFile, Terms
 from ninefold.jobs.kind import Kind, Needs
 from ninefold.jobs.kinds import KINDS, kind_of_task
 from ninefold.jobs.model_kind import ModelKind
+from ninefold.jobs.predict.section import Predict
 from ninefold.jobs.train.kind import TrainKind
 from ninefold.protection.levels import ENCRYPTED
 
@@ -70,6 +71,13 @@ def test_a_job_is_refused_unless_its_kind_declares_what_it_needs(monkeypatch, me
     monkeypatch.setattr(TrainKind, member, value)
     with pytest.raises(InputError, match=cause):
         terms_of(sections)
+
+
+@pytest.mark.parametrize("name", ["online", "graph"])
+def test_an_empty_predict_changes_nothing_beside_a_kind_that_scores_its_rows(name):
+    terms = terms_of(JOBS[name])
+    assert terms_of(JOBS[name] | {"predict": {}}) == terms
+    assert Terms.parse(terms.model_dump() | {"predict": Predict().model_dump()}, "stored terms") == terms
 
 
 @pytest.mark.parametrize("name", JOBS)

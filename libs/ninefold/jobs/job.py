@@ -1,6 +1,6 @@
 """The job file, and its public terms: the part that every party sees and approves."""
 
-from typing import Self
+from typing import Any, Self
 
 from pydantic import model_validator
 
@@ -32,6 +32,16 @@ class Sections(Steps):
     graph: Graph | None = None
     policy: Policy | None = None
     predict: Predict | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_idle_predict(cls, values: Any) -> Any:
+        """An empty [predict] asks for nothing more beside a kind that scores its own rows."""
+        predict = values.get("predict") if isinstance(values, dict) else None
+        empty = isinstance(predict, dict) and all(value in (None, {}) for value in predict.values())
+        if empty and any(kind.scores_its_rows and values.get(kind.name) is not None for kind in KINDS):
+            return values | {"predict": None}
+        return values
 
     @property
     def refusal(self) -> str | None:
@@ -99,6 +109,11 @@ class Terms(Sections, BaseTerms):
         return [kind.needs(section) for kind, section in kinds_of(self)]
 
     @property
+    def endless(self) -> bool:
+        """The lead reads a stream, so the job runs until it is cancelled."""
+        return any(inputs.stream for inputs in self.inputs(self.lead).values())
+
+    @property
     def model_use(self) -> ModelUse | None:
         return next(filter(None, (kind.model_use(section, self) for kind, section in kinds_of(self))), None)
 
@@ -128,12 +143,8 @@ class JobFile(Sections):
     def _consistent(self) -> Self:
         if self.refusal:
             raise ValueError(self.refusal)
-        self._without_idle_predict()._check(list(self.parties))
+        self._check(list(self.parties))
         return self
-
-    def _without_idle_predict(self) -> Self:
-        idle = self.predict == Predict() and any(kind.scores_its_rows for kind, _ in kinds_of(self))
-        return self.model_copy(update={"predict": None}) if idle else self
 
     def terms(self, *, stream: bool = False) -> Terms:
         """`stream` says that the lead submits the job, and that its data set is a stream."""
@@ -141,6 +152,6 @@ class JobFile(Sections):
         values["members"] = [{"party": party, "data": section.data} for party, section in self.parties.items()]
         if len(self.parties) > 1:
             values["match"] = {}
-        for kind, section in kinds_of(self._without_idle_predict()):
+        for kind, section in kinds_of(self):
             values[kind.name] = kind.in_terms(section, submission).model_dump()
         return Terms.parse(values, "the job")

@@ -65,11 +65,11 @@ class Rules(Section):
     def breach(self, terms: Terms, today: datetime.date, model: Training | None = None) -> str | None:
         """What these terms ask beyond the rules, in words for both parties. Budgets are counted elsewhere.
 
-        `model` is how the model was trained that a stage predicts with. It is judged in place of the terms' level.
+        `model` is how the model was trained that a stage predicts with. It is judged as well as the terms.
         """
         steps = {step for needs in terms.needs for step in needs.steps}
-        cuts = [model.cut] if model else [needs.cut for needs in terms.needs if needs.cut]
-        return self._breach(steps, cuts, today)
+        cuts = [needs.cut for needs in terms.needs if needs.cut]
+        return self._breach(steps, [model.cut, *cuts] if model else cuts, today)
 
     def breach_by_predicting(self, today: datetime.date, model: Training | None) -> str | None:
         """The same for predictions outside any job's terms: live ones, and those that compare two versions."""

@@ -21,14 +21,9 @@ class Stage(NamedTuple):
     """It reads the data sets whose rows are to be scored."""
 
     predicts: bool = False
-    """It scores with a finished model, or prepares rows for a stored one. Standing rules then judge that model."""
+    """It scores rows with a finished model."""
 
     workers: int = 1
-    endless: bool = False
-    """It runs until the job is cancelled, and its checkpoints hold events."""
 
     derives_folder: bool = False
     """Its outcome's `rows` lies in a folder of its own, which holds nobody who is not in the job's snapshot."""
-
-    keeps_rows: bool = False
-    """Its outcome names a snapshot of the party's rows, if later stages need one."""

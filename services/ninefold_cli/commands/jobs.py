@@ -113,7 +113,7 @@ def results(
 
     client = connect(home)
     found = client.get("jobs", job)
-    so_far = found["state"] in ("running", "cancelled") and terms_of(client, job).plan[-1].endless
+    so_far = found["state"] in ("running", "cancelled") and terms_of(client, job).endless
     if found["state"] not in ENDED and not so_far:
         raise NinefoldError(f"Job {job} has no results yet: it is {_state(found)}.")
     report, files = collect(client, job, out, table_format)

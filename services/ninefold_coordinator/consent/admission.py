@@ -101,15 +101,13 @@ async def source(party: Party, job: Job, stage: Stage, model: ModelHalf | None =
 
 
 def _predicts_with(job: Job, stage: Stage, stored: ModelHalf | None) -> Training | None:
-    """How the model was trained that the stage prepares for or predicts with. None leaves that to the terms.
+    """How the finished model was trained that rules must judge at this stage, beside the terms.
 
-    A job's own model may differ from what its terms now mean, if an earlier release trained it.
+    A stored model is judged at every stage of a job that scores with it. A job's own model may differ from what its
+    terms now mean, if an earlier release trained it.
     """
-    if not stage.predicts:
-        return None
-    model = stored
-    if job.terms.training:
-        model = job.trained.model if job.trained else None
+    use = job.terms.model_use
+    model = stored if use and use.purpose == "score" else job.trained and job.trained.model
     # A model that does not say how it was trained is taken for the least protected and the widest.
     return (model.settings or Training(bottom=[4096])) if model else None
 

@@ -128,7 +128,7 @@ class Driver:
         facts = await self._facts(job)
         had_succeeded, had_task = job.own.state == "succeeded", job.task
         life.advance(job, facts)
-        if job.own.state == "running" and job.plan[-1].endless:
+        if job.own.state == "running" and job.terms.endless:
             try:
                 await admission.still_given(self._party, job)
             except InputError as error:

@@ -13,7 +13,7 @@ COUNT, MATCH = "count", "match"
 def reading_stage(terms: BaseTerms, kind: str) -> Stage:
     """The first stage of most jobs. It reads each party's table, and matches it if there are partners."""
     section = MatchKind.name if terms.section(Match) else kind
-    return Stage("match", "matcher", section, "ninefold.jobs.match.stages", keeps_rows=True)
+    return Stage("match", "matcher", section, "ninefold.jobs.match.stages")
 
 
 def require_rows(job: Steps) -> None:

@@ -54,8 +54,7 @@ class OnlineKind(ModelKind[Online]):
         match = reading_stage(terms, self.name)
         if section.stream:
             match = match._replace(section=self.name, module="ninefold.jobs.online.tagging")
-        learn = Stage("online", "trainer", self.name, "ninefold.jobs.online.stages", endless=bool(section.stream))
-        return [match, learn]
+        return [match, Stage("online", "trainer", self.name, "ninefold.jobs.online.stages")]
 
     def needs(self, section: Online) -> Needs:
         return Needs(steps=frozenset(self.steps), cut=self.training(section).cut)

@@ -24,7 +24,7 @@ def prediction_charges(stage: Stage, run: Run) -> list[Charge]:
 
 
 class PredictKind(Kind[Predict]):
-    """Its own level and width are those of the model, which rules judge at each stage that `predicts`."""
+    """Its own level and width are those of the model, which rules judge as each stage starts."""
 
     name = "predict"
     section = Predict
@@ -51,7 +51,7 @@ class PredictKind(Kind[Predict]):
     def stages(self, section: Predict, terms: BaseTerms, earlier: list[Stage]) -> list[Stage]:
         """All tables are read and matched first, so that a fault in one shows before hours of training."""
         if section.model:
-            return [reading_stage(terms, self.name)._replace(to_score=True, predicts=True), scoring_stage(self.name)]
+            return [reading_stage(terms, self.name)._replace(to_score=True), scoring_stage(self.name)]
         first, *later = (stage for stage in earlier if not stage.predicts)
         others = [first._replace(name="match_to_score", to_score=True)] if _scores_other_rows(terms) else []
         return [first, *others, *later, scoring_stage(self.name)]
