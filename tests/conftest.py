@@ -6,6 +6,9 @@ import secrets
 import signal
 from pathlib import Path
 
+# Several test processes share the cores, and idle compute threads would spin on them. Libraries read this at import.
+os.environ.update(dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"))
+
 import numpy  # noqa: F401, first, so that conda's C++ library is loaded and not the system's, which torch cannot use
 import pytest
 from pyarrow.fs import S3FileSystem
@@ -17,11 +20,14 @@ from tests.support.servers import Kafka, Minio, Missing, Redis
 
 LONGEST = (
     "system/test_faults.py",
-    "system/test_policies.py",
     "system/test_kubernetes.py",
-    "system/test_resuming.py",
     "system/test_streams.py",
-    "formats/test_stored.py",
+    "system/test_policies.py",
+    "system/test_cluster.py",
+    "system/test_matchers.py",
+    "jobs/train/test_quality.py",
+    "jobs/policy/test_partners.py",
+    "deploy/test_compose.py",
 )
 
 

@@ -1,10 +1,11 @@
 """Tests of whole parties: real commands, real processes, real TLS."""
 
+import sys
 from pathlib import Path
 
 import pytest
 
-from tests.support import hooks
+from tests.support import forking, hooks
 from tests.support.people import write_people
 
 
@@ -28,4 +29,11 @@ def servers(kafka, redis):
 def repeatable(monkeypatch):
     """For parties that a command makes itself: fixes their secrets, so that no model is good or bad by chance."""
     for name, value in hooks.variables(repeatable=True).items():
+        monkeypatch.setenv(name, value)
+
+
+@pytest.fixture
+def forked_workers(monkeypatch):
+    """For parties that a command starts itself: forks their workers, as a `Company` does."""
+    for name, value in hooks.variables(forks=sys.platform == "linux" and forking.servers()).items():
         monkeypatch.setenv(name, value)

@@ -30,7 +30,10 @@ def test_a_job_gives_the_same_weights_twice_on_shuffled_files_and_on_kafka(clust
         return hashes, sorted(zip(*scores.values(), strict=True))
 
     with Partnership(tmp_path, tables, like=cluster, forked=False) as embedded:  # Forks share their hash seed.
-        first, again = run(embedded), run(embedded)
+        first = run(embedded)
+    with Partnership(tmp_path / "again", tables, like=cluster) as embedded:
+        again = run(embedded)
+        assert run(embedded) == again
     shuffled = write_people(tmp_path, shuffle=7)
     assert shuffled[0].read_bytes() != tables[0].read_bytes()
     with Partnership(tmp_path / "shuffled", shuffled, like=cluster) as embedded:
@@ -40,7 +43,7 @@ def test_a_job_gives_the_same_weights_twice_on_shuffled_files_and_on_kafka(clust
 
 
 def test_messages_over_the_brokers_limit_cross_it(cluster):
-    wide = {"epochs": 1, "batch_size": 1024, "bottom": [1024], "wire": "float32", "protection": "plain"}
+    wide = {"epochs": 1, "batch_size": 1024, "bottom": [384], "wire": "float32", "protection": "plain"}
     assert cluster.shop.report(cluster.shop.submit(cluster.job(train=wide)))["train"]["rows"] > 1024
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from tests.support.companies import ninefold
 
 
-def test_the_bank_example_runs_as_its_readme_says(tmp_path, real_data, repeatable):
+def test_the_bank_example_runs_as_its_readme_says(tmp_path, real_data, repeatable, forked_workers):
     """The public file is put together again from the two halves in the test data."""
     folder = shutil.copytree(Path(__file__).parents[2] / "examples/bank-marketing", tmp_path / "example")
     halves = []

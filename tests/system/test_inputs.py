@@ -35,6 +35,7 @@ async def test_each_known_troublesome_file_gives_its_result(real_data, tmp_path)
         assert sorted(ours["id"].to_pylist()) == sorted(case["matched"]), name
 
 
+@pytest.mark.usefixtures("forked_workers")
 def test_a_windows_job_matches_a_folder_on_s3_with_a_glob_on_disk(tmp_path, bucket):
     for name, content in {"a.csv": b"ID;note\n007;=1+1\n", "b.jsonl": b'{"id": 8, "note": "-3"}\n'}.items():
         with s3_system().open_output_stream(f"{bucket[5:]}/shop/{name}") as file:
@@ -50,6 +51,7 @@ def test_a_windows_job_matches_a_folder_on_s3_with_a_glob_on_disk(tmp_path, buck
     ]
 
 
+@pytest.mark.usefixtures("forked_workers")
 def test_a_job_that_fails_for_want_of_matches_still_describes_the_ids(tmp_path):
     (tmp_path / "shop.csv").write_text("id,x,y\n007,1,0\n008,2,1\n")
     (tmp_path / "paper.csv").write_text("id,z\n7,1\n8,2\n")

@@ -14,6 +14,7 @@ def frames(tables):
     return [pandas.read_csv(path) for path in tables]
 
 
+@pytest.mark.usefixtures("forked_workers")
 async def test_run_local_takes_and_gives_data_frames(frames):
     shop, paper = frames[0].sample(frac=1, random_state=0), frames[1].set_index("id")
     parties = {"shop": {"data": shop, "id": "id", "label": "y"}, "paper": {"data": paper, "id": "id"}}

@@ -48,6 +48,7 @@ def test_the_demo_draws_bars_on_a_terminal_and_leaves_only_its_results(tmp_path,
     assert not list((tmp_path / "tmp").iterdir())
 
 
+@pytest.mark.usefixtures("forked_workers")
 def test_kept_parties_predict_with_their_model_in_a_later_run(tmp_path, tables):
     options = ("--home", tmp_path / "parties", "--format", "csv", "--json")
     train = job_file(tmp_path, tables, train={"epochs": 2}, predict={})
@@ -58,12 +59,14 @@ def test_kept_parties_predict_with_their_model_in_a_later_run(tmp_path, tables):
     assert len(list(csv.DictReader(first.splitlines()))) == 1800
 
 
+@pytest.mark.usefixtures("forked_workers")
 def test_one_party_trains_alone(tmp_path, tables):
     job = {"name": "alone", "parties": {"shop": {"data": str(tables[0]), "label": "y", "ignore": ["id"]}}}
     (tmp_path / "job.toml").write_text(tomli_w.dumps(job | {"train": {}, "predict": {}}))
     assert "1,800 rows scored" in ninefold("local", tmp_path / "job.toml", "--out", tmp_path).stdout
 
 
+@pytest.mark.usefixtures("forked_workers")
 def test_bad_input_at_a_partner_exits_with_2_and_both_reports_say_failed(tmp_path, tables):
     (tmp_path / "other.csv").write_text("customer,x\n1,2\n")
     job = job_file(tmp_path, (tables[0], tmp_path / "other.csv"), train={})
