@@ -95,16 +95,16 @@ def minio():
 
 @pytest.fixture(scope="module")
 def kubernetes():
-    """For one module, since even an idle control plane takes time from the rest.
+    """Each module has its own, since even an idle control plane takes time from the rest.
 
     A test uses a namespace of its own, and clears the nodes that it adds.
     """
     yield from serving(ControlPlane)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def browser():
-    """For one module, since Playwright keeps an event loop running that other tests cannot live with."""
+    """Each test has its own, since Playwright keeps an event loop running that other tests cannot live with."""
     yield from serving(chromium)
 
 
