@@ -44,9 +44,13 @@ HASTY = TimeoutSettings(service_seconds=3, worker_seconds=3, worker_start_second
 """For tests that wait for a silence to be noticed, and in which a false alarm costs only a retry."""
 
 
-def ninefold(*arguments, status=0, **options):
+def ninefold(*arguments, status=0, forked=False, **options):
     """Runs the command as a user would, and checks how it exits."""
-    done = subprocess.run([*NINEFOLD, *map(str, arguments)], capture_output=True, text=True, check=False, **options)
+    command = [*NINEFOLD, *map(str, arguments)]
+    if forked and not options:
+        done = forking.run(command)
+    else:
+        done = subprocess.run(command, capture_output=True, text=True, check=False, **options)
     assert done.returncode == status, f"{arguments} exited with {done.returncode}:\n{done.stdout}{done.stderr}"
     assert "Traceback" not in done.stderr, done.stderr
     return done
@@ -121,7 +125,7 @@ class Company:
         return result.stdout
 
     def run(self, *arguments, **options):
-        return ninefold(*arguments, "--home", self.home.path, **options)
+        return ninefold(*arguments, "--home", self.home.path, forked=self.forked, **options)
 
     def json(self, *arguments, **options):
         return json.loads(self.run(*arguments, "--json", **options).stdout)

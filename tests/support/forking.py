@@ -1,4 +1,4 @@
-"""Starts services and workers by forking a process that has already done their imports.
+"""Starts services, workers and commands by forking a process that has already done their imports.
 
 Importing torch, Arrow and FastAPI would otherwise take most of the processor time of a test's small jobs. A forked
 process runs the same `python -m` module, with the arguments, environment, standard streams and process group that it
@@ -132,6 +132,16 @@ class ForkedProcess:
 
     def _receive(self):
         return json.loads(self._socket.recv(256) or '{"status": 1}')
+
+
+def run(command):
+    """Forks a `ninefold` command, and returns what `subprocess.run` would with its output captured as text."""
+    with tempfile.TemporaryFile("w+") as errors:
+        options = {"env": dict(os.environ), "process_group": os.getpgrp(), "stdout": subprocess.PIPE, "stderr": errors}
+        with ForkedProcess(servers() / "service", command, **options) as process:
+            output = process.stdout.read().decode()
+        errors.seek(0)
+        return subprocess.CompletedProcess(command, process.returncode, output, errors.read())
 
 
 class _AwaitedProcess:

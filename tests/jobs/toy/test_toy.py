@@ -53,7 +53,7 @@ def test_a_toy_kind_goes_through_rules_approval_budgets_stages_and_the_report(tm
     tables[0].write_text("id\n" + "".join(f"person-{number}\n" for number in range(50)))
     tables[1].write_text("id,amount\n" + "".join(f"person-{number},{number}\n" for number in range(20, 100)))
 
-    with Partnership(tmp_path, tables, label=None, auto_approve=False) as pair:
+    with Partnership(tmp_path, tables, label=None, auto_approve=False, forked=False) as pair:
         shop, paper = pair.both
 
         def share(*rules):
