@@ -27,6 +27,7 @@ from loadtests.quality import Pooled
 from ninefold.nn.network import NetworkInputs
 from ninefold.nn.optimisers import EMBEDDING_RATE_FACTOR, Adam, RowAdagrad
 from tests.support.companies import ENDED, Partnership
+from tests.support.folders import files_under, read_each
 from tests.support.servers import Kafka, Redis
 from tests.support.steps import Rehearsal
 
@@ -60,7 +61,8 @@ class Costs:
             used = sum(process.cpu_times()[:2])
             self.seconds[step] += used - self.seen.get(process.pid, 0)
             self.seen[process.pid] = used
-        self.storage = max(self.storage, sum(one.stat().st_size for one in self.company.home.storage_folder.rglob("*")))
+        sizes = read_each(files_under(self.company.home.storage_folder), lambda file: file.stat().st_size)
+        self.storage = max(self.storage, sum(sizes.values()))
 
     def __str__(self):
         times = ", ".join(f"{self.seconds[step]:,.0f} s to {step}" for step in ("match", "train"))

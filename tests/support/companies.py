@@ -29,6 +29,7 @@ from ninefold_cli.main import app
 from ninefold_cli.options import with_party
 from ninefold_coordinator.models import Models
 from tests.support import forking, hooks
+from tests.support.folders import files_under
 from tests.support.points import Hold
 from tests.support.relay import Relay
 from tests.support.waiting import alive as alive
@@ -238,7 +239,7 @@ class Company:
 
     def files(self):
         root = self.home.storage_folder
-        return sorted(str(path.relative_to(root)) for path in root.rglob("*") if path.is_file())
+        return sorted(str(path.relative_to(root)) for path in files_under(root))
 
     def leftovers(self):
         """What finished jobs must not leave: workers, rows of work to do, and files that are not results or models."""

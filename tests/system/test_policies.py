@@ -21,6 +21,7 @@ from tests.jobs.policy.jobs import SMALL
 from tests.jobs.policy.logs import Bandit
 from tests.support.browser import look, tab
 from tests.support.companies import Partnership, eventually
+from tests.support.folders import files_under, read_each
 from tests.support.requests import call
 from tests.support.serving import ask, first_answer
 
@@ -154,7 +155,7 @@ def test_no_decision_or_reward_that_was_answered_is_lost_in_a_crash(pair):
         assert [logged[name][key] for key in ("person", "offer", "chance")] == told
         assert reward in (None, logged[name]["bought"])
     assert all(row["age"] == WORLD.shop["age"][PEOPLE.index(row["person"])] for row in list(logged.values())[::50])
-    stored = b"".join(path.read_bytes() for path in pair.shop.home.storage_folder.glob("decisions/*/*/*"))
+    stored = b"".join(read_each(files_under(pair.shop.home.storage_folder / "decisions")).values())
     assert stored and b"ninefold decisions" not in stored and b"\x1f\x8b\x08\x00" not in stored
 
 

@@ -15,6 +15,7 @@ from ninefold.party.home import Home
 from ninefold.party.party import Party
 from tests.support.collector import Collector
 from tests.support.companies import ENDED, Partnership, eventually
+from tests.support.folders import files_under, read_each
 from tests.support.points import Point
 
 SPLIT = {"protection": "plain", "bottom": [32, 16]}
@@ -81,9 +82,8 @@ def run_and_watch(pair, job, seen):
     def look():
         reached = [hold for hold in holds if hold.workers()]
         for company in pair.both:
-            for file in company.files():
-                with contextlib.suppress(FileNotFoundError):
-                    seen[company.name, file] = (company.home.storage_folder / file).read_bytes()
+            stored = read_each(files_under(company.home.storage_folder))
+            seen.update({(company.name, str(file)): content for file, content in stored.items()})
         for hold in reached:
             hold.release()
         return pair.paper.status(job)["state"] in ENDED
@@ -115,9 +115,10 @@ def test_storage_the_bus_the_store_logs_and_traces_hold_no_id_feature_label_weig
                 assert any(f"{job}/{part}/" in file for _, file in seen), part
             eventually(lambda job=job: sum(span.name == "running" for span in collector.spans(job)) == 2)
 
-        topics = [file for company in pair.both for file in servers[0].folder.rglob(f"*{company.name}.*/*.log")]
-        assert sum(file.stat().st_size for file in topics) > 2_000_000
-        seen |= {file: file.read_bytes() for file in [*topics, *servers[1].folder.rglob("*")] if file.is_file()}
+        logs = files_under(servers[0].folder)
+        topics = read_each(file for company in pair.both for file in logs if file.match(f"*{company.name}.*/*.log"))
+        assert sum(map(len, topics.values())) > 2_000_000
+        seen |= topics | read_each(files_under(servers[1].folder))
         seen |= {company.name: company.log().encode() for company in pair.both}
         seen["spans"] = b"".join(request.SerializeToString() for request in collector.requests)
         assert any(job.encode() in content for file, content in seen.items() if "appendonly" in str(file))
