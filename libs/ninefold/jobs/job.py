@@ -8,6 +8,7 @@ from ninefold.jobs.graph.section import Graph
 from ninefold.jobs.kind import Charge, Inputs, ModelUse, Needs, Run, Submission
 from ninefold.jobs.kinds import KINDS, kinds_of, model_kind_of
 from ninefold.jobs.match.section import Match
+from ninefold.jobs.model_kind import ModelKind
 from ninefold.jobs.online.section import Online
 from ninefold.jobs.policy.section import Policy
 from ninefold.jobs.predict.section import Predict
@@ -57,6 +58,8 @@ class Sections(Steps):
             raise ValueError(f"the job has no step. Add {', '.join(others)} or {last}")
         for kind, section in present:
             kind.check(section, self, parties)
+            if isinstance(kind, ModelKind):
+                kind.check_learning(section, self)
         for number, (kind, section) in enumerate(present):
             for other, _ in present[:number]:
                 if other.name not in kind.goes_with:

@@ -5,11 +5,12 @@ from typing import TypeVar
 
 from ninefold.deferred import Deferred
 from ninefold.jobs.kind import Charge, EpsilonCharge, Kind, ModelUse, Submission
+from ninefold.jobs.match.kind import keeps_negatives, require_rows
 from ninefold.jobs.match.section import Match
 from ninefold.models.registry import Candidate
-from ninefold.protection.levels import DEFAULT_EPSILON, ENCRYPTED, NOISE, PLAIN
+from ninefold.protection.levels import DEFAULT_EPSILON, ENCRYPTED, NOISE, PLAIN, require_cover
 from ninefold.spec.table import TableOptions
-from ninefold.spec.terms import BaseTerms
+from ninefold.spec.terms import BaseTerms, Steps
 from ninefold.spec.training import Learning, Training
 
 L = TypeVar("L", bound=Learning)
@@ -38,6 +39,12 @@ class ModelKind(Kind[L]):
     @abstractmethod
     def named_training(self, section: L) -> Training:
         """The section's keys that the stored model keeps."""
+
+    def check_learning(self, section: L, job: Steps) -> None:
+        """What every model needs, beyond the kind's own `check`: a level that covers its task, and matched rows."""
+        if section.protection:
+            require_cover(self.training(section).level, section.task, negatives=keeps_negatives(job))
+        require_rows(job)
 
     def training(self, section: L) -> Training:
         """A stored job that was approved under `noise` goes on under `encrypted`, which shows every party less."""

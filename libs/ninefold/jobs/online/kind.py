@@ -3,7 +3,7 @@
 from ninefold.deferred import Deferred
 from ninefold.jobs import model_words
 from ninefold.jobs.kind import Charge, Inputs, Needs, Run, Submission
-from ninefold.jobs.match.kind import reading_stage, require_rows
+from ninefold.jobs.match.kind import reading_stage
 from ninefold.jobs.match.section import Match
 from ninefold.jobs.model_kind import ModelKind, label_charges
 from ninefold.jobs.online.section import Online
@@ -11,7 +11,7 @@ from ninefold.jobs.predict.section import Predict
 from ninefold.jobs.train.kind import TrainKind
 from ninefold.models.registry import Candidate
 from ninefold.plurals import counted
-from ninefold.protection.levels import DP, ENCRYPTED, PLAIN, require_cover
+from ninefold.protection.levels import DP, ENCRYPTED, PLAIN
 from ninefold.spec.terms import BaseTerms, Steps
 from ninefold.spec.training import Training
 from ninefold.stage.plan import Stage
@@ -37,9 +37,6 @@ class OnlineKind(ModelKind[Online]):
             raise ValueError("[online] takes no `negatives`, which have no time at the lead")
         if section.stream and (match.window or match.protocol == "vole" or len(match.keys or ()) > 1):
             raise ValueError('a stream is matched by "ecdh" on one kind of ID, with no `window` under [match]')
-        if section.protection:
-            require_cover(self.training(section).level, section.task, negatives=False)
-        require_rows(job)
 
     def named_training(self, section: Online) -> Training:
         return section.as_training()

@@ -3,13 +3,13 @@
 from ninefold.deferred import Deferred
 from ninefold.jobs import model_words
 from ninefold.jobs.kind import Charge, Inputs, ModelUse, Needs, Run
-from ninefold.jobs.match.kind import keeps_negatives, reading_stage, require_rows
+from ninefold.jobs.match.kind import keeps_negatives, reading_stage
 from ninefold.jobs.model_kind import ModelKind, label_charges
 from ninefold.jobs.policy import promotion
 from ninefold.jobs.policy.section import Policy
 from ninefold.jobs.predict.kind import PredictKind, prediction_charges, scoring_stage
 from ninefold.models.registry import Candidate
-from ninefold.protection.levels import DP, ENCRYPTED, PLAIN, require_cover
+from ninefold.protection.levels import DP, ENCRYPTED, PLAIN
 from ninefold.spec.terms import BaseTerms, Steps
 from ninefold.spec.training import Training
 from ninefold.stage.plan import Stage
@@ -31,9 +31,6 @@ class PolicyKind(ModelKind[Policy]):
     def check(self, section: Policy, job: Steps, parties: list[str]) -> None:
         if keeps_negatives(job):
             raise ValueError("[policy] takes no `negatives`, which have no action")
-        if section.protection:
-            require_cover(self.training(section).level, section.task, negatives=False)
-        require_rows(job)
 
     def named_training(self, section: Policy) -> Training:
         return section.as_training()

@@ -5,11 +5,11 @@ from typing import get_args
 from ninefold.deferred import Deferred
 from ninefold.jobs import model_words
 from ninefold.jobs.kind import Charge, Inputs, Needs, Run
-from ninefold.jobs.match.kind import keeps_negatives, reading_stage, require_rows
+from ninefold.jobs.match.kind import keeps_negatives, reading_stage
 from ninefold.jobs.model_kind import ModelKind, label_charges
 from ninefold.jobs.train.section import Train
 from ninefold.models.registry import Candidate
-from ninefold.protection.levels import DP, ENCRYPTED, PLAIN, require_cover
+from ninefold.protection.levels import DP, ENCRYPTED, PLAIN
 from ninefold.spec.terms import BaseTerms, Steps
 from ninefold.spec.training import Supervised, Training
 from ninefold.stage.plan import Stage
@@ -27,14 +27,10 @@ class TrainKind(ModelKind[Train]):
     predictor = Deferred("ninefold.jobs.train.predictor:predictor")
 
     def check(self, section: Train, job: Steps, parties: list[str]) -> None:
-        negatives = keeps_negatives(job)
-        if negatives and (section.task != "binary" or section.holdout_by == "time"):
+        if keeps_negatives(job) and (section.task != "binary" or section.holdout_by == "time"):
             raise ValueError("with `negatives`, the task is binary and the lead has no times to hold out by")
         if section.task not in self.tasks:
             raise ValueError(f"a {section.task} is learned by [{section.task}], in place of [train]")
-        if section.protection:
-            require_cover(self.training(section).level, section.task, negatives=negatives)
-        require_rows(job)
 
     def named_training(self, section: Train) -> Training:
         return section
