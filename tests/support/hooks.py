@@ -11,7 +11,7 @@ from pathlib import Path
 
 FOLDER, FORKS, REPEATABLE = "NINEFOLD_TEST_HOOKS", "NINEFOLD_TEST_FORKS", "NINEFOLD_TEST_REPEATABLE"
 WORKER, REPLICA = "ninefold.runtime", "ninefold_trainer.serving"
-WORKER_CODE, POINTS = "worker.py", "points"
+WORKER_CODE, POINTS, RULES_READ = "worker.py", "points", "rules.json"
 
 
 def variables(*, folder=None, forks=None, repeatable=False):
@@ -43,6 +43,19 @@ def install():
         _fix_secrets()
     if REPLICA in arguments and REPEATABLE in os.environ:
         _seed_exploration()
+    if REPLICA in arguments and FOLDER in os.environ and (file := Path(os.environ[FOLDER], RULES_READ)).exists():
+        _note_rules(file)
+
+
+def _note_rules(file):
+    """A partner's replica writes down the rules that it goes by, so that a test can wait for a new rule to hold."""
+    from ninefold_trainer.serving.allowance import Allowance
+
+    async def refresh(allowance, refresh=Allowance.refresh):
+        await refresh(allowance)
+        file.write_text(allowance.rules.model_dump_json() if allowance.rules else "")
+
+    Allowance.refresh = refresh
 
 
 def _prepare_worker(folder):

@@ -11,6 +11,7 @@ import pytest
 
 from tests.support.asking import Caller, load
 from tests.support.companies import Partnership, eventually
+from tests.support.hooks import RULES_READ
 from tests.support.people import write_people
 from tests.support.requests import call
 from tests.support.serving import alike, ask, batch_scores, check_under_load, first_answer, joint, matched, trained
@@ -20,7 +21,8 @@ def share(pair, *rules):
     path = pair.paper.stored(lambda party: party.data_sets.get("people")).path
     sharing = "--share-with", pair.shop.name, "--auto-approve", *(f"--rule={rule}" for rule in rules)
     pair.paper.prepare("data", "add", "people", path, "--id", "id", *sharing)
-    time.sleep(0.7)
+    wanted = pair.paper.stored(lambda party: party.data_sets.get("people")).shared_with[pair.shop.name].rules
+    eventually(lambda: (pair.paper.hooks / RULES_READ).read_text() == wanted.model_dump_json(), "the new rules")
 
 
 def masked(pair):
@@ -36,6 +38,8 @@ def day():
 def trained_pair(tmp_path_factory, tables):
     with Partnership(tmp_path_factory.mktemp("serving"), tables, link={}) as pair:
         pair.first_day = day()
+        pair.paper.hooks.mkdir(exist_ok=True)
+        (pair.paper.hooks / RULES_READ).touch()
         pair.scores = {1: trained(pair, protection="encrypted"), 2: trained(pair, seed=1)}
         pair.people = matched(pair.scores[1])
         pair.save()
