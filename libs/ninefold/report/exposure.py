@@ -132,7 +132,7 @@ def _attack_lines(train: TrainSection, audit: LabelAudit) -> list[str]:
 def _attack_blocks(train: TrainSection, audit: LabelAudit) -> list[Block]:
     blocks: list[Block] = []
     for group in audit.groups:
-        if group.labels.keys() & train.leak.keys():
+        if any(map(train.leak.get, group.labels)):
             blocks.append(Subheading(group.heading))
         for key, label in group.labels.items():
             if auc := train.leak.get(key):
