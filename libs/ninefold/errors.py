@@ -22,6 +22,13 @@ class InputError(NinefoldError):
     public = "its data or settings cannot be used"
 
 
+class NeedsApproval(InputError):
+    """A job that was approved automatically goes beyond a default, so it waits for a person. Partners hear why."""
+
+    def __init__(self, message: str, *, public: str | None = None) -> None:
+        super().__init__(message, public=public or message)
+
+
 class ProtocolError(NinefoldError):
     """A partner sent what the protocol does not allow."""
 

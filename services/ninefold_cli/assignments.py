@@ -8,8 +8,9 @@ from ninefold.errors import InputError
 from ninefold.jobs.rules import Rules
 from ninefold.spec.table import CAPS, TableOptions
 
-_LISTS = ("features", "ignore", "missing", "steps")
-_COUNTS = ("header_line", "skip_rows", "skip_footer", "cut_width", "predictions_per_day", "cache_seconds", *CAPS)
+_LISTS = ("features", "ignore", "missing", "steps", "partners")
+_RULE_COUNTS = ("cut_width", "scores_per_person", "min_ids", "jobs_per_day", "predictions_per_day", "cache_seconds")
+_COUNTS = ("header_line", "skip_rows", "skip_footer", *_RULE_COUNTS, *CAPS)
 
 
 def parse_options(ids: list[str], assignments: list[str], command: str) -> TableOptions:
@@ -25,20 +26,19 @@ def parse_options(ids: list[str], assignments: list[str], command: str) -> Table
     return TableOptions.parse(values, command)
 
 
-def parse_rules(assignments: list[str], partners: list[str]) -> dict[str, Rules]:
-    """Gives each partner's rules. A rule for one partner outranks the same rule for all."""
+def parse_rules(assignments: list[str], partners: list[str]) -> tuple[Rules, dict[str, Rules]]:
+    """Gives the general rules, and each partner's. A rule for one partner outranks the same rule for all."""
     values: dict[str, dict[str, Any]] = {partner: {} for partner in ["", *partners]}
     for assignment in assignments:
         name, equals, text = (part.strip(" ") for part in assignment.partition("="))
         partner, _, key = name.rpartition(".")
         if not equals:
             raise InputError(f"--rule {assignment} should be KEY=VALUE, such as --rule protection=encrypted.")
-        if not partners or partner not in values:
-            raise InputError(
-                f"--rule {assignment} needs --share-with {partner or 'PARTY'}, to say whose jobs it binds."
-            )
+        if partner not in values:
+            raise InputError(f"--rule {assignment} needs --share-with {partner}, to say whose jobs it binds.")
         values[partner][key] = _value(key, text)
-    return {partner: Rules.parse(values[""] | values[partner], "--rule") for partner in partners}
+    rules = {partner: Rules.parse(values[""] | own, "--rule") for partner, own in values.items()}
+    return rules.pop(""), rules
 
 
 def _id(ids: list[str]) -> Any:
@@ -60,6 +60,8 @@ def _value(key: str, text: str) -> Any:
             raise InputError(f'The value of --set {key} is not valid TOML. A list looks like ["a", "b"].') from None
     if key in _LISTS:
         return [part.strip() for part in text.split(",") if part.strip()]
+    if key == "attribution" and text.lower() in ("true", "false"):
+        return text.lower() == "true"
     if key == "epsilon" and re.fullmatch(r"[0-9]*\.?[0-9]+", text):
         return float(text)
     return int(text) if key in _COUNTS and re.fullmatch(r"[0-9]+(_[0-9]+)*", text) else text

@@ -17,7 +17,7 @@ from ninefold.errors import InputError, NinefoldError
 from ninefold.jobs.job import JobFile, Terms
 from ninefold.party.home import Home
 from ninefold.party.party import Party
-from ninefold.party.records import Share
+from ninefold.party.records import DataSet, Share
 from ninefold.spec.settings import Settings
 from ninefold.spec.stream import is_stream
 from ninefold.spec.table import TableOptions
@@ -101,14 +101,15 @@ async def _register(party: Party, job: JobFile, folder: Path, cards: list[Card])
     others = [card for card in cards if card.name != party.name]
     for card in others:
         await registering.trust(party, card)
-    shares = {card.name: Share(auto_approve=True) for card in others}
+    shares = {card.name: Share(auto_approve=True, local=True) for card in others}
     options = TableOptions(**job.parties[party.name].given()).located(lambda path: registering.location(path, folder))
     paths = {DATA: job.parties[party.name].data, DATA_TO_SCORE: _to_score(job).get(party.name)}
     for name, path in paths.items():
         if path is not None and is_stream(path):
             raise InputError("A stream needs a party that stays up. Use `ninefold data add` and `ninefold submit`.")
         if path is not None:
-            await registering.register(party, name, registering.location(path, folder), options, shares)
+            data_set = DataSet(path=registering.location(path, folder), options=options, shared_with=shares)
+            await registering.register(party, name, data_set, loosen=True)
 
 
 def _by_name(job: JobFile) -> dict[str, Any]:

@@ -19,12 +19,11 @@ for panel, commands in {
     "Try it on one machine": [trials.demo, trials.local],
     "Set up and run a party": [party.init, party.card, party.up, party.serve, tokens.console, doctor.doctor],
     "Jobs": [jobs.submit, jobs.jobs, jobs.status, jobs.wait, jobs.logs, jobs.results, decisions.decisions],
+    "Decide on a job": [jobs.approve, jobs.reject, jobs.cancel, jobs.resume],
     "Privacy": [privacy.audit, privacy.forget],
 }.items():
     for command in commands:
         app.command(rich_help_panel=panel)(command)  # type: ignore[type-var]
-for decision, purpose in jobs.DECISIONS.items():
-    app.command(decision, help=purpose, rich_help_panel="Jobs")(jobs.deciding(decision))
 app.add_typer(partners.app, name="partner", rich_help_panel="Set up and run a party")
 app.add_typer(data.app, name="data", rich_help_panel="Set up and run a party")
 app.add_typer(tokens.app, name="token", rich_help_panel="Set up and run a party")

@@ -1,16 +1,19 @@
 """Adds to and removes from what a party trusts and holds. The commands and `local` both go through here."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from ninefold.crypto.identity import Card
 from ninefold.errors import InputError
 from ninefold.models.registry import model_key
+from ninefold.party.audit import Event
 from ninefold.party.home import Home
 from ninefold.party.party import Party
-from ninefold.party.records import DataSet, Share
+from ninefold.party.records import DataSet
 from ninefold.spec.stream import DECISIONS, deciding_model, is_stream
 from ninefold.spec.table import CAPS, Source, TableOptions
 from ninefold.spec.terms import Member
+from ninefold_cli import loosening
 from ninefold_cli.options import with_party
 
 
@@ -36,6 +39,7 @@ async def distrust(party: Party, name: str) -> None:
 
     def withdraw(data_set: DataSet | None) -> DataSet | None:
         if data_set is not None:
+            data_set.rules = data_set.general_rules
             data_set.shared_with.pop(name, None)
         return data_set
 
@@ -44,14 +48,29 @@ async def distrust(party: Party, name: str) -> None:
     await party.audit.add("partner removed", party.partners.write(name, None), partner=name)
 
 
-async def register(party: Party, name: str, path: str, options: TableOptions, shares: dict[str, Share]) -> None:
+async def register(
+    party: Party, name: str, data_set: DataSet, *, columns: Sequence[str] = (), loosen: bool = False
+) -> list[str]:
+    """Returns what it loosens of an earlier registration. Unless `loosen`, that is an error and nothing changes."""
     Member.parse({"party": party.name, "data": name}, "the data set's name")
     known = await party.data_sets.all()
-    options = options.located(lambda named: named if named in known or not Path(named).exists() else location(named))
-    write = party.data_sets.write(name, DataSet(path=path, options=options, shared_with=shares))
-    sharing = {partner: share.model_dump(exclude_none=True) for partner, share in shares.items()}
-    caps = options.model_dump(include=set(CAPS), exclude_none=True)
-    await party.audit.add("data set registered", write, name=name, shared_with=sharing, **caps)
+    options = data_set.options.located(lambda one: one if one in known or not Path(one).exists() else location(one))
+    data_set = data_set.model_copy(update={"options": options})
+    while True:
+        draft = await party.data_sets.draft(name)
+        before = draft.row
+        after = draft.row = loosening.with_withdrawn_rules(before, data_set) if before and not loosen else data_set
+        loosened = loosening.loosened(before, after, list(columns)) if before else []
+        if loosened and not loosen:
+            raise InputError(
+                f'Registering "{name}" again would loosen it: {"; ".join(loosened)}. Nothing was changed. '
+                "Repeat what should stay, or add --loosen (in Python, `loosen=True`)."
+            )
+        details = after.model_dump(include={"shared_with", "rules", "withdrawn"}, exclude_none=True)
+        details |= after.options.model_dump(include=set(CAPS), exclude_none=True)
+        event = Event(what="data set registered", details={"name": name, **details, "loosened": loosened})
+        if await party.store.commit(draft.write(), *await party.audit.writes([event])):
+            return loosened
 
 
 def location(path: str, folder: Path = Path()) -> str:

@@ -5,9 +5,11 @@ from typing import Any
 from pydantic import BaseModel
 
 from ninefold.jobs.job import Terms
-from ninefold.models.registry import job_of
+from ninefold.models.registry import FROM_PARTNER, job_of
+from ninefold.party.audit import Event
 from ninefold.report.section import ModelSection
 from ninefold.report.train_section import TrainSection
+from ninefold.report.wording import capitalised
 from ninefold.spec.resources import Request
 from ninefold.spec.table import TableOptions
 from ninefold.stage.outcome import Outcome
@@ -62,7 +64,17 @@ class Job(BaseModel):
     """Each data set's fingerprint, from when the job first read it."""
     task: str | None = None
     """The key of the job's row in the table of tasks."""
+    tables: list[str] = []
+    """Every table that the job reads here: a data set's name, or the path that a registration gives."""
     approved_by: str | None = None
+    automatic: bool = False
+    """No person has approved the job here, so the defaults of automatic approval bind it."""
+    referred: str | None = None
+    """Why automatic approval has left the job to a person."""
+    approved_before: bool = False
+    """The job had been approved automatically when it was left to a person."""
+    promotion: Event | None = None
+    """For the audit log: a gate has put the job's version in use."""
     tokens: dict[str, str] = {}
     """The name of the token that last made each decision."""
     recorded: list[str] = []
@@ -85,6 +97,8 @@ class Job(BaseModel):
     ask_again_at: float = 0
 
     error: str | None = None
+    refused: bool = False
+    """A rule or a check has rejected the job, at this party or at another, and no person has."""
     bad_input: bool = False
     ended_at: float | None = None
     waiting: str | None = None
@@ -100,6 +114,12 @@ class Job(BaseModel):
     @property
     def needs_approval(self) -> bool:
         return not self.own.approved and not self.own.ended
+
+    @property
+    def from_partner(self) -> bool:
+        """A party other than the lead submitted the job. A third party hears that from the lead."""
+        lead = self.heard.get(self.terms.lead)
+        return self.submitter != self.terms.lead or bool(lead and lead.from_partner)
 
     @property
     def status_for_peers(self) -> PartyStatus:
@@ -162,6 +182,9 @@ class Job(BaseModel):
         if self.own.model_version:
             model = ModelSection(name=self.terms.model_name, version=self.own.model_version)
             sections[model.key] = model.stored()
+        warnings = [warning for outcome in outcomes for warning in outcome.warnings]
+        if self.leads and self.from_partner and self.trained:
+            warnings.append(f"{capitalised(FROM_PARTNER)}, with `ninefold models promote`.")
         return {
             "format": 1,
             "job": self.id,
@@ -171,7 +194,7 @@ class Job(BaseModel):
             "bad_input": self.bad_input,
             "party": self.party,
             "parties": self.terms.parties,
-            "warnings": list(dict.fromkeys(warning for outcome in outcomes for warning in outcome.warnings)),
+            "warnings": list(dict.fromkeys(warnings)),
             **sections,
         }
 

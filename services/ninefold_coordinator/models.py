@@ -8,7 +8,7 @@ from typing import Any
 from ninefold.errors import InputError
 from ninefold.jobs.kinds import gate_of
 from ninefold.models.registry import RegisteredModel, Version, model_key
-from ninefold.party.audit import Event
+from ninefold.party.audit import Event, promotion_event
 from ninefold.party.party import Party
 from ninefold.stage.folders import JobFolders
 from ninefold.stage.outcome import ModelHalf, ServedRows
@@ -44,15 +44,17 @@ class Models:
     async def promoted(self, name: str) -> Version:
         model = _known(await self._table.get(f"{self._party.name}/{name}"), name)
         if not model.promotions:
+            if model.versions:
+                raise InputError(f'No version of "{name}" is in use. Choose one with `ninefold models promote`.')
             raise InputError(f'The version of "{name}" that was in use has been erased. Train it again.')
         return next(version for version in model.versions if version.version == model.promotions[-1])
 
     async def versions(self) -> list[tuple[str, Version]]:
         return [(model.name, one) for _, model in sorted((await self._table.all()).items()) for one in model.versions]
 
-    async def latest(self, name: str) -> Version | None:
+    async def latest(self, name: str, *, vetted: bool) -> Version | None:
         model = await self._table.get(f"{self._party.name}/{name}")
-        return model.versions[-1] if model and model.versions else None
+        return next(reversed(model.vetted if vetted else model.versions), None) if model else None
 
     async def in_use(self, name: str) -> Version | None:
         model = await self._table.get(f"{self._party.name}/{name}")
@@ -86,6 +88,8 @@ class Models:
         model = draft.row = draft.row or RegisteredModel(name=name, lead=job.terms.lead)
         if trained and trained.model:
             _add(model, job, trained.model, trained.report, now)
+            if job.leads and model.promotions[-1:] == [job.own.model_version]:
+                job.promotion = promotion_event(model, by="its gate")
         if scored and (used := self._version(model, job.own.model_job)) and used.parties == job.terms.parties:
             job.own.model_version = job.own.model_version or used.version
             # Versions that share their partners' half also share the one table that those keep for it.
@@ -114,11 +118,11 @@ class Models:
         paths = (path.split("/") for rows in tables if rows for path in rows.paths)
         return [self._due.write(job, Due(at=time.time())) for job in {path[1] for path in paths if path[0] == "jobs"}]
 
-    async def promote(self, name: str, version: int | None) -> int:
+    async def promote(self, name: str, version: int | None, token: str | None = None) -> int:
         """With no version, rolls back to the one that was in use before. Returns the version now in use."""
-
-        def change(row: RegisteredModel | None) -> RegisteredModel:
-            model = _known(row, name)
+        while True:
+            draft = await self._table.draft(f"{self._party.name}/{name}")
+            model = _known(draft.row, name)
             numbers = [known.version for known in model.versions]
             if version is None:
                 if len(model.promotions) < 2:
@@ -128,12 +132,11 @@ class Models:
                 raise InputError(f'"{name}" has no version {version}. It has: {", ".join(map(str, numbers))}.')
             elif [version] != model.promotions[-1:]:
                 model.promotions.append(version)
-            model.revision, model.held = model.revision + 1, model.promotions[-1] != max(numbers)
-            return model
-
-        model = _known(await self._table.update(f"{self._party.name}/{name}", change), name)
-        await self._tell_partners(model)
-        return model.promotions[-1]
+            model.revision, model.held = model.revision + 1, model.promotions[-1] != model.vetted[-1].version
+            event = promotion_event(model, by="rollback" if version is None else "hand", token=token)
+            if await self._party.store.commit(draft.write(), *await self._party.audit.writes([event])):
+                await self._tell_partners(model)
+                return model.promotions[-1]
 
     async def announce(self, job: Job) -> None:
         """Once a job's success is stored, its partners hear if its version has replaced another."""
@@ -190,6 +193,7 @@ def _add(model: RegisteredModel, job: Job, half: ModelHalf, report: dict[str, di
         job.own.model_version = model.next_number()
     job.own.model_job = job.id
     version = Version(version=job.own.model_version, job=job.id, created=now, parties=job.terms.parties, half=half)
+    version.from_partner = job.from_partner
     passed = model.in_use is not None and half.beats == model.in_use.half.path
     model.add(version, gate_of(job.terms) if job.leads else None, passed=passed, report=report)
 

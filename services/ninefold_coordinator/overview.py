@@ -4,6 +4,8 @@ import time
 
 from pydantic import BaseModel
 
+from ninefold.jobs.rules import Rules
+from ninefold.party.budgets import Spending, spending, today
 from ninefold.party.party import Party
 from ninefold.party.records import LinkReport, Share
 
@@ -22,6 +24,13 @@ class DataSetView(BaseModel):
     id_columns: list[str]
     label_columns: list[str]
     shared_with: dict[str, Share]
+    rules: Rules
+    """They bind this party's own jobs with partners that have no rules of their own."""
+    withdrawn: dict[str, Rules]
+    """The rules of partners that may no longer ask, which still bind this party's own jobs with them."""
+    void_shares: dict[str, str]
+    """Why a partner in `shared_with` can ask for nothing now."""
+    spent: dict[str, Spending]
     ids_tried: dict[str, int]
     max_ids_per_job: int | None
     max_ids_total: int | None
@@ -54,7 +63,7 @@ async def partners(party: Party) -> list[PartnerView]:
 
 
 async def data_sets(party: Party) -> list[DataSetView]:
-    tried = [(*key.split("/", 1), ledger.total) for key, ledger in sorted((await party.tried.all()).items())]
+    spent, known = await spending(party), set(await party.partners.all())
     return [
         DataSetView(
             name=name,
@@ -62,7 +71,11 @@ async def data_sets(party: Party) -> list[DataSetView]:
             id_columns=one.options.id_columns,
             label_columns=one.options.label_columns,
             shared_with=one.shared_with,
-            ids_tried={partner: ids for partner, of, ids in tried if of == name},
+            rules=one.general_rules,
+            withdrawn=one.withdrawn,
+            void_shares=one.void_shares(known, today()),
+            spent=spent.get(name, {}),
+            ids_tried={partner: own.ids_tried for partner, own in spent.get(name, {}).items() if own.ids_tried},
             max_ids_per_job=one.options.max_ids_per_job,
             max_ids_total=one.options.max_ids_total,
         )

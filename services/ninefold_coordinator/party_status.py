@@ -32,6 +32,8 @@ class PartyStatus(BaseModel):
     model_job: str = ""
     recoveries: int = 0
     yielding: bool = False
+    by_hand: bool = False
+    from_partner: bool = False
     too_large: bool = False
     """This comes and goes with the party's machines, so it is no part of `order`: the latest message decides it."""
 

@@ -17,9 +17,10 @@ from ninefold.errors import InputError, NinefoldError
 from ninefold.party.liveness import Instance
 from ninefold.party.party import Party
 from ninefold.spec.settings import host_and_port
-from ninefold.tasks import race
+from ninefold.tasks import keep_trying, race
 from ninefold.telemetry.export import Export
 from ninefold_coordinator import api
+from ninefold_coordinator.consent.earlier_fits import charge_earlier_fits
 from ninefold_coordinator.lifecycle.driver import Driver
 from ninefold_coordinator.lifecycle.inbox import Inbox
 from ninefold_coordinator.lifecycle.repository import JobRepository
@@ -34,6 +35,7 @@ async def run(party: Party, ready: Callable[[], None]) -> NoReturn:
     instance = Instance(party, "coordinator")
 
     async def coordinate() -> NoReturn:
+        await keep_trying("charge earlier fits", lambda: charge_earlier_fits(party))
         repository = JobRepository(party)
         driver = Driver(party, repository, instance.fence(), fleet)
         await race(driver.run(), Inbox(party, repository, driver).run(), file_spans(party, repository, export))

@@ -44,6 +44,13 @@ PATIENT = TimeoutSettings(worker_seconds=60, worker_start_seconds=120, link_seco
 HASTY = TimeoutSettings(service_seconds=3, worker_seconds=3, worker_start_seconds=6, link_seconds=3)
 """For tests that wait for a silence to be noticed, and in which a false alarm costs only a retry."""
 
+LIBERAL = ("protection=plain", "role=any", "min_ids=0", "jobs_per_day=100_000")
+"""Rules under which automatic approval covers every level, either lead, small tables and many fits."""
+
+
+def rule_options(*rules):
+    return [f"--rule={rule}" for rule in rules]
+
 
 def ninefold(*arguments, status=0, forked=False, **options):
     """Runs the command as a user would, and checks how it exits."""
@@ -274,6 +281,7 @@ class Partnership:
         link=None,
         like=None,
         auto_approve=True,
+        rules=LIBERAL,
         start=True,
         worker_code=None,
         **options,
@@ -294,7 +302,7 @@ class Partnership:
             self.both = self.shop, self.paper = found("shop", nowhere), found("paper", through_relay)
             for (company, other), path in zip((self.both, self.both[::-1]), tables, strict=True):
                 company.trust(other)
-                sharing = ["--share-with", other.name, *["--auto-approve"] * auto_approve]
+                sharing = ["--share-with", other.name, *["--auto-approve"] * auto_approve, *rule_options(*rules)]
                 labelled = ["--set", f"label={label}"] if label and company is self.shop else []
                 company.prepare("data", "add", "people", path, "--id", id_column, *labelled, *sharing)
             if worker_code:

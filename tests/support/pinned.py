@@ -28,6 +28,8 @@ from ninefold.bus.base import Topic
 from ninefold.jobs.job import JobFile, Terms
 from ninefold.jobs.kind import Run
 from ninefold.jobs.rules import Rules
+from ninefold.party.accounts import Spender
+from ninefold.party.budgets import Budgets
 from ninefold.party.home import Home
 from ninefold.party.party import join
 from ninefold.party.serving_channel import ServingChannel
@@ -35,12 +37,11 @@ from ninefold.party.streams import EventLog
 from ninefold.party.tokens import Tokens
 from ninefold.party.topics import PartyTopics
 from ninefold.spec.settings import Settings
-from ninefold.spec.table import TableOptions
+from ninefold.spec.table import Source, TableOptions
 from ninefold.stage.plan import WorkService
 from ninefold.stage.subtasks import Subtask
 from ninefold.store.table import Table
 from ninefold.tables.decision_log.entries import Tickets
-from ninefold_coordinator.consent.budgets import Budgets
 from ninefold_coordinator.job import Job
 from ninefold_coordinator.lifecycle.repository import JobRepository
 from tests.support.steps import Rehearsal
@@ -71,7 +72,8 @@ def allows(rules, job, today, trained_by=None):
     if trained_by:
         made = _terms(trained_by)
         model = made.train or made.training
-    return Rules.parse(rules, "the rules").breach(_terms(job), datetime.date.fromisoformat(today), model) is None
+    terms = _terms(job)
+    return Rules.parse(rules, "the rules").breach(terms, terms.lead, datetime.date.fromisoformat(today), model) is None
 
 
 def draws_of(job, folder):
@@ -81,10 +83,12 @@ def draws_of(job, folder):
         async with join(_home(folder)) as party:
             options = TableOptions(**JobFile.parse(job, "the job").parties["shop"].given())
             terms = _terms(job)
-            charges = [one for stage in terms.plan for one in terms.charges(stage, Run(JOB_ID, terms, options, {}))]
-            budgets = Budgets(party, "paper", "rows", Rules())
-            await budgets.spend(_job(terms, "shop"), charges, datetime.date.min, commit=True)
-            return {key: row.epsilons for key, row in (await party.spent.all()).items()}
+            run = Run(JOB_ID, terms, options, {}, leads=True, stored_model=None)
+            charges = [one for stage in terms.plan for one in terms.charges(stage, run)]
+            await Budgets(party, Spender(JOB_ID), Source(name="rows", path="", options=options)).spend(
+                ["paper"], charges
+            )
+            return {key: row.epsilons for key, row in (await party.spent.all()).items() if row.epsilons}
 
     return asyncio.run(charge())
 

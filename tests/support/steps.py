@@ -2,13 +2,17 @@
 
 import asyncio
 import dataclasses
+import datetime
 import hmac
 import importlib
 from collections import Counter, defaultdict
 
 from ninefold.jobs.job import JobFile
+from ninefold.jobs.rules import Rules
+from ninefold.party.accounts import Account, Spender
 from ninefold.spec.table import Source, TableOptions
 from ninefold.stage.channel import Channel, Peer
+from ninefold.stage.charges import Demands
 from ninefold.stage.checkpoints import Checkpoints
 from ninefold.stage.context import StageContext
 from ninefold.stage.folders import JobFolders
@@ -94,6 +98,22 @@ class _Versions:
         self.in_use = decided.in_use
 
 
+class _Budgets:
+    def __init__(self, rehearsal, party, source):
+        self.accounts, self.rules, self.party, self.source = rehearsal.accounts, rehearsal.rules[party], party, source
+
+    async def spend(self, peer, charge, *, commit=True):
+        account = Account(self.source.name, peer.party, self.rules, self.source.options)
+        if before := self.accounts.get((self.party, peer.party)):
+            account.spent, account.tried = before.spent.model_copy(deep=True), before.tried.model_copy(deep=True)
+        account.add(charge, Spender("0" * 16), datetime.date.min)
+        if commit:
+            self.accounts[self.party, peer.party] = account
+
+    async def demands(self, peer):
+        return Demands(bool(self.rules.protocol), self.rules.predictions_per_day is not None)
+
+
 def _source(path, options=None):
     options = options or TableOptions()
     joined = {column: _source(named) for column, named in (options.join or {}).items()}
@@ -121,11 +141,18 @@ class Rehearsal:
         self.helpers = dict.fromkeys(self.terms.parties, 2)
         self.subtasks = []
         """The party and the order of each that was finished."""
-        self.tried = Counter()
+        self.rules = defaultdict(Rules)
+        """Each party's standing rules."""
+        self.accounts = {}
+        """By owner and peer."""
         self.modules = {}
         self.versions = defaultdict(_Versions)
         self.gpu = False
         self.secret = "of a rehearsal"
+
+    @property
+    def tried(self):
+        return Counter({pair: account.tried.total for pair, account in self.accounts.items()})
 
     async def carry_out(self, order, step):
         await Subtask.carry_out(order, step)
@@ -143,11 +170,8 @@ class Rehearsal:
         return dict(zip(self.terms.parties, outcomes, strict=True))
 
     def context(self, party, stage, line=0):
-        async def count_tried(peer, ids):
-            self.tried[party, peer.party] += ids
-            return (self.tried[party, peer.party],) * 2
-
         path = self.terms.data(party, to_score=stage.to_score)
+        source = _source(path, TableOptions(**self.file.parties[party].given()))
         channel, folders = self.wires.channel(party, line), JobFolders("0" * 16, self.attempt)
         checkpoints = Checkpoints(
             self.storage[party],
@@ -162,7 +186,7 @@ class Rehearsal:
             party=party,
             terms=self.terms,
             stage=stage,
-            source=_source(path, TableOptions(**self.file.parties[party].given())),
+            source=source,
             earlier=dict(self.outcomes[party]),
             stored_model=self.stored_models.get(party),
             modules=self.modules,
@@ -176,7 +200,7 @@ class Rehearsal:
             checkpoints=checkpoints,
             helpers=_Helpers(self, party, stage),
             versions=self.versions[party],
-            count_tried=count_tried,
+            budgets=_Budgets(self, party, source),
             progress=lambda share: None,
             log=self.logs[party].append,
         )

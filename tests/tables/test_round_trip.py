@@ -11,8 +11,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from ninefold.errors import InputError
+from ninefold.spec.column_names import fold
 from ninefold.tables.formats import lines
-from ninefold.tables.names import fold
 from tests.support.saving import WAYS, Csv, cells_of, features_of
 
 seeded = settings(derandomize=True, deadline=None, max_examples=100, database=None)

@@ -1,5 +1,6 @@
 """A job's terms in plain words: what would leave each party, and what each would learn."""
 
+import json
 import textwrap
 from typing import Any
 
@@ -10,19 +11,22 @@ from ninefold.protection.disclosure import with_names
 _WIDTH, _MARGIN = 110, 9
 
 
-def describe_terms(values: dict[str, Any], party: str) -> list[str]:
-    """Lays the approval text out for a terminal."""
+def describe_terms(values: dict[str, Any], party: str, notes: dict[str, list[str]] | None = None) -> list[str]:
+    """Lays the approval text out for a terminal, and after it the party's own `notes` on the job."""
     lines = []
-    for name, sentences in in_words(Terms.model_validate(values), party).items():
+    for name, sentences in (in_words(Terms.model_validate(values), party) | (notes or {})).items():
         wrapped = [line for one in sentences for line in textwrap.wrap(one, _WIDTH, subsequent_indent="  ")]
         lines += [f"{'' if number else name:<{_MARGIN}}{line}" for number, line in enumerate(wrapped)]
     return lines
 
 
 def in_words(terms: Terms, party: str) -> dict[str, list[str]]:
-    """What a person should know before approving, by subject."""
-    data = ", ".join(f'"{member.data}" at {member.party}' for member in terms.members)
-    sections = {"data": [f"{data}; {terms.lead} leads"]}
+    """What a person should know before approving, by subject. No two different terms of one name read the same."""
+    data = ", ".join(f"{_value(member.data)} at {member.party}" for member in terms.members)
+    further = (f"{one.party} also reads {_value(name)}" for one in terms.members for name in one.also_reads or ())
+    sections = {"data": [f"{data}; {terms.lead} leads", *further]}
+    if settings := _settings(terms):
+        sections["settings"] = settings
     sections |= {kind.name: kind.words(section, terms, party) for kind, section in kinds_of(terms)}
     if terms.partners and (terms.training or terms.model_use):
         sections["serve"] = [
@@ -42,3 +46,20 @@ def warning(terms: Terms) -> str | None:
         return None
     claim = with_names(train.level.words.claim, terms.parties, train.epsilon)
     return f"Under the protection “{train.level.name}”, {claim}"
+
+
+def _settings(terms: Terms) -> list[str]:
+    """Every key that is not at its default, as a job file has it. A new key is shown without a word of its own."""
+    lines = [f"priority = {terms.priority}"] if terms.priority else []
+    for kind, section in kinds_of(terms):
+        if keys := section.model_dump(exclude_defaults=True):
+            lines.append(f"[{kind.name}] {_keys(keys)}")
+    return lines
+
+
+def _keys(keys: dict[str, Any]) -> str:
+    return ", ".join(f"{key} = {_value(value)}" for key, value in keys.items())
+
+
+def _value(value: Any) -> str:
+    return f"{{ {_keys(value)} }}" if isinstance(value, dict) else json.dumps(value, ensure_ascii=False)

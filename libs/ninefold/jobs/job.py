@@ -5,7 +5,7 @@ from typing import Any, Self
 from pydantic import model_validator
 
 from ninefold.jobs.graph.section import Graph
-from ninefold.jobs.kind import Charge, Inputs, ModelUse, Needs, Run, Submission
+from ninefold.jobs.kind import Inputs, ModelUse, Needs, Run, Submission
 from ninefold.jobs.kinds import KINDS, kinds_of, model_kind_of
 from ninefold.jobs.match.section import Match
 from ninefold.jobs.model_kind import ModelKind
@@ -19,6 +19,7 @@ from ninefold.spec.section import PartyName
 from ninefold.spec.table import TableOptions
 from ninefold.spec.terms import BaseTerms, Member, Steps
 from ninefold.spec.training import Training
+from ninefold.stage.charges import Charge
 from ninefold.stage.plan import Stage
 
 MOST_PARTIES = 16
@@ -113,7 +114,6 @@ class Terms(Sections, BaseTerms):
 
     @property
     def endless(self) -> bool:
-        """The lead reads a stream, so the job runs until it is cancelled."""
         return any(inputs.stream for inputs in self.inputs(self.lead).values())
 
     @property

@@ -14,7 +14,8 @@ from ninefold.spec.section import Section
 from ninefold.spec.table import TableOptions
 from ninefold.spec.terms import BaseTerms, Steps
 from ninefold.spec.training import Cut
-from ninefold.stage.outcome import Outcome
+from ninefold.stage.charges import Charge
+from ninefold.stage.outcome import ModelHalf, Outcome
 from ninefold.stage.plan import Stage
 
 S = TypeVar("S", bound=Section)
@@ -35,20 +36,6 @@ class Needs:
             raise ValueError("a kind of job needs a step that rules can forbid")
 
 
-class EpsilonCharge(NamedTuple):
-    draw: str
-    """Names the noise. Jobs with the same draw give the same answers, and so are charged once. Budgets store it."""
-
-    epsilon: float
-
-
-class PredictionCharge(NamedTuple):
-    rows: int
-
-
-Charge = EpsilonCharge | PredictionCharge
-
-
 class Run(NamedTuple):
     """One party's side of a job, as far as it has come."""
 
@@ -57,6 +44,8 @@ class Run(NamedTuple):
     options: TableOptions
     earlier: dict[str, Outcome]
     """The outcomes of the finished stages, by their names."""
+    leads: bool
+    stored_model: ModelHalf | None
 
 
 @dataclass(frozen=True, kw_only=True)

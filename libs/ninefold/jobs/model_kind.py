@@ -4,14 +4,15 @@ from abc import abstractmethod
 from typing import TypeVar
 
 from ninefold.deferred import Deferred
-from ninefold.jobs.kind import Charge, EpsilonCharge, Kind, ModelUse, Submission
+from ninefold.jobs.kind import Kind, ModelUse, Run, Submission
 from ninefold.jobs.match.kind import keeps_negatives, require_rows
 from ninefold.jobs.match.section import Match
 from ninefold.models.registry import Candidate
 from ninefold.protection.levels import DEFAULT_EPSILON, ENCRYPTED, NOISE, PLAIN, require_cover
 from ninefold.spec.table import TableOptions
 from ninefold.spec.terms import BaseTerms, Steps
-from ninefold.spec.training import Learning, Training
+from ninefold.spec.training import MOST_EPOCHS, Learning, Training
+from ninefold.stage.charges import Charge, EpsilonCharge, ExpectedFit, PredictionCharge
 
 L = TypeVar("L", bound=Learning)
 
@@ -71,3 +72,27 @@ def label_charges(section: Learning, terms: BaseTerms, options: TableOptions, fu
     match = terms.section(Match)
     draw = repr((section.task, section.epsilon, options.label, options.id, options.time, match and match.keys))
     return [EpsilonCharge(draw + further, section.epsilon)]
+
+
+def fit_charges(training: Training, run: Run, *, in_epochs: bool = True) -> list[Charge]:
+    """What training shows of a partner's columns. Without epochs, a split network shows it without limit."""
+    if run.leads:
+        return []
+    width = training.cut.width
+    if training.level.one_pass:
+        return [
+            ExpectedFit(width, run.stored_model.shares_sha256 if training.warm_start and run.stored_model else None)
+        ]
+    return [ExpectedFit(width * (training.epochs or MOST_EPOCHS) if width and in_epochs else None)]
+
+
+def matched_row_charges(run: Run) -> list[Charge]:
+    """Counts every matched row as a prediction. Their number is known only once the job has matched them."""
+    if not (run.terms.partners and run.earlier):
+        return []
+    return [PredictionCharge(run.earlier["match"].report["match"]["matched"])]
+
+
+def batch_charges(training: Training, run: Run) -> list[Charge]:
+    """A warm start gives the lead a stored model's numbers of every matched row, just as a prediction does."""
+    return [*fit_charges(training, run), *(matched_row_charges(run) if training.warm_start else [])]

@@ -5,8 +5,8 @@ from ninefold.release import __version__
 from ninefold.v1.link_pb2 import Hello
 
 RELEASE = __version__
-OLDEST = 2
-NEWEST = 2
+OLDEST = 3
+NEWEST = 3
 
 
 def agree(ours: Hello, theirs: Hello) -> int:

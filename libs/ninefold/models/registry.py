@@ -7,6 +7,8 @@ from pydantic import BaseModel
 
 from ninefold.stage.outcome import ModelHalf, ServedRows
 
+FROM_PARTNER = "a partner submitted the job, so only a person promotes its versions"
+
 
 def model_key(lead: str, name: str) -> str:
     return f"{lead}/{name}"
@@ -21,6 +23,8 @@ class Version(BaseModel):
     half: ModelHalf
     online: bool = False
     """The version was published while its job ran, so that job may have others."""
+    from_partner: bool = False
+    """A partner submitted that job, and so chose how the version was trained."""
     scored: ServedRows | None = None
     """The rows of the latest job that predicted with this version."""
     inherited: list[ServedRows] = []
@@ -76,6 +80,11 @@ class RegisteredModel(BaseModel):
     def in_use(self) -> Version | None:
         return next((version for version in self.versions if [version.version] == self.promotions[-1:]), None)
 
+    @property
+    def vetted(self) -> list[Version]:
+        """The versions of the lead's own jobs, and those of a partner's that a person has promoted."""
+        return [one for one in self.versions if not one.from_partner or one.version in self.promotions]
+
     def partners_half(self, key: str) -> Version | None:
         """At a partner, finds the half that goes with a version of the lead's, by its `key` or its `partners_key`."""
         job = job_of(key)
@@ -100,9 +109,9 @@ class RegisteredModel(BaseModel):
         candidate = Candidate(self, version, self.in_use, passed, {} if report is None else report)
         self.versions.append(version)
         if gate is None:
-            if version.version == 1 and not self.promotions:
+            if version.version == 1 and not self.promotions and not version.from_partner:
                 self.promotions = [1]
-        elif gate(candidate):
+        elif gate(candidate) and not version.from_partner:
             self.promotions.append(version.version)
             self.revision += 1
 

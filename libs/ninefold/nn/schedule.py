@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from ninefold.errors import InputError, ProtocolError
 from ninefold.evaluation.sampling import Epoch, Roles
-from ninefold.spec.training import Training
+from ninefold.spec.training import MOST_EPOCHS, Training
 from ninefold.tables.labels import MOST_CLASSES
 from ninefold.tables.snapshot import TEST, TRAIN, UNUSED, VALIDATION
 from ninefold.v1.learn_pb2 import TrainingPlan
@@ -18,7 +18,6 @@ from ninefold.v1.learn_pb2 import TrainingPlan
 _LEARNING_RATE = 0.002
 _HIGHEST_LEARNING_RATE = 100.0
 _DEEPEST_DEFAULT = 11
-_MOST_EPOCHS = 200
 _LONG_EPOCH = 1000
 _EPOCHS_WITHOUT_VALIDATION = 30
 # Only a drained pipeline can be saved, so these two bound the work that a crash undoes, on a far link and a thin one.
@@ -60,7 +59,7 @@ class Schedule:
         batch_size = settings.batch_size or _default_batch_size(rows, settings.workers)
         steps = _steps(rows, batch_size, settings.workers)
         pipeline = _default_pipeline(steps) if settings.pipeline is None else settings.pipeline
-        epochs = settings.epochs or (_MOST_EPOCHS if (roles == VALIDATION).any() else _EPOCHS_WITHOUT_VALIDATION)
+        epochs = settings.epochs or (MOST_EPOCHS if (roles == VALIDATION).any() else _EPOCHS_WITHOUT_VALIDATION)
         return cls(settings, roles, batch_size, learning_rate, 0 if alone else pipeline, epochs)
 
     def plan(self, outputs: int = 1) -> TrainingPlan:
@@ -84,7 +83,7 @@ class Schedule:
         for key, value in chosen.items():
             if getattr(settings, key) not in (None, value):
                 raise ProtocolError(f"The lead's plan has another `{key}` than the approved terms.")
-        if plan.learning_rate > _HIGHEST_LEARNING_RATE or plan.epochs > (settings.epochs or _MOST_EPOCHS):
+        if plan.learning_rate > _HIGHEST_LEARNING_RATE or plan.epochs > (settings.epochs or MOST_EPOCHS):
             raise ProtocolError("The lead's plan has a higher learning rate or more epochs than a lead may choose.")
         check_outputs(plan.outputs, settings, most_outputs)
         roles = np.frombuffer(plan.roles, np.int8)

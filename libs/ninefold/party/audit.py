@@ -12,6 +12,7 @@ import orjson
 from pydantic import BaseModel
 
 from ninefold.errors import NinefoldError
+from ninefold.models.registry import RegisteredModel
 from ninefold.party.home import Home
 from ninefold.store.base import Store, Write
 from ninefold.store.table import Table
@@ -24,6 +25,14 @@ class Event(BaseModel):
     job: str | None = None
     details: dict[str, Any] = {}
     """Never an ID, a feature, a label or a key."""
+
+
+def promotion_event(model: RegisteredModel, *, by: str, token: str | None = None) -> Event:
+    """Records which version has just been put in use."""
+    version = model.in_use
+    assert version is not None
+    details = {"name": model.name, "version": version.version, "by": by, "token": token}
+    return Event(what="model promoted", job=version.job, details=details)
 
 
 class Entry(Event):

@@ -1,5 +1,7 @@
 """The rows of a party's store that more than one service reads."""
 
+import datetime
+
 from pydantic import BaseModel, field_validator
 
 from ninefold.jobs.rules import Rules
@@ -13,6 +15,8 @@ class Share(BaseModel):
 
     auto_approve: bool = False
     rules: Rules = Rules()
+    local: bool | None = None
+    """One person runs all of the parties, as in `ninefold local`, so no default limits automatic approval."""
 
     @field_validator("rules", mode="before")
     @classmethod
@@ -24,16 +28,51 @@ class DataSet(BaseModel):
     path: str
     options: TableOptions
     shared_with: dict[str, Share] = {}
+    rules: Rules | None = None
+    """They bind this party's own jobs with any other partner. A registration by an earlier release has none."""
+    withdrawn: dict[str, Rules] = {}
+    """The rules of partners that may no longer ask, which still bind this party's own jobs with them."""
+
+    @property
+    def labelled(self) -> bool:
+        return bool(self.options.label or self.options.reward)
+
+    @property
+    def general_rules(self) -> Rules:
+        """Where none are stored, they are the rules that all of its partners have in common."""
+        if self.rules is not None:
+            return self.rules
+        first, *others = [share.rules.model_dump() for share in self.shared_with.values()] or [{}]
+        return Rules(**{key: value for key, value in first.items() if all(one[key] == value for one in others)})
+
+    def void_shares(self, partners: set[str], today: datetime.date) -> dict[str, str]:
+        """Why a party that the data set is shared with can ask for nothing now."""
+        expired = {name: "expired" for name, share in self.shared_with.items() if share.rules.expired(today)}
+        return expired | {name: "not a partner" for name in self.shared_with if name not in partners}
+
+    def rules_for(self, partner: str) -> Rules:
+        share = self.shared_with.get(partner)
+        return share.rules if share else self.withdrawn.get(partner) or self.general_rules
 
 
 class Tried(BaseModel):
     """The IDs that one party has tried against one data set. Its key is PARTY/DATA SET, and it outlives both."""
 
     jobs: dict[str, int] = {}
+    automatic: dict[str, int] = {}
+    """Those of recent days in jobs that no person approved, by day."""
+    own_ids: int = 0
+    """The most IDs that the data set itself has had in a match."""
 
     @property
     def total(self) -> int:
         return sum(self.jobs.values())
+
+
+class SharedFit(BaseModel):
+    job: str
+    numbers: int
+    """How many the lead has of each person."""
 
 
 class Spent(BaseModel):
@@ -41,9 +80,26 @@ class Spent(BaseModel):
 
     epsilons: dict[str, float] = {}
     """Each epsilon, by the draw of noise that it paid for. The same draw again reveals nothing, and others add up."""
+    fits: dict[str, SharedFit] = {}
+    """The fits of the data set's columns from which the partner has had numbers as a lead, by their names."""
     day: str = ""
     predictions: dict[str, int] = {}
     """The rows scored jointly on that day, by job, and under "live" those served."""
+    jobs: list[str] = []
+    """The jobs that the partner submitted on that day."""
+
+    @property
+    def epsilon(self) -> float:
+        return round(sum(self.epsilons.values()), 9)
+
+    @property
+    def scores_per_person(self) -> int:
+        return sum(fit.numbers for fit in self.fits.values())
+
+    def turn_to(self, today: datetime.date) -> None:
+        """Daily budgets start again on a later day only, since another machine's clock may be ahead."""
+        if self.day < today.isoformat():
+            self.day, self.predictions, self.jobs = today.isoformat(), {}, []
 
 
 class Timestamp(BaseModel):

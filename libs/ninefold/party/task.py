@@ -4,11 +4,11 @@ The coordinator writes the row, a service claims it, and the worker beats on it 
 The coordinator stops a worker by removing the row, after which nothing that the worker says counts.
 """
 
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import BaseModel
 
-from ninefold.errors import InputError, NinefoldError, TemporaryError
+from ninefold.errors import InputError, NeedsApproval, NinefoldError, TemporaryError
 from ninefold.jobs.job import Terms
 from ninefold.spec.resources import Resources
 from ninefold.spec.table import Source
@@ -32,14 +32,26 @@ def seat_key(task: str, rank: int) -> str:
     return f"{task}/pod {rank}"
 
 
+_ERRORS: dict[str, type[NinefoldError]] = {
+    "approval": NeedsApproval,
+    "input": InputError,
+    "temporary": TemporaryError,
+    "permanent": NinefoldError,
+}
+
+
 class Failure(BaseModel):
-    kind: Literal["input", "permanent", "temporary"]
+    kind: Literal["approval", "input", "permanent", "temporary"]
     message: str
     public: str
 
+    @classmethod
+    def of(cls, error: NinefoldError) -> Self:
+        kind = next(kind for kind, error_class in _ERRORS.items() if isinstance(error, error_class))
+        return cls.model_validate({"kind": kind, "message": str(error), "public": error.public})
+
     def error(self) -> NinefoldError:
-        kind = {"input": InputError, "permanent": NinefoldError, "temporary": TemporaryError}[self.kind]
-        return kind(self.message, public=self.public)
+        return _ERRORS[self.kind](self.message, public=self.public)
 
 
 class Task(BaseModel):
@@ -52,6 +64,10 @@ class Task(BaseModel):
     stored_model: ModelHalf | None = None
     fingerprint: str | None = None
     """The source's fingerprint when the job first read it. The first worker to read the source fills this in."""
+    automatic: bool = False
+    """No person has approved the job here, so the defaults of automatic approval bind it."""
+    from_partner: bool = False
+    """A partner submitted the job, so no gate promotes its versions."""
     trace: str = ""
     resources: Resources = Resources()
     hurry: bool = False

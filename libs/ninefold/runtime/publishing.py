@@ -7,6 +7,7 @@ from collections.abc import Callable
 from ninefold.errors import ProtocolError, TemporaryError
 from ninefold.jobs.kinds import gate_of
 from ninefold.models.registry import RegisteredModel, Version, model_key, online_key
+from ninefold.party.audit import promotion_event
 from ninefold.party.party import Party
 from ninefold.party.task import Task
 from ninefold.stage.folders import JobFolders
@@ -40,6 +41,7 @@ class Publishing:
     async def publish(self, number: int, half: ModelHalf, *, passed: bool) -> Published:
         job, parties = self._task.job, self._task.terms.parties
         new = Version(version=number, job=job, created=time.time(), parties=parties, half=half, online=True)
+        new.from_partner = self._task.from_partner
 
         def add(model: RegisteredModel) -> None:
             if new.key not in model.unlisted:  # a commit that seemed to fail
@@ -55,12 +57,13 @@ class Publishing:
 
         model = await self._change(add)
         await self._clear(model)
-        return Published((model.promotions or [0])[-1], [one.version for one in model.versions if one.job == job])
+        kept = [one.version for one in model.versions if one.job == job]
+        return Published((model.promotions or [0])[-1], kept, new.from_partner)
 
     async def follow(self, decided: Published) -> None:
         def change(model: RegisteredModel) -> None:
             self._retire(model, decided.kept)
-            model.promotions = [decided.in_use]
+            model.promotions = [decided.in_use] if decided.in_use else []
 
         await self._clear(await self._change(change))
 
@@ -90,9 +93,11 @@ class Publishing:
                 if lease.row is None or lease.row.worker != task.worker:
                     raise TemporaryError("its task was withdrawn")
                 draft = await party.models.draft(model_key(task.terms.lead, task.terms.name))
-                change(model := draft.row or RegisteredModel(name=task.terms.name, lead=task.terms.lead))
-                draft.row = model
-                if await party.store.commit(lease.write(), draft.write()):
+                model = draft.row = draft.row or RegisteredModel(name=task.terms.name, lead=task.terms.lead)
+                revision = model.revision
+                change(model)
+                events = [promotion_event(model, by="its gate")] if model.revision != revision else []
+                if await party.store.commit(lease.write(), draft.write(), *await party.audit.writes(events)):
                     return model
 
         return await on_loop(self._loop, keep_trying("publish a version", commit))

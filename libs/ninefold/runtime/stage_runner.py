@@ -10,10 +10,11 @@ from types import ModuleType
 from typing import TypeVar
 
 from ninefold.crypto.sealing import Sealing
-from ninefold.errors import InputError, NinefoldError, TemporaryError
+from ninefold.errors import InputError, NinefoldError
 from ninefold.link.conversation import Seal
+from ninefold.party.accounts import Spender
+from ninefold.party.budgets import Budgets
 from ninefold.party.party import Party
-from ninefold.party.records import Tried
 from ninefold.party.streams import EventLog
 from ninefold.party.task import Failure, Task
 from ninefold.party.topics import inbox_partition
@@ -26,6 +27,7 @@ from ninefold.runtime.publishing import Publishing
 from ninefold.spec.stream import is_stream
 from ninefold.spec.table import Source
 from ninefold.stage.channel import Channel, Peer
+from ninefold.stage.charges import Charge, Demands
 from ninefold.stage.checkpoints import Checkpoints
 from ninefold.stage.context import StageContext
 from ninefold.stage.folders import JobFolders
@@ -170,22 +172,12 @@ class StageRunner:
             checkpoints=checkpoints,
             helpers=_PoolFromThread(helpers, self._loop),
             versions=self._versions,
-            count_tried=lambda peer, ids: on_loop(self._loop, self._count_tried(peer, ids)),
+            budgets=_BudgetsFromThread(Budgets(party, Spender(task.job, task.automatic), task.source), self._loop),
             progress=lambda share: progress(min(max(float(share), 0.0), 1.0)),
             log=self.lines.append,
             observer=observer if helpers else Observer(),
             stream=_StreamFromThread(party, task.source, self._loop) if is_stream(task.source.path) else None,
         )
-
-    async def _count_tried(self, peer: Peer, ids: int) -> tuple[int, int]:
-        job, key = self._task.job, f"{peer.party}/{self._task.source.name}"
-
-        def add(row: Tried | None) -> Tried:
-            jobs = row.jobs if row else {}
-            return Tried(jobs=jobs | {job: jobs.get(job, 0) + ids})
-
-        row = await keep_trying("count the IDs tried", lambda: self._party.tried.update(key, add)) or Tried()
-        return row.jobs[job], row.total
 
 
 class _FromThread:
@@ -201,6 +193,19 @@ class _FromThread:
 
     async def receive(self, peer: Peer) -> bytes:
         return await on_loop(self._loop, self._pipe.receive(Peer(peer.party, peer.rank + self._line)))
+
+
+class _BudgetsFromThread:
+    def __init__(self, budgets: Budgets, loop: asyncio.AbstractEventLoop) -> None:
+        self._budgets = budgets
+        self._loop = loop
+
+    async def spend(self, peer: Peer, charge: Charge, *, commit: bool = True) -> None:
+        spending = keep_trying("charge the budgets", lambda: self._budgets.spend([peer.party], [charge], commit=commit))
+        await on_loop(self._loop, spending)
+
+    async def demands(self, peer: Peer) -> Demands:
+        return await on_loop(self._loop, keep_trying("read the rules", lambda: self._budgets.demands(peer.party)))
 
 
 class _StreamFromThread:
@@ -232,11 +237,8 @@ class _PoolFromThread:
 def failure_of(error: BaseException) -> Failure:
     if isinstance(error, BaseExceptionGroup):
         return failure_of(error.exceptions[0])
-    if isinstance(error, TemporaryError):
-        return Failure(kind="temporary", message=str(error), public=error.public)
     if isinstance(error, NinefoldError):
-        kind = "input" if isinstance(error, InputError) else "permanent"
-        return Failure.model_validate({"kind": kind, "message": str(error), "public": error.public})
+        return Failure.of(error)
     if isinstance(error, OSError) and error.strerror:
         message = f"{error.filename or 'A file'} cannot be used: {error.strerror}."
     elif isinstance(error, ImportError):

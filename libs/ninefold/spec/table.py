@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from ninefold.spec.column_names import fold
 from ninefold.spec.section import Section
 
 Kind = Literal["number", "category", "boolean", "date", "list", "sequence", "text", "vector", "image"]
@@ -17,6 +18,8 @@ _STEPS = ("click", "conversion")
 SOLE_PARTS = ("split", "time", "weight", "item", "event", "action", "reward", "propensity", "episode", "allowed")
 """The keys that each give one column a part."""
 CAPS = ("max_ids_per_job", "max_ids_total")
+_LAYOUT = ("format", "encoding", "separator", "quote", "escape", "sheet", "header_line", "skip_rows")
+"""The keys that decide which name a column has."""
 
 
 def is_location(text: str) -> bool:
@@ -135,14 +138,40 @@ class TableOptions(Section):
         """The columns of a decision log that are as secret as a label."""
         return [name for name in (self.action, self.reward, self.propensity) if name is not None]
 
+    @property
+    def part_columns(self) -> list[str]:
+        """The columns that have a part other than that of a feature."""
+        sole = (getattr(self, key) for key in SOLE_PARTS)
+        return [*self.id_columns, *self.label_columns, *(name for name in sole if name is not None)]
+
     def columns(self) -> list[str]:
         """Every column that the options name."""
-        parts = [
-            name
-            for name in (*self.id_columns, *self.label_columns, *(getattr(self, key) for key in SOLE_PARTS))
-            if name is not None
-        ]
-        return [*parts, *(self.features or ()), *(self.ignore or ()), *(self.types or ()), *(self.join or ())]
+        others = self.features, self.ignore, self.types, self.join
+        return [*self.part_columns, *(name for names in others for name in names or ())]
+
+    def keeps_out(self, column: str) -> bool:
+        """Whether `ignore` or `features` says that this column is no feature."""
+        if self.features is not None:
+            return fold(column) not in map(fold, self.features)
+        return fold(column) in map(fold, self.ignore or ())
+
+    def undone_by(self, job: "TableOptions") -> str | None:
+        """How a job's keys would bring in a column that this registration keeps out, if they would."""
+        if self.features is None and not self.ignore:
+            return None
+        own_parts = set(map(fold, [*self.part_columns, *(self.join or ())]))
+        parts = [name for name in (*job.part_columns, *(job.join or ())) if self.ignore and fold(name) not in own_parts]
+        for name in (*(job.features or ()), *parts):
+            if self.keeps_out(name):
+                return f'uses the column "{name}"'
+        changed = (key for key in _LAYOUT if getattr(job, key) not in (None, getattr(self, key)))
+        return next((f"sets `{key}`, which could give a column another name" for key in changed), None)
+
+    def with_lower_caps(self, other: "TableOptions | None") -> Self:
+        caps = {
+            cap: [getattr(one, cap) for one in (self, other) if one and getattr(one, cap) is not None] for cap in CAPS
+        }
+        return self.model_copy(update={cap: min(values, default=None) for cap, values in caps.items()})
 
     def renamed(self, names: dict[str, str]) -> Self:
         def change(value: Any) -> Any:
@@ -162,20 +191,23 @@ class TableOptions(Section):
         return self.model_copy(update=sole | {"join": join})
 
     def over(self, registered: "TableOptions") -> "TableOptions":
-        """Returns these options, with the registration's wherever they are silent. They cannot raise its caps."""
-        defaults, own = registered.given(), self.given()
-        own |= {cap: min(own[cap], defaults[cap]) for cap in CAPS if cap in own and cap in defaults}
-        if self.features is not None or self.ignore is not None:
-            defaults.pop("features", None)
-            defaults.pop("ignore", None)
-        outcomes = [registered.reward] if registered.reward and self.reward not in (None, registered.reward) else []
-        if self.label not in (None, registered.label):
-            defaults.pop("positive", None)
-            outcomes += registered.label_columns
-        if outcomes and self.features is None and "features" not in defaults:
-            # A registered outcome must not slip in as a feature of another.
-            own["ignore"] = [*(self.ignore or defaults.get("ignore", [])), *outcomes]
-        return TableOptions.model_validate(defaults | own)
+        """Returns these options, with the registration's wherever they are silent.
+
+        They cannot raise its caps, and their `ignore` only adds to what it keeps out. `undone_by` judges the rest.
+        """
+        values = registered.given() | self.with_lower_caps(registered).given()
+        if self.label not in (None, registered.label) and self.positive is None:
+            values.pop("positive", None)
+        values.pop("ignore", None)
+        merged = TableOptions.model_validate(values)
+        if merged.features is not None:
+            kept = [name for name in merged.features if not self.keeps_out(name)]
+            return merged.model_copy(update={"features": kept})
+        # An ID or a label that has lost its part must not slip in as a feature.
+        lost = [name for name in registered.part_columns if fold(name) not in map(fold, merged.part_columns)]
+        ignore = list(dict.fromkeys([*(self.ignore or ()), *(registered.ignore or ()), *lost]))
+        stated = ignore or self.ignore is not None or registered.ignore is not None
+        return merged.model_copy(update={"ignore": ignore if stated else None})
 
 
 class Source(Section):
@@ -190,5 +222,14 @@ class Source(Section):
     """The joined tables, by the column that holds their IDs."""
 
     @property
+    def tables(self) -> list["Source"]:
+        return [one for one in (self, self.edges, self.actions, *self.joined.values()) if one]
+
+    @property
     def paths(self) -> list[str]:
-        return [one.path for one in (self, self.edges, self.actions, *self.joined.values()) if one]
+        return [one.path for one in self.tables]
+
+    @property
+    def data_sets(self) -> list[str]:
+        """Its own name comes first. A further table that a registration gives by its path is no data set."""
+        return list(dict.fromkeys([self.name, *(one.name for one in self.tables if one.name != one.path)]))

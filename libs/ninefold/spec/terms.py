@@ -33,6 +33,8 @@ class Steps(Section):
 class Member(Section):
     party: PartyName
     data: Title
+    also_reads: Annotated[list[Title], Field(min_length=1, max_length=64)] | None = None
+    """At the party that submits: its further data sets, such as those that it joins."""
 
 
 class BaseTerms(Steps):
@@ -56,6 +58,11 @@ class BaseTerms(Steps):
     @abstractmethod
     def training(self) -> Training | None:
         """How the job trains the model that it stores, if it stores one."""
+
+    @property
+    @abstractmethod
+    def endless(self) -> bool:
+        """The lead reads a stream, so the job runs until it is cancelled."""
 
     @abstractmethod
     def data(self, party: str, *, to_score: bool = False) -> str:

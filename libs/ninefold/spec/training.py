@@ -13,6 +13,8 @@ TaskName = Literal[Supervised, "policy"]
 Width = Annotated[int, Field(ge=1, le=4096)]
 
 MOST_SCORES = 64
+MOST_EPOCHS = 200
+"""Training that stops by itself stops after this many epochs at the latest."""
 
 _OUTPUTS = {"binary": 1, "regression": 1, "recall": 1, "ctr_cvr": 2}
 """The outputs of a linear model. For any other task their number follows from the data."""

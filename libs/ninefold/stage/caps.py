@@ -1,8 +1,7 @@
-"""The owner's caps on the IDs that another party may try against a data set."""
+"""Counts the IDs that another party tries against a data set, for the owner's caps."""
 
-from ninefold.errors import InputError
-from ninefold.spec.table import CAPS
 from ninefold.stage.channel import Peer
+from ninefold.stage.charges import IdsCharge
 from ninefold.stage.context import StageContext
 
 MOST_SPARE_ROOM = 2
@@ -14,25 +13,11 @@ def due(ids: int, room: int, part: int, parts: int) -> int:
     return max(ids * (part + 1) // parts - ids * part // parts, -(-room // MOST_SPARE_ROOM))
 
 
-async def foresee(context: StageContext, peer: Peer, ids: int) -> None:
+async def foresee(context: StageContext, peer: Peer, ids: int, own_ids: int = 0) -> None:
     """Refuses a match that would be stopped half way, before any of it is revealed."""
-    tried = await context.count_tried(peer, 0)
-    _refuse_beyond(context, peer, ids, tried)
+    await context.budgets.spend(peer, IdsCharge(ids, own_ids), commit=False)
 
 
-async def charge(context: StageContext, peer: Peer, ids: int) -> None:
+async def charge(context: StageContext, peer: Peer, ids: int, own_ids: int = 0) -> None:
     """Call this before answering those IDs. A part that is repeated counts again, since it could hold other IDs."""
-    await foresee(context, peer, ids)
-    in_job, in_all = await context.count_tried(peer, ids)
-    _refuse_beyond(context, peer, ids, (in_job - ids, in_all - ids))  # if another part or job came between
-
-
-def _refuse_beyond(context: StageContext, peer: Peer, ids: int, tried: tuple[int, int]) -> None:
-    for key, before, when in zip(CAPS, tried, ("in this job", "in all"), strict=True):
-        if ids and (cap := getattr(context.source.options, key)) is not None and before + ids > cap:
-            raise InputError(
-                f'{peer.party} would try {ids:,} IDs against "{context.source.name}", having tried {before:,} {when}, '
-                f"and `{key}` is {cap:,}. (Few IDs count as more, for their padding.) "
-                "To allow it, register the data set with a higher cap and resume the job.",
-                public=f"{peer.party} would try more IDs {when} than its cap allows",
-            )
+    await context.budgets.spend(peer, IdsCharge(ids, own_ids))

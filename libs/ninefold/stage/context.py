@@ -11,6 +11,7 @@ from ninefold.errors import NinefoldError
 from ninefold.spec.table import Source
 from ninefold.spec.terms import BaseTerms
 from ninefold.stage.channel import Channel, Peer
+from ninefold.stage.charges import StageBudgets
 from ninefold.stage.checkpoints import Checkpoints
 from ninefold.stage.folders import JobFolders
 from ninefold.stage.observer import Observer
@@ -46,8 +47,7 @@ class StageContext:
     checkpoints: Checkpoints
     helpers: WorkerPool
     versions: Versions
-    count_tried: Callable[[Peer, int], Awaitable[tuple[int, int]]]
-    """Adds to the IDs that a peer has tried against the source, and returns their number in this job and in all."""
+    budgets: StageBudgets
     progress: Callable[[float], None]
     """Takes the share of the stage that is done. It is cheap enough to call for every batch."""
     log: Callable[[str], None]

@@ -15,6 +15,8 @@ class ServedRows(BaseModel):
     """The name is the same at every party. Snapshots with one name agree on the indices of the matched rows."""
     path: str
     data_set: str
+    joined: list[str] = []
+    """The further data sets that the rows were read with. Their rules bind serving too."""
     ids: TableOptions
     types: dict[str, dict[str, Any]] = {}
     logged: bool = False
@@ -75,6 +77,8 @@ class Outcome(BaseModel):
     """The snapshot's feature columns."""
     ids: TableOptions | None = None
     """How the table's IDs were read."""
+    joined: list[str] = []
+    """The further data sets that the table was read with."""
     types: dict[str, dict[str, Any]] = {}
     """For each of the table's columns, the fields of its `ColumnType`."""
     logged: bool = False
@@ -92,7 +96,7 @@ class Outcome(BaseModel):
         """Describes a matching stage's snapshot, so that a model can be served from it."""
         if self.rows is None or self.ids is None:
             return None
-        read = self.model_dump(include={"types", "logged", "limited"})
+        read = self.model_dump(include={"joined", "types", "logged", "limited"})
         return ServedRows(
             name=name, path=self.rows, data_set=data_set, ids=self.ids, scores=scores or {}, masks=masks, **read
         )

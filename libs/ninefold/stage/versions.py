@@ -12,6 +12,8 @@ class Published(NamedTuple):
     in_use: int
     kept: list[int]
     """The numbers of this job's versions that still exist."""
+    awaits_a_person: bool = False
+    """A partner submitted the job, so no gate was asked."""
 
 
 class Versions(Protocol):

@@ -8,7 +8,8 @@ from typing import Any
 
 import orjson
 
-from ninefold.tables.names import fold, tidy
+from ninefold.spec.column_names import fold
+from ninefold.tables.names import tidy
 
 Values = dict[str, Any]
 _LONG = re.compile(rb"[\s:,\[]-?[0-9]{19}")

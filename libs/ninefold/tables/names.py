@@ -1,4 +1,4 @@
-"""Column names, compared as people compare them: "Customer ID " is customer_id."""
+"""Tidies a header's names, and finds the columns that a user's names mean."""
 
 import re
 import unicodedata
@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from ninefold.errors import InputError
+from ninefold.spec.column_names import fold
 
 _UNNAMED = re.compile(r"Unnamed: \d+|__index_level_\d+__")
 
@@ -23,10 +24,6 @@ def looks_like_data(name: str) -> bool:
 
 def quoted(name: str) -> str:
     return "like a cell, as if a header were missing" if looks_like_data(name) else f'"{name}"'
-
-
-def fold(name: str) -> str:
-    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold()) or name
 
 
 def in_order(names: Iterable[str]) -> list[str]:

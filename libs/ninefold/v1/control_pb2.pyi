@@ -18,7 +18,7 @@ class Control(_message.Message):
     def __init__(self, standing: _Optional[_Union[Standing, _Mapping]] = ..., promotion: _Optional[_Union[Promotion, _Mapping]] = ..., nudge: _Optional[_Union[Nudge, _Mapping]] = ..., card: _Optional[bytes] = ...) -> None: ...
 
 class Standing(_message.Message):
-    __slots__ = ("terms", "state", "run", "attempt", "stage", "turn", "approved", "slot", "done", "interrupted", "reason", "model_version", "model_job", "recoveries", "reply", "yielding", "too_large")
+    __slots__ = ("terms", "state", "run", "attempt", "stage", "turn", "approved", "slot", "done", "interrupted", "reason", "model_version", "model_job", "recoveries", "reply", "yielding", "too_large", "by_hand", "from_partner")
     TERMS_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     RUN_FIELD_NUMBER: _ClassVar[int]
@@ -36,6 +36,8 @@ class Standing(_message.Message):
     REPLY_FIELD_NUMBER: _ClassVar[int]
     YIELDING_FIELD_NUMBER: _ClassVar[int]
     TOO_LARGE_FIELD_NUMBER: _ClassVar[int]
+    BY_HAND_FIELD_NUMBER: _ClassVar[int]
+    FROM_PARTNER_FIELD_NUMBER: _ClassVar[int]
     terms: bytes
     state: str
     run: int
@@ -53,7 +55,9 @@ class Standing(_message.Message):
     reply: bool
     yielding: bool
     too_large: bool
-    def __init__(self, terms: _Optional[bytes] = ..., state: _Optional[str] = ..., run: _Optional[int] = ..., attempt: _Optional[int] = ..., stage: _Optional[int] = ..., turn: _Optional[int] = ..., approved: _Optional[bool] = ..., slot: _Optional[bool] = ..., done: _Optional[int] = ..., interrupted: _Optional[bool] = ..., reason: _Optional[str] = ..., model_version: _Optional[int] = ..., model_job: _Optional[str] = ..., recoveries: _Optional[int] = ..., reply: _Optional[bool] = ..., yielding: _Optional[bool] = ..., too_large: _Optional[bool] = ...) -> None: ...
+    by_hand: bool
+    from_partner: bool
+    def __init__(self, terms: _Optional[bytes] = ..., state: _Optional[str] = ..., run: _Optional[int] = ..., attempt: _Optional[int] = ..., stage: _Optional[int] = ..., turn: _Optional[int] = ..., approved: _Optional[bool] = ..., slot: _Optional[bool] = ..., done: _Optional[int] = ..., interrupted: _Optional[bool] = ..., reason: _Optional[str] = ..., model_version: _Optional[int] = ..., model_job: _Optional[str] = ..., recoveries: _Optional[int] = ..., reply: _Optional[bool] = ..., yielding: _Optional[bool] = ..., too_large: _Optional[bool] = ..., by_hand: _Optional[bool] = ..., from_partner: _Optional[bool] = ...) -> None: ...
 
 class Promotion(_message.Message):
     __slots__ = ("model", "version", "revision")

@@ -5,14 +5,16 @@ from typing import ClassVar as _ClassVar, Optional as _Optional
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class IdCount(_message.Message):
-    __slots__ = ("ids", "table", "bits")
+    __slots__ = ("ids", "table", "bits", "ecdh")
     IDS_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
     BITS_FIELD_NUMBER: _ClassVar[int]
+    ECDH_FIELD_NUMBER: _ClassVar[int]
     ids: int
     table: bytes
     bits: int
-    def __init__(self, ids: _Optional[int] = ..., table: _Optional[bytes] = ..., bits: _Optional[int] = ...) -> None: ...
+    ecdh: bool
+    def __init__(self, ids: _Optional[int] = ..., table: _Optional[bytes] = ..., bits: _Optional[int] = ..., ecdh: _Optional[bool] = ...) -> None: ...
 
 class MatchPlan(_message.Message):
     __slots__ = ("bits", "tables")

@@ -1,7 +1,7 @@
 """`data`: this party's data sets, and who may ask to use them."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -10,6 +10,12 @@ from ninefold.spec.stream import deciding_model, is_stream
 from ninefold_cli import frame_copies
 from ninefold_cli.options import HomeOption, JsonOption, find_home, storage_of, with_party
 from ninefold_cli.output import notice, say, say_json, say_table
+
+if TYPE_CHECKING:
+    from ninefold.jobs.rules import Rules
+    from ninefold.party.budgets import Spending
+    from ninefold.party.party import Party
+    from ninefold.party.records import DataSet, Share
 
 app = typer.Typer(help="Register data sets, and say who may ask to use them.", no_args_is_help=True)
 
@@ -35,20 +41,27 @@ def add(
     share_with: Annotated[
         list[str] | None, typer.Option(metavar="PARTY", help="A partner that may ask for it.")
     ] = None,
-    auto_approve: Annotated[bool, typer.Option("--auto-approve", help="Approve their jobs without asking.")] = False,
+    auto_approve: Annotated[
+        bool, typer.Option("--auto-approve", help="Approve their jobs within the rules and their defaults.")
+    ] = False,
     rules: Annotated[
         list[str] | None,
         typer.Option(
             "--rule",
             metavar="[PARTY.]KEY=VALUE",
-            help="A bound on them: steps, protection, cut_width, epsilon, predictions_per_day, cache_seconds, expires.",
+            help="A bound on every job with a partner: steps, role, partners, protection, cut_width, "
+            "scores_per_person, epsilon, min_ids, protocol, attribution, jobs_per_day, predictions_per_day, "
+            "cache_seconds or expires.",
         ),
     ] = None,
+    loosen: Annotated[
+        bool, typer.Option("--loosen", help="Let it drop or weaken the rules, caps and `ignore` that it had.")
+    ] = False,
     home: HomeOption = None,
     json: JsonOption = False,
 ) -> None:
     """Register a data set, or replace its registration."""
-    from ninefold.party.records import Share
+    from ninefold.party.records import DataSet, Share
     from ninefold_cli import registering
     from ninefold_cli.assignments import parse_options, parse_rules
 
@@ -56,42 +69,53 @@ def add(
     options, path = parse_options(ids or [], settings or [], "data add"), registering.location(path)
     if auto_approve and not share_with:
         raise InputError("--auto-approve needs --share-with, to say whose jobs are approved.")
-    bounds = parse_rules(rules or [], share_with or [])
+    general, bounds = parse_rules(rules or [], share_with or [])
     if share_with and options.id is None:
         raise InputError("A shared data set needs --id, the column to match on.")
     partners = with_party(found, lambda party: party.partners.all())
     columns = registering.columns(found, name, path, options)
     shares = {partner: Share(auto_approve=auto_approve, rules=own) for partner, own in bounds.items()}
-    with_party(found, lambda party: registering.register(party, name, path, options, shares))
+    data_set = DataSet(path=path, options=options, shared_with=shares, rules=general)
+    loosened = with_party(
+        found, lambda party: registering.register(party, name, data_set, columns=columns, loosen=loosen)
+    )
+    if any(one.forbids_all_training for one in (general, *bounds.values())):
+        notice('`epsilon` demands the protection "dp", which `protection` forbids, so no job can train on it.')
     for unknown in shares.keys() - partners.keys():
         notice(f"{unknown} is not a partner yet. It can ask for nothing until you run `ninefold partner add`.")
     if json:
-        say_json({"name": name, "columns": columns, "shared_with": sorted(shares)})
+        say_json({"name": name, "columns": columns, "shared_with": sorted(shares), "loosened": loosened})
     else:
-        sharing = f"shared with {_sharing(shares)}" if shares else "shared with nobody"
+        stored = with_party(found, lambda party: party.data_sets.get(name)) or data_set
         what = "a stream" if is_stream(path) else "a log" if deciding_model(path) else f"{len(columns)} columns"
-        say(f'Registered "{name}": {what}, {sharing}.')
+        say(f'Registered "{name}": {what}, shared with {_sharing(stored, {}) or "nobody"}.')
+        for line in [*_further_rules(stored), *(f"Loosened: {change}" for change in loosened)]:
+            say(f"{line}.")
 
 
 @app.command("list")
 def list_data_sets(home: HomeOption = None, json: JsonOption = False) -> None:
-    """List the data sets."""
-    data_sets = sorted(with_party(find_home(home), lambda party: party.data_sets.all()).items())
-    tried: dict[str, dict[str, int]] = {name: {} for name, _ in data_sets}
-    for key, ledger in sorted(with_party(find_home(home), lambda party: party.tried.all()).items()):
-        partner, _, name = key.partition("/")
-        tried.setdefault(name, {})[partner] = ledger.total
+    """List the data sets, and what each partner has spent of their budgets."""
+    from ninefold.party.budgets import spending, today
+
+    async def read(party: "Party") -> tuple[dict[str, "DataSet"], dict[str, dict[str, "Spending"]], set[str]]:
+        return await party.data_sets.all(), await spending(party), set(await party.partners.all())
+
+    data_sets, spent, partners = with_party(find_home(home), read)
+    listed = [(name, row, row.void_shares(partners, today()), spent.get(name, {})) for name, row in data_sets.items()]
+    listed.sort(key=lambda one: one[0])
     if json:
-        say_json(
-            [{"name": name, **row.model_dump(exclude_none=True), "ids_tried": tried[name]} for name, row in data_sets]
-        )
+        say_json([_as_json(*one) for one in listed])
         return
     rows = [
-        (name, row.path, ", ".join(row.options.id_columns), _sharing(row.shared_with), _tried(tried[name], row.options))
-        for name, row in data_sets
+        (name, row.path, ", ".join(row.options.id_columns), _sharing(row, void), _tried(own, row))
+        for name, row, void, own in listed
     ]
     headings = ("name", "path", "id", "shared with", "IDs tried")
     say_table(headings, rows, empty="No data sets. Add one with `ninefold data add`.")
+    for name, row, _, own in listed:
+        for line in [*_further_rules(row), *_spent(own, row)]:
+            say(f'"{name}": {line}.')
 
 
 @app.command()
@@ -155,17 +179,48 @@ def remove(name: str, home: HomeOption = None) -> None:
     say(f'Removed "{name}".')
 
 
-def _tried(by_party: dict[str, int], options: Any) -> str:
-    cap = "" if options.max_ids_total is None else f" of {options.max_ids_total:,}"
-    return ", ".join(f"{party} {ids:,}{cap}" for party, ids in by_party.items())
+def _as_json(name: str, row: "DataSet", void: dict[str, str], spent: dict[str, "Spending"]) -> dict[str, Any]:
+    return {
+        "name": name,
+        **row.model_copy(update={"rules": row.general_rules}).model_dump(exclude_none=True),
+        "void_shares": void,
+        "spent": {partner: own.model_dump() for partner, own in spent.items()},
+        "ids_tried": {partner: own.ids_tried for partner, own in spent.items() if own.ids_tried},
+    }
 
 
-def _sharing(shares: dict[str, Any]) -> str:
-    def terms(share: Any) -> str:
-        rules = share.rules.model_dump(exclude_none=True).items()
-        words = [f"{key} {' '.join(value) if key == 'steps' else value}" for key, value in rules]
-        if share.auto_approve:
-            words.insert(0, "approved automatically")
+def _tried(spent: dict[str, "Spending"], row: "DataSet") -> str:
+    cap = row.options.max_ids_total
+    return ", ".join(f"{party} {_of(own.ids_tried, cap)}" for party, own in spent.items() if own.ids_tried)
+
+
+def _spent(spent: dict[str, "Spending"], row: "DataSet") -> list[str]:
+    lines = []
+    for partner, own in spent.items():
+        amounts = own.model_dump(exclude={"ids_tried"}, exclude_defaults=True).items()
+        if words := [f"{key} {_of(amount, getattr(row.rules_for(partner), key, None))}" for key, amount in amounts]:
+            lines.append(f"{partner} has spent {', '.join(words)}")
+    return lines
+
+
+def _of(amount: float, most: float | None) -> str:
+    return f"{amount:,.15g}" if most is None else f"{amount:,.15g} of {most:,.15g}"
+
+
+def _sharing(row: "DataSet", void: dict[str, str]) -> str:
+    def terms(partner: str, share: "Share") -> str:
+        marks = [void.get(partner), "approved automatically" if share.auto_approve else None]
+        words = [*filter(None, marks), *_rules(share.rules)]
         return f" ({'; '.join(words)})" if words else ""
 
-    return ", ".join(name + terms(share) for name, share in shares.items())
+    return ", ".join(partner + terms(partner, share) for partner, share in row.shared_with.items())
+
+
+def _further_rules(row: "DataSet") -> list[str]:
+    others = "any other partner" if row.shared_with or row.withdrawn else "any partner"
+    rules = (row.withdrawn | {others: row.general_rules}).items()
+    return [f"Rules for your own jobs with {whom}: {'; '.join(_rules(own))}" for whom, own in rules if own.written()]
+
+
+def _rules(rules: "Rules") -> list[str]:
+    return [f"{key} {value.replace(',', ' ') or 'none'}" for key, value in rules.written().items()]

@@ -1,6 +1,5 @@
 """Submitting, following and deciding on jobs. Each command is a call or two to the coordinator's API."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -21,13 +20,6 @@ from ninefold_cli.output import clock, notice, say, say_json, say_table
 
 if TYPE_CHECKING:
     from ninefold_cli.client import ApiClient
-
-DECISIONS = {
-    "approve": "Agree to a partner's job. `status` shows its terms.",
-    "reject": "Refuse a partner's job.",
-    "cancel": "Stop a job at every party, for good.",
-    "resume": "Continue a failed job from its last checkpoint.",
-}
 
 
 def connect(home: Path | None) -> "ApiClient":
@@ -79,7 +71,7 @@ def status(job: JobArgument, home: HomeOption = None, json: JsonOption = False) 
     about = client.get("jobs", job, "terms")
     say(f'job      {job} ("{found["name"]}"), submitted by {about["submitter"]}')
     say(f"state    {_state(found)}")
-    say("\n".join(describe_terms(about["terms"], client.name)))
+    say("\n".join(describe_terms(about["terms"], client.name, about["notes"])))
     say(f"terms    {about['sha256']}")
 
 
@@ -125,18 +117,46 @@ def results(
         _require_success(report)
 
 
-def deciding(decision: str) -> Callable[..., None]:
-    def decide(job: JobArgument, home: HomeOption = None, json: JsonOption = False) -> None:
-        client = connect(home)
-        client.expect(job)
-        decided = client.call("POST", "jobs", job, decision)
-        if json:
-            say_json(decided)
-        else:
-            done = {"approve": "Approved", "reject": "Rejected", "cancel": "Cancelled", "resume": "Resumed"}[decision]
-            say(f'{done} job {job} ("{decided["name"]}").')
+def approve(
+    job: JobArgument,
+    terms: Annotated[
+        str | None, typer.Option(metavar="HASH", help="Approve only if its terms have this hash, which `status` shows.")
+    ] = None,
+    home: HomeOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Agree to a partner's job. `status` shows its terms."""
+    _decide(job, "approve", "Approved", {"sha256": terms}, home, json)
 
-    return decide
+
+def reject(
+    job: JobArgument,
+    reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Why. The other parties are told.")] = None,
+    home: HomeOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Refuse a partner's job."""
+    _decide(job, "reject", "Rejected", {"reason": reason}, home, json)
+
+
+def cancel(job: JobArgument, home: HomeOption = None, json: JsonOption = False) -> None:
+    """Stop a job at every party, for good."""
+    _decide(job, "cancel", "Cancelled", {}, home, json)
+
+
+def resume(job: JobArgument, home: HomeOption = None, json: JsonOption = False) -> None:
+    """Continue a failed job from its last checkpoint."""
+    _decide(job, "resume", "Resumed", {}, home, json)
+
+
+def _decide(job: str, decision: str, done: str, body: dict[str, str | None], home: Path | None, json: bool) -> None:
+    client = connect(home)
+    client.expect(job)
+    decided = client.call("POST", "jobs", job, decision, body=body)
+    if json:
+        say_json(decided)
+    else:
+        say(f'{done} job {job} ("{decided["name"]}"), whose terms are {client.get("jobs", job, "terms")["sha256"]}.')
 
 
 def _wait(client: "ApiClient", job: str, json: bool) -> None:

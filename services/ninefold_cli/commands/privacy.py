@@ -81,9 +81,20 @@ def _lines(file: Path) -> list[str]:
 
 def _in_words(what: str, details: dict[str, Any]) -> str:
     if what == "submitted":
-        return f'"{details["terms"]["name"]}" by {details["by"]}, terms {details["sha256"][:16]}'
+        tables = f", reading {_shown(details['tables'])}" if details.get("tables") else ""
+        return f'"{details["terms"]["name"]}" by {details["by"]}, terms {details["sha256"][:16]}{tables}'
     if what == "crossed":
         sizes = [sum(one["bytes"] for one in details[way].values()) for way in ("sent", "received")]
         return f"{details['stage']}: {sizes[0]:,} bytes to {details['partner']}, {sizes[1]:,} from it"
-    shown = {key: len(value) if isinstance(value, list) else value for key, value in details.items() if value}
-    return ", ".join(f"{key} {value[:16] if key == 'sha256' else value}" for key, value in shown.items())  # type: ignore[index]
+    return ", ".join(
+        f"{key} {value[:16] if key == 'sha256' else _shown(value)}" for key, value in details.items() if value
+    )
+
+
+def _shown(value: Any) -> str:
+    """Names are listed, and records are counted."""
+    if isinstance(value, dict):
+        return f"({', '.join(f'{key} {_shown(one)}' for key, one in value.items() if one not in ({}, None))})"
+    if isinstance(value, list):
+        return " and ".join(value) if all(isinstance(one, str) for one in value) else str(len(value))
+    return str(value)

@@ -12,7 +12,7 @@ from ninefold.errors import InputError, NinefoldError
 from ninefold.jobs.job import JobFile
 from ninefold.jobs.rules import Rules
 from ninefold.party.home import Home
-from ninefold.party.records import Share
+from ninefold.party.records import DataSet, Share
 from ninefold.spec.table import TableOptions
 from ninefold.spec.terms import Member
 from ninefold_cli import client, frame_copies, registering
@@ -66,11 +66,12 @@ class Client:
     def logs(self, job: str) -> list[dict[str, Any]]:
         return list(self._of_job("GET", job, "logs"))
 
-    def approve(self, job: str) -> Status:
-        return cast(Status, self._of_job("POST", job, "approve"))
+    def approve(self, job: str, sha256: str | None = None) -> Status:
+        """With `sha256`, approves only if the job's terms have that hash."""
+        return cast(Status, self._of_job("POST", job, "approve", body={"sha256": sha256}))
 
-    def reject(self, job: str) -> Status:
-        return cast(Status, self._of_job("POST", job, "reject"))
+    def reject(self, job: str, reason: str | None = None) -> Status:
+        return cast(Status, self._of_job("POST", job, "reject", body={"reason": reason}))
 
     def cancel(self, job: str) -> Status:
         return cast(Status, self._of_job("POST", job, "cancel"))
@@ -154,17 +155,19 @@ class Client:
         share_with: str | Sequence[str] = (),
         auto_approve: bool = False,
         rules: Mapping[str, Any] | None = None,
+        loosen: bool = False,
         **options: Any,
-    ) -> None:
+    ) -> list[str]:
         """Registers a table. `options` are the keys of a party's section, such as `id` and `label`.
 
-        A data frame is copied into the home, in the clear.
+        A data frame is copied into the home, in the clear. Dropping or weakening an earlier registration's rules, caps
+        or `ignore` needs `loosen`. Returns what was loosened.
         """
         home, partners = self._at_home(), [share_with] if isinstance(share_with, str) else list(share_with)
         read_as, bounds = TableOptions.parse(options, "add_data"), Rules.parse(dict(rules or {}), "rules")
         Member.parse({"party": home.settings.name, "data": name}, "the data set's name")
-        if (auto_approve or rules) and not partners:
-            raise InputError("`auto_approve` and `rules` need `share_with`, to say whose jobs they are for.")
+        if auto_approve and not partners:
+            raise InputError("`auto_approve` needs `share_with`, to say whose jobs are approved.")
         if partners and read_as.id is None:
             raise InputError("A shared data set needs `id`, the column to match on.")
         fresh = frame_copies.new_path(home, name)
@@ -174,20 +177,24 @@ class Client:
             home.tables_folder.mkdir(mode=0o700, exist_ok=True)
             write_frame(data, copy := fresh, name)
             path = str(copy)
+        shares = dict.fromkeys(partners, Share(auto_approve=auto_approve, rules=bounds))
+        data_set = DataSet(path=path, options=read_as, shared_with=shares, rules=bounds)
         try:
-            registering.columns(home, name, path, read_as)
+            columns = registering.columns(home, name, path, read_as)
+            loosened = with_party(
+                home, lambda party: registering.register(party, name, data_set, columns=columns, loosen=loosen)
+            )
         except InputError:
             if copy:
                 copy.unlink()
             raise
-        shares = dict.fromkeys(partners, Share(auto_approve=auto_approve, rules=bounds))
-        with_party(home, lambda party: registering.register(party, name, path, read_as, shares))
         for earlier in set(fresh.parent.glob("*.parquet")) - {Path(path)}:
             earlier.unlink()
+        return loosened
 
-    def _of_job(self, method: str, job: str, *path: str) -> Any:
+    def _of_job(self, method: str, job: str, *path: str, body: Any = None) -> Any:
         self._api.expect(job)
-        return self._api.call(method, "jobs", job, *path)
+        return self._api.call(method, "jobs", job, *path, body=body)
 
     def _at_home(self) -> Home:
         if self._home is None:

@@ -11,10 +11,10 @@ from ninefold.release import __version__
 from ninefold_coordinator.api import console, events, jobs, metrics, models, party_routes, predictions
 from ninefold_coordinator.api.access import Guard, Routers
 from ninefold_coordinator.lifecycle.decisions import TooLate
-from ninefold_coordinator.lifecycle.repository import UnknownJob
+from ninefold_coordinator.lifecycle.repository import Conflict, UnknownJob
 from ninefold_coordinator.serving.prediction_router import Busy, PredictionRouter
 
-STATUS_CODES = {UnknownJob: 404, TooLate: 409, Busy: 429, InputError: 400, Unavailable: 503}
+STATUS_CODES = {UnknownJob: 404, TooLate: 409, Conflict: 409, Busy: 429, InputError: 400, Unavailable: 503}
 
 
 def build(party: Party, predictions_router: PredictionRouter) -> FastAPI:

@@ -1,11 +1,11 @@
 """The routes of jobs."""
 
 import asyncio
-from collections.abc import Iterator
-from typing import Annotated, Any, BinaryIO
+from collections.abc import Callable, Iterator
+from typing import Annotated, Any, BinaryIO, TypeVar
 
 import orjson
-from fastapi import APIRouter, Header, Query, Request, Response
+from fastapi import Header, Query, Request, Response
 from fastapi.responses import HTMLResponse, StreamingResponse
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
@@ -14,21 +14,37 @@ from ninefold.errors import InputError
 from ninefold.jobs.job import JobFile, Terms
 from ninefold.party.party import Party
 from ninefold.party.records import LogLine
-from ninefold.spec.section import parse_toml
+from ninefold.party.tokens import Token
+from ninefold.spec.section import Section, parse_toml
 from ninefold.telemetry.records import Charts, Span
 from ninefold_coordinator.api.access import Caller, Routers
 from ninefold_coordinator.api.bodies import read_body
+from ninefold_coordinator.consent import review
 from ninefold_coordinator.console.pages import Pages
 from ninefold_coordinator.job import Job, JobStatus
-from ninefold_coordinator.lifecycle.decisions import DECISIONS
+from ninefold_coordinator.lifecycle import decisions
 from ninefold_coordinator.lifecycle.repository import JobRepository
 from ninefold_coordinator.party_status import State
+
+S = TypeVar("S", bound=Section)
 
 
 class Proposal(BaseModel):
     submitter: str
     sha256: str
     terms: Terms
+    notes: dict[str, list[str]]
+    """What this party knows beyond the terms, in sentences by subject."""
+
+
+class Approval(Section):
+    sha256: str | None = None
+    """The hash of the terms that were read. The job is approved only if its terms have this hash."""
+
+
+class Rejection(Section):
+    reason: str | None = None
+    """It is passed on to the other parties."""
 
 
 class Trace(Charts):
@@ -67,7 +83,8 @@ def add_routes(routers: Routers, party: Party) -> None:
     @viewer.get("/v1/jobs/{job}/terms")
     async def terms(job: str) -> Proposal:
         found = await repository.get(job)
-        return Proposal(submitter=found.submitter, sha256=found.terms.digest(), terms=found.terms)
+        notes = await review.notes(party, found)
+        return Proposal(submitter=found.submitter, sha256=found.terms.digest(), terms=found.terms, notes=notes)
 
     @viewer.get("/v1/jobs/{job}/logs")
     async def logs(job: str) -> list[LogLine]:
@@ -101,20 +118,47 @@ def add_routes(routers: Routers, party: Party) -> None:
             raise HTTPException(404, f"Job {job} has no result {name!r} in this party's storage.") from None
         return StreamingResponse(_blocks(file), media_type="application/octet-stream")
 
-    for decision in DECISIONS:
-        _add_decision(routers.approver if decision in ("approve", "reject") else operator, repository, decision)
+    _add_decisions(routers, repository)
 
 
-def _add_decision(router: APIRouter, repository: JobRepository, decision: str) -> None:
-    @router.post(f"/v1/jobs/{{job}}/{decision}", name=decision)
-    async def decide(job: str, caller: Caller) -> JobStatus:
+def _add_decisions(routers: Routers, repository: JobRepository) -> None:
+    async def decide(job: str, caller: Token, decision: Callable[..., None], *given: str | None) -> JobStatus:
         def apply(found: Job, now: float) -> None:
             before = found.own.model_copy()
-            DECISIONS[decision](found, now)
+            decision(found, now, *given)
             if found.own != before:
-                found.tokens[decision] = caller.name
+                found.tokens[decision.__name__] = caller.name
 
         return await repository.status(await repository.decide(job, apply))
+
+    @routers.approver.post("/v1/jobs/{job}/approve", openapi_extra=_optional_body(Approval))
+    async def approve(job: str, caller: Caller, request: Request) -> JobStatus:
+        return await decide(job, caller, decisions.approve, (await _read_optional(request, Approval)).sha256)
+
+    @routers.approver.post("/v1/jobs/{job}/reject", openapi_extra=_optional_body(Rejection))
+    async def reject(job: str, caller: Caller, request: Request) -> JobStatus:
+        return await decide(job, caller, decisions.reject, (await _read_optional(request, Rejection)).reason)
+
+    @routers.operator.post("/v1/jobs/{job}/cancel")
+    async def cancel(job: str, caller: Caller) -> JobStatus:
+        return await decide(job, caller, decisions.cancel)
+
+    @routers.operator.post("/v1/jobs/{job}/resume")
+    async def resume(job: str, caller: Caller) -> JobStatus:
+        return await decide(job, caller, decisions.resume)
+
+
+def _optional_body(section: type[Section]) -> dict[str, Any]:
+    return {"requestBody": {"content": {"application/json": {"schema": section.model_json_schema()}}}}
+
+
+async def _read_optional(request: Request, section: type[S]) -> S:
+    """It is read as JSON whatever its stated type, so that a hash is never passed over."""
+    body = await read_body(request, "A decision")
+    try:
+        return section.parse(orjson.loads(body) if body.strip() else {}, "the request")
+    except orjson.JSONDecodeError as error:
+        raise InputError(f"The request is not valid JSON: {error}.") from None
 
 
 def _job_body() -> dict[str, Any]:

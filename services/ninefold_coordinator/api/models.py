@@ -4,7 +4,7 @@ from pydantic import BaseModel
 
 from ninefold.models.registry import model_key
 from ninefold.party.party import Party
-from ninefold_coordinator.api.access import Routers
+from ninefold_coordinator.api.access import Caller, Routers
 from ninefold_coordinator.models import Models
 from ninefold_coordinator.serving.prediction_router import PredictionRouter
 
@@ -36,12 +36,12 @@ def add_routes(routers: Routers, party: Party, router: PredictionRouter) -> None
         return [ModelVersion(**version) for version in await register.listing()]
 
     @routers.operator.post("/v1/models/{name:path}/promote")
-    async def promote(name: str, choice: VersionChoice) -> VersionChoice:
-        return await settled(name, await register.promote(name, choice.version))
+    async def promote(name: str, choice: VersionChoice, caller: Caller) -> VersionChoice:
+        return await settled(name, await register.promote(name, choice.version, caller.name))
 
     @routers.operator.post("/v1/models/{name:path}/rollback")
-    async def rollback(name: str) -> VersionChoice:
-        return await settled(name, await register.promote(name, None))
+    async def rollback(name: str, caller: Caller) -> VersionChoice:
+        return await settled(name, await register.promote(name, None, caller.name))
 
     @routers.operator.post("/v1/models/{name:path}/erase")
     async def erase(name: str, choice: VersionChoice) -> VersionChoice:

@@ -1,25 +1,27 @@
-"""Decides what a job may touch. Mutual TLS says who a peer is; only a registration says what it may ask for."""
-
-import datetime
+"""Judges a job by the rules and budgets of every data set that it reads: on submission, and as each stage starts."""
 
 from ninefold.errors import InputError
 from ninefold.jobs.kind import ModelUse, Run
 from ninefold.models.registry import Version
+from ninefold.party import budgets
+from ninefold.party.accounts import Spender, referral, refusal
+from ninefold.party.budgets import Budgets
 from ninefold.party.party import Party
-from ninefold.party.records import DataSet, Share
-from ninefold.spec.stream import deciding_model, is_stream
-from ninefold.spec.table import Source, TableOptions, is_location
+from ninefold.spec.column_names import fold
+from ninefold.spec.table import Source
 from ninefold.spec.training import Training
+from ninefold.stage.charges import Charge, ExpectedFit, JobCharge
 from ninefold.stage.outcome import ModelHalf
 from ninefold.stage.plan import Stage
-from ninefold_coordinator.consent.budgets import Budgets
+from ninefold_coordinator.consent import tables
+from ninefold_coordinator.consent.tables import Reading
 from ninefold_coordinator.job import Job
 from ninefold_coordinator.models import Models
 from ninefold_coordinator.scheduling.requests import require_possible
 
 
 async def admit(party: Party, job: Job) -> None:
-    """Checks a new job, gives this party's approval where that needs no person, and pins a stored model's version."""
+    """Checks a new job, pins a stored model's version, and gives this party's approval where that needs no person."""
     terms = job.terms
     for other in job.peers:
         if await party.partners.get(other) is None:
@@ -29,31 +31,192 @@ async def admit(party: Party, job: Job) -> None:
             )
     if terms.refusal:
         raise InputError(f"The job cannot run: {terms.refusal}.", public=terms.refusal)
-    names = {terms.data(party.name, to_score=stage.to_score) for stage in job.plan}
-    data_sets = [await _data_set(party, job, name) for name in sorted(names)]
-    for stage in job.plan:
-        await _keep_rules(party, job, stage, None, starting=False)
-    for name, data_set in zip(sorted(names), data_sets, strict=True):
-        await _with_named_tables(party, job, name, data_set)
+    readings = await tables.readings(party, job)
+    for reading in readings:
+        _note_tables(job, reading.source)
+    _name_further_data_sets(job, readings)
+    found = await concerns(party, job)
     require_possible(job, party.settings)
-    if job.submitter == party.name:
-        job.own.approved, job.approved_by = True, "submitting"
-    elif job.leads and len(terms.partners) > 1:
-        # The other partners' rules trust the lead. No rule of the lead's may pass that trust on to the submitter.
-        job.lines.append("A partner has named further partners, which a person at the lead must approve.")
-    elif all(data_set.shared_with[job.submitter].auto_approve for data_set in data_sets):
-        job.own.approved, job.approved_by = True, "a standing rule"
-        job.lines.append(f"Approved by a standing rule, on the terms {terms.digest()}.")
+    if job.submitter != party.name:
+        for reading in readings:
+            found += await _budgets(party, job, reading).judge([job.submitter], [JobCharge()])
+        for reading in readings:
+            await _budgets(party, job, reading).spend([job.submitter], [JobCharge()])
     if job.leads and (use := terms.model_use):
         await _choose_version(Models(party), job, use)
+    job.own.from_partner = job.leads and job.from_partner
+    _approve(job, readings, found)
+
+
+async def concerns(party: Party, job: Job) -> list[str]:
+    """Raises InputError if a rule forbids a stage that is yet to run. Returns how those go beyond the defaults."""
+    stored, found = await _half_in_use(party, job), list[str]()
+    # A partner that submits a warm start has not yet heard which version the lead will choose.
+    unheard = job.submitter == party.name and job.terms.training and job.terms.training.warm_start and not stored
+    for stage in job.plan[job.own.done :]:
+        reading = await _judged_by(party, job, stage)
+        found += _judge_terms(job, reading, _predicts_with(job, stored))
+        charges = [
+            one for one in _charges(job, stage, reading, stored) if not (unheard and isinstance(one, ExpectedFit))
+        ]
+        found += await _budgets(party, job, reading).judge(job.peers, charges)
+    return list(dict.fromkeys(found))
+
+
+async def stored_model(party: Party, job: Job) -> ModelHalf | None:
+    """This party's half of the version that the lead chose. Raises InputError if it is needed and not here."""
+    if (use := job.terms.model_use) is None or not job.own.model_job:
+        return None
+    if use.purpose != "compare":
+        return await Models(party).half(job.terms.lead, use.name, job.own.model_job)
+    version = await Models(party).version(job.terms.lead, use.name, job.own.model_job)
+    if version is None or version.parties not in (job.terms.parties, [job.terms.lead]):
+        return None
+    reading = await tables.reading(party, job, to_score=False)
+    peers = [peer for peer in job.peers if peer in version.parties]
+    rules = (data_set.rules_for(peer) for data_set in reading.data_sets.values() for peer in peers)
+    forbidden = any(one.breach_by_predicting(budgets.today(), version.half.settings, leads=job.leads) for one in rules)
+    return None if forbidden or _kept_out(reading, version.half) else version.half
+
+
+async def still_given(party: Party, job: Job) -> None:
+    """Raises InputError once a data set or its rules no longer allow a stage that never ends."""
+    _keep_rules(job, await _judged_by(party, job, job.plan[job.own.stage]), None)
+
+
+async def source(party: Party, job: Job, stage: Stage, model: ModelHalf | None = None) -> Source:
+    """Charges the stage, and gives its tables. Consent is checked each time, so that a change to it takes effect."""
+    judged = await _judged_by(party, job, stage)
+    reading = await tables.reading(party, job, to_score=stage.to_score) if stage.predicts else judged
+    _keep_rules(job, judged, _predicts_with(job, model))
+    if model and (column := _kept_out(judged, model)):
+        raise InputError(
+            f'The model uses the column "{column}", which the registration of "{judged.source.name}" keeps out. '
+            "Train it again without a warm start.",
+            public="its half of the model uses a column that it no longer offers",
+        )
+    await _budgets(party, job, judged).spend(job.peers, _charges(job, stage, judged, model))
+    _note_tables(job, reading.source)
+    return reading.source
+
+
+def _approve(job: Job, readings: list[Reading], found: list[str]) -> None:
+    if job.submitter == job.party:
+        job.own.approved, job.approved_by = True, "submitting"
+        return
+    shares = [data_set.shared_with[job.submitter] for one in readings for data_set in one.data_sets.values()]
+    if not any(share.auto_approve for share in shares):
+        return
+    bound = not all(share.local for share in shares)
+    reasons = [*(_withheld(job, one) for one in readings), *(found if bound else [])]
+    if job.leads and len(job.terms.partners) > 1:
+        # The other partners' rules trust the lead. No rule of the lead's may pass that trust on to the submitter.
+        reasons.append("a partner has named further partners, which a person at the lead must approve")
+    if any(reasons):
+        job.referred = job.own.reason = str(referral(filter(None, reasons)))
+        job.lines.append(f"Left to a person, since {job.referred}.")
+    else:
+        job.own.approved, job.approved_by, job.automatic = True, "a standing rule", bound
+        job.lines.append(f"Approved by a standing rule, on the terms {job.terms.digest()}.")
+
+
+def _withheld(job: Job, reading: Reading) -> str | None:
+    if all(data_set.shared_with[job.submitter].auto_approve for data_set in reading.data_sets.values()):
+        return None
+    return "it reads a data set whose jobs a person approves"
+
+
+def _keep_rules(job: Job, reading: Reading, model: Training | None) -> None:
+    """Raises NeedsApproval if automatic approval no longer covers the job."""
+    found = _judge_terms(job, reading, model)
+    if job.automatic and (reasons := list(filter(None, [_withheld(job, reading), *found]))):
+        raise referral(reasons)
+
+
+def _judge_terms(job: Job, reading: Reading, model: Training | None) -> list[str]:
+    """The rules bind a job whoever submitted it. Returns how its terms go beyond the defaults."""
+    found = []
+    for name, data_set in reading.data_sets.items():
+        for peer in job.peers:
+            rules = data_set.rules_for(peer)
+            if breach := rules.breach(job.terms, job.party, budgets.today(), model):
+                raise refusal(name, peer, breach)
+            found += rules.beyond_defaults(job.terms, job.party, model, labelled=data_set.labelled)
+    return found
+
+
+async def _judged_by(party: Party, job: Job, stage: Stage) -> Reading:
+    """A stage that predicts works on the rows to score, which an earlier stage has read."""
+    return await tables.reading(party, job, to_score=stage.to_score or stage.predicts)
+
+
+def _charges(job: Job, stage: Stage, reading: Reading, stored: ModelHalf | None) -> list[Charge]:
+    return job.terms.charges(stage, Run(job.id, job.terms, reading.source.options, job.earlier, job.leads, stored))
+
+
+def _budgets(party: Party, job: Job, reading: Reading) -> Budgets:
+    return Budgets(party, Spender(job.id, job.automatic, job.leads and not job.from_partner), reading.source)
+
+
+def _kept_out(reading: Reading, model: ModelHalf) -> str | None:
+    """A column that the model needs, and that the registration has come to leave out."""
+    options, joins = reading.data_sets[reading.source.name].options, reading.source.joined
+    for name in model.features:
+        column = next((one for one in joins if fold(name).startswith(fold(f"{one}."))), None)
+        if joins[column].options.keeps_out(name.partition(".")[2]) if column else options.keeps_out(name):
+            return name
+    return None
+
+
+def _note_tables(job: Job, source: Source) -> None:
+    job.tables = list(dict.fromkeys([*job.tables, *(table.name for table in source.tables)]))
+
+
+def _name_further_data_sets(job: Job, readings: list[Reading]) -> None:
+    """The submitter adds its own to the terms. Each other party's are shown to the person who approves there."""
+    place = job.terms.parties.index(job.party)
+    if job.submitter != job.party:
+        if job.terms.members[place].also_reads:
+            cause = f"the terms say what {job.party} also reads, which only its registration can"
+            raise InputError(f"The job cannot run: {cause}.", public=cause)
+    elif further := sorted({name for one in readings for name in one.source.data_sets[1:]}):
+        members = job.terms.model_dump()["members"]
+        members[place]["also_reads"] = further
+        job.terms = job.terms.parse(job.terms.model_dump() | {"members": members}, "the job")
+
+
+def _predicts_with(job: Job, stored: ModelHalf | None) -> Training | None:
+    """How the finished model was trained that rules must judge, beside the terms.
+
+    A stored model is judged at every stage of a job that scores with it. A job's own model may differ from what its
+    terms now mean, if an earlier release trained it.
+    """
+    use = job.terms.model_use
+    model = stored if use and use.purpose == "score" else job.trained and job.trained.model
+    # A model that does not say how it was trained is taken for the least protected and the widest.
+    return (model.settings or Training(bottom=[4096])) if model else None
+
+
+async def _half_in_use(party: Party, job: Job) -> ModelHalf | None:
+    """This party's half of the version that the job uses, as far as that is known before the job starts."""
+    if (use := job.terms.model_use) is None:
+        return None
+    models = Models(party)
+    if job.own.model_job:
+        version = await models.version(job.terms.lead, use.name, job.own.model_job)
+    else:
+        version = await models.in_use(use.name) if job.leads and use.purpose == "score" else None
+    return version.half if version else None
 
 
 async def _choose_version(models: Models, job: Job, use: ModelUse) -> None:
     terms = job.terms
     if use.purpose == "score":
         version: Version | None = await models.promoted(use.name)
+    elif use.version == "latest":  # The lead's gate may promote what follows from it.
+        version = await models.latest(use.name, vetted=not job.from_partner)
     else:
-        version = await (models.latest if use.version == "latest" else models.in_use)(use.name)
+        version = await models.in_use(use.name)
     if version is None:
         return
     others = " and ".join(version.parties) if version.parties != terms.parties else None
@@ -70,116 +233,3 @@ async def _choose_version(models: Models, job: Job, use: ModelUse) -> None:
         )
     job.own.model_job = version.key
     await models.pin(job, version.key)
-
-
-async def stored_model(party: Party, job: Job) -> ModelHalf | None:
-    """This party's half of the version that the lead chose. Raises InputError if it is needed and not here."""
-    if (use := job.terms.model_use) is None or not job.own.model_job:
-        return None
-    if use.purpose != "compare":
-        return await Models(party).half(job.terms.lead, use.name, job.own.model_job)
-    version = await Models(party).version(job.terms.lead, use.name, job.own.model_job)
-    if version is None or version.parties not in (job.terms.parties, [job.terms.lead]):
-        return None
-    data_set = await _data_set(party, job, job.terms.data(party.name))
-    shares = (data_set.shared_with.get(peer, Share()) for peer in job.peers if peer in version.parties)
-    forbidden = any(share.rules.breach_by_predicting(_today(), version.half.settings) for share in shares)
-    return None if forbidden else version.half
-
-
-async def still_given(party: Party, job: Job) -> None:
-    """Raises InputError once the data set or its rules no longer allow a stage that never ends."""
-    await _keep_rules(party, job, job.plan[job.own.stage], None, starting=False)
-
-
-async def source(party: Party, job: Job, stage: Stage, model: ModelHalf | None = None) -> Source:
-    """The stage's data set. Consent is checked for each stage, so that a withdrawal or a new rule takes effect."""
-    name = job.terms.data(party.name, to_score=stage.to_score)
-    data_set = await _data_set(party, job, name)
-    await _keep_rules(party, job, stage, _predicts_with(job, stage, model), starting=True)
-    return await _with_named_tables(party, job, name, data_set)
-
-
-def _predicts_with(job: Job, stage: Stage, stored: ModelHalf | None) -> Training | None:
-    """How the finished model was trained that rules must judge at this stage, beside the terms.
-
-    A stored model is judged at every stage of a job that scores with it. A job's own model may differ from what its
-    terms now mean, if an earlier release trained it.
-    """
-    use = job.terms.model_use
-    model = stored if use and use.purpose == "score" else job.trained and job.trained.model
-    # A model that does not say how it was trained is taken for the least protected and the widest.
-    return (model.settings or Training(bottom=[4096])) if model else None
-
-
-async def _with_named_tables(party: Party, job: Job, name: str, data_set: DataSet) -> Source:
-    """A registration may give the path of its edges, its actions or a table to join. A job names only data sets."""
-    options, registered = job.options.over(data_set.options), data_set.options
-
-    async def find(key: str, named: str) -> Source:
-        if (other := await party.data_sets.get(named)) and not is_stream(other.path) and not deciding_model(other.path):
-            return Source(name=named, path=other.path, options=other.options)
-        if named in (registered.edges, registered.actions, *(registered.join or {}).values()) and is_location(named):
-            return Source(name=named, path=named, options=TableOptions())
-        raise InputError(
-            f'`{key}` names "{named}", which is no table of {party.name}. Register it with `ninefold data add`.'
-        )
-
-    inputs = job.terms.inputs(party.name).values()
-    keys = sorted({key for one in inputs for key in one.named_tables})
-    named = {key: await find(key, table) for key in keys if (table := getattr(options, key))}
-    joined = {column: await find("join", table) for column, table in (options.join or {}).items()}
-    if joined and any(one.stream for one in inputs):
-        raise InputError("A stream's events are joined with no table. Remove `join`, and send those values with them.")
-    return Source(name=name, path=data_set.path, options=options, joined=joined, **named)
-
-
-async def _keep_rules(party: Party, job: Job, stage: Stage, model: Training | None, *, starting: bool) -> None:
-    """The rules bind a job whoever submitted it. A stage that is starting is charged to the budgets."""
-    name = job.terms.data(party.name, to_score=stage.to_score or stage.predicts)
-    data_set, today = await _data_set(party, job, name), _today()
-    charges = job.terms.charges(stage, Run(job.id, job.terms, job.options.over(data_set.options), job.earlier))
-    for peer in job.peers:
-        rules = data_set.shared_with.get(peer, Share()).rules
-        budgets = Budgets(party, peer, name, rules)
-        breach = rules.breach(job.terms, today, model) or await budgets.spend(job, charges, today, commit=starting)
-        if breach:
-            raise InputError(
-                f'The rules under which "{name}" is shared with {peer} {breach}. Change the job, or register the data '
-                "set with another --rule.",
-                public=f'its rules for "{name}" {breach}',
-            )
-
-
-async def _data_set(party: Party, job: Job, name: str) -> DataSet:
-    data_set = await party.data_sets.get(name)
-    # The same words either way, so that a partner cannot find out which names exist.
-    public = f'no data set named "{name}" is shared with {job.submitter}'
-    if data_set is None:
-        raise InputError(f'{party.name} has no data set "{name}". Register it with `ninefold data add`.', public=public)
-    if job.submitter != party.name and job.submitter not in data_set.shared_with:
-        raise InputError(
-            f'The data set "{name}" is not shared with {job.submitter}. To allow it, register it again with '
-            f"--share-with {job.submitter}.",
-            public=public,
-        )
-    _check_stream(job, name, data_set)
-    return data_set
-
-
-def _check_stream(job: Job, name: str, data_set: DataSet) -> None:
-    streams = is_stream(data_set.path)
-    kind, inputs = next((one for one in job.terms.inputs(job.party).items() if one[1].may_stream), ("", None))
-    if streams and inputs is None:
-        fault, advice = "is a stream, which only the lead of an [online] job can read", "Register a table for this job"
-    elif streams and inputs and not inputs.stream:
-        fault, advice = "is a stream, and the terms do not say so", f"Set `stream = true` under [{kind}]"
-    elif not streams and inputs and inputs.stream:
-        fault, advice = "is a table, and the terms say that it is a stream", f"Remove `stream` from [{kind}]"
-    else:
-        return
-    raise InputError(f'The data set "{name}" {fault}. {advice}.', public=f'its data set "{name}" {fault}')
-
-
-def _today() -> datetime.date:
-    return datetime.datetime.now(datetime.UTC).date()

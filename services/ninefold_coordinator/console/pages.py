@@ -14,6 +14,7 @@ from ninefold.party.party import Party
 from ninefold.party.tokens import Token
 from ninefold.report import wording
 from ninefold.telemetry.records import Charts
+from ninefold_coordinator.consent import review
 from ninefold_coordinator.console import drawing, figures
 from ninefold_coordinator.lifecycle.repository import JobRepository
 
@@ -49,6 +50,7 @@ class Pages:
         log, spans = await party.logs.get(job.id), await party.spans.get(job.id)
         return {
             "job": job,
+            "notes": await review.notes(party, job),
             "status": await self._repository.status(job),
             "report": await self._repository.report(job),
             "charts": await party.charts.get(job.id) or Charts(),

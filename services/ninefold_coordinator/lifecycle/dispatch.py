@@ -36,6 +36,8 @@ class Dispatch:
             earlier=job.earlier,
             stored_model=stored_model,
             fingerprint=job.fingerprints.get(source.name),
+            automatic=job.automatic,
+            from_partner=job.from_partner,
             trace=job.trace,
             resources=resources_of(job, settings, planned.service),
             nodes=(job.seats or [""] * workers_of(job))[: planned.workers] if in_pods else [],

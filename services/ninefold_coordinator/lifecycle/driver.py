@@ -132,7 +132,7 @@ class Driver:
             try:
                 await admission.still_given(self._party, job)
             except InputError as error:
-                life.fail(job, error, facts.now)
+                life.halt(job, error, facts.now)
         lacks = self._schedule(job, facts)
         task, writes = await self._settle_task(job, facts)
         if job.own.state == "succeeded" and not had_succeeded:
@@ -208,7 +208,7 @@ class Driver:
             try:
                 task = await self._dispatch.draw_up(job, *wanted)
             except InputError as error:
-                life.fail(job, error, facts.now)
+                life.halt(job, error, facts.now)
             else:
                 job.task = task.key
                 writes = [

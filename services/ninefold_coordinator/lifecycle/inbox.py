@@ -24,7 +24,7 @@ from ninefold_coordinator.control_messages import send_control
 from ninefold_coordinator.job import Job, JobStatus
 from ninefold_coordinator.lifecycle import life
 from ninefold_coordinator.lifecycle.driver import Driver
-from ninefold_coordinator.lifecycle.repository import JobRepository
+from ninefold_coordinator.lifecycle.repository import Conflict, JobRepository
 from ninefold_coordinator.models import Models
 from ninefold_coordinator.party_status import PartyStatus
 
@@ -71,6 +71,8 @@ class Inbox:
             return
         except Unavailable:
             raise
+        except Conflict as error:  # Its event must not say that the earlier job has failed.
+            job_id, why = self._repository.new_id(b"%b/%b" % (job_id.encode(), record.value)), str(error)
         except NinefoldError as error:
             why = str(error)[:2000]
         except Exception as error:
@@ -114,7 +116,7 @@ class Inbox:
         theirs = PartyStatus.from_message(message)
         try:
             terms = _read_terms(message.terms)
-            job = await self._repository.jobs.get(job_id) or await self._proposal(sender, job_id, terms, trace)
+            job = await self._repository.jobs.get(job_id) or await self._proposal(sender, job_id, terms, theirs, trace)
             if sender not in job.peers or terms != job.terms:
                 raise InputError("the job's ID is in use with other terms")
         except InputError as error:
@@ -127,7 +129,7 @@ class Inbox:
         if amended.heard != job.heard or not message.reply:  # or two ended jobs would answer each other for ever
             self._driver.look_at(job_id)
 
-    async def _proposal(self, sender: str, job_id: str, terms: Terms, trace: str) -> Job:
+    async def _proposal(self, sender: str, job_id: str, terms: Terms, theirs: PartyStatus, trace: str) -> Job:
         """Stores a job that this party has not heard of. A refused job is stored too, for this party's people to
         see."""
         name = self._party.name
@@ -136,11 +138,12 @@ class Inbox:
         if self._driver.open_jobs(sender) >= MAX_OPEN_JOBS:
             raise InputError(f"{sender} has too many unfinished jobs there")
         job = Job(id=job_id, party=name, terms=terms, submitter=sender, created=time.time())
+        job.own.model_job = "" if job.leads else theirs.model_job
         with self._party.tracing("coordinator").span("admit", job_id, trace, partner=sender) as job.trace:
             try:
                 await admission.admit(self._party, job)
             except InputError as error:
-                life.end(job, "rejected", time.time(), str(error), error.public)
+                life.refuse(job, error, time.time())
             return await self._repository.add(job)
 
 

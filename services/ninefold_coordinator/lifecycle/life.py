@@ -6,6 +6,8 @@ status, repeated until the job ends, so a lost, late or repeated message changes
     awaiting_approval -> queued -> running -> succeeded        and from any of the first three:
                                                                failed (until resumed), rejected, cancelled
 
+A job that was approved automatically goes back to awaiting_approval, as a new run, if it then exceeds a default.
+
 Slots are taken one party at a time, in the order of the parties' names. A job that holds a slot thus waits only for
 a party later in that order, and no circle of waiting jobs can form. A running job that is preempted at any party goes
 back to the queue at all of them, and one that is too large for any party holds a slot at none.
@@ -13,7 +15,7 @@ back to the queue at all of them, and one that is too large for any party holds 
 
 from dataclasses import dataclass, field
 
-from ninefold.errors import InputError, NinefoldError
+from ninefold.errors import InputError, NeedsApproval, NinefoldError
 from ninefold.party.task import CHECK, Task
 from ninefold.spec.settings import JobSettings
 from ninefold_coordinator.job import Job
@@ -103,7 +105,8 @@ def enter(job: Job, state: State) -> None:
     if state != job.own.state:
         job.own.state, job.waiting = state, None
         job.events.append(job.status())
-        job.lines.append(f"{state.replace('_', ' ').capitalize()}" + (f": {job.error}" if job.error else "."))
+        word = "Refused" if job.refused else state.replace("_", " ").capitalize()
+        job.lines.append(f"{word}: {job.error}" if job.error else f"{word}.")
 
 
 def end(job: Job, state: State, now: float, error: str | None = None, public: str = "") -> None:
@@ -112,9 +115,22 @@ def end(job: Job, state: State, now: float, error: str | None = None, public: st
     enter(job, state)
 
 
-def fail(job: Job, error: NinefoldError, now: float) -> None:
-    job.bad_input = isinstance(error, InputError)
-    end(job, "failed", now, str(error), error.public)
+def refuse(job: Job, error: InputError, now: float) -> None:
+    """A rule or a check rejects a job that a partner has just submitted."""
+    job.refused = True
+    end(job, "rejected", now, str(error), error.public)
+
+
+def halt(job: Job, error: NinefoldError, now: float) -> None:
+    """The job fails, unless it only lacks a person's approval."""
+    if isinstance(error, NeedsApproval):
+        job.own.approved, job.approved_by, job.automatic, job.approved_before = False, None, False, True
+        job.lines.append(f"Left to a person, since {error}.")
+        reopen(job, job.own.run + 1)
+        job.referred = job.own.reason = str(error)
+    else:
+        job.bad_input = isinstance(error, InputError)
+        end(job, "failed", now, str(error), error.public)
 
 
 def reopen(job: Job, run: int) -> None:
@@ -127,6 +143,7 @@ def reopen(job: Job, run: int) -> None:
     job.fingerprints = {name: value for name, value in job.fingerprints.items() if name in read}  # others may be mended
     if job.leads:
         _new_attempt(job)
+    if job.leads and _all_approve(job):
         own.recoveries += 1
     enter(job, "queued" if _all_approve(job) else "awaiting_approval")
 
@@ -145,14 +162,14 @@ def _read_task(job: Job, task: Task, now: float) -> None:
         job.unmade = job.unmade + 1 if task.unmade else 0
     if task.no_room and job.unmade >= MOST_UNMADE:
         error = f"Its workers were refused {job.unmade} times in a row: {task.no_room}. Mend that, and resume the job."
-        fail(job, InputError(error, public="it could not start its workers"), now)
+        halt(job, InputError(error, public="it could not start its workers"), now)
     elif task.no_room:
         first, last = ASK_AGAIN_AFTER
         job.ask_again_at = now + min(first * 2 ** min(job.refusals, 10), last)
         job.no_room, job.refusals, job.own.interrupted = task.no_room, job.refusals + 1, True
         preempt(job, now, f"Its pods could not all start, so none did: {task.no_room}.")
     elif task.failure and task.failure.kind != "temporary":
-        fail(job, task.failure.error(), now)
+        halt(job, task.failure.error(), now)
     elif task.stage == CHECK:
         job.checked = task.ended
     elif task.failure:
@@ -169,8 +186,11 @@ def _heed_endings(job: Job, now: float) -> None:
         if own.state in FINAL:
             return
         why = f": {theirs.reason}." if theirs.reason else "."
-        if theirs.state in ("rejected", "cancelled"):
-            end(job, theirs.state, now, f"{party} {theirs.state} the job{why}", _passed_on(job, f"{party} did first"))
+        if theirs.state == "rejected":
+            job.refused, own.by_hand = not theirs.by_hand, theirs.by_hand
+            end(job, "rejected", now, rejection(party, theirs), _passed_on(job, f"{party} did first"))
+        elif theirs.state == "cancelled":
+            end(job, "cancelled", now, f"{party} cancelled the job{why}", _passed_on(job, f"{party} did first"))
         elif theirs.state == "succeeded" and own.done == len(job.plan) and own.attempt == theirs.attempt:
             if not job.leads:
                 own.model_version, own.model_job = theirs.model_version, theirs.model_job
@@ -194,6 +214,13 @@ def _heed_endings(job: Job, now: float) -> None:
                 )
 
 
+def rejection(party: str, status: PartyStatus) -> str:
+    """A person's reason stands in quotes, so that it is never taken for a rule's."""
+    if not status.by_hand:
+        return f"{party} refused the job automatically: {status.reason or 'it gave no reason'}."
+    return f"{party} rejected the job: “{status.reason}”" if status.reason else f"{party} rejected the job."
+
+
 def _passed_on(job: Job, reason: str) -> str:
     """Partners hear of each other only from the lead."""
     return reason if len(job.peers) > 1 else ""
@@ -205,6 +232,9 @@ def _lead(job: Job, facts: Facts) -> None:
         _new_attempt(job)  # a partner repeats what we said, so our store has forgotten saying it
     if own.state == "awaiting_approval" and _all_approve(job):
         enter(job, "queued")
+    if own.state == "queued" and not _all_approve(job):  # a partner took its approval back while we resumed the job
+        _requeue(job)
+        enter(job, "awaiting_approval")
     if own.state == "queued" and _is_preempted(job):
         _requeue(job)
     if own.state == "queued":

@@ -22,6 +22,10 @@ class UnknownJob(InputError):
     pass
 
 
+class Conflict(InputError):
+    """A request names a job, or its terms, and differs from what is stored."""
+
+
 class JobRepository:
     def __init__(self, party: Party) -> None:
         self._party = party
@@ -37,10 +41,10 @@ class JobRepository:
     async def submit(
         self, values: object, job_id: str, event_key: bytes | None = None, trace: str = "", token: str | None = None
     ) -> Job:
-        """Raises InputError, and stores nothing, if the job cannot be run from here."""
-        if existing := await self.jobs.get(job_id):
-            return existing
+        """Raises InputError, and stores nothing, if the job cannot be run from here. A repeat returns the same job."""
         name, file = self._party.name, JobFile.parse(values, "the job")
+        if existing := await self.jobs.get(job_id):
+            return _as_repeat(existing, file)
         if name not in file.parties:
             raise InputError(f"This party is {name}, but the job has no [parties.{name}].")
         for other, section in file.parties.items():
@@ -64,7 +68,7 @@ class JobRepository:
         job.tokens = {"submit": token} if token else {}
         with self._party.tracing("coordinator").span("submit", job_id, trace) as job.trace:
             await admission.admit(self._party, job)
-            job = await self.add(job)
+            job = _as_repeat(await self.add(job), file)
         await self._nudge(job_id)
         return job
 
@@ -116,3 +120,17 @@ class JobRepository:
         if job is None:
             raise UnknownJob(f"{self._party.name} has no job {job_id!r}. `ninefold jobs` lists those that it has.")
         return job
+
+
+def _as_repeat(job: Job, file: JobFile) -> Job:
+    """Returns the job that has a submission's key, unless the submission asks for anything else."""
+    stored = job.terms.model_dump(exclude={"members": {"__all__": {"also_reads"}}})
+    asked = file.terms(stream=job.terms.endless).model_dump(exclude={"members": {"__all__": {"also_reads"}}})
+    keys = {party: section.given() for party, section in file.parties.items() if section.given()}
+    own_keys = {job.party: job.options.given()} if job.options.given() else {}
+    if (asked, keys, file.resources) != (stored, own_keys, job.resources):
+        raise Conflict(
+            f'That key belongs to job {job.id} ("{job.terms.name}"), which was submitted with other terms. '
+            "Nothing was submitted now. Give a different job a key of its own."
+        )
+    return job

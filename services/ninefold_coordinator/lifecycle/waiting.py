@@ -21,12 +21,7 @@ def waiting_for(
         if party in facts.away:
             return f"waiting for {party}, which is unreachable: its coordinator does not answer"
     if own.state == "awaiting_approval":
-        others = [party for party in job.peers if party not in job.heard or not job.heard[party].approved]
-        return (
-            f"waiting for {' and '.join(others) or 'a partner'} to approve"
-            if own.approved
-            else "waiting for your approval"
-        )
+        return _approval(job)
     if job.no_room and not own.slot and facts.now < job.ask_again_at:
         return f"waiting for room in the cluster for all of its pods: {job.no_room}"
     if lacks and (wants_slot(job) or own.too_large):
@@ -51,3 +46,11 @@ def waiting_for(
     if own.interrupted or facts.now < job.not_before:
         return "recovering from an interruption"
     return None
+
+
+def _approval(job: Job) -> str:
+    if not job.own.approved:
+        return f"waiting for your approval, since {job.referred}" if job.referred else "waiting for your approval"
+    others = [party for party in job.peers if party not in job.heard or not job.heard[party].approved]
+    reasons = "; ".join(job.heard[party].reason for party in others if party in job.heard and job.heard[party].reason)
+    return f"waiting for {' and '.join(others) or 'a partner'} to approve" + (f", since {reasons}" if reasons else "")

@@ -1,8 +1,7 @@
 """Holds a lead's live predictions on one data set to the standing rules and to the day's budget."""
 
-import datetime
-
 from ninefold.jobs.rules import Rules
+from ninefold.party.budgets import today
 from ninefold.party.party import Party
 from ninefold.party.records import Spent
 from ninefold.spec.training import Training
@@ -21,7 +20,7 @@ class Allowance:
         self._party, self._lead, self._data_set = party, lead, data_set
         self.rules: Rules | None = None
         """They are None while the data set is not shared with the lead."""
-        self._day, self._charged = _today(), 0
+        self._day, self._charged = today(), 0
         """How many rows are charged and not yet served. Without a budget, it is negative until the next `refresh`."""
         self._spent = False
 
@@ -38,7 +37,7 @@ class Allowance:
         """Says why the lead may not be served with a model that was trained so. It is empty if the lead may."""
         if self.rules is None:
             return f'"{self._data_set}" is not shared with {self._lead}'
-        breach = self.rules.breach_by_predicting(_today(), trained)
+        breach = self.rules.breach_by_predicting(today(), trained, leads=False)
         if not breach and self._spent:
             breach = f"allow {self.rules.predictions_per_day:,} predictions a day, which have been made"
         return f'its rules for "{self._data_set}" {breach}' if breach else ""
@@ -57,17 +56,16 @@ class Allowance:
         return rows
 
     def _reset_on_a_new_day(self) -> None:
-        if self._day != _today():
-            self._day, self._charged, self._spent = _today(), 0, False
+        if self._day != today():
+            self._day, self._charged, self._spent = today(), 0, False
 
     async def _charge(self, rows: int, most: int | None) -> int:
-        day, charged = self._day.isoformat(), rows
+        day, charged = self._day, rows
 
         def add(row: Spent | None) -> Spent:
             nonlocal charged
             spent = row or Spent()
-            if spent.day < day:  # another machine's clock may be ahead
-                spent.day, spent.predictions = day, {}
+            spent.turn_to(day)
             if most is not None:
                 left = max(most - sum(spent.predictions.values()), 0)
                 charged = min(max(rows, min(left // _SHARE_AHEAD, _MOST_AHEAD)), left)
@@ -76,7 +74,3 @@ class Allowance:
 
         await self._party.spent.update(f"{self._lead}/{self._data_set}", add)
         return charged
-
-
-def _today() -> datetime.date:
-    return datetime.datetime.now(datetime.UTC).date()

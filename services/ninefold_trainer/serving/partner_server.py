@@ -47,7 +47,11 @@ class PartnerServer:
             self._versions[channel] = model_key(lead.party, wanted.model), wanted.key
             served = {rows.name: rows for rows in version.served}
             tables = [served[name] for name in wanted.tables]
-            allowances = [await self._allowance(lead.party, rows.data_set) for rows in tables]
+            allowances = [
+                (index, await self._allowance(lead.party, name))
+                for index, rows in enumerate(tables)
+                for name in (rows.data_set, *rows.joined)
+            ]
             half = await self._cache.load(
                 partial(PartnerHalf, self._party.name, self._party.home.secret), version, tables
             )
@@ -67,13 +71,13 @@ class PartnerServer:
                 raise ProtocolError(f"{lead.party} asked for no whole number of rows, or for too many.")
             table_indices, row_indices = np.frombuffer(raw, "<i8").reshape(-1, 2).T
             granted, refusal = half.present(table_indices, row_indices, lead), ""
-            for index, allowance in enumerate(allowances):
+            for index, allowance in allowances:
                 if len(own := np.flatnonzero(granted & (table_indices == index))):
                     allowed = 0 if allowance.refusal(version.half.settings) else await allowance.take(len(own))
                     granted[own[allowed:]] = False
                     if allowed < len(own):
                         refusal = allowance.refusal(version.half.settings)
-            seconds = min((one.rules.cache_seconds or 0) if one.rules else 0 for one in allowances)
+            seconds = min((one.rules.cache_seconds or 0) if one.rules else 0 for _, one in allowances)
             await channel.send(lead, Granted(flags=granted.tobytes(), cache_seconds=seconds, refusal=refusal))
             if granted.any():
                 await endpoint.send(table_indices[granted], row_indices[granted])

@@ -8,8 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from ninefold.errors import InputError
+from ninefold.spec.column_names import fold
 from ninefold.spec.section import read_toml
-from ninefold.tables.names import fold
 from tests.support.saving import WAYS, Csv
 
 pytestmark = pytest.mark.slow

@@ -2,12 +2,13 @@
 
 from ninefold.deferred import Deferred
 from ninefold.jobs.graph.section import Graph
-from ninefold.jobs.kind import Charge, Inputs, Kind, Needs, Run
+from ninefold.jobs.kind import Inputs, Kind, Needs, Run
 from ninefold.jobs.match.kind import MATCH, reading_stage
 from ninefold.jobs.predict.section import Predict
 from ninefold.protection.levels import PLAIN
 from ninefold.spec.terms import BaseTerms, Steps
 from ninefold.spec.training import Cut
+from ninefold.stage.charges import Charge
 from ninefold.stage.plan import Stage
 
 

@@ -16,6 +16,7 @@ from ninefold.psi.protocols import PROTOCOLS
 from ninefold.psi.sizes import Sizes
 from ninefold.stage import caps
 from ninefold.stage.channel import Peer
+from ninefold.stage.charges import OfferedIds
 from ninefold.stage.context import StageContext
 from ninefold.stage.subtasks import Subtask
 from ninefold.v1.psi_pb2 import IdCount, MatchPlan, PartReady
@@ -30,6 +31,9 @@ class Couple(BaseModel):
     peer: str
     protocol: protocols.Name
     sizes: Sizes
+
+    def own_ids(self, *, leads: bool) -> int:
+        return self.sizes.lead if leads else self.sizes.partner
 
     def due(self, part: int, *, leads: bool) -> int:
         """The peer's IDs that one part adds to those that it has tried."""
@@ -49,7 +53,8 @@ class Agreement(BaseModel):
         """Checks that the caps allow the parts that are not done yet. `subtasks` has one for each part."""
         left = [part for part, subtask in enumerate(subtasks) if subtask.completed(context.storage) is None]
         for pair in self.pairs:
-            await caps.foresee(context, Peer(pair.peer), sum(pair.due(part, leads=context.leads) for part in left))
+            due = sum(pair.due(part, leads=context.leads) for part in left)
+            await caps.foresee(context, Peer(pair.peer), due, pair.own_ids(leads=context.leads))
 
     async def open_part(self, context: StageContext, part: int, ids: int) -> None:
         """Returns once every peer is at work on the part, and its IDs have been counted."""
@@ -63,16 +68,24 @@ class Agreement(BaseModel):
         for peer in context.peers:
             await context.channel.receive(peer, PartReady)
         for pair in self.pairs:
-            await caps.charge(context, Peer(pair.peer), pair.due(part, leads=context.leads))
+            due = pair.due(part, leads=context.leads)
+            await caps.charge(context, Peer(pair.peer), due, pair.own_ids(leads=context.leads))
 
 
-async def agree(context: StageContext, match: Match, layout: TableLayout, ids: int, rows: int) -> Agreement:
-    """A partner learns the lead's count, and from the number of parts the rough size of the largest party."""
+async def agree(
+    context: StageContext, match: Match, layout: TableLayout, ids: int, rows: int, *, first_kind: bool = True
+) -> Agreement:
+    """A partner learns the lead's count, and from the number of parts the rough size of the largest party.
+
+    `min_ids` judges only the first kind of ID, since a later kind has only the rows that are still unmatched.
+    """
 
     def bits_for_times(ids: int, rows: int = MOST_IDS) -> int:
         return bits_for(min(rows, most_added_rows(ids, 1)) / TIMED_ROWS_A_PART) if layout.requirements.windowed else 0
 
     own = IdCount(ids=ids, table=bytes.fromhex(layout.identity), bits=bits_for_times(ids, rows))
+    demands = {peer: await context.budgets.demands(peer) for peer in context.peers}
+    own.ecdh = any(one.ecdh for one in demands.values())
     for peer in context.peers:
         await context.channel.send(peer, own)
     counts = {peer: await context.channel.receive(peer, IdCount) for peer in context.peers}
@@ -80,7 +93,10 @@ async def agree(context: StageContext, match: Match, layout: TableLayout, ids: i
     for peer, theirs in counts.items():
         if theirs.ids > MOST_IDS or theirs.bits > bits_for_times(theirs.ids):
             raise ProtocolError(f"{peer.party} has more IDs than a match can have, or wants more parts than they need.")
-        names[peer] = protocols.choose(match.protocol, ids + theirs.ids, count_only=match.count_only)
+        if first_kind:
+            await context.budgets.spend(peer, OfferedIds(theirs.ids))
+        asked = "ecdh" if own.ecdh or theirs.ecdh else match.protocol
+        names[peer] = protocols.choose(asked, ids + theirs.ids, count_only=match.count_only)
         bits = min(max(bits, theirs.bits, bits_for(max(ids, theirs.ids) / PROTOCOLS[names[peer]].part_ids)), MOST_BITS)
 
     everyone = b"".join(hashlib.sha256(one.SerializeToString()).digest() for one in (own, *counts.values()))

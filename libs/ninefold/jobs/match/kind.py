@@ -1,9 +1,10 @@
 """The declaration of [match]."""
 
 from ninefold.deferred import Deferred
-from ninefold.jobs.kind import Charge, Inputs, Kind, Needs, Run
+from ninefold.jobs.kind import Inputs, Kind, Needs, Run
 from ninefold.jobs.match.section import Match
 from ninefold.spec.terms import BaseTerms, Steps
+from ninefold.stage.charges import Charge
 from ninefold.stage.plan import Stage
 
 COUNT, MATCH = "count", "match"
@@ -63,6 +64,8 @@ class MatchKind(Kind[Match]):
                 f"each partner learns which of its IDs all parties have, and how many {lead} has",
                 f"{lead} learns which of its IDs each partner has, even if another lacks them, and how many each has",
             ]
+        if not (section.count_only or section.window or terms.endless):
+            lines.append(f"{lead}'s partners learn how many rows it has for each shared person")
         if section.keys:
             lines.append(f"by {', then '.join(section.keys)}")
         if section.window:

@@ -86,6 +86,7 @@ async def _prepare(context: StageContext, *, result: bool) -> Outcome:
         rows=files["snapshot"].path if snapshot else None,
         features=layout.kinds,
         ids=layout.ids,
+        joined=context.source.data_sets[1:],
         types={name: vars(found) for name, found in layout.types.items()},
         logged=deciding_model(context.source.path) is not None,
         warnings=reporter.warnings,

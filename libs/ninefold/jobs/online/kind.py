@@ -2,10 +2,10 @@
 
 from ninefold.deferred import Deferred
 from ninefold.jobs import model_words
-from ninefold.jobs.kind import Charge, Inputs, Needs, Run, Submission
+from ninefold.jobs.kind import Inputs, Needs, Run, Submission
 from ninefold.jobs.match.kind import reading_stage
 from ninefold.jobs.match.section import Match
-from ninefold.jobs.model_kind import ModelKind, label_charges
+from ninefold.jobs.model_kind import ModelKind, fit_charges, label_charges, matched_row_charges
 from ninefold.jobs.online.section import Online
 from ninefold.jobs.predict.section import Predict
 from ninefold.jobs.train.kind import TrainKind
@@ -14,6 +14,7 @@ from ninefold.plurals import counted
 from ninefold.protection.levels import DP, ENCRYPTED, PLAIN
 from ninefold.spec.terms import BaseTerms, Steps
 from ninefold.spec.training import Training
+from ninefold.stage.charges import Charge, EventsCharge
 from ninefold.stage.plan import Stage
 
 
@@ -57,14 +58,18 @@ class OnlineKind(ModelKind[Online]):
         return Needs(steps=frozenset(self.steps), cut=self.training(section).cut)
 
     def charges(self, section: Online, stage: Stage, run: Run) -> list[Charge]:
-        """Events have other names than rows, and a window decides their labels."""
+        """Events have other names than rows, and a window decides their labels. Each is scored, as a prediction."""
         if stage.name != "online":
             return []
         event = run.options.event
         further = repr((event, section.window, section.memory if event else None))
         if section.stream and not event:  # Then an event is named by its features, which each job can choose.
             further += run.job
-        return label_charges(section, run.terms, run.options, further)
+        return [
+            *label_charges(section, run.terms, run.options, further),
+            *fit_charges(self.training(section), run, in_epochs=False),
+            *([EventsCharge(0)] if section.stream else matched_row_charges(run)),
+        ]
 
     def inputs(self, section: Online, *, leads: bool) -> Inputs:
         return Inputs(requirements=self.requirements, may_stream=leads, stream=leads and bool(section.stream))

@@ -25,6 +25,7 @@ from ninefold.psi import lookup, ristretto
 from ninefold.psi.slots import receive_tags
 from ninefold.stage import caps
 from ninefold.stage.channel import Peer
+from ninefold.stage.charges import OfferedIds
 from ninefold.stage.context import StageContext
 from ninefold.stage.outcome import Outcome
 from ninefold.stage.subtask_scheduler import SubtaskScheduler
@@ -77,13 +78,15 @@ async def match(context: StageContext) -> Outcome:
 
 
 async def lead(context: StageContext) -> Outcome:
-    """The lead learns how many people each partner has."""
+    """The lead learns how many people each partner has. All of them count as tried, since any may have an event."""
     StreamRequirements.of(context)
     rows = context.folders.work("stream")
     for partner in context.partners:
         count = (await context.channel.receive(partner, TagCount)).tags
         if count > MOST_IDS:
             raise ProtocolError(f"{partner.party} has more IDs than a match can have.")
+        await context.budgets.spend(partner, OfferedIds(count))
+        await caps.charge(context, partner, count)
         with context.storage.create(tags_path(rows, partner)) as file:
             last = b""
             for start in range(0, count, TAGS_A_MESSAGE):
@@ -112,6 +115,7 @@ async def partner(context: StageContext) -> Outcome:
     path, count = context.folders.work("match.parquet"), arranged.offered
     with context.storage.create(snapshot.key_path(path)) as file:
         file.write(_key(layout))
+    await caps.charge(context, context.lead, 0, own_ids=count)
     await context.channel.send(context.lead, TagCount(tags=count))
     about = snapshot.metadata(count, layout.options.id_columns[0], [])
     schema = spill.load(context.storage, tagged[0].ranges[:1]).drop_columns(_TAG).schema.with_metadata(about)
@@ -133,6 +137,7 @@ async def partner(context: StageContext) -> Outcome:
         rows=path,
         features=layout.kinds,
         ids=layout.ids,
+        joined=context.source.data_sets[1:],
         types={name: dataclasses.asdict(found) for name, found in layout.types.items()},
         warnings=reporter.warnings,
     )

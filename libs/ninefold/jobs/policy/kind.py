@@ -2,9 +2,9 @@
 
 from ninefold.deferred import Deferred
 from ninefold.jobs import model_words
-from ninefold.jobs.kind import Charge, Inputs, ModelUse, Needs, Run
+from ninefold.jobs.kind import Inputs, ModelUse, Needs, Run
 from ninefold.jobs.match.kind import keeps_negatives, reading_stage
-from ninefold.jobs.model_kind import ModelKind, label_charges
+from ninefold.jobs.model_kind import ModelKind, batch_charges, label_charges
 from ninefold.jobs.policy import promotion
 from ninefold.jobs.policy.section import Policy
 from ninefold.jobs.predict.kind import PredictKind, prediction_charges, scoring_stage
@@ -12,6 +12,7 @@ from ninefold.models.registry import Candidate
 from ninefold.protection.levels import DP, ENCRYPTED, PLAIN
 from ninefold.spec.terms import BaseTerms, Steps
 from ninefold.spec.training import Training
+from ninefold.stage.charges import Charge
 from ninefold.stage.plan import Stage
 
 
@@ -46,7 +47,8 @@ class PolicyKind(ModelKind[Policy]):
         if stage.name != "train":
             return prediction_charges(stage, run)
         options = run.options
-        return label_charges(section, run.terms, options, repr((options.action, options.reward, options.actions)))
+        labels = label_charges(section, run.terms, options, repr((options.action, options.reward, options.actions)))
+        return [*labels, *batch_charges(self.training(section), run)]
 
     def inputs(self, section: Policy, *, leads: bool) -> Inputs:
         return Inputs(requirements=self.requirements, named_tables=frozenset({"actions"} if leads else ()))

@@ -1,6 +1,6 @@
 """Whether a new policy replaces the one in use without a person's word."""
 
-from ninefold.models.registry import Candidate, Version
+from ninefold.models.registry import FROM_PARTNER, Candidate, Version
 from ninefold.stage.outcome import ServedRows
 
 
@@ -11,6 +11,8 @@ def decide(candidate: Candidate) -> bool:
         _inherit_limits(candidate.version, before)
         objection = _objection(candidate, before)
         reason = objection or f"the lower bound of its gain over version {before.version} is above zero"
+    if candidate.version.from_partner:
+        objection = reason = FROM_PARTNER
     candidate.report["policy"]["promotion"] = {"promoted": objection is None, "reason": reason}
     return objection is None
 

@@ -2,11 +2,13 @@
 
 from ninefold.deferred import Deferred
 from ninefold.jobs import model_words
-from ninefold.jobs.kind import Charge, Inputs, Kind, ModelUse, Needs, PredictionCharge, Run
+from ninefold.jobs.kind import Inputs, Kind, ModelUse, Needs, Run
 from ninefold.jobs.match.kind import keeps_negatives, reading_stage, require_rows
+from ninefold.jobs.model_kind import matched_row_charges
 from ninefold.jobs.predict.section import Predict
 from ninefold.spec.terms import BaseTerms, Steps
 from ninefold.spec.training import Training
+from ninefold.stage.charges import Charge, PredictionCharge
 from ninefold.stage.plan import Stage
 
 
@@ -15,12 +17,11 @@ def scoring_stage(section: str) -> Stage:
 
 
 def prediction_charges(stage: Stage, run: Run) -> list[Charge]:
-    """Every matched row counts. Their number is known only once the job has matched them."""
-    if stage.name != "predict" or not (run.terms.partners and run.earlier):
+    if stage.name != "predict":
         return []
-    scored = run.earlier.get("match_to_score")
-    report = scored.report["predict"] if scored else run.earlier["match"].report
-    return [PredictionCharge(report["match"]["matched"])]
+    if run.terms.partners and (scored := run.earlier.get("match_to_score")):
+        return [PredictionCharge(scored.report["predict"]["match"]["matched"], "to score")]
+    return matched_row_charges(run)
 
 
 class PredictKind(Kind[Predict]):
@@ -70,8 +71,8 @@ class PredictKind(Kind[Predict]):
 
     def words(self, section: Predict, terms: BaseTerms, party: str) -> list[str]:
         model = f'the model "{section.model}"' if section.model else "the new model"
-        own = f', on "{section.data[party]}"' if party in section.data else ""
-        lines = [f"with {model}{own}; only {terms.lead} gets the scores"]
+        tables = " and ".join(f'"{name}" at {owner}' for owner, name in section.data.items())
+        lines = [f"with {model}{f', on {tables}' if tables else ''}; only {terms.lead} gets the scores"]
         if terms.partners:
             train = next((one for _, one in terms if isinstance(one, Training)), None)
             lines += model_words.named(_what_crosses(terms, train), terms)

@@ -4,14 +4,15 @@ from typing import get_args
 
 from ninefold.deferred import Deferred
 from ninefold.jobs import model_words
-from ninefold.jobs.kind import Charge, Inputs, Needs, Run
+from ninefold.jobs.kind import Inputs, Needs, Run
 from ninefold.jobs.match.kind import keeps_negatives, reading_stage
-from ninefold.jobs.model_kind import ModelKind, label_charges
+from ninefold.jobs.model_kind import ModelKind, batch_charges, label_charges
 from ninefold.jobs.train.section import Train
 from ninefold.models.registry import Candidate
 from ninefold.protection.levels import DP, ENCRYPTED, PLAIN
 from ninefold.spec.terms import BaseTerms, Steps
 from ninefold.spec.training import Supervised, Training
+from ninefold.stage.charges import Charge
 from ninefold.stage.plan import Stage
 
 
@@ -43,7 +44,9 @@ class TrainKind(ModelKind[Train]):
         return Needs(steps=frozenset(self.steps), cut=self.training(section).cut)
 
     def charges(self, section: Train, stage: Stage, run: Run) -> list[Charge]:
-        return label_charges(section, run.terms, run.options) if stage.name == "train" else []
+        if stage.name != "train":
+            return []
+        return [*label_charges(section, run.terms, run.options), *batch_charges(self.training(section), run)]
 
     def inputs(self, section: Train, *, leads: bool) -> Inputs:
         return Inputs(requirements=self.requirements)

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from ninefold.crypto import keystream
 from ninefold.errors import InputError, ProtocolError
-from ninefold.models.file import JOINT, Model
+from ninefold.models.file import JOINT, Model, sha256
 from ninefold.nn.encoder import Encoder, Records
 from ninefold.nn.network import Design
 from ninefold.nn.process_group import ALONE, ProcessGroup
@@ -30,6 +30,7 @@ from ninefold.protection.encrypted.inputs import MOST_INPUTS, SAMPLE_ROWS, SIGNA
 from ninefold.protection.encrypted.products import LeadProducts, PartnerProducts
 from ninefold.protection.encrypted.scores import MaskedScores, Masks, Released
 from ninefold.stage.channel import Channel, Peer
+from ninefold.stage.charges import FitCharge
 from ninefold.stage.context import StageContext
 from ninefold.tables.snapshot import SnapshotFile
 from ninefold.tasks import together
@@ -196,6 +197,12 @@ class PartnerSide:
                 )
             progress((number + 1) / len(blocks))
         return name
+
+    async def charge_fit(self) -> None:
+        """Training calls this before it gives scores. A fit's name is the stored half's `shares_sha256`."""
+        context = self._context
+        name = sha256({context.party: torch.from_numpy(self.shares)}, exactly=True)
+        await context.budgets.spend(context.lead, FitCharge(name, self.width))
 
     def masks(self, name: str) -> Masks:
         return Masks.named(self._context.secret, name, self.width)

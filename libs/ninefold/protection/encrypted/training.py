@@ -100,6 +100,7 @@ class OnePassTrainer(Trainer):
             records = by_person(snapshot, encoder, group.part(min(rows, FIT_ROWS)))
             await side.fit(encoder, design, records, snapshot, rows, group, task.signal)
             await checkpoint.save(side.state())
+        await side.charge_fit()
         context.progress(0.4)
         with context.observer.span("send the scores"):
             masks = await side.provide(snapshot, rows, _between(context, 0.4, 1))

@@ -22,6 +22,7 @@ from ninefold.protection.audit import leak
 from ninefold.protection.plain.endpoints import LeadEndpoint, PartnerEndpoint
 from ninefold.protection.plain.partner_fit import PartnerFit
 from ninefold.protection.trainer import LeadSetup, PartnerTask, Trained, Trainer
+from ninefold.stage.charges import FitCharge
 from ninefold.stage.context import StageContext
 from ninefold.stage.outcome import Outcome
 from ninefold.v1.learn_pb2 import TrainingPlan, Verdict
@@ -135,8 +136,11 @@ class SplitTrainer(Trainer):
 
 async def _fit(context: StageContext, fit: PartnerFit, endpoint: PartnerEndpoint, barrier: PartnerBarrier) -> None:
     """Keeps depth + 1 batches in flight. Which weights a batch meets follows from its step alone, never from timing."""
-    schedule, window = fit.schedule, fit.schedule.depth + 1
+    schedule, window, charged = fit.schedule, fit.schedule.depth + 1, 0
     while not fit.cursor.finished:
+        if charged < (passes := min(fit.epochs_done + 1, schedule.epochs)):
+            await context.budgets.spend(context.lead, FitCharge(context.folders.job, passes * fit.design.cut_width))
+            charged = passes
         span = schedule.span(fit.cursor.step)
         epoch_ended = schedule.follows_epoch(span.start)
         if epoch_ended and schedule.stops_early:

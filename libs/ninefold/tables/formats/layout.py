@@ -10,8 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ninefold.errors import InputError
+from ninefold.spec.column_names import fold
 from ninefold.tables.formats.base import Empty, FileReading
-from ninefold.tables.names import fold, tidy
+from ninefold.tables.names import tidy
 from ninefold.tables.values.missing import USUAL
 from ninefold.tables.values.text import characters
 

@@ -10,12 +10,12 @@ from typing import BinaryIO
 import pyarrow as pa
 
 from ninefold.errors import InputError
+from ninefold.spec.column_names import fold
 from ninefold.tables import limits
 from ninefold.tables.formats import layout
 from ninefold.tables.formats.base import FileReading, Span
 from ninefold.tables.formats.cells import cell_text
 from ninefold.tables.formats.layout import Row
-from ninefold.tables.names import fold
 
 _CELLS_A_BATCH = 200_000
 _FILLED_CELL = re.compile(rb'[<:]c [^>]*?\br="([A-Z]+)(\d{1,12})"[^>/]*>')

@@ -3,9 +3,10 @@
 from ninefold.jobs.tally.section import Tally
 
 from ninefold.deferred import Deferred
-from ninefold.jobs.kind import Charge, Inputs, Kind, Needs, PredictionCharge, Run
+from ninefold.jobs.kind import Inputs, Kind, Needs, Run
 from ninefold.jobs.match.kind import reading_stage, require_rows
 from ninefold.spec.terms import BaseTerms, Steps
+from ninefold.stage.charges import Charge, PredictionCharge
 from ninefold.stage.plan import Stage
 
 

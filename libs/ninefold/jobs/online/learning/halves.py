@@ -21,6 +21,7 @@ from ninefold.jobs.online.learning.asks import Asks
 from ninefold.jobs.online.learning.endpoints import OnlinePartnerEndpoint
 from ninefold.jobs.online.learning.layers import MOST_ROWS_ASKED, mark_of
 from ninefold.jobs.online.learning.ledger import LearnedRows
+from ninefold.jobs.online.learning.metering import EventMeter
 from ninefold.jobs.online.learning.plan import Plan
 from ninefold.jobs.online.section import MOST_FIRST_EVENTS, Online
 from ninefold.models.file import JOINT, Model
@@ -36,6 +37,7 @@ from ninefold.protection.encrypted.exchange import PartnerSide
 from ninefold.protection.encrypted.folds import people_in, person_columns
 from ninefold.protection.encrypted.model import with_layers
 from ninefold.report.train_section import TrainSection
+from ninefold.stage.charges import FitCharge
 from ninefold.stage.context import StageContext
 from ninefold.stage.versions import Published
 from ninefold.tables.directory import Directory, mapped
@@ -68,6 +70,7 @@ class Half(state.Noted, ABC):
         self._clocked_at: float | None = None
         self._reported_at = self._audited_at = -float("inf")
         self._exposure: dict[str, float] = {}
+        self.meter = EventMeter(context)
         with context.observer.span("encode"):
             self._begin(Model.to_start_from(context, self._design))
 
@@ -153,6 +156,7 @@ class Half(state.Noted, ABC):
 class SplitHalf(Half):
     end: OnlinePartnerEndpoint
     """The cut-layer endpoint. Checkpoints store its state under this name."""
+    _charged_passes = 0
 
     @property
     def idle(self) -> bool:
@@ -181,10 +185,18 @@ class SplitHalf(Half):
     async def _offer(self, row_indices: Rows) -> None:
         records, gone = encoded_rows.take(self._records, row_indices), self._forgotten.among(row_indices)
         records[gone] = self._nobody
-        self.sent.watch(row_indices, await self.end.offer(records))
         self.asks.add(row_indices)
+        await self._charge(row_indices)
+        self.sent.watch(row_indices, await self.end.offer(records))
         self._context.observer.stepped(self.end.answered + len(self.end.awaited), pipelined=self.plan.depth > 0)
         self._answered(row_indices, gone)
+
+    async def _charge(self, row_indices: Rows) -> None:
+        context = self._context
+        await self.meter.add(len(row_indices))
+        if (passes := int(self.asks.counts.numpy()[row_indices].max())) > self._charged_passes:
+            await context.budgets.spend(context.lead, FitCharge(context.folders.job, passes * self._design.cut_width))
+            self._charged_passes = passes
 
     def _fill(self, model: Model) -> None:
         model.add(JOINT, self._encoder, self.end.weights())
@@ -215,6 +227,7 @@ class LayerHalf(Half):
             await self._score()
         elif what == "rows" and self._side and self._masks:
             row_indices = self._row_indices(order.rows, MOST_ROWS_ASKED)
+            await self.meter.add(len(row_indices))
             masks, gone = self._side.masks(self._masks)(row_indices), self._forgotten.among(row_indices)
             await exchange.send_masks(self._context.channel, self._context.lead, masks, withheld=gone)
             self._answered(row_indices, gone)
@@ -251,6 +264,7 @@ class LayerHalf(Half):
             else:
                 side.restore(self._encoder, self._design, safetensors.torch.load(state.as_bytes(self.saved_layer)))
             await side.announce(self._snapshot, self._snapshot.rows)
+        await side.charge_fit()
         with self._context.observer.span("send the scores"):
             self._masks = await side.provide(self._snapshot, self._snapshot.rows)
 

@@ -19,6 +19,7 @@ from ninefold.jobs.online.learning.reporting import OnlineReporter
 from ninefold.jobs.online.learning.setup import OnlineSetup
 from ninefold.jobs.online.section import Online
 from ninefold.models.file import JOINT, OWN, Model
+from ninefold.models.registry import FROM_PARTNER
 from ninefold.nn.encoder import Records
 from ninefold.nn.wire import expect
 from ninefold.protection.encrypted.scores import Scores, features_of
@@ -126,6 +127,7 @@ async def _learn_events(context: StageContext, setup: OnlineSetup, events: pa.Ta
         outputs = setup.own.learn_alone(setup.own.encode(events, admitting=True), targets)
         setup.alone.add(outputs[chosen], labels, weights)
     if matched.any():
+        await setup.meter.add(int(matched.sum()))
         shown, some = setup.shown(events, targets)[chosen], events if matched.all() else events.filter(matched)
         # Labels may be why a warm start has no joint model yet, so partners are asked as if it had one.
         if setup.layers and setup.layers.shares:
@@ -227,6 +229,7 @@ def _row_indices(context: StageContext, events: pa.Table) -> tuple[Array, list[A
 
 async def _save(context: StageContext, setup: OnlineSetup, feed: Feed) -> None:
     setup.checkpoints += 1
+    await setup.meter.settle()
     with context.observer.span("checkpoint", step=setup.checkpoints):
         await _tell(context, Order(checkpoint=setup.checkpoints))
         setup.ledger.flush()
@@ -257,7 +260,9 @@ async def _publish(context: StageContext, setup: OnlineSetup, feed: Feed) -> Non
         told = Published(number, [number]) if setup.layers else decided
         await _tell(context, VersionsInUse(in_use=told.in_use, kept=told.kept))
     promoted = decided.in_use == number
-    if verdict.passed and not promoted:
+    if decided.awaits_a_person:
+        verdict = verdict._replace(reason=FROM_PARTNER)
+    elif verdict.passed and not promoted:
         verdict = verdict._replace(reason="a person has chosen an earlier version. Promote the latest to lift that")
     setup.published, setup.unpublished = setup.published + 1, False
     if promoted:

@@ -33,6 +33,7 @@ async def learn(
                 saved.load(half)
         elif what == "checkpoint" and half and idle and order.checkpoint == half.checkpoints + 1:
             half.checkpoints += 1
+            await half.meter.settle()
             await state.save(context, half.checkpoints, half)
         elif what == "publish" and half and idle and half.version < order.publish < 2**53:
             await half.publish(order.publish)

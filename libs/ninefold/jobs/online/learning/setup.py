@@ -16,6 +16,7 @@ from ninefold.jobs.online.learning.kernel import Array
 from ninefold.jobs.online.learning.layers import Layers
 from ninefold.jobs.online.learning.learner import Learner
 from ninefold.jobs.online.learning.ledger import FileLedger, StreamLedger
+from ninefold.jobs.online.learning.metering import EventMeter
 from ninefold.jobs.online.learning.plan import Plan
 from ninefold.jobs.online.learning.running import Running
 from ninefold.jobs.online.learning.state import Noted, SavedState
@@ -50,6 +51,7 @@ class OnlineSetup(Noted):
         """`snapshot` is that of a file. It is built to take the state that was `saved`."""
         super().__init__()
         settings, self.plan, self.features = plan.settings.as_training(), plan, opening.kinds
+        self.meter = EventMeter(context)
         if not (context.partners or opening.kinds):
             raise InputError(f"{context.source.name} has no column to learn from. Check its `features` or `ignore`.")
         labels, weights = opening.first["labels"].to_numpy(), _weights(opening.first)

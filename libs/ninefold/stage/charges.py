@@ -1,0 +1,80 @@
+"""What a job takes from a data set's budgets. `party.accounts` judges each charge by the standing rules."""
+
+from typing import NamedTuple, Protocol
+
+from ninefold.stage.channel import Peer
+
+
+class JobCharge(NamedTuple):
+    """A partner has submitted a job."""
+
+
+class EpsilonCharge(NamedTuple):
+    draw: str
+    """Names the noise. Jobs with the same draw give the same answers, and so are charged once. Budgets store it."""
+
+    epsilon: float
+
+
+class PredictionCharge(NamedTuple):
+    """A table's rows are scored jointly. A job pays once for each of its tables."""
+
+    rows: int
+    table: str = ""
+
+
+class EventsCharge(NamedTuple):
+    """So many more of a stream's events are scored jointly. A charge of none asks whether any could be."""
+
+    events: int
+
+
+class ExpectedFit(NamedTuple):
+    """The most that a job's training could show the lead. It is judged, and only the `FitCharge` is stored."""
+
+    numbers: int | None
+    """None means that the terms set no limit."""
+
+    kept: str | None = None
+    """The name of the earlier fit that a warm start would keep."""
+
+
+class FitCharge(NamedTuple):
+    """The lead is about to have so many numbers of each person from one fit."""
+
+    name: str
+    """It is the same wherever the fit is used again."""
+
+    numbers: int
+
+
+class OfferedIds(NamedTuple):
+    """The distinct IDs that the other party brings to a match. It is judged, and nothing is stored."""
+
+    ids: int
+
+
+class IdsCharge(NamedTuple):
+    """The other party tries so many more IDs."""
+
+    ids: int
+    own_ids: int = 0
+
+
+Charge = JobCharge | EpsilonCharge | PredictionCharge | EventsCharge | ExpectedFit | FitCharge | OfferedIds | IdsCharge
+
+
+class Demands(NamedTuple):
+    """What the rules of a stage's data sets ask of job code."""
+
+    ecdh: bool = False
+    limits_predictions: bool = False
+
+
+class StageBudgets(Protocol):
+    """The budgets of every data set that a stage reads."""
+
+    async def spend(self, peer: Peer, charge: Charge, *, commit: bool = True) -> None:
+        """Call this before the peer is given what is charged. Raises InputError, and then nothing is charged."""
+
+    async def demands(self, peer: Peer) -> Demands: ...
