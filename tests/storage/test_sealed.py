@@ -1,5 +1,7 @@
 import io
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -65,6 +67,48 @@ def test_a_file_that_is_cut_altered_lengthened_or_reordered_is_refused(bare):
     with pytest.raises(Damaged), sealed(bare).open("models/a/file") as file:
         file.seek(2 * SEGMENT)
         file.read(10)
+
+
+def stored_form(content):
+    writer = sealed_file.SealedWriter(stored := io.BytesIO(), "name", bytes(8), bytes(32))
+    writer.write(content)
+    writer.finish()
+    return stored.getvalue()
+
+
+@pytest.mark.parametrize("size", [0, 1, 15, 16, 17, 39, 40, 41, 56, 80, 96, 120, 121])
+def test_a_file_of_any_other_length_does_not_open_and_so_cannot_be_read_in_any_way(monkeypatch, size):
+    """Segments are small here, so that every length can be tried."""
+    monkeypatch.setattr(sealed_file, "SEGMENT_BYTES", 40)
+    monkeypatch.setattr(sealed_file, "_STORED_BYTES", 56)
+
+    def opened(stored):
+        return sealed_file.SealedReader(io.BytesIO(stored), "name", lambda key_id: bytes(32))
+
+    whole = stored_form(CONTENT[:size])
+    assert opened(whole).read() == CONTENT[:size]
+    body = whole[len(stored_form(b"")) - 16 :]
+    for longer in whole + bytes(3 * 56), whole + body * 11, whole + body[-56:] * 11:
+        for length in set(range(len(whole) + 3 * 56)) - {len(whole)}:
+            with pytest.raises(Damaged):
+                opened(longer[:length])
+
+
+@pytest.mark.parametrize("takes_clear", [False, True], ids=["a new home", "a home that also has clear files"])
+def test_a_stored_table_that_is_cut_or_lengthened_near_any_boundary_is_refused(bare, tmp_path, takes_clear):
+    storage, table = sealed(bare, takes_clear=takes_clear), pa.table({"cell": [CONTENT[: 2 * SEGMENT]]})
+    with storage.create("jobs/a/rows") as file:
+        pq.write_table(table, file, compression="none")
+    with storage.open("jobs/a/rows") as file:
+        assert pq.read_table(file) == table
+        with pytest.raises(OSError, match="before the start"):
+            file.seek(-1)
+    whole, head = read(bare, "jobs/a/rows"), len(stored_form(b"")) - 16
+    boundaries = [*range(head, len(whole), SEGMENT + 16), len(whole), head + 3 * (SEGMENT + 16)]
+    for length in {*range(head), *(at + by for at in boundaries for by in range(-18, 19))} - {len(whole)}:
+        (tmp_path / "jobs/a/rows").write_bytes((whole + whole)[:length])
+        with pytest.raises(Damaged), storage.open("jobs/a/rows") as file:
+            file.seek(0, io.SEEK_END)
 
 
 def test_a_file_opens_only_at_its_path_for_its_party_under_its_root_key(bare):

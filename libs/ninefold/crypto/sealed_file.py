@@ -6,6 +6,7 @@ Each segment's nonce holds its number and whether it is the last, and its associ
 be read from any place, and one that was cut, altered, reordered or moved does not open.
 """
 
+import errno
 import io
 import secrets
 from collections.abc import Callable
@@ -63,11 +64,13 @@ class SealedWriter(io.BufferedIOBase):
 
 
 class SealedReader(io.BufferedIOBase):
-    """It gives no byte, and no end of the file, that it has not checked."""
+    """It gives no byte, and no end of the file, that it has not checked.
+
+    Only the last segment vouches for the file's size, and a read need not reach it. So opening checks that segment.
+    """
 
     def __init__(self, file: BinaryIO, name: str, wrapping_key: Callable[[bytes], bytes]) -> None:
         self._file, self._name, self._place = file, name, 0
-        self._held: tuple[int, bytes] = -1, b""
         header, stored = file.read(_HEADER_BYTES), file.seek(0, io.SEEK_END) - _HEADER_BYTES
         self._last = (stored - 1) // _STORED_BYTES
         self._size = stored - (self._last + 1) * _TAG_BYTES
@@ -78,6 +81,8 @@ class SealedReader(io.BufferedIOBase):
         except keywrap.InvalidUnwrap:
             raise Damaged(name) from None
         self._cipher = AESGCM(key)
+        file.seek(_HEADER_BYTES + self._last * _STORED_BYTES)
+        self._held = self._last, self._open(self._last, memoryview(file.read(_STORED_BYTES)))
 
     def readable(self) -> bool:
         return True
@@ -90,8 +95,11 @@ class SealedReader(io.BufferedIOBase):
         super().close()
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._place = offset + {io.SEEK_SET: 0, io.SEEK_CUR: self._place, io.SEEK_END: self._size}[whence]
-        return self._place
+        place = offset + {io.SEEK_SET: 0, io.SEEK_CUR: self._place, io.SEEK_END: self._size}[whence]
+        if place < 0:
+            raise OSError(errno.EINVAL, "Cannot seek before the start of a file")
+        self._place = place
+        return place
 
     def read(self, size: int | None = -1) -> bytes:
         parts: list[memoryview] = []
@@ -110,7 +118,7 @@ class SealedReader(io.BufferedIOBase):
 
     def _take(self, size: int, use: Callable[[memoryview], None]) -> None:
         start, stop = min(self._place, self._size), min(self._place + size, self._size)
-        first, last = (min(max(place, 0) // SEGMENT_BYTES, self._last) for place in (start, max(start, stop - 1)))
+        first, last = (min(place // SEGMENT_BYTES, self._last) for place in (start, max(start, stop - 1)))
         stored = memoryview(b"")
         for number in range(first, last + 1):
             if number != self._held[0]:

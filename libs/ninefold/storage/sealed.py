@@ -63,6 +63,7 @@ class SealedStorage:
 
 
 def _is_clear(file: BinaryIO) -> bool:
+    """A sealed file that is cut within its first line, or to nothing, must not pass for a short clear one."""
     start = file.read(len(sealed_file.MAGIC))
     file.seek(0)
-    return start != sealed_file.MAGIC
+    return not sealed_file.MAGIC.startswith(start)
