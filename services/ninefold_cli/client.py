@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
 
+from ninefold import owner_only
 from ninefold.errors import InputError, NinefoldError, Unavailable
 from ninefold.party.home import Home
 from ninefold.party.topics import JOB_ID
@@ -65,7 +66,7 @@ class ApiClient:
         return json.loads(content) if content else None
 
     def download(self, target: Path, *path: str) -> None:
-        with target.open("wb") as file, self._request("GET", path, None, None) as response:
+        with owner_only.create(target) as file, self._request("GET", path, None, None) as response:
             shutil.copyfileobj(response, file)
 
     @contextlib.contextmanager

@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ninefold import owner_only
 from ninefold_cli.client import ApiClient
 from ninefold_cli.options import Format
 
@@ -20,9 +21,9 @@ def terms_of(client: ApiClient, job: str) -> "Terms":
 
 
 def collect(client: ApiClient, job: str, folder: Path, table_format: Format) -> tuple[dict[str, Any], list[Path]]:
-    """Returns the report and the files written. Each file appears whole or not at all."""
+    """Returns the report and the files written. Each file appears whole or not at all, for its owner only."""
     report = client.get("jobs", job, "report")
-    folder.mkdir(parents=True, exist_ok=True)
+    owner_only.make_folder(folder)
     with tempfile.TemporaryDirectory(prefix=".ninefold-", dir=folder) as scratch:
         drafts = []
         for name in client.get("jobs", job, "results"):
@@ -37,5 +38,5 @@ def collect(client: ApiClient, job: str, folder: Path, table_format: Format) -> 
         drafts.append(Path(scratch, "report.html"))
         client.download(drafts[-1], "jobs", job, "report.html")
         drafts.append(Path(scratch, "report.json"))
-        drafts[-1].write_text(json.dumps(report, indent=2) + "\n")
+        owner_only.write(drafts[-1], f"{json.dumps(report, indent=2)}\n".encode())
         return report, [draft.replace(folder / draft.name) for draft in drafts]

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from ninefold import owner_only
 from ninefold.errors import InputError
 
 PEOPLE = 24_000
@@ -37,10 +38,11 @@ def write_demo(folder: Path) -> Path:
     for name in ("job.toml", "retailer.csv", "media.csv"):
         if not ours and (folder / name).exists():
             raise InputError(f"The demo would overwrite {folder / name}. Choose another --out.")
-    folder.mkdir(parents=True, exist_ok=True)
-    job_file.write_text(JOB)
+    owner_only.make_folder(folder)
+    owner_only.write(job_file, JOB.encode())
     for name, table in _generate().items():
-        pyarrow.csv.write_csv(table, folder / f"{name}.csv")
+        with owner_only.create(folder / f"{name}.csv") as file:
+            pyarrow.csv.write_csv(table, file)
     return job_file
 
 

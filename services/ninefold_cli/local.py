@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ninefold import owner_only
 from ninefold.crypto.identity import Card
 from ninefold.errors import InputError, NinefoldError
 from ninefold.jobs.job import JobFile, Terms
@@ -44,7 +45,7 @@ class LocalRun(NamedTuple):
 @contextlib.contextmanager
 def running(job: JobFile, folder: Path, out: Path, homes: Path | None, table_format: Format) -> Iterator[LocalRun]:
     """Runs the job, whose paths start from `folder`. The parties stay up in the context, and end with it."""
-    out.mkdir(parents=True, exist_ok=True)
+    owner_only.make_folder(out)
     with contextlib.ExitStack() as stack:
         root = homes or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ninefold-")))
         parties = _set_up(job, folder, root)
@@ -85,7 +86,7 @@ def _set_up(job: JobFile, folder: Path, root: Path) -> list[Home]:
         settings = Settings(name=name, listen=f"127.0.0.1:{port}")
         if not home.settings_file.exists():
             home.create(settings)
-            (home.path / "local").touch()
+            owner_only.write(home.path / "local", b"")
         elif not (home.path / "local").exists():
             raise InputError(f"{home.path} holds a party that `local` did not make. Choose another --home.")
         else:
@@ -166,7 +167,7 @@ class _Up:
 def _up(home: Home) -> Iterator[_Up]:
     log = home.path / "up.log"
     command = [sys.executable, "-P", "-m", "ninefold_cli", "up", "--tied", "--home", str(home.path)]
-    with log.open("wb") as errors:
+    with owner_only.create(log) as errors:
         process = subprocess.Popen(
             command,
             stdin=subprocess.PIPE,

@@ -5,6 +5,11 @@ import os
 from pathlib import Path
 
 
+def open_to_others(folder):
+    """The files and folders below this one that anyone but their owner may use."""
+    return [path for path in folder.rglob("*") if path.lstat().st_mode & 0o077]
+
+
 def files_under(folder):
     """A folder that is deleted during the walk is passed over, where `Path.rglob` would fail."""
     return [Path(parent, name) for parent, _, names in os.walk(folder) for name in names]

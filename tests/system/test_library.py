@@ -7,6 +7,7 @@ import pytest
 
 import ninefold
 from tests.support.companies import Company
+from tests.support.folders import open_to_others
 
 
 @pytest.fixture
@@ -29,6 +30,7 @@ async def test_run_local_takes_and_gives_data_frames(frames):
     with pytest.raises(ninefold.InputError, match="Its tables are: matched"):
         results.partners["paper"].table("scores")
     folder = results.folder
+    assert not open_to_others(folder.parent)
     del results
     gc.collect()
     assert not folder.exists()
@@ -62,6 +64,9 @@ def test_two_clients_go_from_cards_to_scores(tmp_path, frames):
         paper.approve(job)
         assert shop.wait(job) == shop.status(job) == shop.jobs()[0]
         assert len(shop.results(job).frame("scores")) == 1800
+        one.run("results", job, "--out", tmp_path / "copied/by/command", umask=0)
+        shop.results(job, tmp_path / "copied/by/library")
+        assert not open_to_others(tmp_path / "copied") + open_to_others(one.home.path)
         assert [model["version"] for model in shop.models()] == [1]
         assert shop.partners()[0]["link"]["connected"]
         assert paper.data_sets()[0]["ids_tried"]["shop"] >= 1800

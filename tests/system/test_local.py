@@ -13,6 +13,7 @@ import pytest
 import tomli_w
 
 from tests.support.companies import NINEFOLD, Partnership, alive, eventually, ninefold
+from tests.support.folders import open_to_others
 
 
 def job_file(folder, tables, lead=None, **steps):
@@ -31,7 +32,8 @@ def test_the_demo_draws_bars_on_a_terminal_and_leaves_only_its_results(tmp_path,
         "TERM": "xterm",
     }
     screen, terminal = pty.openpty()
-    with subprocess.Popen([*NINEFOLD, "demo"], cwd=tmp_path, env=environment, stdout=-1, stderr=terminal) as demo:
+    options = {"cwd": tmp_path, "env": environment, "umask": 0}
+    with subprocess.Popen([*NINEFOLD, "demo"], stdout=-1, stderr=terminal, **options) as demo:
         os.close(terminal)
         drawn = b""
         with open(screen, "rb", buffering=0) as reader, pytest.raises(OSError, match="Input/output"):  # noqa: PTH123
@@ -46,6 +48,20 @@ def test_the_demo_draws_bars_on_a_terminal_and_leaves_only_its_results(tmp_path,
     assert report["train"]["metrics"]["auc"] > report["train"]["alone"]["auc"] + 0.05
     assert sorted(path.name for path in tmp_path.iterdir()) == ["ninefold-demo", "tmp"]
     assert not list((tmp_path / "tmp").iterdir())
+    assert set(open_to_others(tmp_path)) <= {tmp_path / "tmp"}
+
+
+def test_results_and_homes_are_for_their_owner_whatever_the_umask_and_a_users_folder_keeps_its_mode(tmp_path, tables):
+    job, mine = job_file(tmp_path, tables, match={}), tmp_path / "mine"
+    (mine / "out/shop").mkdir(parents=True)
+    (mine / "out/shop/matched.csv").write_text("from an earlier run")
+    given = {mine / "out", mine / "out/shop"}
+    for path in *given, mine / "out/shop/matched.csv":
+        path.chmod(0o755)
+    ninefold("local", job, "--out", mine / "out", "--format", "csv", "--home", mine / "kept/homes", umask=0)
+    assert {"matched.csv", "report.html", "up.log", "store.sqlite"} <= {path.name for path in mine.rglob("*")}
+    assert set(open_to_others(mine)) == given
+    assert {path.stat().st_mode & 0o777 for path in given} == {0o755}
 
 
 @pytest.mark.usefixtures("forked_workers")

@@ -208,6 +208,7 @@ def test_the_console_shows_the_values_and_the_mix(improved, browser):
 def test_people_and_old_decisions_can_be_erased_from_the_log(improved):
     def exported():
         pair.shop.prepare("decisions", "offer", "--out", out := pair.shop.folder / "log.csv")
+        assert not out.stat().st_mode & 0o077
         return list(csv.DictReader(out.read_text().splitlines()))
 
     pair = improved

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 import tomli_w
 
+from ninefold import owner_only
 from ninefold.errors import InputError
 from ninefold.party import root_key
 from ninefold.spec.section import read_toml
@@ -53,8 +54,7 @@ class Home:
             raise InputError(f"{self.path} holds a party. Choose another --home, or edit its party.toml.")
         if settings.root_key:
             root_key.read(settings.root_key, self.path)
-        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self.token_file.parent.mkdir(mode=0o700, exist_ok=True)
+        owner_only.make_folder(self.token_file.parent)
         keys = generate_keys(settings.name)
         write_privately(self.certificate_file, keys.certificate)
         write_privately(self.gateway_key_file, keys.gateway_key)
@@ -117,7 +117,7 @@ class Home:
     @contextlib.contextmanager
     def exclusively(self) -> Iterator[None]:
         """Holds the home for this process. The kernel lets go when it dies, however it dies."""
-        with (self.path / "up.lock").open("w") as lock:
+        with owner_only.create(self.path / "up.lock") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
@@ -131,7 +131,7 @@ class Home:
 
 def write_privately(path: Path, content: bytes) -> None:
     draft = path.with_suffix(".new")
-    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+    with owner_only.create(draft) as file:
         file.write(content)
         file.flush()
         os.fsync(file.fileno())

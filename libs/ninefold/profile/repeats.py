@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from ninefold import owner_only
 from ninefold.tables.hashing import Hashes, hash_text
 
 HELD_HASHES = 1 << 19
@@ -41,5 +42,5 @@ class Repeats:
         starts = np.searchsorted(hashes, np.arange(1, 1 << _PART_BITS, dtype=np.uint64) << np.uint64(64 - _PART_BITS))
         for number, part in enumerate(np.split(hashes, starts)):
             if len(part):
-                with (self._scratch / str(number)).open("ab") as file:
+                with owner_only.create(self._scratch / str(number), "ab") as file:
                     file.write(part.tobytes())

@@ -1,5 +1,6 @@
 """Results as CSV that is safe to open: a spreadsheet runs none of its cells as a formula."""
 
+import io
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from ninefold import owner_only
 from ninefold.tables.values.numbers import PLAIN_NUMBER
 from ninefold.tables.values.text import has_text, nested_values, spelled
 
@@ -18,7 +20,7 @@ _NEEDS_QUOTES = r'[",;\t\r\n]'
 
 def parquet_to_csv(source: Path, target: Path) -> None:
     """Writes UTF-8, a batch at a time. A null is an empty cell, a list or a structure is JSON, and bytes are hex."""
-    with pq.ParquetFile(source) as file, target.open("w", encoding="utf-8", newline="") as out:
+    with pq.ParquetFile(source) as file, io.TextIOWrapper(owner_only.create(target), "utf-8", newline="") as out:
         header = _cells(pa.chunked_array([file.schema_arrow.names], pa.string()))
         out.write(",".join(header.to_pylist()) + "\n")
         for batch in file.iter_batches(batch_size=16_384):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import orjson
 
+from ninefold import owner_only
 from ninefold.errors import InputError
 from ninefold.spec.table import Source, TableOptions
 from ninefold.tables.columns import check_options
@@ -59,7 +60,7 @@ class StreamSample:
         labels = dict.fromkeys(self.source.options.label_columns)
         with tempfile.TemporaryDirectory(prefix="ninefold-") as folder:
             path = Path(folder, self.source.name.replace("/", " ").strip(".") or "the stream")
-            path.write_bytes(b"".join(orjson.dumps(labels | values) + b"\n" for values in self.events))
+            owner_only.write(path, b"".join(orjson.dumps(labels | values) + b"\n" for values in self.events))
             options = self.source.options.model_copy(update={"format": "jsonl", "encoding": "utf-8"})
             yield Source(name=self.source.name, path=str(path), options=options)
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ninefold import owner_only
 from ninefold.errors import InputError
 from ninefold_cli.options import HomeOption, JsonOption, find_home, storage_of, with_party
 from ninefold_cli.output import notice, say, say_json, say_table
@@ -55,7 +56,7 @@ def _export(log: "DecisionTable", out: Path) -> None:
     from ninefold.tables.export import parquet_to_csv
 
     with tempfile.TemporaryDirectory(prefix=".ninefold-", dir=out.parent) as folder:
-        with (draft := Path(folder, "draft.parquet")).open("wb") as file:
+        with owner_only.create(draft := Path(folder, "draft.parquet")) as file:
             log.write(file, whole=True)
         if out.suffix.lower() == ".csv":
             parquet_to_csv(draft, draft := draft.with_suffix(".csv"))

@@ -174,7 +174,6 @@ class Client:
         if isinstance(data, str | os.PathLike):
             path, copy = registering.location(os.fspath(data)), None
         else:
-            home.tables_folder.mkdir(mode=0o700, exist_ok=True)
             write_frame(data, copy := fresh, name)
             path = str(copy)
         shares = dict.fromkeys(partners, Share(auto_approve=auto_approve, rules=bounds))

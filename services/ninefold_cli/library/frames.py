@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ninefold import owner_only
 from ninefold.errors import InputError
 from ninefold.spec.section import parse_toml, read_toml
 
@@ -50,8 +51,9 @@ def write_frame(frame: Any, path: Path, owner: str) -> None:
     for field in table.schema:
         with _storing(field.name, owner):
             pq.write_table(pa.schema([field]).empty_table(), pa.BufferOutputStream())
-    path.parent.mkdir(mode=0o700, exist_ok=True)
-    pq.write_table(table, draft := path.with_suffix(".new"))
+    owner_only.make_folder(path.parent)
+    with owner_only.create(draft := path.with_suffix(".new")) as file:
+        pq.write_table(table, file)
     draft.replace(path)
 
 

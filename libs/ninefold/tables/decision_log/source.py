@@ -6,11 +6,13 @@ import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.fs as fs
 import pyarrow.parquet as pq
 
+from ninefold import owner_only
 from ninefold.plurals import counted
 from ninefold.spec.stream import deciding_model
 from ninefold.spec.table import Source, TableOptions
@@ -54,9 +56,9 @@ def as_file(storage: Storage, source: Source) -> Iterator[Source]:
     """Writes the log to a temporary file, unencrypted, for a command to read."""
     log = DecisionTable(storage, str(deciding_model(source.path)))
     with tempfile.TemporaryDirectory(prefix="ninefold-") as folder:
-        with open(path := f"{folder}/decisions", "wb") as file:  # noqa: PTH123
+        with owner_only.create(path := Path(folder, "decisions")) as file:
             log.write(file)
-        yield _with_options(source, log.options).model_copy(update={"path": path})
+        yield _with_options(source, log.options).model_copy(update={"path": str(path)})
 
 
 def _with_options(source: Source, logged: TableOptions) -> Source:
