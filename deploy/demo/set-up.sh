@@ -1,12 +1,21 @@
 #!/bin/sh
 # Sets up one of the demo's parties, in two steps, each safe to repeat. Both see the working folder.
 set -eu
+umask 077
 data=$NINEFOLD_HOME/data
+api=$NINEFOLD_HOME/api
 
 case $1 in
 init) # NAME OPTION...
     shift
-    [ -e "$NINEFOLD_HOME/party.toml" ] || ninefold init "$@"
+    if [ ! -e "$NINEFOLD_HOME/party.toml" ]; then
+        # Other containers can reach the API, so it serves TLS.
+        mkdir -p "$api"
+        openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 3650 -subj "/CN=$1-coordinator" \
+            -addext "subjectAltName=DNS:$1-coordinator,DNS:localhost,IP:127.0.0.1" \
+            -addext basicConstraints=critical,CA:FALSE -out "$api/tls.crt" -keyout "$api/tls.key"
+        ninefold init "$@" --api-certificate-file "$api/tls.crt" --api-key-file "$api/tls.key"
+    fi
     ninefold card >"$1.card"
     if [ ! -e "$data/people.csv" ]; then
         both=$(mktemp -d)

@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 
 def run(home: Home, services: Sequence[str], *, tied: bool = False, health: str | None = None) -> None:
     """With `tied`, it also stops when its standard input closes. `health` is where it answers probes."""
+    if "coordinator" in services:
+        home.settings.api_tls(home.path)  # A mistake there ends the command before it waits for servers or listens.
     logs.set_up(home.settings.name, services[0] if len(services) == 1 else None)
     uvloop.run(_until_stopped(home, services, tied, health))
 

@@ -46,7 +46,7 @@ async def run(party: Party, ready: Callable[[], None]) -> NoReturn:
         await race(_serve(api.build(party, router), listener, tls), router.run(), instance.lead(coordinate))
 
     _allow_many_connections()
-    tls, fleet = _tls(party), _fleet(party)
+    tls, fleet = party.settings.api_tls(party.home.path), _fleet(party)
     with _listen(party) as listener, contextlib.closing(Export(party.name)) as export:
         instance.api = _url(listener, "https" if tls else "http")
         try:
@@ -111,21 +111,6 @@ def _listen(party: Party) -> socket.socket:
             f"The API cannot listen on {party.settings.api}: {error.strerror}. "
             f"Change `api` in {party.home.settings_file}."
         ) from None
-
-
-def _tls(party: Party) -> ssl.SSLContext | None:
-    settings, home = party.settings, party.home.path
-    if settings.api_certificate_file is None or settings.api_key_file is None:
-        return None
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    try:
-        context.load_cert_chain(home / settings.api_certificate_file, home / settings.api_key_file, password="")
-    except OSError:
-        raise InputError(
-            "The API's certificate and key cannot be read, or do not belong together. Check `api_certificate_file` "
-            f"and `api_key_file` in {party.home.settings_file}: both are PEM, and the key has no password."
-        ) from None
-    return context
 
 
 def _url(listener: socket.socket, scheme: str) -> str:

@@ -1,6 +1,8 @@
 """The Helm chart, on a real control plane."""
 
+import base64
 import json
+import ssl
 import tomllib
 import urllib.request
 from pathlib import Path
@@ -10,7 +12,9 @@ import pytest
 import yaml
 
 from ninefold import __version__
+from ninefold.party.home import Home
 from ninefold.spec.settings import JobSettings, Settings
+from ninefold_cli.client import ApiClient
 from ninefold_cli.local import free_ports
 from tests.support.companies import SERVICES, Company, eventually, ninefold
 from tests.support.kubelet import Agent
@@ -100,6 +104,10 @@ class Release:
 
     def kubectl(self, *arguments, **options):
         return self.plane.kubectl("--namespace", self.namespace, *arguments, **options)
+
+    def certificate(self):
+        stored = self.kubectl("get", "secret", "bank-api-tls", "-o", r"jsonpath={.data.tls\.crt}")
+        return base64.b64decode(stored).decode()
 
     def claim(self, name):
         """Makes a bound claim, without which the scheduler places no pod that names it."""
@@ -254,6 +262,18 @@ def test_each_pod_gets_only_the_secrets_that_it_reads(rendered):
         assert [name for name in pods if pods[name]["spec"]["automountServiceAccountToken"]] == holders
 
 
+def test_the_api_serves_tls_unless_a_proxy_is_said_to_end_it(rendered):
+    def secrets(text):
+        return [one["metadata"]["name"] for one in yaml.safe_load_all(text) if one and one["kind"] == "Secret"]
+
+    chart = rendered["defaults"]
+    assert (chart.settings.api_certificate_file, chart.settings.api_behind_tls_proxy) == ("api/tls.crt", False)
+    assert [name for name in chart.pods if "api/tls.key" in chart.files(name)] == ["coordinator"]
+    assert (secrets(chart.text), secrets(rendered["everything"].text)) == (["bank-api-tls"], [])
+    proxied = chart.release.helm("template", "--set", "coordinator.behindTlsProxy=true")
+    assert "api_behind_tls_proxy = true" in proxied and "tls.crt" not in proxied and not secrets(proxied)
+
+
 def test_a_change_of_settings_restarts_the_services(rendered):
     chart = rendered["defaults"]
     changed = chart.release.helm("template", "--set", "settings.jobs.retries=1")
@@ -316,7 +336,13 @@ def test_it_installs_where_pods_are_restricted_with_only_the_rights_that_it_need
     assert release.rights("coordinator", "kube-system") == nodes | {"pods [list]"}
     assert not any(release.rights(component) for component in ("gateway", "matcher", "trainer", "worker"))
 
+    def certificate():
+        annotations = "jsonpath={.spec.template.metadata.annotations}"
+        return release.certificate(), release.kubectl("get", "deployment", "bank-coordinator", "-o", annotations)
+
+    installed = certificate()
     release.helm("upgrade", "--set", "rbac.listAllPods=false")
+    assert certificate() == installed
     eventually(lambda: release.rights("coordinator", "kube-system") == nodes, seconds=10)
     assert release.rights("coordinator") == nodes | own
     release.helm("upgrade", "--set", "workers.mode=processes")
@@ -354,6 +380,11 @@ def test_the_installed_party_answers_its_probes_and_trains_in_worker_pods(plane,
 
         root = agent.root(pods["coordinator"]["metadata"]["name"])
         home, table = root / "etc/ninefold", (root / "tables/people.csv").resolve()
+        bank.client = ApiClient(Home(home))
+        trusting = urllib.request.HTTPSHandler(context=ssl.create_default_context(cadata=release.certificate()))
+        scrape = urllib.request.Request(f"{bank.api}/metrics", headers={"Authorization": f"Bearer {bank.home.token()}"})
+        with urllib.request.build_opener(urllib.request.ProxyHandler({}), trusting).open(scrape) as metrics:
+            assert metrics.url.startswith("https://127.0.0.1:") and b"ninefold_jobs" in metrics.read()
         amounts = np.random.default_rng(0).normal(size=400)
         table.write_text("amount,y\n" + "".join(f"{amount:.3f},{int(amount > 0)}\n" for amount in amounts))
         ninefold("data", "add", "people", table, "--set", "label=y", "--home", home)

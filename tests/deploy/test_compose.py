@@ -179,6 +179,7 @@ def test_the_services_run_the_documented_job(services, kafka, redis, tmp_path):
         bring_up("media-register")
         assert (tmp_path / "cards/media.card").read_text() == card
 
+        assert containers.execute(lead, ["ninefold", "console"]).stdout.startswith("https://")
         done = containers.execute(lead, [*submit, "--json"])
         assert done.returncode == 0, done.stderr
         status = json.loads(done.stdout)

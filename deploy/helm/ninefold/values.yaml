@@ -127,8 +127,10 @@ coordinator:
   replicas: 2
   port: 7401
   healthPort: 7411
-  # A Secret of type kubernetes.io/tls. With it, the API serves only TLS.
+  # A Secret of type kubernetes.io/tls for the API. Default: RELEASE-api-tls, which the chart makes and signs itself.
   tlsSecret: ""
+  # True only if an ingress or a mesh ends TLS for every client. Without tlsSecret, the API then serves plain HTTP.
+  behindTlsProxy: false
   service:
     type: ClusterIP
     annotations: {}

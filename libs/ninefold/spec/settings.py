@@ -1,6 +1,7 @@
 """A party's settings: party.toml in its home. docs/reference/settings.md describes each key."""
 
 import contextlib
+import ipaddress
 import re
 import ssl
 from pathlib import Path
@@ -37,6 +38,15 @@ MOST_DEADLINE_MS = 4000
 def host_and_port(address: str) -> tuple[str, int]:
     host, _, port = address.rpartition(":")
     return host.strip("[]"), int(port)
+
+
+def is_loopback(host: str) -> bool:
+    """Of names, only localhost counts, since any other can come to mean another address."""
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host.lower().removesuffix(".") == "localhost"
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
 class ServerSettings(Section):
@@ -212,6 +222,7 @@ class Settings(Section):
     api: Address | None = None
     api_certificate_file: Text | None = None
     api_key_file: Text | None = None
+    api_behind_tls_proxy: bool = False
     storage: str | None = None
     root_key: Text | None = None
     """None in a home from before files were encrypted."""
@@ -225,6 +236,29 @@ class Settings(Section):
     teams: dict[Title, Team] = {}
     kubernetes: KubernetesSettings | None = None
     modules: dict[str, Annotated[str, AfterValidator(_class_name)]] = {}
+
+    def api_tls(self, home: Path) -> ssl.SSLContext | None:
+        """The context with which the API is served. Raises InputError if tokens and results would cross in the clear.
+
+        Parsing does not check this, so that the commands that serve nothing still open such a home.
+        """
+        if self.api_certificate_file is None or self.api_key_file is None:
+            if self.api and not is_loopback(host_and_port(self.api)[0]) and not self.api_behind_tls_proxy:
+                raise InputError(
+                    f"The API would serve plain HTTP on {self.api}, which is not a loopback address. Either set "
+                    "`api_certificate_file` and `api_key_file`, or, if TLS ends in a proxy in front of the API, set "
+                    "`api_behind_tls_proxy = true`. These are keys of party.toml, and `init` has an option for each."
+                )
+            return None
+        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        try:
+            context.load_cert_chain(home / self.api_certificate_file, home / self.api_key_file, password="")
+        except OSError:
+            raise InputError(
+                "The API's certificate and key cannot be read, or do not belong together. Check `api_certificate_file` "
+                "and `api_key_file`: both are PEM, and the key has no password."
+            ) from None
+        return context
 
     @field_validator("storage")
     @classmethod

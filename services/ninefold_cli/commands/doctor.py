@@ -17,7 +17,7 @@ def doctor(
     home: HomeOption = None,
     json: JsonOption = False,
 ) -> None:
-    """Check the bus, store, storage, certificates and versions, and each partner's round trip and bandwidth."""
+    """Check the bus, store, storage, certificates, API and versions, and each partner's round trip and bandwidth."""
     import logging
 
     from ninefold_cli.doctor.rounds import examine

@@ -24,6 +24,11 @@ def init(
     listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="Where the gateway accepts partners.")],
     address: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="What partners dial, if not that.")] = None,
     api: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Default: a free loopback port.")] = None,
+    api_certificate_file: Annotated[Path | None, typer.Option(metavar="FILE", help="Serve the API by TLS.")] = None,
+    api_key_file: Annotated[Path | None, typer.Option(metavar="FILE", help="That certificate's key.")] = None,
+    api_behind_tls_proxy: Annotated[
+        bool, typer.Option("--api-behind-tls-proxy", help="TLS ends in front of the API, which may serve plain HTTP.")
+    ] = False,
     kafka: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Use Kafka. Commas part brokers.")] = None,
     redis: Annotated[str | None, typer.Option(metavar="URL", help="Use Redis, with --kafka.")] = None,
     storage: Annotated[str | None, typer.Option(metavar="URL", help="A folder or s3:// URL for its files.")] = None,
@@ -40,6 +45,9 @@ def init(
         "listen": listen,
         "address": address,
         "api": api,
+        "api_certificate_file": api_certificate_file and str(api_certificate_file.expanduser().absolute()),
+        "api_key_file": api_key_file and str(api_key_file.expanduser().absolute()),
+        "api_behind_tls_proxy": api_behind_tls_proxy,
         "kafka": kafka and {"servers": kafka.split(",")},
         "redis": redis and {"url": redis},
         "storage": storage if storage is None or "://" in storage else str(Path(storage).expanduser().absolute()),
@@ -47,6 +55,7 @@ def init(
     }
     settings = Settings.parse(values, "init")
     made = find_home(home)
+    settings.api_tls(made.path)
     made.create(settings)
     if json:
         say_json({"name": name, "home": str(made.path), "fingerprint": made.card().fingerprint})

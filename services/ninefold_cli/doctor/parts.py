@@ -104,6 +104,19 @@ def own_certificate(party: Party) -> Finding:
         return Finding("certificate", "failed", detail)
 
 
+def api(party: Party) -> Finding:
+    settings, home = party.settings, party.home.path
+    if "KUBERNETES_SERVICE_HOST" in os.environ and not party.home.token_file.exists():
+        return Finding("api", "warning", "not checked, since this pod is not a coordinator")
+    try:
+        if settings.api_tls(home):
+            return Finding("api", "ok", "served by TLS")
+    except InputError as error:
+        return Finding("api", "failed", str(error))
+    where = "behind a proxy that ends TLS" if settings.api_behind_tls_proxy else "on loopback only"
+    return Finding("api", "ok", f"plain HTTP, {where}")
+
+
 def certificate(check: str, card: Card) -> Finding:
     left = card.expires - datetime.datetime.now(datetime.UTC)
     if left < datetime.timedelta(0):

@@ -27,6 +27,7 @@ async def examine(party: Party, partner: str | None) -> AsyncIterator[Finding]:
         if is_stream(data_set.path):
             yield await parts.attempt(f"stream {name}", parts.stream(party, name, data_set.path))
     yield parts.own_certificate(party)
+    yield parts.api(party)
     for finding in await parts.services(party) if store.state == "ok" else ():
         yield finding
     for name, card in sorted(cards.items()):

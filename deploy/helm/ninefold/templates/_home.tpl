@@ -30,7 +30,7 @@
 {{- end }}
 {{- if eq $component "coordinator" }}
   {{- $own = append $own "api.token" }}
-  {{- $_ := set $certificates "api" $values.coordinator.tlsSecret }}
+  {{- $_ := set $certificates "api" (include "ninefold.apiSecret" $) }}
 {{- end }}
 {{- if $launches }}
   {{- $_ := set $files "kubeconfig" $values.workers.kubeconfig }}

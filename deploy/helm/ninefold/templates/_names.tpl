@@ -38,6 +38,11 @@ labels: {{- include "ninefold.labels" $ | nindent 2 }}
 {{ .Values.keys.secret | default (print (include "ninefold.name" .) "-keys") }}
 {{- end }}
 
+{{/* The Secret with the API's certificate, or nothing if the API serves plain HTTP. */}}
+{{- define "ninefold.apiSecret" -}}
+{{ .Values.coordinator.tlsSecret | default (ternary "" (print (include "ninefold.name" .) "-api-tls") (not (empty .Values.coordinator.behindTlsProxy))) }}
+{{- end }}
+
 {{- define "ninefold.claim" -}}
 {{ .Values.storage.claim | default (print (include "ninefold.name" .) "-storage") }}
 {{- end }}

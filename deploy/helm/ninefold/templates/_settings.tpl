@@ -41,9 +41,11 @@ name = {{ toJson .Values.name }}
 listen = "{{ .Values.bind }}:{{ int .Values.gateway.port }}"
 address = {{ include "ninefold.address" . | toJson }}
 api = "{{ .Values.bind }}:{{ int .Values.coordinator.port }}"
-{{- if .Values.coordinator.tlsSecret }}
+{{- if include "ninefold.apiSecret" . }}
 api_certificate_file = "api/tls.crt"
 api_key_file = "api/tls.key"
+{{- else }}
+api_behind_tls_proxy = true
 {{- end }}
 storage = {{ .Values.storage.url | default (include "ninefold.storageFolder" .) | toJson }}
 root_key = "keys/root.key"

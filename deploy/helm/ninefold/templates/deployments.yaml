@@ -2,6 +2,11 @@
 {{- $own := get $.Values $service }}
 {{- $component := list $ $service }}
 {{- $checksum := include (print $.Template.BasePath "/configmap.yaml") $ | sha256sum }}
+{{- $checksums := dict "checksum/config" $checksum }}
+{{- /* Commands in the pod trust the mounted certificate, so the server must never keep an earlier one. */}}
+{{- with and (eq $service "coordinator") (include "ninefold.selfSigned" $) }}
+{{- $_ := set $checksums "checksum/certificate" (sha256sum .) }}
+{{- end }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -16,7 +21,7 @@ spec:
     metadata:
       labels: {{- include "ninefold.podLabels" $component | nindent 8 }}
       annotations:
-        {{- merge (dict "checksum/config" $checksum) ($own.podAnnotations | default dict) | toYaml | nindent 8 }}
+        {{- merge $checksums ($own.podAnnotations | default dict) | toYaml | nindent 8 }}
     spec:
       {{- include "ninefold.pod" $component | nindent 6 }}
       topologySpreadConstraints:
