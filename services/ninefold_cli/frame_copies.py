@@ -13,7 +13,16 @@ if TYPE_CHECKING:
 def new_path(home: "Home", name: str) -> Path:
     """The file has the words of the data set's name, since errors call a table by its file."""
     stem = "-".join([*re.findall(r"[^\W_]+", name[:50]), str(time.time_ns())])
-    return home.tables_folder / hashlib.sha256(name.encode()).hexdigest()[:16] / f"{stem}.parquet"
+    return folder_of(home, name) / f"{stem}.parquet"
+
+
+def folder_of(home: "Home", name: str) -> Path:
+    return home.tables_folder / hashlib.sha256(name.encode()).hexdigest()[:16]
+
+
+def all_of(home: "Home") -> list[Path]:
+    """Includes the drafts that a crash has left."""
+    return [path for path in home.tables_folder.glob("*/*") if is_one(home, path)]
 
 
 def is_one(home: "Home", path: Path) -> bool:

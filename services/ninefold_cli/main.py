@@ -10,7 +10,20 @@ import typer
 
 from ninefold.errors import InputError, NinefoldError
 from ninefold.release import __version__
-from ninefold_cli.commands import data, decisions, doctor, jobs, keys, models, partners, party, privacy, tokens, trials
+from ninefold_cli.commands import (
+    data,
+    decisions,
+    doctor,
+    forget,
+    jobs,
+    keys,
+    models,
+    partners,
+    party,
+    privacy,
+    tokens,
+    trials,
+)
 from ninefold_cli.output import notice
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -20,7 +33,7 @@ for panel, commands in {
     "Set up and run a party": [party.init, party.card, party.up, party.serve, tokens.console, doctor.doctor],
     "Jobs": [jobs.submit, jobs.jobs, jobs.status, jobs.wait, jobs.logs, jobs.results, decisions.decisions],
     "Decide on a job": [jobs.approve, jobs.reject, jobs.cancel, jobs.resume],
-    "Privacy": [privacy.audit, privacy.forget],
+    "Privacy": [privacy.audit, forget.forget],
 }.items():
     for command in commands:
         app.command(rich_help_panel=panel)(command)  # type: ignore[type-var]

@@ -199,3 +199,15 @@ async def test_records_are_read_by_their_offsets_any_number_of_times(backend, to
         assert [record.value for record in records] == [numbered(50)[at] for at in few] + [large[at] for at in more]
         assert [record.offset for record in records] == [*few, *more]
     assert await bus.fits(topic(), 1000, 0)
+
+
+async def test_a_bus_that_says_it_has_blanked_records_has_done_so_for_good(backend, bus, topic):
+    await send(bus, log := topic(), *numbered(4))
+    expected = numbered(4)
+    if await bus.blank(log, [0, 3, 99]):
+        expected[0] = expected[3] = b""
+        async with backend.outage():
+            pass
+    bus = backend.connect()
+    assert await bus.offsets(log) == [range(4)]
+    assert [record.value for record in await bus.fetch(log, [range(4)])] == expected

@@ -50,7 +50,7 @@ def test_a_job_that_loses_a_worker_ends_with_the_same_weights(example, tmp_path)
 
         job["graph"] = {"model": "gatne", "metapaths": [["customer", "film", "customer"]]}
         assert "no type of node" in shop.ended(failed := shop.submit(job))["error"]
-        assert shop.json("forget", "a stranger")["cancelled"] == []
+        assert shop.json("forget", "a stranger", status=1)["cancelled"] == []
         assert any(file.endswith("graph/0") for file in shop.files())
         assert shop.json("forget", "c1")["cancelled"] == [failed]
         assert "c1" not in shop.table(first, "nodes.parquet")["id"].to_pylist()

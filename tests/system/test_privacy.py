@@ -98,12 +98,9 @@ def test_forgetting_empties_rows_ends_caches_names_models_and_lasts(pair, tmp_pa
     predict_with_damaged_files(pair)  # Failed jobs keep their rows.
     before = shop.table(pair.jobs[0], "matched.parquet").to_pylist()
     (tmp_path / "ids.txt").write_text(f'\ufeff"{SHOPS_OWN}"\r\n\r\n')
-    assert paper.json("forget", "--from", tmp_path / "ids.txt") == {
-        "results": [],
-        "cancelled": [],
-        "unfinished": [],
-        "models": [],
-    }
+    nothing = paper.json("forget", "--from", tmp_path / "ids.txt", status=1)
+    assert {key: value for key, value in nothing.items() if value} == {"not_found": [{"line": 1}]}
+    assert {"results", "cancelled", "unfinished", "models"} < nothing.keys()
 
     done = shop.json("forget", SHARED, "--from", tmp_path / "ids.txt", "--data", "people")
     assert done["models"][0] == {"name": "offer", "version": 1, "job": pair.jobs[0], "certain": True}
@@ -122,6 +119,7 @@ def test_forgetting_empties_rows_ends_caches_names_models_and_lasts(pair, tmp_pa
     assert SHARED not in paper.table(later, "matched.parquet")["id"].to_pylist()
     shown = shop.run("forget", SHARED, SHOPS_OWN).stdout
     assert '"offer", version 1' in shown
+    assert "Forgotten before, with nothing more to remove: 2 of 2 IDs" in shown
     assert "later" not in shown.removeprefix("Later")
 
 

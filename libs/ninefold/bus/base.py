@@ -86,4 +86,10 @@ class Bus(Protocol):
         Kafka keeps records by its own settings, and always says yes.
         """
 
+    async def blank(self, topic: Topic, offsets: Sequence[int]) -> bool:
+        """Empties the values at these offsets of a topic of one partition, for `fetch` and on disk.
+
+        Kafka cannot change a record, and returns False.
+        """
+
     async def close(self) -> None: ...

@@ -76,6 +76,10 @@ class Broker:
     async def fits(self, topic: Topic, size: int, keep: int) -> bool:
         return self._topics.fits(topic, size, keep)
 
+    async def blank(self, topic: Topic, offsets: Sequence[int]) -> bool:
+        await asyncio.gather(*(self._topics.blank(topic, offset) for offset in offsets))
+        return True
+
     async def close(self) -> None:
         self._listener.close()
         await self._topics.close()

@@ -100,6 +100,8 @@ class _Client(FrameProtocol):
                 self._reply(request.id, self._topics.fetch(topic, request.partition, wanted))
             case BusRequest.FITS:
                 self._reply(request.id, numbers=[int(self._topics.fits(topic, request.amount, request.offset))])
+            case BusRequest.BLANK:
+                self._confirm(request.id, self._topics.blank(topic, request.offset))
             case BusRequest.PING:
                 self._reply(request.id)
             case _:

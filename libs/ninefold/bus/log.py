@@ -153,6 +153,17 @@ class Log:
             lacking -= weight(record)
         return lacking <= 0
 
+    def blank(self, offset: int) -> Record | None:
+        """Empties the value of a record of the first partition, and returns that record if it is still held."""
+        backlog = self._partitions[0]
+        at = bisect.bisect_left(backlog.records, offset, key=lambda record: record.offset)
+        if at == len(backlog.records) or (record := backlog.records[at]).offset != offset:
+            return None
+        backlog.records[at] = record._replace(value=b"")
+        backlog.bytes -= len(record.value)
+        self._bytes -= len(record.value)
+        return backlog.records[at]
+
     def join(self, group: str, *, shared: bool) -> Subscription:
         self.groups.setdefault(group, {})
         subscription = Subscription(group, shared)

@@ -71,6 +71,10 @@ class SocketBus:
     async def fits(self, topic: Topic, size: int, keep: int) -> bool:
         return bool((await self._ask(topic, BusRequest(verb=BusRequest.FITS, offset=keep, amount=size)))[0])
 
+    async def blank(self, topic: Topic, offsets: Sequence[int]) -> bool:
+        await asyncio.gather(*(self._ask(topic, BusRequest(verb=BusRequest.BLANK, offset=at)) for at in offsets))
+        return True
+
     async def _ask(self, topic: Topic, request: BusRequest) -> Any:
         request.topic.CopyFrom(_message(topic))
         return await (await self._connect()).ask(request)

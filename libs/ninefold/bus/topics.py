@@ -76,6 +76,12 @@ class Topics:
     def fits(self, topic: Topic, size: int, keep: int) -> bool:
         return self._log(topic).fits(size, keep)
 
+    def blank(self, topic: Topic, offset: int) -> Receipt:
+        log = self._log(topic)
+        if (record := log.blank(offset)) and log.durable:
+            return self._journal.add(log.name, record, lambda: None)
+        return self._confirmed
+
     def leave(self, topic: Topic, subscription: Subscription) -> None:
         if self._running:
             self._log(topic).leave(subscription)

@@ -124,6 +124,15 @@ class Home:
                 raise InputError(f"Another `ninefold up` is running from {self.path}.") from None
             yield
 
+    @contextlib.contextmanager
+    def in_turn(self) -> Iterator[None]:
+        """Waits for the commands on this machine that also ask for a turn. It works in a home that is read-only."""
+        self._require_party()
+        with self.secret_file.open("rb") as lock:
+            with contextlib.suppress(OSError):  # NFS locks only a file that is open for writing
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+
     def _require_party(self) -> None:
         if not self.settings_file.exists():
             raise InputError(f"There is no party in {self.path}. Make one with `ninefold init`, or give --home.")

@@ -17,6 +17,7 @@ from ninefold.party.records import DataSet, Heartbeat, JobLog, Lease, LinkReport
 from ninefold.party.task import HelperWorker, Task
 from ninefold.party.topics import PartyTopics
 from ninefold.party.traffic import Traffic
+from ninefold.spec.table import Source
 from ninefold.storage.base import Storage
 from ninefold.storage.folder import FolderStorage
 from ninefold.storage.sealed import SealedStorage
@@ -55,6 +56,8 @@ class Party:
         self.served = Table(store, "served", Timestamp)
         """When each model was lately asked for live. A replica that starts loads these."""
         self.forgettings = Table(store, "forgettings", Timestamp)
+        self.posted = Table(store, "posted", Source)
+        """Each way in which posted events have named people. It outlives the registration, as their log does."""
         self.logs = Table(store, "logs", JobLog)
         self.crossed = Table(store, "crossed", Traffic)
         """Each job's traffic, until it is in the audit log."""

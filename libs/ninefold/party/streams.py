@@ -6,26 +6,24 @@ makes, so it is stored before it is used, and every later reader follows it.
 
 import asyncio
 import hashlib
-import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from itertools import zip_longest
 
-from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives.ciphers.aead import AESGCMSIV
 from pydantic import BaseModel
 
-from ninefold.bus.base import Topic, weight
+from ninefold.bus.base import Record, Topic, weight
 from ninefold.errors import InputError, NinefoldError
+from ninefold.party.event_seals import EventSeals
 from ninefold.party.party import Party
-from ninefold.spec.stream import kafka_topic
+from ninefold.spec.stream import POSTED, kafka_topic
+from ninefold.spec.table import Source, TableOptions
 from ninefold.stage.stream import StreamCursor, StreamPiece
 from ninefold.store.table import Table
 
 CUT_MESSAGES = 1024
 KEPT_BOUNDARIES = 50_000
 CUT_EVERY, LOOK_EVERY = 0.1, 1.0
-_SEALED, _NONCE_BYTES = b"\x01", 12
 
 
 class Full(NinefoldError):
@@ -56,19 +54,27 @@ class EventLog:
             raise InputError(
                 f"{path} needs `kafka` in party.toml, and {party.name} runs embedded. Register api:// and post events."
             )
-        own = party.topics.posted(hashlib.sha256(name.encode()).hexdigest()[:16])
+        own = party.topics.posted(digest := hashlib.sha256(name.encode()).hexdigest()[:16])
         self._topic = Topic(foreign, foreign=True) if foreign else own
-        self._cipher = None if foreign else AESGCMSIV(party.home.secret(f"events of {own.name}"))
+        secret = party.home.secret(f"events of {own.name}")
+        self._seals = None if foreign else EventSeals(party.storage, f"streams/{digest}", secret)
+        self._name, self._noted = name, TableOptions()
         self._party, self._bus, self._key = party, party.bus, self._topic.name
         self._heads, self._boundaries = Table(party.store, "streams", Head), Table(party.store, "cuts", OffsetBoundary)
         self._head, self._held, self._looked_at = Head(), list[range](), -LOOK_EVERY
         self._on_the_way = 0
 
+    async def note(self, options: TableOptions) -> None:
+        """Records how the events that are about to be posted name people, who can then be found whatever changes."""
+        if (way := options.of_people()) != self._noted:
+            source = Source(name=self._name, path=POSTED, options=way)
+            await self._party.posted.put(hashlib.sha256(source.model_dump_json().encode()).hexdigest()[:32], source)
+            self._noted = way
+
     async def post(self, events: list[bytes]) -> None:
         """Returns once all are durable. Raises Full rather than push out events that no job has learned."""
-        assert self._cipher is not None
-        nonces = (secrets.token_bytes(_NONCE_BYTES) for _ in events)
-        sealed = [_SEALED + n + self._cipher.encrypt(n, one, _SEALED) for n, one in zip(nonces, events, strict=True)]
+        assert self._seals is not None
+        sealed = await self._seals.seal(events)
         learned, size = (await self._heads.get(self._key) or Head()).learned, sum(map(weight, sealed))
         self._on_the_way += size
         try:
@@ -79,12 +85,28 @@ class EventLog:
             self._on_the_way -= size
 
     async def sample(self) -> tuple[list[bytes], int]:
-        """The oldest messages, and how many there are in all. It records nothing."""
+        """The oldest messages, and how many there are in all, with erased ones that come later. It records nothing."""
         held = await self._bus.offsets(self._topic)
         starts = [offsets.start for offsets in held]
         ends = _towards(starts, [offsets.stop for offsets in held])
         records = await self._bus.fetch(self._topic, list(map(range, starts, ends)))
-        return [self._opened(record.value) for record in records], sum(map(len, held))
+        _, messages = await self._opened(records)
+        return messages, sum(map(len, held)) - len(records) + len(messages)
+
+    async def everything(self) -> AsyncIterator[tuple[list[Record], list[bytes]]]:
+        """Yields all the records that the log holds now, some at a time, with their messages. It records nothing."""
+        held = await self._bus.offsets(self._topic)
+        starts, stops = [offsets.start for offsets in held], [offsets.stop for offsets in held]
+        while starts != stops:
+            ends = _towards(starts, stops)
+            yield await self._opened(await self._bus.fetch(self._topic, list(map(range, starts, ends))))
+            starts = ends
+
+    async def erase(self, records: list[Record]) -> int:
+        """Erases posted events, and returns how many it could. No offset changes, so every reader goes on as it was."""
+        assert self._seals is not None
+        destroyed = await self._seals.destroy_keys([record.value for record in records])
+        return len(records) if await self._bus.blank(self._topic, [one.offset for one in records]) else destroyed
 
     async def read(self, cursor: StreamCursor, *, timing: bool) -> StreamPiece | None:
         while True:
@@ -159,8 +181,9 @@ class EventLog:
             lost=cursor.lost + lost,
             restarts=cursor.restarts + anew,
         )
+        records, messages = await self._opened(records)
         return StreamPiece(
-            messages=[self._opened(record.value) for record in records],
+            messages=messages,
             places=[f"{boundary.era}/{record.partition}/{record.offset}" for record in records],
             waited=max(int(boundary.clock) - int(cursor.clock or boundary.clock), 0)
             if whole and boundary.caught_up
@@ -169,14 +192,12 @@ class EventLog:
             behind=max(sum(offsets.stop for offsets in self._held) - sum(ends), 0),
         )
 
-    def _opened(self, value: bytes) -> bytes:
-        """A message that this party did not seal opens as empty."""
-        if self._cipher is None:
-            return value
-        try:
-            return self._cipher.decrypt(value[1 : 1 + _NONCE_BYTES], value[1 + _NONCE_BYTES :], value[:1])
-        except (InvalidTag, ValueError):
-            return b""
+    async def _opened(self, records: list[Record]) -> tuple[list[Record], list[bytes]]:
+        """Returns the records that have not been erased, and their messages."""
+        values = [record.value for record in records]
+        messages = await self._seals.open(values) if self._seals else values
+        kept = [record for record, message in zip(records, messages, strict=True) if message is not None]
+        return kept, [message for message in messages if message is not None]
 
 
 def _towards(starts: Sequence[int], ends: Sequence[int]) -> list[int]:

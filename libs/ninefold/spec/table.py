@@ -17,6 +17,8 @@ Count = Annotated[int, Field(ge=0)]
 _STEPS = ("click", "conversion")
 SOLE_PARTS = ("split", "time", "weight", "item", "event", "action", "reward", "propensity", "episode", "allowed")
 """The keys that each give one column a part."""
+EDGE_ENDS = ("src", "dst")
+"""The columns of a table of edges that hold IDs."""
 CAPS = ("max_ids_per_job", "max_ids_total")
 _LAYOUT = ("format", "encoding", "separator", "quote", "escape", "sheet", "header_line", "skip_rows")
 """The keys that decide which name a column has."""
@@ -172,6 +174,10 @@ class TableOptions(Section):
             cap: [getattr(one, cap) for one in (self, other) if one and getattr(one, cap) is not None] for cap in CAPS
         }
         return self.model_copy(update={cap: min(values, default=None) for cap, values in caps.items()})
+
+    def of_people(self) -> "TableOptions":
+        """Only the options that say whose a row or a message is."""
+        return TableOptions(id=self.id, region=self.region, event=self.event)
 
     def renamed(self, names: dict[str, str]) -> Self:
         def change(value: Any) -> Any:

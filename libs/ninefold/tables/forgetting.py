@@ -17,7 +17,7 @@ from ninefold.tables.hashing import Hashes, hash_text
 from ninefold.tables.ids import read_ids
 from ninefold.tables.keys import key_of
 from ninefold.tables.origin import Origin
-from ninefold.tables.values.text import Column
+from ninefold.tables.values.text import Column, null_where
 
 _MAGIC = b"ninefold people 1\n"
 _BYTES_AT_ONCE, _HELD_AT_ONCE = 8 << 20, 1 << 26
@@ -29,7 +29,14 @@ def hashes_by_kind(ids: Mapping[str, Column], options: TableOptions) -> Iterator
     for kind, names in options.id_kinds.items():
         if set(names) <= set(ids):
             with contextlib.suppress(InputError):  # a kind that no job can match on
-                yield hash_text(key_of(kind, {name: ids[name] for name in names}, options, _ORIGIN))
+                yield hash_text(_key(kind, {name: ids[name] for name in names}, options))
+
+
+def _key(kind: str, parts: dict[str, Column], options: TableOptions) -> Column:
+    """A local phone number of no known region has no key, and must not hide the numbers beside it."""
+    if kind == "phone" and len(parts) == 1 and options.region is None:
+        parts = {name: null_where(pc.invert(pc.match_substring(ids, "+")), ids) for name, ids in parts.items()}
+    return key_of(kind, parts, options, _ORIGIN)
 
 
 def rows_of(people: Hashes, ids: Mapping[str, Column], options: TableOptions, rows: int) -> NDArray[np.bool_]:
@@ -39,16 +46,19 @@ def rows_of(people: Hashes, ids: Mapping[str, Column], options: TableOptions, ro
     return found
 
 
-def as_typed(typed: list[str], regions: Iterable[str | None]) -> Hashes:
-    """Hashes IDs that a person has typed, as every kind of ID that each could be."""
-    ids = read_ids(pa.chunked_array([typed], pa.string()), "ID", TableOptions(), Origin("the list")).drop_null()
-    keys = [ids, key_of("email", {"ID": ids.filter(pc.match_substring(ids, "@"))}, TableOptions(), _ORIGIN)]
-    international = ids.filter(pc.match_substring(ids, "+"))
+def typed_hashes(typed: list[str], regions: Iterable[str | None]) -> tuple[NDArray[np.int64], Hashes]:
+    """Hashes IDs that a person has typed, as every kind of ID that each could be. Returns their positions too."""
+    ids = read_ids(pa.chunked_array([typed], pa.string()), "ID", TableOptions(), Origin("the list"))
+    keys = [ids, _key("email", {"ID": null_where(pc.invert(pc.match_substring(ids, "@")), ids)}, TableOptions())]
     for region in {None, *regions}:
         with contextlib.suppress(InputError):
-            numbers = {"ID": ids if region else international}
-            keys.append(key_of("phone", numbers, TableOptions(region=region), _ORIGIN).drop_null())
-    return np.unique(np.concatenate([hash_text(key) for key in keys]))
+            keys.append(_key("phone", {"ID": ids}, TableOptions(region=region)))
+    positions = [np.flatnonzero(key.is_valid().to_numpy(False)) for key in keys]
+    return np.concatenate(positions), np.concatenate([hash_text(key.drop_null()) for key in keys])
+
+
+def as_typed(typed: list[str], regions: Iterable[str | None]) -> Hashes:
+    return np.unique(typed_hashes(typed, regions)[1])
 
 
 def once_each(people: Iterable[Hashes]) -> Iterator[Hashes]:
@@ -89,8 +99,28 @@ def add_forgotten(storage: Storage, data_set: str | None, people: Hashes) -> Non
 
 
 def forgotten(storage: Storage, data_set: str | None) -> Hashes:
-    paths = (path for folder in {_folder(None), _folder(data_set)} for path in storage.files(folder))
+    return _all_in(storage, *{_folder(None), _folder(data_set)})
+
+
+def note_unfound(storage: Storage, data_set: str | None, missed: Hashes, found: Hashes) -> None:
+    """Keeps apart the IDs that were never found, so that repeating a mistyped one is not taken for a success."""
+    before = _all_in(storage, folder := _unfound_folder(data_set))
+    if not np.array_equal(now := np.setdiff1d(np.union1d(before, missed), found), before):
+        save(storage, f"{folder}/people", [now])
+
+
+def found_and_forgotten(storage: Storage, data_set: str | None) -> Hashes:
+    """Those of one data set's own list, or with None those of the list for all."""
+    return np.setdiff1d(_all_in(storage, _folder(data_set)), _all_in(storage, _unfound_folder(data_set)))
+
+
+def _all_in(storage: Storage, *folders: str) -> Hashes:
+    paths = (path for folder in folders for path in storage.files(folder))
     return np.concatenate([np.zeros(0, np.uint64), *(some for path in paths for some in load(storage, path))])
+
+
+def _unfound_folder(data_set: str | None) -> str:
+    return f"{_folder(data_set)}-unfound"
 
 
 def _folder(data_set: str | None) -> str:

@@ -33,6 +33,7 @@ class BusRequest(_message.Message):
         OFFSETS: _ClassVar[BusRequest.Verb]
         FETCH: _ClassVar[BusRequest.Verb]
         FITS: _ClassVar[BusRequest.Verb]
+        BLANK: _ClassVar[BusRequest.Verb]
     VERB_UNSPECIFIED: BusRequest.Verb
     PING: BusRequest.Verb
     PUBLISH: BusRequest.Verb
@@ -45,6 +46,7 @@ class BusRequest(_message.Message):
     OFFSETS: BusRequest.Verb
     FETCH: BusRequest.Verb
     FITS: BusRequest.Verb
+    BLANK: BusRequest.Verb
     ID_FIELD_NUMBER: _ClassVar[int]
     VERB_FIELD_NUMBER: _ClassVar[int]
     TOPIC_FIELD_NUMBER: _ClassVar[int]

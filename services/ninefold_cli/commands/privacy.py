@@ -1,13 +1,12 @@
-"""`audit` and `forget`."""
+"""`audit`."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from ninefold.errors import InputError, NinefoldError
+from ninefold.errors import NinefoldError
 from ninefold_cli.options import HomeOption, JsonOption, find_home, with_party
-from ninefold_cli.output import clock, notice, say, say_json, say_table
+from ninefold_cli.output import clock, notice, say_json, say_table
 
 
 def audit(
@@ -28,55 +27,6 @@ def audit(
     say_table(("entry", "time", "job", "event", "details"), rows, empty="No entries.")
     if seal:
         notice(f"The log is whole. Keep its last seal elsewhere, to check it later with --expect:\n{seal}")
-
-
-def forget(
-    ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Of any kind that a table has.")] = None,
-    file: Annotated[Path | None, typer.Option("--from", metavar="FILE", help="A file with one ID a line.")] = None,
-    data: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only in this data set.")] = None,
-    home: HomeOption = None,
-    json: JsonOption = False,
-) -> None:
-    """Remove people from stored matches, scores and working files, and list the models trained on them."""
-    from ninefold.plurals import counted
-    from ninefold_cli import forgetting
-
-    typed = [one for one in [*(ids or ()), *(_lines(file) if file else ())] if one.strip()]
-    if not typed:
-        raise InputError("Give the IDs to forget, or a file of them with --from.")
-    done = with_party(find_home(home), lambda party: forgetting.forget(party, typed, data or []))
-    if json:
-        say_json(vars(done))
-    else:
-        say(f"Later jobs will leave out {counted(len(typed), 'ID')}.")
-        for result in done.results:
-            say(f"Emptied {counted(result['rows'], 'row')} of {result['name']} in job {result['job']}.")
-        for job in done.cancelled:
-            say(f"Cancelled the failed job {job}, and removed its working files.")
-        say("Model versions trained on them:" if done.models else "No model version was trained on them.")
-        for model in done.models:
-            doubt = "" if model["certain"] else " (perhaps: it has no record of its people)"
-            say(f'  "{model["name"]}", version {model["version"]}{doubt}')
-        notice("Your own tables, copied results and partners' copies are as they were.")
-    if done.unfinished:
-        raise NinefoldError(
-            f"These jobs may still hold them: {', '.join(done.unfinished)}. Cancel those, or run this again afterwards."
-        )
-
-
-def _lines(file: Path) -> list[str]:
-    content = file.read_bytes()
-    try:
-        text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f"{file} is not UTF-8 text. Save it as UTF-8, with one ID a line.") from None
-    lines = [line.strip() for line in text.splitlines()]
-    for number, line in enumerate(lines, 1):
-        if set(line) & set(",;\t\0"):
-            raise InputError(
-                f"Line {number} of {file} has several cells. Give one ID a line, or such an ID as an argument."
-            )
-    return [line[1:-1] if len(line) > 1 and line[0] == line[-1] == '"' else line for line in lines]
 
 
 def _in_words(what: str, details: dict[str, Any]) -> str:

@@ -41,6 +41,7 @@ def add_routes(routers: Routers, party: Party) -> None:
         events = _checked(await _read(request), data_set.options)
         log = logs[name] = logs.get(name) or EventLog(party, name, POSTED)
         try:
+            await log.note(data_set.options)
             await log.post(events)
         except Full as error:
             raise HTTPException(429, str(error), {"Retry-After": "5"}) from None

@@ -51,6 +51,9 @@ class KafkaBus:
     async def fits(self, topic: Topic, size: int, keep: int) -> bool:
         return True
 
+    async def blank(self, topic: Topic, offsets: Sequence[int]) -> bool:
+        return False
+
     def _seeker(self, topic: Topic) -> Seeker:
         check_topic(topic)
         if topic not in self._seekers:

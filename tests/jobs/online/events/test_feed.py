@@ -134,6 +134,7 @@ async def test_a_forgotten_person_is_neither_matched_nor_learned_nor_kept(party,
         assert theirs.any()
         assert (np.isnan(events["labels"].to_numpy()) == theirs).all()
         assert set(events["place:paper"].to_numpy()[theirs]) == {NO_ROW_INDEX}
+        assert (events["feature:page"].is_null().to_numpy() == theirs).all()
 
 
 async def test_a_warm_start_goes_on_from_its_versions_position(party, tmp_path):

@@ -90,6 +90,20 @@ async def test_posted_events_are_sealed_outlast_a_restart_and_are_refused_rather
         assert found[-1].after.lost == 0
 
 
+async def test_erased_events_leave_the_pieces_as_they_were_and_a_copy_of_one_does_not_open(party):
+    await (writer := EventLog(party, "clicks", "api://")).post(numbered(0, 3000))
+    before, log = await pieces(writer), EventLog(party, "clicks", "api://")
+    records = [record async for some, _ in log.everything() for record in some]
+    erased = [records[at] for at in (0, 1500, 2999)]
+    assert await log.erase(erased) == 3
+    await (await party.bus.publish(log._topic, erased[1].value))
+    await writer.post(numbered(3000, 3010))
+    after = await pieces(EventLog(party, "clicks", "api://"))
+    assert [piece.after for piece in after[: len(before)]] == [piece.after for piece in before]
+    assert messages(after) == [*numbered(1, 1500), *numbered(1501, 2999), *numbered(3000, 3010)]
+    assert (after[-1].after.lost, after[-1].after.restarts) == (0, 0)
+
+
 @pytest.mark.slow
 async def test_a_kafka_topic_that_expires_grows_aborts_and_is_made_anew(party, kafka, monkeypatch):
     monkeypatch.setattr(readers, "_RECOUNT_SECONDS", 0)

@@ -15,7 +15,7 @@ from ninefold.jobs.graph.partitions.attributes import AttributeEncoder
 from ninefold.jobs.graph.partitions.layout import MOST_RELATIONS, NO_NODE
 from ninefold.jobs.graph.partitions.nodes import SAMPLE_ROWS, Nodes
 from ninefold.jobs.graph.section import TYPE
-from ninefold.spec.table import Source, TableOptions
+from ninefold.spec.table import EDGE_ENDS, Source, TableOptions
 from ninefold.tables.column_type import ColumnType
 from ninefold.tables.columns import check_options, feature_columns, require
 from ninefold.tables.features import kind_of, read_feature, values
@@ -30,7 +30,6 @@ from ninefold.tables.survey import Survey
 from ninefold.tables.targets import read_weights
 from ninefold.tables.values.missing import as_category
 
-ENDS = ("src", "dst")
 _BATCH_ROWS = 1 << 20
 _BATCH_BYTES = 64 << 20
 
@@ -39,12 +38,12 @@ class Edges:
     @staticmethod
     def open(source: Source) -> tuple[Reader, TableOptions]:
         """Raises InputError unless the header will do. Columns named `type`, `weight` and `split` have those parts."""
-        reader = Reader(source, asked=(*ENDS, TYPE, "weight", "split"))
+        reader = Reader(source, asked=(*EDGE_ENDS, TYPE, "weight", "split"))
         columns, given = reader.columns, reader.options
-        require(columns, ENDS, reader.origin, 'A table of edges needs "src" and "dst".')
+        require(columns, EDGE_ENDS, reader.origin, 'A table of edges needs "src" and "dst".')
         free = set(columns) - {*(given.ignore or ()), *(given.features or ())}
         named = {key: key for key in ("weight", "split") if key in free and getattr(given, key) is None}
-        options = given.model_copy(update={"id": list(ENDS)} | named)
+        options = given.model_copy(update={"id": list(EDGE_ENDS)} | named)
         check_options(columns, options, reader.origin)
         return reader, options
 
@@ -75,7 +74,7 @@ class Edges:
         kind, options = next(iter(ids.id_kinds)), self._options
         for table in self._tables(min(_BATCH_ROWS, _BATCH_BYTES // (4 * self.attributes.width + 1))):
             origin, self.rows = Origin(self.origin.file, rows_before=self.rows), self.rows + len(table)
-            keys = [key_of(kind, {end: read_ids(table[end], end, options, origin)}, ids, origin) for end in ENDS]
+            keys = [key_of(kind, {end: read_ids(table[end], end, options, origin)}, ids, origin) for end in EDGE_ENDS]
             sources, targets = (nodes.find(hash_text(key)) for key in keys)
             records, splits = np.zeros(len(table), self.record), np.full(len(table), TRAIN, np.int8)
             records["source"], records["target"] = sources, targets

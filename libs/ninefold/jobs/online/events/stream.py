@@ -31,7 +31,7 @@ from ninefold.stage.outcome import ServedRows
 from ninefold.stage.stream import StreamCursor, StreamPiece
 from ninefold.tables import snapshot
 from ninefold.tables.forgetting import rows_of
-from ninefold.tables.snapshot import MORE_IDS, NO_ROW_INDEX
+from ninefold.tables.snapshot import FEATURE, MORE_IDS, NO_ROW_INDEX
 from ninefold.tables.stream_sample import FIRST_EVENTS
 from ninefold.tables.values.text import Column, null_where
 
@@ -299,7 +299,7 @@ class StreamFeed:
             self._event_buffer.rewrite(self._forget)
 
     def _forget(self, table: pa.Table) -> pa.Table:
-        """Forgotten people lose their IDs, their row indices and their labels."""
+        """Forgotten people lose their IDs, their features, their row indices and their labels."""
         names, columns = self._ids(table), set(table.column_names)
         gone = table[_GONE].to_numpy() if _GONE in columns else np.zeros(len(table), np.bool_)
         if len(people := self._gone.people) and len(table):
@@ -309,6 +309,8 @@ class StreamFeed:
         if gone.any():
             changed |= {name: null_where(pa.array(gone), table[name]) for name in columns & {*names, KEY}}
             changed |= {name: np.where(gone, NO_ROW_INDEX, table[name]) for name in columns & {*self._asker.columns}}
+            others = pa.array(np.arange(len(table)), mask=gone)
+            changed |= {name: table[name].take(others) for name in columns if name.startswith(FEATURE)}
             changed["people"] = np.where(gone, table["names"], table["people"])
         return _with(table, changed)
 

@@ -1,0 +1,80 @@
+"""Carries out a request to forget people, and accounts for each of its IDs."""
+
+import time
+from pathlib import Path
+
+import numpy as np
+
+from ninefold.errors import InputError
+from ninefold.party.party import Party
+from ninefold.party.records import Timestamp
+from ninefold.party.streams import EventLog
+from ninefold.spec.stream import KAFKA, POSTED, deciding_model
+from ninefold.spec.table import Source
+from ninefold.tables import forgetting
+from ninefold_cli import frame_copies
+from ninefold_cli.forgetting import stored, streams, tables
+from ninefold_cli.forgetting.inventory import Inventory
+from ninefold_cli.forgetting.outcome import Forgotten
+from ninefold_cli.forgetting.search import Marks, Search
+
+
+async def forget(party: Party, typed: list[str], names: list[str]) -> Forgotten:
+    """Forgets people in the data sets of these names, or in all if there is no name. It is safe to repeat."""
+    with party.home.in_turn():  # Two requests that rewrote one file at once would each put back the other's people.
+        inventory, storage, done = await Inventory.of(party), party.storage, Forgotten()
+        for name in set(names) - inventory.names:
+            raise InputError(f'There is no data set "{name}". `ninefold data list` shows those that there are.')
+        removed = Search.of(typed, inventory.regions)
+        earlier, trained_on = removed.anew(), removed.anew()
+        lists = [None, *(names or inventory.names)]
+        for scope in lists:
+            earlier.among(forgetting.found_and_forgotten(storage, scope))
+        for scope in names or (None,):
+            forgetting.add_forgotten(storage, scope, removed.people)
+        await party.forgettings.put("latest", Timestamp(time=time.time()))
+
+        inventory = await Inventory.of(party)  # again, since only a job that starts from now on leaves them out
+        await stored.forget_in_storage(party, inventory, names, removed, done)
+        await stored.list_models(party, inventory, names, trained_on, done)
+        tables.forget_in_frames(party.home, inventory, names, removed, done)
+        await streams.forget_in_posted(party, inventory, names, removed, done)
+
+        elsewhere = ~(removed.found | earlier.found | trained_on.found)
+        nowhere = await _look_in_own_data(party, inventory, names, removed, elsewhere, done)
+        done.forgotten_before = np.flatnonzero(earlier.found & ~removed.found).tolist()
+        done.only_in_own_data = np.flatnonzero(elsewhere & ~nowhere).tolist()
+        done.not_found = np.flatnonzero(nowhere).tolist()
+        for scope in lists:
+            missed = nowhere & (scope in (names or (None,)))
+            forgetting.note_unfound(storage, scope, removed.anew(missed).people, removed.anew(~nowhere).people)
+        await party.audit.add(
+            "forgot", ids=len(typed), data_sets=names, **vars(done) | {"unread": [one["data"] for one in done.unread]}
+        )
+        return done
+
+
+async def _look_in_own_data(
+    party: Party, inventory: Inventory, names: list[str], search: Search, missing: Marks, done: Forgotten
+) -> Marks:
+    """Returns the IDs that are still missing. The party's own tables and topics are read only while some are."""
+    for name, data_set in sorted(inventory.data_sets.items()):
+        path, rest = data_set.path, search.anew(missing)
+        kept_here = path == POSTED or deciding_model(path) is not None or frame_copies.is_one(party.home, Path(path))
+        if kept_here or (names and name not in names):
+            continue
+        if path.startswith(KAFKA):
+            done.topics.append(path)
+        if rest.complete:
+            continue
+        with done.reading(name):
+            if not path.startswith(KAFKA):
+                for _ in tables.their_rows(Source(name=name, path=path, options=data_set.options), inventory, rest):
+                    if rest.complete:
+                        break
+            elif ways := inventory.ways(name):
+                await streams.look_in_topic(EventLog(party, name, path), ways, rest)
+        if rest.found.any():
+            done.own_data.append(name)
+        missing = missing & ~rest.found
+    return missing
