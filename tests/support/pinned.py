@@ -42,6 +42,7 @@ from ninefold.stage.plan import WorkService
 from ninefold.stage.subtasks import Subtask
 from ninefold.store.table import Table
 from ninefold.tables.decision_log.entries import Tickets
+from ninefold_coordinator.consent.estimates import forecasts
 from ninefold_coordinator.job import Job
 from ninefold_coordinator.lifecycle.repository import JobRepository
 from tests.support.steps import Rehearsal
@@ -242,7 +243,7 @@ def store_tables(folder):
 
     async def open_all():
         async with join(_home(folder)) as party:
-            JobRepository(party), Tokens(party), EventLog(party, "clicks", "api://")
+            JobRepository(party), Tokens(party), EventLog(party, "clicks", "api://"), forecasts(party)
 
     with _calls(Table, "__init__") as calls:
         asyncio.run(open_all())

@@ -18,6 +18,14 @@ from ninefold.stage.plan import Stage
 
 CHECK = -1
 """The number of the stage that looks at a table's header while the job waits, so that a mistake shows at once."""
+ESTIMATE, RECHECK = -100, -101
+"""The numbers of the stages that make a table's forecast for an approver, and that see whether it still holds."""
+ESTIMATOR_KEY = "estimate"
+"""Both have this key, so that a party has one of them at a time."""
+_ESTIMATING = {
+    ESTIMATE: Stage("estimate", "trainer", "estimate", "ninefold.protection.audit.estimate"),
+    RECHECK: Stage("recheck", "trainer", "estimate", "ninefold.protection.audit.recheck"),
+}
 REPORT_EVERY = 0.25
 LOOK_EVERY = 0.05
 """How often a helper worker looks for its next order, and the pool for that order's end."""
@@ -95,7 +103,16 @@ class Task(BaseModel):
 
     @property
     def key(self) -> str:
-        return task_key(self.job, self.attempt, self.stage)
+        return ESTIMATOR_KEY if self.estimates else task_key(self.job, self.attempt, self.stage)
+
+    @property
+    def estimates(self) -> bool:
+        return self.stage in _ESTIMATING
+
+    @property
+    def in_plan(self) -> bool:
+        """Any other task runs while its job waits. It needs no slot and no pod, and has no line to a partner."""
+        return self.stage >= 0
 
     @property
     def started(self) -> bool:
@@ -110,6 +127,8 @@ class Task(BaseModel):
         self.checkpoint, self.saved = checkpoint, self.hurry
 
     def planned(self) -> Stage:
+        if self.estimates:
+            return _ESTIMATING[self.stage]
         plan = self.terms.plan
         return plan[0]._replace(name="check") if self.stage == CHECK else plan[self.stage]
 

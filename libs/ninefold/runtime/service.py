@@ -14,7 +14,7 @@ from ninefold.errors import TemporaryError, Unavailable
 from ninefold.party.liveness import Instance
 from ninefold.party.machine import measure
 from ninefold.party.party import Party
-from ninefold.party.task import Failure, HelperWorker, Task
+from ninefold.party.task import ESTIMATOR_KEY, Failure, HelperWorker, Task
 from ninefold.runtime import programs
 from ninefold.runtime.launcher import Assignment, Launcher, ProcessLauncher
 from ninefold.spec.resources import Resources
@@ -60,7 +60,7 @@ class TaskService:
                     has_room = not offer.hand or self._running < (offer.fewer_than or self._most)
                     if has_room and (row := await self._claim(assignment)):
                         gpus = sorted(self._gpus, key=self._gpus.__getitem__)[: row.resources.gpus or 0]
-                        self._running += 1
+                        self._running += _takes_room(assignment)
                         self._gpus.update(gpus)
                         workers.create_task(self._supervise(assignment, row.resources, gpus))
                     await offers.commit(record)
@@ -90,7 +90,7 @@ class TaskService:
         except OSError as error:
             how = f"could not start ({error.strerror})"
         finally:
-            self._running -= 1
+            self._running -= _takes_room(assignment)
             self._gpus.subtract(gpus)
             with contextlib.suppress(Unavailable, TimeoutError):  # then its missing heartbeat tells the coordinator
                 async with asyncio.timeout(2):
@@ -126,3 +126,8 @@ class TaskService:
         if isinstance(task, Task) and task.failure == failure:
             log.warning("%s", failure.message, extra=logs.about(task.job, task.trace))
             await self._party.nudge(task.job)
+
+
+def _takes_room(assignment: Assignment) -> bool:
+    """An estimate never keeps a job from getting a helper worker."""
+    return assignment.key != ESTIMATOR_KEY

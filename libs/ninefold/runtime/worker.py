@@ -3,11 +3,12 @@
 import asyncio
 import contextlib
 import logging
+import os
 from types import ModuleType
 
 from ninefold.errors import InputError, Unavailable
 from ninefold.party.party import Party
-from ninefold.party.task import CHECK, REPORT_EVERY, Failure, Task
+from ninefold.party.task import REPORT_EVERY, Failure, Task
 from ninefold.runtime.freshness import run_on_same_data
 from ninefold.runtime.launcher import Assignment
 from ninefold.runtime.stage_runner import StageRunner, failure_of
@@ -16,12 +17,16 @@ from ninefold.stage.context import StageContext
 from ninefold.stage.outcome import Outcome
 from ninefold.tasks import keep_trying, race, stop
 
+BEHIND_JOBS = 10
+"""The niceness of a worker that makes an estimate."""
 log = logging.getLogger(__name__)
 
 
 async def work(party: Party, assignment: Assignment) -> None:
     task = await keep_trying("read the task", lambda: party.tasks.get(assignment.key))
     if task is not None and task.worker == assignment.worker:
+        if task.estimates:
+            os.nice(BEHIND_JOBS)
         await _Worker(party, task, assignment).run()
 
 
@@ -52,9 +57,10 @@ class _Worker:
         async def stage(module: ModuleType, context: StageContext) -> Outcome:
             return await run_on_same_data(getattr(module, context.stage.name), context, task)
 
-        line = None if task.stage == CHECK else 0
+        line = 0 if task.in_plan else None
         try:
-            self._check_workers()
+            if not task.estimates:
+                self._check_workers()
             running = self._runner.run(stage, line, lambda share: setattr(task, "progress", share), helpers)
             return await race(running, helpers.run())
         except Exception as error:

@@ -1,5 +1,6 @@
 """Submitting, following and deciding on jobs. Each command is a call or two to the coordinator's API."""
 
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -20,6 +21,8 @@ from ninefold_cli.output import clock, notice, say, say_json, say_table
 
 if TYPE_CHECKING:
     from ninefold_cli.client import ApiClient
+
+ESTIMATE_SECONDS = 10
 
 
 def connect(home: Path | None) -> "ApiClient":
@@ -60,7 +63,7 @@ def jobs(home: HomeOption = None, json: JsonOption = False) -> None:
 
 
 def status(job: JobArgument, home: HomeOption = None, json: JsonOption = False) -> None:
-    """Show a job's state and its terms."""
+    """Show a job's state and its terms. Before a partner approves, also what the lead could infer of its columns."""
     client = connect(home)
     found = client.get("jobs", job)
     if json:
@@ -68,7 +71,7 @@ def status(job: JobArgument, home: HomeOption = None, json: JsonOption = False) 
         return
     from ninefold.jobs.approval import describe_terms
 
-    about = client.get("jobs", job, "terms")
+    about = _proposal(client, job)
     say(f'job      {job} ("{found["name"]}"), submitted by {about["submitter"]}')
     say(f"state    {_state(found)}")
     say("\n".join(describe_terms(about["terms"], client.name, about["notes"])))
@@ -147,6 +150,16 @@ def cancel(job: JobArgument, home: HomeOption = None, json: JsonOption = False) 
 def resume(job: JobArgument, home: HomeOption = None, json: JsonOption = False) -> None:
     """Continue a failed job from its last checkpoint."""
     _decide(job, "resume", "Resumed", {}, home, json)
+
+
+def _proposal(client: "ApiClient", job: str) -> dict[str, Any]:
+    """Waits a few seconds for an estimate that is being made."""
+    give_up = time.monotonic() + ESTIMATE_SECONDS
+    while True:
+        about: dict[str, Any] = client.get("jobs", job, "terms")
+        if all(one["state"] != "estimating" for one in about["estimates"]) or time.monotonic() >= give_up:
+            return about
+        time.sleep(0.25)
 
 
 def _decide(job: str, decision: str, done: str, body: dict[str, str | None], home: Path | None, json: bool) -> None:

@@ -20,6 +20,7 @@ from ninefold.telemetry.records import Charts, Span
 from ninefold_coordinator.api.access import Caller, Routers
 from ninefold_coordinator.api.bodies import read_body
 from ninefold_coordinator.consent import review
+from ninefold_coordinator.consent.estimates import ColumnsEstimate, estimates
 from ninefold_coordinator.console.pages import Pages
 from ninefold_coordinator.job import Job, JobStatus
 from ninefold_coordinator.lifecycle import decisions
@@ -35,6 +36,8 @@ class Proposal(BaseModel):
     terms: Terms
     notes: dict[str, list[str]]
     """What this party knows beyond the terms, in sentences by subject."""
+    estimates: list[ColumnsEstimate]
+    """While the job waits for approval at a partner: what its lead could infer of each data set's columns."""
 
 
 class Approval(Section):
@@ -83,8 +86,14 @@ def add_routes(routers: Routers, party: Party) -> None:
     @viewer.get("/v1/jobs/{job}/terms")
     async def terms(job: str) -> Proposal:
         found = await repository.get(job)
-        notes = await review.notes(party, found)
-        return Proposal(submitter=found.submitter, sha256=found.terms.digest(), terms=found.terms, notes=notes)
+        estimated = await estimates(party, found)
+        return Proposal(
+            submitter=found.submitter,
+            sha256=found.terms.digest(),
+            terms=found.terms,
+            notes=await review.notes(party, found, estimated),
+            estimates=estimated,
+        )
 
     @viewer.get("/v1/jobs/{job}/logs")
     async def logs(job: str) -> list[LogLine]:

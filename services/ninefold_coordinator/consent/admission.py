@@ -50,7 +50,7 @@ async def admit(party: Party, job: Job) -> None:
 
 async def concerns(party: Party, job: Job) -> list[str]:
     """Raises InputError if a rule forbids a stage that is yet to run. Returns how those go beyond the defaults."""
-    stored, found = await _half_in_use(party, job), list[str]()
+    stored, found = await half_in_use(party, job), list[str]()
     # A partner that submits a warm start has not yet heard which version the lead will choose.
     unheard = job.submitter == party.name and job.terms.training and job.terms.training.warm_start and not stored
     for stage in job.plan[job.own.done :]:
@@ -197,7 +197,7 @@ def _predicts_with(job: Job, stored: ModelHalf | None) -> Training | None:
     return (model.settings or Training(bottom=[4096])) if model else None
 
 
-async def _half_in_use(party: Party, job: Job) -> ModelHalf | None:
+async def half_in_use(party: Party, job: Job) -> ModelHalf | None:
     """This party's half of the version that the job uses, as far as that is known before the job starts."""
     if (use := job.terms.model_use) is None:
         return None

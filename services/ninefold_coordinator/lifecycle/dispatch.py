@@ -52,13 +52,13 @@ class Dispatch:
             if still >= (timeout := self._party.settings.timeouts.of_worker(started=task.started)):
                 message = f"the {task.planned().service}'s worker sent no heartbeat for {timeout:g} seconds"
                 task.failure = Failure(kind="temporary", message=message, public=TemporaryError.public)
-        elif task and not task.ended and bool(task.nodes) != self._in_pods(task.stage):
+        elif task and not task.ended and bool(task.nodes) != self._in_pods(task):
             message = f"workers now run as {'processes' if task.nodes else 'pods'}"
             task.failure = Failure(kind="temporary", message=message, public=TemporaryError.public)
         return task
 
-    def _in_pods(self, stage: int) -> bool:
-        return self._party.settings.kubernetes is not None and stage != CHECK
+    def _in_pods(self, task: Task) -> bool:
+        return self._party.settings.kubernetes is not None and task.in_plan
 
     async def offer(self, task: Task, services: set[str]) -> None:
         """The offer is repeated until the task is claimed, on any partition, since the last may be a dead replica's."""

@@ -22,6 +22,7 @@ from ninefold_coordinator.job import Job
 from ninefold_coordinator.lifecycle import life
 from ninefold_coordinator.lifecycle.audit_entries import record
 from ninefold_coordinator.lifecycle.dispatch import Dispatch
+from ninefold_coordinator.lifecycle.estimator import Estimator
 from ninefold_coordinator.lifecycle.finalisation import announce, close
 from ninefold_coordinator.lifecycle.repository import JobRepository
 from ninefold_coordinator.lifecycle.waiting import waiting_for
@@ -54,6 +55,7 @@ class Driver:
         self._models = Models(party)
         self._registry = ServiceRegistry(party)
         self._dispatch = Dispatch(party)
+        self._estimator = Estimator(party, fence)
         self._fleet = fleet
         self._scheduler = Scheduler(party.settings)
         self._allocation: Allocation | None = None
@@ -95,7 +97,7 @@ class Driver:
     async def _loop(self) -> NoReturn:
         next_round = 0.0
         while True:
-            if time.monotonic() >= next_round:
+            if new_round := time.monotonic() >= next_round:
                 await self._begin_round()
                 next_round = time.monotonic() + ROUND_EVERY
             stale, self._stale = self._stale, set()
@@ -103,6 +105,9 @@ class Driver:
             for job_id in sorted(stale, key=self._rank):
                 with contained(f"move job {job_id} on"):
                     await self._drive(job_id)
+            if new_round or self._estimator.job in stale:
+                with contained("make an estimate"):
+                    await self._estimator.tend(self._open.values(), self._registry.services, time.time())
             await self._alarm.sleep(next_round - time.monotonic())
 
     async def _begin_round(self) -> None:

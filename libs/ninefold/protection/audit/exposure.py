@@ -18,7 +18,7 @@ from ninefold.nn.network import generator_for
 from ninefold.nn.process_group import ProcessGroup
 from ninefold.tables.snapshot import SnapshotFile
 
-SAMPLE_ROWS = 2048
+FEWEST_ROWS, SAMPLE_ROWS = 40, 2048
 COLUMNS_A_SCORE = 2
 """By default a partner contributes at most one score for every so many of its columns that are not redundant."""
 MOST_RECOVERED = 0.8
@@ -26,7 +26,6 @@ MOST_RECOVERED = 0.8
 
 _REDUNDANT = 0.95
 """A column is redundant if the columns before it explain this share of it."""
-_FEWEST_ROWS = 40
 _ROWS_A_FEATURE = 4
 _RIDGES = (1e-4, 1e-2, 1.0)
 _COMMON_VALUES = 16
@@ -39,26 +38,33 @@ def recoverable(encoder: Encoder, records: Records, *views: Tensor) -> dict[str,
 
     A column that never varies is left out.
     """
-    if len(records) < _FEWEST_ROWS:
+    if len(records) < FEWEST_ROWS:
         return {}
-    columns, shares = _columns(encoder, records), dict[str, float]()
-    for view in views:
-        for name, share in _attack(columns, view):
-            shares[name] = max(round(share, 3), shares.get(name, 0))
-    return dict(sorted(shares.items(), key=lambda item: -item[1]))
+    return _best_shares(_columns(encoder, records), *views)
 
 
 def by_chosen_labels(encoder: Encoder, records: Records, width: int) -> dict[str, float]:
     """Audits one-pass scores as if the lead's labels were what tells most: the first principal components."""
-    columns = _columns(encoder, records)
-    return recoverable(encoder, records, _components(columns)[:, :width]) if columns else {}
+    return by_widths(encoder, records, [width]).get(width, {})
+
+
+def by_widths(encoder: Encoder, records: Records, widths: list[int]) -> dict[int, dict[str, float]]:
+    """Gives `by_chosen_labels` for each of some ascending widths, until one takes in every component."""
+    if len(records) < FEWEST_ROWS or not (columns := _columns(encoder, records)):
+        return {}
+    components, found = _components(columns), {}
+    for width in widths:
+        found[width] = _best_shares(columns, components[:, :width])
+        if width >= components.shape[1]:
+            break
+    return found
 
 
 def safe_width(encoder: Encoder, records: Records, most: int, *, one_will_do: bool) -> int:
     """Returns how many scores a partner gives by default, at least one. `one_will_do` for a task of one output."""
     records = encoded_rows.take(records, np.arange(0, len(records), -(-len(records) // SAMPLE_ROWS)))
     columns = _columns(encoder, records)
-    if len(records) < _FEWEST_ROWS or not columns:
+    if len(records) < FEWEST_ROWS or not columns:
         return 1
     width = min(_columns_worth(encoder, columns, most * COLUMNS_A_SCORE) // COLUMNS_A_SCORE, most)
     if one_will_do and width > 1:
@@ -117,6 +123,14 @@ class Sent(nn.Module):
         """`records` are the sample's, and `latest` their activations by the weights that are stored."""
         sent, latest = group.add_up(self.values.flatten(1).clone()), latest.cpu()
         return recoverable(encoder, records, latest, torch.cat([latest, sent], dim=1))
+
+
+def _best_shares(columns: dict[str, Tensor], *views: Tensor) -> dict[str, float]:
+    shares: dict[str, float] = {}
+    for view in views:
+        for name, share in _attack(columns, view):
+            shares[name] = max(round(share, 3), shares.get(name, 0))
+    return dict(sorted(shares.items(), key=lambda item: -item[1]))
 
 
 def _attack(columns: dict[str, Tensor], view: Tensor) -> Iterator[tuple[str, float]]:
