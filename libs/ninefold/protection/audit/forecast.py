@@ -45,5 +45,5 @@ def regardless_of_labels(training: Training | None) -> str | None:
         return None
     return (
         f'under "{training.level.name}", {{lead}} receives new numbers in every pass, and can rebuild most columns '
-        "even with its real labels"
+        "even with its real labels; the count is for as many passes as the terms allow"
     )
