@@ -24,7 +24,7 @@ import uvloop
 
 from ninefold_cli.local import free_ports
 from tests.support.asking import Caller
-from tests.support.companies import Partnership, eventually
+from tests.support.companies import LIBERAL, Partnership, eventually, rule_options
 from tests.support.people import write_people
 from tests.support.servers import Kafka, Redis
 
@@ -104,7 +104,8 @@ def beside_a_match(pair, folder, steadily):
         pq.write_table(
             pa.table({"id": np.arange(BULK_IDS) + number * BULK_IDS // 2}), path := folder / f"{number}.parquet"
         )
-        company.prepare("data", "add", "bulk", path, "--id", "id", "--share-with", other.name, "--auto-approve")
+        sharing = "--share-with", other.name, "--auto-approve", *rule_options(*LIBERAL)
+        company.prepare("data", "add", "bulk", path, "--id", "id", *sharing)
     job = pair.shop.submit({"name": "bulk", "parties": {one.name: {"data": "bulk"} for one in pair.both}, "match": {}})
     carried, ended = [], []
 

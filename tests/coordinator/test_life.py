@@ -17,6 +17,7 @@ from ninefold_coordinator.party_status import PartyStatus
 
 LOST = Failure(kind="temporary", message="the worker was killed", public="it was interrupted")
 BAD_FILE = Failure(kind="input", message="secret.csv has no column", public="its data cannot be used")
+FEW_IDS = Failure(kind="approval", message="it offers 1 ID", public="it offers 1 ID")
 
 
 class Side:
@@ -187,6 +188,22 @@ def test_a_failure_reaches_the_other_party_without_its_details():
     assert (lead.job.error, lead.job.bad_input) == ("The job failed at paper: its data cannot be used.", False)
 
 
+@pytest.mark.parametrize("who", [0, 1], ids=["lead", "partner"])
+def test_a_job_beyond_a_default_gives_up_its_slots_and_waits_for_a_person_with_its_finished_stages(who):
+    both = lead, partner = running(stage=1)
+    stale = both[who].says()
+    both[who].worker(failure=FEW_IDS)
+    talk(lead, partner)
+    both[1 - who].hears(both[who], stale)
+    assert [(side.state, side.task, side.job.own.slot) for side in both] == [("awaiting_approval", None, False)] * 2
+    for side in both:
+        facts = life.Facts(side.now, side.settings)
+        assert waiting_for(side.job, facts, {}, {"gateway"}, None, in_pods=False).endswith("since it offers 1 ID")
+    both[who].decides(decisions.approve)
+    talk(lead, partner)
+    assert (lead.task, partner.task, lead.job.own.recoveries) == ((2, 1), (2, 1), 0)
+
+
 def test_a_failure_that_crosses_a_retry_still_ends_the_job():
     lead, partner = running()
     lead.worker(failure=LOST)
@@ -261,7 +278,7 @@ def test_a_store_that_forgets_its_last_writes_costs_only_a_stage(who):
 def test_both_parties_end_alike_whatever_is_lost_repeated_or_late(seed):
     rng = random.Random(seed)
     both = lead, partner = sides(retries=1000)
-    said = {lead: [], partner: []}
+    said, beyond = {lead: [], partner: []}, {"failure": FEW_IDS} if seed % 3 == 0 else {}
     for _ in range(rng.randrange(300)):
         side, other = rng.sample(both, 2)
         side.now += 10
@@ -273,14 +290,15 @@ def test_both_parties_end_alike_whatever_is_lost_repeated_or_late(seed):
         if draw < 0.6:
             side.hears(other, rng.choice(said[other][-rng.choice([1, 3, 100]) :]))
         elif draw < 0.85 and side.task:
-            side.worker(**rng.choices([{}, {"failure": LOST}, {"failure": BAD_FILE}], [6, 3, 1])[0])
+            side.worker(**rng.choices([{}, {"failure": LOST}, {"failure": BAD_FILE}, beyond], [6, 3, 1, 1])[0])
         elif 0.85 <= draw < 0.88:
             life.preempt(side.job, side.now + 30, "It gives way.")
         elif draw >= 0.88:
             decision = rng.choices([decisions.approve, decisions.resume, decisions.cancel], [20, 20, 1])[0]
             with contextlib.suppress(decisions.TooLate):
                 side.decides(decision)
-        assert side.task is None or (side.job.own.slot and lead.job.own.approved and partner.job.own.approved)
+        agreed = other.job.own.approved or other.job.approved_before  # A worker goes on until it hears otherwise.
+        assert side.task is None or (own.slot and own.approved and agreed)
 
     lead.slot_free = partner.slot_free = True
     lead.job.own.too_large = partner.job.own.too_large = False

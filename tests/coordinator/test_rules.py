@@ -8,9 +8,10 @@ import pytest
 
 from ninefold.errors import InputError
 from ninefold.jobs.job import JobFile, Terms
+from ninefold.party import budgets
 from ninefold.party.home import Home
 from ninefold.party.party import join
-from ninefold.party.records import Share
+from ninefold.party.records import DataSet, Share
 from ninefold.spec.settings import Settings
 from ninefold.spec.table import TableOptions
 from ninefold.spec.training import Training
@@ -27,8 +28,7 @@ TODAY = datetime.date(2030, 6, 15)
 def clock(monkeypatch):
     """The rules see the date that it shows, which is TODAY until a test changes it."""
     clock = SimpleNamespace(date=TODAY)
-    clock.now = lambda zone: datetime.datetime.combine(clock.date, datetime.time(), zone)
-    monkeypatch.setattr(admission, "datetime", SimpleNamespace(datetime=clock, UTC=datetime.UTC))
+    monkeypatch.setattr(budgets, "today", lambda: clock.date)
     return clock
 
 
@@ -42,8 +42,9 @@ async def party(tmp_path):
 
 
 async def share(party, *rules):
-    shares = {"bank": Share(auto_approve=True, rules=parse_rules(rules, ["bank"])["bank"])}
-    await registering.register(party, "rows", "rows.csv", TableOptions(id="id", label="y"), shares)
+    shares = {"bank": Share(auto_approve=True, local=True, rules=parse_rules(rules, ["bank"])[1]["bank"])}
+    data_set = DataSet(path="rows.csv", options=TableOptions(id="id", label="y"), shared_with=shares)
+    await registering.register(party, "rows", data_set, loosen=True)
 
 
 def job(name="a", submitter="bank", **steps):
@@ -79,7 +80,7 @@ def half(settings):
         ("steps=train", {"train": {}}, {"train": {}, "predict": {}}, "and not predict"),
         ("protection=encrypted", {"train": {"task": "regression"}}, dp(1), 'the job has "dp"'),
         ("protection=dp", {"train": {}}, plain(), 'at least the protection "dp"'),
-        ("protection=dp", dp(4), dp(20), "`epsilon` of 4 in all"),
+        ("epsilon=1", dp(1), {"train": {}}, 'only the protection "dp" keeps, and the job has "encrypted"'),
         ("cut_width=64", plain(), plain(model="deepfm"), "the job's is 81"),
         ("cut_width=2", plain(model="linear"), plain(model="linear", task="multiclass"), "classes"),
         ("cut_width=2", {"train": {"model": "deepfm"}}, {"train": {"task": "multiclass"}}, "the job's is 8"),
@@ -96,6 +97,13 @@ async def test_a_job_beyond_a_rule_is_refused_whoever_submits_it(party, submitte
     with pytest.raises(InputError, match=cause) as refusal:
         await admission.admit(party, job(submitter=submitter, **beyond))
     assert refusal.value.public.startswith('its rules for "rows"')
+
+
+async def test_under_a_rule_that_hides_the_labels_the_leads_own_jobs_have_an_epsilon_of_4(party):
+    await share(party, "protection=dp")
+    await admission.admit(party, job(submitter="shop", **dp(4)))
+    with pytest.raises(InputError, match="`epsilon` of 4 in all"):
+        await admission.admit(party, job(submitter="shop", **dp(20)))
 
 
 @pytest.mark.parametrize("rule", ["cut_width=16", "protection=encrypted"])
@@ -122,7 +130,7 @@ async def test_new_terms_that_name_noise_are_refused_and_the_partner_hears_what_
     assert 'Use "encrypted"' in refusal.value.public
 
 
-@pytest.mark.parametrize("rule", ["protection=encrypted", "protection=dp", "epsilon=1", "cut_width=2"])
+@pytest.mark.parametrize("rule", ["protection=encrypted", "protection=dp", "cut_width=2"])
 async def test_a_resumed_noise_job_trains_under_encrypted_but_a_noise_model_of_its_own_counts_as_plain(party, rule):
     resumed, matched = noisy_job(), Outcome(report={"match": {"matched": 10}})
     _, train, predict = resumed.plan
@@ -142,8 +150,8 @@ def test_a_stored_rule_that_demanded_noise_demands_dp_or_more():
     rules = Share.model_validate_json('{"rules": {"protection": "noise", "steps": ["train"]}}').rules
     assert (rules.protection, rules.steps) == ("dp", ["train"])
     for allowed in dp(1), {"train": {}}:
-        assert rules.breach(job(**allowed).terms, TODAY) is None
-    assert 'at least the protection "dp"' in rules.breach(job(**plain()).terms, TODAY)
+        assert rules.breach(job(**allowed).terms, "shop", TODAY) is None
+    assert 'at least the protection "dp"' in rules.breach(job(**plain()).terms, "shop", TODAY)
 
 
 async def test_a_rule_that_expires_stops_a_job_at_its_next_stage(party):
@@ -201,6 +209,8 @@ async def test_predictions_count_once_a_job_and_start_again_each_day(party, cloc
         ("expires=soon", "should be a date"),
         ("expires=", "should be a date"),
         ("steps=serve", "steps"),
+        ("attribution=no", "should be a valid boolean"),
+        ("min_ids=few", "should be a valid integer"),
         ("guild.steps=match", "needs --share-with guild"),
     ],
 )

@@ -1,9 +1,15 @@
 """What a person reads before approving a job."""
 
+import contextlib
+from typing import get_args
+
 import pytest
 
+from ninefold.errors import InputError
 from ninefold.jobs.approval import describe_terms, in_words, warning
 from ninefold.jobs.job import JobFile, Terms
+from ninefold.jobs.kinds import KINDS
+from ninefold.protection.levels import LEVELS
 
 REBUILDS = "shop can rebuild most of paper's columns"
 REFRESHED = "shop learns who has changed, and how their scores moved"
@@ -61,7 +67,55 @@ def test_stored_terms_that_name_noise_are_blunt_and_say_how_the_job_would_go_on(
     assert (
         REBUILDS in words and "gets the labels" in words and "further training of this job is under encrypted" in words
     )
-    assert "protection noise" in describe_terms(values, "paper")[2]
+    assert "protection noise" in " ".join(describe_terms(values, "paper"))
+
+
+def other_values(field, value):
+    """Some values for a key, of which at least one is valid."""
+    literals = [one for part in (field.annotation, *get_args(field.annotation)) for one in get_args(part)]
+    words = [one for one in literals if isinstance(one, str)]
+    given = [
+        True,
+        False,
+        3,
+        200,
+        0.25,
+        0.7,
+        "7m",
+        "8m",
+        [3],
+        [5],
+        ["a"],
+        ["b"],
+        [["a", "a"]],
+        {"shop": "b"},
+        *words,
+        *LEVELS,
+    ]
+    return [one for one in given if one != value]
+
+
+CONTEXT = {
+    "epsilon": {"protection": "dp"},
+    "negatives": {"window": "1h"},
+    "metapaths": {"model": "han"},
+    **{key: {"model": "linear"} for key in ("l1", "l2")},
+    **{key: {"model": "node2vec"} for key in ("p", "q", "walk_length")},
+}
+
+
+@pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.name)
+def test_jobs_that_differ_in_any_key_read_differently(kind):
+    parties, stored = ("shop",) if kind.name == "graph" else ("shop", "paper"), {"model": "old"}
+    texts = {}
+    for key, field in kind.section.model_fields.items():
+        base, valid = (stored if kind.name == "predict" else {}) | CONTEXT.get(key, {}), 0
+        for value in other_values(field, base.get(key)):
+            with contextlib.suppress(InputError):
+                found, valid = terms(parties, **{kind.name: base | {key: value}}), valid + 1
+                for party in parties:
+                    assert texts.setdefault((party, str(in_words(found, party))), found) == found
+        assert valid, key
 
 
 @pytest.mark.parametrize(

@@ -22,9 +22,9 @@ def batch_scores(pair, job):
     return {row["id"]: row for row in pair.shop.table(job, "scores.parquet").to_pylist()}
 
 
-def ask(pair, *rows, **options):
+def ask(pair, *rows, model="offer", **options):
     rows = [row if isinstance(row, dict) else {"id": row} for row in rows]
-    return ninefold.Client(pair.shop.home.path).predict("offer", rows, **{"deadline_ms": 4000} | options)
+    return ninefold.Client(pair.shop.home.path).predict(model, rows, **{"deadline_ms": 4000} | options)
 
 
 def first_answer(request):

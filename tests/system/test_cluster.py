@@ -112,3 +112,21 @@ def test_only_a_trainers_worker_loads_torch(cluster):
     for role, process in cluster.shop.processes.items():
         maps = [region.path for region in psutil.Process(process.pid).memory_maps()]
         assert not [path for path in maps if "libtorch" in path or "libarrow" in path], role
+
+
+def test_one_key_with_other_terms_is_a_conflict_that_leaves_the_earlier_job_alone(cluster):
+    async def events(party):
+        for steps in {"match": {"count_only": True}}, {"match": {"count_only": True}}, {"match": {}}:
+            await (
+                await party.bus.publish(party.topics.submissions, json.dumps(cluster.job(**steps)).encode(), key=b"k")
+            )
+        seen = []
+        async with party.bus.resume(party.topics.events, f"{party.name}.conflict") as reader:
+            while not {"failed", "succeeded"} <= {event["state"] for event in seen}:
+                seen += [json.loads(record.value) for record in await reader.read() if record.key == b"k"]
+        return seen
+
+    seen = cluster.shop.stored(events)
+    (conflict,) = (event for event in seen if event["state"] == "failed")
+    (job,) = {event["job"] for event in seen} - {conflict["job"]}
+    assert f"That key belongs to job {job}" in conflict["error"]

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from ninefold.store.sqlite import SqliteStore
-from tests.support.companies import Partnership, eventually
+from tests.support.companies import LIBERAL, Partnership, eventually, rule_options
 
 ROWS = "".join(f"{number},{number % 7},{number % 2}\n" for number in range(60))
 GOOD = "id,private_column,y\n" + ROWS
@@ -23,7 +23,7 @@ def register(pair, folder, **contents):
     for company, other in (pair.both, pair.both[::-1]):
         path = folder / f"{company.name}-private.csv"
         path.write_text(GOOD)
-        sharing = ("--share-with", other.name, "--auto-approve")
+        sharing = ("--share-with", other.name, "--auto-approve", "--loosen", *rule_options(*LIBERAL))
         company.prepare("data", "add", "people", path, "--id", "id", "--set", "label=y", *sharing)
         if (content := contents.get(company.name, GOOD)) is None:
             path.unlink()
@@ -75,7 +75,7 @@ def test_no_matched_rows_is_a_warning_for_a_match_and_an_error_for_training(pair
 
 def test_a_mistake_shows_while_the_job_still_waits_for_approval(pair, tmp_path, tables):
     register(pair, tmp_path)
-    pair.paper.prepare("data", "add", "people", tables[1], "--id", "id", "--share-with", "shop")
+    pair.paper.prepare("data", "add", "people", tables[1], "--id", "id", "--share-with", "shop", "--loosen")
     job = pair.job(train={})
     job["parties"]["shop"]["label"] = "bought"
     done = pair.shop.run("submit", pair.shop.job_file(job), "--wait", status=1)

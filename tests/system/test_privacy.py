@@ -142,7 +142,16 @@ def test_an_erased_model_is_gone_even_from_a_copy_and_its_number_is_not_used_aga
 
 def test_a_rule_refuses_a_partners_job_with_its_reason_and_a_changed_log_shows(pair, tables):
     shop, paper = pair.both
-    sharing = "--share-with", "paper", "--auto-approve", "--rule", "protection=dp", "--rule", "steps=match,train"
+    sharing = (
+        "--share-with",
+        "paper",
+        "--auto-approve",
+        "--rule",
+        "protection=dp",
+        "--rule",
+        "steps=match,train",
+        "--loosen",
+    )
     added = shop.run("data", "add", "people", tables[0], "--id", "id", "--set", "label=y", *sharing).stdout
     assert "steps match train; protection dp" in added
     refused = paper.ended(paper.submit(pair.job(train={"protection": "plain"})))

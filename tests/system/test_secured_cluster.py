@@ -4,7 +4,7 @@ import pytest
 
 from ninefold.spec.settings import KafkaSettings, RedisSettings
 from tests.support.certificates import Authority
-from tests.support.companies import PATIENT, Partnership
+from tests.support.companies import LIBERAL, PATIENT, Partnership, rule_options
 from tests.support.points import Point
 from tests.support.secured import PASSWORD, SENTINEL_PASSWORD, ReplicatedRedis, SecuredKafka
 
@@ -23,7 +23,7 @@ def move(pair, tables, kafka, redis):
         company.home.save(company.home.settings.model_copy(update=cluster))
         company.trust(other)
         label = ["--set", "label=y"] if company is pair.shop else []
-        sharing = ["--share-with", other.name, "--auto-approve"]
+        sharing = ["--share-with", other.name, "--auto-approve", *rule_options(*LIBERAL)]
         company.prepare("data", "add", "people", table, "--id", "id", *label, *sharing)
     pair.start()
 

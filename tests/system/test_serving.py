@@ -10,7 +10,7 @@ import time
 import pytest
 
 from tests.support.asking import Caller, load
-from tests.support.companies import Partnership, eventually
+from tests.support.companies import LIBERAL, Partnership, eventually, rule_options
 from tests.support.hooks import RULES_READ
 from tests.support.people import write_people
 from tests.support.requests import call
@@ -19,7 +19,7 @@ from tests.support.serving import alike, ask, batch_scores, check_under_load, fi
 
 def share(pair, *rules):
     path = pair.paper.stored(lambda party: party.data_sets.get("people")).path
-    sharing = "--share-with", pair.shop.name, "--auto-approve", *(f"--rule={rule}" for rule in rules)
+    sharing = "--share-with", pair.shop.name, "--auto-approve", "--loosen", *rule_options(*LIBERAL, *rules)
     pair.paper.prepare("data", "add", "people", path, "--id", "id", *sharing)
     wanted = pair.paper.stored(lambda party: party.data_sets.get("people")).shared_with[pair.shop.name].rules
     eventually(lambda: (pair.paper.hooks / RULES_READ).read_text() == wanted.model_dump_json(), "the new rules")
@@ -163,7 +163,8 @@ def test_killing_the_replica_or_the_partner_fails_no_request(pair):
 
 def test_a_prediction_job_brings_new_people_and_forgetting_takes_them_away(pair, tmp_path):
     for company, other, path in zip(pair.both, pair.both[::-1], write_people(tmp_path, 2500), strict=True):
-        company.prepare("data", "add", "later", path, "--id", "id", "--share-with", other.name, "--auto-approve")
+        sharing = "--share-with", other.name, "--auto-approve", *rule_options(*LIBERAL)
+        company.prepare("data", "add", "later", path, "--id", "id", *sharing)
     job = pair.shop.submit(pair.job(predict={"model": "offer", "data": {"shop": "later", "paper": "later"}}))
     later = batch_scores(pair, job)
     new = [person for person in matched(later) if person not in pair.scores[1]][:3]

@@ -53,7 +53,7 @@ def test_three_parties_match_train_and_predict(trio):
     job = submit(trio, paper, train={"epochs": 8}, predict={})
     assert "shop learns which of its IDs each partner has" in telco.run("status", job).stdout
     telco.prepare("approve", job)
-    assert shop.status(job)["waiting"] == "waiting for your approval"  # although it has a rule for paper's jobs
+    assert "your approval, since a partner has named further partners" in shop.status(job)["waiting"]
     shop.prepare("approve", job)
 
     reports = [company.report(job) for company in trio]
@@ -65,6 +65,7 @@ def test_three_parties_match_train_and_predict(trio):
     assert [report["train"]["scores_per_person"] for report in reports[1:]] == [1, 1]  # since each has one column
     assert reports[0]["predict"] == {"rows": 2700, "joint": 2100}
     assert [[model["version"] for model in company.client.get("models")] for company in trio] == [[1]] * 3
+    assert not any(model["promoted"] for company in trio for model in company.client.get("models"))  # It is paper's.
 
 
 def test_one_partners_refusal_ends_the_job_for_all_and_they_hear_whose_it_was(trio):
@@ -85,7 +86,7 @@ def test_a_cap_holds_across_jobs_and_registrations_until_its_owner_raises_it(tri
     assert "shop would try more IDs in all than its cap allows" in shop.ended(job)["error"]
     assert "first failed at paper" in telco.ended(job)["error"]
 
-    register(paper, "--share-with", "shop", "--set", f"max_ids_total={before + 2700}")
+    register(paper, "--share-with", "shop", "--set", f"max_ids_total={before + 2700}", "--loosen")
     paper.prepare("resume", job)
     assert paper.report(job)["match"]["matched"] == 2100
     assert f"shop {before + 2700:,} of {before + 2700:,}" in paper.run("data", "list").stdout

@@ -154,7 +154,7 @@ def test_a_data_set_that_is_not_shared_looks_like_one_that_does_not_exist(pair, 
         assert [end["state"] for end in ends] == ["rejected", "rejected"]
         assert not [file for file in pair.paper.files() if job_id in file]
         errors.append(ends[0]["error"].replace(name, "NAME"))
-    assert set(errors) == {'paper rejected the job: no data set named "NAME" is shared with shop.'}
+    assert set(errors) == {'paper refused the job automatically: no data set named "NAME" is shared with shop.'}
 
 
 @pytest.mark.parametrize("name", ["stranger", "shop"])
@@ -211,6 +211,9 @@ def test_the_api_needs_its_token_and_repeats_no_job(tables, tmp_path):
         job = json.dumps({"name": "alone", "parties": {"shop": {"data": "people"}}, "train": QUICK}).encode()
         first, again = (call("/v1/jobs", job, **{"Idempotency-Key": "once"}) for _ in range(2))
         assert first[0] == 201
+        for before, after in (b'"alone"', b'"other"'), (b'"people"', b'"people", "ignore": ["s0"]'):
+            code, answer = call("/v1/jobs", job.replace(before, after), **{"Idempotency-Key": "once"})
+            assert (code, first[1]["job"] in answer["error"]) == (409, True)
         assert [status["job"] for status in call("/v1/jobs")[1]] == [first[1]["job"]] == [again[1]["job"]]
         assert shop.report(first[1]["job"])["model"] == {"name": "alone", "version": 1}
         assert call("/v1/jobs/nothing")[0] == 404

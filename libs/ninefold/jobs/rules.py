@@ -77,7 +77,8 @@ class Rules(Section):
         return {key: as_typed(value) for key, value in self.model_dump(exclude_none=True).items()}
 
     @property
-    def hides_labels(self) -> bool:
+    def implies_epsilon_budget(self) -> bool:
+        """`protection` is to hide the labels, and `dp` with a large epsilon would meet it and hide nothing."""
         return self.protection is not None and LEVELS[self.protection].hides_labels
 
     @property

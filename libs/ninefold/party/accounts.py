@@ -105,8 +105,8 @@ class Account:
         known = charge.draw in self.spent.epsilons
         self.spent.epsilons[charge.draw] = charge.epsilon
         most, total = self.rules.epsilon, self.spent.epsilon
-        if most is None and spender.own_labels and self.rules.hides_labels:
-            most = DEFAULT_EPSILON_BUDGET  # With a large epsilon, `dp` would meet that rule and protect nothing.
+        if most is None and spender.own_labels and self.rules.implies_epsilon_budget:
+            most = DEFAULT_EPSILON_BUDGET
         if most is not None and total > most:
             raise self._refusal(f"allow an `epsilon` of {most:g} in all, and the job would bring it to {total:g}")
         if most is None and total > DEFAULT_EPSILON_BUDGET and not known:

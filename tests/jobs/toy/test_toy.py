@@ -58,7 +58,7 @@ def test_a_toy_kind_goes_through_rules_approval_budgets_stages_and_the_report(tm
 
         def share(*rules):
             options = [part for rule in rules for part in ("--rule", rule)]
-            paper.run("data", "add", "people", tables[1], "--id", "id", "--share-with", shop.name, *options)
+            paper.run("data", "add", "people", tables[1], "--id", "id", "--share-with", shop.name, "--loosen", *options)
 
         def submit():
             job = shop.submit(pair.job(tally={"round_to": 100}))
@@ -67,6 +67,11 @@ def test_a_toy_kind_goes_through_rules_approval_budgets_stages_and_the_report(tm
 
         share("steps=match,train")
         assert "and not tally" in shop.ended(submit())["error"]
+
+        paper.run("data", "add", "people", tables[1], "--id=id", "--share-with=shop", "--auto-approve", "--loosen")
+        status = paper.until(unasked := submit(), lambda status: status["waiting"])
+        assert 'it has the step "tally"' in status["waiting"]
+        shop.run("cancel", unasked)
 
         share("steps=tally", "predictions_per_day=40")
         job = submit()
