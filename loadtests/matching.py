@@ -1,14 +1,16 @@
 """Whole commands on generated 18-digit IDs, half of the smaller party's shared: Ninefold, and SecretFlow beside it.
 
-    python -m loadtests.matching [1m] [10m] [100m] [lopsided] [ecdh] [matchers]
+    python -m loadtests.matching [1m] [10m] [100m] [lopsided] [ecdh] [matchers] [attribution]
 
 The default is all but 100m, which needs 30 GB of disk and is judged against 10m. The first run installs spu into
 .tools/spu, for which this Python must be 3.10 or 3.11. Processor time is of every process of both parties, start-up
-included. Bytes are those of the loopback interface, so nothing else should be using it.
+included. Bytes are those of the loopback interface, so nothing else should be using it. An attribution's are
+those in the reports.
 """
 
 import argparse
 import contextlib
+import json
 import resource
 import subprocess
 import sys
@@ -33,6 +35,8 @@ parties.a = {{ data = "a.csv", id = "id" }}
 parties.b = {{ data = "b.csv", id = "id" }}
 match.protocol = "{}"
 """
+ATTRIBUTION = JOB.replace('"id" }', '"id", time = "at" }') + 'match.window = "24h"\n'
+DAY = 86_400
 
 
 class Cost(NamedTuple):
@@ -41,6 +45,9 @@ class Cost(NamedTuple):
     megabytes: float
     mebibytes: float
     """The most that one party's processes held at one time."""
+
+    def __str__(self):
+        return f"{self.cpu:.1f} | {self.wall:.1f} | {self.megabytes:,.1f} | {self.mebibytes:,.0f}"
 
 
 def write_ids(folder, lead, partner):
@@ -51,6 +58,22 @@ def write_ids(folder, lead, partner):
     for name, own in ("a", ids[:lead]), ("b", ids[lead - shared :]):
         pyarrow.csv.write_csv(pa.table({"id": random.permutation(own)}), folder / f"{name}.csv")
     return np.sort(ids[lead - shared : lead])
+
+
+def write_events(folder, conversions, clicks, people, ticks):
+    """A month of clicks, at `ticks` a second. Half of the conversions follow a click by up to two days.
+
+    Returns the IDs of the attributed conversions, sorted.
+    """
+    random, half = np.random.default_rng(0), conversions // 2
+    clickers, clicked = random.integers(0, people, clicks), random.integers(0, 30 * DAY * ticks, clicks)
+    buyers = np.append(clickers[:half], people + np.arange(half))
+    bought = np.tile(clicked[:half] + random.integers(0, 2 * DAY * ticks, half), 2)
+    for name, ids, times in ("a", buyers, bought), ("b", clickers, clicked):
+        table = pa.table({"id": 10**17 + ids, "at": 1_700_000_000 * ticks + times})
+        pyarrow.csv.write_csv(table, folder / f"{name}.csv")
+    theirs, ours = np.sort(clickers * 40 * DAY * ticks + clicked), buyers * 40 * DAY * ticks + bought
+    return np.sort(10**17 + buyers[theirs.searchsorted(ours, "right") > theirs.searchsorted(ours - DAY * ticks)])
 
 
 def measure(commands, parties, folder):
@@ -78,8 +101,8 @@ def check(columns, shared):
     assert np.array_equal(np.sort(columns[0].cast(pa.int64()).to_numpy()), shared)
 
 
-def ninefold(folder, shared, protocol="auto"):
-    (folder / "job.toml").write_text(JOB.format(protocol))
+def ninefold(folder, shared, protocol="auto", job=JOB):
+    (folder / "job.toml").write_text(job.format(protocol))
     cost = measure([[*NINEFOLD, "local", "job.toml", "--out", "out"]], lambda started: started[0].children(), folder)
     results = [folder / "out" / party / "matched.parquet" for party in "ab"]
     check([pq.read_table(path)["id"] for path in results], shared)
@@ -110,9 +133,18 @@ def run(lead, partner, *, protocol="auto", compare=False):
         costs = {"Ninefold" + f", {protocol}" * (protocol != "auto"): ninefold(folder, shared, protocol)}
         costs |= {"spu": secretflow(folder, shared)} if compare else {}
     for name, cost in costs.items():
-        figures = f"{cost.cpu:.1f} | {cost.wall:.1f} | {cost.megabytes:,.1f} | {cost.mebibytes:,.0f}"
-        print(f"| {lead:,} and {partner:,} | {name} | {figures} |", flush=True)
+        print(f"| {lead:,} and {partner:,} | {name} | {cost} |", flush=True)
     return list(costs.values())
+
+
+def attribute(conversions, clicks, people, *, ticks=1, protocol="auto"):
+    with tempfile.TemporaryDirectory() as scratch:
+        attributed = write_events(folder := Path(scratch), conversions, clicks, people, ticks)
+        cost = ninefold(folder, attributed, protocol, ATTRIBUTION)
+        reports = [json.loads((folder / "out" / party / "report.json").read_text()) for party in "ab"]
+    cost = cost._replace(megabytes=sum(report["match"]["bytes_sent"] for report in reports) / 1e6)
+    how = f"Attribution, {protocol}, {ticks:,} ticks a second"
+    print(f"| {conversions:,} and {clicks:,} rows of {people:,} people | {how} | {cost} |", flush=True)
 
 
 def with_more_matchers(lead, partner):
@@ -137,7 +169,7 @@ def with_more_matchers(lead, partner):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("runs", nargs="*", default=["1m", "10m", "lopsided", "ecdh", "matchers"])
+    parser.add_argument("runs", nargs="*", default=["1m", "10m", "lopsided", "ecdh", "matchers", "attribution"])
     runs, targets = set(parser.parse_args().runs), []
     with tempfile.TemporaryDirectory() as scratch:  # so that no run compiles the code, which an installation has done
         ninefold(Path(scratch), write_ids(Path(scratch), 2000, 2000))
@@ -162,6 +194,11 @@ def main():
         run(10 * MILLION, 10_000)
     if "ecdh" in runs:
         run(50_000, 50_000, protocol="ecdh")
+    if "attribution" in runs:
+        attribute(50_000, MILLION, 250_000)
+        attribute(50_000, MILLION, 250_000, ticks=MILLION)
+        attribute(MILLION, MILLION, MILLION)
+        attribute(5000, 100_000, 25_000, protocol="ecdh")
     print()
     for sizes in [(10_000, 10 * MILLION), (10 * MILLION, 10 * MILLION)] if "matchers" in runs else ():
         print(with_more_matchers(*sizes), flush=True)

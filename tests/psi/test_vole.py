@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from ninefold.errors import ProtocolError
 from ninefold.psi import protocols, ristretto
 from ninefold.psi.sizes import Sizes
-from ninefold.psi.vole import buckets, matching
+from ninefold.psi.vole import buckets
+from ninefold.psi.vole.tags import equal
 from ninefold.v1.psi_pb2 import (
     FirstShares,
     MaskedStore,
@@ -108,7 +109,7 @@ async def test_a_lead_cannot_name_more_ids_than_it_has():
 def test_tags_that_share_their_first_word_are_all_found():
     theirs = np.array([[1, 1], [5, 9], [5, 7], [5, 8], [6, 1]], np.uint64)
     ours = np.array([[5, 8], [9, 9], [5, 9], [5, 6], [0, 1], [6, 1]], np.uint64)
-    assert sorted(zip(*matching._equal(ours, theirs), strict=True)) == [(0, 3), (2, 1), (5, 4)]
+    assert sorted(zip(*equal(ours, theirs), strict=True)) == [(0, 3), (2, 1), (5, 4)]
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from ninefold.errors import ProtocolError
 from ninefold.psi import ristretto
 from ninefold.psi.ristretto import POINT_BYTES
 from ninefold.psi.sizes import Sizes, tag_bytes
-from ninefold.psi.slots import NONE, Found, Indices, receive_tags
+from ninefold.psi.slots import NONE, Found, Indices, receive_tags, shuffle
 from ninefold.stage.channel import Channel, Peer
 from ninefold.v1.psi_pb2 import Blinded, Tags
 
@@ -31,7 +31,7 @@ async def lead(
 ) -> Found:
     """Learns which of its IDs the partner has."""
     (own_count, their_count), width = sizes.padded, tag_width(sizes)
-    secret, owners = ristretto.random_scalar(), _shuffle(len(ids), own_count)
+    secret, owners = ristretto.random_scalar(), shuffle(len(ids), own_count)
 
     own_tags, their_tags = bytearray(), bytearray()
     unanswered: int | None = None
@@ -59,7 +59,7 @@ async def partner(
 ) -> Indices:
     """The partner learns nothing here. Returns the index of each slot's ID."""
     (their_count, own_count), width = sizes.padded, tag_width(sizes)
-    secret, owners = ristretto.random_scalar(), _shuffle(len(ids), own_count)
+    secret, owners = ristretto.random_scalar(), shuffle(len(ids), own_count)
 
     for own, their_size in _rounds(owners, their_count, progress):
         await channel.send(lead, Blinded(points=_blind(secret, ids, own)))
@@ -81,7 +81,7 @@ async def swap(
     """For a count, at either party: sends its blinded IDs, and returns the tags of the peer's. Learns nothing yet."""
     own_count, their_count = sizes.padded if leads else sizes.padded[::-1]
     width, tags = tag_width(sizes), bytearray()
-    for own, their_size in _rounds(_shuffle(len(ids), own_count), their_count, progress):
+    for own, their_size in _rounds(shuffle(len(ids), own_count), their_count, progress):
         await channel.send(peer, Blinded(points=_blind(secret, ids, own)))
         tags += _tag(secret, (await channel.receive(peer, Blinded)).points, their_size, width, peer)
     return np.frombuffer(tags, f"S{width}")
@@ -89,12 +89,6 @@ async def swap(
 
 def tag_width(sizes: Sizes) -> int:
     return tag_bytes(sizes.padded[0] * sizes.padded[1] * sizes.parts**2)
-
-
-def _shuffle(ids: int, slots: int) -> Indices:
-    """Draws a secret order. In any other, a shared ID's index would tell the peer something of the IDs around it."""
-    order = np.argsort(np.frombuffer(secrets.token_bytes(8 * slots), np.uint64))
-    return np.where(order < ids, order, NONE)
 
 
 def _rounds(owners: Indices, their_count: int, progress: Callable[[float], None]) -> Iterator[tuple[Indices, int]]:

@@ -5,10 +5,12 @@ from typing import Literal, NamedTuple
 
 import pyarrow as pa
 
-from ninefold.psi import ecdh
+from ninefold.psi import ecdh, paxos
+from ninefold.psi.retrieval import Oprf
 from ninefold.psi.sizes import Sizes
 from ninefold.psi.slots import Found, Indices
 from ninefold.psi.vole import matching as vole
+from ninefold.psi.vole import oprf
 from ninefold.stage.channel import Channel, Peer
 
 Name = Literal["ecdh", "vole"]
@@ -28,11 +30,13 @@ class Protocol(NamedTuple):
     """How many IDs one part's messages could carry, from the lead and from the partner."""
     part_ids: int
     """The IDs that each side has in one part, chosen so that a part takes some seconds."""
+    oprf: Oprf
+    """For the many keys of an attribution. That of `ecdh` does without the code and the assumption of `vole`."""
 
 
 PROTOCOLS: dict[Name, Protocol] = {
-    "ecdh": Protocol(ecdh.lead, ecdh.partner, lambda sizes: sizes.padded, 1 << 16),
-    "vole": Protocol(vole.lead, vole.partner, vole.most_ids, 1 << 20),
+    "ecdh": Protocol(ecdh.lead, ecdh.partner, lambda sizes: sizes.padded, 1 << 16, Oprf(paxos.lead, paxos.partner)),
+    "vole": Protocol(vole.lead, vole.partner, vole.most_ids, 1 << 20, Oprf(oprf.lead, oprf.partner)),
 }
 
 

@@ -3,6 +3,7 @@
 The lead has found which slots hold an ID of its own, and names those that the partner is to learn of.
 """
 
+import secrets
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,12 @@ class Found(NamedTuple):
     slots: Indices
     """For each of the lead's IDs, the partner's slot that holds it too, or NONE."""
     slot_count: int
+
+
+def shuffle(ids: int, slots: int) -> Indices:
+    """Draws a secret order. In any other, a shared ID's index would tell the peer something of the IDs around it."""
+    order = np.argsort(np.frombuffer(secrets.token_bytes(8 * slots), np.uint64))
+    return np.where(order < ids, order, NONE)
 
 
 async def tell(channel: Channel, partner: Peer, found: Found, shared: Indices) -> None:

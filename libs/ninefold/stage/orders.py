@@ -8,6 +8,10 @@ from pydantic import BaseModel
 Progress = Callable[[float], None]
 
 
+def between(progress: Progress, start: float, end: float) -> Progress:
+    return lambda share: progress(start + share * (end - start))
+
+
 class Order(BaseModel):
     """A subtask as it reaches a worker, through this party's own store."""
 

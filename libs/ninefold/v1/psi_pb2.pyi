@@ -96,13 +96,13 @@ class SharedCount(_message.Message):
     ids: int
     def __init__(self, ids: _Optional[int] = ...) -> None: ...
 
-class EventTimes(_message.Message):
-    __slots__ = ("counts", "times")
-    COUNTS_FIELD_NUMBER: _ClassVar[int]
-    TIMES_FIELD_NUMBER: _ClassVar[int]
-    counts: bytes
-    times: bytes
-    def __init__(self, counts: _Optional[bytes] = ..., times: _Optional[bytes] = ...) -> None: ...
+class TimedRows(_message.Message):
+    __slots__ = ("rows", "tick")
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    TICK_FIELD_NUMBER: _ClassVar[int]
+    rows: int
+    tick: int
+    def __init__(self, rows: _Optional[int] = ..., tick: _Optional[int] = ...) -> None: ...
 
 class Attributed(_message.Message):
     __slots__ = ("events",)

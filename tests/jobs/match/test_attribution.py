@@ -8,10 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ninefold.errors import InputError, ProtocolError
-from ninefold.jobs.match import alignment
+from ninefold.jobs.match import alignment, attribution
 from ninefold.jobs.match.section import Match
-from ninefold.v1.psi_pb2 import Attributed, EventTimes
-from tests.psi.talk import Faulty, sent
+from ninefold.psi import retrieval
+from ninefold.v1.psi_pb2 import Attributed, MaskedStore, Seed, TimedRows
+from tests.psi.talk import Faulty
 
 pytestmark = pytest.mark.slow
 
@@ -48,6 +49,32 @@ def test_each_row_takes_the_latest_one_within_the_window(job, ours, theirs, wind
         assert data["skipped"]["missing_time"] == sum(at is None for _, at in rows)
 
 
+@pytest.mark.parametrize(
+    ("protocol", "window", "tick", "keys_at_once"),
+    [("vole", 86_400, 10**6, 1 << 20), ("ecdh", 2.5, 1000, 4000), ("ecdh", 0.000_1, 1, 1000)],
+)
+async def test_many_rows_take_what_a_search_in_the_clear_finds(job, monkeypatch, protocol, window, tick, keys_at_once):
+    """Many rows lie at a window's very ends, a microsecond beyond them, or before 1970."""
+    monkeypatch.setattr(retrieval, "KEYS_AT_ONCE", keys_at_once)
+    random, micros = np.random.default_rng(0), round(window * 1e6)
+    their_ids, their_times = random.integers(0, 60, 700), random.integers(-9 * micros, 9 * micros, 700) // tick * tick
+    ids = np.append(their_ids[:400], random.integers(0, 80, 200))
+    times = their_times[:400] + random.choice([0, micros], 400) + random.integers(-1, 2, 400)
+    times = np.append(times, random.integers(-9 * micros, 9 * micros, 200))
+    bank, agency = (
+        party(pa.table({"n": range(len(at)), "id": own, "at": pa.array(at, pa.timestamp("us", "UTC")), "micros": at}))
+        for own, at in ((ids, times), (their_ids, their_times))
+    )
+    run = job(bank, agency, match={"window": f"{window:.6f}s", "protocol": protocol})
+    await run.match()
+    within = (ids[:, None] == their_ids) & (their_times <= times[:, None]) & (times[:, None] - micros <= their_times)
+    expected = [(n, their_times[some].max()) for n, some in enumerate(within) if some.any()]
+    assert 300 < len(expected) < 550
+    found = zip(run.matched("bank")["n"].to_pylist(), run.matched("agency")["micros"].to_pylist(), strict=True)
+    assert sorted(found) == expected
+    assert run.matched("bank")["id"] == run.matched("agency")["id"]
+
+
 async def test_a_tie_breaks_alike_whatever_the_files_order(job):
     clicks, taken = [f"a,5,{ad}\n" for ad in "pqrstu"], set()
     for turn in range(len(clicks)):
@@ -77,11 +104,10 @@ async def test_times_agree_however_each_party_writes_them(job, noon):
     assert sorted(at[11:19] for at in run.matched("bank")["at"].to_pylist()) == ["12:00:00", "13:00:00"]
 
 
-async def test_only_the_times_of_shared_ids_cross_and_a_time_is_no_feature(job):
+async def test_a_time_is_no_feature(job):
     bank, agency = "id,at,x,y\na,9,1,0\nb,9,2,1\n", "id,at,ad\na,7,p\na,3,q\nz,5,r\n"
     run = job(party(bank, label="y"), party(agency), match={"window": "1d"}, train={})
     outcomes = await run.match()
-    assert np.frombuffer(sent(run.wires, EventTimes)[0].times, "<i8").tolist() == [3_000_000, 7_000_000]
     assert [list(outcome.features) for outcome in outcomes.values()] == [["x"], ["ad"]]
 
 
@@ -115,21 +141,26 @@ def numbers(kind, *values):
 
 
 @pytest.mark.parametrize(
-    ("sender", "message"),
+    ("sender", "message", "words"),
     [
-        ("agency", EventTimes()),
-        ("agency", EventTimes(counts=numbers("<u4", 0))),
-        ("agency", EventTimes(counts=numbers("<u4", 2**32 - 1), times=bytes(8))),
-        ("agency", EventTimes(counts=numbers("<u4", 2), times=numbers("<i8", 2, 1))),
-        ("bank", Attributed(events=numbers("<u4", 1))),
-        ("bank", Attributed(events=b"odd")),
-        ("bank", Attributed(events=bytes(4 * 2000))),
+        ("agency", TimedRows(rows=256), "in a unit"),
+        ("agency", TimedRows(rows=1, tick=1), "fewer rows"),
+        ("bank", TimedRows(), "fewer rows"),
+        ("bank", Seed(), "were due"),
+        ("bank", MaskedStore(blocks=bytes(16)), "were due"),
+        ("bank", Attributed(events=numbers("<u4", 256)), "never offered"),
+        ("bank", Attributed(events=numbers("<u4", 255)), "never offered"),
+        ("bank", Attributed(events=b"odd"), "never offered"),
+        ("bank", Attributed(events=numbers("<u4", 1, 0)), "out of the order"),
+        ("bank", Attributed(events=bytes(4 * 257)), "more rows than it has"),
+        ("bank", Attributed(events=bytes(4 * 3000)), "more than a partner accepts"),
     ],
 )
-async def test_a_message_outside_the_protocol_is_refused(job, monkeypatch, sender, message):
+async def test_a_message_outside_the_protocol_is_refused(job, monkeypatch, sender, message, words):
     monkeypatch.setattr(alignment, "_FREE_CELLS", 100)
-    run = job(party("id,at\na,2\n"), party("id,at\na,1\n"), match={"window": "1h"})
-    with pytest.raises(ProtocolError, match=f"^{sender} "):
+    monkeypatch.setattr(attribution, "shuffle", lambda rows, slots: np.append(np.arange(rows), [-1] * (slots - rows)))
+    run = job(party("id,at\na,2\nb,2\n"), party("id,at\na,1\nb,1\n"), match={"window": "5s"})
+    with pytest.raises(ProtocolError, match=f"^{sender} .*{words}"):
         await run.run("match", wires=Faulty(sender, message))
 
 

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from ninefold.errors import InputError
 from ninefold.jobs.approval import describe_terms
-from ninefold.v1.psi_pb2 import EventTimes, SharedSlots
+from ninefold.jobs.match import attribution
+from ninefold.v1.psi_pb2 import SharedSlots, TimedRows
 from tests.jobs.match.test_out_of_core import party, small
 from tests.psi.talk import parse
 
@@ -42,14 +43,15 @@ async def test_a_partner_learns_only_what_all_share_and_talks_only_to_the_lead(j
     assert "bank learns which of its IDs each partner has" in " ".join(describe_terms(run.terms.model_dump(), "agency"))
 
 
-async def test_with_a_window_a_row_must_follow_one_of_every_partner(job):
+async def test_with_a_window_a_row_must_follow_one_of_every_partner(job, monkeypatch):
+    monkeypatch.setattr(attribution, "FEWEST_ROWS", 1)
     tables = "a,10\nb,10\nc,10\n", "a,8\na,9\nb,9\nc,9\n", "a,7\nb,11\n"
     bank, agency, third = ({"data": f"id,at\n{rows}", "id": "id", "time": "at"} for rows in tables)
     run = job(bank, agency, more=[third], match={"window": "5s"})
     await run.match()
     assert [run.matched(name)["at"].to_pylist() for name in run.terms.parties] == [[10], [9], [7]]
-    events = [parse(payload, EventTimes) for sender, _, payload in run.wires.transcript if sender == "agency"]
-    assert [len(message.times) // 8 for message in events if message] == [3]  # and none of c
+    events = [parse(payload, TimedRows) for sender, _, payload in run.wires.transcript if sender == "agency"]
+    assert [message.rows for message in events if message] == [3]  # and none of c
 
 
 @pytest.mark.parametrize("match", [{"count_only": True}, {"window": "1h", "negatives": True}])

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ninefold.errors import InputError, ProtocolError, TemporaryError
-from ninefold.jobs.match import counting, partitioning, reading, spill
+from ninefold.jobs.match import attribution, counting, partitioning, reading, spill
 from ninefold.jobs.match.order import Sort
 from ninefold.psi import protocols
 from ninefold.psi.vole import buckets
@@ -38,6 +38,7 @@ def small(rows=8, ids=8, bits=8, lot=100):
         mock.patch.object(lines, "BLOCK_BYTES", 64),
         mock.patch.object(delimited, "_SAMPLE_BYTES", 16),
         mock.patch.object(buckets, "BUCKET_IDS", 4),
+        mock.patch.object(attribution, "FEWEST_ROWS", 1),
         mock.patch.object(counting, "TAGS_A_RANGE", 8),
     ):
         yield

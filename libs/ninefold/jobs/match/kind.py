@@ -70,8 +70,13 @@ class MatchKind(Kind[Match]):
             lines.append(f"by {', then '.join(section.keys)}")
         if section.window:
             lines += [
-                f"{lead} learns the time of each of {' and '.join(partners)}'s rows with a shared ID",
-                f"they learn which of those {lead}'s rows follow within {section.window}, and how many do",
+                f"{lead} learns roughly when {' and '.join(partners)}'s rows with a shared ID lie in the "
+                f"{section.window} before each of its own, and no time outside those windows",
+                f"{lead} chooses its times, so with many rows for a person it can learn that person's exact times",
+                f"{lead}'s partners learn which of their rows {lead}'s rows follow within {section.window}, and how "
+                "many do, but nothing else of its times",
+                f"each side learns roughly how many rows the other has for all shared IDs together, and {lead} whether "
+                "a partner's times are whole seconds or milliseconds",
             ]
         if section.negatives:
             lines += [

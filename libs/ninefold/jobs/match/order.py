@@ -70,9 +70,10 @@ class Sort(Subtask[Sorted], stored_as="Sort"):
         offered = np.arange(len(first)) < len(order)
         if requirements.windowed:
             times = microseconds(rows.table["time"].to_numpy()[order], self.ticks_a_second)
-            # A partner sees the order in which its rows are taken, so no content may decide it: a weight may tell the
-            # label. Chronological rows go by time already. Rows of one time keep their canonical order.
-            if not context.leads or (requirements.hides_labels and not requirements.chronological):
+            # A partner sees the order in which its rows are taken, so no content may decide it: its hash would tell of
+            # the exact time, or of a weight and so the label. Chronological rows go by time already. Rows of one time
+            # keep their canonical order.
+            if not (context.leads and requirements.chronological):
                 by_time = np.lexsort((times, np.repeat(starts, counts)))
                 order, times = order[by_time], times[by_time]
             ids["times"] = pa.LargeListArray.from_arrays(np.append(starts, len(order)), times)

@@ -13,6 +13,7 @@ from ninefold.psi.protocols import PROTOCOLS
 from ninefold.psi.slots import Indices
 from ninefold.stage.channel import Peer
 from ninefold.stage.context import StageContext
+from ninefold.stage.orders import Progress, between
 from ninefold.stage.subtasks import Subtask
 from ninefold.storage.base import Storage
 
@@ -37,21 +38,26 @@ class Pair(Subtask[Paired], stored_as="Pair"):
     columns: int
 
     async def do(self, context: StageContext) -> Paired:
-        ids = load_within(context.storage, self.ids, self.part)
-        await self.agreement.open_part(context, self.part.number, len(ids))
-        shared = await (self._lead if context.leads else self._partner)(context, ids["key"].combine_chunks())
+        offered = load_within(context.storage, self.ids, self.part)
+        await self.agreement.open_part(context, self.part.number, len(offered))
+        role, matching = self._lead if context.leads else self._partner, 1 if self.window is None else 0.5
+        shared = await role(context, offered["key"].combine_chunks(), between(context.progress, 0, matching))
 
-        ids, shares = ids.drop_columns("key").take(shared), self.columns << self.part.bits
+        ids, shares = offered.drop_columns("key").take(shared), self.columns << self.part.bits
         hashes, starts, counts = (
             ids["hash"].to_numpy(),
             *(ids[n].to_numpy().astype(np.int64) for n in ("start", "count")),
         )
         if self.window is not None:
-            times = ids["times"].combine_chunks().flatten().to_numpy()
+            events, progress = attribution.Events(counts, _times(ids)), between(context.progress, matching, 1)
+            oprfs = {Peer(pair.peer): PROTOCOLS[pair.protocol].oprf for pair in self.agreement.pairs}
             if context.leads:
-                chosen = await attribution.lead(context.channel, context.partners, counts, times, self.window)
+                chosen = await attribution.lead(context.channel, oprfs, events, self.window, progress)
             else:
-                chosen = await attribution.partner(context.channel, context.lead, counts, times, shares)
+                lead, tick = context.lead, attribution.tick_of(_times(offered))  # so that it tells of no shared ID
+                chosen = await attribution.partner(
+                    context.channel, lead, oprfs[lead], events, self.window, progress, tick=tick, shares=shares
+                )
             hashes, starts = np.repeat(hashes, counts)[chosen], alignment.spread(starts, counts)[chosen]
             counts = np.ones_like(starts)
         elif context.leads:
@@ -66,12 +72,12 @@ class Pair(Subtask[Paired], stored_as="Pair"):
             chosen=stored, shared_ids=len(ids), matched=int(counts.sum()), bytes_sent=context.channel.bytes_sent
         )
 
-    async def _lead(self, context: StageContext, keys: pa.Array) -> Indices:
+    async def _lead(self, context: StageContext, keys: pa.Array, report: Progress) -> Indices:
         """Learns which of its IDs each partner has. It tells them only those that all have."""
         pairs, found = self.agreement.pairs, dict[Peer, slots.Found]()
 
         def progress(share: float) -> None:
-            context.progress((len(found) + share) / len(pairs))
+            report((len(found) + share) / len(pairs))
 
         for pair in pairs:
             partner = Peer(pair.peer)
@@ -81,13 +87,16 @@ class Pair(Subtask[Paired], stored_as="Pair"):
             await slots.tell(context.channel, partner, one, shared)
         return shared
 
-    async def _partner(self, context: StageContext, keys: pa.Array) -> Indices:
+    async def _partner(self, context: StageContext, keys: pa.Array, report: Progress) -> Indices:
         """Learns, on the lead's word, which of its IDs every party has."""
         (pair,) = self.agreement.pairs
-        owners = await PROTOCOLS[pair.protocol].partner(
-            context.channel, context.lead, keys, pair.sizes, context.progress
-        )
+        owners = await PROTOCOLS[pair.protocol].partner(context.channel, context.lead, keys, pair.sizes, report)
         return await slots.hear(context.channel, context.lead, owners, pair.sizes.padded[0])
+
+
+def _times(ids: pa.Table) -> alignment.Integers:
+    times: alignment.Integers = ids["times"].combine_chunks().flatten().to_numpy()
+    return times
 
 
 def load_within(storage: Storage, extents: list[Extent], part: Part) -> pa.Table:

@@ -61,7 +61,7 @@ class InputRequirements:
     time_needed_by: str | None = None
     """If the table must have a time, this is the subject of the error that says so."""
     hides_labels = False
-    """The order in which rows are matched must not depend on their content, which may tell the label."""
+    """What a partner sees of the match must not depend on the labels."""
     chronological = False
     """The rows of one person are ordered by time."""
     anonymous_rows_differ = False

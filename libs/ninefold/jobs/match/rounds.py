@@ -15,7 +15,7 @@ from ninefold.jobs.match.spill import Extent
 from ninefold.jobs.match.writing import WriteRows, Written
 from ninefold.plurals import counted
 from ninefold.stage.context import StageContext
-from ninefold.stage.orders import Progress
+from ninefold.stage.orders import Progress, between
 from ninefold.stage.subtask_scheduler import SubtaskScheduler
 from ninefold.tables.times import ticks_a_second
 
@@ -43,10 +43,6 @@ class Round:
     @property
     def offered(self) -> int:
         return sum(part.offered for part in self.sorted)
-
-
-def between(progress: Progress, start: float, end: float) -> Progress:
-    return lambda share: progress(start + share * (end - start))
 
 
 class Course:

@@ -14,10 +14,11 @@ from ninefold.jobs.match.order import counts_only
 from ninefold.jobs.match.reading import open_checked, read_table
 from ninefold.jobs.match.reporting import MatchReporter
 from ninefold.jobs.match.requirements import requirements_of
-from ninefold.jobs.match.rounds import Course, between
+from ninefold.jobs.match.rounds import Course
 from ninefold.jobs.match.section import Match
 from ninefold.spec.stream import deciding_model
 from ninefold.stage.context import StageContext
+from ninefold.stage.orders import between
 from ninefold.stage.outcome import Outcome
 from ninefold.stage.subtask_scheduler import SubtaskScheduler
 from ninefold.tables.decision_log.table import require_some

@@ -15,7 +15,7 @@ from ninefold.jobs.match.agreeing import MOST_IDS
 from ninefold.jobs.match.layout import TableLayout
 from ninefold.jobs.match.reading import read_table
 from ninefold.jobs.match.reporting import MatchReporter
-from ninefold.jobs.match.rounds import Course, between
+from ninefold.jobs.match.rounds import Course
 from ninefold.jobs.match.rows import Rows
 from ninefold.jobs.match.spill import Extent
 from ninefold.jobs.online.events.matching import tags_path
@@ -27,6 +27,7 @@ from ninefold.stage import caps
 from ninefold.stage.channel import Peer
 from ninefold.stage.charges import OfferedIds
 from ninefold.stage.context import StageContext
+from ninefold.stage.orders import between
 from ninefold.stage.outcome import Outcome
 from ninefold.stage.subtask_scheduler import SubtaskScheduler
 from ninefold.stage.subtasks import Subtask

@@ -18,6 +18,13 @@ from ninefold.tables.values.text import characters
 BUCKET_IDS = 1 << 16
 
 
+class Outputs(NamedTuple):
+    """What an oblivious function gives for the keys of one bucket."""
+
+    indices: NDArray[np.intp]
+    blocks: Blocks
+
+
 class Bucket(NamedTuple):
     seed: bytes
     indices: NDArray[np.intp]

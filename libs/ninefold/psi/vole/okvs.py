@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ninefold.crypto.cmac import Blocks
+from ninefold.errors import TemporaryError
 from ninefold.psi.vole.blocks import Hash, derive_key
 from ninefold.psi.vole.linear import LinearMap
 
@@ -21,7 +22,7 @@ _FEWEST_KEYS = 64
 Indices = NDArray[np.intp]
 
 
-class Unsolvable(Exception):
+class Unsolvable(TemporaryError):
     """The keys' rows are not independent. The sizes make that too rare to be seen."""
 
 
@@ -98,7 +99,7 @@ def _eliminate(rows: OkvsRows, values: Blocks, entries: Blocks) -> None:
         while (top := equation.bit_length() - 129) in pivots:
             equation ^= pivots[top]
         if top < 0:
-            raise Unsolvable
+            raise Unsolvable("a bucket could not be encoded, by a chance of one in a trillion")
         pivots[top] = equation
     solved: dict[int, int] = {}
     for top, equation in sorted(pivots.items()):

@@ -51,14 +51,14 @@ async def choose(
     choices = random_blocks(count // 128)
     zeros, ones = (np.stack([pair[side].draw(count // 128) for pair in base]) for side in (0, 1))
     await channel.send(peer, TransferMatrix(columns=(zeros ^ ones ^ choices).tobytes()))
-    return bits_of(choices), _pads(_transposed(zeros), seed)
+    return bits_of(choices), _pads(transposed(zeros), seed)
 
 
 async def offer(channel: Channel, peer: Peer, base: list[Generator], secret: Blocks, count: int, seed: bytes) -> Blocks:
     """Learns the pads for choice 0, and those for choice 1. `secret` holds its choices in the base transfers."""
     masked = received((await channel.receive(peer, TransferMatrix)).columns, peer, 128, count // 128)
     chosen = np.stack([generator.draw(count // 128) for generator in base])
-    rows = _transposed(chosen ^ masked * bits_of(secret)[:, None, None])
+    rows = transposed(chosen ^ masked * bits_of(secret)[:, None, None])
     return np.stack([_pads(rows, seed), _pads(rows ^ secret, seed)])
 
 
@@ -71,7 +71,7 @@ def bits_of(blocks: Blocks) -> Bits:
     return np.unpackbits(blocks.reshape(-1).view(np.uint8), bitorder="little")
 
 
-def _transposed(columns: Blocks) -> Blocks:
+def transposed(columns: Blocks) -> Blocks:
     bits = bits_of(columns).reshape(BLOCK_BYTES, 8, -1)
     octets = np.bitwise_or.reduce(bits << np.arange(8, dtype=np.uint8)[:, None], axis=1)
     return np.ascontiguousarray(octets.T).view(np.uint64)
