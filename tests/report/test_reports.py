@@ -106,3 +106,35 @@ async def test_with_several_partners_the_lead_reads_the_most_and_each_partner_it
     lead = await told("shop", {"train": TRAINED | ONE_PASS | OWN["shop"]}, parties)
     assert "at most 2 numbers about each person from each partner" in lead
     assert "2 numbers about each person from bank" in await told("bank", {"train": CONTRIBUTED | ONE_PASS}, parties)
+
+
+@pytest.mark.parametrize(
+    ("metric", "low", "high", "meaning"),
+    [
+        ("auc", 0.01, 0.03, "Higher AUC is better, so the model is better with paper"),
+        ("auc", -0.03, -0.01, "Higher AUC is better, so the model is worse with paper"),
+        ("auc", -0.01, 0.05, "the interval includes zero, so it shows no help from paper"),
+        ("auc", 0, 0, "no help from paper"),
+        ("rmse", -3, -1, "Lower RMSE is better, so the model is better with paper"),
+        ("rmse", 1, 3, "Lower RMSE is better, so the model is worse with paper"),
+    ],
+)
+async def test_lift_says_which_way_is_good_and_what_its_interval_shows(told, metric, low, high, meaning):
+    lift = {"lift": {metric: {"value": (low + high) / 2, "low": low, "high": high}}}
+    assert meaning in await told("shop", {"train": TRAINED | ONE_PASS | OWN["shop"] | lift})
+
+
+async def test_a_partner_counts_its_own_matched_rows_and_ids_and_not_the_leads(told):
+    keys = {
+        key: {"rows": 6600, "ids": 6600, "shared_ids": ids, "matched": 570} for key, ids in {"a": 200, "b": 83}.items()
+    }
+    match = {"rows": 6700, "matched": 1140, "skipped": {"missing_id": 100}, "keys": keys}
+    data = {"rows": 6700, "used": 283, "skipped": {"missing_id": 100, "unmatched": 6317}}
+    words = await told("paper", {"data": data, "match": match, "train": CONTRIBUTED | ONE_PASS})
+    assert all(part in words for part in ("283", "4.2%", "1,140 rows of shop"))
+    assert "17.0%" not in words and "570" not in words
+
+
+async def test_the_validation_rows_are_accounted_for(told):
+    words = await told("shop", {"train": TRAINED | ONE_PASS | {"rows": 723, "validation_rows": 77}})
+    assert re.search(r"77 more rows for validation|Used for validation\s+77", words)

@@ -98,6 +98,7 @@ class Fit(nn.Module, Generic[Network]):
             epsilon=settings.epsilon,
         )
         section.epochs, section.holdout_rows = self.epochs_done, schedule.holdout
+        section.validation_rows = schedule.validation
         section.pipeline, section.workers = schedule.depth, self.group.size
         return section
 

@@ -26,6 +26,8 @@ class TrainSection(QualityComparison):
     epochs: int = 0
     holdout_rows: int | None = None
     """It is null at a partner that only contributed scores, and cannot know which of its rows were held out."""
+    validation_rows: int = 0
+    """They decide when training stops, and are not among `rows`. Early releases did not state it."""
     batch_size: int | None = None
     pipeline: int = 0
     workers: int = 1

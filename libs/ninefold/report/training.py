@@ -1,24 +1,45 @@
 """The lines, tiles and cards that kinds which learn have in common: a model's pace, quality and stored version."""
 
 from ninefold.plurals import counted
-from ninefold.report.page import Footnote, IntervalChart, IntervalRow, LineChart, ReportCard, Series, Tile
+from ninefold.report.page import (
+    Footnote,
+    IntervalChart,
+    IntervalRow,
+    LineChart,
+    Paragraph,
+    Pill,
+    ReportCard,
+    Series,
+    Tile,
+)
 from ninefold.report.presenter import Report
 from ninefold.report.section import ModelSection
 from ninefold.report.train_section import Figures, TrainSection
-from ninefold.report.wording import METRICS, capitalised, figure_of
+from ninefold.report.wording import LOSSES, METRICS, capitalised, figure_of
+
+_HELPS, _HARMS, _UNCLEAR = Pill("helps", "good"), Pill("harms", "bad"), Pill("no clear help", "warn")
 
 
 def pace_line(train: TrainSection) -> str:
-    return f"{train.rows:,} rows, {_pace(train)}"
+    validation = f"; {train.validation_rows:,} more rows for validation" if train.validation_rows else ""
+    return f"{train.rows:,} rows, {_pace(train)}{validation}"
 
 
 def rows_tile(train: TrainSection) -> Tile:
-    return Tile("Rows contributed" if _only_contributed(train) else "Rows trained on", f"{train.rows:,}", _pace(train))
+    return Tile("Joint rows" if _only_contributed(train) else "Rows trained on", f"{train.rows:,}", _pace(train))
 
 
-def split_counts(train: TrainSection) -> dict[str, int]:
-    """The last bars of the funnel of rows."""
-    return {} if _only_contributed(train) else {"Trained on": train.rows, "Held out": train.holdout_rows or 0}
+def split_counts(train: TrainSection, given: int) -> dict[str, int]:
+    """The last bars of the funnel. They add up to the rows that training was `given`."""
+    if _only_contributed(train):
+        return {}
+    counts = {"Trained on": train.rows}
+    if train.validation_rows:
+        counts["Used for validation"] = train.validation_rows
+    counts["Held out"] = train.holdout_rows or 0
+    if (rest := given - sum(counts.values())) > 0:
+        counts["Unlabelled or unused" if train.states("validation_rows") else "Validation or unused"] = rest
+    return counts
 
 
 def held_out(train: TrainSection, unit: str = "rows") -> str:
@@ -42,6 +63,8 @@ def quality_lines(report: Report, train: TrainSection, heading: str) -> list[str
     for lift in lifts[:1] if all_matched else lifts:
         interval = f"{lift.value_text} (95% interval {lift.range_text})"
         lines.append(f"  lift on {lift.label.lower()}: {METRICS[metric]} {interval}")
+    if lifts:
+        lines.append(f"  {_lift_in_words(report, metric, lifts[0])}")
     return lines
 
 
@@ -64,12 +87,13 @@ def stored_lines(report: Report) -> list[str]:
     return [line]
 
 
-def lift_cards(train: TrainSection) -> list[ReportCard]:
+def lift_cards(report: Report, train: TrainSection) -> list[ReportCard]:
     metric, lifts = _lifts(train)
     if not lifts:
         return []
     note = Footnote(f"The change in {METRICS[metric]} on held-out rows, with its 95% interval.")
-    return [ReportCard("lift", "Lift over training alone", [IntervalChart(lifts, marks_zero=True), note])]
+    meaning, chart = Paragraph(f"{_lift_in_words(report, metric, lifts[0])}."), IntervalChart(lifts, marks_zero=True)
+    return [ReportCard("lift", "Lift over training alone", [meaning, chart, note], _effect(metric, lifts[0]))]
 
 
 def epoch_cards(report: Report, curves: Series) -> list[ReportCard]:
@@ -107,6 +131,23 @@ def _pace(train: TrainSection) -> str:
 def _metrics(metrics: Figures) -> str:
     known = ((name, words, metrics.get(name)) for name, words in METRICS.items())
     return ", ".join(f"{words} {figure_of(name, figure)}" for name, words, figure in known if figure is not None)
+
+
+def _effect(metric: str, lift: IntervalRow) -> Pill:
+    if lift.low <= 0 <= lift.high:
+        return _UNCLEAR
+    return _HELPS if (lift.high < 0) == (metric in LOSSES) else _HARMS
+
+
+def _lift_in_words(report: Report, metric: str, lift: IntervalRow) -> str:
+    """Says which way is good, and what the interval shows."""
+    partners = " and ".join(report.terms.partners)
+    finding = {
+        _HELPS: f"so the model is better with {partners}",
+        _HARMS: f"so the model is worse with {partners}",
+        _UNCLEAR: f"and the interval includes zero, so it shows no help from {partners}",
+    }[_effect(metric, lift)]
+    return f"{'Lower' if metric in LOSSES else 'Higher'} {METRICS[metric]} is better, {finding}"
 
 
 def _lifts(train: TrainSection) -> tuple[str, list[IntervalRow]]:

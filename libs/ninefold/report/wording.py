@@ -13,6 +13,8 @@ METRICS = {
     "value": "value",
 }
 """The metrics' names in words, in the order in which they are shown."""
+LOSSES = ("log_loss", "rmse", "mae")
+"""The metrics of which lower is better."""
 
 
 def figure_of(metric: str, value: float, sign: str = "") -> str:

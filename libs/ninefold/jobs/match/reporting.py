@@ -67,7 +67,8 @@ class MatchReporter:
         figures: dict[str, Any] = {"rows": self._read, "used": self._read - sum(skipped.values()), "skipped": skipped}
         figures |= {key: sum(one[key] for one in by_kind.values()) for key in ("matched", "ids", "shared_ids")}
         if figures["shared_ids"] <= _NEAR_ZERO * figures["ids"]:
-            figures["id_shapes"] = self._explain_few(figures["matched"])
+            own_rows = figures["matched"] if section.count_only else self._written("used")
+            figures["id_shapes"] = self._explain_few(own_rows)
         elif not figures["matched"]:
             self.warnings.append(
                 f"The parties share {counted(figures['shared_ids'], 'ID')}, but no row lies within the window. Check "

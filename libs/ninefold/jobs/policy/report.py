@@ -64,6 +64,13 @@ class RivalValue(ValueInterval):
     gain: ValueInterval
     """What the new policy earns above this one."""
 
+    @property
+    def doubt(self) -> str:
+        """Words to follow the gain, unless its whole interval lies above zero."""
+        if self.gain.low > 0:
+            return ""
+        return ", which is a loss" if self.gain.high < 0 else ", which shows no clear gain"
+
 
 class ActionShares(ReportSection):
     action: str
@@ -147,7 +154,7 @@ class PolicyPresenter(Presenter):
             cards += [_value_card(policy), _actions_card(policy)]
         if policy and policy.promotion:
             cards.append(_promotion_card(policy.promotion, report.section(ModelSection)))
-        cards += funnel_cards(report, training.split_counts(train) if train else {}, _SKIP_REASONS)
+        cards += funnel_cards(report, train, _SKIP_REASONS)
         cards += training.epoch_cards(report, curves)
         if train is None:
             return Page(tiles, cards)
@@ -160,7 +167,7 @@ def _value_lines(policy: PolicySection) -> list[str]:
     name_width, value_width = max(map(len, values)), max(len(value.text()) for value in values.values())
     lines = [f"{policy.measure}, with 95% intervals:"]
     for name, value in values.items():
-        gain = f"  the new one gains {value.gain.text('+')}" if isinstance(value, RivalValue) else ""
+        gain = f"  the new one gains {value.gain.text('+')}{value.doubt}" if isinstance(value, RivalValue) else ""
         lines.append(f"  {name:<{name_width}}  {value.text():<{value_width}}{gain}".rstrip())
     lines.append(
         f"By {_ESTIMATORS[policy.estimator]}; the effective sample size is {policy.effective_sample_size:,.0f}"
@@ -178,7 +185,8 @@ def _tiles(policy: PolicySection) -> list[Tile]:
     tiles = []
     if rival := policy.current or policy.logged:
         gain, ends = rival.gain.texts("+")
-        tiles.append(Tile("Gain", gain, f"{ends}, over {'the version before' if policy.current else 'the log'}"))
+        over = "the version before" if policy.current else "the log"
+        tiles.append(Tile("Gain", gain, f"{ends}, over {over}{rival.doubt}"))
     size = f"{policy.effective_sample_size:,.0f}"
     return [*tiles, Tile("Effective sample size", size, f"of {policy.rows:,} held-out rows")]
 
@@ -189,7 +197,8 @@ def _value_card(policy: PolicySection) -> ReportCard:
         for key, one in policy.values.items()
     ]
     others = "".join(f"; {name} gives {value}" for name, value in policy.other_estimates.items())
-    note = Footnote(f"{policy.measure}, with 95% intervals. The estimate is {_ESTIMATORS[policy.estimator]}{others}.")
+    estimate = f"The estimate is {_ESTIMATORS[policy.estimator]}{others}"
+    note = Footnote(f"{policy.measure}, with 95% intervals. Higher is better. {estimate}.")
     pill = None if policy.supported else Pill("inconclusive", "warn")
     return ReportCard("value", "What each policy earns", [IntervalChart(rows), note], pill)
 

@@ -29,8 +29,8 @@ class TrainPresenter(Presenter):
             *scoring_tiles(report),
         ]
         cards = [
-            *funnel_cards(report, training.split_counts(train)),
-            *training.lift_cards(train),
+            *funnel_cards(report, train),
+            *training.lift_cards(report, train),
             *training.epoch_cards(report, curves),
             *exposure.cards(report, train),
             *training.calibration_cards(train),
