@@ -9,6 +9,8 @@ from ninefold.party.budgets import Spending, spending, today
 from ninefold.party.party import Party
 from ninefold.party.records import LinkReport, Share
 
+LOST_SHOWN_FOR = 24 * 3600
+
 
 class PartnerView(BaseModel):
     name: str
@@ -41,6 +43,8 @@ class ServiceView(BaseModel):
     instance: str
     standing_by: bool
     alive: bool
+    lost: bool
+    """It fell silent without stopping cleanly, and has been taken for dead."""
     heartbeat_age_seconds: float
     """The age is approximate, since it compares two machines' clocks."""
     release: str
@@ -84,15 +88,17 @@ async def data_sets(party: Party) -> list[DataSetView]:
 
 
 async def services(party: Party) -> list[ServiceView]:
-    leases = await party.leases.all()
+    leases, beating, now = await party.leases.all(), await party.heartbeats.all(), time.time()
+    lost = {instance: beat for instance, beat in (await party.lost.all()).items() if now < beat.time + LOST_SHOWN_FOR}
     return [
         ServiceView(
             service=beat.service,
             instance=instance,
-            standing_by=beat.service in leases and leases[beat.service].holder != instance,
-            alive=(age := max(time.time() - beat.time, 0)) < party.settings.timeouts.service_seconds,
-            heartbeat_age_seconds=round(age, 3),
+            standing_by=instance in beating and beat.service in leases and leases[beat.service].holder != instance,
+            alive=instance in beating and now - beat.time < party.settings.timeouts.service_seconds,
+            lost=instance not in beating,
+            heartbeat_age_seconds=round(max(now - beat.time, 0), 3),
             release=beat.release,
         )
-        for instance, beat in sorted((await party.heartbeats.all()).items())
+        for instance, beat in sorted((lost | beating).items())
     ]

@@ -1,4 +1,5 @@
 import asyncio
+import time
 
 import pytest
 
@@ -6,9 +7,12 @@ from ninefold.party import liveness
 from ninefold.party.home import Home
 from ninefold.party.liveness import BLIND_AFTER, Instance, Watch
 from ninefold.party.party import join
+from ninefold.party.records import Heartbeat
 from ninefold.spec.settings import Settings, TimeoutSettings
 from ninefold.store.base import Write
 from ninefold.tasks import stop
+from ninefold_coordinator import overview
+from ninefold_coordinator.scheduling.service_registry import MOST_LOST, ServiceRegistry
 
 
 def test_a_watch_counts_only_the_time_in_which_it_looked():
@@ -81,3 +85,25 @@ async def test_a_holder_whose_heartbeat_stops_is_replaced_and_fenced(party, monk
     assert await party.store.get("jobs", "one") == b"first"
     await first.deposed.wait()
     await stop(first.task, second.task)
+
+
+async def test_the_latest_lost_instances_are_listed_for_a_day_or_until_they_come_back(party):
+    async def lose(instance, age):
+        await party.heartbeats.put(instance, Heartbeat(service="trainer", beat=1, time=time.time() - age, pid=0))
+        await registry.call()
+
+    async def lost():
+        return {one.instance for one in await overview.services(party) if one.lost and not one.alive}
+
+    registry = ServiceRegistry(party)
+    set_timeout(party, 0)
+    await lose("yesterday's", overview.LOST_SHOWN_FOR + 1)
+    assert await lost() == set()
+    for number in range(MOST_LOST + 1):
+        await lose(str(number), 100 - number)
+    assert await lost() == set(await party.lost.all()) == {str(number + 1) for number in range(MOST_LOST)}
+
+    set_timeout(party, float("inf"))
+    await lose("1", 0)  # It wakes, and later stops cleanly.
+    await party.heartbeats.put("1", None)
+    assert "1" not in await lost()

@@ -50,6 +50,19 @@ def look(page, name):
             page.screenshot(path=Path(folder, f"{name}-{size}-{scheme}.png"), full_page=True)
 
 
+def centre(control):
+    """Where it is in the window, even if it is hidden."""
+    return control.evaluate(
+        "e => { const r = e.getBoundingClientRect(); return [r.x + r.width / 2, r.y + r.height / 2] }"
+    )
+
+
+def refreshed(page):
+    """Waits until the page has been fetched and shown again, after which the next request begins."""
+    for _ in range(2):
+        page.wait_for_event("request", lambda request: "/console/pages/" in request.url, timeout=90_000)
+
+
 def press(page, name, key="Enter"):
     """Reaches a control by the Tab key alone."""
     label = "(e => e.labels?.[0]?.firstChild.data ?? e.ariaLabel ?? (e.children.length < 4 ? e.innerText : ''))"

@@ -165,9 +165,9 @@ class _AwaitedProcess:
 def fork_workers(folder):
     """In a service: forks each worker and replica, unless it needs other threads or GPUs than a fork server has."""
 
-    async def start(*command, stdin, env, execute=asyncio.create_subprocess_exec):
-        if env["OMP_NUM_THREADS"] != "1" or "CUDA_VISIBLE_DEVICES" in env:
-            return await execute(*command, stdin=stdin, env=env)
+    async def start(*command, stdin, env=None, execute=asyncio.create_subprocess_exec, **pipes):
+        if pipes or env["OMP_NUM_THREADS"] != "1" or "CUDA_VISIBLE_DEVICES" in env:
+            return await execute(*command, stdin=stdin, env=env, **pipes)
         server = folder / ("trainer" if hooks.REPLICA in command else command[-1])
         options = {"stdin": stdin, "env": env, "process_group": os.getpgrp()}
         return _AwaitedProcess(await asyncio.to_thread(ForkedProcess, server, command, **options))

@@ -44,6 +44,10 @@ class Spender(NamedTuple):
     """This party leads the job and has submitted it, so no approver has seen what it costs."""
 
 
+def default_ids(own_ids: int, max_ids_per_job: int | None) -> int:
+    return max(DEFAULT_IDS, DEFAULT_IDS_AN_OWN_ID * own_ids, max_ids_per_job or 0)
+
+
 def refusal(data_set: str, partner: str, breach: str) -> InputError:
     return InputError(
         f'The rules of "{data_set}" for {partner} {breach}. Change the job, or register the data set with another '
@@ -175,7 +179,7 @@ class Account:
         day, first = today.isoformat(), (today - datetime.timedelta(DEFAULT_IDS_DAYS - 1)).isoformat()
         tried.automatic = {one: count for one, count in tried.automatic.items() if one >= first}
         tried.automatic[day] = tried.automatic.get(day, 0) + ids
-        most = max(DEFAULT_IDS, DEFAULT_IDS_AN_OWN_ID * tried.own_ids, self.caps.max_ids_per_job or 0)
+        most = default_ids(tried.own_ids, self.caps.max_ids_per_job)
         if self.caps.max_ids_total is None and (recent := sum(tried.automatic.values())) > most:
             return (
                 f"{self.partner} would have tried {recent:,} IDs in {DEFAULT_IDS_DAYS} days, as a sweep of all "

@@ -46,6 +46,8 @@ class Party:
         self.partners = Table(store, "partners", Card)
         self.data_sets = Table(store, "data_sets", DataSet)
         self.heartbeats = Table(store, "heartbeats", Heartbeat)
+        self.lost = Table(store, "lost", Heartbeat)
+        """The last heartbeats of the instances that were lately taken for dead."""
         self.leases = Table(store, "leases", Lease)
         self.links = Table(store, "links", LinkReport)
         self.tasks = Table(store, "tasks", Task)

@@ -2,7 +2,7 @@
 
 import io
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, TextIO
 
 import orjson
 import pyarrow as pa
@@ -19,8 +19,13 @@ _NEEDS_QUOTES = r'[",;\t\r\n]'
 
 
 def parquet_to_csv(source: Path, target: Path) -> None:
-    """Writes UTF-8, a batch at a time. A null is an empty cell, a list or a structure is JSON, and bytes are hex."""
-    with pq.ParquetFile(source) as file, io.TextIOWrapper(owner_only.create(target), "utf-8", newline="") as out:
+    with io.TextIOWrapper(owner_only.create(target), "utf-8", newline="") as out:
+        write_csv(source, out)
+
+
+def write_csv(source: Path | BinaryIO, out: TextIO) -> None:
+    """Converts Parquet a batch at a time. A null is an empty cell, a list or a structure is JSON, and bytes are hex."""
+    with pq.ParquetFile(source) as file:
         header = _cells(pa.chunked_array([file.schema_arrow.names], pa.string()))
         out.write(",".join(header.to_pylist()) + "\n")
         for batch in file.iter_batches(batch_size=16_384):

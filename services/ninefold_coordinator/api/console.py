@@ -12,11 +12,12 @@ from ninefold_coordinator.console.pages import Pages, static_file
 from ninefold_coordinator.models import Models
 
 _STATIC = {
-    "/": ("index.html", "text/html"),
-    "/console/console.js": ("console.js", "text/javascript"),
-    "/console/console.css": ("console.css", "text/css"),
-    "/console/icon.svg": ("icon.svg", "image/svg+xml"),
+    "/": (["index.html"], "text/html"),
+    "/console/console.js": (["calls.js", "steady.js", "forms.js", "console.js"], "text/javascript"),
+    "/console/console.css": (["console.css"], "text/css"),
+    "/console/icon.svg": (["icon.svg"], "image/svg+xml"),
 }
+"""A path's files are sent as one."""
 
 
 def add_routes(routers: Routers, party: Party) -> None:
@@ -25,8 +26,8 @@ def add_routes(routers: Routers, party: Party) -> None:
     def page(path: str) -> Any:
         return routers.viewer.get(f"/console/pages/{path}", include_in_schema=False)
 
-    for path, (name, kind) in _STATIC.items():
-        routers.anyone.add_api_route(path, _serving(name, kind), include_in_schema=False)
+    for path, (names, kind) in _STATIC.items():
+        routers.anyone.add_api_route(path, _serving(names, kind), include_in_schema=False)
 
     async def jobs(
         token: Caller, show: str = "all", search: str = "", page: Annotated[int, Query(ge=1)] = 1
@@ -38,6 +39,9 @@ def add_routes(routers: Routers, party: Party) -> None:
 
     async def trace(token: Caller, job: str) -> Response:
         return await pages.render("trace", token, **await pages.of_job(job))
+
+    async def again(token: Caller, job: str) -> Response:
+        return await pages.render("again", token, **await pages.again(job))
 
     async def new(token: Caller) -> Response:
         led = sorted({name for name, version in await Models(party).versions() if version.parties[0] == party.name})
@@ -51,13 +55,11 @@ def add_routes(routers: Routers, party: Party) -> None:
         return await pages.render("partners", token, partners=await overview.partners(party))
 
     async def data(token: Caller) -> Response:
-        return await pages.render("data", token, data_sets=await overview.data_sets(party))
+        return await pages.render("data", token, **await pages.data_sets())
 
     async def models(token: Caller) -> Response:
-        versions: dict[tuple[str, str], list[dict[str, Any]]] = {}
-        for version in await Models(party).listing():
-            versions.setdefault((version["name"], version["parties"][0]), []).insert(0, version)
-        return await pages.render("models", token, models=versions)
+        held = [model for _, model in sorted((await party.models.all()).items()) if model.versions]
+        return await pages.render("models", token, models=held)
 
     async def services(token: Caller) -> Response:
         return await pages.render(
@@ -68,10 +70,11 @@ def add_routes(routers: Routers, party: Party) -> None:
         page(route.__name__)(route)
     page("jobs/{job}")(job)
     page("jobs/{job}/trace")(trace)
+    routers.operator.get("/console/pages/jobs/{job}/again", include_in_schema=False)(again)
 
 
-def _serving(name: str, kind: str) -> Any:
+def _serving(names: list[str], kind: str) -> Any:
     async def serve() -> Response:
-        return Response(static_file(name), media_type=kind)
+        return Response("\n".join(map(static_file, names)), media_type=kind)
 
     return serve

@@ -1,14 +1,12 @@
 """The routes of jobs."""
 
-import asyncio
-from collections.abc import Callable, Iterator
-from typing import Annotated, Any, BinaryIO, TypeVar
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar
 
 import orjson
 from fastapi import Header, Query, Request, Response
 from fastapi.responses import HTMLResponse, StreamingResponse
 from pydantic import BaseModel
-from starlette.exceptions import HTTPException
 
 from ninefold.errors import InputError
 from ninefold.jobs.job import JobFile, Terms
@@ -19,6 +17,7 @@ from ninefold.spec.section import Section, parse_toml
 from ninefold.telemetry.records import Charts, Span
 from ninefold_coordinator.api.access import Caller, Routers
 from ninefold_coordinator.api.bodies import read_body
+from ninefold_coordinator.api.downloads import Downloads
 from ninefold_coordinator.consent import review
 from ninefold_coordinator.consent.estimates import ColumnsEstimate, estimates
 from ninefold_coordinator.console.pages import Pages
@@ -56,6 +55,7 @@ class Trace(Charts):
 
 def add_routes(routers: Routers, party: Party) -> None:
     repository, viewer, operator = JobRepository(party), routers.viewer, routers.operator
+    downloads = Downloads(party)
 
     @viewer.get("/v1/jobs", response_model=list[JobStatus])
     async def jobs(state: State | None = None, limit: Annotated[int | None, Query(ge=1)] = None) -> Response:
@@ -120,12 +120,9 @@ def add_routes(routers: Routers, party: Party) -> None:
         return sorted((await repository.get(job)).results())
 
     @operator.get("/v1/jobs/{job}/results/{name}", response_class=StreamingResponse)
-    async def result(job: str, name: str) -> StreamingResponse:
-        try:
-            file = await asyncio.to_thread(party.storage.open, (await repository.get(job)).results()[name])
-        except (KeyError, FileNotFoundError):
-            raise HTTPException(404, f"Job {job} has no result {name!r} in this party's storage.") from None
-        return StreamingResponse(_blocks(file), media_type="application/octet-stream")
+    async def result(job: str, name: str) -> Response:
+        """A table also comes as CSV: ask for `scores.csv` in place of `scores.parquet`."""
+        return await downloads.of(await repository.get(job), name)
 
     _add_decisions(routers, repository)
 
@@ -193,9 +190,3 @@ async def _read(request: Request) -> object:
         return orjson.loads(body)
     except orjson.JSONDecodeError as error:
         raise InputError(f"The job is not valid JSON: {error}.") from None
-
-
-def _blocks(file: BinaryIO) -> Iterator[bytes]:
-    with file:
-        while block := file.read(1024 * 1024):
-            yield block

@@ -1,9 +1,42 @@
-"""What the page of every job shows, whatever its kinds: its progress, its timeline, and where its time goes."""
+"""What the page of every job shows, whatever its kinds: its progress, timeline and version, and where its time goes."""
 
+from typing import NamedTuple
+
+from ninefold.models.registry import RegisteredModel
 from ninefold.telemetry.records import StepTime
 from ninefold_coordinator.job import Job
 
 PARTS = {"compute": "Own compute", "bus": "Bus", "network": "Network", "partner": "Waiting for the partner"}
+
+
+class JobVersion(NamedTuple):
+    """The version that a job has stored or used, as the registry has it now."""
+
+    model: str
+    number: int
+    stored: bool
+    in_use: int | None
+    """The number of the model's version that is in use."""
+    kept: bool
+    from_partner: bool
+
+
+def version_of(job: Job, model: RegisteredModel | None) -> JobVersion | None:
+    """Of a job's several versions, it is the one in use, or else the latest."""
+    if model is None:
+        return None
+    in_use = model.in_use.version if model.in_use else None
+    own = [version.version for version in model.versions if version.job == job.id]
+    if not (number := in_use if in_use in own else max(own, default=job.own.model_version)):
+        return None
+    found = next((version for version in model.versions if version.version == number), None)
+    stored = job.terms.training is not None
+    return JobVersion(model.name, number, stored, in_use, found is not None, bool(found and found.from_partner))
+
+
+def csv_name(result: str) -> str:
+    """The name under which a result is offered as CSV. One that is no table keeps its own."""
+    return result.removesuffix(".parquet") + ".csv" if result.endswith(".parquet") else result
 
 
 def steps(job: Job, progress: float) -> dict[str, float]:
@@ -34,4 +67,12 @@ def tone(moment: str) -> str:
     """The style of a line on the timeline."""
     if moment.startswith(("Attempt", "Resumed")):
         return "recovery"
-    return next((state for state in ("failed", "rejected", "succeeded") if moment.lower().startswith(state)), "plain")
+    if moment.startswith("Left to a person"):
+        return "awaiting_approval"
+    ends = "failed", "rejected", "refused", "succeeded"
+    return next((state for state in ends if moment.lower().startswith(state)), "plain")
+
+
+def briefly(moment: str) -> str:
+    """A line on the timeline. An approval's hash stands with the terms."""
+    return (moment.partition(", on the terms")[0] if moment.startswith("Approved") else moment).rstrip(".")

@@ -1,5 +1,6 @@
 """Renders the console's pages and report.html."""
 
+import asyncio
 import datetime
 from collections import Counter
 from functools import cache
@@ -8,14 +9,19 @@ from typing import TYPE_CHECKING, Any
 
 from fastapi.responses import HTMLResponse
 
-from ninefold.jobs.approval import in_words, warning
+from ninefold.jobs.approval import warning
+from ninefold.jobs.rewriting import as_job_file
 from ninefold.jobs.summary import page_of
+from ninefold.models.registry import FROM_PARTNER, model_key
 from ninefold.party.party import Party
 from ninefold.party.tokens import Token
 from ninefold.report import wording
 from ninefold.telemetry.records import Charts
+from ninefold_coordinator import overview
 from ninefold_coordinator.consent import review
-from ninefold_coordinator.console import drawing, figures
+from ninefold_coordinator.console import drawing, figures, limits
+from ninefold_coordinator.console.approval_text import ApprovalText, approval_texts, phrases
+from ninefold_coordinator.job import Job
 from ninefold_coordinator.lifecycle.repository import JobRepository
 
 if TYPE_CHECKING:
@@ -48,15 +54,21 @@ class Pages:
     async def of_job(self, job_id: str) -> dict[str, Any]:
         job, party = await self._repository.get(job_id), self._party
         log, spans = await party.logs.get(job.id), await party.spans.get(job.id)
+        model = await party.models.get(model_key(job.terms.lead, job.terms.model_name))
         return {
             "job": job,
-            "notes": await review.notes(party, job),
+            "text": (await self._texts([job]))[0],
+            "version": figures.version_of(job, model),
             "status": await self._repository.status(job),
             "report": await self._repository.report(job),
             "charts": await party.charts.get(job.id) or Charts(),
             "log": log.lines if log else [],
             "spans": spans.spans if spans else [],
         }
+
+    async def again(self, job_id: str) -> dict[str, Any]:
+        job = await self._repository.get(job_id)
+        return {"job": job, "file": as_job_file(job.terms, job.party, job.options, job.resources)}
 
     async def jobs(self, show: str, search: str, page: int) -> dict[str, Any]:
         rows, words = (await self._repository.listing.rows())[::-1], search.casefold().strip()
@@ -75,7 +87,16 @@ class Pages:
 
     async def inbox(self) -> dict[str, Any]:
         waiting = await self._repository.listing.inbox()
-        return {"jobs": [await self._repository.get(row.status.job) for row in waiting[:PAGE_ROWS]]}
+        jobs = await asyncio.gather(*(self._repository.get(row.status.job) for row in waiting[:PAGE_ROWS]))
+        texts = await self._texts([job for job in jobs if job.needs_approval])
+        return {"texts": texts, "beyond": [row.status.job for row in waiting[PAGE_ROWS:]]}
+
+    async def data_sets(self) -> dict[str, Any]:
+        tried = await self._party.tried.all()
+        return {"data_sets": [(one, limits.allowed(one, tried)) for one in await overview.data_sets(self._party)]}
+
+    async def _texts(self, jobs: list[Job]) -> list[ApprovalText]:
+        return approval_texts(jobs, await asyncio.gather(*(review.notes(self._party, job) for job in jobs)))
 
 
 @cache
@@ -92,9 +113,10 @@ def templates() -> "jinja2.Environment":
         loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True, auto_reload=False
     )
     environment.globals |= {"figures": figures, "drawing": drawing, "wording": wording}
-    environment.globals |= {"in_words": in_words, "warning_of": warning, "page_of": page_of}
+    environment.globals |= {"phrases": phrases, "warning_of": warning, "page_of": page_of, "FROM_PARTNER": FROM_PARTNER}
     environment.filters |= {
         "count": lambda number: f"{number:,.0f}",
+        "amount": lambda number: f"{number:,.9f}".rstrip("0").rstrip("."),
         "duration": wording.duration,
         "utc": lambda seconds: datetime.datetime.fromtimestamp(seconds, datetime.UTC),
         "sentence": wording.capitalised,

@@ -22,6 +22,7 @@ class ListedJob(BaseModel):
     parties: list[str]
     task: str | None
     """The key of the task whose progress is the job's."""
+    refused: bool = False
 
 
 class JobListing:
@@ -31,7 +32,13 @@ class JobListing:
         self._inbox = Table(party.store, "inbox", ListedJob)
 
     def writes(self, job: Job) -> list[Write]:
-        row = ListedJob(status=job.status(), created=job.created, parties=job.terms.parties, task=running_task(job))
+        row = ListedJob(
+            status=job.status(),
+            created=job.created,
+            parties=job.terms.parties,
+            task=running_task(job),
+            refused=job.refused,
+        )
         return [self._rows.write(job.id, row), self._inbox.write(job.id, row if job.needs_approval else None)]
 
     async def rows(self) -> list[dict[str, Any]]:

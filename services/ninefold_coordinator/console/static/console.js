@@ -2,32 +2,16 @@
 // Pages come escaped from the coordinator. Nothing here puts other text into markup, and opening an address changes nothing.
 
 const REFRESH_MS = 1500;
-const ROUTE = /^\/(jobs(\/[0-9a-f]{16}(\/trace)?)?|new|inbox|partners|data|models|services)$/;
-const [root, signIn, toast, dialog] = ["root", "sign-in", "toast", "confirm"].map((id) => document.getElementById(id));
-let timer, toastTimer, latest = 0, shown = null, offline = false;
-
-class Refusal extends Error {
-  constructor(status, message) {
-    super(message);
-    this.status = status;
-  }
-}
+const OUTDATED_MS = 4000;
+const REVOKED = "That token is not valid, or has been revoked.";
+const ROUTE = /^\/(jobs(\/[0-9a-f]{16}(\/trace|\/again)?)?|new|inbox|partners|data|models|services)$/;
+const [root, signIn, dialog, reason] = ["root", "sign-in", "confirm", "reason"].map((id) => document.getElementById(id));
+const pending = new WeakSet();
+let timer, watchdog = null, latest = 0, shown = null, shownAt;
 
 function address() {
   const [path, query] = location.hash.slice(1).split("?");
   return { path: path || "/jobs", query: new URLSearchParams(query) };
-}
-
-async function call(path, { headers, ...options } = {}) {
-  let response;
-  try {
-    response = await fetch(path, { ...options, headers: { Authorization: `Bearer ${sessionStorage.token}`, ...headers } });
-  } catch {
-    throw new Refusal(0, "The coordinator does not answer.");
-  }
-  if (response.ok) return response;
-  const { error } = await response.json().catch(() => ({}));
-  throw new Refusal(response.status, error ?? `The coordinator answered with status ${response.status}.`);
 }
 
 async function show() {
@@ -39,28 +23,46 @@ async function show() {
     history.replaceState(null, "", `#${path}${query.size ? `?${query}` : ""}`);
   }
   if (!sessionStorage.token) return askForToken("");
+  watchdog ??= setTimeout(markOutdated, OUTDATED_MS, NO_ANSWER);
   try {
     if (!ROUTE.test(path)) throw new Refusal(404, "There is no such page.");
     const template = document.createElement("template");
-    template.innerHTML = await (await call(`console/pages${path}?${query}`)).text();
+    template.innerHTML = await call(`console/pages${path}?${query}`, "text");
     if (turn !== latest) return;
     present(template.content.firstElementChild, path);
-    if (offline) tell("");
-    offline = false;
-    if (!("live" in root.firstElementChild.dataset)) return;
   } catch (error) {
     if (turn !== latest) return;
-    if (error.status === 401) return askForToken("That token is not valid, or has been revoked.");
-    offline = shown === path;
-    if (offline) {
-      tell(`${error.message} Trying again.`, true);
+    if (error.status === 401) return askForToken(REVOKED);
+    if (shown === path) {
+      markOutdated(error.message);
     } else {
       const page = document.getElementById("problem").content.firstElementChild.cloneNode(true);
       page.querySelector("p").textContent = error.message;
-      if (shown !== "problem" || root.textContent !== page.textContent) present(page, "problem");
+      present(page, "problem");
     }
   }
+  stopWatchdog();
   timer = setTimeout(() => document.hidden || show(), REFRESH_MS);
+}
+
+function stopWatchdog() {
+  clearTimeout(watchdog);
+  watchdog = null;
+}
+
+// Takes back what the page says of the present moment, until an answer comes.
+function markOutdated(why) {
+  root.classList.add("outdated");
+  for (const claim of root.querySelectorAll("[data-now]")) {
+    claim.replaceChildren(Object.assign(document.createElement("span"), { className: "pill", textContent: claim.dataset.now }));
+  }
+  const since = shown ? ` This page is from ${shownAt.toLocaleTimeString()}.` : "";
+  tell(`${why}${since} Trying again.`, { bad: true, lasting: true });
+}
+
+function clearOutdated() {
+  if (root.classList.contains("outdated")) tell("");
+  root.classList.remove("outdated");
 }
 
 function present(page, path) {
@@ -70,41 +72,30 @@ function present(page, path) {
   }
   document.title = `${page.dataset.title ?? "Error"} · Ninefold`;
   signIn.hidden = true;
-  if (shown === path) return morph(root.firstElementChild, page);
-  root.replaceChildren(page);
-  if (shown) document.getElementById("main").focus({ preventScroll: true });
-  scrollTo(0, 0);
-  shown = path;
-  arrangeForm();
-}
-
-// Changes only what differs, so that focus, selection and open sections stay. A button that differs is replaced whole.
-function morph(old, fresh) {
-  if (old.isEqualNode(fresh)) return;
-  if (old.nodeName !== fresh.nodeName || old.id !== fresh.id || !old.attributes || old.nodeName === "BUTTON") {
-    return old.replaceWith(fresh);
-  }
-  for (const { name } of [...old.attributes]) if (!fresh.hasAttribute(name) && name !== "open") old.removeAttribute(name);
-  for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
-  const wanted = [...fresh.children], ids = new Set(wanted.map((child) => child.id));
-  const hasText = (element) => [...element.childNodes].some((node) => node.nodeType === Node.TEXT_NODE && node.data.trim());
-  if (hasText(old) || hasText(fresh)) {
-    if (old.innerHTML !== fresh.innerHTML) old.replaceChildren(...fresh.childNodes);
-    return;
-  }
-  for (const child of [...old.children]) if (child.id && !ids.has(child.id)) child.remove();
-  wanted.forEach((child, place) => {
-    const there = old.children[place];
-    if (there && there.id === child.id) morph(there, child);
-    else old.insertBefore(child, there ?? null);
+  shownAt = new Date();
+  clearOutdated();
+  steadily(() => {
+    if (shown === path) {
+      // A form keeps what was typed into it. Its page is fetched all the same, which shows when the token is revoked.
+      const part = (whole) => (whole.querySelector("form") ? whole.querySelector("header") : whole);
+      if (!root.querySelector("form") === !page.querySelector("form")) return morph(part(root.firstElementChild), part(page));
+    }
+    root.replaceChildren(page);
+    if (shown) document.getElementById("main").focus({ preventScroll: true });
+    scrollTo(0, 0);
+    shown = path;
+    beginSubmissions();
+    arrangeForm();
   });
-  while (old.children.length > wanted.length) old.lastElementChild.remove();
 }
 
 function askForToken(complaint) {
   clearTimeout(timer);
+  stopWatchdog();
+  clearOutdated();
   latest += 1;
   sessionStorage.removeItem("token");
+  dialog.close("no");
   root.replaceChildren();
   shown = null;
   signIn.hidden = false;
@@ -113,90 +104,65 @@ function askForToken(complaint) {
   signIn.elements.token.focus();
 }
 
-function complain(form, message) {
-  Object.assign(form.querySelector("[role=alert]"), { textContent: message, hidden: !message });
-}
-
-function tell(message, bad = false) {
-  Object.assign(toast, { textContent: message, className: bad ? "bad" : "" });
-  clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => (toast.textContent = ""), bad ? 8000 : 3000);
-}
-
-function confirmed(question, verb) {
-  const [, yes] = dialog.querySelectorAll("button");
-  dialog.querySelector("p").textContent = question;
-  yes.textContent = verb;
+function confirmed(button) {
+  const [no, yes] = dialog.querySelectorAll("button");
+  dialog.querySelector("p").textContent = button.dataset.confirm;
+  yes.textContent = button.textContent;
+  reason.hidden = !("reason" in button.dataset);
+  reason.control.value = "";
   dialog.returnValue = "no";
   dialog.showModal();
+  (reason.hidden ? no : reason.control).focus();
   return new Promise((resolve) => dialog.addEventListener("close", () => resolve(dialog.returnValue === "yes"), { once: true }));
 }
 
 async function press(button) {
-  const { post, body, done, then, confirm, download } = button.dataset;
+  const { post, done, outcome, confirm, download } = button.dataset;
   if (button.closest("dialog")) return dialog.close(button.value);
   if ("skip" in button.dataset) return document.getElementById("main")?.focus();
   if ("signOut" in button.dataset) return askForToken("");
+  if ("tidy" in button.dataset) {
+    shown = "untidy";
+    return show();
+  }
   if (download) {
-    const href = URL.createObjectURL(await (await call(download)).blob());
+    const href = URL.createObjectURL(await call(download, "blob"));
     Object.assign(document.createElement("a"), { href, download: download.split("/").pop() }).click();
     setTimeout(() => URL.revokeObjectURL(href), 60_000);
-  } else if (post && (!confirm || (await confirmed(confirm, button.textContent)))) {
-    await call(post, { method: "POST", body, headers: { "Content-Type": "application/json" } });
+  } else if (post && (!confirm || (await confirmed(button)))) {
+    const body = "reason" in button.dataset ? JSON.stringify({ reason: reason.control.value }) : button.dataset.body;
+    const card = button.closest("[data-kept] > *");
+    await call(post, "json", { method: "POST", body, headers: { "Content-Type": "application/json" } });
+    if (card) retire(card, outcome);
+    clearOutdated();
     tell(done);
-    if (then && then !== location.hash) location.hash = then;
-    else await show();
+    await show();
     if (!button.isConnected) document.getElementById("main")?.focus({ preventScroll: true });
   }
 }
 
-function arrangeForm() {
-  const form = document.getElementById("job-form");
-  if (!form) return;
-  const { partner, steps, protection } = form.elements, train = steps.value.includes("train");
-  const epsilon = train && "epsilon" in protection.selectedOptions[0].dataset;
-  const needed = { partner: partner.value, train, epsilon, stored: steps.value === "predict" };
-  for (const label of form.querySelectorAll("[data-when]")) {
-    label.hidden = label.control.disabled = !needed[label.dataset.when];
-  }
-}
-
-// The job is built as text. An object would sort parties whose names are numbers, and the first party leads.
-function jobOf(form) {
-  const given = Object.fromEntries(new FormData(form)), number = (text) => (text ? Number(text) : undefined);
-  const parties = [[form.dataset.party, given.data], ...(given.partner ? [[given.partner, given.theirs.trim()]] : [])];
-  const job = { name: given.name.trim() };
-  if (given.lead === "partner") parties.reverse();
-  if (["match", "count"].includes(given.steps)) job.match = { count_only: given.steps === "count" };
-  if (given.steps.includes("predict")) job.predict = { model: given.stored };
-  if (given.steps.includes("train")) {
-    const { task, model, protection, epsilon, epochs } = given;
-    job.train = { task, model, protection: protection || undefined, epsilon: number(epsilon), epochs: number(epochs) };
-  }
-  const sections = parties.map(([party, data]) => `${JSON.stringify(party)}: ${JSON.stringify({ data })}`);
-  return `{"parties": {${sections}}, ${JSON.stringify(job).slice(1)}`;
-}
-
-async function send(form) {
-  if (form === signIn) {
-    sessionStorage.token = encodeURI(form.elements.token.value.trim());
-    return show();
-  }
-  const [body, type] = form.id === "job-form" ? [jobOf(form), "json"] : [form.elements.file.value, "toml"];
-  form.dataset.key ??= crypto.getRandomValues(new Uint32Array(4)).join("-"); // so a second press makes no second job
-  const headers = { "Content-Type": `application/${type}`, "Idempotency-Key": form.dataset.key };
-  const { job } = await (await call("v1/jobs", { method: "POST", body, headers })).json();
-  tell("Submitted");
-  location.hash = `#/jobs/${job}`;
+function send(form) {
+  if (form !== signIn) return submitJob(form);
+  sessionStorage.token = encodeURI(form.elements.token.value.trim());
+  return show();
 }
 
 addEventListener("click", ({ target }) => {
   const button = target.closest("button");
-  if (button) press(button).catch((error) => tell(error.message, true));
+  if (!button || pending.has(button)) return;
+  pending.add(button);
+  press(button)
+    .catch((error) => (error.status === 401 ? askForToken(REVOKED) : tell(error.message, { bad: true })))
+    .finally(() => pending.delete(button));
 });
 addEventListener("submit", (event) => {
   event.preventDefault();
-  send(event.target).catch((error) => complain(event.target, error.message));
+  send(event.target).catch((error) => (error.status === 401 ? askForToken(REVOKED) : complain(event.target, error.message)));
+});
+reason.addEventListener("keydown", (event) => {
+  if (event.key !== "Enter" || event.isComposing) return;
+  event.preventDefault();
+  dialog.close("yes");
 });
 addEventListener("input", ({ target }) => {
   if (target.id !== "search") return arrangeForm();
@@ -208,5 +174,5 @@ addEventListener("input", ({ target }) => {
   timer = setTimeout(show, 150);
 });
 addEventListener("hashchange", show);
-document.addEventListener("visibilitychange", () => document.hidden || !root.querySelector("[data-live], .problem") || show());
+document.addEventListener("visibilitychange", () => document.hidden || !sessionStorage.token || show());
 show();
