@@ -17,7 +17,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.formats.thaw import latest_half, resumed, served, thawed, times_logged
+from tests.formats.thaw import approved, latest_half, resumed, served, thawed, times_logged
 from tests.support.requests import call
 
 pytestmark = pytest.mark.slow
@@ -61,7 +61,7 @@ def test_a_stored_model_serves_and_predicts_the_same_scores(pair, model):
     if model == "stepwise":
         sharing = "--share-with", "shop", "--auto-approve", "--rule", "protection=encrypted"
         paper.prepare("data", "add", data := "strict", FROZEN / "paper.csv", "--id", "id", *sharing)
-    shop.report(job := shop.submit(job_of("again", data, predict={"model": model})))
+    job = approved(shop, paper, job_of("again", data, predict={"model": model}))
     assert shop.table(job, "scores.parquet").to_pylist() == expected
     assert served(shop, model, PEOPLE) == expected
 
@@ -78,8 +78,8 @@ def test_a_stored_rule_of_noise_demands_dp_which_neither_a_plain_job_nor_a_noise
 
 
 def test_a_default_job_passes_that_rule_and_starts_warm_from_a_noise_model(pair):
-    shop, _ = pair
-    job = shop.submit(job_of("noisy", "guarded", train=WIDTHS | {"epochs": 2, "warm_start": True}))
+    shop, paper = pair
+    job = approved(shop, paper, job_of("noisy", "guarded", train=WIDTHS | {"epochs": 2, "warm_start": True}))
     assert shop.report(job)["train"]["protection"] == "encrypted"
     assert times_logged(shop, job, "Starting from the last version.") == 1
 

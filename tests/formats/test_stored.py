@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.formats.thaw import latest_half, resumed, served, thawed, times_logged
+from tests.formats.thaw import approved, latest_half, resumed, served, thawed, times_logged
 from tests.support.requests import call
 
 VERSIONS = sorted(path for path in Path(__file__).parent.iterdir() if path.name.isdigit())
@@ -33,8 +33,8 @@ def test_stored_parties_show_their_results_predict_and_resume(tmp_path, version)
             assert served(shop, "offer", [row["id"] for row in rows]) == expected
 
         parties = {name: {"data": "people"} for name in ("shop", "paper")}
-        again = shop.submit({"name": "again", "parties": parties, "predict": {"model": "offer"}})
-        shop.report(again)
+        again = approved(shop, paper, {"name": "again", "parties": parties, "predict": {"model": "offer"}})
+        assert json.loads(paper.prepare("data", "list", "--json"))[0]["spent"]["shop"]["fits"] >= 1
         then, now = (shop.table(job, "scores.parquet").to_pydict() for job in (jobs["reports"][0]["job"], again))
         assert now == then | {"score": pytest.approx(then["score"], abs=1e-3)}
 

@@ -72,3 +72,15 @@ def served(shop, model, people):
 
 def times_logged(company, job, start):
     return sum(line["message"].startswith(start) for line in company.client.get("jobs", job, "logs"))
+
+
+def approved(shop, paper, job):
+    """Runs a new job. The frozen parties approve automatically, and a person approves what exceeds the defaults."""
+    job = shop.submit(job)
+    status = paper.until(
+        job, lambda status: status["state"] == "succeeded" or "your approval" in str(status["waiting"])
+    )
+    if status["state"] != "succeeded":
+        paper.prepare("approve", job)
+    shop.report(job)
+    return job
