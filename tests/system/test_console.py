@@ -556,11 +556,12 @@ def test_a_lost_answer_makes_no_second_job_and_hides_none_and_a_failed_job_is_co
         page.get_by_role("button", name="Submit file").click()
         has_state(page, "Succeeded")
 
-    results = f"/v1/jobs/{lone.client.get('jobs')[-1]['job']}/results"
+    results = f"/v1/jobs/{(job := lone.client.get('jobs')[-1]['job'])}/results"
     status, text = call(lone, f"{results}/scores.csv")
     assert (status, [line.partition(",")[0] for line in text.splitlines()[:2]]) == (200, ["id", "'=A0"])
     viewer = lone.prepare("token", "create", "Bo", "--role", "viewer").strip()
     assert [call(lone, f"{results}/scores.csv", viewer)[0], call(lone, f"{results}/other.csv")[0]] == [403, 404]
+    assert "ignore" not in call(lone, f"/console/pages/jobs/{job}/again", viewer)[1]
 
     (stored,) = lone.home.storage_folder.rglob("scores.parquet")
     stored.write_bytes(stored.read_bytes()[:-1] + bytes([stored.read_bytes()[-1] ^ 1]))

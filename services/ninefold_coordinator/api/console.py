@@ -70,7 +70,7 @@ def add_routes(routers: Routers, party: Party) -> None:
         page(route.__name__)(route)
     page("jobs/{job}")(job)
     page("jobs/{job}/trace")(trace)
-    routers.operator.get("/console/pages/jobs/{job}/again", include_in_schema=False)(again)
+    page("jobs/{job}/again")(again)
 
 
 def _serving(names: list[str], kind: str) -> Any:
