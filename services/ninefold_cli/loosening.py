@@ -51,8 +51,11 @@ def _columns(before: DataSet, after: DataSet, columns: list[str]) -> list[str]:
     """A column that was kept out comes into use, or the label of a shared data set becomes one of its features."""
     old, new = before.options, after.options
     features = feature_columns(columns or [*old.columns(), *(new.features or ())], new)
-    used = [*features, *(name for name in new.part_columns if old.ignore and name not in old.part_columns)]
-    changes = [f'the column "{name}" is no longer kept out' for name in used if old.keeps_out(name)]
+    freed = [name for name in features if old.keeps_out(name)]
+    if old.ignore:  # Such a column may have no part at all, which a list of `features` does not prevent.
+        ignored = set(map(fold, new.ignore or ())) - set(map(fold, new.part_columns)) | set(map(fold, old.part_columns))
+        freed = [name for name in columns or old.ignore if old.keeps_out(name) and fold(name) not in ignored]
+    changes = [f'the column "{name}" is no longer kept out' for name in freed]
     if before.shared_with and after.shared_with:
         labels = set(map(fold, [*old.label_columns, *old.decision_columns]))
         changes += [f'the label "{name}" becomes a feature' for name in features if fold(name) in labels]

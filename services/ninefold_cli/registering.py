@@ -33,14 +33,15 @@ async def trust(party: Party, card: Card) -> None:
 
 
 async def distrust(party: Party, name: str) -> None:
-    """What was shared with it is withdrawn too, so that a later partner of the same name inherits nothing."""
+    """What was shared with it is withdrawn too, so that a later partner of the same name inherits only its rules."""
     if await party.partners.get(name) is None:
         raise InputError(f"{name} is not a partner of {party.name}. `ninefold partner list` shows who is.")
 
     def withdraw(data_set: DataSet | None) -> DataSet | None:
         if data_set is not None:
             data_set.rules = data_set.general_rules
-            data_set.shared_with.pop(name, None)
+            if (share := data_set.shared_with.pop(name, None)) and share.rules.loosened_by(data_set.rules):
+                data_set.withdrawn[name] = share.rules
         return data_set
 
     for data_set in await party.data_sets.all():

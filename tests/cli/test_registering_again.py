@@ -43,7 +43,8 @@ def shop(tmp_path):
         ("--rule=cut_width=2", "--rule=cut_width=2", "--rule=paper.cut_width=2"),
         ("--set=max_ids_total=9", "--set=max_ids_total=8", "--set=max_ids_total=10"),
         ("--set=max_ids_per_job=9", "--set=max_ids_per_job=8", "--set=max_ids_total=1"),
-        ("--set=ignore=ssn", "--set=features=age", "--set=ignore=age"),
+        ("--set=ignore=ssn", "--set=ignore=ssn", "--set=ignore=age"),
+        ("--set=ignore=ssn", "--set=ignore=ssn", "--set=features=age"),
         ("--set=ignore=ssn", "--set=ignore=SSN,age", "--set=label=ssn"),
         ("--set=features=age", "--set=ignore=ssn,y", "--set=features=age,ssn"),
         ("--set=label=y", "--set=ignore=y", "--set=ignore=age"),
@@ -77,6 +78,15 @@ def test_withdrawing_a_share_needs_no_flag_and_keeps_its_rules_and_caps(shop):
     assert (listed["shared_with"], listed["rules"], listed["options"]["max_ids_total"]) == ({}, {"protection": "dp"}, 9)
     with pytest.raises(InputError, match="for paper, cut_width=2 is dropped"):
         shop.add(SHARED, "--rule=protection=dp", "--set=max_ids_total=9")
+
+
+def test_removing_a_partner_keeps_its_rules_for_when_it_is_added_again(shop, tmp_path):
+    shop.trust(Company(tmp_path, "paper"))
+    shop.add(SHARED, "--rule=paper.protection=encrypted")
+    shop.prepare("partner", "remove", "paper")
+    assert shop.listed()["withdrawn"] == {"paper": {"protection": "encrypted"}}
+    with pytest.raises(InputError, match="for paper, protection=encrypted is dropped"):
+        shop.add(SHARED)
 
 
 def test_an_ignored_column_that_the_new_table_lacks_is_not_missed(shop, tmp_path):

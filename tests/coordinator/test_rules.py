@@ -199,6 +199,14 @@ async def test_predictions_count_once_a_job_and_start_again_each_day(party, cloc
     await predict("c", 1000)
 
 
+async def test_a_policy_pays_for_its_predictions_before_the_version_in_use_scores_its_rows(party):
+    await share(party, "predictions_per_day=0")
+    policy = job(policy={})
+    policy.outcomes = [Outcome(report={"match": {"matched": 10}})]
+    with pytest.raises(InputError, match="allow 0 predictions a day"):
+        await admission.source(party, policy, policy.plan[1])
+
+
 @pytest.mark.parametrize(
     ("rule", "cause"),
     [

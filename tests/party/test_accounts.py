@@ -13,12 +13,12 @@ from ninefold.stage.charges import IdsCharge
 MILLION = 1_000_000
 
 
-def first_day_that_waits(ids, own_ids, jobs_a_day=1, *, automatic=True):
+def first_day_that_waits(ids, own_ids, jobs_a_day=1, *, automatic=True, padding=0):
     account = Account("rows", "bank", Rules(), TableOptions())
     for day in range(400):
         date = datetime.date(2030, 1, 1) + datetime.timedelta(day)
         for _ in range(jobs_a_day):
-            if account.add(IdsCharge(ids, own_ids), Spender(str(day), automatic), date):
+            if account.add(IdsCharge(ids, own_ids, padding), Spender(str(day), automatic), date):
                 return day
     return None
 
@@ -31,6 +31,11 @@ def test_a_daily_job_of_an_ordinary_size_never_waits(ids, own_ids):
 @pytest.mark.parametrize("jobs", [1, 100])
 def test_a_sweep_of_a_billion_numbers_waits_at_once_however_it_is_divided(jobs):
     assert first_day_that_waits(1000 * MILLION // jobs, MILLION, jobs) == 0
+
+
+def test_a_trickle_of_padded_look_ups_never_waits():
+    look_ups = 10 * 86_400
+    assert first_day_that_waits(8 * look_ups, 1000, padding=7 * look_ups) is None
 
 
 def test_what_a_person_approved_does_not_count():

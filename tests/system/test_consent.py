@@ -173,6 +173,12 @@ def test_one_fit_is_approved_and_survives_a_crash_but_a_second_waits(deal):
     assert (spent["fits"], spent["scores_per_person"], spent["epsilon"]) == (1, 1, 0)
     assert "shop has spent fits 1, scores_per_person 1" in paper.prepare("data", "list")
 
+    closed = "--share-with=shop", "--auto-approve", "--rule=scores_per_person=0"
+    deal.add(paper, other := f"{deal.name} other", "paper.csv", *closed)
+    for steps in {"predict": {"model": deal.name}}, {"train": QUICK | {"warm_start": True}, "predict": {}}:
+        steps["predict"]["data"] = {"paper": other}
+        assert f'"{other}" allow 0 `scores_per_person`' in shop.ended(deal.submit(**steps))["error"]
+
 
 def test_split_learning_is_charged_its_width_for_every_pass(deal):
     deal.share("protection=plain", "scores_per_person=20")

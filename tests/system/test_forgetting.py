@@ -1,7 +1,9 @@
 """What `forget` says of each ID, and what it does to data frames and streams. test_privacy.py has jobs' files."""
 
+import fcntl
 import os
 import signal
+from unittest import mock
 
 import orjson
 import pandas
@@ -12,6 +14,8 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCMSIV
 
 from ninefold import Client
 from ninefold.party.streams import EventLog
+from ninefold_cli.forgetting import stored
+from ninefold_cli.library import client as library
 from tests.support import clicks
 from tests.support.companies import Company, eventually
 
@@ -62,6 +66,23 @@ def test_each_id_is_accounted_for_by_its_place_and_a_repeat_does_not_hide_a_mist
     assert forget(shop, "who-else") == {"forgotten_before": [{"argument": 1}]}
     (tmp_path / "own.csv").unlink()
     assert '"own" could not be searched' in shop.run("forget", "who-new", status=1).stderr
+
+
+def test_an_interrupted_request_does_not_hide_a_mistake(shop):
+    with mock.patch.object(stored, "list_models", side_effect=RuntimeError), pytest.raises(RuntimeError):
+        shop.prepare("forget", "who-typo")
+    assert forget(shop, "who-typo", status=1) == {"not_found": [{"argument": 1}]}
+
+
+def test_a_data_frame_is_not_copied_while_people_are_being_forgotten(shop):
+    def write(frame, path, name, write=library.write_frame):
+        with shop.home.secret_file.open("rb") as lock, pytest.raises(BlockingIOError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        write(frame, path, name)
+
+    with mock.patch.object(library, "write_frame", write):
+        Client(shop.home.path).add_data("frame", pa.table({"id": ["who-ann"]}), id="id")
+    assert forget(shop, "who-ann") == {"frames": [{"data": "frame", "rows": 1}]}
 
 
 def test_people_leave_every_copy_of_a_data_frame(shop, tmp_path):

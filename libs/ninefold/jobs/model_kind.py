@@ -12,7 +12,8 @@ from ninefold.protection.levels import DEFAULT_EPSILON, ENCRYPTED, NOISE, PLAIN,
 from ninefold.spec.table import TableOptions
 from ninefold.spec.terms import BaseTerms, Steps
 from ninefold.spec.training import MOST_EPOCHS, Learning, Training
-from ninefold.stage.charges import Charge, EpsilonCharge, ExpectedFit, PredictionCharge
+from ninefold.stage.charges import Charge, EpsilonCharge, ExpectedFit, PredictionCharge, ReusedFit
+from ninefold.stage.outcome import ModelHalf
 
 L = TypeVar("L", bound=Learning)
 
@@ -86,13 +87,15 @@ def fit_charges(training: Training, run: Run, *, in_epochs: bool = True) -> list
     return [ExpectedFit(width * (training.epochs or MOST_EPOCHS) if width and in_epochs else None)]
 
 
+def reuse_charges(model: ModelHalf | None, run: Run) -> list[Charge]:
+    """A fit that was made on one data set shows the lead as much of any other that it scores."""
+    if run.leads or model is None:
+        return []
+    return [ReusedFit(model.fit_name, model.settings.cut.width if model.settings else None)]
+
+
 def matched_row_charges(run: Run) -> list[Charge]:
     """Counts every matched row as a prediction. Their number is known only once the job has matched them."""
     if not (run.terms.partners and run.earlier):
         return []
     return [PredictionCharge(run.earlier["match"].report["match"]["matched"])]
-
-
-def batch_charges(training: Training, run: Run) -> list[Charge]:
-    """A warm start gives the lead a stored model's numbers of every matched row, just as a prediction does."""
-    return [*fit_charges(training, run), *(matched_row_charges(run) if training.warm_start else [])]

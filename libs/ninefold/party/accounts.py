@@ -23,6 +23,7 @@ from ninefold.stage.charges import (
     JobCharge,
     OfferedIds,
     PredictionCharge,
+    ReusedFit,
 )
 
 DEFAULT_EPSILON_BUDGET = 4.0
@@ -87,6 +88,10 @@ class Account:
                 return self._expect_fit(charge, spender.job)
             case FitCharge():
                 return self._add_fit(charge, spender.job)
+            case ReusedFit(name, numbers):
+                if name not in self.spent.fits:
+                    self._require_limit(numbers)
+                    return self._add_fit(FitCharge(name, numbers or 1), job="")
             case OfferedIds(ids):
                 return self._judge_offer(ids)
             case IdsCharge():
@@ -130,11 +135,14 @@ class Account:
         fits = self.spent.fits
         if expected.kept in fits:
             return None
-        if expected.numbers is None and (most := self.rules.scores_per_person) is not None:
-            raise self._refusal(f"allow {most:,} `scores_per_person` in all, and the job's terms set no limit")
+        self._require_limit(expected.numbers)
         if any(fit.job == job for fit in fits.values()):
             return None
         return self._judge_fits(len(fits) + 1, self.spent.scores_per_person + (expected.numbers or 0))
+
+    def _require_limit(self, numbers: int | None) -> None:
+        if numbers is None and (most := self.rules.scores_per_person) is not None:
+            raise self._refusal(f"allow {most:,} `scores_per_person` in all, and the job's terms set no limit")
 
     def _add_fit(self, charge: FitCharge, job: str) -> str | None:
         known = self.spent.fits.get(charge.name)
@@ -178,7 +186,7 @@ class Account:
             return None
         day, first = today.isoformat(), (today - datetime.timedelta(DEFAULT_IDS_DAYS - 1)).isoformat()
         tried.automatic = {one: count for one, count in tried.automatic.items() if one >= first}
-        tried.automatic[day] = tried.automatic.get(day, 0) + ids
+        tried.automatic[day] = tried.automatic.get(day, 0) + ids - charge.padding
         most = default_ids(tried.own_ids, self.caps.max_ids_per_job)
         if self.caps.max_ids_total is None and (recent := sum(tried.automatic.values())) > most:
             return (

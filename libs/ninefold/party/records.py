@@ -71,6 +71,7 @@ class Tried(BaseModel):
 
 class SharedFit(BaseModel):
     job: str
+    """It is empty if the fit was made on another data set."""
     numbers: int
     """How many the lead has of each person."""
 

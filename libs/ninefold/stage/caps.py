@@ -18,6 +18,6 @@ async def foresee(context: StageContext, peer: Peer, ids: int, own_ids: int = 0)
     await context.budgets.spend(peer, IdsCharge(ids, own_ids), commit=False)
 
 
-async def charge(context: StageContext, peer: Peer, ids: int, own_ids: int = 0) -> None:
+async def charge(context: StageContext, peer: Peer, ids: int, own_ids: int = 0, padding: int = 0) -> None:
     """Call this before answering those IDs. A part that is repeated counts again, since it could hold other IDs."""
-    await context.budgets.spend(peer, IdsCharge(ids, own_ids))
+    await context.budgets.spend(peer, IdsCharge(ids, own_ids, padding))

@@ -48,6 +48,13 @@ class FitCharge(NamedTuple):
     numbers: int
 
 
+class ReusedFit(NamedTuple):
+    """A stored model scores a data set's rows. That costs nothing if the lead has had this fit of that data set."""
+
+    name: str
+    numbers: int | None
+
+
 class OfferedIds(NamedTuple):
     """The distinct IDs that the other party brings to a match. It is judged, and nothing is stored."""
 
@@ -59,9 +66,21 @@ class IdsCharge(NamedTuple):
 
     ids: int
     own_ids: int = 0
+    padding: int = 0
+    """So many of them may be padding. A cap counts those, and the default of automatic approval does not."""
 
 
-Charge = JobCharge | EpsilonCharge | PredictionCharge | EventsCharge | ExpectedFit | FitCharge | OfferedIds | IdsCharge
+Charge = (
+    JobCharge
+    | EpsilonCharge
+    | PredictionCharge
+    | EventsCharge
+    | ExpectedFit
+    | FitCharge
+    | ReusedFit
+    | OfferedIds
+    | IdsCharge
+)
 
 
 class Demands(NamedTuple):

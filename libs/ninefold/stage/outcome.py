@@ -56,6 +56,11 @@ class ModelHalf(BaseModel):
     """For a one-pass model: the hash of this party's shares of the partners' layers, which are random."""
 
     @property
+    def fit_name(self) -> str:
+        """Budgets count a fit under the hash of its shares, and a split network under the job that trained it."""
+        return self.shares_sha256 or self.path.split("/")[1].partition(".")[0]
+
+    @property
     def fixed_at_partners(self) -> bool:
         """Each partner's half is a layer that was fitted once, so it is the same in all versions of one job."""
         return self.shares_sha256 is not None

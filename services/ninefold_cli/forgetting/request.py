@@ -30,7 +30,9 @@ async def forget(party: Party, typed: list[str], names: list[str]) -> Forgotten:
         lists = [None, *(names or inventory.names)]
         for scope in lists:
             earlier.among(forgetting.found_and_forgotten(storage, scope))
-        for scope in names or (None,):
+        unknown, known = removed.anew(~earlier.found).people, removed.anew(earlier.found).people
+        for scope in names or (None,):  # A request that is interrupted must not make them look forgotten before.
+            forgetting.note_unfound(storage, scope, unknown, known)
             forgetting.add_forgotten(storage, scope, removed.people)
         await party.forgettings.put("latest", Timestamp(time=time.time()))
 

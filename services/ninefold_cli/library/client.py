@@ -170,25 +170,26 @@ class Client:
             raise InputError("`auto_approve` needs `share_with`, to say whose jobs are approved.")
         if partners and read_as.id is None:
             raise InputError("A shared data set needs `id`, the column to match on.")
-        fresh = frame_copies.new_path(home, name)
-        if isinstance(data, str | os.PathLike):
-            path, copy = registering.location(os.fspath(data)), None
-        else:
-            write_frame(data, copy := fresh, name)
-            path = str(copy)
-        shares = dict.fromkeys(partners, Share(auto_approve=auto_approve, rules=bounds))
-        data_set = DataSet(path=path, options=read_as, shared_with=shares, rules=bounds)
-        try:
-            columns = registering.columns(home, name, path, read_as)
-            loosened = with_party(
-                home, lambda party: registering.register(party, name, data_set, columns=columns, loosen=loosen)
-            )
-        except InputError:
-            if copy:
-                copy.unlink()
-            raise
-        for earlier in set(fresh.parent.glob("*.parquet")) - {Path(path)}:
-            earlier.unlink()
+        with home.in_turn():  # `forget` deletes the copies that no registration names.
+            fresh = frame_copies.new_path(home, name)
+            if isinstance(data, str | os.PathLike):
+                path, copy = registering.location(os.fspath(data)), None
+            else:
+                write_frame(data, copy := fresh, name)
+                path = str(copy)
+            shares = dict.fromkeys(partners, Share(auto_approve=auto_approve, rules=bounds))
+            data_set = DataSet(path=path, options=read_as, shared_with=shares, rules=bounds)
+            try:
+                columns = registering.columns(home, name, path, read_as)
+                loosened = with_party(
+                    home, lambda party: registering.register(party, name, data_set, columns=columns, loosen=loosen)
+                )
+            except InputError:
+                if copy:
+                    copy.unlink()
+                raise
+            for earlier in set(fresh.parent.glob("*.parquet")) - {Path(path)}:
+                earlier.unlink()
         return loosened
 
     def _of_job(self, method: str, job: str, *path: str, body: Any = None) -> Any:

@@ -26,7 +26,7 @@ async def _charge(party: Party, job: Job, numbers: int) -> None:
     model = await party.models.get(model_key(job.terms.lead, job.terms.name))
     halves = [one.half for one in (model.versions if model else ()) if one.job == job.id]
     halves += [outcome.model for outcome in job.outcomes if outcome.model]
-    name = (halves[-1].shares_sha256 if halves else None) or job.id
+    name = halves[-1].fit_name if halves else job.id
 
     def add(row: Spent | None) -> Spent:
         spent = row or Spent()

@@ -11,7 +11,6 @@ from pydantic import BaseModel
 
 from ninefold.errors import InputError
 from ninefold.jobs.kind import Run
-from ninefold.models.registry import job_of
 from ninefold.party.party import Party
 from ninefold.party.records import SharedFit
 from ninefold.protection.audit.forecast import Forecast
@@ -125,7 +124,7 @@ async def _added(party: Party, job: Job, source: Source, fits: dict[str, SharedF
     run = Run(job.id, terms, source.options, job.earlier, job.leads, stored)
     charges = (charge for stage in job.plan for charge in terms.charges(stage, run))
     if (expected := next((one for one in charges if isinstance(one, ExpectedFit)), None)) is None:
-        if stored is None or stored.shares_sha256 in fits or job_of(job.own.model_job) in fits:
+        if stored is None or stored.fit_name in fits:
             return 0
         return stored.settings.cut.width if stored.settings else None
     if expected.kept in fits:

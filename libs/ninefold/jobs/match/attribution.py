@@ -32,7 +32,7 @@ FEWEST_ROWS = 256
 """A party counts at least so many rows, so that its count tells nothing where only a few people are shared."""
 
 
-class Events(NamedTuple):
+class Timelines(NamedTuple):
     """A party's rows of the shared IDs."""
 
     counts: Integers
@@ -58,7 +58,7 @@ def tick_of(times: Integers) -> int:
 
 
 async def lead(
-    channel: Channel, partners: dict[Peer, Oprf], events: Events, window: int, progress: Progress
+    channel: Channel, partners: dict[Peer, Oprf], events: Timelines, window: int, progress: Progress
 ) -> Integers:
     """Learns which slices of its windows hold a row of each partner. A row must find one at every partner."""
     if not len(events.counts):
@@ -74,7 +74,15 @@ async def lead(
 
 
 async def partner(
-    channel: Channel, lead: Peer, oprf: Oprf, events: Events, window: int, progress: Progress, *, tick: int, shares: int
+    channel: Channel,
+    lead: Peer,
+    oprf: Oprf,
+    events: Timelines,
+    window: int,
+    progress: Progress,
+    *,
+    tick: int,
+    shares: int,
 ) -> Integers:
     """Learns which of its rows were taken, and how often. All its times are multiples of `tick`."""
     if not len(events.counts):
@@ -102,7 +110,7 @@ async def partner(
 
 
 async def _find_latest(
-    channel: Channel, partner: Peer, oprf: Oprf, events: Events, window: int, progress: Progress
+    channel: Channel, partner: Peer, oprf: Oprf, events: Timelines, window: int, progress: Progress
 ) -> Integers:
     """For each of the lead's rows, the handle of the partner's row that it takes, or NONE."""
     await channel.send(partner, TimedRows(rows=events.padded))
@@ -125,7 +133,7 @@ async def _find_latest(
     return handles
 
 
-def _rows(message: TimedRows, events: Events, sender: Peer) -> int:
+def _rows(message: TimedRows, events: Timelines, sender: Peer) -> int:
     if message.rows < len(events.counts):
         raise ProtocolError(f"{sender.party} counted fewer rows than there are shared IDs.")
     return message.rows

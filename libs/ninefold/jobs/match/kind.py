@@ -74,7 +74,8 @@ class MatchKind(Kind[Match]):
                 f"{section.window} before each of its own, and no time outside those windows",
                 f"{lead} chooses its times, so with many rows for a person it can learn that person's exact times",
                 f"{lead}'s partners learn which of their rows {lead}'s rows follow within {section.window}, and how "
-                "many do, but nothing else of its times",
+                "many do, but none of its times",
+                "where a shared ID has no such pair, both sides can tell that its rows lie further apart",
                 f"each side learns roughly how many rows the other has for all shared IDs together, and {lead} whether "
                 "a partner's times are whole seconds or milliseconds",
             ]

@@ -49,7 +49,7 @@ class Pair(Subtask[Paired], stored_as="Pair"):
             *(ids[n].to_numpy().astype(np.int64) for n in ("start", "count")),
         )
         if self.window is not None:
-            events, progress = attribution.Events(counts, _times(ids)), between(context.progress, matching, 1)
+            events, progress = attribution.Timelines(counts, _times(ids)), between(context.progress, matching, 1)
             oprfs = {Peer(pair.peer): PROTOCOLS[pair.protocol].oprf for pair in self.agreement.pairs}
             if context.leads:
                 chosen = await attribution.lead(context.channel, oprfs, events, self.window, progress)

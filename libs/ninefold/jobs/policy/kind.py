@@ -4,7 +4,7 @@ from ninefold.deferred import Deferred
 from ninefold.jobs import model_words
 from ninefold.jobs.kind import Inputs, ModelUse, Needs, Run
 from ninefold.jobs.match.kind import keeps_negatives, reading_stage
-from ninefold.jobs.model_kind import ModelKind, batch_charges, label_charges
+from ninefold.jobs.model_kind import ModelKind, fit_charges, label_charges, matched_row_charges, reuse_charges
 from ninefold.jobs.policy import promotion
 from ninefold.jobs.policy.section import Policy
 from ninefold.jobs.predict.kind import PredictKind, prediction_charges, scoring_stage
@@ -44,11 +44,13 @@ class PolicyKind(ModelKind[Policy]):
         return Needs(steps=frozenset({*self.steps, *PredictKind.steps}), cut=self.training(section).cut)
 
     def charges(self, section: Policy, stage: Stage, run: Run) -> list[Charge]:
+        """Training already scores every matched row with the version in use, to compare the two."""
         if stage.name != "train":
             return prediction_charges(stage, run)
         options = run.options
         labels = label_charges(section, run.terms, options, repr((options.action, options.reward, options.actions)))
-        return [*labels, *batch_charges(self.training(section), run)]
+        fits = [*reuse_charges(run.stored_model, run), *fit_charges(self.training(section), run)]
+        return [*labels, *fits, *matched_row_charges(run)]
 
     def inputs(self, section: Policy, *, leads: bool) -> Inputs:
         return Inputs(requirements=self.requirements, named_tables=frozenset({"actions"} if leads else ()))

@@ -4,7 +4,7 @@ from ninefold.deferred import Deferred
 from ninefold.jobs import model_words
 from ninefold.jobs.kind import Inputs, Kind, ModelUse, Needs, Run
 from ninefold.jobs.match.kind import keeps_negatives, reading_stage, require_rows
-from ninefold.jobs.model_kind import matched_row_charges
+from ninefold.jobs.model_kind import fit_charges, matched_row_charges, reuse_charges
 from ninefold.jobs.predict.section import Predict
 from ninefold.spec.terms import BaseTerms, Steps
 from ninefold.spec.training import Training
@@ -19,9 +19,15 @@ def scoring_stage(section: str) -> Stage:
 def prediction_charges(stage: Stage, run: Run) -> list[Charge]:
     if stage.name != "predict":
         return []
+    if (training := run.terms.training) is None:
+        fits = reuse_charges(run.stored_model, run)
+    elif trained := next((one.model for one in run.earlier.values() if one.model), None):
+        fits = reuse_charges(trained, run)
+    else:
+        fits = fit_charges(training.model_copy(update={"epochs": 1}), run)
     if run.terms.partners and (scored := run.earlier.get("match_to_score")):
-        return [PredictionCharge(scored.report["predict"]["match"]["matched"], "to score")]
-    return matched_row_charges(run)
+        return [*fits, PredictionCharge(scored.report["predict"]["match"]["matched"], "to score")]
+    return [*fits, *matched_row_charges(run)]
 
 
 class PredictKind(Kind[Predict]):

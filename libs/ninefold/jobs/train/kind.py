@@ -6,7 +6,7 @@ from ninefold.deferred import Deferred
 from ninefold.jobs import model_words
 from ninefold.jobs.kind import Inputs, Needs, Run
 from ninefold.jobs.match.kind import keeps_negatives, reading_stage
-from ninefold.jobs.model_kind import ModelKind, batch_charges, label_charges
+from ninefold.jobs.model_kind import ModelKind, fit_charges, label_charges, matched_row_charges
 from ninefold.jobs.train.section import Train
 from ninefold.models.registry import Candidate
 from ninefold.protection.levels import DP, ENCRYPTED, PLAIN
@@ -44,9 +44,15 @@ class TrainKind(ModelKind[Train]):
         return Needs(steps=frozenset(self.steps), cut=self.training(section).cut)
 
     def charges(self, section: Train, stage: Stage, run: Run) -> list[Charge]:
+        """A warm start gives the lead a stored model's numbers of every matched row, just as a prediction does."""
         if stage.name != "train":
             return []
-        return [*label_charges(section, run.terms, run.options), *batch_charges(self.training(section), run)]
+        predictions = matched_row_charges(run) if section.warm_start else []
+        return [
+            *label_charges(section, run.terms, run.options),
+            *fit_charges(self.training(section), run),
+            *predictions,
+        ]
 
     def inputs(self, section: Train, *, leads: bool) -> Inputs:
         return Inputs(requirements=self.requirements)

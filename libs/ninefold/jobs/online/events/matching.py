@@ -59,7 +59,7 @@ class Answerer:
     async def answer(self) -> None:
         context = self._context
         points = (await context.channel.receive(context.lead, Blinded)).points
-        await caps.charge(context, context.lead, lookup.count(points, context.lead.party))
+        await caps.charge(context, context.lead, lookup.count(points, context.lead.party), padding=lookup.PADDED_TO - 1)
         await context.channel.send(context.lead, Blinded(points=lookup.answer(self._key, points, context.lead.party)))
 
 
