@@ -335,7 +335,13 @@ def test_the_terms_show_every_key_that_is_not_at_its_default_and_every_data_set(
     job = deal.submit(priority=100, train={"epochs": 5000, "workers": 2}, predict={"data": {"shop": prospects}})
     why_it_waits(deal.paper, job)
     text = shown(deal.paper, job)
-    for words in "priority = 100", "epochs = 5000", "workers = 2", f'"{prospects}" at shop', "how many rows it has for":
+    for words in (
+        "priority = 100",
+        "epochs = 5000",
+        "workers = 2",
+        f'"{prospects}" at shop',
+        "how many rows shop has for",
+    ):
         assert words in text
     deal.shop.prepare("cancel", job)
 

@@ -65,7 +65,7 @@ class MatchKind(Kind[Match]):
                 f"{lead} learns which of its IDs each partner has, even if another lacks them, and how many each has",
             ]
         if not (section.count_only or section.window or terms.endless):
-            lines.append(f"{lead}'s partners learn how many rows it has for each shared person")
+            lines.append(f"a partner learns how many rows {lead} has for each shared person")
         if section.keys:
             lines.append(f"by {', then '.join(section.keys)}")
         if section.window:
