@@ -52,8 +52,9 @@ def _settings(terms: Terms) -> list[str]:
     """Every key that is not at its default, as a job file has it. A new key is shown without a word of its own."""
     lines = [f"priority = {terms.priority}"] if terms.priority else []
     for kind, section in kinds_of(terms):
-        if keys := section.model_dump(exclude_defaults=True):
-            lines.append(f"[{kind.name}] {_keys(keys)}")
+        lines += [
+            f"[{kind.name}] {_keys({key: one})}" for key, one in section.model_dump(exclude_defaults=True).items()
+        ]
     return lines
 
 
