@@ -38,8 +38,9 @@ def predict(pair):
 
 def test_the_audit_log_has_the_consents_and_both_parties_count_the_same_traffic(pair):
     ours, theirs = (company.json("audit", pair.jobs[0])["entries"] for company in pair.both)
-    for entries, how in (ours, "submitting"), (theirs, "a standing rule"):
-        assert [entry["what"] for entry in entries] == ["submitted", *["approved"] * 2, *["crossed"] * 3, "ended"]
+    agreed_and_sent = ["submitted", *["approved"] * 2, *["crossed"] * 3]
+    for entries, how, more in (ours, "submitting", ["model promoted"]), (theirs, "a standing rule", []):
+        assert [entry["what"] for entry in entries] == [*agreed_and_sent, *more, "ended"]
         assert entries[1]["details"]["by"] == how
         assert entries[1]["details"]["sha256"] == ours[0]["details"]["sha256"]
     for one, other in zip(ours[3:6], theirs[3:6], strict=True):

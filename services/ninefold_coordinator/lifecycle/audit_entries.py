@@ -16,7 +16,7 @@ async def record(party: Party, job: Job, *, between_tasks: bool) -> list[Write]:
     job.recorded += due
     events, writes = list(due.values()), []
     if between_tasks and (crossed := await party.crossed.draft(job.id)).row:
-        place = len(events) - (bool(events) and events[-1].what == "ended")
+        place = sum(event.what not in ("model promoted", "ended") for event in events)
         events[place:place] = [Event(what="crossed", job=job.id, details=one) for one in crossed.row.listed()]
         crossed.row = None
         writes.append(crossed.write())

@@ -88,7 +88,7 @@ async def test_no_name_of_an_action_reaches_the_partner(tmp_path, protection):
 async def test_a_job_that_is_cut_off_ends_with_the_same_weights_and_report(tmp_path, monkeypatch, kind, settings):
     monkeypatch.setattr(fitting, "_FEWEST_EPOCHS", 1)
     monkeypatch.setattr(fitting, "_PATIENCE", 2)
-    monkeypatch.setattr(schedule, "_MOST_EPOCHS", 6)
+    monkeypatch.setattr(schedule, "MOST_EPOCHS", 6)
     tables = (FEW.shop, some(FEW.paper, range(380))) if kind == "bandit" else sequences(150)
     settings = SMALL | settings | {"options": {"episode": "id"} if kind == "sequences" else {}}
     await (first := PolicyJob(tmp_path / "first", *tables, **settings | {"epochs": 1})).learn()

@@ -15,7 +15,7 @@ async def test_replicas_share_one_budget_which_a_new_rule_on_a_new_day_does_not_
             await replica.refresh()
 
     today, tomorrow = datetime.date(2024, 1, 31), datetime.date(2024, 2, 1)
-    monkeypatch.setattr(allowance, "_today", lambda: today)
+    monkeypatch.setattr(allowance, "today", lambda: today)
     async with party_in(tmp_path) as party:
         replicas = [allowance.Allowance(party, "bank", "people") for _ in range(2)]
         await allow(1000)
@@ -23,7 +23,7 @@ async def test_replicas_share_one_budget_which_a_new_rule_on_a_new_day_does_not_
         await allow(100_000)
         assert await replicas[0].take(1) == 1
 
-        monkeypatch.setattr(allowance, "_today", lambda: tomorrow)
+        monkeypatch.setattr(allowance, "today", lambda: tomorrow)
         await party.spent.put("bank/people", Spent(day=tomorrow.isoformat(), predictions={"job": 6000}))
         await allow(5000)
         assert await replicas[0].take(1) == 0
