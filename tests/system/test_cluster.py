@@ -105,6 +105,7 @@ def test_any_replica_serves_and_no_id_is_on_the_bus(cluster):
         assert joint(cluster, people[0]) == [True]
     assert any(body["rows"][0]["joint"] for body in check_under_load(answers, scores))
     assert b"person-" not in shop.stored(overhear)
+    eventually(lambda: any(one["lost"] and one["service"] == "trainer" for one in shop.client.get("services")))
 
 
 def test_only_a_trainers_worker_loads_torch(cluster):
