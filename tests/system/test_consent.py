@@ -206,6 +206,19 @@ def test_a_streams_events_count_as_predictions_and_its_partners_people_as_tried(
     assert deal.paper.client.get("jobs", job, "report").get("train", {}).get("rows", 0) <= 100
 
 
+def test_a_stream_of_one_person_waits_before_any_id_is_looked_up(deal):
+    deal.shop.prepare("data", "add", deal.name, "api://", "--id=id", "--set=label=y", "--set=time=at")
+    events = [{"x": n % 7, "y": n % 2, "at": 1_700_000_000 + n} for n in range(1100)]
+    events[0]["id"] = "person-000000007"
+    deal.shop.client.call("POST", "data", deal.name, "events", body={"events": events})
+    job = deal.submit(online={})
+    assert "shop offers 1 ID" in why_it_waits(deal.paper, job)
+    assert deal.spent(deal.paper)["ids_tried"] == 0
+    deal.paper.prepare("approve", job)
+    eventually(lambda: deal.spent(deal.paper)["ids_tried"])
+    deal.shop.prepare("cancel", job)
+
+
 # Every table, and every partner
 
 

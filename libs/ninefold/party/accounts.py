@@ -14,6 +14,7 @@ from ninefold.party.records import SharedFit, Spent, Tried
 from ninefold.plurals import counted
 from ninefold.spec.table import CAPS, TableOptions
 from ninefold.stage.charges import (
+    DEFAULT_MIN_IDS,
     Charge,
     EpsilonCharge,
     EventsCharge,
@@ -27,7 +28,6 @@ from ninefold.stage.charges import (
 )
 
 DEFAULT_EPSILON_BUDGET = 4.0
-DEFAULT_MIN_IDS = 100
 DEFAULT_JOBS_PER_DAY = 100
 DEFAULT_IDS, DEFAULT_IDS_AN_OWN_ID, DEFAULT_IDS_DAYS = 30_000_000, 100, 30
 """Automatically approved jobs may try the larger of these two numbers of IDs in so many days.

@@ -4,6 +4,8 @@ from typing import NamedTuple, Protocol
 
 from ninefold.stage.channel import Peer
 
+DEFAULT_MIN_IDS = 100
+
 
 class JobCharge(NamedTuple):
     """A partner has submitted a job."""

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18ninefold/v1/online.proto\x12\x0bninefold.v1\"\xc6\x01\n\x05Order\x12\'\n\x04plan\x18\x01 \x01(\x0b\x32\x17.ninefold.v1.OnlinePlanH\x00\x12\x0e\n\x04rows\x18\x02 \x01(\x0cH\x00\x12\x13\n\tgradients\x18\x03 \x01(\x0cH\x00\x12\x14\n\ncheckpoint\x18\x04 \x01(\x04H\x00\x12\x11\n\x07publish\x18\x05 \x01(\x04H\x00\x12\x0f\n\x05match\x18\x06 \x01(\x08H\x00\x12\r\n\x03\x65nd\x18\x07 \x01(\x08H\x00\x12\r\n\x03\x66it\x18\x08 \x01(\x0cH\x00\x12\x0f\n\x05score\x18\t \x01(\x08H\x00\x42\x06\n\x04what\"H\n\nOnlinePlan\x12\x12\n\nbatch_size\x18\x01 \x01(\r\x12\x15\n\rlearning_rate\x18\x02 \x01(\x01\x12\x0f\n\x07outputs\x18\x03 \x01(\r\" \n\rVersionStored\x12\x0f\n\x07version\x18\x01 \x01(\x04\"-\n\rVersionsInUse\x12\x0e\n\x06in_use\x18\x01 \x01(\x04\x12\x0c\n\x04kept\x18\x02 \x03(\x04\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18ninefold/v1/online.proto\x12\x0bninefold.v1\"\xd9\x01\n\x05Order\x12\'\n\x04plan\x18\x01 \x01(\x0b\x32\x17.ninefold.v1.OnlinePlanH\x00\x12\x0e\n\x04rows\x18\x02 \x01(\x0cH\x00\x12\x13\n\tgradients\x18\x03 \x01(\x0cH\x00\x12\x14\n\ncheckpoint\x18\x04 \x01(\x04H\x00\x12\x11\n\x07publish\x18\x05 \x01(\x04H\x00\x12\x0f\n\x05match\x18\x06 \x01(\x08H\x00\x12\r\n\x03\x65nd\x18\x07 \x01(\x08H\x00\x12\r\n\x03\x66it\x18\x08 \x01(\x0cH\x00\x12\x0f\n\x05score\x18\t \x01(\x08H\x00\x12\x11\n\tfirst_ids\x18\n \x01(\rB\x06\n\x04what\"H\n\nOnlinePlan\x12\x12\n\nbatch_size\x18\x01 \x01(\r\x12\x15\n\rlearning_rate\x18\x02 \x01(\x01\x12\x0f\n\x07outputs\x18\x03 \x01(\r\" \n\rVersionStored\x12\x0f\n\x07version\x18\x01 \x01(\x04\"-\n\rVersionsInUse\x12\x0e\n\x06in_use\x18\x01 \x01(\x04\x12\x0c\n\x04kept\x18\x02 \x03(\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,11 +32,11 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'ninefold.v1.online_pb2', _g
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_ORDER']._serialized_start=42
-  _globals['_ORDER']._serialized_end=240
-  _globals['_ONLINEPLAN']._serialized_start=242
-  _globals['_ONLINEPLAN']._serialized_end=314
-  _globals['_VERSIONSTORED']._serialized_start=316
-  _globals['_VERSIONSTORED']._serialized_end=348
-  _globals['_VERSIONSINUSE']._serialized_start=350
-  _globals['_VERSIONSINUSE']._serialized_end=395
+  _globals['_ORDER']._serialized_end=259
+  _globals['_ONLINEPLAN']._serialized_start=261
+  _globals['_ONLINEPLAN']._serialized_end=333
+  _globals['_VERSIONSTORED']._serialized_start=335
+  _globals['_VERSIONSTORED']._serialized_end=367
+  _globals['_VERSIONSINUSE']._serialized_start=369
+  _globals['_VERSIONSINUSE']._serialized_end=414
 # @@protoc_insertion_point(module_scope)

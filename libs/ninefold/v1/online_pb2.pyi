@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Order(_message.Message):
-    __slots__ = ("plan", "rows", "gradients", "checkpoint", "publish", "match", "end", "fit", "score")
+    __slots__ = ("plan", "rows", "gradients", "checkpoint", "publish", "match", "end", "fit", "score", "first_ids")
     PLAN_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     GRADIENTS_FIELD_NUMBER: _ClassVar[int]
@@ -17,6 +17,7 @@ class Order(_message.Message):
     END_FIELD_NUMBER: _ClassVar[int]
     FIT_FIELD_NUMBER: _ClassVar[int]
     SCORE_FIELD_NUMBER: _ClassVar[int]
+    FIRST_IDS_FIELD_NUMBER: _ClassVar[int]
     plan: OnlinePlan
     rows: bytes
     gradients: bytes
@@ -26,7 +27,8 @@ class Order(_message.Message):
     end: bool
     fit: bytes
     score: bool
-    def __init__(self, plan: _Optional[_Union[OnlinePlan, _Mapping]] = ..., rows: _Optional[bytes] = ..., gradients: _Optional[bytes] = ..., checkpoint: _Optional[int] = ..., publish: _Optional[int] = ..., match: _Optional[bool] = ..., end: _Optional[bool] = ..., fit: _Optional[bytes] = ..., score: _Optional[bool] = ...) -> None: ...
+    first_ids: int
+    def __init__(self, plan: _Optional[_Union[OnlinePlan, _Mapping]] = ..., rows: _Optional[bytes] = ..., gradients: _Optional[bytes] = ..., checkpoint: _Optional[int] = ..., publish: _Optional[int] = ..., match: _Optional[bool] = ..., end: _Optional[bool] = ..., fit: _Optional[bytes] = ..., score: _Optional[bool] = ..., first_ids: _Optional[int] = ...) -> None: ...
 
 class OnlinePlan(_message.Message):
     __slots__ = ("batch_size", "learning_rate", "outputs")

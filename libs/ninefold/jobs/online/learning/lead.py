@@ -25,10 +25,12 @@ from ninefold.nn.wire import expect
 from ninefold.protection.encrypted.scores import Scores, features_of
 from ninefold.spec.duration import seconds_in
 from ninefold.stage.channel import Peer
+from ninefold.stage.charges import DEFAULT_MIN_IDS
 from ninefold.stage.context import StageContext
 from ninefold.stage.outcome import Outcome
 from ninefold.stage.versions import Published
 from ninefold.tables.snapshot import FEATURE, NO_ROW_INDEX, ROW_INDEX, SnapshotFile
+from ninefold.tables.stream_sample import FIRST_EVENTS
 from ninefold.v1.online_pb2 import Order, VersionsInUse, VersionStored
 
 
@@ -40,7 +42,8 @@ async def learn(context: StageContext, settings: Online, feed: Feed, snapshot: S
     if saved:
         saved.load(setup)
     del saved
-    await _tell(context, Order(plan=plan.message(setup.design.outputs)))
+    first_ids = _first_ids(opening.first) if settings.stream else 0
+    await _tell(context, Order(plan=plan.message(setup.design.outputs), first_ids=first_ids))
     if setup.layers and setup.layers.shares:
         await _collect_scores(context, setup.layers)
         if setup.main is None and not setup.kept_layers:
@@ -76,6 +79,12 @@ async def learn(context: StageContext, settings: Online, feed: Feed, snapshot: S
 async def ask_to_match(context: StageContext, partner: Peer) -> None:
     """A stream's feed calls this from `open` or `next`. The partner then calls the `match` that it was given."""
     await context.channel.send(partner, Order(match=True))
+
+
+def _first_ids(events: pa.Table) -> int:
+    """An event without an ID has its own name in the place of a person's."""
+    people, names = (events[column][:FIRST_EVENTS].to_numpy() for column in ("people", "names"))
+    return min(len(np.unique(people[people != names])), DEFAULT_MIN_IDS)
 
 
 def _lot_size(context: StageContext, setup: OnlineSetup) -> int:

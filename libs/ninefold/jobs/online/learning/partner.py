@@ -11,6 +11,7 @@ from ninefold.errors import ProtocolError
 from ninefold.jobs.online.learning import state
 from ninefold.jobs.online.learning.halves import LayerHalf, SplitHalf
 from ninefold.jobs.online.section import Online
+from ninefold.stage.charges import OfferedIds
 from ninefold.stage.context import StageContext
 from ninefold.stage.outcome import Outcome
 from ninefold.tables.snapshot import SnapshotFile
@@ -28,6 +29,8 @@ async def learn(
         if what == "match" and match and idle:
             await match()
         elif what == "plan" and not half:
+            if settings.stream and not context.stored_model:  # A warm start waits for only one event.
+                await context.budgets.spend(context.lead, OfferedIds(order.first_ids))
             half = (LayerHalf if settings.level.one_pass else SplitHalf)(context, settings, snapshot, order.plan)
             if saved:
                 saved.load(half)
