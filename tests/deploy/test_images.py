@@ -91,6 +91,8 @@ def slim(images, tmp_path_factory):
     with contextlib.closing(Container(f"ninefold:{__version__}-slim", tmp_path_factory.mktemp("slim"))) as container:
         write_demo(container.work)
         (container.work / "match.toml").write_text(JOB.partition("[train]")[0])
+        for path in container.work.iterdir():  # The demo's files are for their owner only.
+            os.chown(path, USER, USER)
         yield container
 
 
