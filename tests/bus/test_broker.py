@@ -16,7 +16,7 @@ from ninefold.bus.socket import SocketBus
 from ninefold.bus.topics import Retention
 from ninefold.errors import Unavailable
 from ninefold.store.sqlite import SqliteStore
-from tests.bus.reading import numbered, send, take, until, values
+from tests.bus.reading import PATIENCE_SECONDS, numbered, send, take, until, values
 
 JOBS = Topic("jobs")
 TRAFFIC = Topic("traffic", durable=False)
@@ -37,8 +37,11 @@ asyncio.run(serve())
 
 @contextlib.contextmanager
 def broker_process(folder):
+    """It has a process group of its own. Forked commands join that of the tests, and when one exits, the kernel may
+    find that group newly orphaned. If a member is stopped just then, the whole group gets SIGHUP and SIGCONT.
+    """
     with subprocess.Popen(
-        [sys.executable, "-c", SERVE, folder], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        [sys.executable, "-c", SERVE, folder], stdin=subprocess.PIPE, stdout=subprocess.PIPE, process_group=0
     ) as child:
         try:
             assert child.stdout.readline()
@@ -91,7 +94,7 @@ async def test_a_frozen_broker_is_noticed_and_an_idle_one_is_not_taken_for_it(tm
             broker.send_signal(signal.SIGSTOP)
             await client.publish(TRAFFIC, b"its receipt is ignored")
             with pytest.raises(Unavailable, match="has not answered"):
-                await reading
+                await asyncio.wait_for(reading, PATIENCE_SECONDS)
             broker.send_signal(signal.SIGCONT)
             await send(client, JOBS, b"a")
             assert await values(reader, 1) == [b"a"]
