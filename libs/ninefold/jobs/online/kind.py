@@ -101,6 +101,7 @@ class OnlineKind(ModelKind[Online]):
             lines += [
                 "partners learn when each event is learned, which is soon after it happens or its window ends",
                 "they also learn about how many new people arrive, and when",
+                "if the first events have few people, partners learn exactly how many",
                 "{lead} learns which of those people a partner has forgotten",
                 "a partner cannot check that {lead} asks only for rows whose ID it has",
             ]
