@@ -12,7 +12,7 @@ from ninefold.report.train_section import TrainSection
 from ninefold.report.wording import capitalised
 from ninefold.spec.resources import Request
 from ninefold.spec.table import TableOptions
-from ninefold.stage.outcome import Outcome
+from ninefold.stage.outcome import Outcome, ServedRows
 from ninefold.stage.plan import Stage
 from ninefold.telemetry.records import Interim
 from ninefold_coordinator.party_status import PartyStatus, State
@@ -153,6 +153,10 @@ class Job(BaseModel):
     def trained(self) -> Outcome | None:
         """The outcome of the stage that has stored a model."""
         return next((outcome for outcome in self.outcomes if outcome.model), None)
+
+    @property
+    def prepared(self) -> ServedRows | None:
+        return next((outcome.prepared for outcome in self.outcomes if outcome.prepared), None)
 
     def status(self, progress: float = 0) -> JobStatus:
         """`progress` is that of this party's running task."""

@@ -1,13 +1,11 @@
-"""What the coordinator does to the registry of models: it adds a job's version, promotes, erases, and tells
-partners."""
+"""What the coordinator does to the registry of models: it adds what a job has made, erases, and tells partners."""
 
 import asyncio
 import time
-from typing import Any
 
 from ninefold.errors import InputError
 from ninefold.jobs.kinds import gate_of
-from ninefold.models.registry import RegisteredModel, Version, model_key
+from ninefold.models.registry import Choice, RegisteredModel, Version, model_key
 from ninefold.party.audit import Event, promotion_event
 from ninefold.party.party import Party
 from ninefold.stage.folders import JobFolders
@@ -25,29 +23,16 @@ class Models:
         self._table = party.models
         self._due = Table(party.store, "due", Due)
 
-    async def listing(self) -> list[dict[str, Any]]:
-        return [
-            {
-                "name": model.name,
-                "version": version.version,
-                "promoted": model.promotions[-1:] == [version.version],
-                "job": version.job,
-                "created": version.created,
-                "parties": version.parties,
-                "weights_sha256": version.half.weights_sha256,
-                "metrics": version.half.metrics,
-            }
-            for _, model in sorted((await self._table.all()).items())
-            for version in model.versions
-        ]
-
     async def promoted(self, name: str) -> Version:
-        model = _known(await self._table.get(f"{self._party.name}/{name}"), name)
+        model = known(await self._table.get(f"{self._party.name}/{name}"), name)
         if not model.promotions:
             if model.versions:
                 raise InputError(f'No version of "{name}" is in use. Choose one with `ninefold models promote`.')
             raise InputError(f'The version of "{name}" that was in use has been erased. Train it again.')
         return next(version for version in model.versions if version.version == model.promotions[-1])
+
+    async def numbered(self, name: str, number: int) -> Version:
+        return version_numbered(known(await self._table.get(model_key(self._party.name, name)), name), number)
 
     async def versions(self) -> list[tuple[str, Version]]:
         return [(model.name, one) for _, model in sorted((await self._table.all()).items()) for one in model.versions]
@@ -79,25 +64,29 @@ class Models:
 
     async def register(self, job: Job, now: float) -> list[Write]:
         """What a job adds to the register, to be committed together with its success."""
-        trained = job.trained
-        scored = next((outcome.scored for outcome in job.outcomes if outcome.scored), None)
-        name = job.terms.model_name
-        if not (trained or scored):
+        trained, name = job.trained, job.terms.model_name
+        if not (trained or job.prepared):
             return []
-        draft, writes = await self._table.draft(model_key(job.terms.lead, name)), list[Write]()
+        draft = await self._table.draft(model_key(job.terms.lead, name))
         model = draft.row = draft.row or RegisteredModel(name=name, lead=job.terms.lead)
+        before = [version.prepared for version in model.versions]
         if trained and trained.model:
-            _add(model, job, trained.model, trained.report, now)
-            if job.leads and model.promotions[-1:] == [job.own.model_version]:
+            version: Version | None = _new_version(model, job, trained.model, now)
+        else:
+            version = self._version(model, job.own.model_job)
+        if version and job.prepared:
+            job.own.model_version = job.own.model_version or version.version
+            _prepare(model, version, job, now)
+        if version and trained:
+            passed = model.in_use is not None and version.half.beats == model.in_use.half.path
+            model.add(version, gate_of(job.terms) if job.leads else None, passed=passed, report=trained.report)
+            if job.leads and model.in_use is version:
                 job.promotion = promotion_event(model, by="its gate")
-        if scored and (used := self._version(model, job.own.model_job)) and used.parties == job.terms.parties:
-            job.own.model_version = job.own.model_version or used.version
-            # Versions that share their partners' half also share the one table that those keep for it.
-            sharing = [version for version in model.versions if version.partners_key == used.partners_key]
-            writes = self._release([version.scored for version in sharing])
-            for version in sharing:
-                version.scored = scored if version is used else None
-        return [draft.write(), *writes]
+        elif version and (choice := model.awaited) and choice.job == job.id:
+            model.choose(choice)
+            job.promotion = choice_event(model, choice)
+        after = [version.prepared for version in model.versions]
+        return [draft.write(), *self._release([rows for rows in before if rows not in after])]
 
     async def pin(self, job: Job, key: str | None) -> None:
         """Keeps the version that a job uses from being erased by a stream, until this is called with None."""
@@ -118,42 +107,28 @@ class Models:
         paths = (path.split("/") for rows in tables if rows for path in rows.paths)
         return [self._due.write(job, Due(at=time.time())) for job in {path[1] for path in paths if path[0] == "jobs"}]
 
-    async def promote(self, name: str, version: int | None, token: str | None = None) -> int:
-        """With no version, rolls back to the one that was in use before. Returns the version now in use."""
-        while True:
-            draft = await self._table.draft(f"{self._party.name}/{name}")
-            model = _known(draft.row, name)
-            numbers = [known.version for known in model.versions]
-            if version is None:
-                if len(model.promotions) < 2:
-                    raise InputError(f'No other version of "{name}" was in use before this one.')
-                model.promotions.pop()
-            elif version not in numbers:
-                raise InputError(f'"{name}" has no version {version}. It has: {", ".join(map(str, numbers))}.')
-            elif [version] != model.promotions[-1:]:
-                model.promotions.append(version)
-            model.revision, model.held = model.revision + 1, model.promotions[-1] != model.vetted[-1].version
-            event = promotion_event(model, by="rollback" if version is None else "hand", token=token)
-            if await self._party.store.commit(draft.write(), *await self._party.audit.writes([event])):
-                await self._tell_partners(model)
-                return model.promotions[-1]
-
     async def announce(self, job: Job) -> None:
         """Once a job's success is stored, its partners hear if its version has replaced another."""
-        if not (job.leads and job.trained and job.own.model_version > 1):
+        if not job.promotion or (job.trained and job.own.model_version == 1):
             return
-        model = await self._table.get(model_key(job.party, job.terms.name))
+        model = await self._table.get(model_key(job.party, job.terms.model_name))
         if model and model.promotions[-1:] == [job.own.model_version]:
-            await self._tell_partners(model)
+            await self.tell_partners(model)
 
-    async def _tell_partners(self, model: RegisteredModel) -> None:
-        notice = Control(promotion=Promotion(model=model.name, version=model.promotions[-1], revision=model.revision))
-        last_shared = {party: known.job for known in model.versions for party in known.parties[1:]}
+    async def tell_partners(self, model: RegisteredModel) -> None:
+        in_use = model.in_use
+        assert in_use is not None
+        notice = Promotion(model=model.name, version=in_use.version, revision=model.revision)
+        last_shared = {party: one.job for one in model.versions for party in one.parties[1:]}
         for partner, job in last_shared.items():
-            await (await send_control(self._party, partner, job, notice))
+            notice.key = in_use.partners_key if partner in in_use.parties else ""
+            await (await send_control(self._party, partner, job, Control(promotion=notice)))
 
-    async def erase(self, name: str, number: int) -> None:
-        """Destroys the key of this party's half, and then the half. Of several leads' models, it is LEAD/NAME."""
+    async def erase(self, name: str, number: int, job: str | None = None) -> None:
+        """Destroys the key of this party's half, and then the half. Of several leads' models, it is LEAD/NAME.
+
+        `job` says which is meant where several versions have the number.
+        """
         held = await self._table.all()
         keys = [key for key, model in held.items() if model.name == name] or ([name] if name in held else [])
         keys = [own] if (own := f"{self._party.name}/{name}") in keys else keys
@@ -161,11 +136,19 @@ class Models:
             raise InputError(f'Several parties lead a model named "{name}". Say which: {" or ".join(keys)}.')
         while True:
             model = (draft := await self._table.draft(keys[0])).row if keys else None
-            if model and number in model.erased:
+            numbered = [version for version in model.versions if version.version == number] if model else []
+            found = [version for version in numbered if job in (None, version.job)]
+            if model and not numbered and number in model.erased:
                 return
-            found = [version for version in model.versions if version.version == number] if model else []
             if model is None or not found:
-                raise InputError(f'This party holds no version {number} of "{name}". `ninefold models` lists them.')
+                which = f'version {number} of "{name}"' + (f" from job {job}" if job else "")
+                raise InputError(f"This party holds no {which}. `ninefold models` lists them.")
+            if len(found) > 1:
+                raise InputError(
+                    f'{model.lead} has given the number {number} to {len(found)} versions of "{name}", as it may after '
+                    "a restore. Nothing was erased. Say which, with "
+                    f"--job {' or --job '.join(one.job for one in found)}."
+                )
             if model.lead == self._party.name and model.promotions[-1:] == [number] and len(model.versions) > 1:
                 raise InputError(f'Version {number} of "{name}" is in use. Promote another first, or erase the others.')
             await asyncio.to_thread(self._party.storage.clear, JobFolders(found[0].key).roots[1])
@@ -182,23 +165,49 @@ class Models:
 
         def change(model: RegisteredModel | None) -> RegisteredModel | None:
             if model and notice.revision > model.revision:
-                model.promotions, model.revision = [model.number_of_half(notice.version)], notice.revision
+                model.follow(notice.version, notice.key)
+                model.revision = notice.revision
             return model
 
         await self._table.update(f"{lead}/{notice.model}", change)
 
 
-def _add(model: RegisteredModel, job: Job, half: ModelHalf, report: dict[str, dict[str, Any]], now: float) -> None:
+def _new_version(model: RegisteredModel, job: Job, half: ModelHalf, now: float) -> Version:
     if job.leads:
         job.own.model_version = model.next_number()
     job.own.model_job = job.id
-    version = Version(version=job.own.model_version, job=job.id, created=now, parties=job.terms.parties, half=half)
-    version.from_partner = job.from_partner
-    passed = model.in_use is not None and half.beats == model.in_use.half.path
-    model.add(version, gate_of(job.terms) if job.leads else None, passed=passed, report=report)
+    number, parties = job.own.model_version, job.terms.parties
+    return Version(version=number, job=job.id, created=now, parties=parties, half=half, from_partner=job.from_partner)
 
 
-def _known(model: RegisteredModel | None, name: str) -> RegisteredModel:
+def _prepare(model: RegisteredModel, version: Version, job: Job, now: float) -> None:
+    """The lead decides what becomes of a job's look-ups, and its status tells the partners."""
+    rows = job.prepared
+    assert rows is not None and rows.lookups is not None
+    if job.leads and version.lookups and (rows.read_at or 0) < (version.as_of or 0) <= now:
+        job.outcomes[-1].warnings.append("Another job has since prepared newer look-ups, so these are not used.")
+    elif job.leads:
+        job.own.lookups_revision = model.next_revision()
+        job.own.refresh = model.in_use is not None and model.in_use.shares_rows_with(version)
+    decided = job.own if job.leads else job.heard[job.terms.lead]
+    if decided.lookups_revision:
+        rows.lookups.revision, rows.lookups.automatic = decided.lookups_revision, job.automatic
+        model.prepare(version, rows, refresh=decided.refresh)
+
+
+def choice_event(model: RegisteredModel, choice: Choice) -> Event:
+    return promotion_event(model, by="rollback" if choice.rollback else "hand", token=choice.token)
+
+
+def version_numbered(model: RegisteredModel, number: int) -> Version:
+    """At the lead, where no number is given twice."""
+    if (found := next((version for version in model.versions if version.version == number), None)) is None:
+        numbers = ", ".join(str(version.version) for version in model.versions) or "none"
+        raise InputError(f'"{model.name}" has no version {number}. It has: {numbers}.')
+    return found
+
+
+def known(model: RegisteredModel | None, name: str) -> RegisteredModel:
     if model is None:
         raise InputError(f'This party leads no model named "{name}". `ninefold models` lists those that it holds.')
     return model

@@ -34,6 +34,8 @@ class PartyStatus(BaseModel):
     yielding: bool = False
     by_hand: bool = False
     from_partner: bool = False
+    lookups_revision: int = 0
+    refresh: bool = False
     too_large: bool = False
     """This comes and goes with the party's machines, so it is no part of `order`: the latest message decides it."""
 
@@ -60,7 +62,10 @@ class PartyStatus(BaseModel):
         values = {name: getattr(message, name) for name in cls.model_fields}
         if message.state not in get_args(State) or max(message.run, message.attempt, message.recoveries) > MAX_COUNT:
             raise ProtocolError("a job's state is not one that this release knows")
-        # A partner's words reach terminals and logs, so they are cut down to one short, printable line.
-        for name in ("reason", "model_job"):
-            values[name] = "".join(letter for letter in values[name][:MAX_REASON] if letter.isprintable())
+        values |= {name: printable(values[name]) for name in ("reason", "model_job")}
         return cls(**values)
+
+
+def printable(words: str) -> str:
+    """A partner's words reach terminals and logs, so they are cut down to one short, printable line."""
+    return "".join(letter for letter in words[:MAX_REASON] if letter.isprintable())

@@ -19,7 +19,7 @@ from ninefold.party.party import Party
 from ninefold.spec.settings import host_and_port
 from ninefold.tasks import keep_trying, race
 from ninefold.telemetry.export import Export
-from ninefold_coordinator import api
+from ninefold_coordinator import api, erasures
 from ninefold_coordinator.consent.earlier_fits import charge_earlier_fits
 from ninefold_coordinator.lifecycle.driver import Driver
 from ninefold_coordinator.lifecycle.inbox import Inbox
@@ -38,7 +38,8 @@ async def run(party: Party, ready: Callable[[], None]) -> NoReturn:
         await keep_trying("charge earlier fits", lambda: charge_earlier_fits(party))
         repository = JobRepository(party)
         driver = Driver(party, repository, instance.fence(), fleet)
-        await race(driver.run(), Inbox(party, repository, driver).run(), file_spans(party, repository, export))
+        inbox = Inbox(party, repository, driver)
+        await race(driver.run(), inbox.run(), erasures.run(party), file_spans(party, repository, export))
 
     async def work() -> NoReturn:
         ready()

@@ -8,8 +8,8 @@ IDS = [b"ann", b"bob", b""]
 
 def test_an_answer_gives_the_partners_own_tags_and_no_two_questions_are_alike():
     key, one, other = ristretto.random_scalar(), lookup.Question(IDS), lookup.Question(IDS)
-    assert (one.tags(lookup.answer(key, one.points, "shop"), "paper") == lookup.tags(key, IDS)).all()
-    assert not set(lookup.tags(key, IDS)) & set(lookup.tags(ristretto.random_scalar(), IDS))
+    assert one.outputs(lookup.answer(key, one.points, "shop"), "paper") == lookup.outputs(key, IDS)
+    assert not set(lookup.outputs(key, IDS)) & set(lookup.outputs(ristretto.random_scalar(), IDS))
     points = one.points + other.points
     assert len({points[at : at + 32] for at in range(0, len(points), 32)}) == 2 * lookup.PADDED_TO
 
@@ -17,6 +17,6 @@ def test_an_answer_gives_the_partners_own_tags_and_no_two_questions_are_alike():
 @pytest.mark.parametrize("points", [b"", bytes(256), b"\xff" * 256, bytes(255), bytes(32 * 1032)])
 def test_what_is_no_batch_of_points_is_refused(points):
     with pytest.raises(ProtocolError):
-        lookup.answer(ristretto.random_scalar(), points, "shop")
+        lookup.answer(ristretto.random_scalar(), points[: 32 * lookup.count(points, "shop")], "shop")
     with pytest.raises(ProtocolError):
-        lookup.Question(IDS).tags(points, "paper")
+        lookup.Question(IDS).outputs(points, "paper")

@@ -29,11 +29,12 @@ def in_words(terms: Terms, party: str) -> dict[str, list[str]]:
         sections["settings"] = settings
     sections |= {kind.name: kind.words(section, terms, party) for kind, section in kinds_of(terms)}
     if terms.partners and (terms.training or terms.model_use):
-        sections["serve"] = [
+        by_index = [
             f"{terms.lead} may then ask live for the model's numbers of any matched row, as the data set's rules allow",
-            "its partners learn which matched rows it asks for, and when",
-            f"no later rule can take back the numbers that {terms.lead} has received in this job",
+            "its partners learn which matched rows it asks for, and when, unless look-ups are prepared",
         ]
+        kept = f"no later rule can take back the numbers that {terms.lead} has received in this job"
+        sections["serve"] = [*by_index, kept] if terms.training else [kept]
     if terms.partners:
         sections["stays"] = ["beyond this, no party sends a column, its name, a label, or an ID that the other lacks"]
     return sections

@@ -40,7 +40,7 @@ class Sections(Steps):
     def _without_idle_predict(cls, values: Any) -> Any:
         """An empty [predict] asks for nothing more beside a kind that scores its own rows."""
         predict = values.get("predict") if isinstance(values, dict) else None
-        empty = isinstance(predict, dict) and all(value in (None, {}) for value in predict.values())
+        empty = isinstance(predict, dict) and all(value in (None, False, {}) for value in predict.values())
         if empty and any(kind.scores_its_rows and values.get(kind.name) is not None for kind in KINDS):
             return values | {"predict": None}
         return values

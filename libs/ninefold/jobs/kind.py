@@ -68,9 +68,11 @@ class ModelUse(NamedTuple):
     """A stored model that a job needs. The lead chooses the version when the job is submitted."""
 
     name: str
-    version: Literal["in use", "latest"]
+    version: Literal["in use", "latest"] | int
     purpose: Literal["score", "start from", "compare"]
     """Only a job that scores with it fails when there is no such version."""
+    serves: bool = False
+    """The job changes what the version serves, so it needs all of the version's parties."""
 
 
 class Submission(NamedTuple):

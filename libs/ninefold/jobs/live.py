@@ -11,13 +11,22 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ninefold.errors import InputError, ProtocolError
-from ninefold.models.contribution import LiveLead, Receiver, Sender
+from ninefold.models.contribution import LiveLead, Received, Receiver, Sender
+from ninefold.models.entry_table import EntryTable
 from ninefold.models.file import JOINT, OWN, Model
-from ninefold.models.lookup import NOT_FOUND, Integers, Lookup
+from ninefold.models.lookup import NOT_FOUND, Integers, Lookup, load_rows
 from ninefold.models.predictor import Answer, Predictor
-from ninefold.models.request_rows import RequestOptions, RequestReader, RequestRows, RowAddress, take_rows
+from ninefold.models.request_rows import (
+    Identified,
+    RequestOptions,
+    RequestReader,
+    RequestRows,
+    take_rows,
+    without_features,
+)
 from ninefold.spec.table import Kind
 from ninefold.stage.channel import Channel, Peer
+from ninefold.stage.outcome import LookUps
 from ninefold.tables.snapshot import NO_ROW_INDEX, ROW_INDEX
 
 _MOST_ITEMS = 20_000
@@ -31,26 +40,34 @@ class LeadHalf:
         tables: list[Lookup],
         served: int | None = None,
         before: "LeadHalf | None" = None,
+        lookups: LookUps | None = None,
     ) -> None:
         """People are looked up in the first `served` tables, and any others are inherited from earlier versions.
 
         `before` is the half that this one replaces. What the two have in common is not loaded again.
+        With `lookups`, which are those of the first table, partners are asked by ID, and never by a row's index.
         """
         served = len(tables) if served is None else served
+        load_rows(tables)
         model, tables, inherited = predictor.model, tables[:served], tables[served:]
         self.origin, self.cut_width = model.origin, model.design.cut_width
-        self._partners = model.parties[1:] if JOINT in model.encoders else []
+        self.partners = model.parties[1:] if JOINT in model.encoders else []
+        """An online job's version has none if it is from before the partners' layers were fitted."""
         self._predictor, self._joins_features = predictor, model.joins_features
-        self._live: LiveLead = model.live_lead(tables, before._live if before else None)
+        self.lookups = lookups if self.partners else None
+        self._entries: dict[str, EntryTable] = {}
+        if before and before.lookups == self.lookups:
+            self._entries = before._entries
+        elif self.lookups:
+            self._entries = {
+                partner: EntryTable(tables[0].storage, paths, self.lookups.salt, model.entry_words(partner))
+                for partner, paths in self.lookups.blocks.items()
+            }
+        self._live: LiveLead = model.live_lead([] if self.lookups else tables, before._live if before else None)
         self.scorer = predictor.live(kinds, tables, inherited)
         self._tables, self._reader = tables, RequestReader(kinds, tables, self.scorer.row_keys)
         # One row is scored now, so that no request pays for what loads on first use.
         self.answer(self.read([{}], RequestOptions()), None, [], [])
-
-    @property
-    def is_joint(self) -> bool:
-        """An online job's version has no joint part if it is from before the partners' layers were fitted."""
-        return bool(self._partners)
 
     async def open(self, channel: Channel, partner: Peer) -> Receiver:
         return await self._live.open(channel, partner)
@@ -60,16 +77,28 @@ class LeadHalf:
         self._predictor.check(options, "the request")
         if len(rows) * (options.top or 0) > _MOST_ITEMS:
             raise InputError(f"A request may ask for {_MOST_ITEMS:,} items in all. Lower `top`, or send fewer rows.")
-        ids, table_indices, row_indices = self._reader.find(rows)
-        row_indices = self.scorer.locate(table_indices, row_indices)
+        people = self._reader.find(rows)
+        table_indices, row_indices = people.table_indices, self.scorer.locate(people.table_indices, people.row_indices)
         stored = take_rows(self._tables, table_indices, row_indices)
-        matched, partner_rows = self._at_partners(table_indices, row_indices, stored)
-        extras, features = self.scorer.read(rows, ids, options), self._reader.features(rows, stored)
-        return RequestRows(ids, table_indices, row_indices, features, options, extras, matched, partner_rows)
+        extras, features = self.scorer.read(rows, people.given, options), self._reader.features(rows, stored)
+        unknown = np.flatnonzero(table_indices == NOT_FOUND)
+        strangers = [] if self.scorer.serves_strangers else without_features(features, unknown)
+        questions = self._keys(people) if self.lookups else self._addresses(table_indices, row_indices, stored)
+        return RequestRows(people.given, table_indices, row_indices, features, options, extras, questions, strangers)
+
+    def numbers_of(self, partner: str, replies: dict[int, Any]) -> dict[int, Received]:
+        """Turns a partner's replies into its numbers, by row. A look-up of someone whom it lacks gives none."""
+        if not self.lookups:
+            return replies
+        found, words = self._entries[partner].open(list(replies.values()))
+        rows, numbers = list(replies), self._predictor.model.numbers_in(words)
+        if not np.isfinite(numbers).all():
+            raise ProtocolError(f"{partner} sent a number that is not finite.")
+        return {rows[at]: own for at, own in zip(found, numbers, strict=True)}
 
     def encode_matched(self, request: RequestRows) -> Any:
         """Encodes the rows for the joint model while the partners answer, unless their answers become features."""
-        if not request.matched or self._joins_features:
+        if not any(request.questions) or self._joins_features:
             return None
         return self.scorer.encode(JOINT, request.features, len(request.ids))
 
@@ -93,18 +122,25 @@ class LeadHalf:
                 answers[row] = {"id": request.ids[row], **dict(zip(columns, values, strict=True)), "joint": jointly}
         return answers
 
-    def _at_partners(
+    def _keys(self, people: Identified) -> list[dict[int, Any]]:
+        """Every row with an ID is asked for in the same way, whatever the lead knows of that person."""
+        assert self.lookups is not None
+        row_indices = np.where(people.table_indices == 0, people.row_indices, NOT_FOUND)
+        keys = self._tables[0].keys_to_look_up(self.lookups.kinds, people.ids, people.of_kinds, row_indices)
+        return [{row: keys[row] for row, given in enumerate(people.given) if given is not None}] * len(self.partners)
+
+    def _addresses(
         self, table_indices: Integers, row_indices: Integers, stored: pa.Table | None
-    ) -> tuple[list[int], list[dict[int, RowAddress]]]:
-        """Returns the request's rows that every partner has, and where each partner stores them."""
+    ) -> list[dict[int, Any]]:
+        """Returns where each partner stores the request's rows that every partner has."""
         shared = row_indices < np.array([*(table.matched for table in self._tables), NOT_FOUND])[table_indices]
-        by_partner = np.tile(np.where(shared, row_indices, NO_ROW_INDEX), (len(self._partners), 1))
-        for own, partner in zip(by_partner, self._partners, strict=True):
+        by_partner = np.tile(np.where(shared, row_indices, NO_ROW_INDEX), (len(self.partners), 1))
+        for own, partner in zip(by_partner, self.partners, strict=True):
             if stored is not None and ROW_INDEX + partner in stored.schema.names:
                 np.maximum(own, stored[ROW_INDEX + partner].fill_null(NO_ROW_INDEX).to_numpy(), out=own)
-        matched = np.flatnonzero((by_partner != NO_ROW_INDEX).all(0)).tolist() if self._partners else []
+        matched = np.flatnonzero((by_partner != NO_ROW_INDEX).all(0)).tolist() if self.partners else []
         tables = table_indices.tolist()
-        return matched, [{row: (tables[row], own[row]) for row in matched} for own in by_partner.tolist()]
+        return [{row: (tables[row], own[row]) for row in matched} for own in by_partner.tolist()]
 
 
 class PartnerHalf:

@@ -15,14 +15,14 @@ from ninefold.jobs.job import Terms
 from ninefold.jobs.kinds import KINDS
 from ninefold.jobs.match.kind import COUNT, MATCH
 from ninefold.jobs.match.section import Match
-from ninefold.jobs.predict.kind import PredictKind
+from ninefold.jobs.predict.kind import LIVE, PREDICT
 from ninefold.protection.levels import DP, ENCRYPTED, LEVELS, NOISE, NOISE_IS_GONE, PLAIN, LevelName
 from ninefold.spec.section import PartyName, Section
 from ninefold.spec.table import Count
 from ninefold.spec.training import Cut, Training
 
 STEPS = tuple(step for kind in KINDS for step in kind.steps)
-DEFAULT_STEPS = frozenset({COUNT, MATCH, "train", "online", "policy", "predict"})
+DEFAULT_STEPS = frozenset({COUNT, MATCH, "train", "online", "policy", PREDICT})
 """Any other step is approved automatically only if a rule names it."""
 
 
@@ -105,10 +105,12 @@ class Rules(Section):
             breach = f'set an `epsilon`, which only the protection "{DP.name}" keeps, and the job has "{level.name}"'
         return breach or self._breach_by_matching(terms, party)
 
-    def breach_by_predicting(self, today: datetime.date, model: Training | None, *, leads: bool) -> str | None:
+    def breach_by_predicting(
+        self, today: datetime.date, model: Training | None, parties: list[str], party: str, *, looks_up: bool = False
+    ) -> str | None:
         """The same for predictions outside any job's terms: live ones, and those that compare two versions."""
-        cuts = [model.cut] if model else []
-        return self._breach(set(PredictKind.steps), cuts, today, "lead" if leads else "partner", [], "")
+        steps, role = {PREDICT, LIVE} if looks_up else {PREDICT}, "lead" if party == parties[0] else "partner"
+        return self._breach(steps, [model.cut] if model else [], today, role, parties, party)
 
     def beyond_defaults(self, terms: Terms, party: str, model: Training | None, *, labelled: bool) -> list[str]:
         """What these terms ask that no rule covers, and that automatic approval leaves to a person."""

@@ -1,7 +1,7 @@
 """What partners contribute when a stored model scores rows, in a job and live. Each level implements these."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
@@ -16,6 +16,11 @@ from ninefold.tables.values.text import Column
 Received = NDArray[np.float32]
 """One partner's numbers, with a row for each person."""
 
+ReceiveEntries = Callable[[int], Awaitable[Integers]]
+"""Receives a partner's numbers, under their pads, for the next so many of its entries for look-ups."""
+SendEntries = Callable[[range, Integers], Awaitable[None]]
+"""Sends the numbers of a range of entries, each under its row of the pads."""
+
 
 class Contribution(NamedTuple):
     """What the lead's joint network needs to score the matched rows of a job."""
@@ -24,12 +29,10 @@ class Contribution(NamedTuple):
     """The lead's rows, with any features that partners add."""
     cuts: Sequence[CutLayer]
     """Each partner's cut layer, if the network has such layers."""
-    paths: dict[str, list[str]]
-    """By partner, the files that live predictions need for these rows."""
 
     @classmethod
     def none(cls, snapshot: SnapshotFile) -> Self:
-        return cls(snapshot, [], {})
+        return cls(snapshot, [])
 
 
 class Receiver(Protocol):

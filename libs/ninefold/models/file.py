@@ -17,8 +17,8 @@ from torch import Tensor
 
 from ninefold.errors import Damaged, InputError, NinefoldError
 from ninefold.evaluation.metrics import Metrics
-from ninefold.models.contribution import Contribution, LiveLead, LivePartner
-from ninefold.models.lookup import Lookup
+from ninefold.models.contribution import Contribution, LiveLead, LivePartner, Received, ReceiveEntries, SendEntries
+from ninefold.models.lookup import Integers, Lookup
 from ninefold.models.recall.objective import RecallObjective
 from ninefold.nn.devices import storable
 from ninefold.nn.encoder import Encoder, Records
@@ -28,6 +28,7 @@ from ninefold.nn.process_group import ALONE, ProcessGroup
 from ninefold.protection.level import Level
 from ninefold.spec.table import Kind
 from ninefold.spec.training import Training
+from ninefold.stage.channel import Peer
 from ninefold.stage.context import StageContext
 from ninefold.stage.outcome import ModelHalf
 from ninefold.storage.base import Storage
@@ -107,8 +108,22 @@ class Model(ABC):
         """The lead's side of scoring the matched rows in a job. Any cut layers begin at the row `start`."""
 
     @abstractmethod
-    async def give(self, context: StageContext, snapshot: SnapshotFile, chunks: Iterable[Records]) -> str | None:
-        """A partner's side of `receive`. It contributes at least for the `chunks`. Returns the name of any masks."""
+    async def give(self, context: StageContext, snapshot: SnapshotFile, chunks: Iterable[Records]) -> None:
+        """A partner's side of `receive`. It contributes at least for the `chunks`."""
+
+    @abstractmethod
+    def entry_words(self, partner: str) -> int:
+        """How many 64-bit words hold that partner's numbers in an entry for look-ups."""
+
+    @abstractmethod
+    async def entry_receiver(self, context: StageContext, partner: Peer, entries: int) -> ReceiveEntries: ...
+
+    @abstractmethod
+    async def entry_sender(self, context: StageContext, entries: SnapshotFile) -> SendEntries: ...
+
+    @abstractmethod
+    def numbers_in(self, words: Integers) -> Received:
+        """Reads the words of entries whose pads have been taken off."""
 
     @abstractmethod
     def live_lead(self, tables: list[Lookup], before: LiveLead | None = None) -> LiveLead:

@@ -2,11 +2,13 @@
 
 import contextlib
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import IO
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ninefold.errors import InputError
@@ -15,7 +17,8 @@ from ninefold.stage.outcome import ServedRows
 from ninefold.storage.base import Storage
 from ninefold.tables import forgetting
 from ninefold.tables.column_type import ColumnType
-from ninefold.tables.directory import Directory, mapped
+from ninefold.tables.directory import Directory, SealedDirectory, mapped
+from ninefold.tables.hashing import hash_text
 from ninefold.tables.keys import is_rewritten, key_of
 from ninefold.tables.origin import Origin
 from ninefold.tables.snapshot import FEATURE, ROW_INDEX, WITHHELD, SnapshotFile
@@ -31,30 +34,65 @@ class Lookup:
     def __init__(self, storage: Storage, rows: ServedRows, *, leads: bool) -> None:
         self.about, self.storage = rows, storage
         self.types = {name: ColumnType(**fields) for name, fields in rows.types.items()}
+        self._forgotten = np.sort(forgetting.forgotten(storage, rows.data_set))
         with SnapshotFile.open(storage, rows.path) as snapshot:
             self.matched = snapshot.matched
             self._ids = rows.ids if rows.ids.id else TableOptions(id=snapshot.id_column)
-            wanted = [name for name in snapshot.columns if name.startswith((FEATURE, ROW_INDEX)) or name == "allowed"]
-            self.rows = Directory(snapshot, wanted, snapshot.rows if leads else snapshot.matched)
-            self._present = np.zeros(self.rows.rows, np.bool_)
+            self._id_names = snapshot.id_names
+            self._present = np.zeros(snapshot.rows if leads else snapshot.matched, np.bool_)
             self._pieces: dict[str, list[Integers]] = {kind: [] for kind in self._ids.id_kinds if leads}
             """The index of each kind of ID, in sorted pieces. A piece has four lines: two hashes of each key, the
             position of the key's row in the user's table, and its row index in the snapshot."""
-            self._index(snapshot, forgetting.forgotten(storage, rows.data_set))
+            self._index(snapshot, self._forgotten)
+            self._other_ids = None
+            if leads and rows.lookups and len(self._id_names) > 1:
+                self._other_ids = SealedDirectory(snapshot, list(self._id_names))
+
+    @cached_property
+    def rows(self) -> Directory:
+        """It is copied on first use, which never comes at a partner that only releases masks."""
+        with SnapshotFile.open(self.storage, self.about.path) as snapshot:
+            wanted = [name for name in snapshot.columns if name.startswith((FEATURE, ROW_INDEX)) or name == "allowed"]
+            return SealedDirectory(snapshot, wanted, len(self._present))
 
     def present(self, row_indices: Integers) -> NDArray[np.bool_]:
         """A row is absent if its person has been forgotten."""
         return self._present[row_indices]
 
-    def find(self, ids: Column) -> Integers:
-        """Returns each ID's row index, or NOT_FOUND. If a person has several rows, the table's last one counts."""
+    def find(self, ids: Column, of_kinds: Mapping[str, Column] = {}) -> Integers:
+        """Returns each ID's row index, or NOT_FOUND. If a person has several rows, the table's last one counts.
+
+        `ids` are tried as every kind, except for the kinds that `of_kinds` has IDs of.
+        """
         rows = np.full(len(ids), NOT_FOUND)
         for kind, pieces in reversed(self._pieces.items()):
-            hashes, latest = _hashes(self._keys(kind, ids).to_pylist()), np.full(len(ids), -1)
+            hashes, latest = _hashes(self._keys(kind, of_kinds.get(kind, ids)).to_pylist()), np.full(len(ids), -1)
             for piece in pieces:
                 found = piece[:, piece[0].searchsorted(hashes[0], "right") - 1]
                 better = (found[0] == hashes[0]) & (found[1] == hashes[1]) & (found[2] > latest)
                 latest[better], rows[better] = found[2:, better]
+        return rows
+
+    def keys_to_look_up(
+        self, kinds: list[str], ids: Column, of_kinds: Mapping[str, Column], row_indices: Integers
+    ) -> list[tuple[str | None, ...]]:
+        """Returns each row's key of each kind. A forgotten person has none.
+
+        A person who is in this table has the keys of their stored row, as in a job, unless the request names another.
+        """
+        keys = {kind: self._keys(kind, of_kinds.get(kind, ids)) for kind in kinds}
+        if self._other_ids and (found := row_indices != NOT_FOUND).any():
+            stored = self._other_ids.take(row_indices.clip(0))
+            for kind, own in self._row_keys({name: stored[column] for column, name in self._id_names.items()}):
+                if kind in keys:
+                    named = pc.not_equal(of_kinds.get(kind, ids), ids.fill_null("")).fill_null(False).to_numpy(False)
+                    keys[kind] = pc.if_else(found & ~named, own, keys[kind])
+        rows = list(zip(*(own.to_pylist() for own in keys.values()), strict=True))
+        for own in (ids, *keys.values()) if len(self._forgotten) else ():
+            hashes = hash_text(own)
+            nearest = self._forgotten[self._forgotten.searchsorted(hashes).clip(max=len(self._forgotten) - 1)]
+            for row in np.flatnonzero(nearest == hashes):
+                rows[row] = (None,) * len(kinds)
         return rows
 
     def _keys(self, kind: str, ids: Column) -> Column:
@@ -72,7 +110,7 @@ class Lookup:
         with contextlib.ExitStack() as stack:
             files = {kind: stack.enter_context(tempfile.TemporaryFile()) for kind in held}
             sizes: dict[str, list[int]] = {kind: [] for kind in held}
-            for span, table in snapshot.tables([*snapshot.id_names, "positions", WITHHELD], 0, self.rows.rows):
+            for span, table in snapshot.tables([*snapshot.id_names, "positions", WITHHELD], 0, len(self._present)):
                 ids = {name: table[column] for column, name in snapshot.id_names.items()}
                 present = np.any([column.is_valid().to_numpy() for column in ids.values()], axis=0)
                 if len(forgotten):
@@ -85,7 +123,7 @@ class Lookup:
                     positions = table["positions"].to_numpy()[own]
                     held[kind].append(np.vstack([_hashes(keys.take(own).to_pylist()), positions, own + span.start]))
                 for kind, parts in held.items():
-                    if parts and (span.stop == self.rows.rows or sum(one.shape[1] for one in parts) >= PIECE_ROWS):
+                    if parts and (span.stop == len(self._present) or sum(one.shape[1] for one in parts) >= PIECE_ROWS):
                         sizes[kind].append(_write_sorted(files[kind], parts))
             for kind, file in files.items():
                 if sum(sizes[kind]):
@@ -96,6 +134,12 @@ class Lookup:
         for kind in self._pieces:
             with contextlib.suppress(InputError, KeyError):  # a kind that no job can match on
                 yield kind, key_of(kind, {name: ids[name] for name in self._ids.id_kinds[kind]}, self._ids, _ORIGIN)
+
+
+def load_rows(tables: list[Lookup]) -> None:
+    """Copies the tables' rows now, so that no request waits for that."""
+    for table in tables:
+        table.rows.take(np.zeros(0, np.int64))
 
 
 def column_types(tables: list[Lookup]) -> dict[str, ColumnType]:

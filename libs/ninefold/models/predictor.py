@@ -65,6 +65,9 @@ class LiveScorer(ABC):
     row_keys: frozenset[str] = frozenset()
     """The keys that a request's row may have beside its ID and its table's columns."""
 
+    serves_strangers = False
+    """Whether a row with no known ID and no feature has a useful answer. Otherwise it is an error."""
+
     def locate(self, table_indices: Integers, row_indices: Integers) -> Integers:
         """Given the stored row that each ID was found in, returns the row to score. By default it is the same."""
         return row_indices

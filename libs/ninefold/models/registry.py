@@ -1,13 +1,15 @@
 """The register of models. Each party lists its own halves; the lead numbers the versions and chooses one."""
 
+import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from pydantic import BaseModel
+from pydantic import AliasChoices, BaseModel, Field
 
-from ninefold.stage.outcome import ModelHalf, ServedRows
+from ninefold.stage.outcome import LookUps, ModelHalf, ServedRows
 
 FROM_PARTNER = "a partner submitted the job, so only a person promotes its versions"
+UNPREPARED = "the version in use has live look-ups, and this one has none yet. `ninefold models promote` prepares them"
 
 
 def model_key(lead: str, name: str) -> str:
@@ -25,8 +27,8 @@ class Version(BaseModel):
     """The version was published while its job ran, so that job may have others."""
     from_partner: bool = False
     """A partner submitted that job, and so chose how the version was trained."""
-    scored: ServedRows | None = None
-    """The rows of the latest job that predicted with this version."""
+    prepared: ServedRows | None = Field(None, validation_alias=AliasChoices("prepared", "scored"))
+    """The rows of the latest job with `live`. Those stored as `scored` are of a batch job, and have no look-ups."""
     inherited: list[ServedRows] = []
     """For a policy that learned from its live decisions: earlier versions' rows that hold people's limits."""
 
@@ -43,11 +45,37 @@ class Version(BaseModel):
     @property
     def served(self) -> list[ServedRows]:
         """The rows from which the version is served, in the order in which a person is looked for."""
-        return [rows for rows in (self.scored, self.half.rows) if rows]
+        if self.lookups and not (self.half.rows and self.half.rows.events):
+            return [rows for rows in (self.prepared,) if rows]
+        return [rows for rows in (self.prepared, self.half.rows) if rows]
 
     @property
     def kept(self) -> list[ServedRows]:
-        return self.served + self.inherited
+        """The served rows come first."""
+        return [rows for rows in (self.prepared, self.half.rows, *self.inherited) if rows]
+
+    @property
+    def lookups(self) -> LookUps | None:
+        return self.prepared.lookups if self.prepared else None
+
+    @property
+    def tables_at_partners(self) -> list[str]:
+        """The names of the served rows about which partners are asked."""
+        return [rows.name for rows in self.served[: 1 if self.lookups else None]]
+
+    @property
+    def as_of(self) -> float | None:
+        """When the served rows were read. An earlier release's count as old as the version."""
+        served = self.served[: 1 if self.lookups else None]
+        return min((rows.read_at or self.created for rows in served), default=None)
+
+    def shares_rows_with(self, other: "Version") -> bool:
+        """Whether the rows that are prepared for one serve the other just as well."""
+        own, theirs = self.half, other.half
+        if (self.parties, own.task, own.features) != (other.parties, theirs.task, theirs.features):
+            return False
+        same_layers = own.fixed_at_partners and own.shares_sha256 == theirs.shares_sha256
+        return len(self.parties) == 1 or same_layers or self.key == other.key
 
 
 def job_of(key: str) -> str:
@@ -59,13 +87,31 @@ def online_key(job: str, version: int) -> str:
     return f"{job}.{version}"
 
 
+class Choice(BaseModel):
+    """A person's choice of a version."""
+
+    version: int
+    rollback: bool = False
+    token: str | None = None
+
+
+class AwaitedChoice(Choice):
+    """It takes effect when a job has prepared the version's look-ups, unless another version is promoted before."""
+
+    job: str
+
+
 class RegisteredModel(BaseModel):
     name: str
     lead: str
     versions: list[Version] = []
     promotions: list[int] = []
     """The last is the version in use, and the one before it is what a rollback returns to."""
+    chosen: str = ""
+    """At a partner, the `partners_key` of the version in use, since a lead that was restored may repeat a number."""
+    awaited: AwaitedChoice | None = None
     revision: int = 0
+    """It grows with every promotion and every preparation of look-ups."""
     erased: list[int] = []
     numbered: int = 0
     """No number up to this one, and none that was erased, is given again."""
@@ -78,7 +124,8 @@ class RegisteredModel(BaseModel):
 
     @property
     def in_use(self) -> Version | None:
-        return next((version for version in self.versions if [version.version] == self.promotions[-1:]), None)
+        numbered = [one for one in reversed(self.versions) if [one.version] == self.promotions[-1:]]
+        return next((one for one in numbered if self.chosen in ("", one.partners_key)), None)
 
     @property
     def vetted(self) -> list[Version]:
@@ -93,10 +140,19 @@ class RegisteredModel(BaseModel):
         )
         return next(found, None)
 
-    def number_of_half(self, number: int) -> int:
-        """At a partner, gives the number under which it lists its half of a version of the lead's."""
-        later = next((one for one in self.versions if one.version >= number), None)
-        return later.version if later and later.online and later.half.fixed_at_partners else number
+    def follow(self, number: int, key: str = "") -> None:
+        """At a partner, notes which version the lead has put in use. A half for a whole job has its own number."""
+        half = self.partners_half(key) if key else None
+        self.promotions, self.chosen = [half.version if half else number] if number else [], key
+
+    def lookups_of(self, job: str) -> list[LookUps]:
+        """Each version's record of the look-ups that a job prepared."""
+        return [one.lookups for one in self.versions if one.prepared and one.lookups and one.prepared.name == job]
+
+    def next_revision(self) -> int:
+        """It is at least the time in milliseconds, so that it also grows across a restore from a backup."""
+        self.revision = max(self.revision + 1, int(1000 * time.time()))
+        return self.revision
 
     def next_number(self) -> int:
         self.numbered = max([self.numbered, *self.erased, *(version.version for version in self.versions)]) + 1
@@ -106,18 +162,55 @@ class RegisteredModel(BaseModel):
         self, version: Version, gate: "Gate | None", *, passed: bool, report: dict[str, dict[str, Any]] | None = None
     ) -> None:
         """Every version is registered here. The lead gives its kind's gate. A partner gives none, and hears later."""
+        sharing = (one.prepared for one in reversed(self.versions) if one.prepared and one.shares_rows_with(version))
+        version.prepared = version.prepared or next(sharing, None)
         candidate = Candidate(self, version, self.in_use, passed, {} if report is None else report)
         self.versions.append(version)
         if gate is None:
-            if version.version == 1 and not self.promotions and not version.from_partner:
-                self.promotions = [1]
-        elif gate(candidate) and not version.from_partner:
+            if version.version == 1 and not version.from_partner:
+                self.follow(1, version.partners_key)
+        elif gate(candidate) and not self.obstacle(version):
             self.promotions.append(version.version)
-            self.revision += 1
+            self.awaited = None
+            self.next_revision()
+
+    def obstacle(self, version: Version) -> str | None:
+        """Why no gate may put the version in use."""
+        if version.from_partner:
+            return FROM_PARTNER
+        return UNPREPARED if self.loses_rows_by(version) else None
+
+    def loses_rows_by(self, version: Version) -> bool:
+        """Whether putting the version in use would go back from prepared rows to those of its training."""
+        return bool(self.in_use and self.in_use.prepared and not version.prepared)
+
+    def choose(self, choice: Choice) -> None:
+        if choice.rollback and self.promotions[-2:-1] == [choice.version]:
+            self.promotions.pop()
+        elif [choice.version] != self.promotions[-1:]:
+            self.promotions.append(choice.version)
+        self.held, self.awaited = choice.version != self.vetted[-1].version, None
+        self.next_revision()
+
+    def prepare(self, version: Version, rows: ServedRows, *, refresh: bool) -> None:
+        """Serves the version from these rows. All parties end with the same, in whatever order they hear of jobs.
+
+        A refresh is for the version in use. It ends the older look-ups of all others too, so that none of them can
+        bring back a person's old values, or a person who has been deleted.
+        """
+        assert rows.lookups is not None
+        for one in (version, *self.versions):
+            if one.lookups is None or one.lookups.revision < rows.lookups.revision:
+                if one.shares_rows_with(version):
+                    one.prepared = rows
+                elif refresh:
+                    one.prepared = None
 
     def remove(self, version: Version) -> None:
+        in_use = self.in_use
         self.versions.remove(version)
-        self.promotions = [one for one in self.promotions if one != version.version]
+        if in_use is None or in_use is version or in_use.version != version.version:
+            self.promotions = [one for one in self.promotions if one != version.version]
 
 
 class Candidate(NamedTuple):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ninefold.errors import InputError
 from ninefold.models.lookup import NOT_FOUND, Integers, Lookup, column_types
@@ -22,6 +23,9 @@ _EXACT_BELOW = 2**53
 
 RowAddress = tuple[int, int]
 """The index of a table among those that a version serves, and a row index in that table."""
+
+Keys = tuple[str | None, ...]
+"""A person's key of each kind of ID that look-ups have."""
 
 
 class RequestOptions(NamedTuple):
@@ -42,10 +46,22 @@ class RequestRows:
     options: RequestOptions
     extras: Any
     """What the model's `LiveScorer` has read from the rows."""
-    matched: list[int]
-    """The rows whose person every partner has."""
-    partner_rows: list[dict[int, RowAddress]]
-    """For each partner, where it stores each of the `matched` rows."""
+    questions: list[dict[int, Any]]
+    """For each partner, what to ask it about each row that may be joint: the `Keys` to look up, or a `RowAddress`."""
+    strangers: list[int]
+    """The rows whose person is in none of the lead's tables, and that bring no feature."""
+
+
+class Identified(NamedTuple):
+    given: list[str | None]
+    """Each row's ID as it was given, or the first of them."""
+    ids: Column
+    """The IDs that may be of any kind."""
+    of_kinds: dict[str, Column]
+    """Where rows name an ID's kind or column: that ID, or else the one of any kind."""
+    table_indices: Integers
+    """The first table that has each person."""
+    row_indices: Integers
 
 
 def take_rows(tables: list[Lookup], table_indices: Integers, row_indices: Integers) -> pa.Table | None:
@@ -65,19 +81,28 @@ class RequestReader:
     def __init__(self, kinds: dict[str, Kind], tables: list[Lookup], further_keys: frozenset[str]) -> None:
         self._kinds, self._tables = kinds, tables
         self._types = column_types(tables)
-        self._id_columns = next((one for table in tables for one in table.about.ids.id_kinds.values()), [])
-        self._known = {"id", *kinds, *self._types, *further_keys}
+        self._id_kinds = next((table.about.ids.id_kinds for table in tables), {})
+        self._kind_keys = self._id_kinds.keys() - {"id", *kinds, *self._types, *further_keys}
+        """The kinds of ID whose names are free to be keys of a row."""
+        self._id_keys = {*self._kind_keys, *(name for names in self._id_kinds.values() for name in names)} - {"id"}
+        self._known = {"id", *kinds, *self._types, *further_keys, *self._kind_keys}
 
-    def find(self, rows: list[dict[str, Any]]) -> tuple[list[str | None], Integers, Integers]:
-        """Returns each row's ID as it was given, the index of the first table that has it, and its row index there."""
-        given = [self._id(row) for row in rows]
-        ids = id_text(pa.array(given, pa.string()), "id", _ORIGIN)
+    def find(self, rows: list[dict[str, Any]]) -> Identified:
+        """A row gives an ID under the key `id`, under the name of its kind, or under the names of its columns."""
+        given, of_kinds = [_id_of(row.get("id")) for row in rows], dict[str, Column]()
+        ids = _as_ids(given)
+        if not all(self._id_keys.isdisjoint(row) for row in rows):
+            named = {kind: [self._id_of_kind(row, kind) for row in rows] for kind in self._id_kinds}
+            of_kinds = {kind: pc.coalesce(_as_ids(own), ids) for kind, own in named.items()}
+            given = [next(filter(None, own), None) for own in zip(given, *named.values(), strict=True)]
+            if len({tuple(names) for names in self._id_kinds.values()}) == 1:  # One column may be of several kinds.
+                ids, of_kinds = _as_ids(given), {}
         table_indices, row_indices = np.full((2, len(rows)), NOT_FOUND)
         for index, table in reversed(list(enumerate(self._tables))):
-            found = table.find(ids)
+            found = table.find(ids, of_kinds)
             own = found != NOT_FOUND
             table_indices[own], row_indices[own] = index, found[own]
-        return given, table_indices, row_indices
+        return Identified(given, ids, of_kinds, table_indices, row_indices)
 
     def features(self, rows: list[dict[str, Any]], stored: pa.Table | None) -> dict[str, Column]:
         brought = set[str]().union(*rows)
@@ -99,19 +124,36 @@ class RequestReader:
             features[name] = own
         return features
 
-    def _id(self, row: dict[str, Any]) -> str | None:
-        """A row gives its ID under the key `id`, or under the names of its table's ID columns."""
-        if isinstance(given := row.get("id"), str):
-            return given
-        parts = given if isinstance(given, list) else [given] if "id" in row else [*map(row.get, self._id_columns)]
-        if any(
-            isinstance(one, bool | dict | list) or (isinstance(one, float) and abs(one) >= _EXACT_BELOW)
-            for one in parts
-        ):
-            raise InputError(
-                "A row's `id` should be text, a whole number of up to 19 digits, or a list of a key's parts."
-            )
-        texts = [cell_text(part) for part in parts]
-        if len(texts) < 2 or None in texts:
-            return texts[0] if len(texts) == 1 else None
-        return "|".join(str(text).strip().replace("\\", "\\\\").replace("|", "\\|") for text in texts)
+    def _id_of_kind(self, row: dict[str, Any], kind: str) -> str | None:
+        if kind in self._kind_keys and kind in row:
+            return _id_of(row[kind])
+        names = self._id_kinds[kind]
+        return None if names == ["id"] or isinstance(row.get("id"), list) else _id_of([*map(row.get, names)])
+
+
+def without_features(features: dict[str, Column], rows: Integers) -> list[int]:
+    """Those of the rows in which every feature is missing or empty."""
+    for column in features.values():
+        if not len(rows):
+            break
+        cells = column.take(rows).to_pylist()
+        rows = rows[[cell is None or cell != cell or cell in ("", []) for cell in cells]]
+    return list(rows.tolist())
+
+
+def _as_ids(given: list[str | None]) -> Column:
+    return id_text(pa.array(given, pa.string()), "id", _ORIGIN)
+
+
+def _id_of(given: object) -> str | None:
+    if given is None or isinstance(given, str):
+        return given
+    parts = given if isinstance(given, list) else [given]
+    if any(
+        isinstance(one, bool | dict | list) or (isinstance(one, float) and abs(one) >= _EXACT_BELOW) for one in parts
+    ):
+        raise InputError("A row's `id` should be text, a whole number of up to 19 digits, or a list of a key's parts.")
+    texts = [cell_text(part) for part in parts]
+    if len(texts) < 2 or None in texts:
+        return texts[0] if len(texts) == 1 else None
+    return "|".join(str(text).strip().replace("\\", "\\\\").replace("|", "\\|") for text in texts)

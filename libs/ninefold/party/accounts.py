@@ -35,6 +35,8 @@ DEFAULT_IDS, DEFAULT_IDS_AN_OWN_ID, DEFAULT_IDS_DAYS = 30_000_000, 100, 30
 That allows a daily job with a million IDs, or with three times the data set's own. Most countries have more mobile
 numbers than the first figure.
 """
+LIVE_ROWS = "live"
+"""The key under which a day's predictions count the rows that were served."""
 
 
 class Spender(NamedTuple):
@@ -43,6 +45,20 @@ class Spender(NamedTuple):
     """No person has approved the job, so the defaults bind it."""
     own_labels: bool = False
     """This party leads the job and has submitted it, so no approver has seen what it costs."""
+
+
+class LiveUse(NamedTuple):
+    """How live requests are counted: each row as a prediction, and a look-up also as IDs tried in its job."""
+
+    job: str = ""
+    ids_a_row: int = 0
+    automatic: bool = False
+
+
+class Room(NamedTuple):
+    rows: int
+    limit: str
+    """What the rules allow, in words for both parties."""
 
 
 def default_ids(own_ids: int, max_ids_per_job: int | None) -> int:
@@ -99,6 +115,33 @@ class Account:
             case _:
                 assert_never(charge)
         return None
+
+    def live_room(self, use: LiveUse, today: datetime.date) -> Room | None:
+        """How many more rows may be served, if anything limits them."""
+        self.spent.turn_to(today)
+        rooms, ids = list[Room](), list[tuple[int, str]]()
+        if (most := self.rules.predictions_per_day) is not None:
+            left = most - sum(self.spent.predictions.values())
+            rooms.append(Room(left, f"allow {most:,} predictions a day, which have been made"))
+        for key, cap, count, when in self._caps(use.job):
+            ids.append((cap - count, f"allow no more IDs to be tried {when} (`{key}`)"))
+        if use.automatic and (left_ids := self._left_by_default(today)) is not None:
+            ids.append((left_ids, f"allow no more IDs in {DEFAULT_IDS_DAYS} days without a rule (`max_ids_total`)"))
+        rooms += [Room(count // use.ids_a_row, limit) for count, limit in ids if use.ids_a_row]
+        return min(rooms, default=None)
+
+    def add_live(self, use: LiveUse, rows: int, today: datetime.date) -> None:
+        """The caller has looked at `live_room`. A negative number gives back rows that were charged in advance."""
+
+        def add(counts: dict[str, int], key: str, count: int) -> None:
+            counts[key] = max(counts.get(key, 0) + count, 0)
+
+        self.spent.turn_to(today)
+        add(self.spent.predictions, LIVE_ROWS, rows)
+        if use.ids_a_row:
+            add(self.tried.jobs, use.job, rows * use.ids_a_row)
+        if use.ids_a_row and use.automatic:
+            add(self.tried.automatic, today.isoformat(), rows * use.ids_a_row)
 
     def _add_job(self, job: str, today: datetime.date) -> str | None:
         self.spent.turn_to(today)
@@ -172,28 +215,38 @@ class Account:
 
     def _add_ids(self, charge: IdsCharge, spender: Spender, today: datetime.date) -> str | None:
         tried, ids = self.tried, charge.ids
-        before = tried.jobs.get(spender.job, 0), tried.total
-        for key, count, when in zip(CAPS, before, ("in this job", "in all"), strict=True):
-            if ids and (cap := getattr(self.caps, key)) is not None and count + ids > cap:
+        for key, cap, count, when in self._caps(spender.job):
+            if ids and count + ids > cap:
                 raise InputError(
                     f'{self.partner} would try {ids:,} IDs against "{self.data_set}", having tried {count:,} {when}, '
                     f"and `{key}` is {cap:,}. (Few IDs count as more, for their padding.) "
                     "To allow it, register the data set with a higher cap and --loosen, and resume the job.",
                     public=f"{self.partner} would try more IDs {when} than its cap allows",
                 )
-        tried.jobs[spender.job], tried.own_ids = before[0] + ids, max(tried.own_ids, charge.own_ids)
+        tried.jobs[spender.job] = tried.jobs.get(spender.job, 0) + ids
+        tried.own_ids = max(tried.own_ids, charge.own_ids)
         if not (spender.automatic and ids):
             return None
-        day, first = today.isoformat(), (today - datetime.timedelta(DEFAULT_IDS_DAYS - 1)).isoformat()
-        tried.automatic = {one: count for one, count in tried.automatic.items() if one >= first}
-        tried.automatic[day] = tried.automatic.get(day, 0) + ids - charge.padding
-        most = default_ids(tried.own_ids, self.caps.max_ids_per_job)
-        if self.caps.max_ids_total is None and (recent := sum(tried.automatic.values())) > most:
+        tried.automatic[today.isoformat()] = tried.automatic.get(today.isoformat(), 0) + ids - charge.padding
+        if (self._left_by_default(today) or 0) < 0:
             return (
-                f"{self.partner} would have tried {recent:,} IDs in {DEFAULT_IDS_DAYS} days, as a sweep of all "
-                "possible IDs would (`max_ids_total`)"
+                f"{self.partner} would have tried {sum(tried.automatic.values()):,} IDs in {DEFAULT_IDS_DAYS} days, as "
+                "a sweep of all possible IDs would (`max_ids_total`)"
             )
         return None
+
+    def _caps(self, job: str) -> list[tuple[str, int, int, str]]:
+        """Each written cap on IDs: its key and its value, how many it has counted, and when those were tried."""
+        counts = zip(CAPS, (self.tried.jobs.get(job, 0), self.tried.total), ("in this job", "in all"), strict=True)
+        return [(key, cap, count, when) for key, count, when in counts if (cap := getattr(self.caps, key)) is not None]
+
+    def _left_by_default(self, today: datetime.date) -> int | None:
+        """The IDs that automatic approval still covers, unless a written cap stands in the default's place."""
+        tried, first = self.tried, (today - datetime.timedelta(DEFAULT_IDS_DAYS - 1)).isoformat()
+        tried.automatic = {day: count for day, count in tried.automatic.items() if day >= first}
+        if self.caps.max_ids_total is not None:
+            return None
+        return default_ids(tried.own_ids, self.caps.max_ids_per_job) - sum(tried.automatic.values())
 
     def _refusal(self, breach: str) -> InputError:
         return refusal(self.data_set, self.partner, breach)

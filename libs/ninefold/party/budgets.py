@@ -1,10 +1,11 @@
 """Charges a job to the accounts of every data set that it reads. The coordinator and the workers both do so here."""
 
 import datetime
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from pydantic import BaseModel
 
+from ninefold.jobs.rules import Rules
 from ninefold.party.accounts import Account, Spender, referral
 from ninefold.party.party import Party
 from ninefold.party.records import DataSet, Spent, Tried
@@ -15,6 +16,21 @@ from ninefold.store.base import Write
 
 def today() -> datetime.date:
     return datetime.datetime.now(datetime.UTC).date()
+
+
+async def open_account(
+    party: Party, data_set: str, partner: str, rules: Rules, caps: TableOptions
+) -> tuple[Account, Callable[[], list[Write]]]:
+    """Also returns a function for the writes that store the account, unless another process has changed it."""
+    spent, tried = await party.spent.draft(f"{partner}/{data_set}"), await party.tried.draft(f"{partner}/{data_set}")
+    account = Account(data_set, partner, rules, caps, spent.row or Spent(), tried.row or Tried())
+
+    def changes() -> list[Write]:
+        spent.row = account.spent if account.spent != Spent() else None
+        tried.row = account.tried if account.tried != Tried() else None
+        return [write for write in (spent.write(), tried.write()) if write.value != write.expect]
+
+    return account, changes
 
 
 class Budgets:
@@ -33,8 +49,7 @@ class Budgets:
             concerns, writes = await self._draft(peers, charges)
             if concerns and self._spender.automatic:
                 raise referral(concerns)
-            changed = [write for write in writes if write.value != write.expect]
-            if not (commit and changed) or await self._party.store.commit(*changed):
+            if not (commit and writes) or await self._party.store.commit(*writes):
                 return
 
     async def demands(self, peer: str) -> Demands:
@@ -49,15 +64,9 @@ class Budgets:
         for name, data_set in (await self._data_sets()).items() if charges else ():
             caps = data_set.options.with_lower_caps(self._source.options if name == self._source.name else None)
             for peer in peers:
-                spent = await self._party.spent.draft(f"{peer}/{name}")
-                tried = await self._party.tried.draft(f"{peer}/{name}")
-                account = Account(
-                    name, peer, data_set.rules_for(peer), caps, spent.row or Spent(), tried.row or Tried()
-                )
+                account, changes = await open_account(self._party, name, peer, data_set.rules_for(peer), caps)
                 concerns += filter(None, [account.add(charge, self._spender, today()) for charge in charges])
-                spent.row = account.spent if account.spent != Spent() else None
-                tried.row = account.tried if account.tried != Tried() else None
-                writes += [spent.write(), tried.write()]
+                writes += changes()
         return concerns, writes
 
     async def _data_sets(self) -> dict[str, DataSet]:

@@ -13,7 +13,18 @@ from ninefold.link.versions import NEWEST
 from ninefold.models.registry import RegisteredModel
 from ninefold.party.audit import AuditLog
 from ninefold.party.home import Home
-from ninefold.party.records import DataSet, Heartbeat, JobLog, Lease, LinkReport, LogLine, Spent, Timestamp, Tried
+from ninefold.party.records import (
+    DataSet,
+    Erasure,
+    Heartbeat,
+    JobLog,
+    Lease,
+    LinkReport,
+    LogLine,
+    Spent,
+    Timestamp,
+    Tried,
+)
 from ninefold.party.task import HelperWorker, Task
 from ninefold.party.topics import PartyTopics
 from ninefold.party.traffic import Traffic
@@ -58,6 +69,7 @@ class Party:
         self.served = Table(store, "served", Timestamp)
         """When each model was lately asked for live. A replica that starts loads these."""
         self.forgettings = Table(store, "forgettings", Timestamp)
+        self.erasures = Table(store, "erasures", Erasure)
         self.posted = Table(store, "posted", Source)
         """Each way in which posted events have named people. It outlives the registration, as their log does."""
         self.logs = Table(store, "logs", JobLog)

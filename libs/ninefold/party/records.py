@@ -103,6 +103,18 @@ class Spent(BaseModel):
             self.day, self.predictions, self.jobs = today.isoformat(), {}, []
 
 
+class Erasure(BaseModel):
+    """Entries of a partner's look-ups that the lead is yet to delete. A party keeps it until its part is done."""
+
+    lead: str
+    partner: str
+    model: str
+    job: str
+    """The job that prepared the look-ups."""
+    tags: str
+    """They are in hex. Nobody can tell whose a tag is without the partner's key."""
+
+
 class Timestamp(BaseModel):
     time: float
 

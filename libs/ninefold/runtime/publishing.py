@@ -24,7 +24,7 @@ class Publishing:
     def __init__(self, party: Party, task: Task) -> None:
         self._party, self._task, self._loop = party, task, asyncio.get_running_loop()
         self._unserved: list[str] = []
-        """The rows that prediction jobs left for versions that are gone."""
+        """The rows that were prepared for versions that are gone."""
         self._leads = party.name == task.terms.lead
 
     async def begin(self, number: int | None = None) -> tuple[int, JobFolders]:
@@ -47,8 +47,6 @@ class Publishing:
             if new.key not in model.unlisted:  # a commit that seemed to fail
                 return
             model.unlisted.remove(new.key)
-            if half.fixed_at_partners and not self._leads and (before := model.partners_half(job)):
-                new.scored, before.scored = before.scored, None
             model.add(new, gate_of(self._task.terms) if self._leads else None, passed=passed)
             if self._leads:
                 latest = [version.version for version in model.versions if version.job == job][-KEPT_VERSIONS:]
@@ -58,12 +56,13 @@ class Publishing:
         model = await self._change(add)
         await self._clear(model)
         kept = [one.version for one in model.versions if one.job == job]
-        return Published((model.promotions or [0])[-1], kept, new.from_partner)
+        stored = next((one for one in model.versions if one.key == new.key), new)
+        return Published((model.promotions or [0])[-1], kept, model.obstacle(stored))
 
     async def follow(self, decided: Published) -> None:
         def change(model: RegisteredModel) -> None:
             self._retire(model, decided.kept)
-            model.promotions = [decided.in_use] if decided.in_use else []
+            model.follow(decided.in_use)
 
         await self._clear(await self._change(change))
 
@@ -71,7 +70,7 @@ class Publishing:
         for version in [one for one in model.versions if one.job == self._task.job and one.version not in kept]:
             model.remove(version)
             model.unlisted.append(version.key)
-            self._unserved += version.scored.paths if version.scored else []
+            self._unserved += version.prepared.paths if version.prepared else []
 
     async def _clear(self, model: RegisteredModel) -> None:
         for path in set(self._unserved) - {

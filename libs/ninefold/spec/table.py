@@ -1,7 +1,7 @@
 """How a party reads one of its tables: the keys of its section in a job file. None of them leaves the party."""
 
 import codecs
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -234,6 +234,15 @@ class Source(Section):
     @property
     def paths(self) -> list[str]:
         return [one.path for one in self.tables]
+
+    def kept_out(self, features: Iterable[str]) -> str | None:
+        """One of a model's features that the options of its table have come to leave out."""
+        for name in features:
+            column = next((one for one in self.joined if fold(name).startswith(fold(f"{one}."))), None)
+            options = self.joined[column].options if column else self.options
+            if options.keeps_out(name.split(".", column.count(".") + 1)[-1] if column else name):
+                return name
+        return None
 
     @property
     def data_sets(self) -> list[str]:

@@ -1,11 +1,35 @@
 """What a finished stage leaves, for later stages and for the report. It stays at its party."""
 
+import hmac
+from collections.abc import Callable
 from typing import Any, Self
 
 from pydantic import BaseModel, model_validator
 
 from ninefold.spec.table import Kind, TableOptions
 from ninefold.spec.training import TaskName, Training
+
+
+class LookUps(BaseModel):
+    """What lets the lead ask for anyone whom its partners have. `psi.lookup` has the protocol."""
+
+    kinds: list[str]
+    """The kinds of ID, in the job's order, as this party names them."""
+    salt: str
+    revision: int = 0
+    """The lead gives it when the job succeeds. Look-ups replace only those with a lower one."""
+    blocks: dict[str, list[str]] = {}
+    """At the lead: the files that hold each partner's entries."""
+    erasures: int = 0
+    """At the lead: how often entries have been deleted from those files."""
+    key_name: str = ""
+    """At a partner: the name from which, with its secret, it derives the key of the tags."""
+    automatic: bool = False
+    """At a partner: no person approved the job, so the default cap on IDs binds its look-ups."""
+
+    def key(self, secret: Callable[[str], bytes]) -> bytes:
+        """The 64 uniform bytes from which a partner makes its scalar."""
+        return hmac.digest(secret("look-ups"), self.key_name.encode(), "sha512")
 
 
 class ServedRows(BaseModel):
@@ -27,9 +51,17 @@ class ServedRows(BaseModel):
     masks: str | None = None
     """At a partner, under `encrypted`: the name from which, with its secret, it derives the masks of those scores."""
 
+    read_at: float | None = None
+    """As in `Outcome`."""
+    events: bool = False
+    """They are the latest events of a stream, so every version has newer ones."""
+    lookups: LookUps | None = None
+    """A job with `live` has prepared these rows. A partner then serves none of them by its index."""
+
     @property
     def paths(self) -> list[str]:
-        return [self.path, *(path for files in self.scores.values() for path in files)]
+        files = [*self.scores.values(), *(self.lookups.blocks.values() if self.lookups else ())]
+        return [self.path, *(path for paths in files for path in paths)]
 
 
 class ModelHalf(BaseModel):
@@ -91,8 +123,10 @@ class Outcome(BaseModel):
     limited: bool = False
     """The rows say which actions each person may get."""
     model: ModelHalf | None = None
-    scored: ServedRows | None = None
-    """The rows that a prediction had, if the model was trained on others."""
+    read_at: float | None = None
+    """When the stage that read the tables began, at all parties. Earlier releases did not note it."""
+    prepared: ServedRows | None = None
+    """The rows from which the job's model is to be served."""
     warnings: list[str] = []
 
     def served(
@@ -101,7 +135,7 @@ class Outcome(BaseModel):
         """Describes a matching stage's snapshot, so that a model can be served from it."""
         if self.rows is None or self.ids is None:
             return None
-        read = self.model_dump(include={"joined", "types", "logged", "limited"})
+        read = self.model_dump(include={"joined", "types", "logged", "limited", "read_at"})
         return ServedRows(
             name=name, path=self.rows, data_set=data_set, ids=self.ids, scores=scores or {}, masks=masks, **read
         )

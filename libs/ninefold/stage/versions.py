@@ -12,8 +12,8 @@ class Published(NamedTuple):
     in_use: int
     kept: list[int]
     """The numbers of this job's versions that still exist."""
-    awaits_a_person: bool = False
-    """A partner submitted the job, so no gate was asked."""
+    obstacle: str | None = None
+    """Why only a person can put the new version in use, whatever its gate says."""
 
 
 class Versions(Protocol):

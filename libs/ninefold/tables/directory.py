@@ -1,5 +1,6 @@
 """A snapshot's rows in any order. They are copied to nameless scratch, which the kernel pages in as it is read."""
 
+import array
 import itertools
 import mmap
 import tempfile
@@ -8,11 +9,13 @@ from typing import IO, Any, Self
 
 import numpy as np
 import pyarrow as pa
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from numpy.typing import NDArray
 
 from ninefold.tables.snapshot import SnapshotFile
 
 _BLOCK_BYTES = 64 << 20
+_SEALED_BYTES, _SEALED_BYTES_A_COLUMN = 16 << 10, 512
 
 
 def mapped(file: IO[bytes]) -> mmap.mmap:
@@ -49,9 +52,41 @@ class Directory:
     def take(self, rows: NDArray[np.integer[Any]]) -> pa.Table:
         if not (self._blocks and len(rows)):
             return self._schema.empty_table()
-        if len(self._blocks) == 1:
+        if len(self._starts) == 2:
             return pa.Table.from_batches([self._blocks[0].take(rows)])
         order = np.argsort(rows, kind="stable")
-        parts = np.split(rows[order], rows[order].searchsorted(self._starts[1:-1]))
-        found = [self._blocks[at].take(part - self._starts[at]) for at, part in enumerate(parts) if len(part)]
+        numbers, firsts = np.unique(self._starts.searchsorted(rows[order], "right") - 1, return_index=True)
+        parts = zip(numbers.tolist(), np.split(rows[order], firsts[1:]), strict=True)
+        found = [self._block(at).take(part - self._starts[at]) for at, part in parts]
         return pa.Table.from_batches(found).take(np.argsort(order))
+
+    def _block(self, number: int) -> pa.RecordBatch:
+        return self._blocks[number]
+
+
+class SealedDirectory(Directory):
+    """Leaves nothing readable on the disk. The first rows stay in memory, and the others are encrypted in small blocks,
+    under a key that only this object has."""
+
+    def _copy(self, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
+        self._schema, self._cipher = schema, AESGCM(AESGCM.generate_key(256))
+        held, lengths, ends = list[pa.Table](), array.array("q"), array.array("q", [0])
+        with tempfile.TemporaryFile() as file:
+            for table in tables:
+                if sum(one.nbytes for one in held) < _BLOCK_BYTES // 2:
+                    held.append(table)
+                    continue
+                size = max(_SEALED_BYTES, _SEALED_BYTES_A_COLUMN * len(schema))
+                for batch in table.to_batches(max(len(table) * size // max(table.nbytes, 1), 1)):
+                    file.write(self._cipher.encrypt(len(ends).to_bytes(12), batch.serialize().to_pybytes(), None))
+                    lengths.append(len(batch))
+                    ends.append(file.tell())
+            self._sealed, self._ends = mapped(file) if lengths else b"", ends
+        self._blocks = pa.concat_tables(held).combine_chunks().to_batches() if held else []
+        self._starts = np.cumsum([0, *map(len, self._blocks), *lengths])
+
+    def _block(self, number: int) -> pa.RecordBatch:
+        if (at := number - len(self._blocks) + 1) < 1:
+            return self._blocks[number]
+        content = self._cipher.decrypt(at.to_bytes(12), self._sealed[self._ends[at - 1] : self._ends[at]], None)
+        return pa.ipc.read_record_batch(pa.py_buffer(content), self._schema)

@@ -33,6 +33,8 @@ NO_ROW_INDEX = -1
 NO_ACTION = -1
 WITHHELD = "follower"
 """The column of the lead's snapshot that marks the rows that were kept out of the match, if the job withholds any."""
+TAG = "tag"
+"""In a partner's snapshot for look-ups, the column of each entry's tag, and of any seed that `psi.lookup` adds."""
 
 _ROWS_AT_ONCE, _BYTES_AT_ONCE = 1 << 17, 32 << 20
 
@@ -108,7 +110,7 @@ class SnapshotFile:
         self.columns: list[str] = self.schema.names
         groups = [self._file.metadata.row_group(number) for number in range(self._file.num_row_groups)]
         self._starts = np.cumsum([0, *(group.num_rows for group in groups)])
-        self._row_bytes = max([1, *(group.total_byte_size // max(group.num_rows, 1) for group in groups)])
+        self.row_bytes: int = max([1, *(group.total_byte_size // max(group.num_rows, 1) for group in groups)])
 
     @property
     def id_names(self) -> dict[str, str]:
@@ -129,7 +131,7 @@ class SnapshotFile:
         present = set(self.columns)
         wanted = [name for name in columns if name in present] or ["people"]
         first, last = self._starts.searchsorted([start, stop - 1], "right") - 1
-        rows = max(1, min(_ROWS_AT_ONCE, _BYTES_AT_ONCE // self._row_bytes))
+        rows = max(1, min(_ROWS_AT_ONCE, _BYTES_AT_ONCE // self.row_bytes))
         row = int(self._starts[first])
         for batch in self._file.iter_batches(rows, list(range(first, last + 1)), wanted, use_threads=False):
             begin, end = max(start, row), min(stop, row + len(batch))

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19ninefold/v1/control.proto\x12\x0bninefold.v1\"\x9e\x01\n\x07\x43ontrol\x12)\n\x08standing\x18\x01 \x01(\x0b\x32\x15.ninefold.v1.StandingH\x00\x12+\n\tpromotion\x18\x02 \x01(\x0b\x32\x16.ninefold.v1.PromotionH\x00\x12#\n\x05nudge\x18\x03 \x01(\x0b\x32\x12.ninefold.v1.NudgeH\x00\x12\x0e\n\x04\x63\x61rd\x18\x04 \x01(\x0cH\x00\x42\x06\n\x04kind\"\xcf\x02\n\x08Standing\x12\r\n\x05terms\x18\x01 \x01(\x0c\x12\r\n\x05state\x18\x02 \x01(\t\x12\x0b\n\x03run\x18\x03 \x01(\r\x12\x0f\n\x07\x61ttempt\x18\x04 \x01(\r\x12\r\n\x05stage\x18\x05 \x01(\r\x12\x0c\n\x04turn\x18\x06 \x01(\r\x12\x10\n\x08\x61pproved\x18\x07 \x01(\x08\x12\x0c\n\x04slot\x18\x08 \x01(\x08\x12\x0c\n\x04\x64one\x18\t \x01(\r\x12\x13\n\x0binterrupted\x18\n \x01(\x08\x12\x0e\n\x06reason\x18\x0b \x01(\t\x12\x15\n\rmodel_version\x18\x0c \x01(\r\x12\x11\n\tmodel_job\x18\r \x01(\t\x12\x12\n\nrecoveries\x18\x0e \x01(\r\x12\r\n\x05reply\x18\x0f \x01(\x08\x12\x10\n\x08yielding\x18\x10 \x01(\x08\x12\x11\n\ttoo_large\x18\x11 \x01(\x08\x12\x0f\n\x07\x62y_hand\x18\x12 \x01(\x08\x12\x14\n\x0c\x66rom_partner\x18\x13 \x01(\x08\"=\n\tPromotion\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\r\x12\x10\n\x08revision\x18\x03 \x01(\x04\"\x07\n\x05Nudge\":\n\tTaskOffer\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x0c\n\x04hand\x18\x02 \x01(\x08\x12\x12\n\nfewer_than\x18\x03 \x01(\rb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19ninefold/v1/control.proto\x12\x0bninefold.v1\"\xd7\x02\n\x07\x43ontrol\x12)\n\x08standing\x18\x01 \x01(\x0b\x32\x15.ninefold.v1.StandingH\x00\x12+\n\tpromotion\x18\x02 \x01(\x0b\x32\x16.ninefold.v1.PromotionH\x00\x12#\n\x05nudge\x18\x03 \x01(\x0b\x32\x12.ninefold.v1.NudgeH\x00\x12\x0e\n\x04\x63\x61rd\x18\x04 \x01(\x0cH\x00\x12\'\n\x07inquiry\x18\x05 \x01(\x0b\x32\x14.ninefold.v1.InquiryH\x00\x12+\n\treadiness\x18\x06 \x01(\x0b\x32\x16.ninefold.v1.ReadinessH\x00\x12\'\n\x07\x65rasure\x18\x07 \x01(\x0b\x32\x14.ninefold.v1.ErasureH\x00\x12\x38\n\x10\x65rasure_received\x18\x08 \x01(\x0b\x32\x1c.ninefold.v1.ErasureReceivedH\x00\x42\x06\n\x04kind\"\xfa\x02\n\x08Standing\x12\r\n\x05terms\x18\x01 \x01(\x0c\x12\r\n\x05state\x18\x02 \x01(\t\x12\x0b\n\x03run\x18\x03 \x01(\r\x12\x0f\n\x07\x61ttempt\x18\x04 \x01(\r\x12\r\n\x05stage\x18\x05 \x01(\r\x12\x0c\n\x04turn\x18\x06 \x01(\r\x12\x10\n\x08\x61pproved\x18\x07 \x01(\x08\x12\x0c\n\x04slot\x18\x08 \x01(\x08\x12\x0c\n\x04\x64one\x18\t \x01(\r\x12\x13\n\x0binterrupted\x18\n \x01(\x08\x12\x0e\n\x06reason\x18\x0b \x01(\t\x12\x15\n\rmodel_version\x18\x0c \x01(\r\x12\x11\n\tmodel_job\x18\r \x01(\t\x12\x12\n\nrecoveries\x18\x0e \x01(\r\x12\r\n\x05reply\x18\x0f \x01(\x08\x12\x10\n\x08yielding\x18\x10 \x01(\x08\x12\x11\n\ttoo_large\x18\x11 \x01(\x08\x12\x0f\n\x07\x62y_hand\x18\x12 \x01(\x08\x12\x14\n\x0c\x66rom_partner\x18\x13 \x01(\x08\x12\x18\n\x10lookups_revision\x18\x14 \x01(\x04\x12\x0f\n\x07refresh\x18\x15 \x01(\x08\"J\n\tPromotion\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\r\x12\x10\n\x08revision\x18\x03 \x01(\x04\x12\x0b\n\x03key\x18\x04 \x01(\t\"5\n\x07Inquiry\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\x0e\n\x06tables\x18\x03 \x03(\t\"\x1c\n\tReadiness\x12\x0f\n\x07refusal\x18\x01 \x01(\t\"4\n\x07\x45rasure\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05model\x18\x02 \x01(\t\x12\x0c\n\x04tags\x18\x03 \x01(\x0c\"\x1f\n\x0f\x45rasureReceived\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x07\n\x05Nudge\":\n\tTaskOffer\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x0c\n\x04hand\x18\x02 \x01(\x08\x12\x12\n\nfewer_than\x18\x03 \x01(\rb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,13 +32,21 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'ninefold.v1.control_pb2', _
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_CONTROL']._serialized_start=43
-  _globals['_CONTROL']._serialized_end=201
-  _globals['_STANDING']._serialized_start=204
-  _globals['_STANDING']._serialized_end=539
-  _globals['_PROMOTION']._serialized_start=541
-  _globals['_PROMOTION']._serialized_end=602
-  _globals['_NUDGE']._serialized_start=604
-  _globals['_NUDGE']._serialized_end=611
-  _globals['_TASKOFFER']._serialized_start=613
-  _globals['_TASKOFFER']._serialized_end=671
+  _globals['_CONTROL']._serialized_end=386
+  _globals['_STANDING']._serialized_start=389
+  _globals['_STANDING']._serialized_end=767
+  _globals['_PROMOTION']._serialized_start=769
+  _globals['_PROMOTION']._serialized_end=843
+  _globals['_INQUIRY']._serialized_start=845
+  _globals['_INQUIRY']._serialized_end=898
+  _globals['_READINESS']._serialized_start=900
+  _globals['_READINESS']._serialized_end=928
+  _globals['_ERASURE']._serialized_start=930
+  _globals['_ERASURE']._serialized_end=982
+  _globals['_ERASURERECEIVED']._serialized_start=984
+  _globals['_ERASURERECEIVED']._serialized_end=1015
+  _globals['_NUDGE']._serialized_start=1017
+  _globals['_NUDGE']._serialized_end=1024
+  _globals['_TASKOFFER']._serialized_start=1026
+  _globals['_TASKOFFER']._serialized_end=1084
 # @@protoc_insertion_point(module_scope)

@@ -1,24 +1,33 @@
+from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
-from collections.abc import Mapping as _Mapping
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
 from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Control(_message.Message):
-    __slots__ = ("standing", "promotion", "nudge", "card")
+    __slots__ = ("standing", "promotion", "nudge", "card", "inquiry", "readiness", "erasure", "erasure_received")
     STANDING_FIELD_NUMBER: _ClassVar[int]
     PROMOTION_FIELD_NUMBER: _ClassVar[int]
     NUDGE_FIELD_NUMBER: _ClassVar[int]
     CARD_FIELD_NUMBER: _ClassVar[int]
+    INQUIRY_FIELD_NUMBER: _ClassVar[int]
+    READINESS_FIELD_NUMBER: _ClassVar[int]
+    ERASURE_FIELD_NUMBER: _ClassVar[int]
+    ERASURE_RECEIVED_FIELD_NUMBER: _ClassVar[int]
     standing: Standing
     promotion: Promotion
     nudge: Nudge
     card: bytes
-    def __init__(self, standing: _Optional[_Union[Standing, _Mapping]] = ..., promotion: _Optional[_Union[Promotion, _Mapping]] = ..., nudge: _Optional[_Union[Nudge, _Mapping]] = ..., card: _Optional[bytes] = ...) -> None: ...
+    inquiry: Inquiry
+    readiness: Readiness
+    erasure: Erasure
+    erasure_received: ErasureReceived
+    def __init__(self, standing: _Optional[_Union[Standing, _Mapping]] = ..., promotion: _Optional[_Union[Promotion, _Mapping]] = ..., nudge: _Optional[_Union[Nudge, _Mapping]] = ..., card: _Optional[bytes] = ..., inquiry: _Optional[_Union[Inquiry, _Mapping]] = ..., readiness: _Optional[_Union[Readiness, _Mapping]] = ..., erasure: _Optional[_Union[Erasure, _Mapping]] = ..., erasure_received: _Optional[_Union[ErasureReceived, _Mapping]] = ...) -> None: ...
 
 class Standing(_message.Message):
-    __slots__ = ("terms", "state", "run", "attempt", "stage", "turn", "approved", "slot", "done", "interrupted", "reason", "model_version", "model_job", "recoveries", "reply", "yielding", "too_large", "by_hand", "from_partner")
+    __slots__ = ("terms", "state", "run", "attempt", "stage", "turn", "approved", "slot", "done", "interrupted", "reason", "model_version", "model_job", "recoveries", "reply", "yielding", "too_large", "by_hand", "from_partner", "lookups_revision", "refresh")
     TERMS_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     RUN_FIELD_NUMBER: _ClassVar[int]
@@ -38,6 +47,8 @@ class Standing(_message.Message):
     TOO_LARGE_FIELD_NUMBER: _ClassVar[int]
     BY_HAND_FIELD_NUMBER: _ClassVar[int]
     FROM_PARTNER_FIELD_NUMBER: _ClassVar[int]
+    LOOKUPS_REVISION_FIELD_NUMBER: _ClassVar[int]
+    REFRESH_FIELD_NUMBER: _ClassVar[int]
     terms: bytes
     state: str
     run: int
@@ -57,17 +68,53 @@ class Standing(_message.Message):
     too_large: bool
     by_hand: bool
     from_partner: bool
-    def __init__(self, terms: _Optional[bytes] = ..., state: _Optional[str] = ..., run: _Optional[int] = ..., attempt: _Optional[int] = ..., stage: _Optional[int] = ..., turn: _Optional[int] = ..., approved: _Optional[bool] = ..., slot: _Optional[bool] = ..., done: _Optional[int] = ..., interrupted: _Optional[bool] = ..., reason: _Optional[str] = ..., model_version: _Optional[int] = ..., model_job: _Optional[str] = ..., recoveries: _Optional[int] = ..., reply: _Optional[bool] = ..., yielding: _Optional[bool] = ..., too_large: _Optional[bool] = ..., by_hand: _Optional[bool] = ..., from_partner: _Optional[bool] = ...) -> None: ...
+    lookups_revision: int
+    refresh: bool
+    def __init__(self, terms: _Optional[bytes] = ..., state: _Optional[str] = ..., run: _Optional[int] = ..., attempt: _Optional[int] = ..., stage: _Optional[int] = ..., turn: _Optional[int] = ..., approved: _Optional[bool] = ..., slot: _Optional[bool] = ..., done: _Optional[int] = ..., interrupted: _Optional[bool] = ..., reason: _Optional[str] = ..., model_version: _Optional[int] = ..., model_job: _Optional[str] = ..., recoveries: _Optional[int] = ..., reply: _Optional[bool] = ..., yielding: _Optional[bool] = ..., too_large: _Optional[bool] = ..., by_hand: _Optional[bool] = ..., from_partner: _Optional[bool] = ..., lookups_revision: _Optional[int] = ..., refresh: _Optional[bool] = ...) -> None: ...
 
 class Promotion(_message.Message):
-    __slots__ = ("model", "version", "revision")
+    __slots__ = ("model", "version", "revision", "key")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     REVISION_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
     model: str
     version: int
     revision: int
-    def __init__(self, model: _Optional[str] = ..., version: _Optional[int] = ..., revision: _Optional[int] = ...) -> None: ...
+    key: str
+    def __init__(self, model: _Optional[str] = ..., version: _Optional[int] = ..., revision: _Optional[int] = ..., key: _Optional[str] = ...) -> None: ...
+
+class Inquiry(_message.Message):
+    __slots__ = ("model", "key", "tables")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    TABLES_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    key: str
+    tables: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, model: _Optional[str] = ..., key: _Optional[str] = ..., tables: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Readiness(_message.Message):
+    __slots__ = ("refusal",)
+    REFUSAL_FIELD_NUMBER: _ClassVar[int]
+    refusal: str
+    def __init__(self, refusal: _Optional[str] = ...) -> None: ...
+
+class Erasure(_message.Message):
+    __slots__ = ("name", "model", "tags")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    TAGS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    model: str
+    tags: bytes
+    def __init__(self, name: _Optional[str] = ..., model: _Optional[str] = ..., tags: _Optional[bytes] = ...) -> None: ...
+
+class ErasureReceived(_message.Message):
+    __slots__ = ("name",)
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    def __init__(self, name: _Optional[str] = ...) -> None: ...
 
 class Nudge(_message.Message):
     __slots__ = ()

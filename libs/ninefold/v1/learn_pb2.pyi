@@ -132,6 +132,20 @@ class Masks(_message.Message):
     withheld: bytes
     def __init__(self, values: _Optional[bytes] = ..., withheld: _Optional[bytes] = ...) -> None: ...
 
+class EntryCount(_message.Message):
+    __slots__ = ("entries", "table")
+    ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    entries: int
+    table: bytes
+    def __init__(self, entries: _Optional[int] = ..., table: _Optional[bytes] = ...) -> None: ...
+
+class PaddedActivations(_message.Message):
+    __slots__ = ("values",)
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    values: bytes
+    def __init__(self, values: _Optional[bytes] = ...) -> None: ...
+
 class Comparison(_message.Message):
     __slots__ = ("origin",)
     ORIGIN_FIELD_NUMBER: _ClassVar[int]

@@ -71,11 +71,13 @@ class Places(_message.Message):
     def __init__(self, places: _Optional[bytes] = ...) -> None: ...
 
 class Granted(_message.Message):
-    __slots__ = ("flags", "cache_seconds", "refusal")
+    __slots__ = ("flags", "cache_seconds", "refusal", "points")
     FLAGS_FIELD_NUMBER: _ClassVar[int]
     CACHE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     REFUSAL_FIELD_NUMBER: _ClassVar[int]
+    POINTS_FIELD_NUMBER: _ClassVar[int]
     flags: bytes
     cache_seconds: int
     refusal: str
-    def __init__(self, flags: _Optional[bytes] = ..., cache_seconds: _Optional[int] = ..., refusal: _Optional[str] = ...) -> None: ...
+    points: bytes
+    def __init__(self, flags: _Optional[bytes] = ..., cache_seconds: _Optional[int] = ..., refusal: _Optional[str] = ..., points: _Optional[bytes] = ...) -> None: ...

@@ -53,6 +53,11 @@ def _tell(done: "Forgotten", places: list[Place]) -> None:
     say(f"Later jobs will leave out {counted(len(places), 'ID')}.")
     for result in done.results:
         say(f"Emptied {counted(result['rows'], 'row')} of {result['name']} in job {result['job']}.")
+    for one in done.lookups:
+        say(
+            f"{one['lead']} is asked to delete the entries of {counted(one['entries'], 'ID')} from its look-ups for "
+            f'"{one["model"]}", as soon as both parties run. The next refresh enforces that.'
+        )
     for job in done.cancelled:
         say(f"Cancelled the failed job {job}, and removed its working files.")
     for frame in done.frames:
@@ -72,7 +77,7 @@ def _tell(done: "Forgotten", places: list[Place]) -> None:
         say(f'  "{model["name"]}", version {model["version"]}{doubt}')
     for topic in done.topics:
         notice(f"Ninefold cannot remove messages from your topic {topic}. Any of theirs stay, and are not learned.")
-    notice("Your own tables, copied results and partners' copies are as they were.")
+    notice("Your own tables, copied results and the results that partners hold are as they were.")
 
 
 def _problems(done: "Forgotten", places: list[Place]) -> list[str]:

@@ -1,16 +1,17 @@
 """`models`: this party's halves of trained models."""
 
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
 from ninefold.report.wording import figure_of
 from ninefold_cli.commands.jobs import connect
 from ninefold_cli.options import HomeOption, JsonOption, find_home, with_party
-from ninefold_cli.output import clock, say, say_json, say_table
+from ninefold_cli.output import clock, notice, say, say_json, say_table
 
 app = typer.Typer()
+ForceOption = Annotated[bool, typer.Option("--force", help="At once, even if that loses a partner or the look-ups.")]
 
 
 @app.callback(invoke_without_command=True)
@@ -36,29 +37,38 @@ def models(context: typer.Context, home: HomeOption = None, json: JsonOption = F
 
 
 @app.command()
-def promote(context: typer.Context, name: str, version: int, home: HomeOption = None) -> None:
-    """Make this the version that predictions use. Only the model's lead can."""
-    _choose(home or context.obj, name, "promote", {"version": version})
+def promote(
+    context: typer.Context, name: str, version: int, force: ForceOption = False, home: HomeOption = None
+) -> None:
+    """Make this the version that predictions use, after preparing its look-ups if need be. Only the lead can."""
+    _choose(home or context.obj, name, version, force=force)
 
 
 @app.command()
-def rollback(context: typer.Context, name: str, home: HomeOption = None) -> None:
+def rollback(context: typer.Context, name: str, force: ForceOption = False, home: HomeOption = None) -> None:
     """Go back to the version that was in use before."""
-    _choose(home or context.obj, name, "rollback", None)
+    _choose(home or context.obj, name, None, force=force)
 
 
 @app.command()
-def erase(context: typer.Context, name: str, version: int, home: HomeOption = None) -> None:
+def erase(
+    context: typer.Context,
+    name: str,
+    version: int,
+    job: Annotated[str | None, typer.Option(help="The job that trained it, if several have that number.")] = None,
+    home: HomeOption = None,
+) -> None:
     """Destroy this party's half of a version, for good. Partners erase their own."""
     from ninefold_coordinator.models import Models
 
-    with_party(find_home(home or context.obj), lambda party: Models(party).erase(name, version))
+    with_party(find_home(home or context.obj), lambda party: Models(party).erase(name, version, job))
     say(f'Erased this party\'s half of version {version} of "{name}".')
 
 
-def _choose(home: Path | None, name: str, how: str, body: object) -> None:
-    chosen = connect(home).call("POST", "models", name, how, body=body)
-    say(f'Version {chosen["version"]} of "{name}" is now in use.')
+def _choose(home: Path | None, name: str, version: int | None, *, force: bool) -> None:
+    from ninefold_cli.promoting import put_in_use
+
+    say(f'Version {put_in_use(connect(home), name, version, force=force, tell=notice)} of "{name}" is now in use.')
 
 
 def _row(version: dict[str, Any]) -> tuple[object, ...]:

@@ -1,1 +1,1 @@
-"""Removes people from all that this party keeps. Its own tables and topics, and partners' copies, are not touched."""
+"""Removes people from all that this party keeps. Its own tables and topics, and others' results, are not touched."""

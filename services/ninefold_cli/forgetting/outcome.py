@@ -16,6 +16,8 @@ class Forgotten:
     unfinished: list[str] = field(default_factory=list)
     """Jobs that have read a table, and may yet store someone."""
     models: list[dict[str, Any]] = field(default_factory=list)
+    lookups: list[dict[str, Any]] = field(default_factory=list)
+    """The entries that leads are asked to delete."""
     frames: list[dict[str, Any]] = field(default_factory=list)
     unused_frames: int = 0
     streams: list[dict[str, Any]] = field(default_factory=list)

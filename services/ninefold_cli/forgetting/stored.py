@@ -20,6 +20,7 @@ from ninefold.tables.ids import id_text
 from ninefold.tables.origin import Origin
 from ninefold.tables.snapshot import SnapshotFile, key_path
 from ninefold_cli.forgetting.inventory import Inventory
+from ninefold_cli.forgetting.look_ups import ask_lead_to_delete
 from ninefold_cli.forgetting.outcome import Forgotten
 from ninefold_cli.forgetting.search import Marks, Search
 from ninefold_coordinator.job import Job
@@ -47,8 +48,11 @@ async def forget_in_storage(
     for folder in [journal.folder_of(model) for model in logs if model] if names else [journal.FOLDER]:
         journal.rewrite(storage, folder, lambda entry: _without(search, entry))
     at_work = tuple(f"jobs/{job.id}/" for job in jobs.values() if not job.own.ended)
-    for path, served in {rows.path: rows for _, version in versions for rows in version.kept}.items():
+    kept = {one.path: (name, version.parties[0], one) for name, version in versions for one in version.kept}
+    for path, (name, lead, served) in kept.items():
         if (not names or served.data_set in names) and not path.startswith(at_work):
+            if served.lookups and lead != party.name:
+                await ask_lead_to_delete(party, name, lead, served, search, done)
             _blank_snapshot(storage, path, search, served.ids)
 
 

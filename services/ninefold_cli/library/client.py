@@ -21,6 +21,8 @@ from ninefold_cli.following import follow
 from ninefold_cli.library.frames import Frame, JobLike, PathLike, read_job, write_frame
 from ninefold_cli.library.runs import Results, folder_for
 from ninefold_cli.options import Format, find_home, with_party
+from ninefold_cli.output import notice
+from ninefold_cli.promoting import put_in_use
 
 
 class Status(TypedDict):
@@ -114,15 +116,16 @@ class Client:
         given = [{"decision": decision, "reward": float(reward)} for decision, reward in rewards.items()]
         self._api.call("POST", "models", name, "rewards", body={"rewards": given})
 
-    def promote(self, name: str, version: int) -> None:
-        self._api.call("POST", "models", name, "promote", body={"version": version})
+    def promote(self, name: str, version: int, *, force: bool = False) -> None:
+        """Waits for any job that must first prepare the version's look-ups. With `force`, none is submitted."""
+        put_in_use(self._api, name, version, force=force, tell=notice)
 
-    def rollback(self, name: str) -> int:
-        """Returns the version that is now in use."""
-        return int(self._api.call("POST", "models", name, "rollback")["version"])
+    def rollback(self, name: str, *, force: bool = False) -> int:
+        """As `promote`. Returns the version that is now in use."""
+        return put_in_use(self._api, name, None, force=force, tell=notice)
 
-    def erase(self, name: str, version: int) -> None:
-        self._api.call("POST", "models", name, "erase", body={"version": version})
+    def erase(self, name: str, version: int, *, job: str | None = None) -> None:
+        self._api.call("POST", "models", name, "erase", body={"version": version, "job": job})
 
     def partners(self) -> list[dict[str, Any]]:
         return list(self._api.get("partners"))

@@ -19,9 +19,9 @@ STATUS_CODES = {UnknownJob: 404, TooLate: 409, Conflict: 409, Busy: 429, InputEr
 
 def build(party: Party, predictions_router: PredictionRouter) -> FastAPI:
     app, routers = FastAPI(title="Ninefold", version=__version__, docs_url=None, redoc_url=None), Routers()
-    for module in jobs, events, party_routes, console:
+    for module in events, party_routes, console:
         module.add_routes(routers, party)
-    for serving in predictions, models, metrics:
+    for serving in jobs, predictions, models, metrics:
         serving.add_routes(routers, party, predictions_router)
     for router in vars(routers).values():
         app.include_router(router)

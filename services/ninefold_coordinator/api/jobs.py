@@ -1,5 +1,6 @@
 """The routes of jobs."""
 
+import time
 from collections.abc import Callable
 from typing import Annotated, Any, TypeVar
 
@@ -25,6 +26,7 @@ from ninefold_coordinator.job import Job, JobStatus
 from ninefold_coordinator.lifecycle import decisions
 from ninefold_coordinator.lifecycle.repository import JobRepository
 from ninefold_coordinator.party_status import State
+from ninefold_coordinator.serving.prediction_router import SETTLE_WITHIN, PredictionRouter
 
 S = TypeVar("S", bound=Section)
 
@@ -53,7 +55,7 @@ class Trace(Charts):
     spans: list[Span]
 
 
-def add_routes(routers: Routers, party: Party) -> None:
+def add_routes(routers: Routers, party: Party, router: PredictionRouter) -> None:
     repository, viewer, operator = JobRepository(party), routers.viewer, routers.operator
     downloads = Downloads(party)
 
@@ -81,7 +83,11 @@ def add_routes(routers: Routers, party: Party) -> None:
 
     @viewer.get("/v1/jobs/{job}")
     async def status(job: str) -> JobStatus:
-        return await repository.status(await repository.get(job))
+        """Whoever sees that look-ups have been prepared can rely on the next request to use them."""
+        found = await repository.get(job)
+        if found.own.lookups_revision and time.time() < (found.ended_at or 0) + SETTLE_WITHIN:
+            await router.settle(found.terms.model_name)
+        return await repository.status(found)
 
     @viewer.get("/v1/jobs/{job}/terms")
     async def terms(job: str) -> Proposal:

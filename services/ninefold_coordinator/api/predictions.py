@@ -30,7 +30,7 @@ def _json(**properties: Any) -> dict[str, Any]:
 
 _SCHEMA = {
     "requestBody": {"required": True} | _json(rows=_ROWS, deadline_ms={"type": "number"}, top={"type": "integer"}),
-    "responses": {"200": _json(version={"type": "integer"}, rows=_ROWS)},
+    "responses": {"200": _json(version={"type": "integer"}, as_of={"type": ["number", "null"]}, rows=_ROWS)},
 }
 
 

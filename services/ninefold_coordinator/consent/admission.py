@@ -1,5 +1,7 @@
 """Judges a job by the rules and budgets of every data set that it reads: on submission, and as each stage starts."""
 
+import contextlib
+
 from ninefold.errors import InputError
 from ninefold.jobs.kind import ModelUse, Run
 from ninefold.models.registry import Version
@@ -7,7 +9,6 @@ from ninefold.party import budgets
 from ninefold.party.accounts import Spender, referral, refusal
 from ninefold.party.budgets import Budgets
 from ninefold.party.party import Party
-from ninefold.spec.column_names import fold
 from ninefold.spec.table import Source
 from ninefold.spec.training import Training
 from ninefold.stage.charges import Charge, ExpectedFit, JobCharge
@@ -75,7 +76,8 @@ async def stored_model(party: Party, job: Job) -> ModelHalf | None:
     reading = await tables.reading(party, job, to_score=False)
     peers = [peer for peer in job.peers if peer in version.parties]
     rules = (data_set.rules_for(peer) for data_set in reading.data_sets.values() for peer in peers)
-    forbidden = any(one.breach_by_predicting(budgets.today(), version.half.settings, leads=job.leads) for one in rules)
+    today, trained = budgets.today(), version.half.settings
+    forbidden = any(one.breach_by_predicting(today, trained, version.parties, job.party) for one in rules)
     return None if forbidden or _kept_out(reading, version.half) else version.half
 
 
@@ -160,12 +162,8 @@ def _budgets(party: Party, job: Job, reading: Reading) -> Budgets:
 
 def _kept_out(reading: Reading, model: ModelHalf) -> str | None:
     """A column that the model needs, and that the registration has come to leave out."""
-    options, joins = reading.data_sets[reading.source.name].options, reading.source.joined
-    for name in model.features:
-        column = next((one for one in joins if fold(name).startswith(fold(f"{one}."))), None)
-        if joins[column].options.keeps_out(name.partition(".")[2]) if column else options.keeps_out(name):
-            return name
-    return None
+    registered = reading.source.model_copy(update={"options": reading.data_sets[reading.source.name].options})
+    return registered.kept_out(model.features)
 
 
 def _note_tables(job: Job, source: Source) -> None:
@@ -205,14 +203,21 @@ async def half_in_use(party: Party, job: Job) -> ModelHalf | None:
     if job.own.model_job:
         version = await models.version(job.terms.lead, use.name, job.own.model_job)
     else:
-        version = await models.in_use(use.name) if job.leads and use.purpose == "score" else None
+        version = None
+        if job.leads and use.purpose == "score":
+            with contextlib.suppress(InputError):  # Admission says so when it chooses the version.
+                version = await _version_to_score(models, use)
     return version.half if version else None
+
+
+async def _version_to_score(models: Models, use: ModelUse) -> Version:
+    return await (models.numbered(use.name, use.version) if isinstance(use.version, int) else models.promoted(use.name))
 
 
 async def _choose_version(models: Models, job: Job, use: ModelUse) -> None:
     terms = job.terms
     if use.purpose == "score":
-        version: Version | None = await models.promoted(use.name)
+        version: Version | None = await _version_to_score(models, use)
     elif use.version == "latest":  # The lead's gate may promote what follows from it.
         version = await models.latest(use.name, vetted=not job.from_partner)
     else:
@@ -221,11 +226,11 @@ async def _choose_version(models: Models, job: Job, use: ModelUse) -> None:
         return
     others = " and ".join(version.parties) if version.parties != terms.parties else None
     if use.purpose == "score":
-        if others and terms.partners:
-            raise InputError(
-                f'Version {version.version} of "{use.name}" was trained by {others}. '
-                "A job that predicts with it must have the same parties, or its lead alone."
-            )
+        if others and (terms.partners or use.serves):
+            needs = "A job with `live` must have the same parties"
+            if not use.serves:
+                needs = "A job that predicts with it must have the same parties, or its lead alone"
+            raise InputError(f'Version {version.version} of "{use.name}" was trained by {others}. {needs}.')
         job.own.model_version, job.hides_version = version.version, version.partners_key != version.key
     elif others and use.purpose == "start from":
         raise InputError(

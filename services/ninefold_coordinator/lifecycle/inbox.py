@@ -19,6 +19,7 @@ from ninefold.tasks import contained, keep_trying, race
 from ninefold.telemetry import logs
 from ninefold.v1 import control_pb2
 from ninefold.v1.envelope_pb2 import Header
+from ninefold_coordinator import erasures, readiness
 from ninefold_coordinator.consent import admission
 from ninefold_coordinator.control_messages import send_control
 from ninefold_coordinator.job import Job, JobStatus
@@ -93,6 +94,14 @@ class Inbox:
                 await self._status(header.sender, header.job, message.standing, header.trace)
             elif message.HasField("promotion"):
                 await Models(self._party).hear(header.sender, message.promotion)
+            elif message.HasField("inquiry"):
+                await readiness.answer(self._party, header.sender, header.job, message.inquiry)
+            elif message.HasField("readiness"):
+                await readiness.hear(self._party, header.sender, header.job, message.readiness)
+            elif message.HasField("erasure"):
+                await erasures.hear(self._party, header.sender, header.job, message.erasure)
+            elif message.HasField("erasure_received"):
+                await erasures.hear_receipt(self._party, header.sender, message.erasure_received)
             elif message.HasField("card"):
                 await self._card(header.sender, message.card)
         except (DecodeError, ProtocolError) as error:

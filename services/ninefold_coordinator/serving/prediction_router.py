@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from ninefold.errors import NinefoldError, Unavailable
+from ninefold.models.registry import model_key
 from ninefold.party.party import Party
 from ninefold.party.serving_channel import EVERYONE, Heard, ServingChannel
 from ninefold.tasks import race
@@ -41,7 +42,7 @@ class PredictionRouter:
     def __init__(self, party: Party) -> None:
         self.counts: Counter[str] = Counter()
         """Counts the rows that were answered "joint" or "alone", and the requests that were "refused"."""
-        self._serving_channel = ServingChannel(party)
+        self._party, self._serving_channel = party, ServingChannel(party)
         self._wanted = asyncio.Event()
         self._replicas: dict[int, float] = {}
         self._waiting: dict[int, _PendingRequest] = {}
@@ -76,7 +77,9 @@ class PredictionRouter:
             del self._waiting[waiting.request.number]
 
     async def settle(self, model: str) -> None:
-        """Waits, for up to SETTLE_WITHIN seconds, until every replica has changed to the promoted version."""
+        """Waits, for up to SETTLE_WITHIN seconds, until every replica serves what the registry now says."""
+        if not await self._party.served.has(model_key(self._party.name, model)):
+            return
         if not self._wanted.is_set():
             self._wanted.set()
             await asyncio.sleep(GONE_AFTER)

@@ -1,11 +1,14 @@
 """Loads model halves and their rows on another thread. Whatever is still in use is not loaded again."""
 
 import asyncio
+import gc
 import threading
 import time
 import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
+
+import pyarrow as pa
 
 from ninefold.errors import NinefoldError
 from ninefold.models.file import Model
@@ -16,7 +19,7 @@ from ninefold.party.records import Timestamp
 from ninefold.runtime.stage_runner import failure_of
 from ninefold.stage.outcome import ServedRows
 
-NOTE_EVERY = 3600
+NOTE_EVERY, RELEASE_AFTER = 3600, 1.0
 H = TypeVar("H")
 
 
@@ -27,6 +30,7 @@ class ModelCache:
         self._loading = threading.Lock()
         self._held: weakref.WeakValueDictionary[object, Any] = weakref.WeakValueDictionary()
         self._noted: dict[str, float] = {}
+        self._releasing: asyncio.TimerHandle | None = None
 
     async def load(self, build: Callable[[Model, list[Lookup]], H], version: Version, tables: list[ServedRows]) -> H:
         """`build` makes a half that can serve from the model and its rows. Any failure raises NinefoldError."""
@@ -42,7 +46,7 @@ class ModelCache:
 
         def half() -> H:
             with self._loading:
-                key = version.half.path, *(rows.path for rows in tables)
+                key = version.half.path, *((rows.path, rows.lookups and rows.lookups.erasures) for rows in tables)
                 made: H = once(key, lambda: build(Model.load(self, version.half), list(map(lookup, tables))))
                 return made
 
@@ -52,6 +56,16 @@ class ModelCache:
             raise
         except Exception as error:
             raise failure_of(error).error() from None
+
+    def release_soon(self) -> None:
+        """Call this when something has gone out of use. Cycles would otherwise hold it until a rare full collection."""
+
+        def release() -> None:
+            self._releasing = None
+            gc.collect()
+            pa.default_memory_pool().release_unused()
+
+        self._releasing = self._releasing or asyncio.get_running_loop().call_later(RELEASE_AFTER, release)
 
     def clear(self) -> None:
         self._held = weakref.WeakValueDictionary()

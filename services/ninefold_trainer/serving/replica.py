@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import orjson
 
-from ninefold.errors import InputError, NinefoldError, TemporaryError
+from ninefold.errors import InputError, NinefoldError, TemporaryError, Unavailable
 from ninefold.models.request_rows import RequestOptions
 from ninefold.party.party import Party
 from ninefold.party.records import Timestamp
@@ -78,7 +78,7 @@ class Replica:
             for model in self._models.values():
                 model.unload()
         for session in self._sessions.open.values():
-            if forgot or session.channel in ended:
+            if session.channel in ended or (forgot and self._partner_server.serves_rows(session.channel)):
                 session.end(TemporaryError("its rows have changed"))
 
     def _served_model(self, name: str) -> ServedModel:
@@ -117,10 +117,13 @@ class Replica:
             self._start(self._serve_lead(self._sessions.add(Peer(header.sender, route.from_rank), header.job), route))
 
     async def _serve_lead(self, session: ServingSession, first: Route) -> None:
-        with contextlib.suppress(TemporaryError):
-            async with self._sessions.using(session) as channel:
-                session.hear(first, b"")
-                await self._partner_server.serve(channel, session.peer)
+        try:
+            with contextlib.suppress(TemporaryError):
+                async with self._sessions.using(session) as channel:
+                    session.hear(first, b"")
+                    await self._partner_server.serve(channel, session.peer)
+        finally:
+            self._cache.release_soon()
 
     def _batch_requests(self, requests: list[tuple[int, Requests.Request]]) -> None:
         """Requests that arrived together share a batch if they have the same model, deadline and options."""
@@ -157,7 +160,8 @@ class Replica:
         try:
             began, served = time.monotonic(), await self._served_model(name).in_use()
             deadline = since + (time.monotonic() - began) + milliseconds / 1000
-            rows, decisions = await served.answer([row for _, _, body in batch for row in body.rows], deadline, options)
+            asked = [row for _, _, body in batch for row in body.rows]
+            rows, decisions, errors = await served.answer(asked, deadline, options)
         except Exception as error:
             if len(batch) > 1:  # Bisect, so that one request's fault fails no other.
                 for half in batch[::2], batch[1::2]:
@@ -168,8 +172,11 @@ class Replica:
         answers, start = [], 0
         for rank, number, body in batch:
             span, start = slice(start, start + len(body.rows)), start + len(body.rows)
+            if (row := next((one for one in errors if span.start <= one < span.stop), None)) is not None:
+                answers.append(_refusal(rank, number, type(errors[row])(f"Row {row - span.start + 1} {errors[row]}")))
+                continue
             own, entry = rows[span], served.log_entry(decisions[span])
-            content = orjson.dumps({"version": served.version.version, "rows": own})
+            content = orjson.dumps({"version": served.version.version, "as_of": served.as_of, "rows": own})
             joint = sum(row["joint"] for row in own)
             if len(content) + len(entry) > MOST_ANSWER_BYTES:
                 answers.append(_refusal(rank, number, InputError("The answer would be too large. Ask for fewer rows.")))
@@ -204,5 +211,5 @@ def _refusal(rank: int, number: int, error: Exception) -> _Reply:
     message = failure_of(error).message
     if not isinstance(error, NinefoldError):
         log.error("Could not serve a request: %s", message)
-    status = 400 if isinstance(error, InputError) else 500
+    status = 400 if isinstance(error, InputError) else 503 if isinstance(error, Unavailable) else 500
     return rank, Responses.Response(number=number, status=status, body=orjson.dumps({"error": message[:2000]}))

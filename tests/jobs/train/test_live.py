@@ -11,6 +11,8 @@ from ninefold.models import lookup
 from ninefold.models.file import Model
 from ninefold.models.lookup import Lookup
 from ninefold.models.request_rows import RequestOptions
+from ninefold.psi import lookup as psi
+from ninefold.psi import ristretto
 from ninefold.stage.channel import Peer
 from ninefold.tables import directory, snapshot
 from ninefold.tasks import together
@@ -33,38 +35,50 @@ OTHERS = {"id": range(100, 400), "age": RNG.integers(90, size=300)}
 
 
 class Live:
+    """The halves of a job's model, as replicas load them. With `live` in the job, people are looked up by ID."""
+
     def __init__(self, job):
-        self.asked, self.crossed = [], []
+        self.asked, self.crossed, self.served = [], [], {}
 
         def load(party):
-            half = job.models[party]
-            model = Model.load(job.context(party, job.terms.plan[-1]), half)
-            return model, [Lookup(job.storage[party], half.rows, leads=party == "shop")]
+            half, context = job.models[party], job.context(party, job.terms.plan[-1])
+            prepared = getattr(job.outcomes[party].get("predict"), "prepared", None)
+            rows = self.served[party] = prepared or half.rows
+            return context.secret, Model.load(context, half), [Lookup(job.storage[party], rows, leads=party == "shop")]
 
-        model, tables = load("shop")
-        self.lead = LeadHalf(job.models["shop"].features, predictor_of(model), tables)
-        self.partners = {
-            party: PartnerHalf(party, job.context(party, job.terms.plan[-1]).secret, *load(party))
-            for party in job.terms.partners
-        }
+        _, model, tables = load("shop")
+        lookups = self.served["shop"].lookups
+        self.lead = LeadHalf(job.models["shop"].features, predictor_of(model), tables, lookups=lookups)
+        self.partners = {party: load(party) for party in job.terms.partners}
+        if not lookups:
+            self.partners = {party: PartnerHalf(party, *parts) for party, parts in self.partners.items()}
 
     async def answer(self, rows, top=None, **options):
-        batch, received = self.lead.read(rows, RequestOptions(top, **options)), []
-        for (party, partner), addresses in (
-            zip(self.partners.items(), batch.partner_rows, strict=True) if batch.matched else ()
-        ):
-            wires = Wires()
-            receiver, sender = await together(
-                self.lead.open(wires.channel("shop"), Peer(party)),
-                partner.open(wires.channel(party), Peer("shop")),
-            )
-            self.asked += addresses.values()
-            asked = np.array(list(addresses.values())).T
-            assert partner.present(*asked, Peer("shop")).all()
-            await sender.send(*asked)
-            received.append(await receiver.receive(*asked))
-            self.crossed += wires.transcript
-        return self.lead.answer(batch, self.lead.encode_matched(batch), batch.matched, received)
+        batch, numbers = self.lead.read(rows, RequestOptions(top, **options)), []
+        for party, questions in zip(self.lead.partners, batch.questions, strict=True):
+            self.asked += questions.values()
+            ask = self._look_up if self.lead.lookups else self._ask_by_index
+            replies = await ask(party, list(questions.values())) if questions else []
+            numbers.append(self.lead.numbers_of(party, dict(zip(questions, replies, strict=True))))
+        joint = sorted(set.intersection(*map(set, numbers))) if numbers else []
+        received = [np.stack([own[row] for row in joint]) for own in numbers] if joint else []
+        return self.lead.answer(batch, self.lead.encode_matched(batch), joint, received)
+
+    async def _look_up(self, party, people):
+        key = ristretto.scalar_from(self.served[party].lookups.key(self.partners[party][0]))
+        ids = ([psi.of_kind(at, (one or "").encode()) for at, one in enumerate(keys)] for keys in people)
+        return [psi.outputs(key, own) for own in ids]
+
+    async def _ask_by_index(self, party, addresses):
+        wires, partner, asked = Wires(), self.partners[party], np.array(addresses).T
+        receiver, sender = await together(
+            self.lead.open(wires.channel("shop"), Peer(party)), partner.open(wires.channel(party), Peer("shop"))
+        )
+        assert partner.present(*asked, Peer("shop")).all()
+        await sender.send(*asked)
+        received = await receiver.receive(*asked)
+        self.crossed += wires.transcript
+        return received
 
 
 def close_to(rows):

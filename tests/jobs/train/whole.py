@@ -13,7 +13,9 @@ SMALL["protection"] = "plain"
 class Whole(Rehearsal):
     """A party is its columns, and under `options` its section. Every row gets its number as its ID."""
 
-    def __init__(self, folder, shop, paper=None, *, as_csv=False, predict=None, stored_models=None, **train):
+    def __init__(
+        self, folder, shop, paper=None, *, as_csv=False, predict=None, stored_models=None, match=None, **train
+    ):
         folder.mkdir(parents=True, exist_ok=True)
         parties = {}
         for name, columns in {"shop": shop, "paper": paper}.items():
@@ -30,7 +32,7 @@ class Whole(Rehearsal):
                 }
         settings = {key: value for key, value in (SMALL | train).items() if value is not None}
         job = {"name": "offer", "parties": parties, "train": settings, "predict": predict or {}}
-        super().__init__(folder, job, stored_models=stored_models)
+        super().__init__(folder, job | ({"match": match} if match else {}), stored_models=stored_models)
 
     async def train(self):
         await self.run("match")
@@ -40,6 +42,8 @@ class Whole(Rehearsal):
         return (await self.train())["metrics"]["auc"]
 
     async def scores(self):
+        if any(stage.name == "tag" for stage in self.terms.plan):
+            await self.run("tag")
         outcome = (await self.run("predict"))["shop"]
         with self.storage["shop"].open(outcome.results["scores.parquet"]) as file:
             return pq.ParquetFile(file).read()

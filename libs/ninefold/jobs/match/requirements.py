@@ -52,6 +52,8 @@ class InputRequirements:
 
     keeps_rows = True
     """The stage leaves a snapshot for later stages."""
+    keeps_everyone = False
+    """A partner's snapshot also has its unmatched rows, after the matched ones, as the lead's always does."""
     gives_matched_rows = True
     """In a job with partners, the matched rows are a result for the user."""
     trains = False
@@ -84,7 +86,7 @@ class InputRequirements:
 
     @property
     def keeps_rows_without_id(self) -> bool:
-        """Only the lead's snapshot has unmatched rows."""
+        """A partner can do nothing with such a row."""
         return self.leads and self.keeps_rows
 
     # The header

@@ -52,7 +52,7 @@ async def match_to_score(context: StageContext) -> Outcome:
 
 
 async def _prepare(context: StageContext, *, result: bool) -> Outcome:
-    started, furthest = time.monotonic(), 0.0
+    read_at, started, furthest = time.time(), time.monotonic(), 0.0
     scheduler, requirements = SubtaskScheduler(context), requirements_of(context)
     result = result and requirements.gives_matched_rows and not counts_only(context.terms)
     snapshot = requirements.keeps_rows
@@ -90,6 +90,7 @@ async def _prepare(context: StageContext, *, result: bool) -> Outcome:
         joined=context.source.data_sets[1:],
         types={name: vars(found) for name, found in layout.types.items()},
         logged=deciding_model(context.source.path) is not None,
+        read_at=read_at,
         warnings=reporter.warnings,
     )
     requirements.amend(outcome, layout.options)
@@ -119,12 +120,13 @@ def _assembly(
 ) -> Assemble:
     written = [part for one in course.rounds for part in one.written]
     rest = [extent for part in written for extent in getattr(part.rest, form)]
+    are_negatives = layout.requirements.negatives and not context.leads
     return Assemble(
         name=f"{course.folder}/{form}",
         folder=layout.folder,
         path=path,
         form=form,
         matched=[extent for part in written for extent in getattr(part.matched, form)],
-        negatives=negatives if context.leads else rest,
-        unmatched=rest if context.leads else [],
+        negatives=rest if are_negatives else negatives,
+        unmatched=[] if are_negatives else rest,
     )

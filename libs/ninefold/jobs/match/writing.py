@@ -28,7 +28,7 @@ class Shards(BaseModel):
 class Written(BaseModel):
     matched: Shards = Shards()
     rest: Shards = Shards()
-    """After the last kind of ID, these are the lead's other rows, or a partner's negative samples."""
+    """After the last kind of ID, these are the snapshot's unmatched rows, or a partner's negative samples."""
     left: Extent | None = None
     """Before the last kind of ID, these are the rows that are still unmatched."""
     used: int = 0
@@ -85,7 +85,7 @@ class WriteRows(Subtask[Written], stored_as="Write"):
                     taken = np.isin(ids, ids[taken])
                 offered = rows.offered[order] | canonical["offered"].to_numpy()
                 written.left = file.add(rows.take(order[~taken]).with_column("offered", offered[~taken]).table)
-            elif context.leads and self.snapshot:
+            elif self.snapshot and (context.leads or layout.requirements.keeps_everyone):
                 keep(written.rest, _by_hash(rows, order[~taken]), np.nan, result=False)
             elif layout.requirements.negatives and not context.leads:
                 usable = (rows.ids.is_valid().to_numpy() & rows.timed)[order]

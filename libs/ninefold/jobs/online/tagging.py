@@ -1,16 +1,13 @@
 """The stage `match` of a job on a stream. Each partner puts its rows in the order of their tags, and sends those."""
 
 import dataclasses
-import itertools
-from collections.abc import Iterator
+import time
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pydantic import BaseModel
 
 from ninefold.errors import ProtocolError
-from ninefold.jobs.match import spill, stages
+from ninefold.jobs.match import spill, stages, tag_order
 from ninefold.jobs.match.agreeing import MOST_IDS
 from ninefold.jobs.match.layout import TableLayout
 from ninefold.jobs.match.reading import read_table
@@ -18,13 +15,13 @@ from ninefold.jobs.match.reporting import MatchReporter
 from ninefold.jobs.match.rounds import Course
 from ninefold.jobs.match.rows import Rows
 from ninefold.jobs.match.spill import Extent
+from ninefold.jobs.match.tag_order import Tagged
 from ninefold.jobs.online.events.matching import tags_path
 from ninefold.jobs.online.events.requirements import StreamRequirements
 from ninefold.plurals import counted
 from ninefold.psi import lookup, ristretto
 from ninefold.psi.slots import receive_tags
 from ninefold.stage import caps
-from ninefold.stage.channel import Peer
 from ninefold.stage.charges import OfferedIds
 from ninefold.stage.context import StageContext
 from ninefold.stage.orders import between
@@ -36,11 +33,6 @@ from ninefold.v1.psi_pb2 import Tags
 from ninefold.v1.stream_pb2 import TagCount
 
 TAGS_A_MESSAGE = 1 << 15
-_TAG = "tag"
-
-
-class Tagged(BaseModel):
-    ranges: list[Extent]
 
 
 class Tag(Subtask[Tagged], stored_as="Tag"):
@@ -57,14 +49,9 @@ class Tag(Subtask[Tagged], stored_as="Tag"):
         layout, canonical = TableLayout.load(context, self.folder), spill.load(context.storage, [self.places])
         rows = Rows(layout, spill.load(context.storage, self.pieces))
         rows = rows.take(canonical["index"].filter(canonical["offered"]).to_numpy())
-        tags = lookup.tags(_key(layout), rows.key(self.kind).cast(pa.binary()).to_pylist())
-        order = np.argsort(tags)
-        numbers = tags[order].view(">u4")[:: lookup.TAG_BYTES // 4].astype(np.int64) * self.ranges >> 32
-        whole = pa.FixedSizeBinaryArray.from_buffers(pa.binary(lookup.TAG_BYTES), len(tags), [None, pa.py_buffer(tags)])
-        table = rows.as_snapshot(None).append_column(_TAG, whole).take(order)
-        bounds = itertools.pairwise(numbers.searchsorted(np.arange(self.ranges + 1)))
-        with spill.writer(context.storage, self.name) as file:
-            return Tagged(ranges=[file.add(table[start:stop]) for start, stop in bounds])
+        found = lookup.outputs(_key(layout), rows.key(self.kind).cast(pa.binary()).to_pylist())
+        tags = [output[: lookup.TAG_BYTES] for output in found]
+        return tag_order.divide(context.storage, self.name, rows.as_snapshot(None), tags, lookup.TAG_BYTES, self.ranges)
 
 
 async def check(context: StageContext) -> Outcome:
@@ -81,7 +68,7 @@ async def match(context: StageContext) -> Outcome:
 async def lead(context: StageContext) -> Outcome:
     """The lead learns how many people each partner has. All of them count as tried, since any may have an event."""
     StreamRequirements.of(context)
-    rows = context.folders.work("stream")
+    rows, began = context.folders.work("stream"), time.time()
     for partner in context.partners:
         count = (await context.channel.receive(partner, TagCount)).tags
         if count > MOST_IDS:
@@ -92,11 +79,11 @@ async def lead(context: StageContext) -> Outcome:
             last = b""
             for start in range(0, count, TAGS_A_MESSAGE):
                 size = min(count - start, TAGS_A_MESSAGE) * lookup.TAG_BYTES
-                _require_order(last + (tags := await receive_tags(context.channel, partner, size)), partner)
+                tag_order.require_order(last + (tags := await receive_tags(context.channel, partner, size)), partner)
                 file.write(tags)
                 last = tags[-lookup.TAG_BYTES :]
         context.log(f"{partner.party} has sent the tags of {counted(count, 'ID')}.")
-    return Outcome(rows=rows)
+    return Outcome(rows=rows, read_at=began)
 
 
 async def partner(context: StageContext) -> Outcome:
@@ -119,12 +106,12 @@ async def partner(context: StageContext) -> Outcome:
     await caps.charge(context, context.lead, 0, own_ids=count)
     await context.channel.send(context.lead, TagCount(tags=count))
     about = snapshot.metadata(count, layout.options.id_columns[0], [])
-    schema = spill.load(context.storage, tagged[0].ranges[:1]).drop_columns(_TAG).schema.with_metadata(about)
+    schema = spill.load(context.storage, tagged[0].ranges[:1]).drop_columns(snapshot.TAG).schema.with_metadata(about)
     unsent, size = b"", TAGS_A_MESSAGE * lookup.TAG_BYTES
     with context.storage.create(path) as file, pq.ParquetWriter(file, schema) as out:
-        for table in _in_order(context, tagged):
-            out.write_table(table.drop_columns(_TAG))
-            unsent += b"".join(table[_TAG].to_pylist())
+        for table in tag_order.in_order(context.storage, tagged):
+            out.write_table(table.drop_columns(snapshot.TAG))
+            unsent += b"".join(table[snapshot.TAG].to_pylist())
             for start in range(0, whole := len(unsent) - len(unsent) % size, size):
                 await context.channel.send(context.lead, Tags(tags=unsent[start : start + size]))
             unsent = unsent[whole:]
@@ -146,14 +133,3 @@ async def partner(context: StageContext) -> Outcome:
 
 def _key(layout: TableLayout) -> bytes:
     return ristretto.scalar_from(layout.derive("stream"))
-
-
-def _in_order(context: StageContext, tagged: list[Tagged]) -> Iterator[pa.Table]:
-    for pieces in zip(*(one.ranges for one in tagged), strict=True):
-        yield spill.load(context.storage, pieces).sort_by(_TAG)
-
-
-def _require_order(tags: bytes, partner: Peer) -> None:
-    values = np.frombuffer(tags, lookup.TAG)
-    if not (values[1:] > values[:-1]).all():
-        raise ProtocolError(f"{partner.party} sent tags that are not in order.")

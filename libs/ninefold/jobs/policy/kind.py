@@ -7,7 +7,7 @@ from ninefold.jobs.match.kind import keeps_negatives, reading_stage
 from ninefold.jobs.model_kind import ModelKind, fit_charges, label_charges, matched_row_charges, reuse_charges
 from ninefold.jobs.policy import promotion
 from ninefold.jobs.policy.section import Policy
-from ninefold.jobs.predict.kind import PredictKind, prediction_charges, scoring_stage
+from ninefold.jobs.predict.kind import PREDICT, prediction_charges, scoring_stage
 from ninefold.models.registry import Candidate
 from ninefold.protection.levels import DP, ENCRYPTED, PLAIN
 from ninefold.spec.terms import BaseTerms, Steps
@@ -41,7 +41,7 @@ class PolicyKind(ModelKind[Policy]):
         return [reading_stage(terms, self.name), train, scoring_stage(self.name)]
 
     def needs(self, section: Policy) -> Needs:
-        return Needs(steps=frozenset({*self.steps, *PredictKind.steps}), cut=self.training(section).cut)
+        return Needs(steps=frozenset({*self.steps, PREDICT}), cut=self.training(section).cut)
 
     def charges(self, section: Policy, stage: Stage, run: Run) -> list[Charge]:
         """Training already scores every matched row with the version in use, to compare the two."""

@@ -1,6 +1,6 @@
 """Whether a new policy replaces the one in use without a person's word."""
 
-from ninefold.models.registry import FROM_PARTNER, Candidate, Version
+from ninefold.models.registry import Candidate, Version
 from ninefold.stage.outcome import ServedRows
 
 
@@ -11,8 +11,8 @@ def decide(candidate: Candidate) -> bool:
         _inherit_limits(candidate.version, before)
         objection = _objection(candidate, before)
         reason = objection or f"the lower bound of its gain over version {before.version} is above zero"
-    if candidate.version.from_partner:
-        objection = reason = FROM_PARTNER
+    if (obstacle := candidate.model.obstacle(candidate.version)) and (candidate.version.from_partner or not objection):
+        objection = reason = obstacle
     candidate.report["policy"]["promotion"] = {"promoted": objection is None, "reason": reason}
     return objection is None
 
@@ -45,5 +45,5 @@ def _inherit_limits(version: Version, before: Version) -> None:
         latest: dict[str, ServedRows] = {}
         for rows in before.kept:
             if rows.limited:
-                latest.setdefault(rows.data_set, rows.model_copy(update={"scores": {}}))
+                latest.setdefault(rows.data_set, rows.model_copy(update={"scores": {}, "lookups": None}))
         version.inherited = list(latest.values())

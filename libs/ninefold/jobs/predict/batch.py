@@ -18,25 +18,23 @@ from ninefold.models.score_file import ScoreFile
 from ninefold.nn.encoder import Records
 from ninefold.nn.wire import expect
 from ninefold.stage.context import StageContext
-from ninefold.stage.outcome import Outcome, ServedRows
+from ninefold.stage.outcome import Outcome
 from ninefold.tables.snapshot import SnapshotFile
 from ninefold.v1.learn_pb2 import ScoringPlan
 
 
-async def lead(
-    context: StageContext, predictor: Predictor, snapshot: SnapshotFile, served: ServedRows | None
-) -> Outcome:
-    """Scores the matched rows with the partners, and the rest with the lead's own model.
-
-    `served` describes the rows, if live predictions are to look people up in them.
-    """
+async def lead(context: StageContext, predictor: Predictor, snapshot: SnapshotFile) -> Outcome:
+    """Scores the matched rows with the partners, and the rest with the lead's own model."""
     model = predictor.model
     _check_parties(context, model)
     jointly = bool(context.partners) and JOINT in model.encoders
     joint = snapshot.matched if jointly else 0
-    top = section.top if (section := context.terms.section(Predict)) else None
-    predictor.check(RequestOptions(top), "[predict]")
-    scorer = predictor.batch(snapshot, top)
+    section = context.terms.section(Predict) or Predict()
+    if section.live and context.partners and not jointly:
+        cause = "that version is from before the partners' layers were fitted"
+        raise InputError(f"No look-ups can be prepared, since {cause}. Wait for a later version.", public=cause)
+    predictor.check(RequestOptions(section.top), "[predict]")
+    scorer = predictor.batch(snapshot, section.top)
     scores = ScoreFile(context, snapshot, scorer.columns, alone=not scorer.has_joint_column, name=scorer.file_name)
     done = model.resumes_at(min(scores.done, joint))
     plan = ScoringPlan(origin=model.origin, matched=snapshot.matched, done=done, alone=not jointly)
@@ -61,13 +59,11 @@ async def lead(
         warnings.insert(0, "This version is from before the partners' layers were fitted, so no score is joint.")
     elif jointly and not model.uses_partners:
         warnings.insert(0, "This version could not be trained on its matched rows, so no partner adds to any score.")
-    if served:
-        served.scores = received.paths
     report = _report(context, model, rows, joint_rows)
-    return Outcome(report=report, results={scores.name: path}, scored=served, warnings=warnings)
+    return Outcome(report=report, results={scores.name: path}, warnings=warnings)
 
 
-async def partner(context: StageContext, model: Model, snapshot: SnapshotFile, served: ServedRows | None) -> Outcome:
+async def partner(context: StageContext, model: Model, snapshot: SnapshotFile) -> Outcome:
     """Gives the lead this party's contribution for the matched rows."""
     _check_parties(context, model)
     plan, rows = await context.channel.receive(context.lead, ScoringPlan), snapshot.matched
@@ -85,12 +81,10 @@ async def partner(context: StageContext, model: Model, snapshot: SnapshotFile, s
 
     if plan.alone:
         return Outcome(report=_report(context, model, rows, 0))
-    masks = await model.give(context, snapshot, chunks())
-    if served:
-        served.masks = masks
+    await model.give(context, snapshot, chunks())
     context.log(f"Helped to score {rows:,} rows")
     warnings = [] if rows else ["No rows matched, so this party's data added to no score."]
-    return Outcome(report=_report(context, model, rows, rows), scored=served, warnings=warnings)
+    return Outcome(report=_report(context, model, rows, rows), warnings=warnings)
 
 
 def _report(context: StageContext, model: Model, rows: int, joint: int) -> dict[str, dict[str, Any]]:

@@ -2,14 +2,30 @@
 
 from ninefold.deferred import Deferred
 from ninefold.jobs import model_words
-from ninefold.jobs.kind import Inputs, Kind, ModelUse, Needs, Run
+from ninefold.jobs.kind import Inputs, Kind, ModelUse, Needs, Run, Submission
 from ninefold.jobs.match.kind import keeps_negatives, reading_stage, require_rows
+from ninefold.jobs.match.section import Match
 from ninefold.jobs.model_kind import fit_charges, matched_row_charges, reuse_charges
 from ninefold.jobs.predict.section import Predict
 from ninefold.spec.terms import BaseTerms, Steps
 from ninefold.spec.training import Training
 from ninefold.stage.charges import Charge, PredictionCharge
 from ninefold.stage.plan import Stage
+
+PREDICT, LIVE = "predict", "live"
+"""Its steps."""
+
+_LOOK_UPS = (
+    "{lead} may then look up anyone whom {partner} has, matched or not, and gets the same numbers for that person",
+    "each look-up shows {lead} whether {partner} has that one person, whatever `min_ids` says",
+    "{partner} counts it as a prediction, and as an ID tried for each kind of ID",
+    "{partner} learns how many look-ups there are, and when, but not for whom, so it cannot refuse one person",
+    "{lead} now receives a masked entry for each of {partner}'s IDs, and learns their number and folds; "
+    "it can open an entry only by a look-up",
+    "{partner}'s `forget` asks {lead} to delete a person's entries, which shows it that one whom it has looked up is "
+    "gone; only the next refresh enforces that",
+    "{partner} learns whether the look-ups are for the version in use",
+)
 
 
 def scoring_stage(section: str) -> Stage:
@@ -36,7 +52,7 @@ class PredictKind(Kind[Predict]):
     name = "predict"
     section = Predict
     goes_with = ("match", "train", "policy")
-    steps = ("predict",)
+    steps = (PREDICT, LIVE)
     levels = ()
     report = Deferred("ninefold.jobs.predict.report:PredictPresenter")
 
@@ -51,20 +67,29 @@ class PredictKind(Kind[Predict]):
             raise ValueError(f"with [{name}], [predict] uses the new model. Remove `model` from [predict]")
         if not train and not section.model:
             raise ValueError("[predict] needs [train], or the name of a stored `model`")
+        if section.version and not section.model:
+            raise ValueError("`version` under [predict] chooses among the versions of a stored `model`")
+        if section.live and (match := job.section(Match)) and match.window:
+            raise ValueError("`live` looks a person up by their ID alone, so the job can have no `window`")
         for party in section.data:
             if party not in parties:
                 raise ValueError(f"`data` under [predict] names {party}, which is not one of the job's parties")
 
+    def in_terms(self, section: Predict, submission: Submission) -> Predict:
+        return section.model_copy(update={"live": section.live or None})
+
     def stages(self, section: Predict, terms: BaseTerms, earlier: list[Stage]) -> list[Stage]:
         """All tables are read and matched first, so that a fault in one shows before hours of training."""
+        tag = Stage("tag", "trainer", self.name, "ninefold.jobs.predict.tagging", to_score=True)
+        last = [tag, scoring_stage(self.name)] if section.live and terms.partners else [scoring_stage(self.name)]
         if section.model:
-            return [reading_stage(terms, self.name)._replace(to_score=True), scoring_stage(self.name)]
+            return [reading_stage(terms, self.name)._replace(to_score=True), *last]
         first, *later = (stage for stage in earlier if not stage.predicts)
         others = [first._replace(name="match_to_score", to_score=True)] if _scores_other_rows(terms) else []
-        return [first, *others, *later, scoring_stage(self.name)]
+        return [first, *others, *later, *last]
 
     def needs(self, section: Predict) -> Needs:
-        return Needs(steps=frozenset(self.steps), cut=None)
+        return Needs(steps=frozenset(self.steps if section.live else [PREDICT]), cut=None)
 
     def charges(self, section: Predict, stage: Stage, run: Run) -> list[Charge]:
         return prediction_charges(stage, run)
@@ -73,15 +98,20 @@ class PredictKind(Kind[Predict]):
         return Inputs(requirements=Deferred("ninefold.jobs.predict.requirements:requirements_of_model"))
 
     def model_use(self, section: Predict, terms: BaseTerms) -> ModelUse | None:
-        return ModelUse(section.model, "in use", "score") if section.model else None
+        if not section.model:
+            return None
+        return ModelUse(section.model, section.version or "in use", "score", serves=bool(section.live))
 
     def words(self, section: Predict, terms: BaseTerms, party: str) -> list[str]:
         model = f'the model "{section.model}"' if section.model else "the new model"
+        model = f"version {section.version} of {model}" if section.version else model
         tables = " and ".join(f'"{name}" at {owner}' for owner, name in section.data.items())
         lines = [f"with {model}{f', on {tables}' if tables else ''}; only {terms.lead} gets the scores"]
         if terms.partners:
             train = next((one for _, one in terms if isinstance(one, Training)), None)
-            lines += model_words.named(_what_crosses(terms, train), terms)
+            lines += model_words.named([*_what_crosses(terms, train), *(_LOOK_UPS if section.live else ())], terms)
+        elif section.live:
+            lines.append("these rows take the place of those from which the model is served")
         return lines
 
 

@@ -14,6 +14,8 @@ class PredictSection(ReportSection):
     """It is absent until the rows are scored. Before that, the section may hold the figures of their match."""
     scores_per_person: int = 0
     """A job that also trains counts these under `train`."""
+    lookups: dict[str, int] | None = None
+    """With `live`: how many of each partner's IDs can be looked up."""
 
 
 def scoring_lines(report: Report, outcome: str = "scored") -> list[str]:
@@ -22,11 +24,15 @@ def scoring_lines(report: Report, outcome: str = "scored") -> list[str]:
     if predict is None or predict.joint is None:
         return []
     if not report.leads:
-        return [f"took part in scoring {predict.joint:,} rows for {lead}"]
+        lines = [f"took part in scoring {predict.joint:,} rows for {lead}"]
+        return lines + [f"{lead} can look up any of {count:,} IDs live" for count in (predict.lookups or {}).values()]
     line = f"{predict.rows:,} rows {outcome}"
     if report.terms.partners:
         line += f": {predict.joint:,} jointly, {predict.rows - predict.joint:,} by {lead}'s own model"
-    return [line]
+    if predict.lookups is None:
+        return [line]
+    others = "".join(f", and {count:,} IDs of {partner}" for partner, count in predict.lookups.items())
+    return [line, f"Prepared for live requests: these rows{others}"]
 
 
 def scoring_tiles(report: Report) -> list[Tile]:

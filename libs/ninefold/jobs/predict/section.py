@@ -9,5 +9,7 @@ from ninefold.spec.section import PartyName, Section, Title
 
 class Predict(Section):
     model: Title | None = None
+    version: Annotated[int, Field(ge=1, lt=2**32)] | None = None
+    live: bool | None = None
     top: Annotated[int, Field(ge=1, le=1000)] | None = None
     data: dict[PartyName, str] = {}

@@ -44,6 +44,8 @@ class _RecallBatchScorer(NetworkBatchScorer):
 
 
 class _RecallLiveScorer(NetworkLiveScorer):
+    serves_strangers = True  # They get the items for a person without a history.
+
     def __init__(self, model: Model, tables: list[Lookup]) -> None:
         super().__init__(model)
         catalogue = _catalogue(model)

@@ -1,6 +1,6 @@
 """The one exchange about a partner's encrypted layer: fitting it, sending masked scores, and releasing their masks.
 
-Training, online learning, batch prediction and live prediction all go through it.
+Training, online learning, batch prediction, look-ups and live prediction all go through it.
 
 Rows are scored in blocks, which the workers share. The lead stores each block as it comes, and after an interruption
 asks only for those that it lacks.
@@ -17,6 +17,7 @@ from torch import Tensor
 
 from ninefold.crypto import keystream
 from ninefold.errors import InputError, ProtocolError
+from ninefold.evaluation.sampling import Rows
 from ninefold.models.file import JOINT, Model, sha256
 from ninefold.nn.encoder import Encoder, Records
 from ninefold.nn.network import Design
@@ -50,13 +51,13 @@ class LeadSide:
     shares: Numbers
     """The lead's share of the weights, by fold, input and score."""
 
-    def __init__(self, context: StageContext, products: LeadProducts, unit: int) -> None:
+    def __init__(self, context: StageContext, products: LeadProducts, unit: int = layer.SCORE_UNIT) -> None:
         self._context, self._products, self.partner, self._unit = context, products, products.partner, unit
 
     @classmethod
-    async def open_all(cls, context: StageContext, unit: int = layer.SCORE_UNIT) -> list[Self]:
-        """Opens a side towards each partner. `unit` is the whole number that stands for a score of 1."""
-        return [cls(context, await LeadProducts.open(context.channel, one), unit) for one in context.partners]
+    async def open_all(cls, context: StageContext) -> list[Self]:
+        """Opens a side towards each partner."""
+        return [cls(context, await LeadProducts.open(context.channel, one)) for one in context.partners]
 
     @property
     def width(self) -> int:
@@ -91,11 +92,14 @@ class LeadSide:
         wanted = [number for number in range(group.rank, len(blocks), group.size) if paths[number] not in held]
         await context.channel.send(self.partner, ScoresWanted(blocks=wanted))
         for number in wanted:
-            masked = await layer.scores_at_lead(self._products, self.shares, len(blocks[number]))
-            scores.save_block(context.storage, paths[number], masked)
+            scores.save_block(context.storage, paths[number], await self.block(len(blocks[number])))
             context.checkpoints.note_progress()
             progress((number + 1) / len(blocks))
         return paths
+
+    async def block(self, rows: int) -> Numbers:
+        """Receives the masked scores of the partner's next block of rows."""
+        return await layer.scores_at_lead(self._products, self.shares, rows)
 
     def table(self, paths: list[str]) -> MaskedScores:
         return MaskedScores(self._context.storage, paths, self.width, self._unit)
@@ -182,7 +186,7 @@ class PartnerSide:
 
     async def provide(self, snapshot: SnapshotFile, rows: int, progress: Progress = lambda share: None) -> str:
         """Gives the lead the masked scores that it lacks of the snapshot's first rows. Returns the masks' name."""
-        context, blocks, encoder = self._context, _blocks(self._context, rows), self._source.encoder
+        context, blocks = self._context, _blocks(self._context, rows)
         wanted = list((await context.channel.receive(context.lead, ScoresWanted)).blocks)
         if wanted != sorted(set(wanted)) or max(wanted, default=-1) >= len(blocks):
             raise ProtocolError(
@@ -190,13 +194,15 @@ class PartnerSide:
             )
         masks = self.masks(name := _name(context, snapshot.path, self.shares))
         for number in wanted:
-            records = by_person(snapshot, encoder, blocks[number])
-            with Folded(encoder.record, records, self.fold_key(), len(self.shares)) as folded:
-                await layer.scores_at_partner(
-                    self._products, self._source, self.shares, folded, masks, blocks[number].start
-                )
+            await self.block(snapshot, blocks[number], masks)
             progress((number + 1) / len(blocks))
         return name
+
+    async def block(self, snapshot: SnapshotFile, rows: range, masks: Callable[[Rows], Numbers]) -> None:
+        """Sends the scores of one block. `masks` takes row indices of the snapshot."""
+        encoder = self._source.encoder
+        with Folded(encoder.record, by_person(snapshot, encoder, rows), self.fold_key(), len(self.shares)) as folded:
+            await layer.scores_at_partner(self._products, self._source, self.shares, folded, masks, rows.start)
 
     async def charge_fit(self) -> None:
         """Training calls this before it gives scores. A fit's name is the stored half's `shares_sha256`."""
@@ -217,28 +223,6 @@ async def fit_layers(
     """The lead's side of `PartnerSide.fit`, given the targets of this worker's rows. Returns its shares by partner."""
     sums = await together(*(side.sums(targets, fitted_rows) for side in sides))
     return {side.partner.party: torch.from_numpy(_shares_of(group, own)) for side, own in zip(sides, sums, strict=True)}
-
-
-async def receive_scores(context: StageContext, model: Model, snapshot: SnapshotFile, unit: int) -> dict[str, Released]:
-    """Receives each partner's scores for all matched rows, from a stored model's layers."""
-
-    async def of(side: LeadSide) -> Released:
-        await side.hear(model.design, snapshot.matched, model)
-        return await side.released(await side.collect())
-
-    sides = await LeadSide.open_all(context, unit)
-    return dict(zip(context.terms.partners, await together(*map(of, sides)), strict=True))
-
-
-async def give_scores(
-    context: StageContext, model: Model, snapshot: SnapshotFile, source: layer.ForwardSource | None = None
-) -> str:
-    """A partner's side of `receive_scores`. Returns the name of the masks."""
-    side = await PartnerSide.open(context)
-    side.keep(model, source)
-    await side.announce(snapshot, snapshot.matched)
-    await side.release(masks := await side.provide(snapshot, snapshot.matched, context.progress))
-    return masks
 
 
 async def send_masks(channel: Channel, lead: Peer, masks: Numbers, withheld: NDArray[np.bool_] | None = None) -> None:

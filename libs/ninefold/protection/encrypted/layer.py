@@ -15,7 +15,7 @@ enters the inputs, so that the scores of two fits do not share a noise that thei
 """
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Protocol
 
 import numpy as np
@@ -33,7 +33,7 @@ from ninefold.protection.encrypted.folds import FOLDS, Folded
 from ninefold.protection.encrypted.inputs import LayerInputs
 from ninefold.protection.encrypted.packing import Packing
 from ninefold.protection.encrypted.products import LeadProducts, PartnerProducts
-from ninefold.protection.encrypted.scores import SCORE_NOISE, Masks
+from ninefold.protection.encrypted.scores import SCORE_NOISE
 from ninefold.tasks import together
 from ninefold.v1.learn_pb2 import Folds
 
@@ -128,7 +128,12 @@ async def scores_at_lead(products: LeadProducts, shares: Numbers, count: int) ->
 
 
 async def scores_at_partner(
-    products: PartnerProducts, source: ForwardSource, shares: Numbers, rows: Folded, masks: Masks, start: int
+    products: PartnerProducts,
+    source: ForwardSource,
+    shares: Numbers,
+    rows: Folded,
+    masks: Callable[[Rows], Numbers],
+    start: int,
 ) -> None:
     """Sends the masked scores of a block of rows, the first of which has the row index `start`."""
     await products.channel.send(products.lead, Folds(folds=rows.folds.tobytes()))

@@ -3,20 +3,19 @@
 The masked scores cross when rows are matched. A live request needs only their masks, so it waits for no encryption.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from ninefold.errors import ProtocolError
 from ninefold.models.contribution import Contribution, LiveLead, LivePartner, Received, Receiver, Sender
 from ninefold.models.file import JOINT, Model, sha256
 from ninefold.models.lookup import Integers, Lookup
-from ninefold.nn.encoder import Records
 from ninefold.nn.network import Design
 from ninefold.protection.encrypted import exchange
 from ninefold.protection.encrypted.layer import SCORE_UNIT
 from ninefold.protection.encrypted.scores import MaskedScores, Masks, WithScores, features_of, has_scores
+from ninefold.protection.encrypted.shared_layer import SharedLayerModel
 from ninefold.protection.encrypted.stepwise import StepwiseModel
 from ninefold.protection.level import Level
 from ninefold.spec.training import Training
@@ -28,11 +27,12 @@ from ninefold.tables.values.text import Column
 _FIRST_FORMAT = 4
 
 
-class OnePassModel(Model):
+class OnePassModel(SharedLayerModel):
     """Its `shares` are of the partners' layers. A stream's first versions have none."""
 
     joins_features = True
     numbers_again = 0
+    unit = SCORE_UNIT
 
     @property
     def numbers(self) -> int:
@@ -55,9 +55,6 @@ class OnePassModel(Model):
         """A partner's half is the same in all versions of one job."""
         return origin
 
-    def weights_sha256(self) -> str:
-        return sha256(self.weights, exactly=True)
-
     def shares_sha256(self) -> str:
         return sha256(self.shares, exactly=True)
 
@@ -73,15 +70,7 @@ class OnePassModel(Model):
         return 0
 
     async def receive(self, context: StageContext, snapshot: SnapshotFile, start: int = 0) -> Contribution:
-        released = await exchange.receive_scores(context, self, snapshot, SCORE_UNIT)
-        return Contribution(
-            WithScores(snapshot, released), [], {name: one.table.paths for name, one in released.items()}
-        )
-
-    async def give(self, context: StageContext, snapshot: SnapshotFile, chunks: Iterable[Records]) -> str:
-        if not self.shares:
-            raise ProtocolError(f"{context.lead.party} asked for the scores of a version that has no layer.")
-        return await exchange.give_scores(context, self, snapshot)
+        return Contribution(WithScores(snapshot, await self.released(context, snapshot)), [])
 
     def live_lead(self, tables: list[Lookup], before: LiveLead | None = None) -> LiveLead:
         loaded = [one for own in before.scores.values() for one in own] if isinstance(before, _MaskedLiveLead) else []

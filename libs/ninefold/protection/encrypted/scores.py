@@ -52,6 +52,11 @@ class Masks:
         )
 
 
+def in_units(whole: Numbers, unit: int) -> Scores:
+    """`unit` is the whole number that stands for a score of 1."""
+    return (bfv.signed(whole) / unit).astype(np.float32)
+
+
 def save_block(storage: Storage, path: str, scores: Numbers) -> None:
     with storage.create(path) as file:
         file.write(_MAGIC)
@@ -76,7 +81,7 @@ class MaskedScores:
         return len(self._masked)
 
     def open(self, row_indices: Rows, masks: Numbers) -> Scores:
-        return (bfv.signed(self._masked[row_indices] - masks) / self._unit).astype(np.float32)
+        return in_units(self._masked[row_indices] - masks, self._unit)
 
     def page_out(self) -> None:
         """Drops the pages, so that a pass over all rows does not leave them in the process's memory."""

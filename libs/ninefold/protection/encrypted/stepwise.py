@@ -3,7 +3,7 @@
 Its layer has one fold and no noise, and its outputs are the cut layer of a split network.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,14 +13,14 @@ from torch import Tensor
 
 from ninefold.errors import ProtocolError
 from ninefold.models.contribution import Contribution, LiveLead, LivePartner, Received, Receiver, Sender
-from ninefold.models.file import JOINT, SOURCE_SHARES, Model, sha256
+from ninefold.models.file import JOINT, SOURCE_SHARES
 from ninefold.models.lookup import Integers, Lookup
 from ninefold.nn.encoder import Encoder, Records
-from ninefold.protection.encrypted import bfv, exchange
 from ninefold.protection.encrypted.bfv import Numbers
 from ninefold.protection.encrypted.packing import Packing
 from ninefold.protection.encrypted.products import Factors, LeadProducts, PartnerProducts
-from ninefold.protection.encrypted.scores import Released
+from ninefold.protection.encrypted.scores import Released, in_units
+from ninefold.protection.encrypted.shared_layer import SharedLayerModel
 from ninefold.protection.level import Level
 from ninefold.protection.served_records import ServedRecords
 from ninefold.stage.channel import Channel, Peer
@@ -34,8 +34,9 @@ _USUAL_ROWS = 16
 
 
 @dataclass
-class StepwiseModel(Model):
+class StepwiseModel(SharedLayerModel):
     joins_features = False
+    unit = OUTPUT_UNIT
 
     def __post_init__(self) -> None:
         """Takes the shares from among the weights, as layers of one fold.
@@ -52,8 +53,8 @@ class StepwiseModel(Model):
     def numbers(self) -> int:
         return self.design.cut_width
 
-    def weights_sha256(self) -> str:
-        return sha256(self.weights, exactly=True)
+    def source(self) -> "StepwiseSource":
+        return StepwiseSource(self.encoders[JOINT], self.weights_of(JOINT))
 
     def may_run_under(self, level: Level) -> bool:
         return False
@@ -62,13 +63,8 @@ class StepwiseModel(Model):
         return done
 
     async def receive(self, context: StageContext, snapshot: SnapshotFile, start: int = 0) -> Contribution:
-        released = await exchange.receive_scores(context, self, snapshot, OUTPUT_UNIT)
-        return Contribution(snapshot, [_StepwiseCut(one, start) for one in released.values()], {})
-
-    async def give(self, context: StageContext, snapshot: SnapshotFile, chunks: Iterable[Records]) -> None:
-        await exchange.give_scores(
-            context, self, snapshot, StepwiseSource(self.encoders[JOINT], self.weights_of(JOINT))
-        )
+        released = await self.released(context, snapshot)
+        return Contribution(snapshot, [_StepwiseCut(one, start) for one in released.values()])
 
     def live_lead(self, tables: list[Lookup], before: LiveLead | None = None) -> LiveLead:
         return _StepwiseLiveLead(self.shares)
@@ -140,7 +136,7 @@ class _ProductReceiver(NamedTuple):
 
     async def receive(self, table_indices: Integers, row_indices: Integers) -> Received:
         outputs = await self.products.receive((len(row_indices), self.width), self.packing.scores)
-        return np.asarray(bfv.signed(outputs) / OUTPUT_UNIT, np.float32)
+        return in_units(outputs, OUTPUT_UNIT)
 
 
 class _ProductSender(NamedTuple):

@@ -4,18 +4,31 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
-from ninefold.models.contribution import Contribution, LiveLead, LivePartner, Received, Receiver, Sender
+from ninefold.models.contribution import (
+    Contribution,
+    LiveLead,
+    LivePartner,
+    Received,
+    ReceiveEntries,
+    Receiver,
+    SendEntries,
+    Sender,
+)
 from ninefold.models.file import JOINT, Model
 from ninefold.models.lookup import Integers, Lookup
+from ninefold.nn.encoded_rows import CHUNK_ROWS, encode
 from ninefold.nn.encoder import Records
 from ninefold.nn.network import Bottom, Design
+from ninefold.nn.wire import expect, pack
 from ninefold.protection.level import Level
 from ninefold.protection.plain.exchange import LeadExchange, PartnerExchange
 from ninefold.protection.served_records import ServedRecords
 from ninefold.stage.channel import Channel, Peer
 from ninefold.stage.context import StageContext
 from ninefold.tables.snapshot import SnapshotFile
+from ninefold.v1.learn_pb2 import PaddedActivations
 
 
 class SplitModel(Model):
@@ -39,10 +52,41 @@ class SplitModel(Model):
         return done
 
     async def receive(self, context: StageContext, snapshot: SnapshotFile, start: int = 0) -> Contribution:
-        return Contribution(snapshot, [LeadExchange(context.channel, one, self.design) for one in context.partners], {})
+        return Contribution(snapshot, [LeadExchange(context.channel, one, self.design) for one in context.partners])
 
     async def give(self, context: StageContext, snapshot: SnapshotFile, chunks: Iterable[Records]) -> None:
         await PartnerExchange(context.channel, context.lead, self.design).contribute(self.bottom(context.party), chunks)
+
+    def entry_words(self, partner: str) -> int:
+        return -(-self.numbers // 2)
+
+    async def entry_receiver(self, context: StageContext, partner: Peer, entries: int) -> ReceiveEntries:
+        words = self.entry_words(partner.party)
+
+        async def receive(count: int) -> Integers:
+            padded = np.empty((count, words), np.int64)
+            for part in np.split(padded, range(CHUNK_ROWS, count, CHUNK_ROWS)):
+                values = (await context.channel.receive(partner, PaddedActivations)).values
+                expect(partner, "a size of", len(values), part.nbytes)
+                part[:] = np.frombuffer(values, "<i8").reshape(part.shape)
+            return padded
+
+        return receive
+
+    async def entry_sender(self, context: StageContext, entries: SnapshotFile) -> SendEntries:
+        bottom = self.bottom(context.party)
+
+        async def send(block: range, pads: Integers) -> None:
+            for records in encode(entries, self.encoders[JOINT], block.start, block.stop, CHUNK_ROWS):
+                padded = pads[records["row"] - block.start]
+                even = torch.nn.functional.pad(bottom.cut(records), (0, self.numbers % 2))
+                padded += np.frombuffer(pack(even), "<i8").reshape(padded.shape)
+                await context.channel.send(context.lead, PaddedActivations(values=padded.tobytes()))
+
+        return send
+
+    def numbers_in(self, words: Integers) -> Received:
+        return np.ascontiguousarray(words.view("<f4")[:, : self.numbers])
 
     def live_lead(self, tables: list[Lookup], before: LiveLead | None = None) -> LiveLead:
         return _SplitLiveLead(self.design)

@@ -132,10 +132,10 @@ async function press(button) {
   } else if (post && (!confirm || (await confirmed(button)))) {
     const body = "reason" in button.dataset ? JSON.stringify({ reason: reason.control.value }) : button.dataset.body;
     const card = button.closest("[data-kept] > *");
-    await call(post, "json", { method: "POST", body, headers: { "Content-Type": "application/json" } });
+    const answer = await call(post, "json", { method: "POST", body, headers: { "Content-Type": "application/json" } });
     if (card) retire(card, outcome);
     clearOutdated();
-    tell(done);
+    tell([answer.job && answer.notes ? null : done, ...(answer.notes ?? [])].filter(Boolean).join(" "));
     await show();
     if (!button.isConnected) document.getElementById("main")?.focus({ preventScroll: true });
   }

@@ -105,7 +105,7 @@ class Asker:
         for partner in self._tags:
             await channel.send(partner, Blinded(points=question.points))
         for partner, theirs in self._tags.items():
-            ours = question.tags((await channel.receive(partner, Blinded)).points, partner.party)
+            ours = lookup.tags_of(question.outputs((await channel.receive(partner, Blinded)).points, partner.party))
             ranks = theirs.searchsorted(ours)
             has = ranks < len(theirs)
             has[has] = theirs[ranks[has]] == ours[has]

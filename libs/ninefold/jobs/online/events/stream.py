@@ -159,7 +159,11 @@ class StreamFeed:
             pq.write_table(table, file)
         ids = TableOptions(id=self._options.id, region=self._options.region)
         types = {name: dataclasses.asdict(found) for name, found in shape.types.items()}
-        return ServedRows(name="training", path=path, data_set=self._context.source.name, ids=ids, types=types)
+        context = self._context
+        read_at = context.earlier["match"].read_at if context.partners else None
+        return ServedRows(
+            name="training", path=path, data_set=context.source.name, ids=ids, types=types, read_at=read_at, events=True
+        )
 
     def figures(self) -> dict[str, Any]:
         lag = self._behind + self._label_buffer.queued

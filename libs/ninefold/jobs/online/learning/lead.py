@@ -19,7 +19,6 @@ from ninefold.jobs.online.learning.reporting import OnlineReporter
 from ninefold.jobs.online.learning.setup import OnlineSetup
 from ninefold.jobs.online.section import Online
 from ninefold.models.file import JOINT, OWN, Model
-from ninefold.models.registry import FROM_PARTNER
 from ninefold.nn.encoder import Records
 from ninefold.nn.wire import expect
 from ninefold.protection.encrypted.scores import Scores, features_of
@@ -269,8 +268,8 @@ async def _publish(context: StageContext, setup: OnlineSetup, feed: Feed) -> Non
         told = Published(number, [number]) if setup.layers else decided
         await _tell(context, VersionsInUse(in_use=told.in_use, kept=told.kept))
     promoted = decided.in_use == number
-    if decided.awaits_a_person:
-        verdict = verdict._replace(reason=FROM_PARTNER)
+    if decided.obstacle:
+        verdict = verdict._replace(reason=decided.obstacle)
     elif verdict.passed and not promoted:
         verdict = verdict._replace(reason="a person has chosen an earlier version. Promote the latest to lift that")
     setup.published, setup.unpublished = setup.published + 1, False
