@@ -28,5 +28,6 @@ async def ask_lead_to_delete(
         some = "".join(tags[start : start + _TAGS_A_MESSAGE])
         erasure = Erasure(lead=lead, partner=party.name, model=model, job=rows.name, tags=some)
         await party.erasures.put(secrets.token_hex(8), erasure)
-    if tags:
-        done.lookups.append({"lead": lead, "model": model, "entries": len(tags)})
+    asked = {"lead": lead, "model": model, "entries": len(tags)}
+    if tags and asked not in done.lookups:  # Several versions of a model may have look-ups.
+        done.lookups.append(asked)
