@@ -1,5 +1,6 @@
 """Writes generated tables of a shop, a publisher, a lender and a telephone company into this folder."""
 
+import argparse
 from pathlib import Path
 
 import numpy as np
@@ -42,13 +43,33 @@ def advertising():
     write("orders", orders | {"day": random.integers(0, 365, len(who))})
 
 
-def credit():
+def credit(day, broken):
+    """The lender lacks the last tenth of the people, and the telephone company lacks the first fifth."""
     careless, amount = random.normal(size=PEOPLE), random.lognormal(8, 0.7, PEOPLE).round()
     loans = {"id": ids, "amount": amount, "income": (30_000 * np.exp(0.3 * wealth)).round()}
-    write("loans", loans | {"defaulted": happens(-2 - 0.6 * wealth + 1.2 * careless + np.log(amount) - 8)})
-    bills = {"id": ids, "late_bills": random.poisson(np.exp(careless)), "years": random.integers(0, 15, PEOPLE)}
+    defaulted = happens(-2.5 - 0.6 * wealth + 2 * careless + np.log(amount) - 8)
+    write("loans", loans | {"defaulted": defaulted}, slice(-PEOPLE // 10))
+
+    late_bills = random.poisson(2 * np.exp(0.8 * careless))
+    late_bills[-1] = 0 if day == 1 else 8  # The last person, who has no loan, falls behind after the first day.
+    bills = {
+        "id": ids,
+        "late_bills": pa.nulls(PEOPLE, pa.int64()) if broken else late_bills,
+        "years": random.integers(0, 15, PEOPLE),
+        "plan": random.choice(["prepaid", "monthly", "family"], PEOPLE),
+        "lines": random.integers(1, 5, PEOPLE),
+        "monthly_bill": random.normal(40 + 5 * wealth, 8).round(2),
+        "minutes": random.poisson(300, PEOPLE),
+        "gigabytes": random.lognormal(2, 0.8, PEOPLE).round(1),
+        "support_calls": random.poisson(1, PEOPLE),
+    }
     write("bills", bills, slice(PEOPLE // 5, None))
 
 
-advertising()
-credit()
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--day", type=int, choices=(1, 2), help="write only the loans and the bills, as on that day")
+parser.add_argument("--broken", action="store_true", help="leave the column late_bills empty")
+options = parser.parse_args()
+if not options.day:
+    advertising()
+credit(options.day or 1, options.broken)

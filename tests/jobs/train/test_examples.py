@@ -1,5 +1,6 @@
-import runpy
 import shutil
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -13,7 +14,7 @@ def examples(tmp_path_factory):
     folder = shutil.copytree(
         Path(__file__).parents[3] / "examples/generated", tmp_path_factory.mktemp("examples") / "copy"
     )
-    runpy.run_path(str(folder / "generate.py"))
+    subprocess.run([sys.executable, folder / "generate.py"], check=True)
     return folder
 
 
