@@ -26,12 +26,13 @@ class Answer(NamedTuple):
 class Caller:
     """Keeps its connections, and opens another whenever all are busy."""
 
-    def __init__(self, api, token, model):
+    def __init__(self, api, token, model, **options):
+        self._options = options
         self._address, self._idle = urlsplit(api), []
         self._head = f"POST /v1/models/{model}/predict HTTP/1.1\r\nHost: shop\r\nAuthorization: Bearer {token}\r\n"
 
     async def ask(self, rows, sent=None):
-        sent, body = sent or time.monotonic(), orjson.dumps({"rows": rows})
+        sent, body = sent or time.monotonic(), orjson.dumps({"rows": rows, **self._options})
         while self._idle and time.monotonic() - self._idle[-1][2] > 3:  # the server closes it after 5
             self._idle.pop()[1].close()
         reader, writer, *_ = (
@@ -62,9 +63,9 @@ class Caller:
 
 
 @contextlib.contextmanager
-def load(company, model, ids, rate):
+def load(company, model, ids, rate, **options):
     """Gives a list, which has the answers once the context ends."""
-    answers, over, caller = [], threading.Event(), Caller(company.api, company.home.token(), model)
+    answers, over, caller = [], threading.Event(), Caller(company.api, company.home.token(), model, **options)
 
     async def run():
         with contextlib.closing(caller):

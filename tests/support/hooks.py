@@ -11,7 +11,7 @@ from pathlib import Path
 
 FOLDER, FORKS, REPEATABLE = "NINEFOLD_TEST_HOOKS", "NINEFOLD_TEST_FORKS", "NINEFOLD_TEST_REPEATABLE"
 WORKER, REPLICA = "ninefold.runtime", "ninefold_trainer.serving"
-WORKER_CODE, POINTS, RULES_READ = "worker.py", "points", "rules.json"
+WORKER_CODE, POINTS, RULES_READ, HEARD = "worker.py", "points", "rules.json", "heard.txt"
 
 
 def variables(*, folder=None, forks=None, repeatable=False):
@@ -45,6 +45,8 @@ def install():
         _seed_exploration()
     if REPLICA in arguments and FOLDER in os.environ and (file := Path(os.environ[FOLDER], RULES_READ)).exists():
         _note_rules(file)
+    if REPLICA in arguments and FOLDER in os.environ and (file := Path(os.environ[FOLDER], HEARD)).exists():
+        _note_messages(file)
 
 
 def _note_rules(file):
@@ -56,6 +58,27 @@ def _note_rules(file):
         file.write_text(allowance.rules.model_dump_json() if allowance.rules else "")
 
     Allowance.refresh = refresh
+
+
+def _note_messages(file):
+    """A partner's replica writes down every message that it receives from a lead, as a line of hex."""
+    from ninefold_trainer.serving.partner_server import PartnerServer
+
+    class Noting:
+        def __init__(self, pipe):
+            self.send, self._receive = pipe.send, pipe.receive
+
+        async def receive(self, peer):
+            payload = await self._receive(peer)
+            with file.open("a") as lines:
+                print(payload.hex(), file=lines)
+            return payload
+
+    async def serve(server, channel, lead, serve=PartnerServer.serve):
+        channel._pipe = Noting(channel._pipe)
+        await serve(server, channel, lead)
+
+    PartnerServer.serve = serve
 
 
 def _prepare_worker(folder):

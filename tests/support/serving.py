@@ -6,9 +6,20 @@ import pytest
 
 import ninefold
 from ninefold_trainer.serving.served_model import PARTNERS_LOAD_WITHIN
-from tests.support.companies import eventually
+from tests.support.companies import LIBERAL, eventually, rule_options
+from tests.support.hooks import RULES_READ
 
 TRAIN = {"epochs": 2, "protection": "plain", "bottom": [32, 16]}
+LIVE = "steps=train,predict,live"
+
+
+def share(pair, *rules, options=()):
+    """Registers the paper's data set again, and waits until its replica goes by the new rules."""
+    path = pair.paper.stored(lambda party: party.data_sets.get("people")).path
+    sharing = "--share-with", pair.shop.name, "--auto-approve", "--loosen", *rule_options(*LIBERAL, *rules)
+    pair.paper.prepare("data", "add", "people", path, "--id", "id", *sharing, *options)
+    wanted = pair.paper.stored(lambda party: party.data_sets.get("people")).shared_with[pair.shop.name].rules
+    eventually(lambda: (pair.paper.hooks / RULES_READ).read_text() == wanted.model_dump_json(), "the new rules")
 
 
 def trained(pair, **train):

@@ -22,6 +22,7 @@ JOBS = {
     "dp": {"train": QUICK | {"protection": "dp"}},
     "warm": {"name": "stored", "train": QUICK | {"warm_start": True}},
     "predict": {"predict": {"model": "stored"}},
+    "live": {"predict": {"model": "stored", "live": True}},
     "online": {"online": {}},
     "stream": {"online": {}, "own": {"data": "events"}},
     "policy": {"policy": QUICK, "own": {"action": "offer", "reward": "y"}},
@@ -31,17 +32,19 @@ JOINT = set(JOBS) - {"graph"}
 """A graph has no partner, so no rule is about it."""
 NEW_FITS = {"train", "dp", "online", "stream", "policy"}
 TRAINS = NEW_FITS | {"warm"}
+STORED = {"predict", "live"}
 
 # A rule, the words of its refusal, and the jobs that it stops at the lead and at the partner.
 RULES = {
     "steps=count": ("allow the steps", JOINT - {"count"}, JOINT - {"count"}),
-    "steps=match": ("allow the steps", TRAINS | {"predict"}, TRAINS | {"predict"}),
-    "steps=train,online,policy": ("and not predict", {"predict", "policy"}, {"predict", "policy"}),
+    "steps=match": ("allow the steps", TRAINS | STORED, TRAINS | STORED),
+    "steps=train,online,policy": ("predict", STORED | {"policy"}, STORED | {"policy"}),
+    "steps=train,online,policy,predict": ("and not live", {"live"}, {"live"}),
     "role=lead": ("`role`", set(), JOINT),
     "role=partner": ("`role`", JOINT, set()),
     "partners=telco": ("`partners`", JOINT, JOINT),
     "protection=encrypted": ('the job has "dp"', {"dp"}, {"dp"}),
-    "cut_width=1": ("cut layer 1 wide", TRAINS | {"predict"}, TRAINS | {"predict"}),
+    "cut_width=1": ("cut layer 1 wide", TRAINS | STORED, TRAINS | STORED),
     "scores_per_person=1": ("`scores_per_person`", set(), NEW_FITS),
     "epsilon=1": ("`epsilon`", TRAINS, TRAINS),
     "protocol=ecdh": ("`protocol`", {"vole"}, {"vole"}),
@@ -49,7 +52,7 @@ RULES = {
     "jobs_per_day=0": ("`jobs_per_day`", set(), JOINT),
     "cache_seconds=0": ("", set(), set()),
     "expires=2020-01-01": ("expired on", JOINT, JOINT),
-    "predictions_per_day=0": ("predictions a day", *[{"warm", "predict", "online", "stream", "policy"}] * 2),
+    "predictions_per_day=0": ("predictions a day", *[STORED | {"warm", "online", "stream", "policy"}] * 2),
     "min_ids=301": ("`min_ids`", JOINT, JOINT),
     "max_ids_per_job=5": ("cap", JOINT, JOINT),
     "max_ids_total=5": ("cap", JOINT, JOINT),

@@ -5,29 +5,37 @@ Version 1 is under `encrypted`, and version 2 under `plain`.
 
 import asyncio
 import json
+import re
 import time
+from pathlib import Path
 
 import pytest
 
 from tests.support.asking import Caller, load
-from tests.support.companies import LIBERAL, Partnership, eventually, rule_options
+from tests.support.companies import Partnership, eventually
 from tests.support.hooks import RULES_READ
-from tests.support.people import write_people
 from tests.support.requests import call
-from tests.support.serving import alike, ask, batch_scores, check_under_load, first_answer, joint, matched, trained
-
-
-def share(pair, *rules):
-    path = pair.paper.stored(lambda party: party.data_sets.get("people")).path
-    sharing = "--share-with", pair.shop.name, "--auto-approve", "--loosen", *rule_options(*LIBERAL, *rules)
-    pair.paper.prepare("data", "add", "people", path, "--id", "id", *sharing)
-    wanted = pair.paper.stored(lambda party: party.data_sets.get("people")).shared_with[pair.shop.name].rules
-    eventually(lambda: (pair.paper.hooks / RULES_READ).read_text() == wanted.model_dump_json(), "the new rules")
+from tests.support.serving import (
+    alike,
+    ask,
+    check_under_load,
+    first_answer,
+    joint,
+    matched,
+    share,
+    trained,
+)
 
 
 def masked(pair):
     """The jobs of which the lead holds masked scores."""
     return {file.split("/")[1] for file in pair.shop.files() if "/masked/" in file}
+
+
+def scratch_files(process):
+    """The nameless files of the temporary folder that the process has mapped."""
+    paths = (line.partition(" /")[2] for line in Path(f"/proc/{process.pid}/maps").read_text().splitlines())
+    return [path for path in paths if re.fullmatch(r".*/#\d+ \(deleted\)", path)]
 
 
 def day():
@@ -65,7 +73,7 @@ def test_served_scores_are_the_batch_scores_from_the_first_request(unasked):
     assert not pair.shop.replicas()
     expected = list(pair.scores[1].values())[:1000]
     answer = first_answer(lambda: ask(pair, *(row["id"] for row in expected)))
-    assert answer == {"version": 1, "rows": alike(expected)}
+    assert answer == {"version": 1, "as_of": pair.shop.json("models")[0]["as_of"], "rows": alike(expected)}
     assert {row["joint"] for row in expected} == {True, False}
     assert [entry["what"] for entry in pair.paper.json("audit")["entries"]][-1] == "served"
     assert 'ninefold_predictions_total{how="alone"}' in call(pair.shop, "/metrics")[1]
@@ -99,7 +107,8 @@ def test_promoting_and_rolling_back_switch_all_halves_and_fail_no_request(pair):
     with load(pair.shop, "offer", pair.people, 50) as answers:
         time.sleep(0.5)
         pair.shop.prepare("models", "promote", "offer", 2)
-        assert ask(pair, pair.people[0]) == {"version": 2, "rows": alike([pair.scores[2][pair.people[0]]])}
+        answer = ask(pair, pair.people[0])
+        assert (answer["version"], answer["rows"]) == (2, alike([pair.scores[2][pair.people[0]]]))
         time.sleep(0.5)
         pair.shop.prepare("models", "rollback", "offer")
         assert ask(pair, pair.people[0])["version"] == 1
@@ -161,36 +170,38 @@ def test_killing_the_replica_or_the_partner_fails_no_request(pair):
     assert {body["rows"][0]["joint"] for body in check_under_load(answers, pair.scores)} == {True, False}
 
 
-def test_a_prediction_job_brings_new_people_and_forgetting_takes_them_away(pair, tmp_path):
-    for company, other, path in zip(pair.both, pair.both[::-1], write_people(tmp_path, 2500), strict=True):
-        sharing = "--share-with", other.name, "--auto-approve", *rule_options(*LIBERAL)
-        company.prepare("data", "add", "later", path, "--id", "id", *sharing)
-    job = pair.shop.submit(pair.job(predict={"model": "offer", "data": {"shop": "later", "paper": "later"}}))
-    later = batch_scores(pair, job)
-    new = [person for person in matched(later) if person not in pair.scores[1]][:3]
-    old = next(person for person in pair.people if person not in later)
-    expected = [*map(later.get, new), pair.scores[1][old]]
-    eventually(lambda: ask(pair, *new, old)["rows"] == alike(expected), lambda: ask(pair, *new, old), 30)
+def test_forgetting_takes_people_away_at_either_party(pair):
+    people = pair.people[:3]
+    pair.shop.prepare("forget", people[0])
+    pair.paper.prepare("forget", people[1])
+    rows = [{"id": person, "s0": 1} for person in people]
+    eventually(lambda: joint(pair, *rows) == [False, False, True], seconds=30)
+    assert ask(pair, rows[0])["rows"][0]["score"] == ask(pair, {"s0": 1})["rows"][0]["score"]
+    for company, person in zip(pair.both, people, strict=False):
+        for path in (file for file in company.files() if "/work/" in file):
+            assert person not in company.snapshot(path)["ids"].to_pylist()
 
-    pair.shop.prepare("forget", new[0])
-    pair.paper.prepare("forget", new[1])
-    eventually(lambda: joint(pair, *new) == [False, False, True], seconds=30)
-    assert ask(pair, new[0])["rows"][0]["score"] == ask(pair, "nobody")["rows"][0]["score"]
-    for company, person in zip(pair.both, new, strict=False):
-        (path,) = [file for file in company.files() if file.startswith(f"jobs/{job}/work")]
-        assert person not in company.snapshot(path)["ids"].to_pylist()
-    assert len(masked(pair)) == 2
 
-    again = pair.shop.submit(pair.job(predict={"model": "offer", "data": {"shop": "later", "paper": "later"}}))
-    pair.shop.report(again)
-    eventually(lambda: masked(pair) & {job, again} == {again}, pair.shop.files, 30)
+def test_a_column_that_the_partner_comes_to_ignore_is_no_longer_served(pair):
+    share(pair, "cache_seconds=0", options=["--set=ignore=p1"])
+    assert joint(pair, pair.people[0]) == [False]
+    assert "a column that it no longer offers" in pair.shop.log()
+
+
+def test_replicas_have_no_readable_rows_on_disk_and_let_go_of_a_version(pair):
+    (lead,), (partner,) = (company.replicas() for company in pair.both)
+    assert (len(scratch_files(lead)), scratch_files(partner)) == (2, [])  # an index of hashes, and masked scores
+    first = set(scratch_files(lead))
+    pair.shop.prepare("models", "promote", "offer", 2)
+    assert joint(pair, pair.people[0]) == [True] and scratch_files(partner) == []
+    eventually(lambda: first.isdisjoint(scratch_files(lead)), "the end of version 1")
 
 
 def test_erasing_a_version_ends_its_serving_and_removes_its_rows(pair):
-    pair.paper.report(pair.shop.submit(pair.job(predict={"model": "offer"})))  # whose rows are served too
     pair.paper.prepare("models", "erase", "offer", 1)
     eventually(lambda: joint(pair, pair.people[0], deadline_ms=50) == [False], seconds=30)
     eventually(lambda: sum("/work/" in file for file in pair.paper.files()) == 1, pair.paper.files, 30)
+    assert "does not hold its half" in pair.shop.run("models", "promote", "offer", 1, status=2).stderr
     for version in 2, 1:
         pair.shop.prepare("models", "erase", "offer", version)
     eventually(lambda: "Train it again" in call(pair.shop, "/v1/models/offer/predict", body=b'{"rows": []}')[1])

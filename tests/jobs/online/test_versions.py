@@ -23,7 +23,9 @@ def test_a_partner_finds_its_half_by_any_version_of_the_job():
     model = RegisteredModel(name="offer", lead="shop", versions=[version(4), version(7, "second", one_pass=False)])
     assert [model.partners_half(key).version for key in ("first", "first.2", "second.7")] == [4, 4, 7]
     assert [model.partners_half(key) for key in ("second", "second.6", "third.4")] == [None] * 3
-    assert list(map(model.number_of_half, [2, 4, 6, 7, 8])) == [4, 4, 6, 7, 8]
+    for number, key, half in (2, "first", 4), (7, "second.7", 7), (6, "second.6", None), (4, "third.4", None):
+        model.follow(number, key)
+        assert (model.in_use and model.in_use.version) == half
 
 
 @pytest.mark.parametrize(("one_pass", "sessions"), [(True, 2), (False, 3)])
@@ -35,14 +37,17 @@ async def test_promoting_a_version_of_the_same_job_opens_no_session(tmp_path, on
         await asyncio.Future()
 
     async def load(build, version, tables):
-        return SimpleNamespace(origin=version.job, is_joint=True)
+        return SimpleNamespace(origin=version.job, partners=["paper"], lookups=None, cut_width=2)
 
     async def note_use(model, version):
         pass
 
     async with party_in(tmp_path) as party:
         served = ServedModel(
-            party, "offer", SimpleNamespace(load=load, note_use=note_use), SimpleNamespace(connect=connect)
+            party,
+            "offer",
+            SimpleNamespace(load=load, note_use=note_use, release_soon=list),
+            SimpleNamespace(connect=connect),
         )
         running = asyncio.create_task(served.run())
         for number in 1, 2, 3:
