@@ -1,9 +1,9 @@
 """Live predictions between two real parties, with the cache off, across a relay with a 50 ms round trip.
 
-    python -m loadtests.serving [--kafka] [--seconds N] [--protection LEVEL]
+    python -m loadtests.serving [--kafka] [--seconds N] [--protection LEVEL] [--no-look-ups]
 
-Requests are for one matched person each, and are sent on time whatever becomes of the earlier ones. Targets, embedded:
-at 200 a second every answer is joint, and the 99th percentile is under 1.5 round trips, and under 3 beside a bulk match
+Each request looks up one person, and is sent on time whatever becomes of the earlier ones. Targets, embedded:
+at 200 a second every answer is joint, and the 99th percentile is under 1.4 round trips, and under 3 beside a bulk match
 on 100 Mbit/s. The highest rate is the best of several numbers of callers that each wait for their answer.
 """
 
@@ -27,6 +27,7 @@ from tests.support.asking import Caller
 from tests.support.companies import LIBERAL, Partnership, eventually, rule_options
 from tests.support.people import write_people
 from tests.support.servers import Kafka, Redis
+from tests.support.serving import LIVE
 
 ROUND_TRIP, LINK, RATE = 0.05, 100e6, 200
 BULK_IDS, CALLERS, FLOOD = 6_000_000, (64, 128, 256), 1000
@@ -149,6 +150,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--kafka", action="store_true")
     parser.add_argument("--protection", help="in place of the default")
+    parser.add_argument("--no-look-ups", action="store_true", help="ask for the matched rows of training")
     parser.add_argument("--seconds", type=int, default=20)
     parser.add_argument("--parts", nargs="+", choices=("quiet", "bulk", "rate"), default=("quiet", "bulk", "rate"))
     options, missed = parser.parse_args(), []
@@ -156,9 +158,9 @@ def main():
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         servers = (stack.enter_context(Kafka()), stack.enter_context(Redis())) if options.kafka else None
         tables, link = write_people(folder, 20_000, columns=8), {"round_trip": ROUND_TRIP, "rate": LINK}
-        pair = stack.enter_context(Partnership(folder, tables, link=link, servers=servers))
+        pair = stack.enter_context(Partnership(folder, tables, link=link, servers=servers, rules=(*LIBERAL, LIVE)))
         train = {"epochs": 1} | ({"protection": options.protection} if options.protection else {})
-        pair.shop.report(job := pair.shop.submit(pair.job(train=train, predict={})))
+        pair.shop.report(job := pair.shop.submit(pair.job(train=train, predict={"live": not options.no_look_ups})))
         scores = {row["id"]: row["score"] for row in pair.shop.table(job, "scores.parquet").to_pylist() if row["joint"]}
         people, api, token = list(scores), pair.shop.api, pair.shop.home.token()
 
@@ -169,7 +171,7 @@ def main():
         run(api, token, lambda caller: steadily(caller, for_seconds(10 if options.kafka else 2)))
         if "quiet" in options.parts:
             answers = run(api, token, lambda caller: steadily(caller, for_seconds(options.seconds)))
-            missed += ["on a quiet link"] * int(latency("On a quiet link", answers, scores) >= 1.5)
+            missed += ["on a quiet link"] * int(latency("On a quiet link", answers, scores) >= 1.4)
         if "bulk" in options.parts:
             whole, busy = beside_a_match(pair, folder, steadily)
             worst = max(

@@ -77,7 +77,9 @@ async def tag(context: StageContext) -> Outcome:
         rows, id_column = snapshot.rows, snapshot.id_column
         schema = snapshot.schema.append(pa.field(TAG, pa.binary(lookup.OUTPUT_BYTES)))
         entries = rows * len(prepared.kinds)
-        ranges = max(math.ceil(spill.chunks_in(entries, entries * (snapshot.row_bytes + 2 * lookup.OUTPUT_BYTES))), 1)
+        chunks = spill.chunks_in(entries, entries * (snapshot.row_bytes + 2 * lookup.OUTPUT_BYTES))
+    # Smaller ranges save memory, but every subtask stores a piece of each, so a huge table has as few as it can.
+    ranges = math.ceil(max(chunks, min(4 * chunks, 4 * _USUAL_SUBTASKS), 1))
     size = min(max(GROUP_ROWS, -(-rows // _USUAL_SUBTASKS)), max(-(-rows // ranges), 1))
     folder = f"{context.folders.checkpoints('tag')}/{prepared.key_name[:16]}"
     subtasks = [
