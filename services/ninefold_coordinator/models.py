@@ -65,7 +65,9 @@ class Models:
     async def register(self, job: Job, now: float) -> list[Write]:
         """What a job adds to the register, to be committed together with its success."""
         trained, name = job.trained, job.terms.model_name
-        if not (trained or job.prepared):
+        # A partner that submits a job chooses its own rows, and could so make either version look the worse.
+        measured = [] if job.from_partner else [one for outcome in job.outcomes for one in outcome.measurements]
+        if not (trained or job.prepared or measured):
             return []
         draft = await self._table.draft(model_key(job.terms.lead, name))
         model = draft.row = draft.row or RegisteredModel(name=name, lead=job.terms.lead)
@@ -74,6 +76,8 @@ class Models:
             version: Version | None = _new_version(model, job, trained.model, now)
         else:
             version = self._version(model, job.own.model_job)
+        if version and measured:
+            model.measure(version, measured)
         if version and job.prepared:
             job.own.model_version = job.own.model_version or version.version
             _prepare(model, version, job, now)

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 
 from pydantic import AliasChoices, BaseModel, Field
 
+from ninefold.stage.measurement import Measurement, TrainedOn
 from ninefold.stage.outcome import LookUps, ModelHalf, ServedRows
 
 FROM_PARTNER = "a partner submitted the job, so only a person promotes its versions"
 UNPREPARED = "the version in use has live look-ups, and this one has none yet. `ninefold models promote` prepares them"
+LATEST_RIVALS, EARLIER_MEASUREMENTS = 4, 8
 
 
 def model_key(lead: str, name: str) -> str:
@@ -31,6 +33,8 @@ class Version(BaseModel):
     """The rows of the latest job with `live`. Those stored as `scored` are of a batch job, and have no look-ups."""
     inherited: list[ServedRows] = []
     """For a policy that learned from its live decisions: earlier versions' rows that hold people's limits."""
+    measurements: list[Measurement] = []
+    """At the lead: its metrics on labelled tables that jobs have scored."""
 
     @property
     def key(self) -> str:
@@ -148,6 +152,18 @@ class RegisteredModel(BaseModel):
     def lookups_of(self, job: str) -> list[LookUps]:
         """Each version's record of the look-ups that a job prepared."""
         return [one.lookups for one in self.versions if one.prepared and one.lookups and one.prepared.name == job]
+
+    def rivals_of(self, key: str) -> list[TrainedOn]:
+        """Whom the version in use and the latest versions were trained on, but for the version with that key."""
+        others = (one for one in (self.in_use, *self.versions[-LATEST_RIVALS:]) if one and one.key != key)
+        return list({known.path: known for one in others if (known := one.half.trained_on)}.values())
+
+    def measure(self, version: Version, new: list[Measurement]) -> None:
+        """Of a version's earlier measurements, those that another version shares are kept longest."""
+        shared = {one.digest for other in self.versions if other is not version for one in other.measurements}
+        earlier = [one for one in version.measurements if all(one.digest != later.digest for later in new)]
+        earlier.sort(key=lambda one: (one.digest in shared, one.time))
+        version.measurements = [*earlier[-EARLIER_MEASUREMENTS:], *new]
 
     def next_revision(self) -> int:
         """It is at least the time in milliseconds, so that it also grows across a restore from a backup."""

@@ -17,6 +17,7 @@ from ninefold.nn.encoder import Encoder
 from ninefold.nn.network import Design, LeadNetwork
 
 _MOST_CLASSES_WITH_AUC = 16
+_LEAST_CHANCE = 1e-15
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,10 @@ class Objective:
         """Returns the columns of scores.parquet."""
         raise NotImplementedError
 
+    def condense_scores(self, scores: dict[str, Any], labels: Tensor) -> Tensor:
+        """As `condense`, from the columns that `scores` has given."""
+        raise NotImplementedError
+
 
 class BinaryObjective(Objective):
     compared: ClassVar[tuple[str, ...]] = ("auc", "log_loss")
@@ -111,6 +116,9 @@ class BinaryObjective(Objective):
 
     def scores(self, outputs: Tensor) -> dict[str, Any]:
         return {"score": outputs[:, 0].double().sigmoid().numpy()}
+
+    def condense_scores(self, scores: dict[str, Any], labels: Tensor) -> Tensor:
+        return self.condense(torch.from_numpy(np.column_stack([*scores.values()])).logit(_LEAST_CHANCE), labels)
 
     def _first_output(self, condensed: Floats, labels: Floats) -> Chances:
         return Chances(labels > 0, condensed[:, 0])
@@ -207,6 +215,11 @@ class MulticlassObjective(Objective):
         columns = {f"score_{name}": column for name, column in zip(self.classes, chances, strict=True)}
         return {"prediction": pa.array(self.classes).take(chances.argmax(0))} | columns
 
+    def condense_scores(self, scores: dict[str, Any], labels: Tensor) -> Tensor:
+        """The label after the last class stands for any that the model lacks, and has the least chance."""
+        chances = np.column_stack([*(scores[f"score_{name}"] for name in self.classes), np.zeros(len(labels))])
+        return self.condense(torch.from_numpy(chances).clamp(min=_LEAST_CHANCE).log(), labels)[:, : 3 + self.outputs]
+
 
 class RegressionObjective(Objective):
     """The network works in standard deviations of the label."""
@@ -238,6 +251,9 @@ class RegressionObjective(Objective):
 
     def scores(self, outputs: Tensor) -> dict[str, Any]:
         return {"score": self.mean + self.deviation * outputs[:, 0].double().numpy()}
+
+    def condense_scores(self, scores: dict[str, Any], labels: Tensor) -> Tensor:
+        return torch.from_numpy((scores["score"][:, None] - self.mean) / self.deviation)
 
 
 OBJECTIVES: dict[str, type[Objective]] = {

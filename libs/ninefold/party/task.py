@@ -12,6 +12,7 @@ from ninefold.errors import InputError, NeedsApproval, NinefoldError, TemporaryE
 from ninefold.jobs.job import Terms
 from ninefold.spec.resources import Resources
 from ninefold.spec.table import Source
+from ninefold.stage.measurement import TrainedOn
 from ninefold.stage.orders import Order
 from ninefold.stage.outcome import ModelHalf, Outcome
 from ninefold.stage.plan import Stage
@@ -70,6 +71,7 @@ class Task(BaseModel):
     source: Source
     earlier: dict[str, Outcome] = {}
     stored_model: ModelHalf | None = None
+    rivals: list[TrainedOn] = []
     fingerprint: str | None = None
     """The source's fingerprint when the job first read it. The first worker to read the source fills this in."""
     automatic: bool = False

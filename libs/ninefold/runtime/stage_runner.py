@@ -161,6 +161,7 @@ class StageRunner:
             source=task.source,
             earlier=task.earlier,
             stored_model=task.stored_model,
+            rivals=task.rivals,
             modules=party.settings.modules,
             threads=task.resources.threads(party.settings.jobs.threads),
             gpu=party.settings.jobs.gpu and task.resources.gpus != 0,

@@ -14,6 +14,7 @@ from ninefold.stage.channel import Channel, Peer
 from ninefold.stage.charges import StageBudgets
 from ninefold.stage.checkpoints import Checkpoints
 from ninefold.stage.folders import JobFolders
+from ninefold.stage.measurement import TrainedOn
 from ninefold.stage.observer import Observer
 from ninefold.stage.orders import WorkerPool
 from ninefold.stage.outcome import ModelHalf, Outcome
@@ -55,6 +56,8 @@ class StageContext:
     observer: Observer = field(default_factory=Observer)
     stream: EventStream | None = None
     """The source's events, if the source is a stream."""
+    rivals: list[TrainedOn] = field(default_factory=list)
+    """At the lead, in a stage that predicts: the other versions that the job's model may be compared with."""
 
     @property
     def leads(self) -> bool:

@@ -8,6 +8,7 @@ from pydantic import BaseModel, model_validator
 
 from ninefold.spec.table import Kind, TableOptions
 from ninefold.spec.training import TaskName, Training
+from ninefold.stage.measurement import Measurement, TrainedOn
 
 
 class LookUps(BaseModel):
@@ -73,6 +74,10 @@ class ModelHalf(BaseModel):
     """The columns that the model needs, and how it reads them."""
     task: TaskName = "binary"
     metrics: dict[str, float | None] = {}
+    holdout: Measurement | None = None
+    """The same metrics with their rows, if another version's can fairly be compared with them."""
+    label: TableOptions | None = None
+    """At the lead: how its label was read."""
     settings: Training | None = None
     """How the model was trained. The oldest models do not say."""
     people: str | None = None
@@ -86,6 +91,13 @@ class ModelHalf(BaseModel):
     """The path of the half that was in use, if training showed that this version is better."""
     shares_sha256: str | None = None
     """For a one-pass model: the hash of this party's shares of the partners' layers, which are random."""
+
+    @property
+    def trained_on(self) -> TrainedOn | None:
+        """It is None unless everyone whom the model was trained on is listed."""
+        if not (self.people and self.all_listed and self.rows):
+            return None
+        return TrainedOn(path=self.people, kinds=list(self.rows.ids.id_kinds))
 
     @property
     def fit_name(self) -> str:
@@ -127,6 +139,8 @@ class Outcome(BaseModel):
     """When the stage that read the tables began, at all parties. Earlier releases did not note it."""
     prepared: ServedRows | None = None
     """The rows from which the job's model is to be served."""
+    measurements: list[Measurement] = []
+    """At the lead: the metrics of the job's model on the rows that it has scored."""
     warnings: list[str] = []
 
     def served(

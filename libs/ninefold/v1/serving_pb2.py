@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19ninefold/v1/serving.proto\x12\x0bninefold.v1\"\x93\x01\n\x08Requests\x12/\n\x08requests\x18\x01 \x03(\x0b\x32\x1d.ninefold.v1.Requests.Request\x1aV\n\x07Request\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\r\n\x05model\x18\x02 \x01(\t\x12\x0c\n\x04\x62ody\x18\x03 \x01(\x0c\x12\x0e\n\x06settle\x18\x04 \x01(\x08\x12\x0e\n\x06\x64\x65\x63ide\x18\x05 \x01(\x08\"\xa6\x01\n\tResponses\x12\x32\n\tresponses\x18\x01 \x03(\x0b\x32\x1f.ninefold.v1.Responses.Response\x1a\x65\n\x08Response\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x0e\n\x06status\x18\x02 \x01(\r\x12\x0c\n\x04\x62ody\x18\x03 \x01(\x0c\x12\r\n\x05joint\x18\x04 \x01(\r\x12\r\n\x05\x61lone\x18\x05 \x01(\r\x12\r\n\x05\x65ntry\x18\x06 \x01(\x0c\"I\n\x0bOpenVersion\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\x0e\n\x06origin\x18\x03 \x01(\t\x12\x0e\n\x06tables\x18\x04 \x03(\t\" \n\rVersionOpened\x12\x0f\n\x07refusal\x18\x01 \x01(\t\"\x18\n\x06Places\x12\x0e\n\x06places\x18\x01 \x01(\x0c\"P\n\x07Granted\x12\r\n\x05\x66lags\x18\x01 \x01(\x0c\x12\x15\n\rcache_seconds\x18\x02 \x01(\r\x12\x0f\n\x07refusal\x18\x03 \x01(\t\x12\x0e\n\x06points\x18\x04 \x01(\x0c\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19ninefold/v1/serving.proto\x12\x0bninefold.v1\"\x93\x01\n\x08Requests\x12/\n\x08requests\x18\x01 \x03(\x0b\x32\x1d.ninefold.v1.Requests.Request\x1aV\n\x07Request\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\r\n\x05model\x18\x02 \x01(\t\x12\x0c\n\x04\x62ody\x18\x03 \x01(\x0c\x12\x0e\n\x06settle\x18\x04 \x01(\x08\x12\x0e\n\x06\x64\x65\x63ide\x18\x05 \x01(\x08\"\xb7\x01\n\tResponses\x12\x32\n\tresponses\x18\x01 \x03(\x0b\x32\x1f.ninefold.v1.Responses.Response\x1av\n\x08Response\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x0e\n\x06status\x18\x02 \x01(\r\x12\x0c\n\x04\x62ody\x18\x03 \x01(\x0c\x12\r\n\x05joint\x18\x04 \x01(\r\x12\r\n\x05\x61lone\x18\x05 \x01(\r\x12\r\n\x05\x65ntry\x18\x06 \x01(\x0c\x12\x0f\n\x07version\x18\x07 \x01(\r\"I\n\x0bOpenVersion\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\x0e\n\x06origin\x18\x03 \x01(\t\x12\x0e\n\x06tables\x18\x04 \x03(\t\" \n\rVersionOpened\x12\x0f\n\x07refusal\x18\x01 \x01(\t\"\x18\n\x06Places\x12\x0e\n\x06places\x18\x01 \x01(\x0c\"P\n\x07Granted\x12\r\n\x05\x66lags\x18\x01 \x01(\x0c\x12\x15\n\rcache_seconds\x18\x02 \x01(\r\x12\x0f\n\x07refusal\x18\x03 \x01(\t\x12\x0e\n\x06points\x18\x04 \x01(\x0c\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,15 +36,15 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_REQUESTS_REQUEST']._serialized_start=104
   _globals['_REQUESTS_REQUEST']._serialized_end=190
   _globals['_RESPONSES']._serialized_start=193
-  _globals['_RESPONSES']._serialized_end=359
+  _globals['_RESPONSES']._serialized_end=376
   _globals['_RESPONSES_RESPONSE']._serialized_start=258
-  _globals['_RESPONSES_RESPONSE']._serialized_end=359
-  _globals['_OPENVERSION']._serialized_start=361
-  _globals['_OPENVERSION']._serialized_end=434
-  _globals['_VERSIONOPENED']._serialized_start=436
-  _globals['_VERSIONOPENED']._serialized_end=468
-  _globals['_PLACES']._serialized_start=470
-  _globals['_PLACES']._serialized_end=494
-  _globals['_GRANTED']._serialized_start=496
-  _globals['_GRANTED']._serialized_end=576
+  _globals['_RESPONSES_RESPONSE']._serialized_end=376
+  _globals['_OPENVERSION']._serialized_start=378
+  _globals['_OPENVERSION']._serialized_end=451
+  _globals['_VERSIONOPENED']._serialized_start=453
+  _globals['_VERSIONOPENED']._serialized_end=485
+  _globals['_PLACES']._serialized_start=487
+  _globals['_PLACES']._serialized_end=511
+  _globals['_GRANTED']._serialized_start=513
+  _globals['_GRANTED']._serialized_end=593
 # @@protoc_insertion_point(module_scope)

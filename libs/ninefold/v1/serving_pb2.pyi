@@ -28,20 +28,22 @@ class Requests(_message.Message):
 class Responses(_message.Message):
     __slots__ = ("responses",)
     class Response(_message.Message):
-        __slots__ = ("number", "status", "body", "joint", "alone", "entry")
+        __slots__ = ("number", "status", "body", "joint", "alone", "entry", "version")
         NUMBER_FIELD_NUMBER: _ClassVar[int]
         STATUS_FIELD_NUMBER: _ClassVar[int]
         BODY_FIELD_NUMBER: _ClassVar[int]
         JOINT_FIELD_NUMBER: _ClassVar[int]
         ALONE_FIELD_NUMBER: _ClassVar[int]
         ENTRY_FIELD_NUMBER: _ClassVar[int]
+        VERSION_FIELD_NUMBER: _ClassVar[int]
         number: int
         status: int
         body: bytes
         joint: int
         alone: int
         entry: bytes
-        def __init__(self, number: _Optional[int] = ..., status: _Optional[int] = ..., body: _Optional[bytes] = ..., joint: _Optional[int] = ..., alone: _Optional[int] = ..., entry: _Optional[bytes] = ...) -> None: ...
+        version: int
+        def __init__(self, number: _Optional[int] = ..., status: _Optional[int] = ..., body: _Optional[bytes] = ..., joint: _Optional[int] = ..., alone: _Optional[int] = ..., entry: _Optional[bytes] = ..., version: _Optional[int] = ...) -> None: ...
     RESPONSES_FIELD_NUMBER: _ClassVar[int]
     responses: _containers.RepeatedCompositeFieldContainer[Responses.Response]
     def __init__(self, responses: _Optional[_Iterable[_Union[Responses.Response, _Mapping]]] = ...) -> None: ...

@@ -1,14 +1,13 @@
 """`models`: this party's halves of trained models."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from ninefold.report.wording import figure_of
 from ninefold_cli.commands.jobs import connect
 from ninefold_cli.options import HomeOption, JsonOption, find_home, with_party
-from ninefold_cli.output import clock, notice, say, say_json, say_table
+from ninefold_cli.output import notice, say, say_json
 
 app = typer.Typer()
 ForceOption = Annotated[bool, typer.Option("--force", help="At once, even if that loses a partner or the look-ups.")]
@@ -24,16 +23,9 @@ def models(context: typer.Context, home: HomeOption = None, json: JsonOption = F
     if json:
         say_json(versions)
     else:
-        header = (
-            "name",
-            "version",
-            "in use",
-            "parties",
-            "auc or value" if any("value" in one["metrics"] for one in versions) else "auc",
-            "trained",
-            "job",
-        )
-        say_table(header, [_row(version) for version in versions], empty="No models. A job with [train] makes one.")
+        from ninefold_cli.model_table import say_models
+
+        say_models(versions)
 
 
 @app.command()
@@ -69,18 +61,3 @@ def _choose(home: Path | None, name: str, version: int | None, *, force: bool) -
     from ninefold_cli.promoting import put_in_use
 
     say(f'Version {put_in_use(connect(home), name, version, force=force, tell=notice)} of "{name}" is now in use.')
-
-
-def _row(version: dict[str, Any]) -> tuple[object, ...]:
-    known = [
-        figure_of(name, figure) for name in ("auc", "value") if (figure := version["metrics"].get(name)) is not None
-    ]
-    return (
-        version["name"],
-        version["version"],
-        "yes" if version["promoted"] else "",
-        ", ".join(version["parties"]),
-        "".join(known),
-        clock(version["created"]),
-        version["job"],
-    )

@@ -6,9 +6,10 @@ from fastapi import Query, Response
 
 from ninefold.jobs.form import training_choices
 from ninefold.party.party import Party
-from ninefold_coordinator import overview
+from ninefold_coordinator import model_listing, overview
 from ninefold_coordinator.api.access import Caller, Routers
 from ninefold_coordinator.console.pages import Pages, static_file
+from ninefold_coordinator.model_versions import by_model
 from ninefold_coordinator.models import Models
 
 _STATIC = {
@@ -58,8 +59,7 @@ def add_routes(routers: Routers, party: Party) -> None:
         return await pages.render("data", token, **await pages.data_sets())
 
     async def models(token: Caller) -> Response:
-        held = [model for _, model in sorted((await party.models.all()).items()) if model.versions]
-        return await pages.render("models", token, models=held)
+        return await pages.render("models", token, models=by_model(await model_listing.listing(party)))
 
     async def services(token: Caller) -> Response:
         return await pages.render(

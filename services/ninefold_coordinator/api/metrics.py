@@ -1,6 +1,7 @@
-"""Prometheus metrics. But for predictions, they are read from the store, so any coordinator gives the whole party's."""
+"""Prometheus metrics. All but two counters are read from the store, so any coordinator gives the whole party's."""
 
 import re
+import time
 from collections import Counter
 from typing import get_args
 
@@ -12,6 +13,7 @@ from ninefold_coordinator import overview
 from ninefold_coordinator.api.access import Routers
 from ninefold_coordinator.lifecycle.repository import JobRepository
 from ninefold_coordinator.party_status import State
+from ninefold_coordinator.serving.answer_counts import histories
 from ninefold_coordinator.serving.prediction_router import PredictionRouter
 
 _CREATED = re.compile(rb"(# \w+ )?ninefold_\w+_created\b")
@@ -66,6 +68,11 @@ def add_routes(routers: Routers, party: Party, router: PredictionRouter) -> None
             rows_served.labels(how).inc(router.counts[how])
         refused = Total("ninefold_predictions_refused", "Requests that this API answered with 429", registry=registry)
         refused.inc(router.counts["refused"])
+        recent = gauge("predictions_last_hour", "Rows scored live through all of this party's APIs", "model", "how")
+        for model, history in (await histories(party).all()).items():
+            hour = history.recent(time.time()).hour
+            recent.labels(model, "joint").set(hour.joint)
+            recent.labels(model, "alone").set(hour.alone)
 
         alive, services = (
             gauge("services", "Instances with a fresh heartbeat", "service"),

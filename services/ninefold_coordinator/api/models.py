@@ -6,7 +6,7 @@ from pydantic import BaseModel
 from ninefold.party.party import Party
 from ninefold_coordinator import model_listing, promotion
 from ninefold_coordinator.api.access import Caller, Routers
-from ninefold_coordinator.model_listing import ModelVersion
+from ninefold_coordinator.model_versions import ModelVersion
 from ninefold_coordinator.models import Models
 from ninefold_coordinator.promotion import Promoted
 from ninefold_coordinator.serving.prediction_router import PredictionRouter

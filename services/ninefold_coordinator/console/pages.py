@@ -2,6 +2,7 @@
 
 import asyncio
 import datetime
+import shlex
 from collections import Counter
 from functools import cache
 from importlib.resources import files
@@ -23,6 +24,7 @@ from ninefold_coordinator.console import drawing, figures, limits
 from ninefold_coordinator.console.approval_text import ApprovalText, approval_texts, phrases
 from ninefold_coordinator.job import Job
 from ninefold_coordinator.lifecycle.repository import JobRepository
+from ninefold_coordinator.model_versions import age
 
 if TYPE_CHECKING:
     import jinja2
@@ -112,13 +114,14 @@ def templates() -> "jinja2.Environment":
     environment = jinja2.Environment(
         loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True, auto_reload=False
     )
-    environment.globals |= {"figures": figures, "drawing": drawing, "wording": wording}
+    environment.globals |= {"figures": figures, "drawing": drawing, "wording": wording, "age": age}
     environment.globals |= {"phrases": phrases, "warning_of": warning, "page_of": page_of, "FROM_PARTNER": FROM_PARTNER}
     environment.filters |= {
         "count": lambda number: f"{number:,.0f}",
         "amount": lambda number: f"{number:,.9f}".rstrip("0").rstrip("."),
         "duration": wording.duration,
         "utc": lambda seconds: datetime.datetime.fromtimestamp(seconds, datetime.UTC),
+        "for_shell": shlex.quote,
         "sentence": wording.capitalised,
     }
     return environment

@@ -4,6 +4,7 @@ import secrets
 import time
 
 from ninefold.errors import TemporaryError
+from ninefold.models.registry import model_key
 from ninefold.party.liveness import Watch
 from ninefold.party.party import Party
 from ninefold.party.task import CHECK, Failure, Task
@@ -27,6 +28,8 @@ class Dispatch:
         source = await admission.source(self._party, job, job.plan[0 if stage == CHECK else stage], stored_model)
         settings, planned = self._party.settings, job.plan[max(stage, 0)]
         in_pods = settings.kubernetes if stage != CHECK else None
+        measures = job.leads and planned.predicts
+        model = await self._party.models.get(model_key(terms.lead, terms.model_name)) if measures else None
         return Task(
             job=job.id,
             attempt=attempt,
@@ -35,6 +38,7 @@ class Dispatch:
             source=source,
             earlier=job.earlier,
             stored_model=stored_model,
+            rivals=model.rivals_of(job.own.model_job) if model else [],
             fingerprint=job.fingerprints.get(source.name),
             automatic=job.automatic,
             from_partner=job.from_partner,

@@ -14,6 +14,7 @@ from ninefold.party.serving_channel import EVERYONE, Heard, ServingChannel
 from ninefold.tasks import race
 from ninefold.v1.envelope_pb2 import ANSWERED, ASKED, CALL, Route
 from ninefold.v1.serving_pb2 import Requests, Responses
+from ninefold_coordinator.serving.answer_counts import AnswerCounter, histories
 
 CALL_EVERY, GONE_AFTER = 0.25, 1.0
 ASK_AGAIN_AFTER, GIVE_UP_AFTER, SETTLE_WITHIN = 10.0, 30.0, 12.0
@@ -43,6 +44,7 @@ class PredictionRouter:
         self.counts: Counter[str] = Counter()
         """Counts the rows that were answered "joint" or "alone", and the requests that were "refused"."""
         self._party, self._serving_channel = party, ServingChannel(party)
+        self._answers = AnswerCounter(histories(party))
         self._wanted = asyncio.Event()
         self._replicas: dict[int, float] = {}
         self._waiting: dict[int, _PendingRequest] = {}
@@ -53,7 +55,9 @@ class PredictionRouter:
 
     async def run(self) -> NoReturn:
         await self._wanted.wait()
-        await race(self._serving_channel.run(self._hear, hears_calls=False), self._watch_replicas())
+        await race(
+            self._serving_channel.run(self._hear, hears_calls=False), self._watch_replicas(), self._answers.run()
+        )
 
     async def ask(self, model: str, body: bytes, *, decide: bool = False) -> Responses.Response:
         """Raises Busy at once, or Unavailable if no replica answers."""
@@ -134,6 +138,7 @@ class PredictionRouter:
                     self._progressed_at = now
                     self.counts["joint"] += response.joint
                     self.counts["alone"] += response.alone
+                    self._answers.count(waiting.request.model, response.version, response.joint, response.alone)
         self._send()
 
     async def _watch_replicas(self) -> NoReturn:

@@ -184,6 +184,7 @@ class Replica:
                 response = Responses.Response(
                     number=number, status=200, body=content, joint=joint, alone=len(own) - joint, entry=entry
                 )
+                response.version = served.version.version
                 answers.append((rank, response))
         self._send(answers)
 

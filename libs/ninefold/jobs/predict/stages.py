@@ -1,7 +1,7 @@
 """The stage `predict`. Importing this module loads torch."""
 
 from ninefold.errors import NinefoldError
-from ninefold.jobs.predict import batch, entries
+from ninefold.jobs.predict import batch, entries, measuring
 from ninefold.jobs.predict.section import Predict
 from ninefold.jobs.predict.tagging import scored_match
 from ninefold.jobs.predictors import predictor_of
@@ -25,4 +25,6 @@ async def predict(context: StageContext) -> Outcome:
             outcome = await batch.partner(context, model, snapshot)
     if (section := context.terms.section(Predict)) and section.live:
         await entries.prepare(context, model, half, outcome)
+    if context.leads:
+        measuring.measure(context, model, half, outcome)
     return outcome

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from ninefold.evaluation import holdout
+from ninefold.jobs.train import holdout_rows
 from ninefold.jobs.train.setup import Setup
 from ninefold.models.file import JOINT, OWN, Model
 from ninefold.nn import epochs, scoring
@@ -72,4 +73,9 @@ async def on_the_holdout(context: StageContext, snapshot: SnapshotFile, trained:
         warnings.append(f"The holdout's {schedule.holdout:,} rows are all of one class, so it has no AUC.")
     elif auc is not None and main.objective.is_constant(scored.condensed):
         warnings.append("The model gives every held-out row the same score. Check the features, and the widths.")
-    return Evaluation(warnings)
+
+    def finish(outcome: Outcome) -> None:
+        assert outcome.model is not None
+        holdout_rows.note(context, snapshot, main.rows.holdout, outcome.model, joint=main is not own)
+
+    return Evaluation(warnings, finish)

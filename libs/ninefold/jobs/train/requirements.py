@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ninefold.jobs import known_labels
 from ninefold.jobs.match.chunks import Chunk, SeenValues
 from ninefold.jobs.match.requirements import require_key
 from ninefold.jobs.model_requirements import ModelRequirements
@@ -12,6 +13,8 @@ from ninefold.tables.targets import Target, read_items
 
 
 class TrainRequirements(ModelRequirements):
+    further_columns = known_labels.COLUMNS
+
     def __init__(self, context: StageContext) -> None:
         super().__init__(context)
         self._interactions = self.chronological = self.leads and self.task == "recall"
@@ -36,4 +39,6 @@ class TrainRequirements(ModelRequirements):
         columns = super().read_columns(chunk)
         if self._interactions and chunk.options.item in chunk.types:
             columns["item"] = read_items(chunk.cells, chunk.types, chunk.options, chunk.origin)
+        if self.scores and self.leads:
+            columns |= known_labels.carry(chunk, self.context, self.task)
         return columns

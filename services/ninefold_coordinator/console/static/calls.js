@@ -1,6 +1,7 @@
 // Calls the API, and tells the person how that went. The coordinator sends the console's scripts as one module.
 
 const GIVE_UP_MS = 30_000;
+const MS_A_LETTER = 80;
 const NO_ANSWER = "The coordinator does not answer.";
 const toast = document.getElementById("toast");
 let toastTimer;
@@ -39,5 +40,5 @@ function tell(message, { bad = false, lasting = false } = {}) {
   if (toast.textContent !== message) toast.textContent = message;
   toast.className = bad ? "bad" : "";
   clearTimeout(toastTimer);
-  if (!lasting) toastTimer = setTimeout(() => (toast.textContent = ""), bad ? 8000 : 5000);
+  if (!lasting) toastTimer = setTimeout(() => (toast.textContent = ""), Math.max(bad ? 8000 : 5000, MS_A_LETTER * message.length));
 }

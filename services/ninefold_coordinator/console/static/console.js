@@ -135,10 +135,16 @@ async function press(button) {
     const answer = await call(post, "json", { method: "POST", body, headers: { "Content-Type": "application/json" } });
     if (card) retire(card, outcome);
     clearOutdated();
+    // A promotion that waits for a job is not done yet, as its notes say.
     tell([answer.job && answer.notes ? null : done, ...(answer.notes ?? [])].filter(Boolean).join(" "));
     await show();
     if (!button.isConnected) document.getElementById("main")?.focus({ preventScroll: true });
   }
+}
+
+// A page has no options, so advice to add one names the command that takes it.
+function refusalOf(button, { message }) {
+  return button.dataset.force ? message.replace(/add --force\.$/, () => `run “${button.dataset.force}”.`) : message;
 }
 
 function send(form) {
@@ -152,7 +158,7 @@ addEventListener("click", ({ target }) => {
   if (!button || pending.has(button)) return;
   pending.add(button);
   press(button)
-    .catch((error) => (error.status === 401 ? askForToken(REVOKED) : tell(error.message, { bad: true })))
+    .catch((error) => (error.status === 401 ? askForToken(REVOKED) : tell(refusalOf(button, error), { bad: true })))
     .finally(() => pending.delete(button));
 });
 addEventListener("submit", (event) => {
