@@ -24,5 +24,7 @@ def put_in_use(client: ApiClient, name: str, version: int | None, *, force: bool
     prepared = int(report["model"]["version"])
     own = (one for one in client.get("models") if (one["name"], one["parties"][0]) == (name, report["party"]))
     if not any(one["promoted"] and one["version"] == prepared for one in own):
-        raise NinefoldError(f"Version {prepared} is prepared, but not in use, since another was promoted meanwhile.")
+        raise NinefoldError(
+            f"Version {prepared} is not in use, since a promotion or a refresh came between. Try again."
+        )
     return prepared

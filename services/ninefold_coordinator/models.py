@@ -5,7 +5,7 @@ import time
 
 from ninefold.errors import InputError
 from ninefold.jobs.kinds import gate_of
-from ninefold.models.registry import Choice, RegisteredModel, Version, model_key
+from ninefold.models.registry import RegisteredModel, Version, VersionChoice, model_key
 from ninefold.party.audit import Event, promotion_event
 from ninefold.party.party import Party
 from ninefold.stage.folders import JobFolders
@@ -86,7 +86,7 @@ class Models:
             model.add(version, gate_of(job.terms) if job.leads else None, passed=passed, report=trained.report)
             if job.leads and model.in_use is version:
                 job.promotion = promotion_event(model, by="its gate")
-        elif version and (choice := model.awaited) and choice.job == job.id:
+        elif version and (choice := model.awaited) and choice.job == job.id and not model.loses_rows_by(version):
             model.choose(choice)
             job.promotion = choice_event(model, choice)
         after = [version.prepared for version in model.versions]
@@ -188,8 +188,9 @@ def _prepare(model: RegisteredModel, version: Version, job: Job, now: float) -> 
     """The lead decides what becomes of a job's look-ups, and its status tells the partners."""
     rows = job.prepared
     assert rows is not None and rows.lookups is not None
-    if job.leads and version.lookups and (rows.read_at or 0) < (version.as_of or 0) <= now:
-        job.outcomes[-1].warnings.append("Another job has since prepared newer look-ups, so these are not used.")
+    times = [one.as_of or 0 for one in (version, model.in_use) if one and one.lookups]
+    if job.leads and any((rows.read_at or 0) < read <= now for read in times):
+        job.outcomes[-1].warnings.append("Look-ups of newer rows are in use by now, so this job's are not served.")
     elif job.leads:
         job.own.lookups_revision = model.next_revision()
         job.own.refresh = model.in_use is not None and model.in_use.shares_rows_with(version)
@@ -199,7 +200,7 @@ def _prepare(model: RegisteredModel, version: Version, job: Job, now: float) -> 
         model.prepare(version, rows, refresh=decided.refresh)
 
 
-def choice_event(model: RegisteredModel, choice: Choice) -> Event:
+def choice_event(model: RegisteredModel, choice: VersionChoice) -> Event:
     return promotion_event(model, by="rollback" if choice.rollback else "hand", token=choice.token)
 
 

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from ninefold.errors import InputError
 from ninefold.jobs.preparing import preparing_again
-from ninefold.models.registry import AwaitedChoice, Choice, RegisteredModel, Version, model_key
+from ninefold.models.registry import AwaitedChoice, RegisteredModel, Version, VersionChoice, model_key
 from ninefold.party.party import Party
 from ninefold.tasks import together
 from ninefold_coordinator import readiness
@@ -28,7 +28,9 @@ async def promote(party: Party, name: str, number: int | None, token: str | None
     model = known(await party.models.get(key), name)
     if number is None and len(model.promotions) < 2:
         raise InputError(f'No other version of "{name}" was in use before this one.')
-    choice = Choice(version=model.promotions[-2] if number is None else number, rollback=number is None, token=token)
+    choice = VersionChoice(
+        version=model.promotions[-2] if number is None else number, rollback=number is None, token=token
+    )
     version = version_numbered(model, choice.version)
     notes = _losses(model, version, forced=force)
     if not force:
@@ -72,7 +74,7 @@ async def _ask_partners(party: Party, name: str, version: Version, tables: list[
     ]
 
 
-async def _prepare(party: Party, model: RegisteredModel, version: Version, choice: Choice) -> str:
+async def _prepare(party: Party, model: RegisteredModel, version: Version, choice: VersionChoice) -> str:
     """Submits the job that prepared the rows in use again, for this version. Asking again finds the same job."""
     repository, awaited = JobRepository(party), model.awaited
     earlier = await repository.jobs.get(awaited.job) if awaited and awaited.version == choice.version else None

@@ -91,7 +91,7 @@ def online_key(job: str, version: int) -> str:
     return f"{job}.{version}"
 
 
-class Choice(BaseModel):
+class VersionChoice(BaseModel):
     """A person's choice of a version."""
 
     version: int
@@ -99,7 +99,7 @@ class Choice(BaseModel):
     token: str | None = None
 
 
-class AwaitedChoice(Choice):
+class AwaitedChoice(VersionChoice):
     """It takes effect when a job has prepared the version's look-ups, unless another version is promoted before."""
 
     job: str
@@ -200,7 +200,7 @@ class RegisteredModel(BaseModel):
         """Whether putting the version in use would go back from prepared rows to those of its training."""
         return bool(self.in_use and self.in_use.prepared and not version.prepared)
 
-    def choose(self, choice: Choice) -> None:
+    def choose(self, choice: VersionChoice) -> None:
         if choice.rollback and self.promotions[-2:-1] == [choice.version]:
             self.promotions.pop()
         elif [choice.version] != self.promotions[-1:]:

@@ -21,7 +21,7 @@ class Forcing(BaseModel):
     """The version is put in use at once, even if it loses a partner or the look-ups."""
 
 
-class VersionChoice(Forcing, VersionNumber):
+class VersionToUse(Forcing, VersionNumber):
     pass
 
 
@@ -44,7 +44,7 @@ def add_routes(routers: Routers, party: Party, router: PredictionRouter) -> None
         return await model_listing.listing(party)
 
     @routers.operator.post("/v1/models/{name:path}/promote", response_model_exclude_defaults=True)
-    async def promote(name: str, choice: VersionChoice, caller: Caller, response: Response) -> Promoted:
+    async def promote(name: str, choice: VersionToUse, caller: Caller, response: Response) -> Promoted:
         """Answers 202, with a `job`, if the version's look-ups must be prepared first."""
         return await chosen(name, choice.version, caller.name, choice.force, response)
 

@@ -53,8 +53,8 @@ class Allowance:
         """Charges for up to `rows` rows, and returns how many of them may be served."""
         self._reset_on_a_new_day()
         self._used = True
-        if self._limited and self._charged < rows:
-            await self._reserve(rows - self._charged)
+        while self._limited and self._charged < rows and await self._reserve(rows - self._charged):
+            pass  # Another session may have taken from the reserve meanwhile.
         if self._limited:
             rows = max(min(rows, self._charged), 0)
         self._charged -= rows
@@ -64,11 +64,12 @@ class Allowance:
         if self._day != today():
             self._day, self._charged = today(), min(self._charged, 0)
 
-    async def _reserve(self, rows: int) -> None:
+    async def _reserve(self, rows: int) -> int:
         charged, room = await self._charge(rows, settles=False)
         self._charged, self._limited = self._charged + charged, room is not None
         if room:
             self.refusal = f'its rules for "{self._data_set}" {room.limit}'
+        return charged
 
     async def _charge(self, rows: int, *, settles: bool) -> tuple[int, Room | None]:
         """Rows that are settled have been served, or are given back. Others are charged as far as there is room."""

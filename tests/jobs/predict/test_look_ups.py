@@ -165,3 +165,9 @@ async def test_the_lead_believes_no_impossible_count(tmp_path):
 def test_a_job_that_cannot_be_served_so_is_refused(sections, words):
     with pytest.raises(InputError, match=words):
         JobFile.parse({"name": "a", "parties": {"shop": {"data": "a"}, "paper": {"data": "b"}}} | sections, "the job")
+
+
+async def test_a_party_alone_is_served_from_the_new_rows(tmp_path):
+    job, expected = await prepared(tmp_path, paper=None)
+    assert await Live(job).answer([{"id": row["id"]} for row in expected]) == close_to(expected)
+    assert job.outcomes["shop"]["predict"].prepared.lookups.blocks == {}
