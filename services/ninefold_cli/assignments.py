@@ -8,7 +8,7 @@ from ninefold.errors import InputError
 from ninefold.jobs.rules import Rules
 from ninefold.spec.table import CAPS, TableOptions
 
-_LISTS = ("features", "ignore", "missing", "steps", "partners")
+_LISTS = ("features", "ignore", "missing", "allow_drift", "steps", "partners")
 _RULE_COUNTS = ("cut_width", "scores_per_person", "min_ids", "jobs_per_day", "predictions_per_day", "cache_seconds")
 _COUNTS = ("header_line", "skip_rows", "skip_footer", *_RULE_COUNTS, *CAPS)
 

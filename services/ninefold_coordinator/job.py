@@ -210,5 +210,5 @@ class Job(BaseModel):
     def kept_files(self) -> frozenset[str]:
         """The files that outlast the job: its results and its model."""
         halves = [outcome.model for outcome in self.outcomes if outcome.model and self.own.state == "succeeded"]
-        models = (path for half in halves for path in (half.path, half.people, half.actions) if path)
+        models = (path for half in halves for path in (half.path, half.people, half.actions, half.baseline) if path)
         return frozenset({*self.results().values(), *models})

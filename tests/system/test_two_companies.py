@@ -12,6 +12,7 @@ import pytest
 from ninefold_cli.local import free_ports
 from tests.support.companies import Company, Partnership, eventually
 from tests.support.people import write_people
+from tests.support.summaries import NO_DRIFT
 
 QUICK = {"epochs": 2}
 
@@ -68,7 +69,7 @@ def test_a_job_is_approved_then_matches_trains_and_predicts(pair, tables, tmp_pa
     ours, theirs = (json.loads((tmp_path / name / "report.json").read_text()) for name in ("shop", "paper"))
     assert ours["train"]["metrics"]["auc"] > ours["train"]["alone"]["auc"] + 0.1
     assert ours["train"]["recoveries"] == 0
-    assert ours["predict"] == {"rows": 1800, "joint": 1600}
+    assert ours["predict"] == {"rows": 1800, "joint": 1600} | NO_DRIFT
     assert ours["match"].items() >= {"rows": 1800, "matched": 1600, "protocol": "vole"}.items()
     assert theirs["train"].items() >= {"protection": "encrypted", "epochs": 1, "holdout_rows": None}.items()
     assert "auc" not in json.dumps(theirs)

@@ -1,9 +1,13 @@
 """The input requirements that all kinds that store a model share, both to train it and to score with it."""
 
 from ninefold.errors import InputError
+from ninefold.evaluation.drift import FeatureSample
 from ninefold.jobs.match.chunks import Checked
 from ninefold.jobs.match.labelled import LabelledRequirements
 from ninefold.jobs.match.requirements import require_key
+from ninefold.jobs.predict import input_drift
+from ninefold.jobs.predict.drift import DriftFigures
+from ninefold.models.baseline import Baseline, working_path
 from ninefold.spec.table import TableOptions
 from ninefold.spec.training import TaskName
 from ninefold.stage.context import StageContext
@@ -26,6 +30,8 @@ class ModelRequirements(LabelledRequirements):
     missing_column_advice = "The model was trained with that column: add it."
     section_name = "[train]"
     """The section that errors name."""
+    inspects = True
+    _drift: DriftFigures | None = None
 
     def __init__(self, context: StageContext) -> None:
         super().__init__(context)
@@ -93,6 +99,16 @@ class ModelRequirements(LabelledRequirements):
         if self.lenient and one_value and (amount := self.describe_amount(options, origin)):
             warnings.append(nothing_to_learn(f"{amount}, has only one value"))
         return warnings
+
+    def inspect(self, sample: FeatureSample, origin: Origin) -> None:
+        if self.scores:
+            self._drift = input_drift.check(self.context, sample, origin)
+        else:
+            Baseline.of(sample).save(self.context.storage, working_path(self.context))
+
+    def amend(self, outcome: Outcome, options: TableOptions) -> None:
+        if self._drift:
+            self._drift.add_to(outcome)
 
     def describe_amount(self, options: TableOptions, origin: Origin) -> str | None:
         """Names the label's column in a warning, if the label is an amount and not a class."""

@@ -40,6 +40,7 @@ class NetworkBatchScorer(BatchScorer):
         self, part: str, rows: SnapshotFile, cuts: Sequence[scoring.CutLayer], start: int, stop: int
     ) -> AsyncIterator[ScoredSpan]:
         network = self._model.lead_network(part)
+        network.watcher = self.watcher
         read_span, held = self.span_reader(network), []
         async for _, outputs in scoring.score(cuts, network, chunks(rows, self._model.encoders[part], start, stop)):
             held.append(outputs.cpu())

@@ -16,6 +16,7 @@ from ninefold.evaluation.sampling import Rows
 from ninefold.models.file import Model
 from ninefold.models.lookup import Integers, Lookup
 from ninefold.models.request_rows import RequestOptions, RequestRows
+from ninefold.nn.network import Watcher
 from ninefold.nn.scoring import CutLayer
 from ninefold.spec.table import Kind
 from ninefold.tables.decision_log.entries import Decision, Tickets
@@ -43,6 +44,8 @@ class BatchScorer(ABC):
 
     file_name = "scores.parquet"
     has_joint_column = True
+    watcher: Watcher | None = None
+    """It is shown the rows of each span before `score` yields that span."""
 
     @property
     @abstractmethod

@@ -138,6 +138,13 @@ class Encoder:
                 records[name] = np.vstack([part.T for part in parts], dtype=records[name].dtype, casting="unsafe").T
         return records
 
+    def vector_in(self, records: Records, name: str) -> NDArray[np.float32]:
+        """The numbers of one vector, in standard deviations."""
+        widths = [len(vector.means) for vector in self.vectors.values()]
+        start = len(self.quantiles) + sum(widths[: (place := list(self.vectors).index(name))])
+        numbers: NDArray[np.float32] = records["numbers"][:, start : start + widths[place]]
+        return numbers
+
     def describe(self) -> dict[str, Any]:
         """Returns a form that JSON can store, which `described` reads."""
         vocabularies = {name: known.describe() for name, known in self.vocabularies.items()}

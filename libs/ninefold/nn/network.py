@@ -237,8 +237,14 @@ class Top(nn.Module):
         return outputs + (terms.sum(0) + across) * self.shares
 
 
+Watcher = Callable[[Records, Sequence[Tensor], Tensor], None]
+"""Is shown some rows that were scored, their cut layers, and their outputs."""
+
+
 class LeadNetwork(nn.Module):
     """The lead's half of a split network. With no partners it is a whole model."""
+
+    watcher: Watcher | None = None
 
     def __init__(self, encoder: Encoder, design: Design, partners: int) -> None:
         super().__init__()
@@ -252,9 +258,12 @@ class LeadNetwork(nn.Module):
 
     @torch.no_grad()
     def outputs(self, records: Records, received: Sequence[Tensor]) -> Tensor:
-        return self.top.forward(
+        outputs = self.top.forward(
             self.bottom.cut(records), [cut.to(self.group.device) for cut in received], training=False
         )
+        if self.watcher:
+            self.watcher(records, received, outputs)
+        return outputs
 
 
 def _zero(layer: nn.Module) -> None:

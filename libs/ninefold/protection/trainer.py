@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ninefold.evaluation.metrics import Metrics
 from ninefold.evaluation.sampling import Roles
-from ninefold.models import people
+from ninefold.models import baseline, people
 from ninefold.models.file import JOINT, OWN, Model
 from ninefold.nn.encoded_rows import EncodedSplit
 from ninefold.nn.epochs import Endpoint
@@ -119,10 +119,12 @@ class Trainer(ABC):
         *,
         score_paths: dict[str, list[str]] | None = None,
         masks: str | None = None,
+        outputs: dict[str, baseline.OutputBaseline] | None = None,
     ) -> ModelHalf:
-        """Stores either role's half, with the rows that it serves and the people whom it was trained on."""
+        """Stores either role's half, with the rows that it serves, its list of people and its baseline."""
         context = self.context
         half = model.save(context.storage, context.folders.model("model.safetensors"), features, metrics)
         half.rows = context.earlier["match"].served("training", context.source.name, score_paths, masks)
         people.record(context, self.snapshot, roles, half)
+        baseline.record(context, context.folders, half, outputs or {})
         return half

@@ -50,6 +50,7 @@ class TableOptions(Section):
     join: dict[str, str] | None = None
     duplicates: Literal["first", "last"] | None = None
     types: dict[str, Kind] | None = None
+    allow_drift: list[str] | None = None
     max_ids_per_job: Count | None = None
     max_ids_total: Count | None = None
 
@@ -238,11 +239,15 @@ class Source(Section):
     def kept_out(self, features: Iterable[str]) -> str | None:
         """One of a model's features that the options of its table have come to leave out."""
         for name in features:
-            column = next((one for one in self.joined if fold(name).startswith(fold(f"{one}."))), None)
-            options = self.joined[column].options if column else self.options
-            if options.keeps_out(name.split(".", column.count(".") + 1)[-1] if column else name):
+            joined = self.joined_column(name)
+            if self.joined[joined[0]].options.keeps_out(joined[1]) if joined else self.options.keeps_out(name):
                 return name
         return None
+
+    def joined_column(self, feature: str) -> tuple[str, str] | None:
+        """For a feature of a joined table: the column that joins that table, and the feature's name there."""
+        column = next((one for one in self.joined if fold(feature).startswith(fold(f"{one}."))), None)
+        return (column, feature.split(".", column.count(".") + 1)[-1]) if column else None
 
     @property
     def data_sets(self) -> list[str]:

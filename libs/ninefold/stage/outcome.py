@@ -87,6 +87,8 @@ class ModelHalf(BaseModel):
     rows: ServedRows | None = None
     actions: str | None = None
     """For a policy's lead: the path of its `Catalogue`."""
+    baseline: str | None = None
+    """The path of its `Baseline`. Versions of earlier releases have none."""
     beats: str | None = None
     """The path of the half that was in use, if training showed that this version is better."""
     shares_sha256: str | None = None

@@ -8,7 +8,7 @@ from ninefold.errors import InputError, ProtocolError
 from ninefold.jobs.approval import describe_terms
 from ninefold.v1.psi_pb2 import Unattributed
 from tests.psi.talk import Faulty
-from tests.support.summaries import summary_of
+from tests.support.summaries import NO_DRIFT, summary_of
 
 MATCH = {"window": "5s", "negatives": True}
 ORDERS = {"data": "id,at,spend\na,10,3\nb,10,4\nz,10,5\n", "id": "id", "time": "at"}
@@ -59,7 +59,7 @@ async def test_a_conversion_model_learns_from_the_clicks_and_not_from_what_only_
     with run.storage["bank"].open(outcome.results["scores.parquet"]) as file:
         scores = pq.ParquetFile(file).read().to_pydict()
     assert scores["id"] == [*(f"p{n}" for n in bought), "stranger"]
-    assert outcome.report["predict"] == {"rows": len(bought) + 1, "joint": sum(scores["joint"])}
+    assert outcome.report["predict"] == {"rows": len(bought) + 1, "joint": sum(scores["joint"])} | NO_DRIFT
 
 
 async def test_an_impossible_number_of_negatives_is_refused(job):

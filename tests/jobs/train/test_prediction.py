@@ -1,5 +1,6 @@
 import asyncio
 import shutil
+from unittest.mock import ANY
 
 import numpy as np
 import orjson
@@ -38,8 +39,9 @@ async def test_every_row_is_scored_in_the_order_of_the_file(stored, trained):
     job = stored(changed(ROWS, "shop", ids=ids))
     scores = await job.predict()
     assert scores.schema == pa.schema({"customer": pa.string(), "score": pa.float64(), "joint": pa.bool_()})
-    assert job.outcomes["shop"]["predict"].report == {"predict": {"rows": 400, "joint": 300, "scores_per_person": 8}}
-    theirs = {"rows": 300, "joint": 300, "scores_per_person": 8}
+    figures = {"joint": 300, "scores_per_person": 8, "drift": ANY, "drift_large": [], "drift_unchecked": ANY}
+    assert job.outcomes["shop"]["predict"].report == {"predict": figures | {"rows": 400}}
+    theirs = figures | {"rows": 300}
     assert job.outcomes["bank"]["predict"] == Outcome(report={"predict": theirs})
 
     scores = scores.take(ROWS["shop"].positions)

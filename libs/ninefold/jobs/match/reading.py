@@ -82,7 +82,8 @@ class Read(Subtask[ReadChunks], stored_as="Read"):
 
 async def read_table(context: StageContext, scheduler: SubtaskScheduler, progress: Progress) -> TableLayout:
     """Reads the table, unless an earlier attempt has read it."""
-    fingerprint, options = fingerprint_of(context.source), context.source.options.model_dump_json(exclude=set(CAPS))
+    fingerprint = fingerprint_of(context.source)
+    options = context.source.options.model_dump_json(exclude={*CAPS, "allow_drift"})
     digest = hashlib.sha256(
         repr((FORMAT, context.party, context.source.path, options, fingerprint)).encode()
     ).hexdigest()

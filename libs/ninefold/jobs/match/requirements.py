@@ -11,6 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ninefold.errors import InputError
+from ninefold.evaluation.drift import FeatureSample
 from ninefold.jobs.kinds import kinds_of
 from ninefold.jobs.match.chunks import Checked, Chunk, SeenValues
 from ninefold.jobs.match.section import Match
@@ -60,6 +61,8 @@ class InputRequirements:
     """The rows are learned from. The table may not be empty, and without `named_columns` all its features are read."""
     scores = False
     """The rows are scored by a model that was trained on others."""
+    inspects = False
+    """`inspect` is called."""
     time_needed_by: str | None = None
     """If the table must have a time, this is the subject of the error that says so."""
     hides_labels = False
@@ -167,6 +170,9 @@ class InputRequirements:
     def review(self, checked: list[Checked], target: Target | None, options: TableOptions, origin: Origin) -> list[str]:
         """Judges the counts of all chunks before anything is sent. Raises InputError, or returns warnings."""
         return []
+
+    def inspect(self, sample: FeatureSample, origin: Origin) -> None:
+        """Looks at the features of a sample of the whole table, before anything is sent. It may raise InputError."""
 
     def amend(self, outcome: Outcome, options: TableOptions) -> None:
         """Adds to the stage's outcome whatever the kind's later stages need."""

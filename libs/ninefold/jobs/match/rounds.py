@@ -10,6 +10,7 @@ from ninefold.jobs.match.layout import TableLayout
 from ninefold.jobs.match.order import Sort, Sorted, one_row_each, refuse_differing
 from ninefold.jobs.match.pairing import Pair
 from ninefold.jobs.match.partitioning import Part, partition
+from ninefold.jobs.match.sampling import sample_of
 from ninefold.jobs.match.section import Match
 from ninefold.jobs.match.spill import Extent
 from ninefold.jobs.match.writing import WriteRows, Written
@@ -88,6 +89,8 @@ class Course:
         for path in {chunk.path for chunk in layout.chunks}:
             self._context.storage.delete(path)
         self.warnings = layout.requirements.review(self.checked, layout.target, layout.options, layout.origin)
+        if layout.requirements.inspects:
+            layout.requirements.inspect(sample_of(self._context.storage, layout, parts), layout.origin)
         first = await self._sort(self.folder, kind, parts, between(progress, 0.6, 1))
         if one_row_each(self._context) and layout.options.duplicates is None:
             for number, later in enumerate(list(layout.id_kinds)[1:]):

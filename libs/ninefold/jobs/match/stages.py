@@ -47,7 +47,7 @@ async def match(context: StageContext) -> Outcome:
 async def match_to_score(context: StageContext) -> Outcome:
     """Prepares the table that [predict] names, in a job that trains on another."""
     outcome = await _prepare(context, result=False)
-    outcome.report = {"predict": outcome.report}
+    outcome.report = {"predict": outcome.report.pop("predict", {}) | outcome.report}
     return outcome
 
 
@@ -93,7 +93,7 @@ async def _prepare(context: StageContext, *, result: bool) -> Outcome:
         read_at=read_at,
         warnings=reporter.warnings,
     )
-    requirements.amend(outcome, layout.options)
+    layout.requirements.amend(outcome, layout.options)
     return outcome
 
 

@@ -102,4 +102,5 @@ class PolicyRequirements(ModelRequirements):
         return f"{origin.column(str(options.reward))}, the reward"
 
     def amend(self, outcome: Outcome, options: TableOptions) -> None:
+        super().amend(outcome, options)
         outcome.limited = self.leads and options.allowed is not None and not outcome.logged

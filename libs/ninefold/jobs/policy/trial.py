@@ -117,6 +117,8 @@ async def _pass(
             outputs = network.top.forward(cuts[0], [cut.to(group.device) for cut in cuts[1:]], training=False)
         if not is_finite(outputs.cpu()):
             raise Diverged("policy")
+        if network.watcher:
+            network.watcher(records, cuts[1:], outputs)
         first, real = first + len(records), records["targets"][:, 1] > 0
         parts.append([one[real] for one in (records["row"], *describe(records, outputs, cuts))])
     if not parts:

@@ -8,8 +8,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from ninefold.errors import InputError, ProtocolError
+from ninefold.jobs.predict.drift import DriftFigures
+from ninefold.jobs.predict.output_drift import OutputDrift
 from ninefold.jobs.predict.section import Predict
 from ninefold.models import network_scorers
+from ninefold.models.baseline import Baseline
 from ninefold.models.contribution import Contribution
 from ninefold.models.file import JOINT, OWN, Model
 from ninefold.models.predictor import Predictor
@@ -23,8 +26,10 @@ from ninefold.tables.snapshot import SnapshotFile
 from ninefold.v1.learn_pb2 import ScoringPlan
 
 
-async def lead(context: StageContext, predictor: Predictor, snapshot: SnapshotFile) -> Outcome:
-    """Scores the matched rows with the partners, and the rest with the lead's own model."""
+async def lead(
+    context: StageContext, predictor: Predictor, snapshot: SnapshotFile, baseline: Baseline, drift: DriftFigures
+) -> Outcome:
+    """Scores the matched rows with the partners, and the rest with the lead's own model. It adds to `drift`."""
     model = predictor.model
     _check_parties(context, model)
     jointly = bool(context.partners) and JOINT in model.encoders
@@ -43,12 +48,16 @@ async def lead(context: StageContext, predictor: Predictor, snapshot: SnapshotFi
     alone = Contribution.none(snapshot)
     received = await model.receive(context, snapshot, plan.done) if jointly else alone
 
+    watcher = OutputDrift(context, model, baseline, snapshot, joint, scores.done)
     for part, end, given in (JOINT, joint, received), (OWN, snapshot.rows, alone):
+        scorer.watcher = watcher if part == watcher.part else None
         if scores.done < end:
             async for span in scorer.score(part, given.rows, given.cuts, scores.done, end):
+                watcher.count(span, scores.done + span.length)
                 scores.add(span.length, span.columns, span.rows, joint=part == JOINT)
                 context.progress(scores.done / snapshot.rows)
 
+    watcher.add_to(drift)
     rows, joint_rows = scores.write(path := context.folders.result(scores.name))
     joint_rows = joint_rows if scorer.has_joint_column else joint
     context.log(f"Scored {rows:,} rows, {joint_rows:,} of them jointly")

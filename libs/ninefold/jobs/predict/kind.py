@@ -15,6 +15,7 @@ from ninefold.stage.plan import Stage
 PREDICT, LIVE = "predict", "live"
 """Its steps."""
 
+_CHECKED = "{lead} learns if {partner}'s whole table looks broken, but not in which column"
 _LOOK_UPS = (
     "{lead} may then look up anyone whom {partner} has, matched or not, and gets the same numbers for that person",
     "each look-up shows {lead} whether {partner} has that one person, whatever `min_ids` says",
@@ -85,7 +86,7 @@ class PredictKind(Kind[Predict]):
         if section.model:
             return [reading_stage(terms, self.name)._replace(to_score=True), *last]
         first, *later = (stage for stage in earlier if not stage.predicts)
-        others = [first._replace(name="match_to_score", to_score=True)] if _scores_other_rows(terms) else []
+        others = [first._replace(name="match_to_score", to_score=True)] if scores_other_rows(terms) else []
         return [first, *others, *later, *last]
 
     def needs(self, section: Predict) -> Needs:
@@ -109,13 +110,16 @@ class PredictKind(Kind[Predict]):
         lines = [f"with {model}{f', on {tables}' if tables else ''}; only {terms.lead} gets the scores"]
         if terms.partners:
             train = next((one for _, one in terms if isinstance(one, Training)), None)
-            lines += model_words.named([*_what_crosses(terms, train), *(_LOOK_UPS if section.live else ())], terms)
+            checked = [_CHECKED] if train is None or scores_other_rows(terms) else []
+            lines += model_words.named(
+                [*_what_crosses(terms, train), *checked, *(_LOOK_UPS if section.live else ())], terms
+            )
         elif section.live:
             lines.append("these rows take the place of those from which the model is served")
         return lines
 
 
-def _scores_other_rows(terms: BaseTerms) -> bool:
+def scores_other_rows(terms: BaseTerms) -> bool:
     return any(terms.data(party, to_score=True) != terms.data(party) for party in terms.parties)
 
 
@@ -130,7 +134,7 @@ def _what_crosses(terms: BaseTerms, train: Training | None) -> list[str]:
         ]
     if not train.level.one_pass:
         return ["{lead} receives the trained model's numbers for every matched row"]
-    if not _scores_other_rows(terms):
+    if not scores_other_rows(terms):
         return ["it repeats the scores that {lead} received in training, and so shows no new numbers"]
     return [
         "{lead} receives the same layer's scores for every matched row; they repeat for a row that it trained on",

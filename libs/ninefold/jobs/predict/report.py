@@ -2,10 +2,16 @@
 
 from pydantic import BaseModel
 
+from ninefold.jobs.predict.kind import scores_other_rows
 from ninefold.report import exposure, wording
-from ninefold.report.page import Page, Paragraph, Series, Tile
+from ninefold.report.page import Bar, Block, Footnote, Page, Paragraph, Pill, ReportCard, Series, Subheading, Tile
 from ninefold.report.presenter import Lines, Presenter, Report
 from ninefold.report.section import ModelSection, ReportSection
+from ninefold.spec.terms import BaseTerms
+
+SCORE = "score"
+"""The key of the lead's scores in `drift`."""
+_MOST_NAMED, _MOST_BARS, _SOME_DRIFT = 3, 8, 0.1
 
 
 class OnLabelledRows(BaseModel):
@@ -29,6 +35,17 @@ class PredictSection(ReportSection):
     """At the lead, if the table has the model's label."""
     unmeasured: str | None = None
     """Why the model was not measured, although the table has that column."""
+    drift: dict[str, float] = {}
+    """The population stability index against training, by column. The lead also has SCORE and its partners."""
+    drift_large: list[str] = []
+    """The keys of `drift` of which the job warns."""
+    drift_unchecked: list[str] = []
+    """The keys that `drift` lacks, since there is nothing to compare."""
+
+
+def scores_training_rows(terms: BaseTerms) -> bool:
+    """Whether the job trains a model, and scores the same tables with it."""
+    return bool(terms.training) and not scores_other_rows(terms)
 
 
 def scoring_lines(report: Report, outcome: str = "scored") -> list[str]:
@@ -66,22 +83,81 @@ def scoring_tiles(report: Report) -> list[Tile]:
 
 
 class PredictPresenter(Presenter):
-    """It speaks only for a stored model. A kind that trains one reports the scoring, since it knows what a row gets."""
+    """A kind that trains the model reports the scoring itself, since it knows what a row gets."""
 
     def lines(self, report: Report) -> Lines:
         if report.terms.training or not (lines := scoring_lines(report)):
-            return {}
+            return {"Drift": _drift_lines(report)}
         if report.leads and (model := report.section(ModelSection)):
             lines.append(f'With "{model.name}", version {model.version}')
-        return {"Predict": lines + _received(report)}
+        return {"Predict": lines + _received(report), "Drift": _drift_lines(report)}
 
     def page(self, report: Report, curves: Series) -> Page:
         if report.terms.training:
-            return Page(tiles=[], cards=[])
+            return Page(tiles=[], cards=_drift_cards(report))
         received = [Paragraph(f"{sentence}.") for sentence in _received(report)]
-        return Page(tiles=scoring_tiles(report), cards=[exposure.leak_card([*received])] if received else [])
+        cards = [*_drift_cards(report), *([exposure.leak_card([*received])] if received else [])]
+        return Page(tiles=scoring_tiles(report), cards=cards)
 
 
 def _received(report: Report) -> list[str]:
     predict = report.section(PredictSection)
     return exposure.received(report, predict.scores_per_person, fixed_scores=True) if predict else []
+
+
+def _with_drift(report: Report) -> PredictSection | None:
+    predict = report.section(PredictSection)
+    has_figures = predict and (predict.drift or predict.drift_unchecked)
+    return predict if has_figures and not scores_training_rows(report.terms) else None
+
+
+def _ranked(report: Report, predict: PredictSection) -> tuple[list[str], list[str]]:
+    """The keys of `drift`: those of the scores and the partners, and the columns, the most drifted first."""
+    outputs = [key for key in (SCORE, *report.terms.partners) if report.leads and key in predict.drift]
+    columns = [key for key in predict.drift if key not in outputs]
+    return outputs, sorted(columns, key=lambda key: (key not in predict.drift_large, -predict.drift[key], key))
+
+
+def _unchecked(predict: PredictSection) -> list[str]:
+    names = predict.drift_unchecked
+    more = f" and {len(names) - _MOST_BARS:,} more" if names[_MOST_BARS:] else ""
+    return [f"Not compared with training: {', '.join(names[:_MOST_BARS])}{more}"] if names else []
+
+
+def _drift_lines(report: Report) -> list[str]:
+    if (predict := _with_drift(report)) is None:
+        return []
+    outputs, columns = _ranked(report, predict)
+    groups = {"PSI against training": outputs, "Columns with the highest PSI": columns[:_MOST_NAMED]}
+    lines = [
+        f"{words}: {', '.join(f'{key} {predict.drift[key]:.2f}' for key in keys)}"
+        for words, keys in groups.items()
+        if keys
+    ]
+    return lines + _unchecked(predict)
+
+
+def _drift_cards(report: Report) -> list[ReportCard]:
+    if (predict := _with_drift(report)) is None:
+        return []
+    (outputs, columns), blocks = _ranked(report, predict), list[Block]()
+    longest = max([0.5, *predict.drift.values()])
+
+    def bar(key: str) -> Bar:
+        index = predict.drift[key]
+        return Bar(key, index / longest, f"{index:.2f}", "warn" if key in predict.drift_large else "first")
+
+    if outputs:
+        blocks.append(Subheading("Scores, and the numbers from partners" if outputs[1:] else "Scores"))
+        blocks += [bar(key) for key in outputs]
+    if columns:
+        some = f": the {_MOST_BARS} of {len(columns):,} that moved most" if columns[_MOST_BARS:] else ""
+        blocks += [Subheading(f"{report.party}'s columns{some}"), *(bar(key) for key in columns[:_MOST_BARS])]
+    blocks += [Paragraph(f"{sentence}.") for sentence in _unchecked(predict)]
+    pill = None
+    if predict.drift:
+        text = "Population stability index: below 0.1 is stable, and above 0.25 is large. A high figure is not marked "
+        blocks.append(Footnote(text + "if it comes from too few rows, or from a date that moves on."))
+        stable = max(predict.drift.values()) < _SOME_DRIFT
+        pill = Pill("large drift", "warn") if predict.drift_large else Pill("stable", "good") if stable else None
+    return [ReportCard("drift", "Drift", blocks, pill, "against training")]

@@ -2,9 +2,11 @@
 
 from ninefold.errors import NinefoldError
 from ninefold.jobs.predict import batch, entries, measuring
+from ninefold.jobs.predict.drift import DriftFigures
 from ninefold.jobs.predict.section import Predict
 from ninefold.jobs.predict.tagging import scored_match
 from ninefold.jobs.predictors import predictor_of
+from ninefold.models.baseline import Baseline
 from ninefold.models.file import Model
 from ninefold.nn.devices import choose_device
 from ninefold.nn.process_group import ProcessGroup
@@ -17,12 +19,15 @@ async def predict(context: StageContext) -> Outcome:
     half = context.earlier["train"].model if "train" in context.earlier else context.stored_model
     if half is None:
         raise NinefoldError("A job without a model was asked to predict.")
+    drift = DriftFigures.of_columns(context, context.earlier[scored_match(context)])
     with SnapshotFile.open(context.storage, context.rows_of(scored_match(context))) as snapshot:
         model = Model.load(context, half, ProcessGroup(device=choose_device(context)))
         if context.leads:
-            outcome = await batch.lead(context, predictor_of(model), snapshot)
+            baseline = Baseline.load(context.storage, half.baseline)
+            outcome = await batch.lead(context, predictor_of(model), snapshot, baseline, drift)
         else:
             outcome = await batch.partner(context, model, snapshot)
+    drift.add_to(outcome)
     if (section := context.terms.section(Predict)) and section.live:
         await entries.prepare(context, model, half, outcome)
     if context.leads:

@@ -10,6 +10,7 @@ from ninefold.evaluation import holdout
 from ninefold.jobs.train import holdout_rows
 from ninefold.jobs.train.setup import Setup
 from ninefold.models.file import JOINT, OWN, Model
+from ninefold.models.watching import EvenSample
 from ninefold.nn import epochs, scoring
 from ninefold.protection.trainer import Trained, Trainer
 from ninefold.stage.context import StageContext
@@ -31,17 +32,22 @@ async def train(trainer: Trainer, kind_of_setup: type[Setup], evaluate: Evaluate
     context, group, snapshot = trainer.context, trainer.group, trainer.snapshot
     setup = kind_of_setup(context, group, trainer.settings, snapshot, widens=await trainer.open_lead())
     trained = await trainer.lead(setup)
+    fits = {JOINT: trained.main, OWN: trained.own} if context.partners else trained.fits
+    samples = {}
+    for fit in trained.fits.values():
+        samples[fit] = fit.kept.watcher = EvenSample(trainer.settings.task, fit.rows.encoder, context.terms.partners)
     with context.observer.span("evaluate"):
         evaluation = await evaluate(context, snapshot, trained)
 
     model, report = Model.begin(context, setup.design, setup.objective), trained.report
     model.shares = trained.shares
-    for part, fit in ({JOINT: trained.main, OWN: trained.own} if context.partners else trained.fits).items():
+    for part, fit in fits.items():
         model.add(part, fit.rows.encoder, fit.weights())
     if not group.first:
         return Outcome()
     roles, schedule = trained.own.schedule.roles, trained.main.schedule
-    half = trainer.store(model, setup.features, roles, report.metrics, score_paths=trained.score_paths)
+    outputs = {part: seen for part, fit in fits.items() if (seen := samples[fit].outputs())}
+    half = trainer.store(model, setup.features, roles, report.metrics, score_paths=trained.score_paths, outputs=outputs)
     report.weights_sha256 = half.weights_sha256
     warnings = setup.warnings + evaluation.warnings
     if schedule.settings.epochs is None and not schedule.stops_early:

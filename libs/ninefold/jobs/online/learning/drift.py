@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ninefold.evaluation.drift import stability_index
 from ninefold.jobs.online.learning.kernel import Array
 from ninefold.tables.snapshot import FEATURE
 
@@ -41,8 +42,7 @@ class Drift:
             return {"drift": None, "drift_column": None}
         latest, indices = pa.concat_tables(self._latest)[-_LATEST_EVENTS:], {}
         for name, before in self._first.items():
-            now = self._shares(name, latest[name])
-            indices[name.removeprefix(FEATURE)] = float((now - before) @ np.log(now / before))
+            indices[name.removeprefix(FEATURE)] = stability_index(before, self._shares(name, latest[name]))
         column = max(indices, key=indices.__getitem__)
         return {"drift": round(indices[column], 4), "drift_column": column}
 
@@ -54,4 +54,4 @@ class Drift:
         else:
             places, count = pc.index_in(present, bins).fill_null(len(bins)).to_numpy(), len(bins) + 1
         counts = np.append(np.bincount(places, minlength=count), column.null_count)
-        return np.asarray(counts / len(column) + 1e-3)
+        return np.asarray(counts / len(column))

@@ -24,6 +24,7 @@ from ninefold.jobs.online.learning.ledger import LearnedRows
 from ninefold.jobs.online.learning.metering import EventMeter
 from ninefold.jobs.online.learning.plan import Plan
 from ninefold.jobs.online.section import MOST_FIRST_EVENTS, Online
+from ninefold.models import baseline
 from ninefold.models.file import JOINT, Model
 from ninefold.nn import encoded_rows
 from ninefold.nn.devices import storable
@@ -89,6 +90,7 @@ class Half(state.Noted, ABC):
         half = model.save(context.storage, folders.model("model.safetensors"), self._kinds, metrics={})
         half.rows = context.earlier["match"].served("training", context.source.name, masks=self._masks)
         self.listed.record(folders, half)
+        baseline.record(context, folders, half, {})
         await context.versions.publish(number, half, passed=False)
         await context.channel.send(context.lead, VersionStored(version=number))
         decided = await context.channel.receive(context.lead, VersionsInUse)

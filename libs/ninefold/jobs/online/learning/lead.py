@@ -18,6 +18,7 @@ from ninefold.jobs.online.learning.plan import Plan
 from ninefold.jobs.online.learning.reporting import OnlineReporter
 from ninefold.jobs.online.learning.setup import OnlineSetup
 from ninefold.jobs.online.section import Online
+from ninefold.models import baseline
 from ninefold.models.file import JOINT, OWN, Model
 from ninefold.nn.encoder import Records
 from ninefold.nn.wire import expect
@@ -252,15 +253,19 @@ async def _publish(context: StageContext, setup: OnlineSetup, feed: Feed) -> Non
         await _tell(context, Order(publish=number))
         model, verdict = Model.begin(context, setup.design, setup.objective, version=number), setup.gate.judge()
         model.origin += setup.layers.mark if setup.layers else ""
+        outputs, task = {}, setup.design.settings.task
         for part, learner in ({JOINT: setup.main, OWN: setup.own} if setup.own else {OWN: setup.main}).items():
             if learner:
                 model.add(part, *learner.export())
+                if seen := learner.latest.outputs(task, learner.pool.encoder, context.terms.partners):
+                    outputs[part] = seen
         model.shares = setup.layers.shares if setup.layers else {}
         half = model.save(context.storage, folders.model("model.safetensors"), setup.features, setup.running.metrics())
         half.rows = feed.served(folders)
         if half.rows and setup.layers:
             half.rows.scores = setup.layers.paths
         setup.ledger.record(folders, half)
+        baseline.record(context, folders, half, outputs)
         for partner in context.partners:
             expect(partner, "version", (await context.channel.receive(partner, VersionStored)).version, number)
         decided = await context.versions.publish(number, half, passed=verdict.passed)

@@ -14,6 +14,7 @@ from ninefold.jobs.online.learning.bottoms import LinearBottom, bottom_for
 from ninefold.jobs.online.learning.kernel import Array
 from ninefold.jobs.online.learning.plan import Plan
 from ninefold.jobs.online.learning.pool import Pool
+from ninefold.models.watching import LatestRows
 from ninefold.nn.encoder import Encoder, Records
 from ninefold.nn.network import NORM_EPSILON, Design, LeadNetwork, Top
 from ninefold.nn.optimisers import Adam
@@ -78,7 +79,7 @@ class Learner(nn.Module):
         """With `earlier`, the encoder is that network's."""
         super().__init__()
         self.plan, self._outputs = plan, design.outputs
-        self.pool = Pool(encoder, plan.settings.embeddings)
+        self.pool, self.latest = Pool(encoder, plan.settings.embeddings), LatestRows()
         self.bottom = bottom_for(self.pool.encoder, design, 0, plan)
         self.top, self.bias = Top(design, partners), Bias(design, replaced)
         self.optimiser = Adam(self.top.parameters(), plan.learning_rate)
@@ -97,6 +98,12 @@ class Learner(nn.Module):
 
     def learn(self, records: Records, targets: Array, received: Sequence[Tensor], *, typical: bool = True) -> Learned:
         """Learns one batch. Unless its events are `typical`, they leave the running moments alone."""
+        learned = self._learn(records, targets, received, typical=typical)
+        if typical:
+            self.latest.add(records, received, learned.outputs)
+        return learned
+
+    def _learn(self, records: Records, targets: Array, received: Sequence[Tensor], *, typical: bool) -> Learned:
         share = (
             len(records) / min(int(self.seen.add_(len(records))), max(_MOMENTS_OVER, len(records))) if typical else 0
         )
