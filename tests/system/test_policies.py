@@ -20,7 +20,7 @@ from ninefold.errors import NinefoldError
 from tests.jobs.policy.jobs import SMALL
 from tests.jobs.policy.logs import Bandit
 from tests.support.browser import look, tab
-from tests.support.companies import Partnership, eventually
+from tests.support.companies import LIBERAL, Partnership, eventually
 from tests.support.folders import files_under, read_each
 from tests.support.requests import call
 from tests.support.serving import ask, first_answer
@@ -40,7 +40,8 @@ def first(tmp_path_factory):
     for name, table in zip(("shop", "paper"), tables, strict=True):
         pq.write_table(pa.table({key.replace("id", "person"): table[key] for key in table}), folder / f"{name}.pq")
     (folder / "offers.csv").write_text("offer,cost\n" + "".join(f"{name},{len(name)}\n" for name in NAMES))
-    with Partnership(folder, (folder / "shop.pq", folder / "paper.pq"), id_column="person", label=None) as pair:
+    paths, rules = (folder / "shop.pq", folder / "paper.pq"), (*LIBERAL, "steps=policy,predict,live")
+    with Partnership(folder, paths, id_column="person", label=None, rules=rules) as pair:
         pair.client = ninefold.Client(pair.shop.home.path)
         parts = {"action": "offer", "reward": "bought", "propensity": "chance", "actions": str(folder / "offers.csv")}
         pair.client.add_data("people", folder / "shop.pq", id="person", **parts)
@@ -108,7 +109,7 @@ def wait_until_joint(pair):
 
 
 def learn(pair, data, **policy):
-    job = pair.job(policy=POLICY | policy, predict={"data": {pair.shop.name: "people"}})
+    job = pair.job(policy=POLICY | policy, predict={"data": {pair.shop.name: "people"}, "live": True})
     job["parties"][pair.shop.name]["data"] = data
     return pair.shop.submit(job)
 

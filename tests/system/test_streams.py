@@ -3,6 +3,7 @@
 import re
 import signal
 
+import pyarrow as pa
 import pytest
 from playwright.sync_api import expect
 
@@ -172,6 +173,33 @@ def test_by_default_a_stream_is_served_alone_until_the_fit_and_jointly_after_it(
         assert any("/masked/" in file for file in shop.files())
         client.erase("default", number)
     eventually(lambda: not any(job in file for file in shop.files()), shop.files, 30)
+
+
+def test_the_look_ups_of_a_streams_model_pass_to_its_later_versions(embedded):
+    (shop, paper), client = embedded.both, Client(embedded.shop.home.path)
+    newcomer, log = {"id": "user-10", "price": 0, "page": "p1"}, clicks.messages(2400, seed=2)
+    log = [one | {"user": "nobody"} if one.get("user") == newcomer["id"] else one for one in log]
+    job = shop.submit(job_of(embedded, "default", fit_after=1100))
+
+    def learned(start, stop):
+        client.post_events("clicks", [one for one in log if start <= int(one["view"][1:]) < stop])
+        return final_reports(embedded, job, stop)[0]["model"]["version"]
+
+    def served():
+        answer = client.predict("default", [newcomer], deadline_ms=4000)
+        return answer["version"], answer["rows"][0]["joint"]
+
+    shop.prepare("models", "promote", "default", version := learned(0, 2000))
+    assert served() == (version, False)
+    client.add_data("users", pa.table({"user": ["user-11"], "price": [1.0], "page": ["p1"]}), id="user")
+    predict = {"model": "default", "live": True, "data": {shop.name: "users"}}
+    paper.until(live := shop.submit(embedded.job(predict=predict)), lambda status: status["waiting"])
+    paper.prepare("approve", live)
+    client.wait(live)
+    eventually(lambda: served() == (version, True))
+    later = learned(2000, 2400)
+    assert shop.client.call("POST", "models", "default", "promote", body={"version": later}) == {"version": later}
+    assert served() == (later, True)
 
 
 def test_mistakes_with_streams_are_refused_at_once(embedded):

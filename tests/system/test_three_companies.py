@@ -7,8 +7,10 @@ import pyarrow as pa
 import pyarrow.csv
 import pytest
 
+import ninefold
 from tests.support.companies import Company
 from tests.support.summaries import NO_DRIFT
+    assert reports[0]["predict"]["lookups"] == {"paper": 2700, "telco": 2700}
 
 PEOPLE = 3000
 
@@ -51,10 +53,10 @@ def submit(trio, submitter, **steps):
 
 def test_three_parties_match_train_and_predict(trio):
     shop, paper, telco = trio
-    job = submit(trio, paper, train={"epochs": 8}, predict={})
+    job = submit(trio, paper, train={"epochs": 8}, predict={"live": True})
     assert "shop learns which of its IDs each partner has" in telco.run("status", job).stdout
     telco.prepare("approve", job)
-    assert "your approval, since a partner has named further partners" in shop.status(job)["waiting"]
+    assert "a partner has named further partners" in shop.status(job)["waiting"]
     shop.prepare("approve", job)
 
     reports = [company.report(job) for company in trio]
@@ -65,8 +67,18 @@ def test_three_parties_match_train_and_predict(trio):
     assert [report["train"]["protection"] for report in reports] == ["encrypted"] * 3
     assert [report["train"]["scores_per_person"] for report in reports[1:]] == [1, 1]  # since each has one column
     assert reports[0]["predict"] == {"rows": 2700, "joint": 2100} | NO_DRIFT
+    assert reports[0]["predict"]["lookups"] == {"paper": 2700, "telco": 2700}
     assert [[model["version"] for model in company.client.get("models")] for company in trio] == [[1]] * 3
     assert not any(model["promoted"] for company in trio for model in company.client.get("models"))  # It is paper's.
+
+    shop.prepare("models", "promote", "offer", 1)
+    expected, client = shop.table(job, "scores.parquet").to_pylist()[:20], ninefold.Client(shop.home.path)
+    rows = [
+        *({"id": row["id"]} for row in expected),
+        {"id": 10, "x": 0},
+    ]  # Both partners have 10, and the shop has not.
+    *known, applicant = first_answer(lambda: client.predict("offer", rows, deadline_ms=4000))["rows"]
+    assert known == alike(expected) and applicant["joint"]
 
 
 def test_one_partners_refusal_ends_the_job_for_all_and_they_hear_whose_it_was(trio):

@@ -41,6 +41,8 @@ class Situations:
 
 
 class Decider(NetworkLiveScorer):
+    serves_strangers = True  # An anonymous visitor needs an action too, and the log learns from it.
+
     def __init__(
         self,
         model: Model,
