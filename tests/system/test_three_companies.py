@@ -9,8 +9,8 @@ import pytest
 
 import ninefold
 from tests.support.companies import Company
+from tests.support.serving import alike, first_answer
 from tests.support.summaries import NO_DRIFT
-    assert reports[0]["predict"]["lookups"] == {"paper": 2700, "telco": 2700}
 
 PEOPLE = 3000
 
@@ -66,8 +66,7 @@ def test_three_parties_match_train_and_predict(trio):
     assert reports[0]["train"]["metrics"]["auc"] > 0.95 > 0.85 > reports[0]["train"]["alone"]["auc"]
     assert [report["train"]["protection"] for report in reports] == ["encrypted"] * 3
     assert [report["train"]["scores_per_person"] for report in reports[1:]] == [1, 1]  # since each has one column
-    assert reports[0]["predict"] == {"rows": 2700, "joint": 2100} | NO_DRIFT
-    assert reports[0]["predict"]["lookups"] == {"paper": 2700, "telco": 2700}
+    assert reports[0]["predict"] == {"rows": 2700, "joint": 2100, "lookups": {"paper": 2700, "telco": 2700}} | NO_DRIFT
     assert [[model["version"] for model in company.client.get("models")] for company in trio] == [[1]] * 3
     assert not any(model["promoted"] for company in trio for model in company.client.get("models"))  # It is paper's.
 
