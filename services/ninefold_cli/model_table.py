@@ -1,5 +1,8 @@
 """What `ninefold models` prints: a row for each version, and then what can be said of each model."""
 
+import shutil
+import sys
+import textwrap
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,7 +21,15 @@ def say_models(versions: list[dict[str, Any]]) -> None:
         if lines := list(_lines(model)):
             say(f"\n{model.name}:")
             for line in lines:
-                say(f"  {line}")
+                say(_indented(line))
+
+
+def _indented(line: str) -> str:
+    """Only a terminal gets a sentence in several lines."""
+    if not sys.stdout.isatty():
+        return f"  {line}"
+    width = shutil.get_terminal_size().columns
+    return textwrap.fill(line, width, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False)
 
 
 def _row(model: ListedModel, version: ModelVersion) -> tuple[object, ...]:
@@ -26,7 +37,7 @@ def _row(model: ListedModel, version: ModelVersion) -> tuple[object, ...]:
     return (
         version.name,
         version.version,
-        "yes" if version.promoted else "soon" if version.awaited and version.awaited.pending else "",
+        "yes" if version.promoted else "pending" if version.awaited and version.awaited.pending else "",
         ", ".join(version.parties),
         main_figures(version.metrics) + (f" ({remark})" if remark else ""),
         "" if version.as_of is None else age(version.as_of),

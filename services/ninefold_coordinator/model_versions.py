@@ -139,7 +139,8 @@ class ListedModel(NamedTuple):
         if held := reference.holdout:
             same = [one for one in self.versions if one.holdout and one.holdout.digest == held.digest]
             if len(same) > 1:
-                notes.append(f"{_named(same)} have the same {counted(held.rows, 'held-out row')}, so those compare.")
+                rows = counted(held.rows, "held-out row")
+                notes.append(f"{_named(same)} have the same {rows}, so their figures on them can be compared.")
         for one in self.versions:
             if one.why_not_comparable:
                 reasons[one.why_not_comparable].append(one)

@@ -11,6 +11,7 @@ from ninefold.stage.outcome import ModelHalf, ServedRows
 from ninefold.store.sqlite import SqliteStore
 from ninefold.store.table import Table
 from ninefold_cli.model_table import say_models
+from ninefold_coordinator.console.figures import version_of
 from ninefold_coordinator.model_listing import listing
 
 ROWS = ServedRows(name="training", path="rows", data_set="people", ids=TableOptions(id="id"))
@@ -65,6 +66,17 @@ async def test_versions_whose_rows_are_unknown_show_their_main_metric_and_do_not
 async def test_a_partners_changed_table_is_pointed_out(printed):
     one, other = version(1, measurements=[measured("a")]), version(2, measurements=[measured("a", joint=40)])
     assert "the joint rows were 90 for version 1 and 40 for version 2" in await printed(one, other)
+
+
+def test_at_a_partner_only_one_of_two_jobs_with_one_number_has_the_version_in_use():
+    versions = [version(2), version(2).model_copy(update={"job": "again"})]
+    model = RegisteredModel(name="offer", lead="shop", versions=versions, promotions=[2], chosen="again")
+    for name, trained_by, promoted in ("job-2", "job-2", False), ("again", "again", True), ("scoring", "job-2", False):
+        own = SimpleNamespace(model_version=2, model_job=trained_by)
+        assert (
+            version_of(SimpleNamespace(id=name, own=own, terms=SimpleNamespace(training=None)), model).promoted
+            is promoted
+        )
 
 
 def test_daily_measurements_are_bounded_and_do_not_push_out_a_comparison():

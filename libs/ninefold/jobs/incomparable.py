@@ -8,8 +8,8 @@ _BY_TASK = {
     "compares it with the version then in use, on the same decisions.",
 }
 _WAY = (
-    "To compare them, score one table that has the label, and people whom neither was trained on, once with each "
-    "`version` under [predict]."
+    "To compare them, score one table with each, by `version` under [predict]. The table needs the label, and people "
+    "whom neither was trained on."
 )
 
 

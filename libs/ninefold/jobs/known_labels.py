@@ -52,7 +52,7 @@ def carry(chunk: Chunk, context: StageContext, task: TaskName) -> dict[str, Any]
                 cells = pa.array(read_amounts(chunk.cells[name], name, chunk.types[name], chunk.origin))
             else:
                 text = labels.label_text(chunk.cells[name], name, options, chunk.origin)
-                cells = pc.utf8_slice_codeunits(text, 0, _LONGEST)
+                cells = pc.utf8_slice_codeunits(text, 0, _LONGEST).cast(pa.string())
         except (InputError, ValueError, OverflowError, pa.ArrowException):
             cells, sound = pa.nulls(rows, pa.float32() if task == "regression" else pa.string()), False
         columns[key] = cells if chunk.forgotten is None else null_where(pa.array(chunk.forgotten), cells)

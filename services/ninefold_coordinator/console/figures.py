@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ninefold.models.registry import RegisteredModel
+from ninefold.models.registry import RegisteredModel, job_of
 from ninefold.telemetry.records import StepTime
 from ninefold_coordinator.job import Job
 
@@ -17,6 +17,8 @@ class JobVersion(NamedTuple):
     stored: bool
     in_use: int | None
     """The number of the model's version that is in use."""
+    promoted: bool
+    """That is this version. At a partner, equal numbers do not show it, since a restored lead may repeat one."""
     kept: bool
     from_partner: bool
 
@@ -29,9 +31,11 @@ def version_of(job: Job, model: RegisteredModel | None) -> JobVersion | None:
     own = [version.version for version in model.versions if version.job == job.id]
     if not (number := in_use if in_use in own else max(own, default=job.own.model_version)):
         return None
-    found = next((version for version in model.versions if version.version == number), None)
-    stored = job.terms.training is not None
-    return JobVersion(model.name, number, stored, in_use, found is not None, bool(found and found.from_partner))
+    trained_by = job.id if own else job_of(job.own.model_job)
+    found = next((one for one in model.versions if one.version == number and trained_by in ("", one.job)), None)
+    stored, promoted = job.terms.training is not None, found is not None and found is model.in_use
+    from_partner = bool(found and found.from_partner)
+    return JobVersion(model.name, number, stored, in_use, promoted, found is not None, from_partner)
 
 
 def csv_name(result: str) -> str:

@@ -45,7 +45,7 @@ def with_column(table, name, cells):
 class Job(Rehearsal):
     def __init__(self, folder, table, options, steps, *, halves=None, rivals=(), partner=False):
         attempt = next(_attempts)
-        pyarrow.csv.write_csv(table, path := folder / f"{attempt}.csv")
+        pq.write_table(table, path := folder / f"{attempt}.parquet")
         parties = {"shop": {"data": str(path), "id": "id", "features": ["x"]} | options}
         if partner:
             pyarrow.csv.write_csv(people(0, 800).select(["id", "z"]), folder / "paper.csv")
@@ -130,7 +130,10 @@ async def test_holdouts_are_alike_only_with_the_same_people_and_labels(tmp_path)
     ("task", "column", "faulty"),
     [
         ("binary", "bought", ["a", "b", "c"]),
+        ("binary", "bought", [[1], [0, 1]]),
         ("multiclass", "tier", ["a", "b"]),
+        ("multiclass", "tier", [b"\xff"]),
+        ("regression", "spend", [{"amount": 1}]),
         ("regression", "spend", ["1", "many", "1e200"]),
         ("ctr_cvr", "paid", [1]),
     ],
