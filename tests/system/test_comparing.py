@@ -42,8 +42,8 @@ def trained_pair(tmp_path_factory):
             label = ["--set", "label=y"] * (name != "june")
             sharing = "--share-with", pair.paper.name, *rule_options(*LIBERAL, LIVE)
             pair.shop.prepare("data", "add", name, path, "--id", "id", *label, *sharing)
-        for data, epochs in ("april", 1), ("april", 2), ("may", 2):
-            pair.shop.report(on(pair, data, train=TRAIN | {"epochs": epochs}))
+        for data, protection in ("april", "plain"), ("april", "encrypted"), ("may", "encrypted"):
+            pair.shop.report(on(pair, data, train=TRAIN | {"protection": protection}))
         pair.save()
         yield pair
 

@@ -488,6 +488,9 @@ def test_each_party_counts_its_own_rows_and_sees_its_budgets_and_a_partners_vers
         expect(page.locator("tbody tr")).to_contain_text("only a person promotes")
         look(page, "models-from-partner")
         page.get_by_role("button", name="Promote").click()
+        expect(page.locator("#toast.bad")).to_contain_text("paper would not serve it")
+        paper.prepare("data", "add", "private", *table, *rules, "--set", "max_ids_total=50000", "--share-with", "shop")
+        page.get_by_role("button", name="Promote").click()
         page.get_by_role("link", name="Version 1").click()
         expect(page.locator("#version .pill")).to_have_text("In use")
 

@@ -1,7 +1,7 @@
 """The labels of a table that is only scored, by which the lead measures its model.
 
 The match only carries them into the snapshot, in columns that it never looks at, and no cell can fail it. They are
-interpreted after the scoring, so nothing that a partner sees depends on them.
+interpreted after the scoring, so nothing that a partner receives depends on them.
 """
 
 from collections.abc import Collection
