@@ -113,7 +113,14 @@ def test_the_guide_takes_a_lender_from_two_files_to_decisions_a_refresh_and_a_ro
     assert fresh["score"] > first["score"] + 0.1
     decides("decline")
 
-    assert 'With "risk", version 2' in reader.through("submit score.toml")
+    at_lender, at_telco = reader.through("--broken", failures=(1,)).split("JOB ")
+    assert "late_bills" not in at_lender
+    assert "late_bills" in at_telco
+    assert reader.ask(version=1) == fresh
+
+    compared = reader.through("submit score.toml")
+    assert 'With "risk", version 2' in compared
+    assert re.search(r"On the same .*\n +version 1: AUC \S+ \(in use\)\n +version 2: AUC", compared)
     assert 'Version 2 of "risk" is now in use' in reader.through("models promote")
     challenger = reader.ask(version=2)
     assert challenger["joint"]
