@@ -17,7 +17,6 @@ from ninefold.v1 import control_pb2
 from ninefold_coordinator.control_messages import send_control
 
 LOOK_EVERY, FIRST_PAUSE, LONGEST_PAUSE = 0.5, 5.0, 600.0
-_TAG_BYTES = 16
 
 
 async def run(party: Party) -> NoReturn:
@@ -39,8 +38,8 @@ async def run(party: Party) -> NoReturn:
 
 
 async def hear(party: Party, partner: str, job: str, message: control_pb2.Erasure) -> None:
-    if len(message.tags) % _TAG_BYTES or len(message.name) > 64:
-        raise ProtocolError("it named no whole number of entries to delete")
+    if len(message.name) > 64:
+        raise ProtocolError("it gave too long a name to some entries to delete")
     row = Erasure(lead=party.name, partner=partner, model=message.model, job=job, tags=message.tags.hex())
     await party.erasures.put(f"{partner}/{message.name}", row)
     receipt = control_pb2.ErasureReceived(name=message.name)
@@ -72,11 +71,11 @@ async def _delete(party: Party, name: str, row: Erasure) -> None:
     if not (found := model.lookups_of(row.job) if model else []) or row.partner not in found[0].blocks:
         await party.erasures.put(name, None)
         return
+    entries = 0
     with contextlib.suppress(FileNotFoundError):  # A refresh has come between.
-        await asyncio.to_thread(
+        entries = await asyncio.to_thread(
             entry_blocks.delete, party.storage, found[0].blocks[row.partner], bytes.fromhex(row.tags)
         )
     await party.models.update(key, count_erasure)
-    entries = len(row.tags) // (2 * _TAG_BYTES)
     done = party.erasures.write(name, None)
     await party.audit.add("entries deleted", done, model=row.model, partner=row.partner, entries=entries)

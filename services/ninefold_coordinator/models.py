@@ -24,12 +24,12 @@ class Models:
         self._due = Table(party.store, "due", Due)
 
     async def promoted(self, name: str) -> Version:
-        model = known(await self._table.get(f"{self._party.name}/{name}"), name)
-        if not model.promotions:
+        model = known(await self._table.get(model_key(self._party.name, name)), name)
+        if model.in_use is None:
             if model.versions:
                 raise InputError(f'No version of "{name}" is in use. Choose one with `ninefold models promote`.')
             raise InputError(f'The version of "{name}" that was in use has been erased. Train it again.')
-        return next(version for version in model.versions if version.version == model.promotions[-1])
+        return model.in_use
 
     async def numbered(self, name: str, number: int) -> Version:
         return version_numbered(known(await self._table.get(model_key(self._party.name, name)), name), number)
@@ -38,15 +38,15 @@ class Models:
         return [(model.name, one) for _, model in sorted((await self._table.all()).items()) for one in model.versions]
 
     async def latest(self, name: str, *, vetted: bool) -> Version | None:
-        model = await self._table.get(f"{self._party.name}/{name}")
+        model = await self._table.get(model_key(self._party.name, name))
         return next(reversed(model.vetted if vetted else model.versions), None) if model else None
 
     async def in_use(self, name: str) -> Version | None:
-        model = await self._table.get(f"{self._party.name}/{name}")
+        model = await self._table.get(model_key(self._party.name, name))
         return model.in_use if model else None
 
     async def version(self, lead: str, name: str, key: str) -> Version | None:
-        model = await self._table.get(f"{lead}/{name}")
+        model = await self._table.get(model_key(lead, name))
         return self._version(model, key) if model else None
 
     def _version(self, model: RegisteredModel, key: str) -> Version | None:
@@ -89,8 +89,7 @@ class Models:
         elif version and (choice := model.awaited) and choice.job == job.id and not model.loses_rows_by(version):
             model.choose(choice)
             job.promotion = choice_event(model, choice)
-        after = [version.prepared for version in model.versions]
-        return [draft.write(), *self._release([rows for rows in before if rows not in after])]
+        return [draft.write(), *self._release_replaced(model, before)]
 
     async def pin(self, job: Job, key: str | None) -> None:
         """Keeps the version that a job uses from being erased by a stream, until this is called with None."""
@@ -106,18 +105,27 @@ class Models:
         """The jobs' files that versions need."""
         return frozenset(path for _, version in await self.versions() for rows in version.kept for path in rows.paths)
 
+    def _release_replaced(self, model: RegisteredModel, before: list[ServedRows | None]) -> list[Write]:
+        after = [version.prepared for version in model.versions]
+        return self._release([rows for rows in before if rows not in after])
+
     def _release(self, tables: list[ServedRows | None]) -> list[Write]:
         """Has the jobs that hold these rows swept again."""
         paths = (path.split("/") for rows in tables if rows for path in rows.paths)
         return [self._due.write(job, Due(at=time.time())) for job in {path[1] for path in paths if path[0] == "jobs"}]
 
     async def announce(self, job: Job) -> None:
-        """Once a job's success is stored, its partners hear if its version has replaced another."""
-        if not job.promotion or (job.trained and job.own.model_version == 1):
-            return
-        model = await self._table.get(model_key(job.party, job.terms.model_name))
-        if model and model.promotions[-1:] == [job.own.model_version]:
-            await self.tell_partners(model)
+        """Once a job's success is stored, the model's partners hear of a promotion or a refresh that it has made."""
+        promotes = job.promotion and not (job.trained and job.own.model_version == 1)
+        if (promotes or job.own.refresh) and (
+            model := await self._table.get(model_key(job.party, job.terms.model_name))
+        ):
+            if promotes and model.promotions[-1:] == [job.own.model_version]:
+                await self.tell_partners(model)
+            if job.own.refresh:
+                notice = Control(promotion=Promotion(model=model.name, refreshed=job.own.lookups_revision))
+                for partner in {party for one in model.versions for party in one.parties} - {*job.terms.parties}:
+                    await (await send_control(self._party, partner, job.id, notice))
 
     async def tell_partners(self, model: RegisteredModel) -> None:
         in_use = model.in_use
@@ -135,7 +143,7 @@ class Models:
         """
         held = await self._table.all()
         keys = [key for key, model in held.items() if model.name == name] or ([name] if name in held else [])
-        keys = [own] if (own := f"{self._party.name}/{name}") in keys else keys
+        keys = [own] if (own := model_key(self._party.name, name)) in keys else keys
         if len(keys) > 1:
             raise InputError(f'Several parties lead a model named "{name}". Say which: {" or ".join(keys)}.')
         while True:
@@ -165,15 +173,16 @@ class Models:
                 return
 
     async def hear(self, lead: str, notice: Promotion) -> None:
-        """This only keeps a partner's listing true: each job names the version that it uses."""
-
-        def change(model: RegisteredModel | None) -> RegisteredModel | None:
-            if model and notice.revision > model.revision:
+        """A promotion only keeps a partner's listing true, since each job names the version that it uses."""
+        while model := (draft := await self._table.draft(model_key(lead, notice.model))).row:
+            before = [version.prepared for version in model.versions]
+            if notice.refreshed:
+                model.end_rows_before(notice.refreshed)
+            if notice.revision > model.revision:
                 model.follow(notice.version, notice.key)
                 model.revision = notice.revision
-            return model
-
-        await self._table.update(f"{lead}/{notice.model}", change)
+            if await self._party.store.commit(draft.write(), *self._release_replaced(model, before)):
+                return
 
 
 def _new_version(model: RegisteredModel, job: Job, half: ModelHalf, now: float) -> Version:
@@ -197,6 +206,7 @@ def _prepare(model: RegisteredModel, version: Version, job: Job, now: float) -> 
     decided = job.own if job.leads else job.heard[job.terms.lead]
     if decided.lookups_revision:
         rows.lookups.revision, rows.lookups.automatic = decided.lookups_revision, job.automatic
+        rows.lookups.source = job.fingerprints.get(rows.data_set, "")
         model.prepare(version, rows, refresh=decided.refresh)
 
 

@@ -5,13 +5,14 @@ from typing import Literal, Self, get_args
 from pydantic import BaseModel
 
 from ninefold.errors import ProtocolError
+from ninefold.partner_words import MOST_LETTERS, printable
 from ninefold.v1 import control_pb2
 
 State = Literal["awaiting_approval", "queued", "running", "succeeded", "failed", "rejected", "cancelled"]
 FINAL: frozenset[State] = frozenset({"succeeded", "rejected", "cancelled"})
 ENDED: frozenset[State] = FINAL | {"failed"}
 """A failed job has ended, but can be resumed."""
-MAX_REASON = 300
+MAX_REASON = MOST_LETTERS
 MAX_COUNT = 2**30
 
 
@@ -64,8 +65,3 @@ class PartyStatus(BaseModel):
             raise ProtocolError("a job's state is not one that this release knows")
         values |= {name: printable(values[name]) for name in ("reason", "model_job")}
         return cls(**values)
-
-
-def printable(words: str) -> str:
-    """A partner's words reach terminals and logs, so they are cut down to one short, printable line."""
-    return "".join(letter for letter in words[:MAX_REASON] if letter.isprintable())

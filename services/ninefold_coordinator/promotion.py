@@ -8,6 +8,7 @@ from ninefold.errors import InputError
 from ninefold.jobs.preparing import preparing_again
 from ninefold.models.registry import AwaitedChoice, RegisteredModel, Version, VersionChoice, model_key
 from ninefold.party.party import Party
+from ninefold.report.wording import duration
 from ninefold.tasks import together
 from ninefold_coordinator import readiness
 from ninefold_coordinator.lifecycle.repository import Conflict, JobRepository
@@ -34,9 +35,15 @@ async def promote(party: Party, name: str, number: int | None, token: str | None
     version = version_numbered(model, choice.version)
     notes = _losses(model, version, forced=force)
     if not force:
-        prepares = model.loses_rows_by(version)
-        notes += await _ask_partners(party, name, version, [] if prepares else version.tables_at_partners)
-        if prepares:
+        lacks = model.loses_rows_by(version)
+        replies = await _ask_partners(party, name, version, [] if lacks else version.tables_at_partners)
+        notes += [
+            f"{partner} has not said whether it serves version {version.version}. Until it does, no answer is joint."
+            for partner, reply in replies.items()
+            if not reply.given
+        ]
+        outdated = model.has_older_rows(version) or any(reply.outdated for reply in replies.values())
+        if lacks or (outdated and version is not model.in_use):
             job = await _prepare(party, model, version, choice)
             notes.append(f"Job {job} prepares the look-ups of version {version.version}, and then puts it in use.")
             return Promoted(version=model.promotions[-1], job=job, notes=notes)
@@ -57,21 +64,24 @@ def _losses(model: RegisteredModel, version: Version, *, forced: bool) -> list[s
         notes.append(f"Version {version.version} was trained without {' and '.join(lost)}, whose data it does not use.")
     if forced and model.loses_rows_by(version):
         notes.append(f"Version {version.version} has no look-ups, so it knows only the rows that it was trained on.")
+    elif before and before.prepared and not (before.lookups or version.prepared):
+        notes.append(
+            f"Version {version.version} knows only the rows that it was trained on, and not those that a batch job "
+            f"once gave version {before.version}. To serve others, run a job with `live = true`."
+        )
+    elif forced and before and version.lookups and (age := (before.as_of or 0) - (version.as_of or 0)) > 0:
+        notes.append(f"Its rows are {duration(age)} older than those of version {before.version}. Refresh them.")
     return notes
 
 
-async def _ask_partners(party: Party, name: str, version: Version, tables: list[str]) -> list[str]:
+async def _ask_partners(party: Party, name: str, version: Version, tables: list[str]) -> dict[str, readiness.Reply]:
     """Raises Conflict if one would not serve the version. One that is away is lost to every version alike."""
     partners = version.parties[1:]
-    refusals = await together(*(readiness.ask(party, partner, name, version, tables) for partner in partners))
-    for partner, refusal in zip(partners, refusals, strict=True):
-        if refusal:
-            raise _refused(version, f"{partner} would not serve it: {refusal}")
-    return [
-        f"{partner} has not said whether it serves version {version.version}. Until it does, no answer is joint."
-        for partner, refusal in zip(partners, refusals, strict=True)
-        if refusal is None
-    ]
+    asked = await together(*(readiness.ask(party, partner, name, version, tables) for partner in partners))
+    for partner, reply in (replies := dict(zip(partners, asked, strict=True))).items():
+        if reply.refusal:
+            raise _refused(version, f"{partner} would not serve it: {reply.refusal}")
+    return replies
 
 
 async def _prepare(party: Party, model: RegisteredModel, version: Version, choice: VersionChoice) -> str:
@@ -80,10 +90,10 @@ async def _prepare(party: Party, model: RegisteredModel, version: Version, choic
     earlier = await repository.jobs.get(awaited.job) if awaited and awaited.version == choice.version else None
     if earlier and not earlier.own.ended:
         return earlier.id
-    assert model.in_use is not None and model.in_use.prepared is not None
-    last = await repository.jobs.get(model.in_use.prepared.name)
+    latest = next(one.prepared for one in (model.in_use, version) if one and one.lookups and one.prepared)
+    last = await repository.jobs.get(latest.name)
     if last is None or not set(version.parties) <= set(last.terms.parties):
-        raise _refused(version, "it has no look-ups. Prepare them by a job with its `version` and `live = true`")
+        raise _refused(version, "it has no fresh look-ups. Prepare them by a job with its `version` and `live = true`")
     values: dict[str, Any] = preparing_again(last.terms, version.parties, version.version)
     values["parties"][party.name] |= last.options.given()
     values["resources"] = last.resources.model_dump(exclude_none=True)

@@ -10,6 +10,7 @@ from ninefold.jobs.kinds import gate_of
 from ninefold.models.registry import UNPREPARED, AwaitedChoice, RegisteredModel, Version
 from ninefold.spec.table import TableOptions
 from ninefold.stage.outcome import LookUps, ModelHalf, Outcome, ServedRows
+from ninefold.v1.control_pb2 import Promotion
 from ninefold_coordinator.job import Job
 from ninefold_coordinator.models import Models
 from tests.jobs.online.events.streams import party_in
@@ -62,17 +63,21 @@ def test_a_gate_promotes_only_a_version_that_keeps_the_look_ups(first, second, s
     assert (model.in_use is second, model.obstacle(second)) == (shared, None if shared else UNPREPARED)
 
 
-def test_a_streams_version_also_knows_its_latest_events():
+def test_a_streams_version_looks_in_its_latest_events_first():
     model = RegisteredModel(name="offer", lead="shop", versions=[version(1, events=True)])
     model.prepare(model.versions[0], rows("live", 1), refresh=True)
-    assert (served(model), model.versions[0].tables_at_partners) == ([["live", "training"]], ["live"])
+    assert (served(model), model.versions[0].tables_at_partners) == ([["training", "live"]], ["live"])
 
 
 def test_the_rows_that_a_batch_job_of_an_earlier_release_left_are_served_until_a_refresh():
-    stored = version(1).model_dump(exclude={"prepared"}) | {"scored": rows("batch").model_dump(exclude={"lookups"})}
+    stored = version(1, "a").model_dump(exclude={"prepared"}) | {
+        "scored": rows("batch").model_dump(exclude={"lookups"})
+    }
     model = RegisteredModel(name="offer", lead="shop", versions=[stored, version(2)], promotions=[1])
     model = RegisteredModel.model_validate_json(model.model_dump_json())
-    assert served(model)[0] == ["batch", "training"] and model.loses_rows_by(model.versions[1])
+    assert served(model)[0] == ["batch", "training"]
+    model.add(version(3, "a"), lambda candidate: True, passed=True)
+    assert (model.in_use.version, served(model)[2]) == (3, ["training"])
     model.prepare(model.versions[0], rows("live", 1), refresh=True)
     assert served(model)[0] == ["live"]
 
@@ -93,3 +98,15 @@ async def test_a_job_that_ends_late_brings_back_no_older_rows(tmp_path, number, 
         in_use = (await party.models.get("shop/offer")).in_use
     assert (in_use.version, in_use.prepared.name) == ((number, "late") if used else (1, "live"))
     assert (bool(job.own.lookups_revision), not job.report()["warnings"]) == (used, used)
+
+
+async def test_a_partner_that_had_no_part_in_a_refresh_ends_its_older_look_ups(tmp_path):
+    model = RegisteredModel(name="offer", lead="bank", versions=[version(1), version(2)], promotions=[1])
+    for one, revision in zip(model.versions, (1, 3), strict=True):
+        model.prepare(one, rows(f"live{revision}", revision), refresh=False)
+    async with party_in(tmp_path) as party:
+        await party.models.put("bank/offer", model)
+        await Models(party).hear("bank", Promotion(model="offer", refreshed=2))
+        model = await party.models.get("bank/offer")
+        assert list(await party.store.scan("due")) == ["live1"]
+    assert (served(model), model.promotions) == ([["training"], ["live3"]], [1])

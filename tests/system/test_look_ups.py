@@ -38,6 +38,7 @@ def trained_pair(tmp_path_factory):
     tables = write_people(folder / "tables")
     with Partnership(folder, tables, rules=(*LIBERAL, LIVE)) as pair:
         pair.table, pair.original = tables[1], pyarrow.csv.read_csv(tables[1])
+        pair.copy = shutil.copy2(tables[1], folder / "original.csv")
         pair.paper.hooks.mkdir(exist_ok=True)
         for name in RULES_READ, HEARD:
             (pair.paper.hooks / name).touch()
@@ -53,7 +54,7 @@ def trained_pair(tmp_path_factory):
 
 @pytest.fixture
 def pair(trained_pair):
-    pyarrow.csv.write_csv(trained_pair.original, trained_pair.table)
+    shutil.copy2(trained_pair.copy, trained_pair.table)
     with trained_pair.restored() as pair:
         eventually(lambda: joint(pair, FIRST) == [True])
         yield pair
@@ -118,6 +119,7 @@ def test_applicants_get_their_batch_scores_and_no_batch_job_changes_that(pair):
     pair.paper.stop()
     status, body = post(pair, "predict", {"rows": [{"id": FIRST["id"]}], "deadline_ms": 10})
     assert status == 503 and "only a partner could know" in body["error"]
+    assert ask(pair, FIRST, deadline_ms=10)["unanswered"] == [pair.paper.name] and "unanswered" not in answer
 
 
 def test_the_partner_receives_nothing_that_depends_on_who_is_asked_for(pair):
@@ -222,7 +224,7 @@ def test_promotion_and_rollback_prepare_look_ups_first_and_never_go_back_to_old_
         done = pair.shop.run("models", "promote", "offer", 2)
         assert "prepares the look-ups of version 2" in done.stderr and "Version 2" in done.stdout
         assert ask(pair, *APPLICANTS)["rows"] == alike(pair.scores[2].values())
-        assert post(pair, "rollback", {}) == (200, {"version": 1})  # whose look-ups are still the ones that it had
+        assert post(pair, "rollback", {}) == (200, {"version": 1})  # No table has changed since its look-ups.
         assert post(pair, "promote", {"version": 2}) == (200, {"version": 2})
 
         change_table(pair)
@@ -238,6 +240,18 @@ def test_promotion_and_rollback_prepare_look_ups_first_and_never_go_back_to_old_
     eventually(lambda: [one["promoted"] for one in pair.paper.client.get("models")] == [True, False])
     ways = [one["details"]["by"] for one in pair.shop.json("audit")["entries"] if one["what"] == "model promoted"]
     assert ways == ["its gate", "hand", "rollback", "hand", "rollback"]
+
+
+def test_a_rollback_does_not_undo_what_a_promotion_has_read_unless_forced(pair):
+    change_table(pair)
+    pair.shop.run("models", "promote", "offer", 2)
+    assert joint(pair, SECOND) == [False]
+    assert "older than those of version 2" in pair.shop.run("models", "rollback", "offer", "--force").stderr
+    assert joint(pair, SECOND) == [True]
+    assert post(pair, "promote", {"version": 2}) == (200, {"version": 2})
+    assert "prepares the look-ups of version 1" in pair.shop.run("models", "rollback", "offer").stderr
+    answer = ask(pair, FIRST, SECOND)
+    assert (answer["version"], [row["joint"] for row in answer["rows"]]) == (1, [True, False])
 
 
 def test_a_version_that_the_partner_would_not_serve_is_not_promoted_unless_forced(pair):

@@ -45,7 +45,7 @@ class LeadHalf:
         """People are looked up in the first `served` tables, and any others are inherited from earlier versions.
 
         `before` is the half that this one replaces. What the two have in common is not loaded again.
-        With `lookups`, which are those of the first table, partners are asked by ID, and never by a row's index.
+        With `lookups`, which are those of the last of them, partners are asked by ID, and never by a row's index.
         """
         served = len(tables) if served is None else served
         load_rows(tables)
@@ -60,7 +60,7 @@ class LeadHalf:
             self._entries = before._entries
         elif self.lookups:
             self._entries = {
-                partner: EntryTable(tables[0].storage, paths, self.lookups.salt, model.entry_words(partner))
+                partner: EntryTable(tables[-1].storage, paths, self.lookups.salt, model.entry_words(partner))
                 for partner, paths in self.lookups.blocks.items()
             }
         self._live: LiveLead = model.live_lead([] if self.lookups else tables, before._live if before else None)
@@ -80,7 +80,7 @@ class LeadHalf:
         people = self._reader.find(rows)
         table_indices, row_indices = people.table_indices, self.scorer.locate(people.table_indices, people.row_indices)
         stored = take_rows(self._tables, table_indices, row_indices)
-        extras, features = self.scorer.read(rows, people.given, options), self._reader.features(rows, stored)
+        extras, features = self.scorer.read(rows, people, options), self._reader.features(rows, stored)
         unknown = np.flatnonzero(table_indices == NOT_FOUND)
         strangers = [] if self.scorer.serves_strangers else without_features(features, unknown)
         questions = self._keys(people) if self.lookups else self._addresses(table_indices, row_indices, stored)
@@ -125,8 +125,8 @@ class LeadHalf:
     def _keys(self, people: Identified) -> list[dict[int, Any]]:
         """Every row with an ID is asked for in the same way, whatever the lead knows of that person."""
         assert self.lookups is not None
-        row_indices = np.where(people.table_indices == 0, people.row_indices, NOT_FOUND)
-        keys = self._tables[0].keys_to_look_up(self.lookups.kinds, people.ids, people.of_kinds, row_indices)
+        row_indices = np.where(people.table_indices == len(self._tables) - 1, people.row_indices, NOT_FOUND)
+        keys = self._tables[-1].keys_to_look_up(self.lookups.kinds, people.ids, people.of_kinds, row_indices)
         return [{row: keys[row] for row, given in enumerate(people.given) if given is not None}] * len(self.partners)
 
     def _addresses(

@@ -31,15 +31,16 @@ def load(storage: Storage, path: str, most: int | None = None) -> Entries:
         return np.frombuffer(file.read(-1 if most is None else most * entry.itemsize), entry)
 
 
-def delete(storage: Storage, paths: list[str], joined_tags: bytes) -> None:
-    """Rewrites the files that have any of these tags. It is safe to repeat."""
-    tags = np.frombuffer(joined_tags, TAG)
+def delete(storage: Storage, paths: list[str], joined_tags: bytes) -> int:
+    """Rewrites the files that have any of these tags, and counts the deleted entries. It is safe to repeat."""
+    tags, deleted = np.frombuffer(joined_tags, TAG, len(joined_tags) // TAG.itemsize), 0
     for path in reversed(paths):
         if len(tags) and len(first := load(storage, path, 1)) and (own := tags >= first["tag"][0]).any():
             entries = load(storage, path)
             if len(kept := entries[~np.isin(entries["tag"], tags[own])]) < len(entries):
                 save(storage, path, kept["tag"], kept["words"])
-            tags = tags[~own]
+            tags, deleted = tags[~own], deleted + len(entries) - len(kept)
+    return deleted
 
 
 def _entry(words: int) -> np.dtype[np.void]:

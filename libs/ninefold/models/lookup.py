@@ -1,6 +1,7 @@
 """A snapshot as live predictions use it: the lead finds people by ID, and a partner takes rows by row index."""
 
 import contextlib
+import re
 import tempfile
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -27,6 +28,7 @@ from ninefold.tables.values.text import Column
 NOT_FOUND = -1
 PIECE_ROWS = 1 << 21
 _ORIGIN = Origin("the request")
+_PHONE = re.compile(r"[+(]?[0-9][0-9 ()./-]{6,}")
 Integers = NDArray[np.int64]
 
 
@@ -45,7 +47,7 @@ class Lookup:
             position of the key's row in the user's table, and its row index in the snapshot."""
             self._index(snapshot, self._forgotten)
             self._other_ids = None
-            if leads and rows.lookups and len(self._id_names) > 1:
+            if leads and rows.lookups and len({tuple(names) for names in self._ids.id_kinds.values()}) > 1:
                 self._other_ids = SealedDirectory(snapshot, list(self._id_names))
 
     @cached_property
@@ -78,15 +80,22 @@ class Lookup:
     ) -> list[tuple[str | None, ...]]:
         """Returns each row's key of each kind. A forgotten person has none.
 
-        A person who is in this table has the keys of their stored row, as in a job, unless the request names another.
+        An ID of a named kind is that kind's. Otherwise a person who is in this table has the keys of their stored row,
+        as in a job. Anyone else's ID is of the one kind that it looks like, since another could find a stranger.
         """
         keys = {kind: self._keys(kind, of_kinds.get(kind, ids)) for kind in kinds}
-        if self._other_ids and (found := row_indices != NOT_FOUND).any():
-            stored = self._other_ids.take(row_indices.clip(0))
-            for kind, own in self._row_keys({name: stored[column] for column, name in self._id_names.items()}):
-                if kind in keys:
-                    named = pc.not_equal(of_kinds.get(kind, ids), ids.fill_null("")).fill_null(False).to_numpy(False)
-                    keys[kind] = pc.if_else(found & ~named, own, keys[kind])
+        if self._other_ids:
+            bare, found = ids.to_pylist(), row_indices != NOT_FOUND
+            taken_as = [
+                None if known or one is None else self._kind_of(one) for one, known in zip(bare, found, strict=True)
+            ]
+            stored = self._other_ids.take(row_indices[found])
+            stored = stored.take(pa.array(found.cumsum() - 1, mask=~found))
+            stored_keys = dict(self._row_keys({name: stored[column] for column, name in self._id_names.items()}))
+            for kind in kinds:
+                named = pc.not_equal(of_kinds.get(kind, ids), ids.fill_null("")).fill_null(False).to_numpy(False)
+                given = named | np.array([one == kind for one in taken_as], np.bool_)
+                keys[kind] = pc.if_else(given, keys[kind], stored_keys.get(kind, pa.scalar(None, pa.string())))
         rows = list(zip(*(own.to_pylist() for own in keys.values()), strict=True))
         for own in (ids, *keys.values()) if len(self._forgotten) else ():
             hashes = hash_text(own)
@@ -94,6 +103,24 @@ class Lookup:
             for row in np.flatnonzero(nearest == hashes):
                 rows[row] = (None,) * len(kinds)
         return rows
+
+    def _kind_of(self, given: str) -> str | None:
+        """Raises InputError if an ID could be of several kinds that no form tells apart."""
+        kinds = self._ids.id_kinds
+        if "email" in kinds and "@" in given:
+            return "email"
+        plain = [kind for kind, names in kinds.items() if not is_rewritten(kind, names)]
+        if "phone" in kinds and _PHONE.fullmatch(given) and not (plain and given.isdigit()):
+            return "phone"
+        if "|" in given:
+            plain = [kind for kind, names in kinds.items() if len(names) > 1] or plain
+        plain = [kind for kind in plain if "id" in (kind, *kinds[kind])] or plain
+        if len(plain) > 1:
+            keys = " or ".join(f'"{kind}"' for kind in plain)
+            raise InputError(
+                f"A row's `id` is not in this party's table, and could be of several kinds. Give it as {keys}."
+            )
+        return next(iter(plain), None)
 
     def _keys(self, kind: str, ids: Column) -> Column:
         """A composite key comes with its parts joined."""

@@ -15,7 +15,7 @@ from ninefold.errors import InputError
 from ninefold.evaluation.sampling import Rows
 from ninefold.models.file import Model
 from ninefold.models.lookup import Integers, Lookup
-from ninefold.models.request_rows import RequestOptions, RequestRows
+from ninefold.models.request_rows import Identified, RequestOptions, RequestRows
 from ninefold.nn.network import Watcher
 from ninefold.nn.scoring import CutLayer
 from ninefold.spec.table import Kind
@@ -75,7 +75,7 @@ class LiveScorer(ABC):
         """Given the stored row that each ID was found in, returns the row to score. By default it is the same."""
         return row_indices
 
-    def read(self, rows: list[dict[str, Any]], ids: list[str | None], options: RequestOptions) -> Any:
+    def read(self, rows: list[dict[str, Any]], people: Identified, options: RequestOptions) -> Any:
         """Reads the `row_keys`, or raises InputError. What it returns becomes `RequestRows.extras`."""
         return None
 

@@ -49,13 +49,14 @@ class Version(BaseModel):
     @property
     def served(self) -> list[ServedRows]:
         """The rows from which the version is served, in the order in which a person is looked for."""
-        if self.lookups and not (self.half.rows and self.half.rows.events):
-            return [rows for rows in (self.prepared,) if rows]
-        return [rows for rows in (self.prepared, self.half.rows) if rows]
+        own = self.half.rows
+        if self.lookups:
+            return [rows for rows in (own if own and own.events else None, self.prepared) if rows]
+        return [rows for rows in (self.prepared, own) if rows]
 
     @property
     def kept(self) -> list[ServedRows]:
-        """The served rows come first."""
+        """It has the served rows, in any order, before all others."""
         return [rows for rows in (self.prepared, self.half.rows, *self.inherited) if rows]
 
     @property
@@ -65,13 +66,16 @@ class Version(BaseModel):
     @property
     def tables_at_partners(self) -> list[str]:
         """The names of the served rows about which partners are asked."""
-        return [rows.name for rows in self.served[: 1 if self.lookups else None]]
+        return [rows.name for rows in self._with_partners]
 
     @property
     def as_of(self) -> float | None:
         """When the served rows were read. An earlier release's count as old as the version."""
-        served = self.served[: 1 if self.lookups else None]
-        return min((rows.read_at or self.created for rows in served), default=None)
+        return min((rows.read_at or self.created for rows in self._with_partners), default=None)
+
+    @property
+    def _with_partners(self) -> list[ServedRows]:
+        return self.served[-1:] if self.lookups else self.served
 
     def shares_rows_with(self, other: "Version") -> bool:
         """Whether the rows that are prepared for one serve the other just as well."""
@@ -178,8 +182,11 @@ class RegisteredModel(BaseModel):
         self, version: Version, gate: "Gate | None", *, passed: bool, report: dict[str, dict[str, Any]] | None = None
     ) -> None:
         """Every version is registered here. The lead gives its kind's gate. A partner gives none, and hears later."""
-        sharing = (one.prepared for one in reversed(self.versions) if one.prepared and one.shares_rows_with(version))
-        version.prepared = version.prepared or next(sharing, None)
+        # A batch job's rows pass on only at a partner, whose new half of an online job takes the place of its last.
+        heirs = (one for one in reversed(self.versions) if one.lookups or (gate is None and one.job == version.job))
+        version.prepared = version.prepared or next(
+            (one.prepared for one in heirs if one.shares_rows_with(version)), None
+        )
         candidate = Candidate(self, version, self.in_use, passed, {} if report is None else report)
         self.versions.append(version)
         if gate is None:
@@ -187,7 +194,6 @@ class RegisteredModel(BaseModel):
                 self.follow(1, version.partners_key)
         elif gate(candidate) and not self.obstacle(version):
             self.promotions.append(version.version)
-            self.awaited = None
             self.next_revision()
 
     def obstacle(self, version: Version) -> str | None:
@@ -197,8 +203,13 @@ class RegisteredModel(BaseModel):
         return UNPREPARED if self.loses_rows_by(version) else None
 
     def loses_rows_by(self, version: Version) -> bool:
-        """Whether putting the version in use would go back from prepared rows to those of its training."""
-        return bool(self.in_use and self.in_use.prepared and not version.prepared)
+        """Whether putting the version in use would go back from look-ups to the rows of its training."""
+        return bool(self.in_use and self.in_use.lookups and not version.lookups)
+
+    def has_older_rows(self, version: Version) -> bool:
+        """Whether this party's table has changed between the version's look-ups and any later ones."""
+        own, all_lookups = version.lookups, filter(None, (one.lookups for one in self.versions))
+        return bool(own and any(one.revision > own.revision and one.source != own.source for one in all_lookups))
 
     def choose(self, choice: VersionChoice) -> None:
         if choice.rollback and self.promotions[-2:-1] == [choice.version]:
@@ -215,12 +226,16 @@ class RegisteredModel(BaseModel):
         bring back a person's old values, or a person who has been deleted.
         """
         assert rows.lookups is not None
+        if refresh:
+            self.end_rows_before(rows.lookups.revision)
         for one in (version, *self.versions):
-            if one.lookups is None or one.lookups.revision < rows.lookups.revision:
-                if one.shares_rows_with(version):
-                    one.prepared = rows
-                elif refresh:
-                    one.prepared = None
+            if one.shares_rows_with(version) and (one.lookups is None or one.lookups.revision < rows.lookups.revision):
+                one.prepared = rows
+
+    def end_rows_before(self, revision: int) -> None:
+        for one in self.versions:
+            if one.lookups is None or one.lookups.revision < revision:
+                one.prepared = None
 
     def remove(self, version: Version) -> None:
         in_use = self.in_use

@@ -54,7 +54,7 @@ class RequestRows:
 
 class Identified(NamedTuple):
     given: list[str | None]
-    """Each row's ID as it was given, or the first of them."""
+    """Each row's ID as it was given. Of several, it is the first that finds the person, or else the first."""
     ids: Column
     """The IDs that may be of any kind."""
     of_kinds: dict[str, Column]
@@ -81,7 +81,7 @@ class RequestReader:
     def __init__(self, kinds: dict[str, Kind], tables: list[Lookup], further_keys: frozenset[str]) -> None:
         self._kinds, self._tables = kinds, tables
         self._types = column_types(tables)
-        self._id_kinds = next((table.about.ids.id_kinds for table in tables), {})
+        self._id_kinds = next((one.about.ids.id_kinds for one in tables if not (one.about.events and tables[1:])), {})
         self._kind_keys = self._id_kinds.keys() - {"id", *kinds, *self._types, *further_keys}
         """The kinds of ID whose names are free to be keys of a row."""
         self._id_keys = {*self._kind_keys, *(name for names in self._id_kinds.values() for name in names)} - {"id"}
@@ -94,7 +94,7 @@ class RequestReader:
         if not all(self._id_keys.isdisjoint(row) for row in rows):
             named = {kind: [self._id_of_kind(row, kind) for row in rows] for kind in self._id_kinds}
             of_kinds = {kind: pc.coalesce(_as_ids(own), ids) for kind, own in named.items()}
-            given = [next(filter(None, own), None) for own in zip(given, *named.values(), strict=True)]
+            given = [self._main_id(own) for own in zip(given, *named.values(), strict=True)]
             if len({tuple(names) for names in self._id_kinds.values()}) == 1:  # One column may be of several kinds.
                 ids, of_kinds = _as_ids(given), {}
         table_indices, row_indices = np.full((2, len(rows)), NOT_FOUND)
@@ -123,6 +123,14 @@ class RequestReader:
                 own = cells
             features[name] = own
         return features
+
+    def _main_id(self, ids: tuple[str | None, ...]) -> str | None:
+        """A decision is logged under it, and a later job or `forget` must find the person by that."""
+        given = list(filter(None, ids))
+        if len(given) > 1 and self._tables:
+            found = np.any([table.find(_as_ids([*given])) != NOT_FOUND for table in self._tables], axis=0)
+            return given[int(found.argmax())]
+        return next(iter(given), None)
 
     def _id_of_kind(self, row: dict[str, Any], kind: str) -> str | None:
         if kind in self._kind_keys and kind in row:

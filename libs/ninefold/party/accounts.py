@@ -48,7 +48,8 @@ class Spender(NamedTuple):
 
 
 class LiveUse(NamedTuple):
-    """How live requests are counted: each row as a prediction, and a look-up also as IDs tried in its job."""
+    """How live requests are counted: a row as a prediction. Each ID of a look-up could open another person's entry, so
+    each is a prediction, and also an ID tried in the job that prepared it."""
 
     job: str = ""
     ids_a_row: int = 0
@@ -122,7 +123,7 @@ class Account:
         rooms, ids = list[Room](), list[tuple[int, str]]()
         if (most := self.rules.predictions_per_day) is not None:
             left = most - sum(self.spent.predictions.values())
-            rooms.append(Room(left, f"allow {most:,} predictions a day, which have been made"))
+            rooms.append(Room(left // max(use.ids_a_row, 1), f"allow {most:,} predictions a day, which have been made"))
         for key, cap, count, when in self._caps(use.job):
             ids.append((cap - count, f"allow no more IDs to be tried {when} (`{key}`)"))
         if use.automatic and (left_ids := self._left_by_default(today)) is not None:
@@ -137,7 +138,7 @@ class Account:
             counts[key] = max(counts.get(key, 0) + count, 0)
 
         self.spent.turn_to(today)
-        add(self.spent.predictions, LIVE_ROWS, rows)
+        add(self.spent.predictions, LIVE_ROWS, rows * max(use.ids_a_row, 1))
         if use.ids_a_row:
             add(self.tried.jobs, use.job, rows * use.ids_a_row)
         if use.ids_a_row and use.automatic:

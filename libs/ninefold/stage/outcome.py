@@ -19,6 +19,8 @@ class LookUps(BaseModel):
     salt: str
     revision: int = 0
     """The lead gives it when the job succeeds. Look-ups replace only those with a lower one."""
+    source: str = ""
+    """The fingerprint of this party's table, as the job read it."""
     blocks: dict[str, list[str]] = {}
     """At the lead: the files that hold each partner's entries."""
     erasures: int = 0

@@ -51,7 +51,7 @@ def metadata(matched: int, id_column: str, classes: list[str], catalogue: object
 
 @dataclass(frozen=True)
 class Snapshot:
-    """The matched rows, in the order that all parties share; then, at the lead only, its other rows.
+    """The matched rows, in the order that all parties share; then the lead's other rows, or with `live` a partner's.
 
     In a job of one party, every row counts as matched.
     """

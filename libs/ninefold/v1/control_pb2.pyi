@@ -73,16 +73,18 @@ class Standing(_message.Message):
     def __init__(self, terms: _Optional[bytes] = ..., state: _Optional[str] = ..., run: _Optional[int] = ..., attempt: _Optional[int] = ..., stage: _Optional[int] = ..., turn: _Optional[int] = ..., approved: _Optional[bool] = ..., slot: _Optional[bool] = ..., done: _Optional[int] = ..., interrupted: _Optional[bool] = ..., reason: _Optional[str] = ..., model_version: _Optional[int] = ..., model_job: _Optional[str] = ..., recoveries: _Optional[int] = ..., reply: _Optional[bool] = ..., yielding: _Optional[bool] = ..., too_large: _Optional[bool] = ..., by_hand: _Optional[bool] = ..., from_partner: _Optional[bool] = ..., lookups_revision: _Optional[int] = ..., refresh: _Optional[bool] = ...) -> None: ...
 
 class Promotion(_message.Message):
-    __slots__ = ("model", "version", "revision", "key")
+    __slots__ = ("model", "version", "revision", "key", "refreshed")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     REVISION_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
+    REFRESHED_FIELD_NUMBER: _ClassVar[int]
     model: str
     version: int
     revision: int
     key: str
-    def __init__(self, model: _Optional[str] = ..., version: _Optional[int] = ..., revision: _Optional[int] = ..., key: _Optional[str] = ...) -> None: ...
+    refreshed: int
+    def __init__(self, model: _Optional[str] = ..., version: _Optional[int] = ..., revision: _Optional[int] = ..., key: _Optional[str] = ..., refreshed: _Optional[int] = ...) -> None: ...
 
 class Inquiry(_message.Message):
     __slots__ = ("model", "key", "tables")
@@ -95,10 +97,12 @@ class Inquiry(_message.Message):
     def __init__(self, model: _Optional[str] = ..., key: _Optional[str] = ..., tables: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Readiness(_message.Message):
-    __slots__ = ("refusal",)
+    __slots__ = ("refusal", "outdated")
     REFUSAL_FIELD_NUMBER: _ClassVar[int]
+    OUTDATED_FIELD_NUMBER: _ClassVar[int]
     refusal: str
-    def __init__(self, refusal: _Optional[str] = ...) -> None: ...
+    outdated: bool
+    def __init__(self, refusal: _Optional[str] = ..., outdated: _Optional[bool] = ...) -> None: ...
 
 class Erasure(_message.Message):
     __slots__ = ("name", "model", "tags")

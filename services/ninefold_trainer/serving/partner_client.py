@@ -20,6 +20,7 @@ from google.protobuf.message import Message
 from ninefold.errors import NinefoldError, ProtocolError, TemporaryError
 from ninefold.jobs.live import LeadHalf
 from ninefold.models.request_rows import Keys, RowAddress
+from ninefold.partner_words import printable
 from ninefold.psi import lookup
 from ninefold.stage.channel import Channel, Peer
 from ninefold.v1.psi_pb2 import Blinded
@@ -110,7 +111,7 @@ class PartnerClient(ABC, Generic[Asked]):
         await channel.send(partner, self._wanted)
         if refusal := (await channel.receive(partner, VersionOpened)).refusal:
             self.refused = True
-            raise NinefoldError(f"{self._partner} says that {_printable(refusal)}")
+            raise NinefoldError(f"{self._partner} says that {printable(refusal)}")
         await self._begin(channel, partner)
         self._session = session
         self.opened.set()
@@ -127,7 +128,7 @@ class PartnerClient(ABC, Generic[Asked]):
             for question, reply in found.items() if granted.cache_seconds else ():
                 self._cache.pop(question, None)
                 self._cache[question] = since, copy.copy(reply)
-            self._log_change(granted.refusal and f"{self._partner} says that {_printable(granted.refusal)}")
+            self._log_change(granted.refusal and f"{self._partner} says that {printable(granted.refusal)}")
 
     def _log_change(self, problem: str) -> None:
         if problem and problem != self.problem:
@@ -182,7 +183,3 @@ class LookUpClient(PartnerClient[Keys]):
             return [outputs[start : start + kinds] for start in range(0, len(outputs), kinds)]
 
         return questions, Blinded(points=question.points), read
-
-
-def _printable(words: str) -> str:
-    return "".join(letter for letter in words[:400] if letter.isprintable())

@@ -161,7 +161,7 @@ class Replica:
             began, served = time.monotonic(), await self._served_model(name).in_use()
             deadline = since + (time.monotonic() - began) + milliseconds / 1000
             asked = [row for _, _, body in batch for row in body.rows]
-            rows, decisions, errors = await served.answer(asked, deadline, options)
+            rows, decisions, errors, silent = await served.answer(asked, deadline, options)
         except Exception as error:
             if len(batch) > 1:  # Bisect, so that one request's fault fails no other.
                 for half in batch[::2], batch[1::2]:
@@ -176,7 +176,10 @@ class Replica:
                 answers.append(_refusal(rank, number, type(errors[row])(f"Row {row - span.start + 1} {errors[row]}")))
                 continue
             own, entry = rows[span], served.log_entry(decisions[span])
-            content = orjson.dumps({"version": served.version.version, "as_of": served.as_of, "rows": own})
+            about: dict[str, Any] = {"version": served.version.version, "as_of": served.as_of}
+            if silent and (partners := {silent[row] for row in range(span.start, span.stop) if row in silent}):
+                about["unanswered"] = sorted(partners)
+            content = orjson.dumps(about | {"rows": own})
             joint = sum(row["joint"] for row in own)
             if len(content) + len(entry) > MOST_ANSWER_BYTES:
                 answers.append(_refusal(rank, number, InputError("The answer would be too large. Ask for fewer rows.")))

@@ -38,6 +38,8 @@ class Answers(NamedTuple):
     """What the decision log should hold for each row. It is empty unless decisions were asked for."""
     errors: dict[int, NinefoldError]
     """By row, why its answer must not be given."""
+    silent: dict[int, str]
+    """By row, a partner that was asked and did not answer."""
 
 
 class ServedVersion:
@@ -85,7 +87,7 @@ class ServedVersion:
         received = [np.stack([own[row] for row in joint]) for own in numbers] if joint else []
         answers = self.half.answer(request, encoded, joint, received)
         errors = {row: self._unknown(silent.get(row)) for row in request.strangers if not answers[row]["joint"]}
-        return Answers(answers, self.half.scorer.decisions(request, answers, self._tickets), errors)
+        return Answers(answers, self.half.scorer.decisions(request, answers, self._tickets), errors, silent)
 
     def _unknown(self, silent: str | None) -> NinefoldError:
         if silent is None:

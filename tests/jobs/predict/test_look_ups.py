@@ -110,6 +110,21 @@ async def test_a_person_is_looked_up_by_any_kind_of_id(tmp_path):
     assert live.asked == [(None, None)]
 
 
+async def test_an_id_that_could_be_of_two_kinds_finds_no_stranger(tmp_path):
+    def ids(people):
+        return {"customer": [1000 + n for n in people], "card": [1100 + n for n in people]}
+
+    options = {"id": {"customer": "customer", "account": "card"}, "ignore": ["id"]}
+    shop, paper = SHOP | ids(range(300)) | {"options": options}, OTHERS | ids(OTHERS["id"]) | {"options": options}
+    job, known = await prepared(tmp_path, shop, paper, match={"keys": ["customer", "account"]})
+    live, rows = Live(job), [{"customer": 1450}, {"account": 1450}, {"card": 1450}, {"id": 1050}]
+    assert [row["joint"] for row in await live.answer(rows)] == [False, True, True, False]
+    (both,) = await live.answer([{"customer": 7, "card": 1250}])
+    assert (both["id"], both["score"]) == ("1250", pytest.approx(known[150]["score"], abs=1e-4))
+    with pytest.raises(InputError, match='Give it as "customer" or "account"'):
+        await live.answer([{"id": 1450}])
+
+
 @pytest.mark.parametrize("choice", ["first", "last"])
 async def test_an_entry_is_the_row_that_a_match_would_take(tmp_path, choice):
     paper = {"id": [*OTHERS["id"], *OTHERS["id"]], "age": [*OTHERS["age"], *(90 - OTHERS["age"])]}

@@ -47,4 +47,4 @@ async def test_a_look_up_counts_once_for_each_kind_of_id(tmp_path, monkeypatch, 
         for replica in replicas * 2:
             await replica.refresh()
         assert (await party.tried.get("bank/people")).jobs == {"job": 2 * rows}
-        assert (await party.spent.get("bank/people")).predictions == {"live": rows}
+        assert (await party.spent.get("bank/people")).predictions == {"live": 2 * rows}

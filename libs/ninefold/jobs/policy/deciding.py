@@ -16,7 +16,7 @@ from ninefold.models.file import Model
 from ninefold.models.lookup import NOT_FOUND, Lookup, column_types
 from ninefold.models.network_scorers import NetworkLiveScorer
 from ninefold.models.predictor import Answer
-from ninefold.models.request_rows import RequestOptions, RequestRows
+from ninefold.models.request_rows import Identified, RequestOptions, RequestRows
 from ninefold.spec.table import Kind, TableOptions
 from ninefold.tables.cells import cell_text
 from ninefold.tables.column_type import ColumnType
@@ -74,10 +74,10 @@ class Decider(NetworkLiveScorer):
             options=_reading_options(kinds, types) | ids.model_dump(include={"region"}, exclude_none=True),
         )
 
-    def read(self, rows: list[dict[str, Any]], ids: list[str | None], options: RequestOptions) -> Situations:
+    def read(self, rows: list[dict[str, Any]], people: Identified, options: RequestOptions) -> Situations:
         """A row that does not say what it allows has its person's limits."""
         classes, own = self._objective.classes, [self._given(row, "allowed") for row in rows]
-        mask = self._stored_limits(ids)
+        ids, mask = people.given, self._stored_limits(people)
         if indices := [index for index, given in enumerate(own) if given]:
             values = [own[index][0] for index in indices]
             if any(isinstance(value, dict) for value in values):
@@ -134,11 +134,11 @@ class Decider(NetworkLiveScorer):
             )
         ]
 
-    def _stored_limits(self, ids: list[str | None]) -> Mask:
+    def _stored_limits(self, people: Identified) -> Mask:
         classes = self._objective.classes
-        mask = mask_of(None, classes, len(ids))
+        mask = mask_of(None, classes, len(people.given))
         for table in reversed(self._limits):
-            found = table.find(id_text(pa.array(ids, pa.string()), "id", _ORIGIN))
+            found = table.find(people.ids, people.of_kinds)
             if count := int((own := found != NOT_FOUND).sum()):
                 mask[own] = mask_of(table.rows.take(found[own])["allowed"], classes, count)
         return mask

@@ -19,13 +19,14 @@ _CHECKED = "{lead} learns if {partner}'s whole table looks broken, but not in wh
 _LOOK_UPS = (
     "{lead} may then look up anyone whom {partner} has, matched or not, and gets the same numbers for that person",
     "each look-up shows {lead} whether {partner} has that one person, whatever `min_ids` says",
-    "{partner} counts it as a prediction, and as an ID tried for each kind of ID",
+    "{partner} counts a prediction and an ID tried for each kind of ID in a look-up",
     "{partner} learns how many look-ups there are, and when, but not for whom, so it cannot refuse one person",
-    "{lead} now receives a masked entry for each of {partner}'s IDs, and learns their number and folds; "
-    "it can open an entry only by a look-up",
-    "{partner}'s `forget` asks {lead} to delete a person's entries, which shows it that one whom it has looked up is "
-    "gone; only the next refresh enforces that",
+    "{lead} now receives a masked entry for each of {partner}'s IDs, and can open one only by a look-up",
+    "{lead} learns how many entries there are, and in one pass how many fall in each of ten random groups (folds)",
+    "when {partner} runs `forget`, {lead} is asked to delete those people's entries; only the next refresh enforces it",
+    "{lead} can then tell which of the people whom it has looked up were forgotten",
     "{partner} learns whether the look-ups are for the version in use",
+    "before a promotion, {lead} learns whether {partner}'s table has changed between two such jobs",
 )
 
 
