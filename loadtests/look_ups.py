@@ -28,9 +28,9 @@ import pyarrow.parquet as pq
 
 import ninefold
 from ninefold_trainer.serving.partner_client import UNANSWERED_FOR
-from tests.support.companies import ENDED, LIBERAL, Partnership, rule_options
+from tests.support.companies import ENDED, LIBERAL, LIVE, Partnership, rule_options
 from tests.support.people import write_people
-from tests.support.serving import LIVE, ask, first_answer
+from tests.support.serving import ask, first_answer
 
 COLUMNS, TRAINED_ROWS, MILLION = 16, 20_000, 10**6
 RULES = (*LIBERAL, LIVE)

@@ -24,10 +24,9 @@ import uvloop
 
 from ninefold_cli.local import free_ports
 from tests.support.asking import Caller
-from tests.support.companies import LIBERAL, Partnership, eventually, rule_options
+from tests.support.companies import LIBERAL, LIVE, Partnership, eventually, rule_options
 from tests.support.people import write_people
 from tests.support.servers import Kafka, Redis
-from tests.support.serving import LIVE
 
 ROUND_TRIP, LINK, RATE = 0.05, 100e6, 200
 BULK_IDS, CALLERS, FLOOD = 6_000_000, (64, 128, 256), 1000

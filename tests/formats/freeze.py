@@ -1,6 +1,6 @@
 """Keeps a pair of parties as this release stores them: `python -m tests.formats.freeze VERSION`.
 
-Run it once, when a format changes. Each party has a model, results, and a job that failed in the lead's joint fit, and
+Run it once, when a format changes. Each party has a model with look-ups, results, and a job that failed in the lead's joint fit, and
 so has every kind of checkpoint. Of their keys, only those that open the stored files are kept. A store is kept as SQL,
 with FOLDER in place of where the tables were.
 """
@@ -13,7 +13,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.support.companies import Partnership, eventually
+from tests.support.companies import LIBERAL, LIVE, Partnership, eventually
 from tests.support.people import write_people
 
 FOLDER = "FOLDER"
@@ -49,8 +49,9 @@ def main(version):
     target.mkdir()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        with Partnership(folder, write_people(folder, 200), checkpoint_seconds=0.0, retries=0) as pair:
-            finished = pair.shop.submit(pair.job(train=NETWORK | {"epochs": 20}, predict={}))
+        options = {"rules": (*LIBERAL, LIVE), "checkpoint_seconds": 0.0, "retries": 0}
+        with Partnership(folder, write_people(folder, 200), **options) as pair:
+            finished = pair.shop.submit(pair.job(train=NETWORK | {"epochs": 20}, predict={"live": True}))
             reports = [company.report(finished) for company in pair.both]
             failed = pair.shop.submit(pair.job("later", train=NETWORK | {"epochs": 150}))
             pair.shop.until(failed, lambda status: status["step"] == "train" and status["progress"] > 0.65)

@@ -12,8 +12,8 @@ VERSIONS = sorted(path for path in Path(__file__).parent.iterdir() if path.name.
 
 # For each folder's failed job: the protection under which it ends, and how often its first epoch has then been trained.
 # They go on from their checkpoints, but that of 3 was under `noise`, so its training starts again.
-RESUMED = {"1": ("plain", 1), "2": ("plain", 1), "3": ("encrypted", 2), "4": ("encrypted", 1)}
-FIRST_IN_ONE_PASS = 4
+RESUMED = {"1": ("plain", 1), "2": ("plain", 1), "3": ("encrypted", 2), "4": ("encrypted", 1), "5": ("encrypted", 1)}
+FIRST_IN_ONE_PASS, FIRST_WITH_LOOK_UPS = 4, 5
 
 
 @pytest.mark.slow
@@ -31,6 +31,8 @@ def test_stored_parties_show_their_results_predict_and_resume(tmp_path, version)
             rows = shop.table(jobs["reports"][0]["job"], "scores.parquet").to_pylist()
             expected = [row | {"score": pytest.approx(row["score"], abs=1e-3)} for row in rows]
             assert served(shop, "offer", [row["id"] for row in rows]) == expected
+        if int(version.name) >= FIRST_WITH_LOOK_UPS:  # Only the paper has this person.
+            assert served(shop, "offer", ["person-000000000"])[0]["joint"]
 
         parties = {name: {"data": "people"} for name in ("shop", "paper")}
         again = approved(shop, paper, {"name": "again", "parties": parties, "predict": {"model": "offer"}})

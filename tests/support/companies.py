@@ -46,6 +46,7 @@ HASTY = TimeoutSettings(service_seconds=3, worker_seconds=3, worker_start_second
 
 LIBERAL = ("protection=plain", "role=any", "min_ids=0", "jobs_per_day=100_000")
 """Rules under which automatic approval covers every level, either lead, small tables and many fits."""
+LIVE = "steps=train,predict,live"
 
 
 def rule_options(*rules):

@@ -10,7 +10,6 @@ from tests.support.companies import LIBERAL, eventually, rule_options
 from tests.support.hooks import RULES_READ
 
 TRAIN = {"epochs": 2, "protection": "plain", "bottom": [32, 16]}
-LIVE = "steps=train,predict,live"
 
 
 def share(pair, *rules, options=()):

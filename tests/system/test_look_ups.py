@@ -20,11 +20,11 @@ from ninefold.psi import lookup, ristretto
 from ninefold.v1.psi_pb2 import Blinded
 from tests.jobs.train.jobs import kind_of
 from tests.support.asking import load
-from tests.support.companies import LIBERAL, Partnership, eventually
+from tests.support.companies import LIBERAL, LIVE, Partnership, eventually
 from tests.support.hooks import HEARD, RULES_READ
 from tests.support.people import write_people
 from tests.support.requests import call
-from tests.support.serving import LIVE, alike, ask, batch_scores, first_answer, joint, share
+from tests.support.serving import alike, ask, batch_scores, first_answer, joint, share
 
 APPLICANTS = [{"id": f"person-{number:09}", "s0": number / 100 - 1, "s1": "kind-1"} for number in range(200)]
 FIRST, SECOND, THIRD = APPLICANTS[:3]

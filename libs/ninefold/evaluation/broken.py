@@ -38,7 +38,7 @@ def fault_of(before: Distribution, now: Values, people: int, *, whole: bool) -> 
         return None
     if isinstance(words := before.bins, WordBins):
         counts, present = words.counts(now)[:-1], 1 - words.shares[-1]
-        if gone((sum(words.shares[:-2]) - words.marginal) / present, 1 - counts[-1] / counts.sum(), now.people):
+        if gone((sum(words.shares[:-2]) - words.marginal) / present, words.share_known(now), now.people):
             return "has almost none of the values that it had in training"
         values, rows = pc.value_counts(now.words).flatten()
         filler = _FILLER_WORD.fullmatch(values[rows.to_numpy().argmax()].as_py())

@@ -23,7 +23,7 @@ Counts = NDArray[np.int64]
 
 _BINS, _SMOOTHING, _LARGEST = 10, 1e-3, 1e150
 _FEWEST_HOLDERS, _MOST_KNOWN, _MOST_BINNED, _LEAST_BINNED_SHARE = 5, 1000, 20, 0.01
-_MOST_ITEMS = 16
+_MOST_ITEMS, _MOST_INHERITED = 16, 10_000
 _WORDS: tuple[Kind, ...] = ("category", "list", "sequence", "text")
 _CALENDAR = (
     r"(?i)^((q[1-4]|w?\d\d?)[-/. ]?)?(19|20)\d\d([-/. ]?[qwh]?\d\d?){0,4}$|^q[1-4]$"
@@ -160,6 +160,8 @@ class WordBins(BaseModel):
     """The share of the values that are only just common enough to be known. Among other people than the sample's, the
     known values are expected to be rarer by so much, as leaving each person out in turn shows."""
     name_dates: bool
+    inherited: list[int] = []
+    """The further values that were known in the trainings from which this one started."""
 
     @classmethod
     def of(cls, values: Values) -> Self:
@@ -184,6 +186,14 @@ class WordBins(BaseModel):
         places = pc.index_in(hash_text(values.words), pa.array(self.known, pa.uint64()))
         bins = pc.min_element_wise(places, self.binned, skip_nulls=False).fill_null(self.binned + 1).to_numpy()
         return np.append(np.bincount(bins, minlength=self.binned + 2), values.empty)
+
+    def inherit(self, earlier: "WordBins") -> None:
+        own = set(self.known)
+        self.inherited = [one for one in (*earlier.known, *earlier.inherited) if one not in own][:_MOST_INHERITED]
+
+    def share_known(self, values: Values) -> float:
+        """The share of the values that are present and that any of the model's trainings knew."""
+        return float(np.isin(hash_text(values.words), np.array(self.known + self.inherited, np.uint64)).mean())
 
     def index(self, counts: Counts) -> float:
         before, now = np.array(self.shares), counts / counts.sum()

@@ -104,7 +104,10 @@ class ModelRequirements(LabelledRequirements):
         if self.scores:
             self._drift = input_drift.check(self.context, sample, origin)
         else:
-            Baseline.of(sample).save(self.context.storage, working_path(self.context))
+            context, training = self.context, self.context.terms.training
+            start = context.stored_model if training and training.warm_start else None
+            earlier = Baseline.load(context.storage, start.baseline if start else None)
+            Baseline.of(sample).after(earlier).save(context.storage, working_path(context))
 
     def amend(self, outcome: Outcome, options: TableOptions) -> None:
         if self._drift:

@@ -12,7 +12,7 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from ninefold.errors import NinefoldError
-from ninefold.evaluation.drift import SAMPLE_ROWS, Distribution, FeatureSample, Histogram, Values
+from ninefold.evaluation.drift import SAMPLE_ROWS, Distribution, FeatureSample, Histogram, Values, WordBins
 from ninefold.stage.context import StageContext
 from ninefold.stage.folders import JobFolders
 from ninefold.stage.outcome import ModelHalf
@@ -76,6 +76,14 @@ class Baseline(BaseModel):
         if about["format"] > FORMAT:
             raise NinefoldError(f"{path} has format {about['format']}, which needs a later release of Ninefold.")
         return cls.model_validate(about)
+
+    def after(self, earlier: "Baseline") -> Self:
+        """A warm start keeps what the earlier version learned, so that one's values are not new to it."""
+        for name, column in self.columns.items():
+            before = earlier.columns[name].bins if name in earlier.columns else None
+            if isinstance(column.bins, WordBins) and isinstance(before, WordBins):
+                column.bins.inherit(before)
+        return self
 
     def save(self, storage: Storage, path: str) -> None:
         with storage.create(path) as file:
