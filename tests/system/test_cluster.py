@@ -10,7 +10,7 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 
 from ninefold.v1.envelope_pb2 import Header
 from tests.support.asking import load
-from tests.support.companies import ENDED, Partnership, eventually
+from tests.support.companies import ENDED, LIBERAL, LIVE, Partnership, eventually
 from tests.support.people import write_people
 from tests.support.serving import ask, batch_scores, check_under_load, first_answer, joint, matched
 
@@ -20,7 +20,7 @@ BY_DEFAULT = {"train": {"epochs": 1}, "predict": {}}
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory, tables, servers):
-    with Partnership(tmp_path_factory.mktemp("cluster"), tables, servers=servers) as pair:
+    with Partnership(tmp_path_factory.mktemp("cluster"), tables, servers=servers, rules=(*LIBERAL, LIVE)) as pair:
         yield pair
 
 
@@ -131,3 +131,14 @@ def test_one_key_with_other_terms_is_a_conflict_that_leaves_the_earlier_job_alon
     (conflict,) = (event for event in seen if event["state"] == "failed")
     (job,) = {event["job"] for event in seen} - {conflict["job"]}
     assert f"That key belongs to job {job}" in conflict["error"]
+
+
+def test_look_ups_are_prepared_for_a_promotion_and_a_forgotten_entry_is_deleted(cluster):
+    shop, applicants = cluster.shop, [{"id": f"person-00000000{number}", "s0": 1} for number in range(2)]
+    for predict in {"live": True}, {}:
+        cluster.paper.report(shop.submit(cluster.job("risk", train=BY_DEFAULT["train"], predict=predict)))
+    shop.prepare("models", "promote", "risk", 2)
+    answer = first_answer(lambda: ask(cluster, *applicants, model="risk"))
+    assert (answer["version"], [row["joint"] for row in answer["rows"]]) == (2, [True, True])
+    cluster.paper.prepare("forget", applicants[0]["id"])
+    eventually(lambda: joint(cluster, *applicants, model="risk") == [False, True])

@@ -32,12 +32,29 @@ _CALENDAR = (
 )
 
 
+class IdSample(NamedTuple):
+    columns: list[str]
+    keys: Column
+    """Each sampled row's first key that is not null."""
+    rows: int
+    """How many rows the whole table has. A partner counts only those with an ID."""
+
+
 class FeatureSample(NamedTuple):
     """Rows from all over a table."""
 
     kinds: Mapping[str, Kind]
     feature: Callable[[str], Column]
     people: Hashes
+    ids: IdSample | None = None
+
+    def id_forms(self) -> "Values":
+        """How the IDs are written, such as "a-9" for "person-123", as the values of a category."""
+        assert self.ids is not None
+        forms = self.ids.keys
+        for letters, sign in ("[0-9]+", "9"), (r"\p{Ll}+", "a"), (r"\p{Lu}+", "A"):
+            forms = pc.replace_substring_regex(forms, letters, sign)
+        return Values(FeatureSample({"": "category"}, lambda name: forms, self.people), "")
 
 
 def stability_index(before: Floats, now: Floats) -> float:

@@ -33,10 +33,17 @@ class OutputBaseline(BaseModel):
     """Whether the weights behind those numbers were still being learned while the rows passed."""
 
 
+class IdBaseline(BaseModel):
+    columns: list[str]
+    forms: Distribution
+    rows: int
+
+
 class Baseline(BaseModel):
     format: int = FORMAT
     people: int = 0
     columns: dict[str, Distribution] = {}
+    ids: IdBaseline | None = None
     outputs: dict[str, OutputBaseline] = {}
     """By the part of the model."""
 
@@ -45,7 +52,10 @@ class Baseline(BaseModel):
         if not len(sample.people):
             return cls()
         columns = {name: Distribution.of(Values(sample, name)) for name in sample.kinds}
-        return cls(people=len(np.unique(sample.people)), columns=columns)
+        baseline = cls(people=len(np.unique(sample.people)), columns=columns)
+        if (ids := sample.ids) and ids.columns:
+            baseline.ids = IdBaseline(columns=ids.columns, forms=Distribution.of(sample.id_forms()), rows=ids.rows)
+        return baseline
 
     @classmethod
     def of_served_rows(cls, storage: Storage, half: ModelHalf) -> Self:

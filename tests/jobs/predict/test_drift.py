@@ -254,3 +254,32 @@ async def test_every_kind_of_model_is_checked(tmp_path, name):
     broken = paper | {column: pa.nulls(len(paper["id"]), pa.float64())}
     with pytest.raises(InputError, match=f'Column "{column}"'):
         await Scoring(tmp_path / "broken", trained, shop, broken, models=models).sections()
+
+
+@pytest.mark.parametrize(
+    ("ids", "words"),
+    [
+        (pa.nulls(ROWS, pa.string()), "no ID at all"),
+        (OTHER["id"][:0], "no ID at all"),
+        (OTHER["id"][:30], "has 30 rows with an ID, against 2,000"),
+        ([f"c{number}" for number in OTHER["id"]], "written otherwise"),
+        (OTHER["id"][:900] + 10**9, None),
+    ],
+    ids=["empty", "header", "cut short", "another form", "other people"],
+)
+async def test_a_partner_prepares_no_look_ups_from_broken_ids(tmp_path, ids, words):
+    trained = await trained_on(tmp_path / "trained", SHOP, OTHER, epochs=1)
+    table = {name: cells[: len(ids)] for name, cells in OTHER.items()} | {"id": ids}
+
+    def refresh(name, **options):
+        job = Scoring(tmp_path / name, trained, SHOP, table | {"options": options}, live=True)
+        trained.models["paper"].rows.data_set = job.terms.data("paper")
+        return job
+
+    if words:
+        with pytest.raises(InputError, match=words) as refusal:
+            await refresh("refused").sections()
+        assert refusal.value.public == "its data looks broken"
+    job = refresh("allowed", **({"allow_drift": ["id"]} if words else {}))
+    assert (await job.sections())[0]["lookups"] == {"paper": len(pa.array(ids).drop_null())}
+    assert any((words or "900 rows with an ID") in warning for warning in job.warnings("paper"))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ninefold.evaluation.drift import SAMPLE_ROWS, FeatureSample
+from ninefold.evaluation.drift import SAMPLE_ROWS, FeatureSample, IdSample
 from ninefold.jobs.match import spill
 from ninefold.jobs.match.layout import TableLayout
 from ninefold.jobs.match.rows import Rows
@@ -17,4 +17,6 @@ def sample_of(storage: Storage, layout: TableLayout, parts: list[list[Extent]]) 
     count = min(len(rows), SAMPLE_ROWS)
     rows = rows.take(rows.hashes.argsort(kind="stable")[np.arange(count) * len(rows) // max(count, 1)])
     people = np.where(rows.ids.is_valid().to_numpy(), rows.table["people"], np.arange(count, dtype=np.uint64))
-    return FeatureSample(layout.kinds, lambda name: rows.feature(name, layout.origin), people)
+    columns = [name for names in layout.id_kinds.values() for name in names]
+    ids = IdSample(columns, rows.ids, sum(piece.rows for one in parts for piece in one))
+    return FeatureSample(layout.kinds, lambda name: rows.feature(name, layout.origin), people, ids)

@@ -13,6 +13,7 @@ from ninefold.errors import InputError
 from ninefold.evaluation.broken import fault_of, moves_on
 from ninefold.evaluation.drift import FeatureSample, Values, is_large
 from ninefold.jobs.predict.drift import DriftFigures
+from ninefold.jobs.predict.section import Predict
 from ninefold.models.baseline import Baseline, working_path
 from ninefold.plurals import counted
 from ninefold.spec.column_names import fold
@@ -21,15 +22,16 @@ from ninefold.stage.context import StageContext
 from ninefold.tables.origin import Origin
 
 _MOST_NAMED = 5
+_FEWEST_LEFT, _USUALLY_LEFT = 0.02, 0.5
 
 
 def check(context: StageContext, sample: FeatureSample, origin: Origin) -> DriftFigures:
     """Raises InputError if a column is broken, unless this party allows that."""
-    if not len(sample.people):
-        return DriftFigures()
     baseline, whole = _baseline(context)
     drift, faults, people = DriftFigures(), dict[str, str](), len(np.unique(sample.people))
-    for name in sample.kinds:
+    if sample.ids and not context.leads and (context.terms.section(Predict) or Predict()).live:
+        faults |= _check_ids(context, baseline, sample, drift)
+    for name in sample.kinds if people else ():
         key = DriftFigures.key_of(name, context)
         if (before := baseline.columns.get(name)) is None:
             drift.unchecked.append(key)
@@ -53,6 +55,25 @@ def check(context: StageContext, sample: FeatureSample, origin: Origin) -> Drift
             f"{origin.file} has drifted far from training in {named}{more}. Check it, or train again."
         )
     return drift
+
+
+def _check_ids(context: StageContext, baseline: Baseline, sample: FeatureSample, drift: DriftFigures) -> dict[str, str]:
+    """Look-ups of nobody, or of IDs in a new form, would take the place of good ones, and lose every joint answer."""
+    now, before, half = sample.ids, baseline.ids, context.stored_model
+    assert now is not None
+    if not now.rows:
+        return {now.columns[0]: "has no ID at all"}
+    if not (
+        before and before.columns == now.columns and half and half.rows and half.rows.data_set == context.source.name
+    ):
+        return {}
+    fewer = f"has {counted(now.rows, 'row')} with an ID, against {before.rows:,} in training"
+    if now.rows <= _FEWEST_LEFT * before.rows:
+        return {now.columns[0]: fewer}
+    if now.rows < _USUALLY_LEFT * before.rows:
+        drift.warnings.append(f"{Origin.of(context.source).file} {fewer}. Check that it is complete.")
+    changed = fault_of(before.forms, sample.id_forms(), len(np.unique(sample.people)), whole=True)
+    return {now.columns[0]: "has IDs that are written otherwise than in training"} if changed else {}
 
 
 def _baseline(context: StageContext) -> tuple[Baseline, bool]:
