@@ -12,6 +12,7 @@ from ninefold.report import wording
 from ninefold.stage.measurement import Measurement
 
 MOST_COMPARISONS = 4
+_AT_ONE_TIME = 3600
 
 
 class Answered(BaseModel):
@@ -85,12 +86,21 @@ class Comparison(NamedTuple):
 
     @property
     def caveat(self) -> str | None:
-        """The lead cannot see a partner's table, which may have changed between two jobs."""
+        """Equal people and labels may have had other features. The lead cannot see a partner's table at all."""
+        measured = [one for _, one in self.versions]
         jointly = {(tuple(version.parties), one.joint) for version, one in self.versions}
-        if len(jointly) == len(dict(jointly)):
-            return None
-        counts = in_words([f"{one.joint:,} for version {version.version}" for version, one in self.versions])
-        return f"The partners' data differed between these jobs: the joint rows were {counts}."
+        if len(jointly) > len(dict(jointly)):
+            counts = in_words([f"{one.joint:,} for version {version.version}" for version, one in self.versions])
+            return f"The partners' data differed between these jobs: the joint rows were {counts}."
+        again = "Score with each version again, one after the other."
+        if len({one.source for one in measured}) > 1:
+            return f"The table's files differed between these jobs, and so its features may have. {again}"
+        if drifted := [version for version, one in self.versions if one.drifted]:
+            return f"{_named(drifted)} scored data that had drifted far from training, as the job's report says."
+        apart = max(one.time for one in measured) - min(one.time for one in measured)
+        if apart > _AT_ONE_TIME and any(version.parties[1:] for version, _ in self.versions):
+            return f"These jobs ran {wording.duration(apart)} apart, so a partner's table may have changed. {again}"
+        return None
 
 
 class ListedModel(NamedTuple):

@@ -77,6 +77,8 @@ class Models:
         else:
             version = self._version(model, job.own.model_job)
         if version and measured:
+            for one in measured:
+                one.source = job.fingerprints.get(one.data or "")
             model.measure(version, measured)
         if version and job.prepared:
             job.own.model_version = job.own.model_version or version.version

@@ -86,3 +86,19 @@ def test_daily_measurements_are_bounded_and_do_not_push_out_a_comparison():
         model.measure(one, [measured(f"day {day}", day)])
     assert len(one.measurements) == EARLIER_MEASUREMENTS + 1
     assert {"shared", "day 39"} <= {own.digest for own in one.measurements}
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({}, None),
+        ({"source": "another"}, "The table's files differed"),
+        ({"drifted": True}, "Version 2 scored data that had drifted"),
+        ({"time": 86_400}, "a partner's table may have changed"),
+    ],
+)
+async def test_a_comparison_says_when_the_features_may_have_differed(printed, change, words):
+    second = measured("same").model_copy(update=change)
+    text = await printed(version(1, measurements=[measured("same")]), version(2, measurements=[second]))
+    assert "On the same 100 rows" in text
+    assert words in text if words else text.rstrip().endswith("version 2: AUC 0.700")

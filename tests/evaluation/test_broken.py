@@ -39,6 +39,9 @@ def draws(seed, rows=ROWS):
         "tags": ("list", [[f"t{one}" for one in random.integers(0, 30, row % 4)] for row in n]),
         "taste": ("vector", random.normal(size=(rows, 4)).tolist()),
         "photo": ("image", [bytes(size) for size in random.integers(100, 4000, rows)]),
+        "postcode": ("number", random.integers(90_001, 96_162, rows).astype(float)),
+        "months": ("number", random.integers(0, 200, rows).astype(float)),
+        "day": ("number", random.integers(20260101, 20260131, rows).astype(float)),
     }
 
 
@@ -66,6 +69,8 @@ def test_a_column_of_any_kind_that_has_gone_empty_is_broken(name):
         ("tags", lambda cell: [], "is empty"),
         ("trade", str.upper, "almost none of the values"),
         ("town", str.upper, "almost none of the values"),
+        ("month", str.title, "almost none of the values"),
+        ("postcode", lambda cell: 99_999, "one value"),
         ("month", lambda cell: "5", "almost none of the values"),
         ("tags", lambda cell: [item.upper() for item in cell], "almost none of the values"),
         ("income", lambda cell: cell * 100, "far larger"),
@@ -99,6 +104,8 @@ def test_new_values_another_unit_and_a_constant_fill_are_broken(name, change, wo
         ("serial", lambda cell: cell + 6 * ROWS),
         ("month", lambda cell: "aug"),
         ("period", lambda cell: "2026-01"),
+        ("months", lambda cell: 0),
+        ("day", lambda cell: cell - 8900),
         ("hour", lambda cell: 0),
         ("rate", lambda cell: 4.25),
         ("count", lambda cell: 0),
@@ -110,6 +117,12 @@ def test_new_values_another_unit_and_a_constant_fill_are_broken(name, change, wo
 )
 def test_one_day_one_segment_or_a_later_time_is_not_broken(name, change):
     assert not fault(name, change)
+
+
+def test_a_column_that_is_nearly_empty_or_empty_in_a_small_feed_is_broken():
+    assert fault("age", lambda cell: cell if cell < 20 else None)
+    half_filled = Distribution.of(values("number", [1.0, None] * 500))
+    assert fault_of(half_filled, values("number", [None] * 30), 30, whole=True)
 
 
 def test_the_richest_hundredth_is_not_in_another_unit():

@@ -116,9 +116,17 @@ def test_applicants_get_their_batch_scores_and_no_batch_job_changes_that(pair):
     for row in {"id": "nobody"}, {}, {"id": "nobody", "s0": None, "s1": " "}:
         status, body = post(pair, "predict", {"rows": [FIRST, row], "deadline_ms": 4000})
         assert (status, body["error"][:38]) == (400, "Row 2 has no known ID and no feature, ")
+
+    def alone():
+        return pair.shop.client.get("models")[0]["answers"]["day"]["alone"]
+
+    pair.shop.stop(how=signal.SIGTERM)  # which stores the counts
     pair.paper.stop()
+    pair.shop.start()
+    before = alone()
     status, body = post(pair, "predict", {"rows": [{"id": FIRST["id"]}], "deadline_ms": 10})
     assert status == 503 and "only a partner could know" in body["error"]
+    eventually(lambda: alone() == before + 1, alone)
     assert ask(pair, FIRST, deadline_ms=10)["unanswered"] == [pair.paper.name] and "unanswered" not in answer
 
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from ninefold.evaluation.drift import Distribution, Numbers, Values, WordBins
 
 _FEWEST_PEOPLE, _CHANCE = 20, 1e-6
-_LEAST_SHARE, _REMNANT = 0.1, 0.02
+_LEAST_SHARE, _REMNANT, _REMNANT_FILLED = 0.1, 0.02, 0.05
 _NEAR, _UNIT, _SPREAD, _FAR = 1.5, 8, 4, 10
 _MOST_CYCLIC, _PERSONAL = 60, 0.25
 _YEAR_2200 = 7.3e9
@@ -25,16 +25,18 @@ def fault_of(before: Distribution, now: Values, people: int, *, whole: bool) -> 
 
     Unless `before` is of the `whole` table, its rows may be unusual ones, so a column with any usual value passes.
     """
-    remnant = _REMNANT if whole else 0
 
-    def gone(share_before: float, share_now: float, among: int) -> bool:
+    def gone(share_before: float, share_now: float, among: int, remnant: float = _REMNANT) -> bool:
         """Whether something that was common has all but vanished, among too many people for that to be chance."""
         was_common = share_before >= _LEAST_SHARE and before.people >= _FEWEST_PEOPLE
-        return was_common and share_now <= remnant * share_before and (1 - share_before / 2) ** among < _CHANCE
+        chance = (1 - share_before / (2 if share_now or among < _FEWEST_PEOPLE else 1)) ** among
+        return was_common and share_now <= whole * remnant * share_before and chance < _CHANCE
 
-    if gone(before.filled, now.filled, people):
+    if gone(before.filled, now.filled, people, _REMNANT_FILLED):
         return f"is empty in {1 - now.filled:.0%} of the rows, against {1 - before.filled:.0%} in training"
-    if before.filled < _LEAST_SHARE or min(before.people, now.people) < _FEWEST_PEOPLE or moves_on(before, now):
+    if before.filled < _LEAST_SHARE or min(before.people, now.people) < _FEWEST_PEOPLE:
+        return None
+    if moves_on(before, now):
         return None
     if isinstance(words := before.bins, WordBins):
         counts, present = words.counts(now)[:-1], 1 - words.shares[-1]
@@ -59,15 +61,16 @@ def fault_of(before: Distribution, now: Values, people: int, *, whole: bool) -> 
 
 
 def moves_on(before: Distribution, now: Values) -> bool:
-    """Whether the column is a time that has become later. A number may be one, as 20260131 and 1767225600 are."""
+    """Whether the column is a time that has moved. A number may be one, as 20260131 and 1767225600 are."""
     if isinstance(before.bins, WordBins):
-        return before.bins.name_dates and now.name_dates
+        return before.bins.name_dates and now.name_dates and now.forms <= set(before.bins.forms or now.forms)
     old, new = before.numbers, Numbers.of(now.numbers)
-    if old is None or new is None or new.median < old.median:
+    if old is None or new is None:
         return False
     if now.kind == "date":
-        return new.median < _YEAR_2200 and new.mode != 0
-    return now.kind == "number" and old.low > 1900 and max(old.high, new.high) < _NEAR * min(old.low, new.low)
+        return old.median <= new.median < _YEAR_2200 and new.mode != 0
+    near = min(old.low, new.low) > 1900 and max(old.high, new.high) < _NEAR * min(old.low, new.low)
+    return now.kind == "number" and near and not _FILLER_NUMBER.fullmatch(f"{new.mode:.15g}")
 
 
 def _is_filler(value: float, old: Numbers, people: int, kind: str) -> bool:
@@ -76,7 +79,7 @@ def _is_filler(value: float, old: Numbers, people: int, kind: str) -> bool:
         return not 0 < value < _YEAR_2200
     many = old.distinct > _MOST_CYCLIC
     if _FILLER_NUMBER.fullmatch(f"{value:.15g}"):
-        return many or not old.low <= value <= old.high
+        return not old.low <= value <= old.high or (many and not value == old.low == 0)  # New people start at 0.
     return many and old.distinct >= _PERSONAL * people
 
 

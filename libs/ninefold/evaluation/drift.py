@@ -49,12 +49,17 @@ class FeatureSample(NamedTuple):
     ids: IdSample | None = None
 
     def id_forms(self) -> "Values":
-        """How the IDs are written, such as "a-9" for "person-123", as the values of a category."""
+        """How the IDs are written, as the values of a category."""
         assert self.ids is not None
-        forms = self.ids.keys
-        for letters, sign in ("[0-9]+", "9"), (r"\p{Ll}+", "a"), (r"\p{Lu}+", "A"):
-            forms = pc.replace_substring_regex(forms, letters, sign)
+        forms = _forms(self.ids.keys)
         return Values(FeatureSample({"": "category"}, lambda name: forms, self.people), "")
+
+
+def _forms(words: Column) -> Column:
+    """Such as "a-9" for "person-123"."""
+    for letters, sign in ("[0-9]+", "9"), (r"\p{Ll}+", "a"), (r"\p{Lu}+", "A"):
+        words = pc.replace_substring_regex(words, letters, sign)
+    return words
 
 
 def stability_index(before: Floats, now: Floats) -> float:
@@ -165,6 +170,10 @@ class Values:
         """Whether the words are those of a calendar, such as "2026-03", "may" or "Q1"."""
         return bool(pc.all(pc.match_substring_regex(pc.unique(self.words), _CALENDAR)).as_py())
 
+    @property
+    def forms(self) -> set[str]:
+        return set(_forms(pc.unique(self.words)).to_pylist())
+
 
 class WordBins(BaseModel):
     """The bins are the commonest values, then all other known values, all unknown values, and empty cells."""
@@ -177,6 +186,8 @@ class WordBins(BaseModel):
     """The share of the values that are only just common enough to be known. Among other people than the sample's, the
     known values are expected to be rarer by so much, as leaving each person out in turn shows."""
     name_dates: bool
+    forms: list[str] = []
+    """How the values are written, if they name dates."""
     inherited: list[int] = []
     """The further values that were known in the trainings from which this one started."""
 
@@ -191,6 +202,7 @@ class WordBins(BaseModel):
             known=found["value"].filter(people >= least).to_pylist(),
             binned=min(int((people >= max(least + 1, _LEAST_BINNED_SHARE * values.people)).sum()), _MOST_BINNED),
             name_dates=values.name_dates,
+            forms=sorted(values.forms) if values.name_dates else [],
         )
         counts = words.counts(values)
         words.shares, words.marginal = (

@@ -1,7 +1,6 @@
 """A snapshot as live predictions use it: the lead finds people by ID, and a partner takes rows by row index."""
 
 import contextlib
-import re
 import tempfile
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -13,6 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ninefold.errors import InputError
+from ninefold.models.bare_ids import BareIds
 from ninefold.spec.table import TableOptions
 from ninefold.stage.outcome import ServedRows
 from ninefold.storage.base import Storage
@@ -28,7 +28,7 @@ from ninefold.tables.values.text import Column
 NOT_FOUND = -1
 PIECE_ROWS = 1 << 21
 _ORIGIN = Origin("the request")
-_PHONE = re.compile(r"[+(]?[0-9][0-9 ()./-]{6,}")
+_SAMPLE_ROWS = 2000
 Integers = NDArray[np.int64]
 
 
@@ -46,9 +46,13 @@ class Lookup:
             """The index of each kind of ID, in sorted pieces. A piece has four lines: two hashes of each key, the
             position of the key's row in the user's table, and its row index in the snapshot."""
             self._index(snapshot, self._forgotten)
-            self._other_ids = None
+            self._other_ids: Directory | None = None
+            self.bare_ids: BareIds | None = None
+            """It is set where look-ups are prepared and the table has several kinds of ID."""
             if leads and rows.lookups and len({tuple(names) for names in self._ids.id_kinds.values()}) > 1:
                 self._other_ids = SealedDirectory(snapshot, list(self._id_names))
+                sample = np.arange(0, snapshot.rows, snapshot.rows // _SAMPLE_ROWS + 1)
+                self.bare_ids = BareIds(self._ids.id_kinds, self._stored_keys(self._other_ids.take(sample)))
 
     @cached_property
     def rows(self) -> Directory:
@@ -80,47 +84,24 @@ class Lookup:
     ) -> list[tuple[str | None, ...]]:
         """Returns each row's key of each kind. A forgotten person has none.
 
-        An ID of a named kind is that kind's. Otherwise a person who is in this table has the keys of their stored row,
-        as in a job. Anyone else's ID is of the one kind that it looks like, since another could find a stranger.
+        Where a request gives no ID of a kind, a person who is in this table has their stored one, as in a job.
         """
         keys = {kind: self._keys(kind, of_kinds.get(kind, ids)) for kind in kinds}
-        if self._other_ids:
-            bare, found = ids.to_pylist(), row_indices != NOT_FOUND
-            taken_as = [
-                None if known or one is None else self._kind_of(one) for one, known in zip(bare, found, strict=True)
-            ]
-            stored = self._other_ids.take(row_indices[found])
-            stored = stored.take(pa.array(found.cumsum() - 1, mask=~found))
-            stored_keys = dict(self._row_keys({name: stored[column] for column, name in self._id_names.items()}))
-            for kind in kinds:
-                named = pc.not_equal(of_kinds.get(kind, ids), ids.fill_null("")).fill_null(False).to_numpy(False)
-                given = named | np.array([one == kind for one in taken_as], np.bool_)
-                keys[kind] = pc.if_else(given, keys[kind], stored_keys.get(kind, pa.scalar(None, pa.string())))
+        if self._other_ids and (found := row_indices != NOT_FOUND).any():
+            stored = self._other_ids.take(row_indices[found]).take(pa.array(found.cumsum() - 1, mask=~found))
+            keys |= {
+                kind: pc.coalesce(keys[kind], own) for kind, own in self._stored_keys(stored).items() if kind in keys
+            }
         rows = list(zip(*(own.to_pylist() for own in keys.values()), strict=True))
-        for own in (ids, *keys.values()) if len(self._forgotten) else ():
+        for own in (ids, *of_kinds.values(), *keys.values()) if len(self._forgotten) else ():
             hashes = hash_text(own)
             nearest = self._forgotten[self._forgotten.searchsorted(hashes).clip(max=len(self._forgotten) - 1)]
             for row in np.flatnonzero(nearest == hashes):
                 rows[row] = (None,) * len(kinds)
         return rows
 
-    def _kind_of(self, given: str) -> str | None:
-        """Raises InputError if an ID could be of several kinds that no form tells apart."""
-        kinds = self._ids.id_kinds
-        if "email" in kinds and "@" in given:
-            return "email"
-        plain = [kind for kind, names in kinds.items() if not is_rewritten(kind, names)]
-        if "phone" in kinds and _PHONE.fullmatch(given) and not (plain and given.isdigit()):
-            return "phone"
-        if "|" in given:
-            plain = [kind for kind, names in kinds.items() if len(names) > 1] or plain
-        plain = [kind for kind in plain if "id" in (kind, *kinds[kind])] or plain
-        if len(plain) > 1:
-            keys = " or ".join(f'"{kind}"' for kind in plain)
-            raise InputError(
-                f"A row's `id` is not in this party's table, and could be of several kinds. Give it as {keys}."
-            )
-        return next(iter(plain), None)
+    def _stored_keys(self, rows: pa.Table) -> dict[str, Column]:
+        return dict(self._row_keys({name: rows[column] for column, name in self._id_names.items()}))
 
     def _keys(self, kind: str, ids: Column) -> Column:
         """A composite key comes with its parts joined."""

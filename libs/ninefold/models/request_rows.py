@@ -16,7 +16,7 @@ from ninefold.tables.column_type import ColumnType
 from ninefold.tables.ids import id_text
 from ninefold.tables.origin import Origin
 from ninefold.tables.snapshot import FEATURE
-from ninefold.tables.values.text import Column
+from ninefold.tables.values.text import Column, null_where
 
 _ORIGIN = Origin("the request")
 _EXACT_BELOW = 2**53
@@ -58,7 +58,7 @@ class Identified(NamedTuple):
     ids: Column
     """The IDs that may be of any kind."""
     of_kinds: dict[str, Column]
-    """Where rows name an ID's kind or column: that ID, or else the one of any kind."""
+    """Where rows name an ID's kind or column: that ID, or else `ids` if it may be of that kind."""
     table_indices: Integers
     """The first table that has each person."""
     row_indices: Integers
@@ -82,6 +82,7 @@ class RequestReader:
         self._kinds, self._tables = kinds, tables
         self._types = column_types(tables)
         self._id_kinds = next((one.about.ids.id_kinds for one in tables if not (one.about.events and tables[1:])), {})
+        self._bare_ids = next((table.bare_ids for table in tables if table.bare_ids), None)
         self._kind_keys = self._id_kinds.keys() - {"id", *kinds, *self._types, *further_keys}
         """The kinds of ID whose names are free to be keys of a row."""
         self._id_keys = {*self._kind_keys, *(name for names in self._id_kinds.values() for name in names)} - {"id"}
@@ -91,9 +92,10 @@ class RequestReader:
         """A row gives an ID under the key `id`, under the name of its kind, or under the names of its columns."""
         given, of_kinds = [_id_of(row.get("id")) for row in rows], dict[str, Column]()
         ids = _as_ids(given)
-        if not all(self._id_keys.isdisjoint(row) for row in rows):
+        if self._bare_ids or not all(self._id_keys.isdisjoint(row) for row in rows):
             named = {kind: [self._id_of_kind(row, kind) for row in rows] for kind in self._id_kinds}
-            of_kinds = {kind: pc.coalesce(_as_ids(own), ids) for kind, own in named.items()}
+            of_kinds = {kind: _as_ids(own) for kind, own in named.items()}
+            of_kinds = {kind: pc.coalesce(of_kinds[kind], own) for kind, own in self._by_kind(ids, of_kinds).items()}
             given = [self._main_id(own) for own in zip(given, *named.values(), strict=True)]
             if len({tuple(names) for names in self._id_kinds.values()}) == 1:  # One column may be of several kinds.
                 ids, of_kinds = _as_ids(given), {}
@@ -123,6 +125,14 @@ class RequestReader:
                 own = cells
             features[name] = own
         return features
+
+    def _by_kind(self, ids: Column, named: dict[str, Column]) -> dict[str, Column]:
+        """For each kind, the rows' `id` where it may be of that kind. A row that also names it has said which it is."""
+        if (bare := self._bare_ids) is None:
+            return dict.fromkeys(named, ids)
+        rows = zip(*(column.to_pylist() for column in (ids, *named.values())), strict=True)
+        kinds = [None if one is None or one in others else bare.kind_of(one) for one, *others in rows]
+        return {kind: null_where(pa.array([one != kind for one in kinds], pa.bool_()), ids) for kind in named}
 
     def _main_id(self, ids: tuple[str | None, ...]) -> str | None:
         """A decision is logged under it, and a later job or `forget` must find the person by that."""

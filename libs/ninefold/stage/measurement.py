@@ -14,6 +14,10 @@ class Measurement(BaseModel):
     time: float
     data: str | None = None
     """The data set that the job scored. A training's holdout has none."""
+    source: str | None = None
+    """The fingerprint of that data set's files."""
+    drifted: bool = False
+    """The job warned that the scores, or what went into them, had drifted far."""
 
 
 class TrainedOn(BaseModel):

@@ -137,7 +137,7 @@ class PredictionRouter:
                     waiting.answer.set_result(response)
                     self._progressed_at = now
                     self.counts["joint"] += response.joint
-                    self.counts["alone"] += response.alone
+                    self.counts["alone"] += response.alone if response.status == 200 else 0
                     self._answers.count(waiting.request.model, response.version, response.joint, response.alone)
         self._send()
 

@@ -174,6 +174,8 @@ class Replica:
             span, start = slice(start, start + len(body.rows)), start + len(body.rows)
             if (row := next((one for one in errors if span.start <= one < span.stop), None)) is not None:
                 answers.append(_refusal(rank, number, type(errors[row])(f"Row {row - span.start + 1} {errors[row]}")))
+                if isinstance(errors[row], Unavailable):  # The share of joint answers must show a partner's outage.
+                    answers[-1][1].alone, answers[-1][1].version = len(body.rows), served.version.version
                 continue
             own, entry = rows[span], served.log_entry(decisions[span])
             about: dict[str, Any] = {"version": served.version.version, "as_of": served.as_of}

@@ -283,3 +283,24 @@ async def test_a_partner_prepares_no_look_ups_from_broken_ids(tmp_path, ids, wor
     job = refresh("allowed", **({"allow_drift": ["id"]} if words else {}))
     assert (await job.sections())[0]["lookups"] == {"paper": len(pa.array(ids).drop_null())}
     assert any((words or "900 rows with an ID") in warning for warning in job.warnings("paper"))
+
+
+@pytest.mark.parametrize(
+    ("lead", "partner", "words"),
+    [
+        ({name: cells[:0] for name, cells in SHOP.items()}, OTHER, "has 0 rows, against 2,000"),
+        (SHOP, OTHER | {"id": OTHER["id"] * 10 + 10**6}, "Only 0 of 2,000 rows are matched"),
+    ],
+    ids=["no rows", "no matches"],
+)
+async def test_the_lead_prepares_no_look_ups_without_its_rows_or_its_matches(tmp_path, lead, partner, words):
+    trained = await trained_on(tmp_path / "trained", SHOP, OTHER, epochs=1)
+
+    def refresh(name, **options):
+        job = Scoring(tmp_path / name, trained, lead | {"options": options}, partner, live=True)
+        trained.models["shop"].rows.data_set = job.terms.data("shop")
+        return job.sections()
+
+    with pytest.raises(InputError, match=words):
+        await refresh("refused")
+    assert (await refresh("allowed", allow_drift=["id"]))[0]["lookups"] == {"paper": ROWS}

@@ -9,6 +9,7 @@ from ninefold.jobs.job import JobFile
 from ninefold.jobs.match import spill
 from ninefold.jobs.predict import entries, tagging
 from ninefold.models import entry_blocks
+from ninefold.models.bare_ids import BareIds
 from ninefold.psi import lookup
 from ninefold.tables import forgetting
 from ninefold.v1.learn_pb2 import EntryCount
@@ -117,12 +118,31 @@ async def test_an_id_that_could_be_of_two_kinds_finds_no_stranger(tmp_path):
     options = {"id": {"customer": "customer", "account": "card"}, "ignore": ["id"]}
     shop, paper = SHOP | ids(range(300)) | {"options": options}, OTHERS | ids(OTHERS["id"]) | {"options": options}
     job, known = await prepared(tmp_path, shop, paper, match={"keys": ["customer", "account"]})
-    live, rows = Live(job), [{"customer": 1450}, {"account": 1450}, {"card": 1450}, {"id": 1050}]
-    assert [row["joint"] for row in await live.answer(rows)] == [False, True, True, False]
+    live, rows = Live(job), [{"customer": 1450}, {"account": 1450}, {"card": 1450}, {"id": 1450, "account": 1450}]
+    assert [row["joint"] for row in await live.answer(rows)] == [False, True, True, True]
     (both,) = await live.answer([{"customer": 7, "card": 1250}])
     assert (both["id"], both["score"]) == ("1250", pytest.approx(known[150]["score"], abs=1e-4))
-    with pytest.raises(InputError, match='Give it as "customer" or "account"'):
-        await live.answer([{"id": 1450}])
+    for person in 1450, 1350:  # The lead has the second as someone's card.
+        with pytest.raises(InputError, match='Give it as "customer" or "account"'):
+            await live.answer([{"id": person}])
+
+
+@pytest.mark.parametrize(
+    ("given", "kind"),
+    [
+        ("a@x.org", "email"),
+        ("119.876.535-00", "tax"),
+        ("C-1234", "customer"),
+        ("0123456789012345", "card"),
+        ("s|7", "member"),
+        ("4155552350", "phone"),
+        ("+1 415 555 2350", "phone"),
+    ],
+)
+def test_a_bare_id_is_of_the_kind_that_it_is_written_like(given, kind):
+    samples = {"tax": "000.111.222-33", "customer": "B-0001", "card": "9" * 16, "member": "north|12"}
+    kinds = {name: [name] for name in ("email", "phone", *samples)} | {"member": ["shop", "number"]}
+    assert BareIds(kinds, {name: pa.array([one, None]) for name, one in samples.items()}).kind_of(given) == kind
 
 
 @pytest.mark.parametrize("choice", ["first", "last"])

@@ -11,7 +11,7 @@ import numpy as np
 
 from ninefold.errors import InputError
 from ninefold.evaluation.broken import fault_of, moves_on
-from ninefold.evaluation.drift import FeatureSample, Values, is_large
+from ninefold.evaluation.drift import FEWEST_PEOPLE, FeatureSample, Values, is_large
 from ninefold.jobs.predict.drift import DriftFigures
 from ninefold.jobs.predict.section import Predict
 from ninefold.models.baseline import Baseline, working_path
@@ -20,16 +20,17 @@ from ninefold.spec.column_names import fold
 from ninefold.spec.table import Source
 from ninefold.stage.context import StageContext
 from ninefold.tables.origin import Origin
+from ninefold.tables.snapshot import SnapshotFile
 
 _MOST_NAMED = 5
-_FEWEST_LEFT, _USUALLY_LEFT = 0.02, 0.5
+_FEWEST_LEFT, _USUALLY_LEFT = 0.1, 0.5
 
 
 def check(context: StageContext, sample: FeatureSample, origin: Origin) -> DriftFigures:
     """Raises InputError if a column is broken, unless this party allows that."""
     baseline, whole = _baseline(context)
     drift, faults, people = DriftFigures(), dict[str, str](), len(np.unique(sample.people))
-    if sample.ids and not context.leads and (context.terms.section(Predict) or Predict()).live:
+    if sample.ids and sample.ids.columns and (context.terms.section(Predict) or Predict()).live:
         faults |= _check_ids(context, baseline, sample, drift)
     for name in sample.kinds if people else ():
         key = DriftFigures.key_of(name, context)
@@ -58,22 +59,47 @@ def check(context: StageContext, sample: FeatureSample, origin: Origin) -> Drift
 
 
 def _check_ids(context: StageContext, baseline: Baseline, sample: FeatureSample, drift: DriftFigures) -> dict[str, str]:
-    """Look-ups of nobody, or of IDs in a new form, would take the place of good ones, and lose every joint answer."""
-    now, before, half = sample.ids, baseline.ids, context.stored_model
+    """Rows of nobody, or with IDs in a new form, would take the place of the good ones that are served."""
+    now, before = sample.ids, baseline.ids
     assert now is not None
-    if not now.rows:
+    if not (now.rows or context.leads):  # A lead's requests may bring all of its features.
         return {now.columns[0]: "has no ID at all"}
-    if not (
-        before and before.columns == now.columns and half and half.rows and half.rows.data_set == context.source.name
-    ):
+    if not (before and before.columns == now.columns and _is_table_of_training(context)):
         return {}
-    fewer = f"has {counted(now.rows, 'row')} with an ID, against {before.rows:,} in training"
+    fewer = (
+        f"has {counted(now.rows, 'row')}{'' if context.leads else ' with an ID'}, against {before.rows:,} in training"
+    )
     if now.rows <= _FEWEST_LEFT * before.rows:
         return {now.columns[0]: fewer}
     if now.rows < _USUALLY_LEFT * before.rows:
         drift.warnings.append(f"{Origin.of(context.source).file} {fewer}. Check that it is complete.")
     changed = fault_of(before.forms, sample.id_forms(), len(np.unique(sample.people)), whole=True)
     return {now.columns[0]: "has IDs that are written otherwise than in training"} if changed else {}
+
+
+def require_matches(context: StageContext, snapshot: SnapshotFile) -> None:
+    """At the lead, before look-ups are prepared. IDs that have lost their zeros, say, show only in the match."""
+    half, ids = context.stored_model, context.source.options.id_columns
+    if not (half and half.rows and context.partners and _is_table_of_training(context)):
+        return
+    with contextlib.suppress(FileNotFoundError), SnapshotFile.open(context.storage, half.rows.path) as trained:
+        expected = trained.matched * snapshot.rows / max(trained.rows, 1)
+        if (
+            expected >= FEWEST_PEOPLE
+            and snapshot.matched <= _FEWEST_LEFT * expected
+            and not _allows(context.source, ids[0])
+        ):
+            raise InputError(
+                f"Only {snapshot.matched:,} of {snapshot.rows:,} rows are matched, against {trained.matched:,} of "
+                f"{trained.rows:,} in training, so no look-ups were prepared. See that all parties still write their "
+                f"IDs alike, and submit the job again. If it is right, set `allow_drift = {json.dumps(ids[:1])}`.",
+                public="hardly any IDs match, although they did in training",
+            )
+
+
+def _is_table_of_training(context: StageContext) -> bool:
+    half = None if context.terms.training else context.stored_model
+    return bool(half and half.rows and half.rows.data_set == context.terms.data(context.party, to_score=True))
 
 
 def _baseline(context: StageContext) -> tuple[Baseline, bool]:

@@ -127,7 +127,8 @@ def _measurements(
                 metrics={name: one if one is not None and np.isfinite(one) else None for name, one in metrics.items()},
                 job=context.folders.job,
                 time=now,
-                data=context.source.name,
+                data=context.terms.data(context.party, to_score=True),
+                drifted=bool(outcome.report["predict"].get("drift_large")),
             )
     return list(found.values()), len(labels)
 
