@@ -11,10 +11,10 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import look, tab
-from tests.support.companies import LIBERAL, Partnership, eventually, rule_options
+from tests.support.companies import LIBERAL, LIVE, Partnership, eventually, rule_options
 from tests.support.people import write_people
 from tests.support.requests import call
-from tests.support.serving import LIVE, TRAIN, ask, joint
+from tests.support.serving import TRAIN, ask, joint
 
 
 def on(pair, data, **steps):

@@ -6,9 +6,9 @@ import pyarrow.csv
 from playwright.sync_api import expect
 
 from tests.support.browser import look, tab
-from tests.support.companies import LIBERAL, Partnership, eventually, rule_options
+from tests.support.companies import LIBERAL, LIVE, Partnership, eventually, rule_options
 from tests.support.people import write_people
-from tests.support.serving import LIVE, alike, ask, batch_scores, matched
+from tests.support.serving import alike, ask, batch_scores, matched
 
 
 def test_a_broken_feed_fails_at_its_owner_and_is_resumed_once_mended_or_allowed(tmp_path, browser):
