@@ -11,11 +11,10 @@ from typing import NoReturn
 from ninefold.party.party import Party
 from ninefold.party.serving_channel import EVERYONE
 from ninefold.party.topics import live_partition
-from ninefold.runtime.programs import thread_variables
+from ninefold.runtime.programs import kernel_variables, thread_variables
 from ninefold.tasks import keep_trying
 
-FEW_KERNELS = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "8", "LRU_CACHE_CAPACITY": "8"}
-"""Without these limits, torch would keep a compiled kernel for each size of batch."""
+FEW_KERNELS = kernel_variables(8)
 log = logging.getLogger(__name__)
 
 

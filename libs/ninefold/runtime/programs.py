@@ -2,6 +2,12 @@
 
 from ninefold.stage.plan import WorkService
 
+
+def kernel_variables(most: int) -> dict[str, str]:
+    """torch keeps a compiled kernel for each size of batch, by default 1,024 of them, which take about 450 MiB."""
+    return dict.fromkeys(("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"), str(most))
+
+
 DEFAULTS: dict[WorkService, dict[str, str]] = {
     "matcher": {
         "ARROW_DEFAULT_MEMORY_POOL": "system",
@@ -9,10 +15,10 @@ DEFAULTS: dict[WorkService, dict[str, str]] = {
         "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
         "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
     },
-    "trainer": {},
+    "trainer": kernel_variables(128),
 }
-"""Environment variables. With these, a subtask reuses the memory of the last one: fresh pages cost a tenth of a match's
-time."""
+"""Environment variables. With the matcher's, a subtask reuses the memory of the last one: fresh pages cost a tenth of a
+match's time."""
 
 POD_NAME, POD_ADDRESS = "NINEFOLD_POD_NAME", "NINEFOLD_POD_ADDRESS"
 """Variables that Kubernetes fills in."""

@@ -79,6 +79,8 @@ def scoring_tiles(report: Report) -> list[Tile]:
     tiles = [Tile("Rows scored", f"{predict.rows:,}", f"{predict.joint:,} jointly")]
     if (found := predict.measured) and (figures := wording.main_figures(found.metrics, most=1)):
         tiles.append(Tile("On the scored rows", wording.capitalised(figures), f"{found.rows:,} that are new to it"))
+    for partner, count in (predict.lookups or {}).items():
+        tiles.append(Tile("Live look-ups", f"{count:,}", f"IDs of {partner}"))
     return tiles
 
 
