@@ -41,9 +41,10 @@ def bin_and_rank(column: pa.ChunkedArray, knots: NDArray[np.float64]) -> tuple[N
     missing = np.isnan(values)
     if len(knots) < 2:
         return np.where(missing, MISSING, len(knots)), np.zeros(len(values))
-    values = values.clip(knots[0], knots[-1])
-    below = (np.searchsorted(knots, values, side="right") - 1).clip(0, len(knots) - 2)
-    position = below + (values - knots[below]) / (knots[below + 1] - knots[below])
+    values = np.minimum(np.maximum(values, knots[0]), knots[-1])  # `clip` takes thrice as long on a request's one row
+    below = knots[1:-1].searchsorted(values, "right")
+    lower = knots[below]
+    position = below + (values - lower) / (knots[1:][below] - lower)
     return np.where(missing, MISSING, np.rint(position) + 1), np.where(missing, 0, 2 * position / (len(knots) - 1) - 1)
 
 

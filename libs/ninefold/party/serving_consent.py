@@ -16,7 +16,7 @@ NO_ROWS = "it does not hold the rows from which that version is to be served"
 
 
 async def held_half(party: Party, lead: str, model: str, key: str) -> Version | None:
-    row = await party.models.get(model_key(lead, model))
+    row = await party.models.poll(model_key(lead, model))
     return row.partners_half(key) if row else None
 
 
@@ -40,7 +40,7 @@ class ServingConsent:
 
     @classmethod
     async def read(cls, party: Party, version: Version, rows: ServedRows) -> Self:
-        data_sets = {name: await party.data_sets.get(name) for name in (rows.data_set, *rows.joined)}
+        data_sets = {name: await party.data_sets.poll(name) for name in (rows.data_set, *rows.joined)}
         return cls(party.name, version, rows, data_sets, _lacks_column(version, rows, data_sets))
 
     @property

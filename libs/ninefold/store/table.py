@@ -32,9 +32,19 @@ class Table(Generic[Row]):
         self._store = store
         self._name = name
         self._model = model
+        self._polled: dict[str, tuple[bytes, Row]] = {}
 
     async def get(self, key: str) -> Row | None:
         return (await self.draft(key)).row
+
+    async def poll(self, key: str) -> Row | None:
+        """For a row that is read again and again. It is decoded only when it has changed, so nobody may alter it."""
+        if (stored := await self._store.get(self._name, key)) is None:
+            self._polled.pop(key, None)
+            return None
+        if (known := self._polled.get(key)) is None or known[0] != stored:
+            known = self._polled[key] = stored, self._decode(stored)
+        return known[1]
 
     async def has(self, key: str) -> bool:
         return await self._store.get(self._name, key) is not None

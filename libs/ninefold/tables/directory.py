@@ -52,6 +52,9 @@ class Directory:
     def take(self, rows: NDArray[np.integer[Any]]) -> pa.Table:
         if not (self._blocks and len(rows)):
             return self._schema.empty_table()
+        if len(rows) == 1:  # as in most live requests
+            at = int(self._starts.searchsorted(rows[0], "right")) - 1
+            return pa.Table.from_batches([self._block(at).slice(int(rows[0] - self._starts[at]), 1)])
         if len(self._starts) == 2:
             return pa.Table.from_batches([self._blocks[0].take(rows)])
         order = np.argsort(rows, kind="stable")

@@ -32,7 +32,7 @@ class Allowance:
 
     async def refresh(self) -> None:
         """Keeps a reserve only while requests come, so that the stored counts are exact soon after the last."""
-        data_set = await self._party.data_sets.get(self._data_set)
+        data_set = await self._party.data_sets.poll(self._data_set)
         share = data_set.shared_with.get(self._lead) if data_set else None
         before = self.rules, self._caps
         self.rules, self._caps = share.rules if share else None, data_set.options if data_set else self._caps

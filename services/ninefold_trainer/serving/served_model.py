@@ -151,7 +151,7 @@ class ServedModel:
 
     async def _poll(self) -> None:
         key = model_key(self._party.name, self._name)
-        model = await self._party.models.get(key)
+        model = await self._party.models.poll(key)
         wanted, served = model.in_use if model else None, self._served
         if served and served.version.key not in (one.key for one in (model.versions if model else ())):
             self._use(None)
