@@ -32,6 +32,8 @@ def in_words(terms: Terms, party: str) -> dict[str, list[str]]:
         by_index = [
             f"{terms.lead} may then ask live for the model's numbers of any matched row, as the data set's rules allow",
             "its partners learn which matched rows it asks for, and when, unless look-ups are prepared",
+            "they learn which version a person chooses to promote, even if the promotion is then refused",
+            f"{terms.lead} then learns whether each holds its half, and which rule would stop it from serving",
         ]
         kept = f"no later rule can take back the numbers that {terms.lead} has received in this job"
         sections["serve"] = [*by_index, kept] if terms.training else [kept]
